@@ -1,0 +1,47 @@
+"""What the benchmarks share: the data folder, resumable runs and result tables."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+from tabulate import tabulate
+
+CACHE = Path(__file__).parent / ".cache"
+SEEDS = (0, 1, 2)
+
+
+def data_folder(name):
+    root = os.environ.get("SKLEARN_CONSTRAINED_DATA")
+    if not root:
+        sys.exit("Set SKLEARN_CONSTRAINED_DATA; benchmarks/README.md gives the layout.")
+    return Path(root) / name
+
+
+def remembered(run, *args, **kwargs):
+    """Call `run`, unless an earlier call with these arguments left its result."""
+    log = CACHE / f"{Path(run.__code__.co_filename).stem}.jsonl"
+    call = json.dumps([run.__name__, args, kwargs], sort_keys=True)
+    if log.exists():
+        for record in map(json.loads, log.read_text().splitlines()):
+            if record["call"] == call:
+                return record["result"]
+    result = run(*args, **kwargs)
+    CACHE.mkdir(exist_ok=True)
+    with log.open("a") as file:
+        print(json.dumps({"call": call, "result": result}), file=file)
+    print(call, result, file=sys.stderr, flush=True)
+    return result
+
+
+def spread(results, key, digits=1):
+    """Format the mean and sample standard deviation of a figure over seeds."""
+    values = [result[key] for result in results]
+    if len(values) == 1:
+        return f"{values[0]:.{digits}f}"
+    return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=1):.{digits}f}"
+
+
+def print_table(rows):
+    print(tabulate(rows, "keys", "github", disable_numparse=True), end="\n\n")

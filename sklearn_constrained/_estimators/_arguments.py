@@ -1,0 +1,86 @@
+"""Turn the user's module, optimizer, device and cost into what the engine takes."""
+
+import copy
+import inspect
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+
+def is_available(device: Any) -> bool:
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError):
+        return False
+    return True
+
+
+def check_device(device: Any) -> None:
+    if not is_available(device):
+        raise ValueError(f"device={device!r} is not available to torch on this machine.")
+
+
+def build_module(module: Any, params: Mapping[str, Any] | None, **sizes: Any) -> nn.Module:
+    """Copy an instance, or call a class with the `sizes` that its signature names."""
+    if isinstance(module, nn.Module):
+        if params:
+            raise ValueError(
+                f"module_params {list(params)} cannot apply to a module instance. "
+                "Pass its class as `module`."
+            )
+        return copy.deepcopy(module)
+    signature = inspect.signature(module)
+    arguments = {k: v for k, v in sizes.items() if k in signature.parameters}
+    arguments |= copy.deepcopy(dict(params or {}))
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise ValueError(
+            f"module_params do not suit {getattr(module, '__name__', module)}: {error}. "
+            f"It takes {list(signature.parameters)}."
+        ) from None
+    built = module(**arguments)
+    if not isinstance(built, nn.Module):
+        raise ValueError(f"`module` must give a torch module, not {type(built).__name__}.")
+    return built
+
+
+def optimizer_arguments(optimizer: Any, params: Mapping[str, Any] | None, module: nn.Module) -> dict[str, Any]:
+    """Return skorch's keywords for the optimizer."""
+    params = dict(params or {})
+    if "lr" in params:
+        raise ValueError("Set the learning rate with alpha_w, not in optimizer_params.")
+    if optimizer in (torch.optim.Adam, torch.optim.AdamW) and "foreach" not in params:
+        # The same update in one pass over the weights.
+        params.setdefault("fused", all(w.is_floating_point() for w in module.parameters()))
+    return {"optimizer": optimizer} | {f"optimizer__{k}": v for k, v in params.items()}
+
+
+def unwrap_split_guard(data: Any) -> Any:
+    """Open `(data,)`, which keeps a search from slicing data that is as long as X."""
+    if not (isinstance(data, tuple) and len(data) == 1):
+        return data
+    first = data[0][0] if isinstance(data[0], list) and data[0] else None
+    is_one_sentence = isinstance(first, str | Mapping)
+    return data if is_one_sentence else data[0]
+
+
+def unit_cost(cost: Any, n_classes: int | None) -> float | np.ndarray:
+    """Check `cost`. A matrix needs a single output with `n_classes` classes."""
+    if cost is None or isinstance(cost, Real):
+        return 1.0 if cost is None else float(cost)
+    if n_classes is None:
+        raise ValueError("cost can be a matrix only for one output of classes or tags.")
+    matrix = np.array(cost, dtype=float)
+    if matrix.shape != (n_classes, n_classes):
+        raise ValueError(
+            f"cost must have the shape ({n_classes}, {n_classes}), a row for each true "
+            f"and a column for each predicted class, got {matrix.shape}."
+        )
+    if not np.isfinite(matrix).all() or (matrix < 0).any() or matrix.diagonal().any():
+        raise ValueError("cost must be finite, not negative, and 0 on its diagonal.")
+    return matrix

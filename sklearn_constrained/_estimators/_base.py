@@ -1,0 +1,363 @@
+"""What the three estimators share: parameters, the course of a fit, prediction."""
+
+import copy
+import math
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import check_scoring
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, Options, StrOptions
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from .._spaces._outputs import Outputs
+from .._spaces._space import LossSettings
+from .._training._batches import Batch, BatchSize, Samples, TrainingData
+from .._training._dual import Dual, Schedule
+from .._training._net import PrimalDualNet
+from .._training._randomness import borrowed_generator, seed_torch
+from ..constraints._diagnosis import check_gold, check_logic
+from ..constraints._probabilities import Context
+from ..constraints._protocol import Setting
+from ..constraints._rule_set import RuleSet
+from ..decoding._trees import RESCALINGS
+from ._arguments import check_device, optimizer_arguments, unwrap_split_guard
+from ._pickling import PickleMixin
+
+_POSITIVE = Interval(Real, 0, None, closed="neither")
+_COUNT = Interval(Integral, 1, None, closed="left")
+_NESTED_DICTS = {"module": "module_params", "optimizer": "optimizer_params"}
+# How many training samples the check of the gold labels reads.
+_GOLD_SAMPLES = 5000
+
+Decoder = Callable[[Any, Batch], Tensor]
+
+
+class Prepared(NamedTuple):
+    """The training data, split and encoded."""
+
+    labelled: Samples
+    # Samples of X of whose targets nothing is known.
+    unlabelled: Samples | None
+    # Raw X and y, if early stopping asked for a split.
+    held_out: tuple[Any, Any] | None
+
+
+class ConstrainedEstimator(PickleMixin, BaseEstimator, ABC):
+    """Trains a `PrimalDualNet`. A subclass supplies the data, module and outputs.
+
+    All that a fit learns besides the net lies in `_schema`, a dict of plain data.
+    """
+
+    __metadata_request__fit: ClassVar = dict.fromkeys(["X_unlabeled", "X_val", "y_val"], True)
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "constraints": [callable, list, tuple, None],
+        "warmup": [Interval(Integral, 0, None, closed="left"), Interval(Real, 0, 1, closed="left")],
+        "d": [Interval(Integral, 0, None, closed="left")],
+        "beta": [Interval(Real, 0, None, closed="left")],
+        "alpha_w": [_POSITIVE],
+        "alpha_lambda": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
+        "rescaling": [StrOptions(set(RESCALINGS)), None],
+        "cost": [_POSITIVE, "array-like", None],
+        "slack_search": [StrOptions({"hull", "exact"})],
+        "inference": [StrOptions({"argmax", "constrained"})],
+        "inference_time_limit": [_POSITIVE, None],
+        "module": [callable, None],
+        "module_params": [dict, None],
+        "optimizer": [callable],
+        "optimizer_params": [dict, None],
+        "average": ["boolean", StrOptions({"auto"})],
+        "early_stopping": ["boolean"],
+        "scoring": [str, callable, None],
+        "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
+        "n_iter_no_change": [_COUNT],
+        "max_epochs": [_COUNT, StrOptions({"auto"})],
+        "batch_size": [_COUNT, Options(Integral, {-1}), StrOptions({"auto"})],
+        "max_grad_norm": [_POSITIVE, None],
+        "warm_start": ["boolean"],
+        "callbacks": [list, tuple, None],
+        "device": [str, torch.device],
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    }
+    # The parameters that shape the module. A fitted model keeps their values at `fit`.
+    _architecture_params: ClassVar[tuple[str, ...]] = ("module", "module_params")
+    # The axes of `p[label]`.
+    _n_axes: ClassVar[int]
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, including ``module__NAME`` and ``optimizer__NAME``.
+
+        Those two kinds are written into a copy of ``module_params`` or
+        ``optimizer_params``.
+
+        Parameters
+        ----------
+        **params : dict
+            The new values.
+
+        Returns
+        -------
+        self : object
+        """
+        nested = {
+            key: params.pop(key)
+            for key in list(params)
+            if key.partition("__")[0] in _NESTED_DICTS and "__" in key
+        }
+        super().set_params(**params)
+        for key, value in nested.items():
+            prefix, _, name = key.partition("__")
+            target = _NESTED_DICTS[prefix]
+            setattr(self, target, {**(getattr(self, target) or {}), name: value})
+        return self
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to add nested ones, such as ``module__NAME``.
+
+        Returns
+        -------
+        params : dict
+        """
+        params = super().get_params(deep)
+        for prefix, target in _NESTED_DICTS.items():
+            if deep and isinstance(params[target], dict):
+                params |= {f"{prefix}__{k}": v for k, v in params[target].items()}
+        return params
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "net_" in vars(self)
+
+    # What a subclass supplies.
+
+    @abstractmethod
+    def _prepare(self, X: Any, y: Any, *, is_fresh: bool, split_seed: int | None, **weights: Any) -> Prepared:
+        """Check and encode the training data; if fresh, learn the schema from it."""
+
+    @abstractmethod
+    def _samples(self, X: Any, y: Any = None, name: str = "X") -> Samples:
+        """Check and encode other data. Targets that training lacked become unknown."""
+
+    @abstractmethod
+    def _new_module(self, samples: Samples | None) -> nn.Module:
+        """Build the module; with `samples`, for a fresh fit on them."""
+
+    @abstractmethod
+    def _outputs(self) -> Outputs: ...
+
+    @abstractmethod
+    def _constrained_decoder(self, outputs: Any) -> Decoder: ...
+
+    @abstractmethod
+    def _automatic_batch_size(self, samples: Any) -> BatchSize: ...
+
+    @abstractmethod
+    def _automatic_epochs(self, steps_per_epoch: int) -> int: ...
+
+    def _check_unlabelled(self, labelled: Any, unlabelled: Any) -> None:
+        """Warn if `X_unlabeled` looks unlike X."""
+
+    # Fitting.
+
+    def _fit(
+        self, X: Any, y: Any, X_unlabeled: Any, X_val: Any, y_val: Any, *, partial: bool = False, **extra: Any
+    ) -> Self:
+        self._validate_params()
+        check_device(self.device)
+        X_unlabeled, X_val, y_val = map(unwrap_split_guard, (X_unlabeled, X_val, y_val))
+        if (X_val is None) != (y_val is None):
+            raise ValueError("Pass both X_val and y_val, or neither.")
+        if partial and self.early_stopping:
+            raise ValueError("partial_fit does not support early_stopping=True.")
+        is_fresh = not (self.__sklearn_is_fitted__() and (self.warm_start or partial))
+        with self._undo_on_failure(), borrowed_generator(self.device):
+            if is_fresh:
+                self._forget()
+            seed = self._schema["seed"]
+            splits = self.early_stopping and X_val is None
+            prepared = self._prepare(X, y, is_fresh=is_fresh, split_seed=seed if splits else None, **extra)
+            data = self._training_data(prepared, X_unlabeled, prepared.held_out or (X_val, y_val))
+            outputs = self._outputs()
+            rules = self._bind_rules(self.constraints, outputs, data.labelled, self._schema["groups"])
+            if is_fresh or rules.names != self.constraint_names_:
+                self._diagnose(rules, outputs, data.labelled)
+            n_epochs = 1 if partial else self.max_epochs
+            if n_epochs == "auto":
+                n_epochs = self._automatic_epochs(data.steps_per_epoch)
+            self.net_ = self._training_net(data.labelled, outputs, rules, int(n_epochs))
+            self.constraint_names_ = rules.names
+            self.net_.partial_fit(data)
+        if len(rules) and not self.net_.dual_.n_dual_steps:
+            warnings.warn(
+                f"No dual step happened, so the constraints had no effect: the warm-up "
+                f"lasts {self.net_.dual_.next_step} steps, and training took "
+                f"{self.net_.dual_.n_primal_steps}. Lower warmup or raise max_epochs.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self
+
+    @contextmanager
+    def _undo_on_failure(self) -> Iterator[None]:
+        """Leave the earlier model, or none. A fit replaces state and never alters it."""
+        before = dict(vars(self))
+        if "_schema" in before:
+            self._schema: dict[str, Any] = self._schema | {"groups": dict(self._schema["groups"])}
+        try:
+            yield
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _forget(self) -> None:
+        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, name)
+        if self.random_state is None:
+            seed = int(np.random.default_rng().integers(2**31))
+        else:
+            seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        self._schema = {"seed": seed, "groups": {}}
+        self._architecture = {name: getattr(self, name) for name in self._architecture_params}
+
+    def _training_data(self, prepared: Prepared, X_unlabeled: Any, validation: tuple[Any, Any]) -> TrainingData:
+        labelled = prepared.labelled
+        if self.batch_size == "auto":
+            batch_size = self._automatic_batch_size(labelled)
+        else:
+            batch_size = BatchSize(len(labelled.rows) if self.batch_size == -1 else int(self.batch_size))
+        data = TrainingData(labelled, batch_size)
+        if prepared.unlabelled is not None:
+            data.unlabelled.append(prepared.unlabelled)
+        if X_unlabeled is not None:
+            data.unlabelled.append(self._samples(X_unlabeled, name="X_unlabeled"))
+            self._check_unlabelled(labelled, data.unlabelled[-1])
+        if not self.constraints:
+            data.unlabelled.clear()
+        if validation[0] is not None:
+            # Bad validation data should fail now, not after the first epoch.
+            self._samples(*validation, name="X_val")
+            scorer = check_scoring(self, self.scoring)
+            data.validate = lambda: scorer(self, *validation)
+        return data
+
+    def _bind_rules(self, constraints: Any, outputs: Outputs, samples: Samples, groups: dict[Any, Any], *, widen: bool = False) -> RuleSet:
+        def read_column(name: Any) -> np.ndarray:
+            return Context(samples.context_names, lambda known: samples.context(known, samples.rows))[name]
+
+        return RuleSet(constraints, Setting(outputs.labels, self._n_axes, groups, read_column, widen))
+
+    def _diagnose(self, rules: RuleSet, outputs: Outputs, samples: Samples) -> None:
+        if not len(rules):
+            return
+        check_logic(rules, outputs.labels)
+        if self.inference == "constrained":
+            self._constrained_decoder(outputs)
+        spread = copy.copy(samples)
+        spread.rows = samples.rows[:: math.ceil(len(samples.rows) / _GOLD_SAMPLES)]
+        chunks = spread.split_for_prediction(len(outputs.labels) + len(rules))
+        batches = (samples.take(rows, self.device) for rows in chunks)
+        check_gold(rules, (pair for batch in batches for pair in outputs.gold(batch)))
+
+    def _training_net(self, samples: Samples, outputs: Outputs, rules: RuleSet, n_epochs: int) -> PrimalDualNet:
+        """Make a net with the present settings, and any earlier net's progress."""
+        earlier = getattr(self, "net_", None)
+        seed_torch(self.device, self._schema["seed"])
+        module = self._new_module(samples) if earlier is None else copy.deepcopy(earlier.module_)
+        keeps_rules = earlier is not None and rules.names == self.constraint_names_
+        if not keeps_rules:
+            Dual.reset(module, len(rules))
+        warmup = int(self.warmup) if isinstance(self.warmup, Integral) else float(self.warmup)
+        net = PrimalDualNet(
+            module,
+            outputs,
+            rules=rules,
+            schedule=Schedule(warmup, int(self.d), float(self.beta), self.alpha_lambda),
+            seed=self._schema["seed"],
+            average=self._averages(rules) if self.average == "auto" else bool(self.average),
+            patience=self.n_iter_no_change if self.early_stopping else None,
+            max_grad_norm=self.max_grad_norm,
+            lr=self.alpha_w,
+            max_epochs=n_epochs,
+            callbacks=copy.deepcopy(list(self.callbacks or [])),
+            device=self.device,
+            verbose=int(self.verbose),
+            **optimizer_arguments(self.optimizer, self.optimizer_params, module),
+        ).initialize()
+        if earlier is not None:
+            net.load_progress(earlier.progress(), with_dual=keeps_rules)
+        return net
+
+    def _averages(self, rules: RuleSet) -> bool:
+        return True
+
+    def _loss_settings(self) -> LossSettings:
+        return LossSettings(self.rescaling, self.slack_search == "exact")
+
+    # Fitted attributes.
+
+    @property
+    def history_(self) -> Any:
+        """A skorch ``History`` with a row for each epoch."""
+        return self.net_.history
+
+    @property
+    def n_iter_(self) -> int:
+        """The number of epochs, with those of earlier warm-started fits."""
+        return len(self.net_.history)
+
+    @property
+    def multipliers_(self) -> np.ndarray:
+        """The multiplier of each of ``constraint_names_``."""
+        return self.net_.dual_.multipliers.cpu().numpy().copy()
+
+    @property
+    def dual_history_(self) -> dict[str, np.ndarray]:
+        """``step``, ``alpha``, ``violation`` and ``multipliers`` of the dual steps."""
+        return self.net_.dual_.history.as_arrays()
+
+    # Predicting.
+
+    def _prediction_samples(self, X: Any, y: Any = None) -> Samples:
+        check_is_fitted(self)
+        # Some parameters may change after the fit.
+        self._validate_params()
+        return self._samples(X, y)
+
+    def _decoder(self, outputs: Outputs) -> Decoder:
+        if self.inference == "constrained":
+            return self._constrained_decoder(outputs)
+        return outputs.decode
+
+    def _scores(self, samples: Samples, outputs: Outputs, width: int = 0) -> Iterator[tuple[Any, Batch]]:
+        """Yield the module's scores in chunks, with room for `width` more numbers a unit."""
+        check_device(self.device)
+        module = self.net_.module_.to(self.device).eval()
+        for rows in samples.split_for_prediction(len(outputs.labels) + width):
+            batch = samples.take(rows, self.device)
+            with torch.no_grad():
+                scores = module(batch.inputs)
+            if not outputs.are_finite(scores):
+                raise ValueError(
+                    f"The module gave NaN for a sample from {rows.min()} to {rows.max()}. "
+                    "Check that X is on the scale of the training data."
+                )
+            yield scores, batch

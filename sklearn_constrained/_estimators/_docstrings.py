@@ -1,0 +1,100 @@
+"""Docstring sections that the estimators share."""
+
+import re
+import textwrap
+from typing import TypeVar
+
+_Documented = TypeVar("_Documented")
+
+_SECTIONS = {
+    "constraint_parameters": """\
+constraints : callable or list of callables, default=None
+    The rules; see :mod:`sklearn_constrained.constraints`.
+warmup : int or float, default=0.1
+    The steps on the weights before the first dual step. A float is a share of the
+    planned steps, or under ``partial_fit`` of those of the first call.
+d : int, default=0
+    The gap between dual steps starts at one step and grows by `d` each time.
+beta : float, default=0.0
+    Dual step ``n > 0`` has the rate ``alpha_lambda / (1 + beta * (n + 1))``.
+alpha_lambda : float or "auto", default="auto"
+    The first learning rate of the multipliers. A number gives plain Algorithm 1 on
+    mean violations. ``"auto"`` adapts to the scale of each rule and to how rarely it
+    is broken.""",
+    "training_parameters": """\
+slack_search : {"hull", "exact"}, default="hull"
+    How the most violating output is found under slack rescaling. The paper's hull
+    search can miss it for trees, and for tags with a cost matrix.
+inference : {"argmax", "constrained"}, default="argmax"
+    ``"constrained"`` predicts the best output that satisfies the built-in per-sample
+    rules. It can be changed after the fit.
+inference_time_limit : float or None, default=10.0
+    The seconds that constrained inference may spend on a sample before it raises.
+module_params : dict, default=None
+    Arguments of `module`. ``set_params(module__NAME=...)`` sets one.
+optimizer : torch optimizer class, default=torch.optim.Adam
+    It gets `alpha_w` as its ``lr``.
+optimizer_params : dict, default=None
+    Its other arguments. ``set_params(optimizer__NAME=...)`` sets one.
+early_stopping : bool, default=False
+    Whether to stop once the validation score stalls, and restore the best weights.
+    With constraints, only epochs after the warm-up count.
+scoring : str or callable, default=None
+    The validation score. None means ``score``.
+validation_fraction : float, default=0.1
+    The share of samples held out for early stopping if there is no ``X_val``.
+n_iter_no_change : int, default=10
+    The epochs without a better score after which training stops.
+max_grad_norm : float, default=None
+    Clips the norm of the gradient.
+warm_start : bool, default=False
+    Whether ``fit`` continues from the last fit, dual schedule included. If the
+    constraints have other names, their multipliers and schedule start anew.
+callbacks : list of skorch callbacks, default=None
+    Each fit works on copies, which it leaves in ``net_.callbacks_``.
+device : str or torch.device, default="cpu"
+    Where the module runs.
+random_state : int, RandomState or None, default=None
+    Seeds the weights, the batches and dropout.
+verbose : int, default=0
+    Above 0, shows a progress bar.""",
+    "sentence_parameters": """\
+features : tuple of str, default=("form",)
+    The fields of the words that the network reads. Rules can read all fields.
+max_sentence_length : int, default=2000
+    Longer sentences are refused.
+module : torch module class or instance, default=None
+    Maps a :class:`~sklearn_constrained.modules.SentenceBatch` to vectors of shape
+    (batch, word, dim). None is :class:`~sklearn_constrained.modules.BiLSTMEncoder`.
+average : bool or "auto", default="auto"
+    Whether to predict with a running average of the weights. ``"auto"`` does.
+max_epochs : int or "auto", default="auto"
+    The passes over the labelled sentences. ``"auto"`` aims at 6,000 steps, within 10
+    to 40 epochs.
+batch_size : int or "auto", default="auto"
+    The sentences in a step. ``"auto"`` counts words, from 100 to 600 as the data grow.
+    A batch holds sentences of similar length.""",
+    "fitted_attributes": """\
+net_ : skorch.NeuralNet
+    The trained net.
+constraint_names_ : list of str
+    The names of the K constraints.""",
+    "fit_parameters": """\
+X_unlabeled : like X, default=None
+    Samples on which only the rules are trained. Pass ``(X_unlabeled,)`` to keep a
+    search from slicing it if it is as long as X.
+X_val, y_val : like X and y, default=None
+    Scored after each epoch, for ``history_`` and for early stopping.""",
+}
+
+
+def with_shared_docs(documented: _Documented) -> _Documented:
+    """Replace each docstring line of the form `{section}`."""
+    if documented.__doc__:
+        documented.__doc__ = re.sub(
+            r"^( *)\{(\w+)\}$",
+            lambda line: textwrap.indent(_SECTIONS[line[2]], line[1]),
+            documented.__doc__,
+            flags=re.MULTILINE,
+        )
+    return documented

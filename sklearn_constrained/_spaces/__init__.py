@@ -1,0 +1,1 @@
+"""Output spaces: all that differs between one label, label sets, tags and trees."""

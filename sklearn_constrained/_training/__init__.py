@@ -1,0 +1,1 @@
+"""The one training engine: Algorithm 1 as a skorch net."""

@@ -1,0 +1,43 @@
+"""A record of the dual steps that stays within a fixed memory."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+MAX_BYTES = 32 * 2**20
+_KEYS = ("step", "alpha", "violation", "multipliers")
+
+
+class DualHistory:
+    """Keeps every `stride`-th dual step and the latest; the stride doubles as needed."""
+
+    def __init__(self, n_constraints: int) -> None:
+        self.n_constraints = n_constraints
+        self.stride, self.n_seen = 1, 0
+        self.rows: list[tuple[Any, ...]] = []
+
+    def append(self, step: int, alpha: float, violation: Tensor, multipliers: Tensor) -> None:
+        if (self.n_seen - 1) % self.stride:
+            self.rows.pop()
+        vectors = violation.cpu().numpy().copy(), multipliers.cpu().numpy().copy()
+        self.rows.append((step, alpha, *vectors))
+        self.n_seen += 1
+        # The constant covers the Python objects around each row.
+        if len(self.rows) * (2 * vectors[0].nbytes + 400) > MAX_BYTES:
+            *earlier, latest = self.rows
+            self.rows = [*earlier[::2], latest]
+            self.stride *= 2
+
+    def as_arrays(self) -> dict[str, np.ndarray]:
+        if not self.rows:
+            vectors = np.zeros((0, self.n_constraints))
+            return dict(zip(_KEYS, (np.zeros(0, int), np.zeros(0), vectors, vectors), strict=True))
+        return dict(zip(_KEYS, map(np.array, zip(*self.rows, strict=True)), strict=True))
+
+    def state(self) -> dict[str, Any]:
+        return {"stride": self.stride, "n_seen": self.n_seen, **self.as_arrays()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.stride, self.n_seen = state["stride"], state["n_seen"]
+        self.rows = list(zip(*(state[key] for key in _KEYS), strict=True))

@@ -1,0 +1,236 @@
+"""The skorch net that alternates steps on the weights and on the multipliers."""
+
+import copy
+import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any, ClassVar, Self
+
+import torch
+from skorch import NeuralNet
+from skorch.callbacks import EarlyStopping, EpochTimer
+from skorch.history import History
+from torch import Tensor
+
+from ..constraints._rule_set import RuleSet
+from ._averaging import WeightAverage
+from ._batches import Batch, BatchIterator, TrainingData
+from ._callbacks import Progress, Validation
+from ._dual import Dual, Schedule
+from ._measuring import Meter
+from ._randomness import seed_torch
+
+
+class PrimalDualNet(NeuralNet):
+    """Minimises `loss + sum_k multiplier_k * violation_k` over the weights.
+
+    The criterion is the estimator's `Outputs`, and the data a `TrainingData`.
+    """
+
+    prefixes_: ClassVar = [*NeuralNet.prefixes_, "optimizer"]
+
+    def __init__(
+        self,
+        module: Any,
+        criterion: Any,
+        *,
+        rules: RuleSet,
+        schedule: Schedule,
+        seed: int = 0,
+        average: bool = False,
+        patience: int | None = None,
+        max_grad_norm: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(module, criterion, **{"train_split": None} | kwargs)
+        self.rules, self.schedule, self.seed = rules, schedule, seed
+        self.average, self.patience = average, patience
+        self.max_grad_norm = max_grad_norm
+
+    def get_default_callbacks(self) -> list[tuple[str, Any]]:
+        callbacks = [("epoch_timer", EpochTimer()), ("validation", Validation(self.patience))]
+        return callbacks + [("progress", Progress())] * bool(self.verbose)
+
+    def initialize(self) -> Self:
+        super().initialize()
+        self.dual_ = Dual(self.module_, self.rules, self.schedule)
+        self.average_ = WeightAverage(self.module_) if self.average else None
+        self.optimizer_state_: dict[str, Any] | None = None
+        return self
+
+    def _initialize_optimizer(self, reason: str | None = None) -> Self:
+        # Making an optimizer imports half of torch, which a loaded model can spare.
+        vars(self).pop("optimizer_", None)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "optimizer_" or not vars(self).get("initialized_"):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
+        verbose, self.verbose = self.verbose, 0
+        super()._initialize_optimizer()
+        self.verbose = verbose
+        stored, self.optimizer_state_ = self.optimizer_state_, None
+        if stored is not None and stored["kind"] == type(self.optimizer_).__name__:
+            # Learning rates and the like follow the present settings, not the stored.
+            groups = self.optimizer_.state_dict()["param_groups"]
+            state = copy.deepcopy(stored["state"])
+            self.optimizer_.load_state_dict({"state": state, "param_groups": groups})
+        return self.optimizer_
+
+    def progress(self) -> dict[str, Any]:
+        """Return all that training needs to continue, besides the module's state."""
+        optimizer = self.optimizer_state_
+        if "optimizer_" in vars(self):
+            state = self.optimizer_.state_dict()["state"]
+            optimizer = {"kind": type(self.optimizer_).__name__, "state": state}
+        return {
+            "history": self.history.to_list(),
+            "dual_history": self.dual_.history.state(),
+            "optimizer": optimizer,
+            "average": self.average_.state() if self.average_ else None,
+            "outputs": self.criterion_.state(),
+        }
+
+    def load_progress(self, progress: dict[str, Any], *, with_dual: bool) -> None:
+        self.history = History(progress["history"])
+        self.optimizer_state_ = progress["optimizer"]
+        self.criterion_.restore(progress["outputs"])
+        if with_dual:
+            self.dual_.history.restore(progress["dual_history"])
+        if self.average_ and progress["average"] is not None:
+            self.average_.restore(progress["average"])
+
+    def stop_training(self) -> None:
+        """Let the present epoch be the last."""
+        self.last_epoch_ = len(self.history)
+
+    def partial_fit(self, X: TrainingData, y: Any = None, **fit_params: Any) -> Self:
+        """Train for `max_epochs` more epochs."""
+        if not isinstance(X, TrainingData):
+            raise TypeError("Train this net through its estimator, with warm_start=True.")
+        self.planned_steps_ = self.max_epochs * X.steps_per_epoch
+        self.last_epoch_ = len(self.history) + self.max_epochs
+        self.dual_.plan(self.planned_steps_)
+        try:
+            self.notify("on_train_begin", X=X, y=y)
+            try:
+                self.fit_loop(X)
+            except KeyboardInterrupt as interrupt:
+                if not _raised_by_early_stopping(interrupt):
+                    raise
+            self.notify("on_train_end", X=X, y=y)
+        finally:
+            self._set_training(False)
+            self.module_.zero_grad()
+            if self.verbose:
+                dict(self.callbacks_)["progress"].close()
+        return self
+
+    def fit_loop(self, X: TrainingData, *args: Any, **kwargs: Any) -> Self:
+        batches = BatchIterator(X, self)
+        datasets = {"dataset_train": X, "dataset_valid": None}
+        while len(self.history) < self.last_epoch_:
+            self.notify("on_epoch_begin", **datasets)
+            seed_torch(self.device, self.seed, len(self.history))
+            self.meter_ = Meter(self.rules, self.criterion_)
+            with self.average_.in_training() if self.average_ else nullcontext():
+                self._set_training(True)
+                self.run_single_epoch(batches, True, "train", self.train_step)
+            self._record_epoch()
+            self.notify("on_epoch_end", **datasets)
+        return self
+
+    def _record_epoch(self) -> None:
+        if not all(weight.isfinite().all() for weight in self.module_.parameters()):
+            raise self._divergence("the weights are")
+        row = self.history[-1]
+        sizes = [batch["train_batch_size"] for batch in row["batches"]]
+        losses = [batch["train_loss"] for batch in row["batches"]]
+        multipliers = self.dual_.multipliers
+        row["train_loss"] = math.fsum(map(math.prod, zip(sizes, losses, strict=True))) / sum(sizes)
+        row["max_multiplier"] = float(multipliers.max()) if len(multipliers) else 0.0
+        row.update(self.meter_.totals(), **self.criterion_.pop_statistics())
+
+    def train_step(self, batch: Batch, **fit_params: Any) -> dict[str, Any]:
+        steps: list[dict[str, Any]] = []
+
+        def closure() -> Tensor:
+            # An optimizer such as L-BFGS evaluates one batch several times.
+            self.is_new_batch_ = not steps
+            self.optimizer_.zero_grad()
+            steps.append(self.train_step_single(batch))
+            if self.max_grad_norm is not None:
+                torch.nn.utils.clip_grad_norm_(self.module_.parameters(), self.max_grad_norm)
+            self.notify(
+                "on_grad_computed",
+                named_parameters=_Reiterable(self.get_all_learnable_params),
+                batch=batch,
+                training=True,
+            )
+            return steps[-1].pop("lagrangian")
+
+        self.optimizer_.step(closure)
+        self.dual_.count_primal_step()
+        if self.average_:
+            self.average_.update()
+        return steps[0]
+
+    def train_step_single(self, batch: Batch, **fit_params: Any) -> dict[str, Any]:
+        scores = self.module_(batch.inputs)
+        loss = self.get_loss(scores, batch)
+        if not math.isfinite(loss.item()):
+            raise self._divergence("the loss is")
+        lagrangian = loss + self._penalty(scores, batch) if len(self.rules) else loss
+        lagrangian.backward()
+        return {"loss": loss.detach(), "lagrangian": lagrangian.detach(), "y_pred": scores}
+
+    def get_loss(self, y_pred: Any, y_true: Batch, *args: Any, **kwargs: Any) -> Tensor:
+        """Return the task's loss, as a mean over samples or words."""
+        return self.criterion_(y_pred, y_true) / y_true.size
+
+    def _penalty(self, scores: Any, batch: Batch) -> Tensor | float:
+        """Measure the rules, take a dual step if one is due, and price the violations.
+
+        The dual step thus sees the weights that Algorithm 1 prescribes, and shares its
+        forward pass with the step on the weights that follows it.
+        """
+        is_active = self.dual_.is_past_warmup
+        with torch.set_grad_enabled(is_active):
+            scored = [(scores, batch)]
+            if batch.unlabelled is not None:
+                scored.append((self.module_(batch.unlabelled.inputs), batch.unlabelled))
+            violations = self.meter_.measure(scored, self.dual_.needs_peak)
+        if self.is_new_batch_:
+            self.dual_.observe(violations)
+        return self.dual_.multipliers @ violations.soft if is_active else 0.0
+
+    def _divergence(self, subject: str) -> ValueError:
+        advice = f"Lower alpha_w (now {self.lr}), scale X, or set max_grad_norm."
+        if self.dual_.n_dual_steps:
+            advice += (
+                f" Or lower alpha_lambda (now {self.schedule.alpha_lambda!r}), and check "
+                "that no constraint has an infinite gradient, as sqrt and log have at 0."
+            )
+        return ValueError(
+            f"Training diverged in epoch {len(self.history)}: {subject} no longer "
+            f"finite. {advice}"
+        )
+
+
+class _Reiterable:
+    """Lets each callback iterate anew, at no cost where none does."""
+
+    def __init__(self, start: Any) -> None:
+        self.start = start
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.start()
+
+
+def _raised_by_early_stopping(interrupt: KeyboardInterrupt) -> bool:
+    """Tell the KeyboardInterrupt by which skorch's EarlyStopping stops from Ctrl-C."""
+    traceback = interrupt.__traceback__
+    while traceback is not None and traceback.tb_next is not None:
+        traceback = traceback.tb_next
+    caller = traceback.tb_frame.f_locals.get("self") if traceback else None
+    return isinstance(caller, EarlyStopping)

@@ -1,0 +1,29 @@
+"""Seed torch for one fit without touching the caller's random state."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+# torch has one generator for all threads, and users' modules draw from it. Fits in
+# threads of one process therefore take turns; fits in separate processes do not.
+_GENERATOR_LOCK = threading.RLock()
+
+
+@contextmanager
+def borrowed_generator(device: torch.device | str) -> Iterator[None]:
+    """Take sole use of torch's generators, and put their state back afterwards."""
+    device = torch.device(device)
+    on_cuda = device.type == "cuda"
+    with _GENERATOR_LOCK, torch.random.fork_rng(devices=[device] if on_cuda else []):
+        yield
+
+
+def seed_torch(device: torch.device | str, *keys: int) -> None:
+    seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if torch.device(device).type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)

@@ -1,0 +1,35 @@
+"""Rules about a model's outputs.
+
+A constraint is any callable that takes :class:`Probabilities` and returns a tensor
+with the batch on its first axis. At most 0 means satisfied.
+"""
+
+from .._public import publish
+from ._hierarchy import Hierarchy
+from ._logic import AtLeastOne, AtMost, ExactlyOne, Iff, Implies, MutuallyExclusive
+from ._operands import AllOf, AnyOf, Not
+from ._probabilities import Probabilities
+from ._protocol import Constraint, RateConstraint, TrainOnly
+from ._rates import DemographicParity, EqualOpportunity, MinRecall
+
+__all__ = [
+    "AllOf",
+    "AnyOf",
+    "AtLeastOne",
+    "AtMost",
+    "Constraint",
+    "DemographicParity",
+    "EqualOpportunity",
+    "ExactlyOne",
+    "Hierarchy",
+    "Iff",
+    "Implies",
+    "MinRecall",
+    "MutuallyExclusive",
+    "Not",
+    "Probabilities",
+    "RateConstraint",
+    "TrainOnly",
+]
+
+publish(globals())

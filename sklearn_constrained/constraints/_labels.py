@@ -1,0 +1,90 @@
+"""Where each label lies on the last axis of the probabilities."""
+
+import difflib
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+
+class UnknownLabelError(ValueError, KeyError):
+    """A rule asked for a label or a context column that the model lacks."""
+
+    __str__ = ValueError.__str__
+
+
+def plain(value: Any) -> Any:
+    """Unwrap a NumPy scalar, so that names and messages show the bare value."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def unknown(kind: str, key: Any, known: Iterable[Any]) -> UnknownLabelError:
+    """Make an error that offers the nearest known names."""
+    shown = {str(name): repr(name) for name in known}
+    near = difflib.get_close_matches(str(key), shown, n=5, cutoff=0)
+    offer = ", ".join(shown[name] for name in near)
+    hint = f"The nearest are {offer}." if near else "There are none."
+    return UnknownLabelError(f"Unknown {kind} {plain(key)!r}. {hint}")
+
+
+class LabelIndex:
+    """The labels of all outputs, side by side.
+
+    `outputs` maps the name of each output to its labels; a lone output is named None.
+    With `exclusive`, exactly one label of each output holds.
+    """
+
+    def __init__(
+        self, outputs: Mapping[Hashable, Iterable[Hashable]], *, exclusive: bool
+    ) -> None:
+        self.outputs = {name: list(map(plain, labels)) for name, labels in outputs.items()}
+        self.exclusive = exclusive
+        self.spans: dict[Hashable, slice] = {}
+        self.keys: list[Hashable] = []
+        self._columns: dict[Hashable, int] = {}
+        self._outputs_of: dict[Hashable, list[Hashable]] = {}
+        for name, labels in self.outputs.items():
+            self.spans[name] = slice(len(self.keys), len(self.keys) + len(labels))
+            for label in labels:
+                if (name, label) in self._columns:
+                    raise ValueError(f"The label {label!r} occurs twice.")
+                self._columns[name, label] = len(self.keys)
+                self._outputs_of.setdefault(label, []).append(name)
+                self.keys.append(label if len(outputs) == 1 else (name, label))
+        for label, names in self._outputs_of.items():
+            if len(names) == 1:
+                self._columns[label] = self._columns[names[0], label]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def column(self, key: Any) -> int:
+        """Locate a label, or an (output, label) pair."""
+        try:
+            return self._columns[key]
+        except KeyError:
+            pass
+        except TypeError:
+            raise UnknownLabelError(
+                f"{key!r} is no label. Index by a label or a list of labels; "
+                "`p.tensor` can be indexed by position."
+            ) from None
+        if key in self._outputs_of:
+            pairs = " or ".join(repr((name, key)) for name in self._outputs_of[key])
+            raise UnknownLabelError(f"Several outputs have {key!r}. Write {pairs}.")
+        raise unknown("label", key, self.keys)
+
+    def locate(self, key: Any) -> int | list[int]:
+        """Locate a label, a list of labels, or either behind the name of an output."""
+        if _is_list(key):
+            return list(map(self.column, key.tolist() if hasattr(key, "tolist") else key))
+        if isinstance(key, tuple) and len(key) == 2 and _is_list(key[1]):
+            return [self.column((key[0], label)) for label in key[1]]
+        return self.column(key)
+
+    def output_of(self, column: int) -> Hashable:
+        return next(name for name, span in self.spans.items() if column < span.stop)
+
+
+def _is_list(key: Any) -> bool:
+    return isinstance(key, list | range) or getattr(key, "ndim", 0) > 0

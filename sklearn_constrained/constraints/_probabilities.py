@@ -1,0 +1,164 @@
+"""What a constraint sees."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._labels import LabelIndex, unknown
+
+# A finite stand-in for log 0, so that the difference of two such logs is 0, not NaN.
+TINY = 1e-30
+
+
+def safe_log(values: Tensor) -> Tensor:
+    return values.clamp(min=TINY).log()
+
+
+class Probabilities:
+    """The probabilities that a model gives a batch, indexed by label.
+
+    ``p["dog"]`` selects a label, ``p[["dog", "cat"]]`` adds a last axis, and
+    ``p["ner", "B-PER"]`` selects from one of several outputs. Estimators build this
+    object for their constraints; build one yourself to test a rule without a model.
+
+    Parameters
+    ----------
+    tensor : array-like of shape (batch, ..., n_labels)
+        The probabilities.
+    labels : list or dict
+        The labels of the last axis, or for several outputs a dict from each output's
+        name to its labels.
+    context : dict, default=None
+        Side data by name, with the batch on the first axis.
+    hard : bool, default=False
+        Whether the values are predictions, 0 or 1.
+    inputs, targets : object, default=None
+        The batch itself.
+
+    Attributes
+    ----------
+    tensor : Tensor
+        All probabilities. For the parser, those of arcs without relations.
+    log, log_not
+        Indexed like this object, for stable ``log(p)`` and ``log(1 - p)``.
+    context : mapping
+        The classifier's ``context_columns``, or the fields of the words. Numbers come
+        as tensors, and anything else as NumPy arrays.
+    hard : bool
+        True when violations are being counted.
+    inputs
+        What the module received.
+    targets : Tensor or None
+        Class positions, 0/1 labels or heads, with -1 where unknown. None for
+        unlabelled samples.
+
+    Examples
+    --------
+    >>> p = Probabilities([[0.75, 0.5]], ["puppy", "dog"])
+    >>> p["puppy"] - p["dog"]
+    tensor([0.2500])
+    """
+
+    def __init__(
+        self,
+        tensor: Any,
+        labels: Iterable[Hashable] | Mapping[Hashable, Iterable[Hashable]],
+        *,
+        context: Mapping[Hashable, Any] | None = None,
+        hard: bool = False,
+        inputs: Any = None,
+        targets: Any = None,
+    ) -> None:
+        self._tensor = torch.as_tensor(tensor)
+        if not self._tensor.is_floating_point():
+            self._tensor = self._tensor.float()
+        if isinstance(labels, Mapping):
+            self._labels = LabelIndex(labels, exclusive=True)
+        else:
+            self._labels = LabelIndex({None: labels}, exclusive=False)
+        if self._tensor.ndim < 2 or self._tensor.shape[-1] != len(self._labels):
+            raise ValueError(
+                f"Expected a tensor of shape (batch, ..., {len(self._labels)}), one "
+                f"entry for each label, got {tuple(self._tensor.shape)}."
+            )
+        self._inputs, self.hard = inputs, hard
+        self._weights: Tensor | None = None
+        self.context: Mapping[Hashable, Any] = Context(context or {}, dict(context or {}).get)
+        self.targets = None if targets is None else torch.as_tensor(targets)
+
+    @classmethod
+    def _of(cls, indicators: Tensor, labels: LabelIndex) -> "Probabilities":
+        """Wrap 0/1 values whose labels are indexed already."""
+        p = cls(indicators[..., :1], [0], hard=True)
+        p._tensor, p._labels = indicators, labels
+        return p
+
+    @property
+    def tensor(self) -> Tensor:
+        return self._tensor
+
+    @property
+    def inputs(self) -> Any:
+        return self._inputs
+
+    @property
+    def log(self) -> "_View":
+        return _View(self, "log")
+
+    @property
+    def log_not(self) -> "_View":
+        return _View(self, "log_not")
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return self._select("p", self._labels.locate(key))
+
+    def __len__(self) -> int:
+        return len(self.tensor)
+
+    # Or Python would iterate by asking for the labels 0, 1, 2 and so on.
+    __iter__ = None
+
+    def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
+        """Return columns as probabilities ("p"), or as "log" or "log_not"."""
+        values = self._tensor[..., columns]
+        return values if scale == "p" else safe_log(values if scale == "log" else 1 - values)
+
+    def _positives(self, column: int) -> Tensor | None:
+        """Tell where the gold output has a label; None without targets."""
+        if self.targets is None:
+            return None
+        if self.targets.shape == self.tensor.shape:
+            return self.targets[..., column] == 1
+        name = self._labels.output_of(column)
+        targets = self.targets
+        if len(self._labels.outputs) > 1:
+            targets = targets[..., list(self._labels.outputs).index(name)]
+        return targets == column - self._labels.spans[name].start
+
+
+class _View:
+    def __init__(self, p: Probabilities, scale: str) -> None:
+        self._p, self._scale = p, scale
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return self._p._select(self._scale, self._p._labels.locate(key))
+
+
+class Context(Mapping[Hashable, Any]):
+    """Side data, fetched when a rule asks for it."""
+
+    def __init__(self, names: Iterable[Hashable], fetch: Callable[[Any], Any]) -> None:
+        self._names, self._fetch = names, fetch
+
+    def __getitem__(self, name: Hashable) -> Any:
+        if name not in self._names:
+            raise unknown("context column or word field", name, self._names)
+        return self._fetch(name)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self._names)

@@ -1,0 +1,41 @@
+"""Count violations over a data set, one chunk at a time."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ._probabilities import Probabilities
+from ._rule_set import RuleSet, broken, per_sample
+
+
+class Tally:
+    """Totals for each per-sample constraint. Those of rates stay 0."""
+
+    def __init__(self, rules: RuleSet) -> None:
+        self.rules = rules
+        self.n_samples = 0
+        self.instances = np.zeros(len(rules), np.int64)
+        self.samples = np.zeros(len(rules), np.int64)
+        self.applied = np.zeros(len(rules), np.int64)
+
+    def add(self, p: Probabilities, keep: Tensor | slice = slice(None)) -> np.ndarray:
+        """Count the samples `keep` of hard `p`; return their broken instances (n, K)."""
+        counts = count_broken(self.rules, p)[keep].cpu().numpy()
+        self.n_samples += len(counts)
+        self.instances += counts.sum(0, dtype=np.int64)
+        self.samples += np.count_nonzero(counts, axis=0)
+        for rule, span in zip(self.rules.rules, self.rules.spans, strict=True):
+            applies = None if rule.is_rate else rule.applies(p)
+            self.applied[span] += (
+                len(counts) if applies is None else per_sample(applies)[keep].sum(0).long().cpu().numpy()
+            )
+        return counts
+
+
+def count_broken(rules: RuleSet, p: Probabilities) -> Tensor:
+    """Return the broken instances (batch, K) of hard `p`, with 0 for rates."""
+    counts = torch.zeros((len(p), len(rules)), dtype=torch.int32, device=p.tensor.device)
+    for rule, span in zip(rules.rules, rules.spans, strict=True):
+        if not rule.is_rate:
+            counts[:, span] = per_sample(broken(rule, p))
+    return counts

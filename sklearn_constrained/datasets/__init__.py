@@ -1,0 +1,19 @@
+"""Sentences and trees, file formats, and generated data."""
+
+from .._public import publish
+from ._arff import read_hierarchical_arff
+from ._conllu import read_conllu, write_conllu
+from ._generators import make_treebank
+from ._sentence import Sentence
+from ._tree import Tree
+
+__all__ = [
+    "Sentence",
+    "Tree",
+    "make_treebank",
+    "read_conllu",
+    "read_hierarchical_arff",
+    "write_conllu",
+]
+
+publish(globals())

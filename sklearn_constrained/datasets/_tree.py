@@ -1,0 +1,101 @@
+"""The dependency tree of a sentence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, init=False)
+class Tree:
+    """The head of each word and, optionally, its relation to that head.
+
+    Parameters
+    ----------
+    heads : sequence of int
+        ``heads[i]`` is the head of word ``i + 1``. The root has head 0.
+    relations : sequence of str, default=None
+        One relation for each word.
+
+    Examples
+    --------
+    >>> Tree([2, 0, 2], ["nsubj", "root", "obj"])
+    Tree(heads=(2, 0, 2), relations=('nsubj', 'root', 'obj'))
+    """
+
+    # There is no `__getitem__`, so that NumPy and scikit-learn take a tree as one item.
+    heads: tuple[int, ...]
+    relations: tuple[str, ...] | None
+
+    def __init__(
+        self, heads: Sequence[int], relations: Sequence[str] | None = None
+    ) -> None:
+        for word, head in enumerate(heads, start=1):
+            if not isinstance(head, Integral):
+                raise TypeError(f"The head of word {word} is {head!r}, not an integer.")
+        if relations is not None:
+            if isinstance(relations, str) or len(relations) != len(heads):
+                raise ValueError(
+                    f"Expected one relation for each of {len(heads)} heads, "
+                    f"got {relations!r}."
+                )
+            for word, relation in enumerate(relations, start=1):
+                if not isinstance(relation, str):
+                    raise TypeError(
+                        f"The relation of word {word} is {relation!r}, not a string."
+                    )
+            relations = tuple(map(str, relations))
+        object.__setattr__(self, "heads", tuple(map(int, heads)))
+        object.__setattr__(self, "relations", relations)
+
+    def __len__(self) -> int:
+        return len(self.heads)
+
+
+def as_tree(item: Any, place: str) -> Tree:
+    """Accept a `Tree` or a plain list of heads; `place` names it in an error."""
+    if isinstance(item, Tree):
+        return item
+    if not isinstance(item, list | tuple | np.ndarray):
+        raise ValueError(f"{place} is {item!r}, not a Tree or a list of heads.")
+    try:
+        return Tree(list(item))
+    except TypeError as error:
+        raise ValueError(f"{place}: {error}") from None
+
+
+def find_defect(heads: Sequence[int], *, single_root: bool = True) -> str | None:
+    """Say why the heads form no tree, or return None if they do."""
+    n_words = len(heads)
+    for word, head in enumerate(heads, start=1):
+        if not 0 <= head <= n_words:
+            return f"word {word} has head {head}, outside 0 to {n_words}"
+    first_walk = [0] * (n_words + 1)
+    for start in range(1, n_words + 1):
+        word = start
+        while word and not first_walk[word]:
+            first_walk[word] = start
+            word = heads[word - 1]
+        if word and first_walk[word] == start:
+            return f"word {word} lies on a cycle"
+    roots = [word for word, head in enumerate(heads, start=1) if head == 0]
+    if single_root and len(roots) > 1:
+        return f"words {roots} all have head 0, but a tree has one root"
+    return None
+
+
+def has_crossing_arcs(heads: Sequence[int]) -> bool:
+    """Tell whether two arcs cross, counting the arc from the root."""
+    spans = sorted(
+        (min(word, head), -max(word, head)) for word, head in enumerate(heads, start=1)
+    )
+    open_ends: list[int] = []
+    for start, minus_end in spans:
+        while open_ends and open_ends[-1] <= start:
+            open_ends.pop()
+        if open_ends and -minus_end > open_ends[-1]:
+            return True
+        open_ends.append(-minus_end)
+    return False

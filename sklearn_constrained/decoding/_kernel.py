@@ -1,0 +1,38 @@
+"""How kernels are compiled and spread over threads."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+
+# Below about this many inner-loop steps, starting a thread costs more than it saves.
+_WORK_PER_THREAD = 300_000
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile with Numba: without the GIL, and cached where a folder is writable."""
+    try:
+        return numba.njit(function, nogil=True, cache=True)
+    except RuntimeError:
+        return numba.njit(function, nogil=True)
+
+
+def run_in_threads(
+    run_rows: Callable[[int, int], None], work: np.ndarray, n_threads: int | None
+) -> None:
+    """Call `run_rows(start, stop)` on runs of rows with about equal total `work`."""
+    if n_threads is None:
+        n_threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    n_threads = min(n_threads, len(work), int(work.sum()) // _WORK_PER_THREAD)
+    if n_threads <= 1:
+        run_rows(0, len(work))
+        return
+    done = np.cumsum(work)
+    shares = done[-1] * np.arange(1, n_threads) / n_threads
+    cuts = [0, *np.searchsorted(done, shares, side="right").tolist(), len(work)]
+    with ThreadPoolExecutor(n_threads - 1) as pool:
+        others = pool.map(run_rows, cuts[1:-1], cuts[2:])
+        run_rows(cuts[0], cuts[1])
+        list(others)

@@ -1,0 +1,29 @@
+"""Violations of constraints, and scores for trees and spans."""
+
+from .._public import publish
+from ._attachment import (
+    AttachmentScores,
+    attachment_scores,
+    las_score,
+    las_scorer,
+    uas_score,
+    uas_scorer,
+)
+from ._report import ConstraintSummary, ViolationReport, violation_report
+from ._scorer import ViolationScorer, make_violation_scorer
+
+__all__ = [
+    "AttachmentScores",
+    "ConstraintSummary",
+    "ViolationReport",
+    "ViolationScorer",
+    "attachment_scores",
+    "las_score",
+    "las_scorer",
+    "make_violation_scorer",
+    "uas_score",
+    "uas_scorer",
+    "violation_report",
+]
+
+publish(globals())

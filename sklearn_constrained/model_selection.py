@@ -1,0 +1,136 @@
+"""Choose among candidates by score and violations, and split partly labelled data."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.model_selection import BaseCrossValidator, KFold, StratifiedKFold
+
+from ._estimators._class_targets import RawTargets
+
+__all__ = ["BestFeasible", "SemiSupervisedKFold", "best_feasible"]
+
+
+@dataclass(frozen=True)
+class BestFeasible:
+    """The ``refit`` callable that :func:`best_feasible` returns."""
+
+    score: str
+    violations: str
+    tolerance: float
+
+    def __call__(self, cv_results: Mapping[str, Any]) -> int:
+        """Return the position of the chosen candidate."""
+        scores = mean_test_scores(cv_results, self.score)
+        violations = -mean_test_scores(cv_results, self.violations)
+        is_scored = ~np.isnan(scores + violations)
+        if not is_scored.any():
+            raise ValueError(f"No candidate has both {self.score!r} and {self.violations!r}.")
+        if (violations < 0).any():
+            raise ValueError(
+                f"The scorer {self.violations!r} gave a positive value. It must give "
+                "minus the violations, as make_violation_scorer does."
+            )
+        # The slack absorbs rounding in the mean over folds.
+        candidates = np.flatnonzero(is_scored & (violations <= self.tolerance + 1e-12))
+        if not len(candidates):
+            least = violations[is_scored].min()
+            warnings.warn(
+                f"No candidate is within the tolerance {self.tolerance}. Chose the "
+                f"least violating, with {self.violations} of {least:.4g}.",
+                stacklevel=2,
+            )
+            candidates = np.flatnonzero(is_scored & (violations == least))
+        return int(max(candidates, key=lambda i: (scores[i], -violations[i])))
+
+
+def mean_test_scores(cv_results: Mapping[str, Any], name: str) -> np.ndarray:
+    prefix = "mean_test_"
+    if prefix + name not in cv_results:
+        names = [key.removeprefix(prefix) for key in cv_results if key.startswith(prefix)]
+        raise ValueError(f"The search has no scorer named {name!r}, only {names}.")
+    return np.asarray(cv_results[prefix + name], dtype=float)
+
+
+def best_feasible(score: str, *, violations: str, tolerance: float) -> BestFeasible:
+    """Make a ``refit`` rule: the best score among candidates with few violations.
+
+    If no candidate is within the tolerance, it warns and takes the least violating. A
+    search with a callable ``refit`` has no ``score`` and no ``best_score_``, so use
+    its ``best_estimator_``.
+
+    Parameters
+    ----------
+    score : str
+        The name of the scorer to maximise.
+    violations : str
+        The name of the scorer from ``make_violation_scorer``.
+    tolerance : float
+        The most violations, as a mean over folds in that scorer's unit.
+
+    Returns
+    -------
+    refit : callable
+
+    Examples
+    --------
+    >>> results = {"mean_test_f1": [0.9, 0.8], "mean_test_broken": [-0.2, -0.01]}
+    >>> best_feasible("f1", violations="broken", tolerance=0.05)(results)
+    1
+    """
+    if not isinstance(tolerance, Real) or not tolerance >= 0:
+        raise ValueError(f"tolerance must be a number of at least 0, got {tolerance!r}.")
+    return BestFeasible(score, violations, tolerance)
+
+
+class SemiSupervisedKFold(BaseCrossValidator):
+    """K folds of the fully labelled rows; all other rows are always in training.
+
+    Stock scorers then never meet an unknown label. With a single column of classes,
+    the folds are stratified.
+
+    Parameters
+    ----------
+    n_splits : int, default=5
+        The number of folds.
+    missing_label : int, float or str, default=-1
+        The estimator's mark for unknown entries of y.
+    shuffle : bool, default=False
+        Whether to shuffle the labelled rows first.
+    random_state : int, RandomState or None, default=None
+        Seeds the shuffling.
+
+    Examples
+    --------
+    >>> y = [0, 1, 0, 1, -1]
+    >>> for train, test in SemiSupervisedKFold(2).split(y, y):
+    ...     print(train, test)
+    [2 3 4] [0 1]
+    [0 1 4] [2 3]
+    """
+
+    def __init__(
+        self, n_splits: int = 5, *, missing_label: Any = -1, shuffle: bool = False, random_state: Any = None
+    ) -> None:
+        self.n_splits, self.missing_label = n_splits, missing_label
+        self.shuffle, self.random_state = shuffle, random_state
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """Return the number of folds."""
+        return self.n_splits
+
+    def _iter_test_indices(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[np.ndarray]:
+        if y is None:
+            raise ValueError("SemiSupervisedKFold needs y to find the labelled rows.")
+        raw = RawTargets.read(y, self.missing_label)
+        rows = np.flatnonzero(raw.complete_rows())
+        is_single = raw.values.ndim == 1
+        splitter = (StratifiedKFold if is_single else KFold)(
+            self.n_splits, shuffle=self.shuffle, random_state=self.random_state
+        )
+        for _, test in splitter.split(rows, raw.known() if is_single else None):
+            yield rows[test]

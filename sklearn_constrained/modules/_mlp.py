@@ -1,0 +1,88 @@
+"""The classifier's default network."""
+
+import itertools
+from collections.abc import Sequence
+from numbers import Integral
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ._dropout import Dropout
+
+_ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "tanh": nn.Tanh}
+
+
+class MLP(nn.Module):
+    """A multilayer perceptron that takes dense or sparse rows.
+
+    Parameters
+    ----------
+    n_features, n_outputs : int
+        The widths of the input and of the logits. The estimator fills them in.
+    hidden_layer_sizes : int or sequence of int, default=(256,)
+        The width of each hidden layer. ``()`` gives a linear model.
+    activation : {"relu", "gelu", "tanh"}, default="relu"
+        Follows each hidden layer.
+    dropout : float, default=0.0
+        The share of hidden units dropped in training.
+    input_dropout : float, default=0.0
+        The share of input values dropped in training.
+    """
+
+    accepts_sparse = True
+
+    def __init__(
+        self,
+        n_features: int,
+        n_outputs: int,
+        *,
+        hidden_layer_sizes: int | Sequence[int] = (256,),
+        activation: str = "relu",
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        sizes = hidden_layer_sizes
+        sizes = list(sizes) if isinstance(sizes, Sequence) else [sizes]
+        if not all(isinstance(size, Integral) and size > 0 for size in sizes):
+            raise ValueError(
+                f"hidden_layer_sizes must be positive integers, got {hidden_layer_sizes!r}."
+            )
+        if activation not in _ACTIVATIONS:
+            raise ValueError(
+                f"activation must be one of {list(_ACTIVATIONS)}, got {activation!r}."
+            )
+        widths = [*sizes, n_outputs]
+        self.input_dropout = Dropout(input_dropout, "input_dropout")
+        self.first = _InputLayer(n_features, widths[0])
+        self.rest = nn.Sequential()
+        for n_in, n_out in itertools.pairwise(widths):
+            self.rest.extend([_ACTIVATIONS[activation](), Dropout(dropout), nn.Linear(n_in, n_out)])
+
+    def forward(self, X: Tensor) -> Tensor:
+        """Return logits of shape (batch, n_outputs)."""
+        if not X.is_sparse:
+            return self.rest(self.first(self.input_dropout(X)))
+        rows, columns = X.indices()
+        starts = torch.searchsorted(rows, torch.arange(len(X), device=X.device))
+        values = self.input_dropout(X.values())
+        return self.rest(self.first.sparse(columns, starts, values))
+
+
+class _InputLayer(nn.Module):
+    """A linear layer with a row of weights per feature, so sparse input reads few."""
+
+    def __init__(self, n_features: int, width: int) -> None:
+        super().__init__()
+        bound = n_features**-0.5
+        self.weight = nn.Parameter(torch.empty(n_features, width).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(width).uniform_(-bound, bound))
+
+    def forward(self, X: Tensor) -> Tensor:
+        return torch.addmm(self.bias, X, self.weight)
+
+    def sparse(self, columns: Tensor, starts: Tensor, values: Tensor) -> Tensor:
+        return self.bias + functional.embedding_bag(
+            columns, self.weight, starts, mode="sum", per_sample_weights=values
+        )

@@ -1,0 +1,130 @@
+"""Arc and relation scores on top of a sentence encoder."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from ._dropout import Dropout
+from ._encoder import EXP
+from ._sentence_batch import SentenceBatch
+
+# The most hidden units of the MLP scorer that are held at once.
+_MAX_HIDDEN_UNITS = 2**24
+# Finite, so that a rule on the log of a forbidden relation stays finite too.
+_FORBIDDEN = -1e4
+
+
+class MLPArcs(nn.Module):
+    """`v . tanh(W_h head + W_d dependent + b)`, of Kiperwasser and Goldberg (2016)."""
+
+    def __init__(self, n_inputs: int, width: int = 100) -> None:
+        super().__init__()
+        self.dependent, self.head = nn.Linear(n_inputs, width), nn.Linear(n_inputs, width, bias=False)
+        self.output = nn.Linear(width, 1, bias=False)
+
+    def forward(self, words: Tensor, candidates: Tensor) -> Tensor:
+        dependents, heads = self.dependent(words), self.head(candidates)
+        chunks = dependents.split(max(_MAX_HIDDEN_UNITS // heads.numel(), 1), dim=1)
+        if len(chunks) == 1:
+            return self._score(dependents, heads)
+        if not torch.is_grad_enabled():
+            return torch.cat([self._score(chunk, heads) for chunk in chunks], 1)
+        scores = [checkpoint(self._score, c, heads, use_reentrant=False) for c in chunks]
+        return torch.cat(scores, 1)
+
+    def _score(self, dependents: Tensor, heads: Tensor) -> Tensor:
+        return self.output((dependents[:, :, None] + heads[:, None]).tanh_()).squeeze(-1)
+
+
+class BiaffineArcs(nn.Module):
+    """The scorer of Dozat and Manning (2017), plus a term for the arc's length."""
+
+    _REACH = 10
+
+    def __init__(self, n_inputs: int, width: int = 200, dropout: float = 0.33) -> None:
+        super().__init__()
+        self.dependent, self.head = (
+            nn.Sequential(nn.Linear(n_inputs, width), nn.LeakyReLU(0.1), Dropout(dropout))
+            for _ in range(2)
+        )
+        self.widths = [width, 2 * self._REACH + 1]
+        self.query = nn.Linear(width, sum(self.widths))
+        nn.init.zeros_(self.query.weight)
+        nn.init.zeros_(self.query.bias)
+
+    def forward(self, words: Tensor, candidates: Tensor) -> Tensor:
+        query, by_offset = self.query(self.dependent(words)).split(self.widths, -1)
+        positions = torch.arange(candidates.shape[1], device=words.device)
+        offsets = (positions - positions[1:, None]).clamp(-self._REACH, self._REACH)
+        offsets[:, 0] = 0
+        lengths = by_offset.gather(2, (offsets + self._REACH).expand(len(words), -1, -1))
+        return torch.baddbmm(lengths * EXP["distance"], query, self.head(candidates).transpose(1, 2))
+
+
+class Relations(nn.Module):
+    """An MLP over a word and its head."""
+
+    def __init__(self, n_inputs: int, forbidden: Tensor, width: int = 200) -> None:
+        super().__init__()
+        self.dependent, self.head = nn.Linear(n_inputs, width), nn.Linear(n_inputs, width, bias=False)
+        self.output = nn.Linear(width, forbidden.shape[1])
+        # Row 0 is for arcs from the root and row 1 for the others.
+        self.forbidden: Tensor
+        self.register_buffer("forbidden", forbidden, persistent=False)
+
+    def forward(self, dependents: Tensor, heads: Tensor, positions: Tensor) -> Tensor:
+        logits = self.output((dependents + heads).relu_())
+        return logits.masked_fill(self.forbidden[positions.clamp(max=1)], _FORBIDDEN)
+
+
+@dataclass
+class ParserScores:
+    """Arc scores, and relation scores for whichever arcs turn out to be needed."""
+
+    # (batch, dependent, head), with minus infinity for padding and for self-loops.
+    arcs: Tensor
+    _scorer: Relations | None = None
+    _dependents: Tensor | None = None
+    _heads: Tensor | None = None
+
+    def relations(self, heads: Tensor) -> Tensor:
+        """Return (batch, dependent, relation) for one head of each word."""
+        assert self._scorer and self._heads is not None
+        batch, n_candidates, _ = self._heads.shape
+        starts = n_candidates * torch.arange(batch, device=heads.device)[:, None]
+        chosen = nn.functional.embedding(starts + heads, self._heads.flatten(0, 1))
+        return self._scorer(self._dependents, chosen, heads)
+
+    def all_relations(self, rows: slice, length: int) -> Tensor:
+        """Return (batch, dependent, head, relation) for sentences of one length."""
+        assert self._scorer and self._heads is not None and self._dependents is not None
+        return self._scorer(
+            self._dependents[rows, :length, None],
+            self._heads[rows, None, : length + 1],
+            torch.arange(length + 1, device=self.arcs.device),
+        )
+
+
+ARC_SCORERS = {"biaffine": BiaffineArcs, "mlp": MLPArcs}
+
+
+class ParserNetwork(nn.Module):
+    def __init__(self, encoder: nn.Module, width: int, arc_scorer: str, forbidden_relations: Tensor) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.root = nn.Parameter(0.1 * torch.randn(width))
+        self.arcs = ARC_SCORERS[arc_scorer](width)
+        self.relations = Relations(width, forbidden_relations) if forbidden_relations.numel() else None
+
+    def forward(self, batch: SentenceBatch) -> ParserScores:
+        words = self.encoder(batch).contiguous()
+        candidates = torch.cat([self.root.expand(len(words), 1, -1), words], 1)
+        positions = torch.arange(candidates.shape[1], device=words.device)
+        impossible = (positions > batch.lengths[:, None, None]) | (positions == positions[1:, None])
+        arcs = self.arcs(words, candidates).masked_fill(impossible, -torch.inf)
+        if self.relations is None:
+            return ParserScores(arcs)
+        vectors = self.relations.dependent(words), self.relations.head(candidates)
+        return ParserScores(arcs, self.relations, *vectors)

@@ -47,9 +47,18 @@ def load(name, evaluate_on):
     scaler = None if name == "Enron" else StandardScaler()
     prepare = make_pipeline(SimpleImputer(), scaler).fit(X)
     X, X_eval = (prepare.transform(rows).astype(np.float32) for rows in (X, X_eval))
-    return Bunch(X=X, Y=Y, X_eval=X_eval, Y_eval=Y_eval, labels=test.label_names, edges=test.edges)
+    return Bunch(
+        X=X,
+        Y=Y,
+        X_eval=X_eval,
+        Y_eval=Y_eval,
+        labels=test.label_names,
+        edges=test.edges,
+    )
 
 
 def micro_auprc(data, probabilities):
     scored = ~np.isin(data.labels, GO_ROOTS)
-    return average_precision_score(data.Y_eval[:, scored].ravel(), probabilities[:, scored].ravel())
+    return average_precision_score(
+        data.Y_eval[:, scored].ravel(), probabilities[:, scored].ravel()
+    )

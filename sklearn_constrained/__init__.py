@@ -1,10 +1,18 @@
 """scikit-learn estimators for neural networks that must obey rules."""
 
 from ._estimators._classifier import ConstrainedNeuralClassifier
+from ._estimators._loading import load
+from ._estimators._model_file import _NotStored
 from ._estimators._parser import StructuredSVMParser
-from ._public import publish
+from ._estimators._tagger import ConstrainedSequenceTagger
+from ._public import publish as _publish
 
 __version__ = "0.1.0"
-__all__ = ["ConstrainedNeuralClassifier", "StructuredSVMParser"]
+__all__ = [
+    "ConstrainedNeuralClassifier",
+    "ConstrainedSequenceTagger",
+    "StructuredSVMParser",
+    "load",
+]
 
-publish(globals())
+_publish(globals(), pickled=[_NotStored])

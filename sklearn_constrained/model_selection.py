@@ -7,7 +7,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.model_selection import BaseCrossValidator, KFold, StratifiedKFold
 
 from ._estimators._class_targets import RawTargets
@@ -29,7 +28,9 @@ class BestFeasible:
         violations = -mean_test_scores(cv_results, self.violations)
         is_scored = ~np.isnan(scores + violations)
         if not is_scored.any():
-            raise ValueError(f"No candidate has both {self.score!r} and {self.violations!r}.")
+            raise ValueError(
+                f"No candidate has both {self.score!r} and {self.violations!r}."
+            )
         if (violations < 0).any():
             raise ValueError(
                 f"The scorer {self.violations!r} gave a positive value. It must give "
@@ -51,7 +52,9 @@ class BestFeasible:
 def mean_test_scores(cv_results: Mapping[str, Any], name: str) -> np.ndarray:
     prefix = "mean_test_"
     if prefix + name not in cv_results:
-        names = [key.removeprefix(prefix) for key in cv_results if key.startswith(prefix)]
+        names = [
+            key.removeprefix(prefix) for key in cv_results if key.startswith(prefix)
+        ]
         raise ValueError(f"The search has no scorer named {name!r}, only {names}.")
     return np.asarray(cv_results[prefix + name], dtype=float)
 
@@ -83,7 +86,9 @@ def best_feasible(score: str, *, violations: str, tolerance: float) -> BestFeasi
     1
     """
     if not isinstance(tolerance, Real) or not tolerance >= 0:
-        raise ValueError(f"tolerance must be a number of at least 0, got {tolerance!r}.")
+        raise ValueError(
+            f"tolerance must be a number of at least 0, got {tolerance!r}."
+        )
     return BestFeasible(score, violations, tolerance)
 
 
@@ -114,7 +119,12 @@ class SemiSupervisedKFold(BaseCrossValidator):
     """
 
     def __init__(
-        self, n_splits: int = 5, *, missing_label: Any = -1, shuffle: bool = False, random_state: Any = None
+        self,
+        n_splits: int = 5,
+        *,
+        missing_label: Any = -1,
+        shuffle: bool = False,
+        random_state: Any = None,
     ) -> None:
         self.n_splits, self.missing_label = n_splits, missing_label
         self.shuffle, self.random_state = shuffle, random_state
@@ -123,7 +133,9 @@ class SemiSupervisedKFold(BaseCrossValidator):
         """Return the number of folds."""
         return self.n_splits
 
-    def _iter_test_indices(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[np.ndarray]:
+    def _iter_test_indices(
+        self, X: Any = None, y: Any = None, groups: Any = None
+    ) -> Iterator[np.ndarray]:
         if y is None:
             raise ValueError("SemiSupervisedKFold needs y to find the labelled rows.")
         raw = RawTargets.read(y, self.missing_label)

@@ -27,7 +27,9 @@ def is_projective(heads):
 def all_trees(n, projective):
     candidates = itertools.product(range(n + 1), repeat=n)
     trees = (heads for heads in candidates if is_tree(heads))
-    return np.array([heads for heads in trees if not projective or is_projective(heads)])
+    return np.array(
+        [heads for heads in trees if not projective or is_projective(heads)]
+    )
 
 
 def tree_scores(arcs, trees):

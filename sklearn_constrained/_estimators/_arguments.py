@@ -21,10 +21,14 @@ def is_available(device: Any) -> bool:
 
 def check_device(device: Any) -> None:
     if not is_available(device):
-        raise ValueError(f"device={device!r} is not available to torch on this machine.")
+        raise ValueError(
+            f"device={device!r} is not available to torch on this machine."
+        )
 
 
-def build_module(module: Any, params: Mapping[str, Any] | None, **sizes: Any) -> nn.Module:
+def build_module(
+    module: Any, params: Mapping[str, Any] | None, **sizes: Any
+) -> nn.Module:
     """Copy an instance, or call a class with the `sizes` that its signature names."""
     if isinstance(module, nn.Module):
         if params:
@@ -45,18 +49,29 @@ def build_module(module: Any, params: Mapping[str, Any] | None, **sizes: Any) ->
         ) from None
     built = module(**arguments)
     if not isinstance(built, nn.Module):
-        raise ValueError(f"`module` must give a torch module, not {type(built).__name__}.")
+        raise ValueError(
+            f"`module` must give a torch module, not {type(built).__name__}."
+        )
     return built
 
 
-def optimizer_arguments(optimizer: Any, params: Mapping[str, Any] | None, module: nn.Module) -> dict[str, Any]:
+def optimizer_arguments(
+    optimizer: Any,
+    params: Mapping[str, Any] | None,
+    groups: list[Any],
+    module: nn.Module,
+) -> dict[str, Any]:
     """Return skorch's keywords for the optimizer."""
     params = dict(params or {})
+    if groups:
+        params["param_groups"] = [*params.get("param_groups", []), *groups]
     if "lr" in params:
         raise ValueError("Set the learning rate with alpha_w, not in optimizer_params.")
     if optimizer in (torch.optim.Adam, torch.optim.AdamW) and "foreach" not in params:
         # The same update in one pass over the weights.
-        params.setdefault("fused", all(w.is_floating_point() for w in module.parameters()))
+        params.setdefault(
+            "fused", all(w.is_floating_point() for w in module.parameters())
+        )
     return {"optimizer": optimizer} | {f"optimizer__{k}": v for k, v in params.items()}
 
 

@@ -1,21 +1,20 @@
-"""What the three estimators share: parameters, the course of a fit, prediction."""
+"""What the three estimators share: the course of a fit, prediction."""
 
 import copy
 import math
+import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from numbers import Integral, Real
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, Options, StrOptions
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
@@ -24,18 +23,18 @@ from .._spaces._space import LossSettings
 from .._training._batches import Batch, BatchSize, Samples, TrainingData
 from .._training._dual import Dual, Schedule
 from .._training._net import PrimalDualNet
+from .._training._peers import Peers
 from .._training._randomness import borrowed_generator, seed_torch
 from ..constraints._diagnosis import check_gold, check_logic
 from ..constraints._probabilities import Context
 from ..constraints._protocol import Setting
 from ..constraints._rule_set import RuleSet
-from ..decoding._trees import RESCALINGS
 from ._arguments import check_device, optimizer_arguments, unwrap_split_guard
+from ._checkpoints import Checkpoint
+from ._model_file import check_all_stored, save_model
+from ._parameters import SharedParameters
 from ._pickling import PickleMixin
 
-_POSITIVE = Interval(Real, 0, None, closed="neither")
-_COUNT = Interval(Integral, 1, None, closed="left")
-_NESTED_DICTS = {"module": "module_params", "optimizer": "optimizer_params"}
 # How many training samples the check of the gold labels reads.
 _GOLD_SAMPLES = 5000
 
@@ -52,96 +51,22 @@ class Prepared(NamedTuple):
     held_out: tuple[Any, Any] | None
 
 
-class ConstrainedEstimator(PickleMixin, BaseEstimator, ABC):
+class ConstrainedEstimator(PickleMixin, SharedParameters, ABC):
     """Trains a `PrimalDualNet`. A subclass supplies the data, module and outputs.
 
     All that a fit learns besides the net lies in `_schema`, a dict of plain data.
     """
 
-    __metadata_request__fit: ClassVar = dict.fromkeys(["X_unlabeled", "X_val", "y_val"], True)
+    __metadata_request__fit: ClassVar = dict.fromkeys(
+        ["X_unlabeled", "X_val", "y_val"], True
+    )
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "constraints": [callable, list, tuple, None],
-        "warmup": [Interval(Integral, 0, None, closed="left"), Interval(Real, 0, 1, closed="left")],
-        "d": [Interval(Integral, 0, None, closed="left")],
-        "beta": [Interval(Real, 0, None, closed="left")],
-        "alpha_w": [_POSITIVE],
-        "alpha_lambda": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
-        "rescaling": [StrOptions(set(RESCALINGS)), None],
-        "cost": [_POSITIVE, "array-like", None],
-        "slack_search": [StrOptions({"hull", "exact"})],
-        "inference": [StrOptions({"argmax", "constrained"})],
-        "inference_time_limit": [_POSITIVE, None],
-        "module": [callable, None],
-        "module_params": [dict, None],
-        "optimizer": [callable],
-        "optimizer_params": [dict, None],
-        "average": ["boolean", StrOptions({"auto"})],
-        "early_stopping": ["boolean"],
-        "scoring": [str, callable, None],
-        "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
-        "n_iter_no_change": [_COUNT],
-        "max_epochs": [_COUNT, StrOptions({"auto"})],
-        "batch_size": [_COUNT, Options(Integral, {-1}), StrOptions({"auto"})],
-        "max_grad_norm": [_POSITIVE, None],
-        "warm_start": ["boolean"],
-        "callbacks": [list, tuple, None],
-        "device": [str, torch.device],
-        "random_state": ["random_state"],
-        "verbose": ["verbose"],
-    }
     # The parameters that shape the module. A fitted model keeps their values at `fit`.
     _architecture_params: ClassVar[tuple[str, ...]] = ("module", "module_params")
     # The axes of `p[label]`.
     _n_axes: ClassVar[int]
-
-    def _store(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: arguments[name] for name in self._get_param_names()})
-
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters, including ``module__NAME`` and ``optimizer__NAME``.
-
-        Those two kinds are written into a copy of ``module_params`` or
-        ``optimizer_params``.
-
-        Parameters
-        ----------
-        **params : dict
-            The new values.
-
-        Returns
-        -------
-        self : object
-        """
-        nested = {
-            key: params.pop(key)
-            for key in list(params)
-            if key.partition("__")[0] in _NESTED_DICTS and "__" in key
-        }
-        super().set_params(**params)
-        for key, value in nested.items():
-            prefix, _, name = key.partition("__")
-            target = _NESTED_DICTS[prefix]
-            setattr(self, target, {**(getattr(self, target) or {}), name: value})
-        return self
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the parameters.
-
-        Parameters
-        ----------
-        deep : bool, default=True
-            Whether to add nested ones, such as ``module__NAME``.
-
-        Returns
-        -------
-        params : dict
-        """
-        params = super().get_params(deep)
-        for prefix, target in _NESTED_DICTS.items():
-            if deep and isinstance(params[target], dict):
-                params |= {f"{prefix}__{k}": v for k, v in params[target].items()}
-        return params
+    # The decoder for `inference="constrained"`.
+    _enforcer: ClassVar[Callable[..., Decoder]]
 
     def __sklearn_is_fitted__(self) -> bool:
         return "net_" in vars(self)
@@ -149,7 +74,9 @@ class ConstrainedEstimator(PickleMixin, BaseEstimator, ABC):
     # What a subclass supplies.
 
     @abstractmethod
-    def _prepare(self, X: Any, y: Any, *, is_fresh: bool, split_seed: int | None, **weights: Any) -> Prepared:
+    def _prepare(
+        self, X: Any, y: Any, *, is_fresh: bool, split_seed: int | None, **weights: Any
+    ) -> Prepared:
         """Check and encode the training data; if fresh, learn the schema from it."""
 
     @abstractmethod
@@ -164,9 +91,6 @@ class ConstrainedEstimator(PickleMixin, BaseEstimator, ABC):
     def _outputs(self) -> Outputs: ...
 
     @abstractmethod
-    def _constrained_decoder(self, outputs: Any) -> Decoder: ...
-
-    @abstractmethod
     def _automatic_batch_size(self, samples: Any) -> BatchSize: ...
 
     @abstractmethod
@@ -175,36 +99,69 @@ class ConstrainedEstimator(PickleMixin, BaseEstimator, ABC):
     def _check_unlabelled(self, labelled: Any, unlabelled: Any) -> None:
         """Warn if `X_unlabeled` looks unlike X."""
 
+    def _averages(self, rules: RuleSet) -> bool:
+        """Resolve `average="auto"`."""
+        return True
+
+    def _parameter_groups(self) -> list[tuple[str, dict[str, Any]]]:
+        """List patterns of weights that have optimizer settings of their own."""
+        return []
+
+    def _while_training(self, labelled: Any) -> AbstractContextManager[None]:
+        return nullcontext()
+
     # Fitting.
 
     def _fit(
-        self, X: Any, y: Any, X_unlabeled: Any, X_val: Any, y_val: Any, *, partial: bool = False, **extra: Any
+        self,
+        X: Any,
+        y: Any,
+        X_unlabeled: Any,
+        X_val: Any,
+        y_val: Any,
+        *,
+        partial: bool = False,
+        **extra: Any,
     ) -> Self:
         self._validate_params()
         check_device(self.device)
+        check_all_stored(self.get_params(deep=False))
         X_unlabeled, X_val, y_val = map(unwrap_split_guard, (X_unlabeled, X_val, y_val))
         if (X_val is None) != (y_val is None):
             raise ValueError("Pass both X_val and y_val, or neither.")
         if partial and self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True.")
         is_fresh = not (self.__sklearn_is_fitted__() and (self.warm_start or partial))
+        peers, checkpoint = Peers.find(self.device), None
+        if self.checkpoint_dir is not None and not partial:
+            checkpoint = Checkpoint(self, [X, y, X_unlabeled, X_val, y_val, extra])
         with self._undo_on_failure(), borrowed_generator(self.device):
             if is_fresh:
-                self._forget()
-            seed = self._schema["seed"]
-            splits = self.early_stopping and X_val is None
-            prepared = self._prepare(X, y, is_fresh=is_fresh, split_seed=seed if splits else None, **extra)
-            data = self._training_data(prepared, X_unlabeled, prepared.held_out or (X_val, y_val))
+                self._forget(peers.gather(self._new_seed(checkpoint))[0])
+            split_seed = (
+                self._schema["seed"] if self.early_stopping and X_val is None else None
+            )
+            prepared = self._prepare(
+                X, y, is_fresh=is_fresh, split_seed=split_seed, **extra
+            )
+            data = self._training_data(
+                prepared, X_unlabeled, prepared.held_out or (X_val, y_val), peers
+            )
             outputs = self._outputs()
-            rules = self._bind_rules(self.constraints, outputs, data.labelled, self._schema["groups"])
+            rules = self._bind_rules(
+                self.constraints, outputs, data.labelled, self._schema["groups"]
+            )
             if is_fresh or rules.names != self.constraint_names_:
                 self._diagnose(rules, outputs, data.labelled)
             n_epochs = 1 if partial else self.max_epochs
             if n_epochs == "auto":
                 n_epochs = self._automatic_epochs(data.steps_per_epoch)
-            self.net_ = self._training_net(data.labelled, outputs, rules, int(n_epochs))
+            self.net_ = self._training_net(
+                data.labelled, outputs, rules, int(n_epochs), peers
+            )
             self.constraint_names_ = rules.names
-            self.net_.partial_fit(data)
+            with self._while_training(data.labelled):
+                self.net_.partial_fit(data, checkpoint=checkpoint)
         if len(rules) and not self.net_.dual_.n_dual_steps:
             warnings.warn(
                 f"No dual step happened, so the constraints had no effect: the warm-up "
@@ -220,7 +177,9 @@ class ConstrainedEstimator(PickleMixin, BaseEstimator, ABC):
         """Leave the earlier model, or none. A fit replaces state and never alters it."""
         before = dict(vars(self))
         if "_schema" in before:
-            self._schema: dict[str, Any] = self._schema | {"groups": dict(self._schema["groups"])}
+            self._schema: dict[str, Any] = self._schema | {
+                "groups": dict(self._schema["groups"])
+            }
         try:
             yield
         except BaseException:
@@ -228,22 +187,39 @@ class ConstrainedEstimator(PickleMixin, BaseEstimator, ABC):
             vars(self).update(before)
             raise
 
-    def _forget(self) -> None:
-        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
-            delattr(self, name)
+    def _new_seed(self, checkpoint: Checkpoint | None) -> int:
+        if checkpoint is not None and checkpoint.stored is not None:
+            return checkpoint.stored["seed"]
         if self.random_state is None:
-            seed = int(np.random.default_rng().integers(2**31))
-        else:
-            seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        self._schema = {"seed": seed, "groups": {}}
-        self._architecture = {name: getattr(self, name) for name in self._architecture_params}
+            return int(np.random.default_rng().integers(2**31))
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _training_data(self, prepared: Prepared, X_unlabeled: Any, validation: tuple[Any, Any]) -> TrainingData:
+    def _forget(self, seed: int) -> None:
+        for name in [
+            name for name in vars(self) if name.endswith("_") and name[0] != "_"
+        ]:
+            delattr(self, name)
+        self._schema = {"seed": seed, "groups": {}}
+        self._architecture = {
+            name: getattr(self, name) for name in self._architecture_params
+        }
+
+    def _training_data(
+        self,
+        prepared: Prepared,
+        X_unlabeled: Any,
+        validation: tuple[Any, Any],
+        peers: Peers,
+    ) -> TrainingData:
         labelled = prepared.labelled
         if self.batch_size == "auto":
             batch_size = self._automatic_batch_size(labelled)
         else:
-            batch_size = BatchSize(len(labelled.rows) if self.batch_size == -1 else int(self.batch_size))
+            batch_size = BatchSize(
+                len(labelled.rows)
+                if self.batch_size == -1
+                else int(self.batch_size) * peers.size
+            )
         data = TrainingData(labelled, batch_size)
         if prepared.unlabelled is not None:
             data.unlabelled.append(prepared.unlabelled)
@@ -256,58 +232,94 @@ class ConstrainedEstimator(PickleMixin, BaseEstimator, ABC):
             # Bad validation data should fail now, not after the first epoch.
             self._samples(*validation, name="X_val")
             scorer = check_scoring(self, self.scoring)
-            data.validate = lambda: scorer(self, *validation)
+            data.validate = lambda: peers.gather(scorer(self, *validation))[0]
+        shapes = peers.gather([len(x.rows) for x in (labelled, *data.unlabelled)])
+        if shapes.count(shapes[0]) < len(shapes):
+            raise ValueError(
+                f"The processes got {shapes} samples. Give each all of the data; the "
+                "estimator shards the batches itself."
+            )
         return data
 
-    def _bind_rules(self, constraints: Any, outputs: Outputs, samples: Samples, groups: dict[Any, Any], *, widen: bool = False) -> RuleSet:
+    def _bind_rules(
+        self,
+        constraints: Any,
+        outputs: Outputs,
+        samples: Samples,
+        groups: dict[Any, Any],
+        *,
+        widen: bool = False,
+    ) -> RuleSet:
         def read_column(name: Any) -> np.ndarray:
-            return Context(samples.context_names, lambda known: samples.context(known, samples.rows))[name]
+            return Context(
+                samples.context_names,
+                lambda known: samples.context(known, samples.rows),
+            )[name]
 
-        return RuleSet(constraints, Setting(outputs.labels, self._n_axes, groups, read_column, widen))
+        return RuleSet(
+            constraints,
+            Setting(outputs.labels, self._n_axes, groups, read_column, widen),
+        )
 
     def _diagnose(self, rules: RuleSet, outputs: Outputs, samples: Samples) -> None:
         if not len(rules):
             return
         check_logic(rules, outputs.labels)
-        if self.inference == "constrained":
-            self._constrained_decoder(outputs)
+        self._decoder(outputs)
         spread = copy.copy(samples)
         spread.rows = samples.rows[:: math.ceil(len(samples.rows) / _GOLD_SAMPLES)]
         chunks = spread.split_for_prediction(len(outputs.labels) + len(rules))
         batches = (samples.take(rows, self.device) for rows in chunks)
         check_gold(rules, (pair for batch in batches for pair in outputs.gold(batch)))
 
-    def _training_net(self, samples: Samples, outputs: Outputs, rules: RuleSet, n_epochs: int) -> PrimalDualNet:
+    def _training_net(
+        self,
+        samples: Samples,
+        outputs: Outputs,
+        rules: RuleSet,
+        n_epochs: int,
+        peers: Peers,
+    ) -> PrimalDualNet:
         """Make a net with the present settings, and any earlier net's progress."""
         earlier = getattr(self, "net_", None)
         seed_torch(self.device, self._schema["seed"])
-        module = self._new_module(samples) if earlier is None else copy.deepcopy(earlier.module_)
+        module = (
+            self._new_module(samples)
+            if earlier is None
+            else copy.deepcopy(earlier.module_)
+        )
         keeps_rules = earlier is not None and rules.names == self.constraint_names_
         if not keeps_rules:
             Dual.reset(module, len(rules))
-        warmup = int(self.warmup) if isinstance(self.warmup, Integral) else float(self.warmup)
+        warmup = (
+            int(self.warmup)
+            if isinstance(self.warmup, Integral)
+            else float(self.warmup)
+        )
         net = PrimalDualNet(
             module,
             outputs,
             rules=rules,
             schedule=Schedule(warmup, int(self.d), float(self.beta), self.alpha_lambda),
             seed=self._schema["seed"],
-            average=self._averages(rules) if self.average == "auto" else bool(self.average),
+            average=self._averages(rules)
+            if self.average == "auto"
+            else bool(self.average),
             patience=self.n_iter_no_change if self.early_stopping else None,
             max_grad_norm=self.max_grad_norm,
+            peers=peers,
             lr=self.alpha_w,
             max_epochs=n_epochs,
             callbacks=copy.deepcopy(list(self.callbacks or [])),
             device=self.device,
-            verbose=int(self.verbose),
-            **optimizer_arguments(self.optimizer, self.optimizer_params, module),
+            verbose=int(self.verbose) * (peers.rank == 0),
+            **optimizer_arguments(
+                self.optimizer, self.optimizer_params, self._parameter_groups(), module
+            ),
         ).initialize()
         if earlier is not None:
             net.load_progress(earlier.progress(), with_dual=keeps_rules)
         return net
-
-    def _averages(self, rules: RuleSet) -> bool:
-        return True
 
     def _loss_settings(self) -> LossSettings:
         return LossSettings(self.rescaling, self.slack_search == "exact")
@@ -334,6 +346,20 @@ class ConstrainedEstimator(PickleMixin, BaseEstimator, ABC):
         """``step``, ``alpha``, ``violation`` and ``multipliers`` of the dual steps."""
         return self.net_.dual_.history.as_arrays()
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, which :func:`~sklearn_constrained.load` reads.
+
+        The file holds tensors and JSON. Of your own functions and classes it keeps only
+        the names.
+
+        Parameters
+        ----------
+        path : str or path
+            An existing file is replaced only once all is written.
+        """
+        check_is_fitted(self)
+        save_model(self, path)
+
     # Predicting.
 
     def _prediction_samples(self, X: Any, y: Any = None) -> Samples:
@@ -344,10 +370,14 @@ class ConstrainedEstimator(PickleMixin, BaseEstimator, ABC):
 
     def _decoder(self, outputs: Outputs) -> Decoder:
         if self.inference == "constrained":
-            return self._constrained_decoder(outputs)
+            return type(self)._enforcer(
+                self.constraints, outputs, self.inference_time_limit
+            )
         return outputs.decode
 
-    def _scores(self, samples: Samples, outputs: Outputs, width: int = 0) -> Iterator[tuple[Any, Batch]]:
+    def _scores(
+        self, samples: Samples, outputs: Outputs, width: int = 0
+    ) -> Iterator[tuple[Any, Batch]]:
         """Yield the module's scores in chunks, with room for `width` more numbers a unit."""
         check_device(self.device)
         module = self.net_.module_.to(self.device).eval()

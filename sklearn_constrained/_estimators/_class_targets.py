@@ -30,21 +30,27 @@ class RawTargets:
         if sparse.issparse(y):
             values = sparse.csr_array(y, copy=True)
             values.sum_duplicates()
-            if not (np.isin(values.data, (0, 1)) | _is_mark(values.data, missing_label)).all():
+            if not (
+                np.isin(values.data, (0, 1)) | _is_mark(values.data, missing_label)
+            ).all():
                 raise ValueError("A sparse y must be multilabel, with entries 0 and 1.")
             return cls(values, None, None)
         values = _as_array(y, missing_label)
         if values.ndim == 2 and values.shape[1] == 1:
             values, names = column_or_1d(values, warn=True), None
         if values.ndim not in (1, 2) or not values.size:
-            raise ValueError(f"y must have one or two axes and not be empty, got {values.shape}.")
+            raise ValueError(
+                f"y must have one or two axes and not be empty, got {values.shape}."
+            )
         missing = _is_mark(values, missing_label)
         return cls(values, missing if missing.any() else None, names)
 
     def complete_rows(self) -> np.ndarray:
         if sparse.issparse(self.values):
             is_complete = np.ones(self.values.shape[0], bool)
-            is_complete[self.values.tocoo().row[~np.isin(self.values.data, (0, 1))]] = False
+            is_complete[self.values.tocoo().row[~np.isin(self.values.data, (0, 1))]] = (
+                False
+            )
             return is_complete
         if self.missing is None:
             return np.ones(len(self.values), bool)
@@ -53,7 +59,9 @@ class RawTargets:
     def known(self, column: int | None = None) -> np.ndarray:
         where = ... if column is None else (slice(None), column)
         values = self.values[where]
-        values = values.ravel() if self.missing is None else values[~self.missing[where]]
+        values = (
+            values.ravel() if self.missing is None else values[~self.missing[where]]
+        )
         if values.dtype == object and not any(isinstance(v, str) for v in values):
             # Mixed columns of a DataFrame, or masked entries, hid the real type.
             if self.missing is not None or self.values.ndim == 2:
@@ -67,12 +75,23 @@ def _as_array(y: Any, missing_label: Any) -> np.ndarray:
         values = np.asarray(y)
     except ValueError:
         raise ValueError(f"The rows of y differ in length. {_BINARIZER_HINT}") from None
-    if is_sequence and values.dtype.kind == "U" and not isinstance(missing_label, str | None):
+    if (
+        is_sequence
+        and values.dtype.kind == "U"
+        and not isinstance(missing_label, str | None)
+    ):
         # NumPy would turn a mark such as -1 into a string.
         values = np.asarray(y, dtype=object)
-    if values.dtype == object and any(isinstance(v, list | tuple | set) for v in values.flat):
+    if values.dtype == object and any(
+        isinstance(v, list | tuple | set) for v in values.flat
+    ):
         raise ValueError(f"y holds collections. {_BINARIZER_HINT}")
-    if is_sequence and values.ndim == 2 and values.dtype.kind == "U" and values.shape[1] > 1:
+    if (
+        is_sequence
+        and values.ndim == 2
+        and values.dtype.kind == "U"
+        and values.shape[1] > 1
+    ):
         if shared := sorted(set(values[:, 0].tolist()) & set(values[:, 1].tolist())):
             warnings.warn(
                 f"y is read as several multiclass outputs, though {shared[0]!r} occurs "
@@ -89,30 +108,49 @@ def _is_mark(values: np.ndarray, missing_label: Any) -> np.ndarray:
         # Compared as text, since pandas' NA refuses to be compared.
         marks = {"nan", "<NA>", "None"} if missing_label != missing_label else set()
         flat = (
-            repr(plain(v)) in marks or (isinstance(plain(v), str | int | float) and v == missing_label)
+            repr(plain(v)) in marks
+            or (isinstance(plain(v), str | int | float) and v == missing_label)
             for v in values.flat
         )
         return np.fromiter(flat, bool, values.size).reshape(values.shape)
-    return values != values if missing_label != missing_label else values == missing_label
+    return (
+        values != values if missing_label != missing_label else values == missing_label
+    )
 
 
-def learn_targets(raw: RawTargets, label_names: Any, missing_label: Any) -> dict[str, Any]:
+def learn_targets(
+    raw: RawTargets, label_names: Any, missing_label: Any
+) -> dict[str, Any]:
     """Decide what kind of task y poses. The result is part of the schema."""
     if raw.values.ndim == 1:
-        return {"kind": "single", "names": [None], "classes": [_classes(raw.known(), label_names, "y")]}
+        return {
+            "kind": "single",
+            "names": [None],
+            "classes": [_classes(raw.known(), label_names, "y")],
+        }
     n_columns, is_sparse = raw.values.shape[1], sparse.issparse(raw.values)
     names = raw.names or list(range(n_columns))
     if label_names is not None:
         names = list(map(plain, label_names))
         if len(names) != n_columns:
-            raise ValueError(f"label_names has {len(names)} names, but y has {n_columns} columns.")
+            raise ValueError(
+                f"label_names has {len(names)} names, but y has {n_columns} columns."
+            )
         if raw.names not in (None, names) and set(raw.names or ()) == set(names):
             raise ValueError("label_names lists the columns of y in another order.")
     known = raw.values.data if is_sparse else raw.known()
     is_numeric = known.dtype.kind in "biuf"
     has_classes = isinstance(label_names, Mapping)
-    if is_sparse or (is_numeric and not has_classes and ((known == 0) | (known == 1)).all()):
-        return {"kind": "multilabel", "names": names, "columns": raw.names, "dtype": known.dtype.str, "sparse": is_sparse}
+    if is_sparse or (
+        is_numeric and not has_classes and ((known == 0) | (known == 1)).all()
+    ):
+        return {
+            "kind": "multilabel",
+            "names": names,
+            "columns": raw.names,
+            "dtype": known.dtype.str,
+            "sparse": is_sparse,
+        }
     if is_numeric and missing_label is None and set(np.unique(known)) == {-1, 0, 1}:
         warnings.warn(
             "y holds -1, 0 and 1, and is read as several multiclass outputs. If -1 "
@@ -120,10 +158,19 @@ def learn_targets(raw: RawTargets, label_names: Any, missing_label: Any) -> dict
             stacklevel=2,
         )
     classes = [
-        _classes(raw.known(i), label_names[name] if has_classes else None, f"Column {name!r} of y")
+        _classes(
+            raw.known(i),
+            label_names[name] if has_classes else None,
+            f"Column {name!r} of y",
+        )
         for i, name in enumerate(names)
     ]
-    return {"kind": "multioutput", "names": names, "columns": raw.names, "classes": classes}
+    return {
+        "kind": "multioutput",
+        "names": names,
+        "columns": raw.names,
+        "classes": classes,
+    }
 
 
 def _classes(known: np.ndarray, declared: Any, subject: str) -> np.ndarray:
@@ -143,10 +190,14 @@ def _classes(known: np.ndarray, declared: Any, subject: str) -> np.ndarray:
 def label_index(targets: dict[str, Any]) -> LabelIndex:
     if targets["kind"] == "multilabel":
         return LabelIndex({None: targets["names"]}, exclusive=False)
-    return LabelIndex(dict(zip(targets["names"], targets["classes"], strict=True)), exclusive=True)
+    return LabelIndex(
+        dict(zip(targets["names"], targets["classes"], strict=True)), exclusive=True
+    )
 
 
-def encode_targets(raw: RawTargets, targets: dict[str, Any], *, unseen: int | None) -> Any:
+def encode_targets(
+    raw: RawTargets, targets: dict[str, Any], *, unseen: int | None
+) -> Any:
     """Return class positions or 0/1 labels, with -1 for unknown entries.
 
     A class that training lacked becomes `unseen`; None makes it an error.
@@ -154,28 +205,51 @@ def encode_targets(raw: RawTargets, targets: dict[str, Any], *, unseen: int | No
     shape = () if targets["kind"] == "single" else (len(targets["names"]),)
     if raw.values.shape[1:] != shape:
         expected = f"{shape[0]} columns" if shape else "one column"
-        raise ValueError(f"y has the shape {raw.values.shape}, but the model has {expected}.")
-    if None not in (raw.names, targets.get("columns")) and raw.names != targets["columns"]:
-        raise ValueError("The columns of y differ, in name or order, from those at fit.")
+        raise ValueError(
+            f"y has the shape {raw.values.shape}, but the model has {expected}."
+        )
+    if (
+        None not in (raw.names, targets.get("columns"))
+        and raw.names != targets["columns"]
+    ):
+        raise ValueError(
+            "The columns of y differ, in name or order, from those at fit."
+        )
     if sparse.issparse(raw.values):
         codes = raw.values.copy()
-        codes.data = np.where(np.isin(codes.data, (0, 1)), codes.data, np.int8(-1)).astype(np.int8)
-        return codes if targets["kind"] == "multilabel" else codes.toarray().astype(np.int64)
+        codes.data = np.where(
+            np.isin(codes.data, (0, 1)), codes.data, np.int8(-1)
+        ).astype(np.int8)
+        return (
+            codes
+            if targets["kind"] == "multilabel"
+            else codes.toarray().astype(np.int64)
+        )
     is_known = np.ones(raw.values.shape, bool) if raw.missing is None else ~raw.missing
     if targets["kind"] == "multilabel":
         known = raw.known()
         if not ((known == 0) | (known == 1)).all():
-            raise ValueError("The model is multilabel, so y must hold 0, 1 or missing_label.")
+            raise ValueError(
+                "The model is multilabel, so y must hold 0, 1 or missing_label."
+            )
         codes = np.full(raw.values.shape, -1, np.int8)
         codes[is_known] = known
         return codes
     codes = np.full((len(raw.values), len(targets["names"])), -1, np.int64)
     for i, classes in enumerate(targets["classes"]):
         position = {label: j for j, label in enumerate(classes.tolist())}
-        labels, inverse = np.unique(raw.known(i if shape else None), return_inverse=True)
-        if unseen is None and (new := [v for v in labels.tolist() if v not in position]):
-            raise ValueError(f"y holds {new[0]!r}, which is not among the classes {list(position)}.")
-        positions = np.array([position.get(v, unseen) for v in labels.tolist()], np.int64)
+        labels, inverse = np.unique(
+            raw.known(i if shape else None), return_inverse=True
+        )
+        if unseen is None and (
+            new := [v for v in labels.tolist() if v not in position]
+        ):
+            raise ValueError(
+                f"y holds {new[0]!r}, which is not among the classes {list(position)}."
+            )
+        positions = np.array(
+            [position.get(v, unseen) for v in labels.tolist()], np.int64
+        )
         codes[is_known.reshape(codes.shape)[:, i], i] = positions[inverse]
     return codes if shape else codes[:, 0]
 

@@ -16,7 +16,7 @@ from sklearn.utils.validation import _check_sample_weight, validate_data
 from torch import Tensor, nn
 
 from .._spaces._classes import Classes, TwoClasses
-from .._spaces._enforcing import LogicDecoder
+from .._spaces._enforcing import LabelEnforcer
 from .._spaces._label_sets import LabelSets
 from .._spaces._outputs import SideBySide
 from .._spaces._space import LocalSpace
@@ -25,7 +25,7 @@ from ..constraints._rule_set import RuleSet
 from ..modules import MLP
 from . import _class_targets as class_targets
 from ._arguments import build_module, unit_cost
-from ._base import ConstrainedEstimator, Decoder, Prepared
+from ._base import ConstrainedEstimator, Prepared
 from ._docstrings import with_shared_docs
 from ._splitting import class_weights, hold_out
 from ._tables import Table, as_table, locate_context, warn_of_other_scale
@@ -116,6 +116,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, ConstrainedEstimator):
         "context_columns": ["array-like", str, int, None],
     }
     _n_axes = 1
+    _enforcer = LabelEnforcer
 
     def __init__(
         self,
@@ -144,6 +145,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, ConstrainedEstimator):
         batch_size: int | str = "auto",
         max_grad_norm: float | None = None,
         warm_start: bool = False,
+        checkpoint_dir: Any = None,
         callbacks: list[Any] | None = None,
         device: str | torch.device = "cpu",
         random_state: Any = None,
@@ -165,7 +167,14 @@ class ConstrainedNeuralClassifier(ClassifierMixin, ConstrainedEstimator):
 
     @with_shared_docs
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None, X_val: Any = None, y_val: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_unlabeled: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
     ) -> Self:
         """Train the network and the multipliers.
 
@@ -187,7 +196,13 @@ class ConstrainedNeuralClassifier(ClassifierMixin, ConstrainedEstimator):
         return self._fit(X, y, X_unlabeled, X_val, y_val, sample_weight=sample_weight)
 
     def partial_fit(
-        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, X_unlabeled: Any = None
+        self,
+        X: Any,
+        y: Any,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        X_unlabeled: Any = None,
     ) -> Self:
         """Train for one more epoch on these samples, continuing the dual schedule.
 
@@ -204,7 +219,9 @@ class ConstrainedNeuralClassifier(ClassifierMixin, ConstrainedEstimator):
         self : object
         """
         if self.class_weight == "balanced":
-            raise ValueError("partial_fit cannot know the weights of class_weight='balanced'.")
+            raise ValueError(
+                "partial_fit cannot know the weights of class_weight='balanced'."
+            )
         extra = {"sample_weight": sample_weight, "classes": classes}
         return self._fit(X, y, X_unlabeled, None, None, partial=True, **extra)
 
@@ -245,7 +262,9 @@ class ConstrainedNeuralClassifier(ClassifierMixin, ConstrainedEstimator):
             A list of such arrays for several outputs. They are not calibrated under
             `rescaling`.
         """
-        results = [space.probabilities(own, "p").numpy() for space, own in self._logits(X)]
+        results = [
+            space.probabilities(own, "p").numpy() for space, own in self._logits(X)
+        ]
         return results if len(results) > 1 else results[0]
 
     def decision_function(self, X: Any) -> Any:
@@ -292,7 +311,9 @@ class ConstrainedNeuralClassifier(ClassifierMixin, ConstrainedEstimator):
 
     def _logits(self, X: Any) -> list[tuple[LocalSpace, Tensor]]:
         samples, outputs = self._prediction_samples(X), self._outputs()
-        logits = torch.cat([scores.cpu() for scores, _ in self._scores(samples, outputs)])
+        logits = torch.cat(
+            [scores.cpu() for scores, _ in self._scores(samples, outputs)]
+        )
         return outputs.by_space(logits)
 
     def _table(self, X: Any, name: str, *, reset: bool) -> Table:
@@ -303,7 +324,9 @@ class ConstrainedNeuralClassifier(ClassifierMixin, ConstrainedEstimator):
             try:
                 validate_data(self, X, reset=reset, skip_check_array=True)
             except ValueError as error:
-                raise (error if name == "X" else ValueError(f"{name}: {error}")) from None
+                raise (
+                    error if name == "X" else ValueError(f"{name}: {error}")
+                ) from None
         is_custom = self._architecture["module"] not in (None, MLP)
         context = self._schema["context"] if len(X.shape) == 2 else {}
         table = Table.read(X, context, allow_nd=is_custom, name=name, estimator=self)
@@ -311,7 +334,9 @@ class ConstrainedNeuralClassifier(ClassifierMixin, ConstrainedEstimator):
             self._schema["n_features"] = table.n_features
             self._schema["float64"] = bool(table.features.dtype == np.float64)
         table.dtype = self._dtype
-        table.keep_sparse = getattr(self._architecture["module"] or MLP, "accepts_sparse", False)
+        table.keep_sparse = getattr(
+            self._architecture["module"] or MLP, "accepts_sparse", False
+        )
         return table
 
     @property
@@ -329,7 +354,9 @@ class ConstrainedNeuralClassifier(ClassifierMixin, ConstrainedEstimator):
 
     def _read(self, y: Any) -> class_targets.RawTargets:
         if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
         return class_targets.RawTargets.read(y, self.missing_label)
 
     def _samples(self, X: Any, y: Any = None, name: str = "X") -> Table:
@@ -338,19 +365,26 @@ class ConstrainedNeuralClassifier(ClassifierMixin, ConstrainedEstimator):
             table.targets = self._encode(y, table, unseen=-1)
         return table
 
-    def _prepare(self, X: Any, y: Any, *, is_fresh: bool, split_seed: int | None, **extra: Any) -> Prepared:
+    def _prepare(
+        self, X: Any, y: Any, *, is_fresh: bool, split_seed: int | None, **extra: Any
+    ) -> Prepared:
         table, raw = self._table(X, "X", reset=is_fresh), self._read(y)
         classes = extra.get("classes") if raw.values.ndim == 1 else None
         if is_fresh:
             self._learn_targets(raw, self.label_names if classes is None else classes)
         elif classes is not None and set(classes) != set(self.classes_):
-            raise ValueError(f"classes={classes!r} differs from the earlier {self.classes_!r}.")
+            raise ValueError(
+                f"classes={classes!r} differs from the earlier {self.classes_!r}."
+            )
         table.targets = codes = self._encode(raw, table, unseen=None)
 
         is_used = np.ones(len(table.rows), bool)
         if extra["sample_weight"] is not None:
             table.weights = _check_sample_weight(
-                extra["sample_weight"], table.rows, dtype=np.float64, ensure_non_negative=True
+                extra["sample_weight"],
+                table.rows,
+                dtype=np.float64,
+                ensure_non_negative=True,
             )
             is_used = table.weights > 0
         is_labelled = class_targets.unknown_counts(codes) < math.prod(codes.shape[1:])
@@ -358,21 +392,29 @@ class ConstrainedNeuralClassifier(ClassifierMixin, ConstrainedEstimator):
         unlabelled.rows, unlabelled.targets = table.rows[is_used & ~is_labelled], None
         table.rows = table.rows[is_used & is_labelled]
         if not len(table.rows):
-            raise ValueError("No sample has both a known label and a weight above zero.")
+            raise ValueError(
+                "No sample has both a known label and a weight above zero."
+            )
         held_out = None
         if split_seed is not None:
             strata = codes[table.rows] if codes.ndim == 1 else None
-            table.rows, rows = hold_out(table.rows, self.validation_fraction, split_seed, strata)
+            table.rows, rows = hold_out(
+                table.rows, self.validation_fraction, split_seed, strata
+            )
             X, y = (x.tocsr() if sparse.issparse(x) else x for x in (as_table(X), y))
             held_out = _safe_indexing(X, rows), _safe_indexing(y, rows)
 
         # Weights have a mean of 1, so that their scale does not act as a learning rate.
         if table.weights is not None:
             mean = table.weights[table.rows].mean()
-            table.weights = unlabelled.weights = table.loss_weights = table.weights / mean
+            table.weights = unlabelled.weights = table.loss_weights = (
+                table.weights / mean
+            )
         if self.class_weight is not None:
             weights = class_weights(self.class_weight, table, self._schema["targets"])
-            table.loss_weights = weights if table.weights is None else weights * table.weights
+            table.loss_weights = (
+                weights if table.weights is None else weights * table.weights
+            )
         return Prepared(table, unlabelled if len(unlabelled.rows) else None, held_out)
 
     def _learn_targets(self, raw: class_targets.RawTargets, names: Any) -> None:
@@ -382,7 +424,11 @@ class ConstrainedNeuralClassifier(ClassifierMixin, ConstrainedEstimator):
         if targets["kind"] == "multilabel":
             self.classes_ = np.arange(len(targets["names"]))
         else:
-            self.classes_ = targets["classes"][0] if targets["kind"] == "single" else targets["classes"]
+            self.classes_ = (
+                targets["classes"][0]
+                if targets["kind"] == "single"
+                else targets["classes"]
+            )
 
     def _check_unlabelled(self, labelled: Table, unlabelled: Table) -> None:
         warn_of_other_scale(labelled, unlabelled)
@@ -390,7 +436,9 @@ class ConstrainedNeuralClassifier(ClassifierMixin, ConstrainedEstimator):
     def _outputs(self) -> SideBySide:
         targets = self._schema["targets"]
         labels = class_targets.label_index(targets)
-        cost = unit_cost(self.cost, len(labels) if targets["kind"] == "single" else None)
+        cost = unit_cost(
+            self.cost, len(labels) if targets["kind"] == "single" else None
+        )
         spaces: list[LocalSpace]
         if targets["kind"] == "multilabel":
             spaces = [LabelSets(len(labels), float(cost), self.threshold)]
@@ -412,16 +460,17 @@ class ConstrainedNeuralClassifier(ClassifierMixin, ConstrainedEstimator):
             batch = samples.take(samples.rows[:2], self.device)
             with torch.no_grad():
                 logits = module.to(self.device).eval()(batch.inputs)
-            shape = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            shape = (
+                tuple(logits.shape)
+                if isinstance(logits, Tensor)
+                else type(logits).__name__
+            )
             if shape != (len(batch), n_outputs):
                 raise ValueError(
                     f"`module` must return logits of shape (batch, {n_outputs}), but "
                     f"for a batch of {len(batch)} it returned {shape}."
                 )
         return module
-
-    def _constrained_decoder(self, outputs: SideBySide) -> Decoder:
-        return LogicDecoder(self.constraints, outputs, self.inference_time_limit)
 
     def _averages(self, rules: RuleSet) -> bool:
         return rules.has_rates

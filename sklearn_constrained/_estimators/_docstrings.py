@@ -50,6 +50,9 @@ max_grad_norm : float, default=None
 warm_start : bool, default=False
     Whether ``fit`` continues from the last fit, dual schedule included. If the
     constraints have other names, their multipliers and schedule start anew.
+checkpoint_dir : str or path, default=None
+    A folder in which ``fit`` keeps its state after each epoch. After an interruption,
+    the same call goes on from there. A finished fit removes its file.
 callbacks : list of skorch callbacks, default=None
     Each fit works on copies, which it leaves in ``net_.callbacks_``.
 device : str or torch.device, default="cpu"
@@ -63,6 +66,13 @@ features : tuple of str, default=("form",)
     The fields of the words that the network reads. Rules can read all fields.
 max_sentence_length : int, default=2000
     Longer sentences are refused.
+encoder : str or path, default=None
+    A Hugging Face name or folder, whose word vectors join the input of `module`. It
+    needs the ``pretrained`` extra.
+fine_tune : bool, default=False
+    Whether to train `encoder`. If not, a fit encodes each sentence once.
+alpha_encoder : float, default=2e-05
+    The learning rate of `encoder` under `fine_tune`.
 module : torch module class or instance, default=None
     Maps a :class:`~sklearn_constrained.modules.SentenceBatch` to vectors of shape
     (batch, word, dim). None is :class:`~sklearn_constrained.modules.BiLSTMEncoder`.

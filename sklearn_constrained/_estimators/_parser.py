@@ -7,14 +7,14 @@ import torch
 from sklearn.utils._param_validation import StrOptions
 from torch import nn
 
+from .._spaces._enforcing_trees import TreeEnforcer
 from .._spaces._trees import LabelledTrees
 from ..constraints._labels import LabelIndex
 from ..datasets._sentence import Sentence, object_array
 from ..datasets._tree import Tree, as_tree, find_defect, has_crossing_arcs
 from ..metrics._attachment import attachment_scores
-from ..modules._parsing import ARC_SCORERS, ParserNetwork
+from ..modules._parsing import ARC_SCORERS, ParserHead
 from ._arguments import unit_cost
-from ._base import Decoder
 from ._docstrings import with_shared_docs
 from ._sentence_estimator import SentenceEstimator
 
@@ -71,6 +71,7 @@ class StructuredSVMParser(SentenceEstimator):
     }
     _architecture_params = (*SentenceEstimator._architecture_params, "arc_scorer")
     _n_axes = 3
+    _enforcer = TreeEnforcer
 
     def __init__(
         self,
@@ -90,6 +91,9 @@ class StructuredSVMParser(SentenceEstimator):
         decoder: str = "auto",
         features: tuple[str, ...] = ("form",),
         max_sentence_length: int = 2000,
+        encoder: Any = None,
+        fine_tune: bool = False,
+        alpha_encoder: float = 2e-5,
         module: Any = None,
         module_params: dict[str, Any] | None = None,
         optimizer: Any = torch.optim.Adam,
@@ -103,6 +107,7 @@ class StructuredSVMParser(SentenceEstimator):
         batch_size: int | str = "auto",
         max_grad_norm: float | None = None,
         warm_start: bool = False,
+        checkpoint_dir: Any = None,
         callbacks: list[Any] | None = None,
         device: str | torch.device = "cpu",
         random_state: Any = None,
@@ -153,13 +158,20 @@ class StructuredSVMParser(SentenceEstimator):
         """
         return attachment_scores(y, self.predict(X)).las
 
-    def _read_targets(self, y: list[Any], sentences: list[Sentence], name: str) -> list[Tree | None]:
-        trees = [None if item is None else as_tree(item, f"{name}[{i}]") for i, item in enumerate(y)]
+    def _read_targets(
+        self, y: list[Any], sentences: list[Sentence], name: str
+    ) -> list[Tree | None]:
+        trees = [
+            None if item is None else as_tree(item, f"{name}[{i}]")
+            for i, item in enumerate(y)
+        ]
         for i, (tree, sentence) in enumerate(zip(trees, sentences, strict=True)):
             if tree is None:
                 continue
             if len(tree) != len(sentence):
-                raise ValueError(f"{name}[{i}] has {len(tree)} heads, but its sentence has {len(sentence)} words.")
+                raise ValueError(
+                    f"{name}[{i}] has {len(tree)} heads, but its sentence has {len(sentence)} words."
+                )
             if defect := find_defect(tree.heads):
                 raise ValueError(f"{name}[{i}] is not a tree: {defect}.")
         return trees
@@ -173,34 +185,43 @@ class StructuredSVMParser(SentenceEstimator):
         }
         self.relations_ = sorted({relation for relation, _ in arcs})
         # A relation never seen on an arc from the root, or never elsewhere, stays so.
-        forbidden = np.array([[(r, at_root) not in arcs for r in self.relations_] for at_root in (True, False)], bool)
+        forbidden = np.array(
+            [
+                [(r, at_root) not in arcs for r in self.relations_]
+                for at_root in (True, False)
+            ],
+            bool,
+        )
         forbidden[forbidden.all(1)] = False
         self._schema["forbidden_relations"] = forbidden
         crossing = np.mean([has_crossing_arcs(tree.heads) for tree in targets])
         self._schema["decoder"] = "mst" if crossing > _MOST_CROSSING_TREES else "eisner"
 
-    def _encode_targets(self, targets: list[Tree | None], lengths: np.ndarray, *, strict: bool) -> np.ndarray:
+    def _encode_targets(
+        self, targets: list[Tree | None], lengths: np.ndarray, *, strict: bool
+    ) -> np.ndarray:
         number = {relation: i for i, relation in enumerate(self.relations_)}
         heads: list[int] = []
         relations: list[int] = []
-        for row, (tree, length) in enumerate(zip(targets, lengths.tolist(), strict=True)):
+        for row, (tree, length) in enumerate(
+            zip(targets, lengths.tolist(), strict=True)
+        ):
             names = tree.relations if tree is not None and tree.relations else ()
             if strict and (new := [name for name in names if name not in number]):
-                raise ValueError(f"y[{row}] has the relation {new[0]!r}, which the first fit lacked.")
+                raise ValueError(
+                    f"y[{row}] has the relation {new[0]!r}, which the first fit lacked."
+                )
             heads += [-1] * length if tree is None else tree.heads
             relations += [number.get(name, -1) for name in names] or [-1] * length
         return np.array([heads, relations], np.int64).T
 
-    def _network(self, encoder: nn.Module, width: int) -> nn.Module:
+    def _head(self, width: int) -> nn.Module:
         forbidden = torch.tensor(self._schema["forbidden_relations"])
-        return ParserNetwork(encoder, width, self._architecture["arc_scorer"], forbidden)
+        return ParserHead(width, self._architecture["arc_scorer"], forbidden)
 
     def _outputs(self) -> LabelledTrees:
         labels = LabelIndex({None: self.relations_}, exclusive=False)
         cost = float(unit_cost(self.cost, None))
-        return LabelledTrees(labels, self._loss_settings(), cost, self.decoder_ == "eisner")
-
-    def _constrained_decoder(self, outputs: LabelledTrees) -> Decoder:
-        from ..constraints._diagnosis import rules_to_enforce
-        rules_to_enforce(self.constraints, ())
-        return outputs.decode
+        return LabelledTrees(
+            labels, self._loss_settings(), cost, self.decoder_ == "eisner"
+        )

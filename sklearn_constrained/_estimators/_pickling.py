@@ -7,7 +7,9 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import torch
+from torch import nn
 
+from .._archive import FORMAT_VERSION, check_version, convert
 from .._training._dual import Dual, Schedule
 from .._training._net import PrimalDualNet
 from .._training._randomness import borrowed_generator
@@ -15,37 +17,40 @@ from ..constraints._protocol import Setting
 from ..constraints._rule_set import RuleSet
 from ._arguments import is_available
 
-FORMAT_VERSION = 1
 # These may hold lambdas or classes from a notebook, which only cloudpickle can store.
 _USER_OBJECTS = (
-    "constraints", "module", "module_params", "optimizer", "callbacks", "scoring", "_architecture"
+    "constraints", "module", "module_params", "optimizer", "callbacks", "scoring",
+    "_architecture",
 )  # fmt: skip
-
-
-def convert(value: Any, kind: type, function: Any) -> Any:
-    """Apply `function` to each item of type `kind` in nested dicts, lists and tuples."""
-    if isinstance(value, kind):
-        return function(value)
-    if isinstance(value, dict):
-        return {key: convert(item, kind, function) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(convert(v, kind, function) for v in value)
-    return value
+_WITH_TENSORS = ("weights", "optimizer", "average")
 
 
 def net_state(net: PrimalDualNet) -> dict[str, Any]:
     """Describe a net by NumPy arrays and built-in types, which outlive torch versions."""
     state = {"weights": net.module_.state_dict(), **net.progress()}
-    for key in ("weights", "optimizer", "average"):
-        state[key] = convert(state[key], torch.Tensor, lambda t: t.detach().cpu().numpy())
+    for key in _WITH_TENSORS:
+        state[key] = convert(
+            state[key], torch.Tensor, lambda t: t.detach().cpu().numpy()
+        )
     return state
+
+
+def with_tensors(state: dict[str, Any]) -> dict[str, Any]:
+    return state | {
+        key: convert(state[key], np.ndarray, torch.tensor) for key in _WITH_TENSORS
+    }
+
+
+def load_weights(module: nn.Module, weights: dict[str, Any]) -> None:
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError as error:
+        raise ValueError(f"The stored weights do not fit `module`. {error}") from None
 
 
 def restore_net(estimator: Any, state: dict[str, Any]) -> None:
     """Give an estimator that has its schema the net that `net_state` described."""
-    state = dict(state)
-    for key in ("weights", "optimizer", "average"):
-        state[key] = convert(state[key], np.ndarray, torch.tensor)
+    state = with_tensors(state)
     if not is_available(estimator.device):
         warnings.warn(
             f"device={estimator.device!r} is not available, so the model was loaded "
@@ -56,7 +61,7 @@ def restore_net(estimator: Any, state: dict[str, Any]) -> None:
     with borrowed_generator("cpu"):
         module = estimator._new_module(None)
     Dual.reset(module, len(estimator.constraint_names_))
-    module.load_state_dict(state["weights"])
+    load_weights(module, state["weights"])
     outputs = estimator._outputs()
     estimator.net_ = PrimalDualNet(
         module.eval(),
@@ -75,7 +80,9 @@ class PickleMixin:
     def __getstate__(self) -> dict[str, Any]:
         attributes = dict(vars(self))
         net = attributes.pop("net_", None)
-        objects = {name: attributes.pop(name) for name in _USER_OBJECTS if name in attributes}
+        objects = {
+            name: attributes.pop(name) for name in _USER_OBJECTS if name in attributes
+        }
         return {
             "format_version": FORMAT_VERSION,
             "attributes": attributes,
@@ -84,13 +91,11 @@ class PickleMixin:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format_version"] > FORMAT_VERSION:
-            raise ValueError(
-                f"This pickle has format version {state['format_version']}, newer than "
-                f"{FORMAT_VERSION}. Upgrade sklearn-constrained to open it."
-            )
+        check_version(state["format_version"], "This pickle")
         # Parameters that came after the pickle was made take their defaults.
-        type(self).__init__(self)
+        for kind in type(self).__mro__:
+            if kind.__module__ == "sklearn_constrained":
+                vars(self).update(vars(kind()))
         vars(self).update(state["attributes"], **pickle.loads(state["objects"]))
         if state["net"] is not None:
             restore_net(self, state["net"])

@@ -2,8 +2,10 @@
 
 import copy
 import math
+import os
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -16,9 +18,12 @@ from torch import Tensor, nn
 from .._training._batches import BatchSize, Samples
 from ..datasets._sentence import Sentence, as_sentences
 from ..modules import BiLSTMEncoder
+from ..modules._network import SentenceNetwork
+from ..modules._pretrained import PretrainedWords
 from ._arguments import build_module
 from ._base import ConstrainedEstimator, Prepared
 from ._docstrings import with_shared_docs
+from ._parameters import POSITIVE
 from ._sentences import Sentences, learn_vocabulary, vocabulary_sizes
 from ._splitting import hold_out
 
@@ -30,7 +35,17 @@ class SentenceEstimator(ConstrainedEstimator):
         **ConstrainedEstimator._parameter_constraints,
         "features": [list, tuple],
         "max_sentence_length": [Interval(Integral, 1, None, closed="left")],
+        "encoder": [str, os.PathLike, None],
+        "fine_tune": ["boolean"],
+        "alpha_encoder": [POSITIVE],
     }
+    _architecture_params: ClassVar[tuple[str, ...]] = (
+        *ConstrainedEstimator._architecture_params,
+        "encoder",
+        "fine_tune",
+    )
+    # The `module_params` of the default module.
+    _encoder_defaults: ClassVar[dict[str, Any]] = {}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -40,21 +55,34 @@ class SentenceEstimator(ConstrainedEstimator):
         return tags
 
     @abstractmethod
-    def _read_targets(self, y: list[Any], sentences: list[Sentence], name: str) -> list[Any]:
+    def _read_targets(
+        self, y: list[Any], sentences: list[Sentence], name: str
+    ) -> list[Any]:
         """Check each item of y against its sentence; None is one with nothing known."""
 
     @abstractmethod
     def _learn_targets(self, targets: list[Any]) -> None: ...
 
     @abstractmethod
-    def _encode_targets(self, targets: list[Any], lengths: np.ndarray, *, strict: bool) -> np.ndarray:
+    def _encode_targets(
+        self, targets: list[Any], lengths: np.ndarray, *, strict: bool
+    ) -> np.ndarray:
         """Return the codes of all words, end to end. `strict` refuses new labels."""
 
     @abstractmethod
-    def _network(self, encoder: nn.Module, width: int) -> nn.Module: ...
+    def _head(self, width: int) -> nn.Module:
+        """Make the layers that turn word vectors and lengths into scores."""
 
     @with_shared_docs
-    def fit(self, X: Any, y: Any, *, X_unlabeled: Any = None, X_val: Any = None, y_val: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        X_unlabeled: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+    ) -> Self:
         """Train the network and the multipliers.
 
         Parameters
@@ -81,7 +109,9 @@ class SentenceEstimator(ConstrainedEstimator):
                 )
         return sentences
 
-    def _checked_targets(self, y: Any, sentences: list[Sentence], x_name: str) -> list[Any]:
+    def _checked_targets(
+        self, y: Any, sentences: list[Sentence], x_name: str
+    ) -> list[Any]:
         name = "y" + x_name[1:]
         if isinstance(y, str | Mapping) or not isinstance(y, Iterable):
             raise ValueError(
@@ -96,6 +126,9 @@ class SentenceEstimator(ConstrainedEstimator):
             )
         return self._read_targets(y, sentences, name)
 
+    def _prediction_samples(self, X: Any, y: Any = None) -> Sentences:
+        return super()._prediction_samples(X, y)  # type: ignore[return-value]
+
     def _encode(self, sentences: list[Sentence], name: str) -> Sentences:
         return Sentences(sentences, self._schema["vocabulary"], name, self._n_axes)
 
@@ -104,12 +137,20 @@ class SentenceEstimator(ConstrainedEstimator):
         samples = self._encode(sentences, name)
         if y is not None:
             targets = self._checked_targets(y, sentences, name)
-            samples.set_targets(self._encode_targets(targets, samples.lengths, strict=False))
+            samples.set_targets(
+                self._encode_targets(targets, samples.lengths, strict=False)
+            )
         return samples
 
-    def _prepare(self, X: Any, y: Any, *, is_fresh: bool, split_seed: int | None, **extra: Any) -> Prepared:
-        if not self.features or not all(isinstance(name, str) for name in self.features):
-            raise ValueError(f"features must name at least one field, got {self.features!r}.")
+    def _prepare(
+        self, X: Any, y: Any, *, is_fresh: bool, split_seed: int | None, **extra: Any
+    ) -> Prepared:
+        if not self.features or not all(
+            isinstance(name, str) for name in self.features
+        ):
+            raise ValueError(
+                f"features must name at least one field, got {self.features!r}."
+            )
         sentences = self._read_sentences(X, "X")
         targets = self._checked_targets(y, sentences, "X")
         is_labelled = np.array([target is not None for target in targets], bool)
@@ -121,24 +162,37 @@ class SentenceEstimator(ConstrainedEstimator):
             y = list(y)
             held_out = [sentences[i] for i in held], [y[i] for i in held]
         if is_fresh:
-            self._schema["vocabulary"] = learn_vocabulary(sentences, rows, self.features)
+            self._schema["vocabulary"] = learn_vocabulary(
+                sentences, rows, self.features
+            )
             self._learn_targets([target for target in targets if target is not None])
         labelled = self._encode(sentences, "X")
         unlabelled = copy.copy(labelled)
         labelled.rows, unlabelled.rows = rows, np.flatnonzero(~is_labelled)
-        labelled.set_targets(self._encode_targets(targets, labelled.lengths, strict=True))
-        return Prepared(labelled, unlabelled if len(unlabelled.rows) else None, held_out)
+        labelled.set_targets(
+            self._encode_targets(targets, labelled.lengths, strict=True)
+        )
+        return Prepared(
+            labelled, unlabelled if len(unlabelled.rows) else None, held_out
+        )
 
     def _new_module(self, samples: Samples | None) -> nn.Module:
-        encoder = build_module(
-            self._architecture["module"] or BiLSTMEncoder,
+        pretrained = self._pretrained(download=samples is not None)
+        module, params = (
+            self._architecture["module"],
             self._architecture["module_params"],
-            **vocabulary_sizes(self._schema["vocabulary"]),
         )
+        encoder = build_module(
+            module or BiLSTMEncoder,
+            params if module else self._encoder_defaults | (params or {}),
+            **vocabulary_sizes(self._schema["vocabulary"]),
+            pretrained_dim=pretrained.width if pretrained else 0,
+        )
+        network = SentenceNetwork(pretrained, encoder)
         if samples is not None:
             batch = samples.take(samples.rows[:1], self.device).inputs
             with torch.no_grad():
-                vectors = encoder.to(self.device).eval()(batch)
+                vectors = network.to(self.device).eval().encode(batch)
             shape = tuple(vectors.shape) if isinstance(vectors, Tensor) else ()
             if len(shape) != 3 or shape[:2] != batch.counts.shape:
                 raise ValueError(
@@ -146,7 +200,36 @@ class SentenceEstimator(ConstrainedEstimator):
                     f"{tuple(batch.counts.shape)} it returned {shape or type(vectors).__name__}."
                 )
             self._schema["encoder_width"] = shape[2]
-        return self._network(encoder, self._schema["encoder_width"])
+        network.head = self._head(self._schema["encoder_width"])
+        return network
+
+    def _pretrained(self, *, download: bool) -> PretrainedWords | None:
+        name, fine_tune = (
+            self._architecture["encoder"],
+            bool(self._architecture["fine_tune"]),
+        )
+        if name is None:
+            return None
+        if not download:
+            return PretrainedWords.rebuild(
+                self._schema["pretrained"], fine_tune=fine_tune
+            )
+        if "form" not in self.features:
+            raise ValueError(f"encoder={name!r} needs 'form' among the features.")
+        pretrained = PretrainedWords.download(name, fine_tune=fine_tune)
+        self._schema["pretrained"] = pretrained.description
+        return pretrained
+
+    def _parameter_groups(self) -> list[tuple[str, dict[str, Any]]]:
+        has_encoder = self._architecture["encoder"] is not None
+        return [("pretrained.*", {"lr": self.alpha_encoder})] if has_encoder else []
+
+    def _while_training(self, labelled: Sentences) -> AbstractContextManager[None]:
+        if (pretrained := self.net_.module_.pretrained) is None:
+            return nullcontext()
+        return pretrained.remembering(
+            labelled.sentences[i].field("form") for i in labelled.rows
+        )
 
     def _automatic_batch_size(self, samples: Sentences) -> BatchSize:
         n_words = int(samples.lengths[samples.rows].sum())
@@ -161,5 +244,10 @@ class SentenceEstimator(ConstrainedEstimator):
         decode = self._decoder(outputs)
         for scores, batch in self._scores(samples, outputs):
             codes = decode(scores, batch).cpu().numpy()
-            for row, length, own in zip(batch.rows.tolist(), batch.lengths.tolist(), codes, strict=True):
+            for row, length, own in zip(
+                batch.rows.tolist(),
+                samples.lengths[batch.rows].tolist(),
+                codes,
+                strict=True,
+            ):
                 yield row, own[:length]

@@ -22,7 +22,12 @@ _PREDICTION_WORDS, _MAX_PAIRS = 2000, 2**21
 _CHUNK_NUMBERS = 2**23
 
 
-def read_field(sentences: Sequence[Sentence], field: Any, name: str, rows: Iterable[int] | None = None) -> list[Any]:
+def read_field(
+    sentences: Sequence[Sentence],
+    field: Any,
+    name: str,
+    rows: Iterable[int] | None = None,
+) -> list[Any]:
     """Return a field of all words, end to end; an error names the sentence."""
     values: list[Any] = []
     for row in range(len(sentences)) if rows is None else rows:
@@ -44,7 +49,9 @@ def _key(field: str, value: Any) -> str:
     return _spelling(value).lower() if field == "form" else _spelling(value)
 
 
-def learn_vocabulary(sentences: Sequence[Sentence], rows: np.ndarray, features: Sequence[str]) -> dict[str, Any]:
+def learn_vocabulary(
+    sentences: Sequence[Sentence], rows: np.ndarray, features: Sequence[str]
+) -> dict[str, Any]:
     """List the values of each feature. The result is part of the schema."""
     vocabulary: dict[str, Any] = {"values": {}, "counts": [], "characters": []}
     for field in features:
@@ -57,7 +64,9 @@ def learn_vocabulary(sentences: Sequence[Sentence], rows: np.ndarray, features: 
             vocabulary["counts"] = list(counts.values())
             characters = Counter("".join(map(_spelling, seen)))
             # Those seen once stay unknown, so that the unknown character is trained.
-            vocabulary["characters"] = [c for c, count in characters.items() if count > 1]
+            vocabulary["characters"] = [
+                c for c, count in characters.items() if count > 1
+            ]
     return vocabulary
 
 
@@ -65,7 +74,8 @@ def vocabulary_sizes(vocabulary: dict[str, Any]) -> dict[str, Any]:
     """Return the arguments that an encoder class may ask for."""
     return {
         "vocabulary_sizes": {
-            field: _N_RESERVED["values"] + len(values) for field, values in vocabulary["values"].items()
+            field: _N_RESERVED["values"] + len(values)
+            for field, values in vocabulary["values"].items()
         },
         "n_characters": _N_RESERVED["characters"] + len(vocabulary["characters"]),
     }
@@ -74,13 +84,18 @@ def vocabulary_sizes(vocabulary: dict[str, Any]) -> dict[str, Any]:
 class Sentences(Samples):
     """All words end to end, with one more entry at the end for padding."""
 
-    def __init__(self, sentences: list[Sentence], vocabulary: dict[str, Any], name: str, n_axes: int) -> None:
+    def __init__(
+        self,
+        sentences: list[Sentence],
+        vocabulary: dict[str, Any],
+        name: str,
+        n_axes: int,
+    ) -> None:
         self.sentences, self.name, self.has_arcs = sentences, name, n_axes == 3
         self.rows = np.arange(len(sentences))
         self.lengths = np.fromiter(map(len, sentences), np.int64, len(sentences))
         self.starts = np.cumsum(self.lengths) - self.lengths
         self.targets: np.ndarray | None = None
-        self.pretrained: torch.Tensor | None = None
         self._context: dict[Hashable, np.ndarray] = {}
 
         self.fields = {}
@@ -96,7 +111,9 @@ class Sentences(Samples):
             numbers = [number.get(_key(field, value), UNKNOWN) for value in distinct]
             self.fields[field] = np.array([PADDING, *numbers])[kinds]
             if field == "form":
-                self.counts = np.array([0, 0, *vocabulary["counts"]], np.float32)[self.fields[field]]
+                self.counts = np.array([0, 0, *vocabulary["counts"]], np.float32)[
+                    self.fields[field]
+                ]
                 self.spelling_of = kinds
                 self.spellings = _spell(distinct, vocabulary["characters"])
 
@@ -107,7 +124,9 @@ class Sentences(Samples):
     @property
     def context_names(self) -> Iterable[Hashable]:  # type: ignore[override]
         if not hasattr(self, "_field_names"):
-            self._field_names = dict.fromkeys(f for s in self.sentences for f in s._columns)
+            self._field_names = dict.fromkeys(
+                f for s in self.sentences for f in s._columns
+            )
         return self._field_names
 
     def context(self, name: Hashable, rows: np.ndarray) -> np.ndarray:
@@ -118,28 +137,41 @@ class Sentences(Samples):
         positions = self.positions(rows)
         return self._context[name][positions[positions >= 0]]
 
+    def size_of(self, rows: np.ndarray) -> int:
+        return int(self.lengths[rows].sum())
+
     def positions(self, rows: np.ndarray) -> np.ndarray:
         lengths = self.lengths[rows, None]
         offsets = np.arange(lengths.max())
         return np.where(offsets < lengths, self.starts[rows, None] + offsets, -1)
 
-    def split(self, batch_size: BatchSize, rng: np.random.Generator | None = None) -> list[np.ndarray]:
+    def split(
+        self, batch_size: BatchSize, rng: np.random.Generator | None = None
+    ) -> list[np.ndarray]:
         batches = self._bucket(batch_size, _MAX_PAIRS, rng)
-        return batches if rng is None else [batches[i] for i in rng.permutation(len(batches))]
+        return (
+            batches
+            if rng is None
+            else [batches[i] for i in rng.permutation(len(batches))]
+        )
 
     def split_for_prediction(self, width: int) -> list[np.ndarray]:
         # `width` numbers are held for each word, or for each arc if rules read them.
         units = _CHUNK_NUMBERS // max(width, 1)
         return self._bucket(BatchSize(min(_PREDICTION_WORDS, units), True), units, None)
 
-    def _bucket(self, size: BatchSize, max_pairs: int, rng: np.random.Generator | None) -> list[np.ndarray]:
+    def _bucket(
+        self, size: BatchSize, max_pairs: int, rng: np.random.Generator | None
+    ) -> list[np.ndarray]:
         rows = self.rows if rng is None else rng.permutation(self.rows)
         rows = rows[np.argsort(self.lengths[rows], kind="stable")]
         cuts = [0]
         for end, length in enumerate(self.lengths[rows].tolist()):
             count = end + 1 - cuts[-1]
             is_full = count * (length if size.in_words else 1) > size.count
-            if count > 1 and (is_full or (self.has_arcs and count * length**2 > max_pairs)):
+            if count > 1 and (
+                is_full or (self.has_arcs and count * length**2 > max_pairs)
+            ):
                 cuts.append(end)
         return np.split(rows, cuts[1:]) if len(rows) else []
 
@@ -153,13 +185,16 @@ class Sentences(Samples):
         width = max(np.count_nonzero(spellings.any(0)), 3)
         has_forms = "form" in self.fields
         inputs = SentenceBatch(
-            fields={name: tensor(values[positions]) for name, values in self.fields.items()},
+            fields={
+                name: tensor(values[positions]) for name, values in self.fields.items()
+            },
             lengths=tensor(self.lengths[rows]),
-            words=[self.sentences[row]._columns["form"] for row in rows.tolist()] if has_forms else [],
+            words=[self.sentences[row]._columns["form"] for row in rows.tolist()]
+            if has_forms
+            else [],
             counts=tensor(self.counts[positions]),
             spellings=tensor(spellings[:, :width].astype(np.int64)),
             spelling_of=tensor(spelling_of.reshape(positions.shape)),
-            pretrained=None if self.pretrained is None else self.pretrained[positions].to(device).float(),
         )
         targets = None if self.targets is None else tensor(self.targets[positions])
         return Batch(self, rows, inputs, targets, self.lengths[rows])
@@ -168,10 +203,15 @@ class Sentences(Samples):
 def _spell(forms: Iterable[Any], characters: list[str]) -> np.ndarray:
     """Return a row of character numbers for padding and for each form."""
     number = dict(zip(characters, itertools.count(_N_RESERVED["characters"])))
-    texts = [text if len(text) <= 2 * _AFFIX else text[:_AFFIX] + text[-_AFFIX:] for text in map(_spelling, forms)]
+    texts = [
+        text if len(text) <= 2 * _AFFIX else text[:_AFFIX] + text[-_AFFIX:]
+        for text in map(_spelling, forms)
+    ]
     lengths = np.array([0, *map(len, texts)])
     table = np.zeros((len(lengths), 2 * _AFFIX + 2), np.int32)
     inside = np.arange(2 * _AFFIX) < lengths[:, None]
-    table[:, 1:-1][inside] = list(map(number.get, "".join(texts), itertools.repeat(UNKNOWN)))
+    table[:, 1:-1][inside] = list(
+        map(number.get, "".join(texts), itertools.repeat(UNKNOWN))
+    )
     table[:, 0] = table[np.arange(len(lengths)), lengths + 1] = _BOUNDARY
     return table

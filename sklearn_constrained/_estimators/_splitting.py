@@ -14,7 +14,9 @@ def hold_out(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Split rows into training and validation, evenly over any strata, however rare."""
     if len(rows) < 2:
-        raise ValueError("early_stopping needs X_val, or more than one sample to split.")
+        raise ValueError(
+            "early_stopping needs X_val, or more than one sample to split."
+        )
     order = np.random.default_rng(seed).permutation(len(rows))
     if strata is not None:
         order = order[np.argsort(strata[order], kind="stable")]
@@ -24,7 +26,9 @@ def hold_out(
     return rows[~is_held], rows[is_held]
 
 
-def class_weights(class_weight: Any, table: Table, targets: dict[str, Any]) -> np.ndarray:
+def class_weights(
+    class_weight: Any, table: Table, targets: dict[str, Any]
+) -> np.ndarray:
     """Return each row's product of class weights; unknown entries count as 1."""
     codes = table.targets
     codes = codes.tocsc() if sparse.issparse(codes) else codes.reshape(len(codes), -1)
@@ -33,15 +37,25 @@ def class_weights(class_weight: Any, table: Table, targets: dict[str, Any]) -> n
         class_weight = ["balanced"] * n_outputs
     specs = [class_weight] if isinstance(class_weight, dict) else class_weight
     if len(specs) != n_outputs:
-        raise ValueError(f"class_weight must have a dict for each of the {n_outputs} columns of y.")
+        raise ValueError(
+            f"class_weight must have a dict for each of the {n_outputs} columns of y."
+        )
     weights = np.ones(n_rows)
     for i, spec in enumerate(specs):
         classes = targets["classes"][i].tolist() if "classes" in targets else [0, 1]
-        column = codes[:, [i]].toarray()[:, 0] if sparse.issparse(codes) else codes[:, i]
+        column = (
+            codes[:, [i]].toarray()[:, 0] if sparse.issparse(codes) else codes[:, i]
+        )
         if spec == "balanced":
             rows = table.rows[column[table.rows] >= 0]
-            sizes = np.bincount(column[rows], None if table.weights is None else table.weights[rows], len(classes))
-            factors = sizes.sum() / np.count_nonzero(sizes) / np.where(sizes > 0, sizes, 1)
+            sizes = np.bincount(
+                column[rows],
+                None if table.weights is None else table.weights[rows],
+                len(classes),
+            )
+            factors = (
+                sizes.sum() / np.count_nonzero(sizes) / np.where(sizes > 0, sizes, 1)
+            )
         else:
             factors = _factors(spec, classes)
         weights *= np.append(factors, 1)[column]
@@ -52,7 +66,9 @@ def _factors(spec: dict[Any, float], classes: list[Any]) -> np.ndarray:
     # As in scikit-learn, a fold may lack a weighted class only if all of its own have one.
     strangers = [label for label in spec if label not in classes]
     if strangers and not all(label in spec for label in classes):
-        raise ValueError(f"class_weight has {strangers}, which are not among the classes {classes}.")
+        raise ValueError(
+            f"class_weight has {strangers}, which are not among the classes {classes}."
+        )
     factors = np.array([spec.get(label, 1) for label in classes], float)
     if not (np.isfinite(factors) & (factors >= 0)).all():
         raise ValueError(f"class_weight must be finite and not negative, got {spec}.")

@@ -44,7 +44,9 @@ def locate_context(X: Any, context_columns: Any) -> dict[Hashable, int]:
     for column in map(plain, [context_columns] if is_single else context_columns):
         if isinstance(column, int):
             if not -n_columns <= column < n_columns:
-                raise ValueError(f"context_columns has {column}, but X has {n_columns} columns.")
+                raise ValueError(
+                    f"context_columns has {column}, but X has {n_columns} columns."
+                )
             positions[column] = column % n_columns
         elif not names:
             raise ValueError(
@@ -74,16 +76,32 @@ class Table(Samples):
     loss_weights: np.ndarray | None = None
 
     @classmethod
-    def read(cls, X: Any, context: dict[Hashable, int], *, allow_nd: bool, name: str, estimator: Any) -> "Table":
+    def read(
+        cls,
+        X: Any,
+        context: dict[Hashable, int],
+        *,
+        allow_nd: bool,
+        name: str,
+        estimator: Any,
+    ) -> "Table":
         if sparse.issparse(X):
             X = X.tocsr()
         side_data = {key: _column(X, position) for key, position in context.items()}
         columns = None
         if context:
             columns = np.setdiff1d(np.arange(X.shape[1]), list(context.values()))
-            if not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf") or not len(columns):
+            if not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf") or not len(
+                columns
+            ):
                 X, columns = _safe_indexing(X, columns, axis=1), None
-        features = check_array(X, accept_sparse="csr", allow_nd=allow_nd, input_name=name, estimator=estimator)
+        features = check_array(
+            X,
+            accept_sparse="csr",
+            allow_nd=allow_nd,
+            input_name=name,
+            estimator=estimator,
+        )
         return cls(features, columns, side_data, np.arange(features.shape[0]))
 
     @property
@@ -97,7 +115,9 @@ class Table(Samples):
     def context(self, name: Hashable, rows: np.ndarray) -> np.ndarray:
         return self.side_data[name][rows]
 
-    def split(self, batch_size: BatchSize, rng: np.random.Generator | None = None) -> list[np.ndarray]:
+    def split(
+        self, batch_size: BatchSize, rng: np.random.Generator | None = None
+    ) -> list[np.ndarray]:
         rows = self.rows if rng is None else rng.permutation(self.rows)
         cuts = np.arange(batch_size.count, len(rows), batch_size.count)
         # Batch normalisation fails on a last batch of one row.
@@ -122,13 +142,23 @@ class Table(Samples):
         else:
             targets = torch.from_numpy(self.targets[rows]).to(device)
         inputs = self._inputs(rows).to(device, self.dtype)
-        return Batch(self, rows, inputs, targets, None, floats(self.weights), floats(self.loss_weights))
+        return Batch(
+            self,
+            rows,
+            inputs,
+            targets,
+            None,
+            floats(self.weights),
+            floats(self.loss_weights),
+        )
 
     def _inputs(self, rows: np.ndarray) -> Tensor:
         values = self.features[rows]
         if self.columns is not None:
             values = values[:, self.columns]
-        values = values.astype(np.float64 if self.dtype == torch.float64 else np.float32, copy=False)
+        values = values.astype(
+            np.float64 if self.dtype == torch.float64 else np.float32, copy=False
+        )
         if not (self.keep_sparse and sparse.issparse(values)):
             return torch.from_numpy(np.ascontiguousarray(_dense(values)))
         values.sum_duplicates()
@@ -147,7 +177,11 @@ class Table(Samples):
         values = self.features[rows].astype(np.float64)
         if self.columns is not None:
             values = values[:, self.columns]
-        values = sparse.csr_array(values) if sparse.issparse(values) else values.reshape(len(rows), -1)
+        values = (
+            sparse.csr_array(values)
+            if sparse.issparse(values)
+            else values.reshape(len(rows), -1)
+        )
         return values.mean(0), (values * values).mean(0)
 
 
@@ -157,19 +191,26 @@ def _dense(values: Any) -> np.ndarray:
 
 def _column(X: Any, position: int) -> np.ndarray:
     values = np.asarray(_dense(_safe_indexing(X, [position], axis=1))).ravel()
-    if values.dtype == object and all(isinstance(plain(v), int | float) for v in values):
+    if values.dtype == object and all(
+        isinstance(plain(v), int | float) for v in values
+    ):
         return np.array(values.tolist())
     return values
 
 
 def warn_of_other_scale(labelled: Table, unlabelled: Table) -> None:
     """Catch unlabelled data that skipped a Pipeline's scaler."""
-    (mean, square), (other_mean, other_square) = labelled.moments(), unlabelled.moments()
+    (mean, square), (other_mean, other_square) = (
+        labelled.moments(),
+        unlabelled.moments(),
+    )
     variance = (square - mean**2).sum()
     other_variance = (other_square - other_mean**2).sum()
     shift = ((mean - other_mean) ** 2).sum()
     has_spread = min(len(labelled.rows), len(unlabelled.rows)) >= 10
-    if has_spread and (shift > 2 * variance or not variance / 9 <= other_variance <= 9 * variance):
+    if has_spread and (
+        shift > 2 * variance or not variance / 9 <= other_variance <= 9 * variance
+    ):
         warnings.warn(
             "X_unlabeled is on another scale than X. A Pipeline does not transform it "
             "unless you enable metadata routing and pass transform_input=['X_unlabeled'].",

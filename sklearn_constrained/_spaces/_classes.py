@@ -18,7 +18,9 @@ def log_complement(log_p: Tensor) -> Tensor:
     is_top = torch.zeros_like(log_p, dtype=torch.bool)
     is_top.scatter_(-1, log_p.argmax(-1, keepdim=True), True)
     others = log_p.masked_fill(is_top, -1e30)
-    return torch.where(is_top, others.logsumexp(-1, keepdim=True), (-others.exp()).log1p())
+    return torch.where(
+        is_top, others.logsumexp(-1, keepdim=True), (-others.exp()).log1p()
+    )
 
 
 class Classes(LocalSpace):
@@ -29,7 +31,7 @@ class Classes(LocalSpace):
 
     def __init__(self, n_classes: int, cost: float | np.ndarray) -> None:
         self.n_scores = self.n_labels = n_classes
-        self.unit_cost = cost
+        self.unit_cost, self.n_limit_reached = cost, 0
 
     def _logits(self, scores: Tensor) -> Tensor:
         return scores
@@ -42,7 +44,10 @@ class Classes(LocalSpace):
 
     def log_loss(self, scores: Tensor, gold: Tensor) -> Tensor:
         losses = functional.cross_entropy(
-            self._logits(scores).flatten(0, -2), gold.flatten(), ignore_index=-1, reduction="none"
+            self._logits(scores).flatten(0, -2),
+            gold.flatten(),
+            ignore_index=-1,
+            reduction="none",
         )
         return over_entries(losses.view(gold.shape))
 
@@ -53,7 +58,9 @@ class Classes(LocalSpace):
         if isinstance(self.unit_cost, float):
             return self.unit_cost * over_entries(output != gold).double()
         # Where gold is -1 the output is too, which picks a 0 on the diagonal.
-        return over_entries(torch.as_tensor(self.unit_cost, device=gold.device)[gold, output])
+        return over_entries(
+            torch.as_tensor(self.unit_cost, device=gold.device)[gold, output]
+        )
 
     def most_violating(self, scores: Tensor, gold: Tensor, loss: LossSettings) -> Rival:
         tags = gold.reshape(len(gold), -1)
@@ -62,12 +69,19 @@ class Classes(LocalSpace):
             others = logits.scatter(-1, tags.clamp(min=0)[..., None], -torch.inf)
             runner_up, wrong = others.max(-1)
             gains = (runner_up - pick(logits, tags)).masked_fill(tags < 0, -torch.inf)
-            change, by_slack = entries_to_change(gains, self.unit_cost, str(loss.rescaling))
+            change, by_slack = entries_to_change(
+                gains, self.unit_cost, str(loss.rescaling)
+            )
             return Rival(torch.where(change, wrong, tags).view(gold.shape), by_slack)
         found = most_violating_tags(
-            logits.cpu().numpy(), tags.cpu().numpy(), self.unit_cost, str(loss.rescaling), loss.exact
+            logits.cpu().numpy(),
+            tags.cpu().numpy(),
+            self.unit_cost,
+            str(loss.rescaling),
+            loss.exact,
         )
-        output, by_slack, _ = (torch.as_tensor(x, device=gold.device) for x in found)
+        self.n_limit_reached += int(found[2].sum())
+        output, by_slack = (torch.as_tensor(x, device=gold.device) for x in found[:2])
         return Rival(output.view(gold.shape), by_slack)
 
     def gains(self, scores: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """All the outputs of an estimator: its loss, and what its rules see."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any
@@ -11,8 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from .._training._batches import Batch, Part
+from .._training._peers import Peers
 from ..constraints._labels import LabelIndex
 from ..constraints._probabilities import Context, Probabilities, safe_log
+from ._classes import Classes
 from ._space import LocalSpace, LossSettings
 
 
@@ -58,6 +59,9 @@ class Outputs(nn.Module, ABC):
     def restore(self, state: Any) -> None:
         """Take over the result of `state`."""
 
+    def synchronise(self, peers: Peers) -> None:
+        """Pool the epoch's state and statistics with those of other processes."""
+
     def pop_statistics(self) -> dict[str, float]:
         """Return entries for the epoch's history row, and start counting anew."""
         return {}
@@ -67,7 +71,12 @@ class PartProbabilities(Probabilities):
     """The probabilities of one part of a batch, each scale computed on first use."""
 
     def __init__(
-        self, part: Part, labels: LabelIndex, compute: Callable[[str], Tensor], *, hard: bool
+        self,
+        part: Part,
+        labels: LabelIndex,
+        compute: Callable[[str], Tensor],
+        *,
+        hard: bool,
     ) -> None:
         self._part, self._labels, self._compute, self.hard = part, labels, compute, hard
         self._tables: dict[str, Tensor] = {}
@@ -116,7 +125,11 @@ class SideBySide(Outputs):
     """
 
     def __init__(
-        self, spaces: list[LocalSpace], labels: LabelIndex, settings: LossSettings, dtype: torch.dtype
+        self,
+        spaces: list[LocalSpace],
+        labels: LabelIndex,
+        settings: LossSettings,
+        dtype: torch.dtype,
     ) -> None:
         super().__init__(labels, settings)
         self.spaces, self.dtype = spaces, dtype
@@ -137,30 +150,50 @@ class SideBySide(Outputs):
         return total.sum() if batch.loss_weights is None else batch.loss_weights @ total
 
     def decode(self, scores: Tensor, batch: Batch) -> Tensor:
-        return _join(torch.stack, [space.best(own) for space, own in self.by_space(scores)])
+        return _join(
+            torch.stack, [space.best(own) for space, own in self.by_space(scores)]
+        )
 
     def gains(self, scores: Tensor) -> Tensor:
-        return _join(torch.cat, [space.gains(own) for space, own in self.by_space(scores)])
+        return _join(
+            torch.cat, [space.gains(own) for space, own in self.by_space(scores)]
+        )
 
     def from_indicators(self, indicators: Tensor) -> Tensor:
         spans = zip(self.spaces, self.labels.spans.values(), strict=True)
-        return _join(torch.stack, [s.from_indicators(indicators[..., span]) for s, span in spans])
+        return _join(
+            torch.stack, [s.from_indicators(indicators[..., span]) for s, span in spans]
+        )
 
     def probabilities(self, scores: Tensor, batch: Batch) -> Iterator[Probabilities]:
         def compute(part: Part, scale: str) -> Tensor:
             pairs = self.by_space(part.of(scores))
-            return _join(torch.cat, [space.probabilities(own, scale) for space, own in pairs])
+            return _join(
+                torch.cat, [space.probabilities(own, scale) for space, own in pairs]
+            )
 
         for part in batch.parts:
-            yield PartProbabilities(part, self.labels, partial(compute, part), hard=False)
+            yield PartProbabilities(
+                part, self.labels, partial(compute, part), hard=False
+            )
 
     def indicators(self, output: Tensor, batch: Batch) -> Iterator[Probabilities]:
         def compute(part: Part, scale: str) -> Tensor:
             pairs = zip(self.spaces, self._unstack(part.of(output)), strict=True)
-            return _join(torch.cat, [s.indicators(own) for s, own in pairs]).to(self.dtype)
+            return _join(torch.cat, [s.indicators(own) for s, own in pairs]).to(
+                self.dtype
+            )
 
         for part in batch.parts:
-            yield PartProbabilities(part, self.labels, partial(compute, part), hard=True)
+            yield PartProbabilities(
+                part, self.labels, partial(compute, part), hard=True
+            )
+
+    def pop_statistics(self) -> dict[str, float]:
+        if not self.settings.exact or not isinstance(space := self.spaces[0], Classes):
+            return {}
+        count, space.n_limit_reached = space.n_limit_reached, 0
+        return {"search_limit_reached": count}
 
     def are_finite(self, scores: Tensor) -> bool:
         return not scores.isnan().any()

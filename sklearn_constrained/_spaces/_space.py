@@ -49,7 +49,9 @@ class OutputSpace(ABC):
         rival = self.most_violating(scores.detach(), gold, settings)
         margin = self.score(scores, gold) - self.score(scores, rival.output)
         cost = self.cost(rival.output, gold).to(margin)
-        return torch.where(rival.by_slack, slack_loss(margin, cost), margin_loss(margin, cost))
+        return torch.where(
+            rival.by_slack, slack_loss(margin, cost), margin_loss(margin, cost)
+        )
 
 
 class LocalSpace(OutputSpace):
@@ -93,7 +95,9 @@ def over_entries(values: Tensor) -> Tensor:
     return values.flatten(1).sum(1) if values.ndim > 1 else values
 
 
-def entries_to_change(gains: Tensor, cost: Any, rescaling: str) -> tuple[Tensor, Tensor]:
+def entries_to_change(
+    gains: Tensor, cost: Any, rescaling: str
+) -> tuple[Tensor, Tensor]:
     """Find the most violating output under Hamming cost, where entries are independent.
 
     `gains[b, i]` is what the best wrong value of entry i scores above the gold one.

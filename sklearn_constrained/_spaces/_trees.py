@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from .._training._batches import Batch, Part
+from .._training._peers import Peers
 from ..constraints._labels import LabelIndex
 from ..constraints._probabilities import TINY, Probabilities, safe_log
 from ..decoding._trees import ViolatingTrees, best_trees, search_trees
@@ -54,7 +54,10 @@ class Heads(OutputSpace):
             self.earlier,
         )
         output = torch.from_numpy(np.where(heads >= 0, self.found.heads, -1))
-        return Rival(output.to(gold.device), torch.from_numpy(self.found.by_slack).to(gold.device))
+        return Rival(
+            output.to(gold.device),
+            torch.from_numpy(self.found.by_slack).to(gold.device),
+        )
 
     def best(self, scores: Tensor, lengths: np.ndarray) -> Tensor:
         heads = best_trees(
@@ -76,6 +79,7 @@ class LabelledTrees(Outputs):
         self.heads, self.relations = Heads(cost, projective), Classes(len(labels), cost)
         self.cache = {"lengths": np.zeros(0, np.int64), "trees": np.zeros(0, np.int32)}
         self._counts = Counter[str]()
+        self._changed: list[np.ndarray] = []
 
     def forward(self, scores: ParserScores, batch: Batch) -> Tensor:
         if not self.are_finite(scores):
@@ -84,12 +88,15 @@ class LabelledTrees(Outputs):
         uses_slack = "slack" in str(self.settings.rescaling)
         self.heads.earlier = self._recall(batch) if uses_slack else None
         loss = self.heads.loss(scores.arcs, heads, self.settings).sum()
-        if self.heads.found is not None:
+        if self.heads.found is not None and not batch.is_filler:
             self._remember(batch, self.heads.found)
         if len(self.labels):
             # Each gold arc is a sample of its own, as in Kiperwasser and Goldberg.
             logits = scores.relations(heads.clamp(min=0)).flatten(0, 1)
-            loss = loss + self.relations.loss(logits, relations.flatten(), self.settings).sum()
+            loss = (
+                loss
+                + self.relations.loss(logits, relations.flatten(), self.settings).sum()
+            )
         return loss
 
     def _recall(self, batch: Batch) -> np.ndarray:
@@ -110,9 +117,19 @@ class LabelledTrees(Outputs):
         )
         if self.heads.earlier is not None:
             positions = batch.source.positions(batch.rows)  # type: ignore[attr-defined]
-            is_new = (positions >= 0) & found.by_slack[:, None] & (found.loss > 0)[:, None]
+            is_new = (
+                (positions >= 0) & found.by_slack[:, None] & (found.loss > 0)[:, None]
+            )
             trees, places = self.cache["trees"], positions[is_new]
             trees[places] = np.column_stack([found.heads[is_new], trees[places, :-1]])
+            self._changed.append(places)
+
+    def synchronise(self, peers: Peers) -> None:
+        places = np.concatenate([np.zeros(0, int), *self._changed])
+        shared = peers.gather((self._counts, places, self.cache["trees"][places]))
+        self._counts = sum((counts for counts, _, _ in shared), Counter())
+        for _, places, trees in shared:
+            self.cache["trees"][places] = trees
 
     def state(self) -> Any:
         return self.cache | {"projective": self.heads.projective}
@@ -122,7 +139,7 @@ class LabelledTrees(Outputs):
             self.cache = {key: state[key].copy() for key in self.cache}
 
     def pop_statistics(self) -> dict[str, float]:
-        counts, self._counts = self._counts, Counter()
+        counts, self._counts, self._changed = self._counts, Counter(), []
         if not counts:
             return {}
         return {
@@ -136,7 +153,9 @@ class LabelledTrees(Outputs):
             return torch.stack([heads, torch.full_like(heads, -1)], -1)
         return torch.stack([heads, scores.relations(heads).argmax(-1)], -1)
 
-    def probabilities(self, scores: ParserScores, batch: Batch) -> Iterator[Probabilities]:
+    def probabilities(
+        self, scores: ParserScores, batch: Batch
+    ) -> Iterator[Probabilities]:
         for part in batch.parts:
             yield _SoftArcs(part, self.labels, scores)
 
@@ -186,5 +205,11 @@ class _HardArcs(PartProbabilities):
         if isinstance(columns, int):
             values = self.tensor * (self._relations == wanted)[..., None]
         else:
-            values = self.tensor[..., None] * (self._relations[..., None, None] == wanted)
-        return values if scale == "p" else safe_log(values if scale == "log" else 1 - values)
+            values = self.tensor[..., None] * (
+                self._relations[..., None, None] == wanted
+            )
+        return (
+            values
+            if scale == "p"
+            else safe_log(values if scale == "log" else 1 - values)
+        )

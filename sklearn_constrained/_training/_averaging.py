@@ -14,11 +14,15 @@ _POWER = 8
 _STEPS_PER_UPDATE = 4
 
 
+def trainable(module: nn.Module) -> list[nn.Parameter]:
+    return [weight for weight in module.parameters() if weight.requires_grad]
+
+
 class WeightAverage:
     """Holds the average while the module trains, and the latest weights otherwise."""
 
     def __init__(self, module: nn.Module) -> None:
-        self.weights = list(module.parameters())
+        self.weights = trainable(module)
         self.spare: list[Tensor] = [weight.detach().clone() for weight in self.weights]
         self.n_steps = 0
 

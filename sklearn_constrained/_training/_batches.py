@@ -34,6 +34,13 @@ class Batch:
     weights: Tensor | None = None
     loss_weights: Tensor | None = None
     unlabelled: "Batch | None" = None
+    # The size with the shards of other processes, and whether this one only stands in
+    # for a shard that would be empty.
+    total_size: int = 0
+    is_filler: bool = False
+
+    def __post_init__(self) -> None:
+        self.total_size = self.size
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -92,6 +99,9 @@ class Samples(ABC):
     @abstractmethod
     def take(self, rows: np.ndarray, device: torch.device | str) -> Batch: ...
 
+    def size_of(self, rows: np.ndarray) -> int:
+        return len(rows)
+
     @abstractmethod
     def context(self, name: Hashable, rows: np.ndarray) -> np.ndarray:
         """Return side data for rows, or for all the words of sentences, end to end."""
@@ -137,8 +147,16 @@ class BatchIterator:
         net, labelled = self.net, self.data.labelled
         rng = np.random.default_rng([net.seed, len(net.history)])
         for rows in labelled.split(self.data.batch_size, rng):
-            batch = labelled.take(rows, net.device)
+            batch = self._shard(labelled, rows)
             if self.unlabelled and net.dual_.is_past_warmup:
-                samples, extra_rows = self.unlabelled[rng.integers(len(self.unlabelled))]
-                batch.unlabelled = samples.take(extra_rows, net.device)
+                samples, extra_rows = self.unlabelled[
+                    rng.integers(len(self.unlabelled))
+                ]
+                batch.unlabelled = self._shard(samples, extra_rows)
             yield batch
+
+    def _shard(self, samples: Samples, rows: np.ndarray) -> Batch:
+        own = rows[self.net.peers.rank :: self.net.peers.size]
+        batch = samples.take(own if len(own) else rows[:1], self.net.device)
+        batch.total_size, batch.is_filler = samples.size_of(rows), not len(own)
+        return batch

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import Any
+from typing import Any, Self
 
 from skorch.callbacks import Callback
 from torch import Tensor
@@ -21,9 +21,10 @@ class Validation(Callback):
     def __init__(self, patience: int | None) -> None:
         self.patience = patience
 
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+    def initialize(self) -> Self:
         self.best_score_, self.epochs_without_gain_ = -math.inf, 0
         self.best_weights_: dict[str, Tensor] | None = None
+        return self
 
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
         self.counts_ = not len(net.rules) or net.dual_.is_past_warmup
@@ -45,10 +46,13 @@ class Validation(Callback):
         if self.patience is None:
             return
         if is_best:
+            frozen = {
+                n for n, w in net.module_.named_parameters() if not w.requires_grad
+            }
             self.best_weights_ = {
                 name: tensor.clone()
                 for name, tensor in net.module_.state_dict().items()
-                if not name.startswith(BUFFER_PREFIX)
+                if not name.startswith(BUFFER_PREFIX) and name not in frozen
             }
         if self.epochs_without_gain_ >= self.patience:
             net.stop_training()
@@ -77,7 +81,7 @@ class Progress(Callback):
             from tqdm.auto import tqdm
 
         self.bar_ = tqdm(
-            total=net.planned_steps_,
+            total=net.steps_left_,
             bar_format="{desc}{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
         )
 
@@ -89,7 +93,9 @@ class Progress(Callback):
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         row = net.history[-1]
-        shown = (f"{name} {row[key]:{spec}}" for key, name, spec in self._SHOWN if key in row)
+        shown = (
+            f"{name} {row[key]:{spec}}" for key, name, spec in self._SHOWN if key in row
+        )
         self.bar_.set_postfix_str(", ".join(shown), refresh=False)
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:

@@ -13,7 +13,12 @@ from ..constraints._rule_set import RuleSet
 from ._dual_history import DualHistory
 
 BUFFER_PREFIX = "dual_"
-EXP = dict(total=10.0, drive="soft", norm="adam", rate=3.0, share=0.0, leak=0.0)
+# Under "auto", where the multiplier of a rule that stays broken ends up, for a rule
+# whose value changes as fast as a logit. The task's loss has a slope of at most 1.
+_FINAL_PRESSURE = 5.0
+_TINY = 1e-30
+_VECTORS = ("multipliers", "gathered", "squares", "slopes", "pressure")
+_COUNTERS = ("primal_steps", "steps", "next_step", "horizon")
 
 
 @dataclass(frozen=True)
@@ -44,8 +49,8 @@ class Violations:
 
     soft: Tensor
     counted: Tensor
-    # The largest absolute soft value of a sample, which tells the scale of a rule.
-    peak: Tensor
+    # A guess at how fast each rule's value changes with a logit, if one was asked for.
+    slopes: Tensor | None
 
 
 class Dual:
@@ -57,15 +62,18 @@ class Dual:
 
     def __init__(self, module: nn.Module, rules: RuleSet, schedule: Schedule) -> None:
         self.module, self.rules, self.schedule = module, rules, schedule
-        self.needs_peak = schedule.alpha_lambda == "auto" and not rules.is_built_in.all()
+        self.is_auto = schedule.alpha_lambda == "auto"
+        self.needs_slopes = self.is_auto and not rules.is_built_in.all()
+        self.is_rate = rules.is_rate.to(self.multipliers.device)
+        self.known_slopes = rules.slopes.to(self.multipliers)
         self.history = DualHistory(len(self.multipliers))
 
     @staticmethod
     def reset(module: nn.Module, n_constraints: int) -> None:
         like = next(module.parameters())
-        for name in ("multipliers", "gathered", "reference", "scale", "pressure"):
+        for name in _VECTORS:
             module.register_buffer(BUFFER_PREFIX + name, like.new_zeros(n_constraints))
-        for name in ("primal_steps", "steps", "next_step", "horizon", "n_gathered"):
+        for name in _COUNTERS:
             counter = torch.zeros((), dtype=torch.long, device=like.device)
             module.register_buffer(BUFFER_PREFIX + name, counter)
 
@@ -96,7 +104,9 @@ class Dual:
     def plan(self, planned_steps: int) -> None:
         """Fix the end of the warm-up, unless an earlier call has."""
         is_first = self.n_primal_steps == 0
-        if is_first or (self.n_dual_steps == 0 and isinstance(self.schedule.warmup, int)):
+        if is_first or (
+            self.n_dual_steps == 0 and isinstance(self.schedule.warmup, int)
+        ):
             self._state("next_step").fill_(self.schedule.warmup_steps(planned_steps))
         if is_first:
             self._state("horizon").fill_(max(planned_steps - self.next_step, 100))
@@ -107,17 +117,19 @@ class Dual:
     @torch.no_grad()
     def observe(self, violations: Violations) -> None:
         """Take note of a batch, and take a dual step on it if one is due."""
-        is_auto = self.schedule.alpha_lambda == "auto"
-        is_rate = self.rules.is_rate.to(self.multipliers.device)
-        signal = violations.counted.where(is_rate, violations.soft)
-        if is_auto:
-            self._gather(violations)
+        signal = violations.soft
+        if self.rules.has_rates:
+            signal = violations.counted.where(self.is_rate, signal)
+        if violations.slopes is not None:
+            self._state("slopes").clamp_(min=violations.slopes)
+        if self.is_auto and self.is_past_warmup:
+            self._gather(signal)
         if self.n_primal_steps < self.next_step:
             return
         n = self.n_dual_steps
-        if is_auto:
-            alpha = self.schedule.decay(n) / int(self._state("horizon"))
-            self._scaled_step(alpha, is_rate)
+        if self.is_auto:
+            alpha = self.schedule.decay(n) / int(self._state("horizon")) ** 0.5
+            self._automatic_step(alpha)
         else:
             alpha = self.schedule.decay(n) * float(self.schedule.alpha_lambda)
             self.multipliers.add_(signal, alpha=alpha).clamp_(min=0)
@@ -125,34 +137,36 @@ class Dual:
         self._state("steps").add_(1)
         self._state("next_step").fill_(self.n_primal_steps + self.schedule.gap_after(n))
 
-    def _gather(self, violations: Violations) -> None:
-        torch.maximum(self._state("scale"), violations.peak, out=self._state("scale"))
-        if not self.is_past_warmup:
-            return
-        is_rate = self.rules.is_rate
-        v = violations.counted if EXP["drive"] == "count" else violations.soft
-        if EXP["norm"] == "sign":
-            v = (v > 0).to(v)
-        elif EXP["norm"] == "adam":
-            ref = self._state("reference")
-            self._state("n_gathered").add_(1)
-            t = int(self._state("n_gathered"))
-            ref.add_(v * v)
-            v = v / (ref + 1e-30).sqrt() * int(self._state("horizon")) ** 0.5 / 2
-        elif EXP["norm"] == "mean":
-            ref = self._state("reference")
-            self._state("n_gathered").add_(1)
-            t = int(self._state("n_gathered"))
-            ref.add_(v)
-            v = v / (ref / t + 1e-30)
-            v = v.clamp(max=int(self._state("horizon")) / 10)
-        v = EXP["total"] * v
-        v = v + EXP["share"] * v.max()
-        self._state("gathered").add_(v.where(~is_rate, EXP["rate"] * violations.counted))
+    def _slopes(self) -> Tensor:
+        if not self.needs_slopes:
+            return self.known_slopes
+        guessed = self._state("slopes").clamp(min=_TINY)
+        return self.known_slopes.where(self.known_slopes > 0, guessed)
 
-    def _scaled_step(self, alpha: float, is_rate: Tensor) -> None:
+    def _gather(self, signal: Tensor) -> None:
+        """Add a batch to the next dual step, so that none misses a rare violation.
+
+        AdaGrad's scaling makes a rule's steps independent of its units. If n of the T
+        planned batches break it alike, they add up to `_FINAL_PRESSURE * sqrt(n / T)`.
+        A rate takes plain signed steps, whose mean is 0 where it is just satisfied.
+        """
+        squares = self._state("squares").addcmul_(signal, signal)
+        steps = (squares + _TINY).rsqrt_().mul_(signal).mul_(_FINAL_PRESSURE / 2)
+        if self.rules.has_rates:
+            steps = (signal / self._slopes()).where(self.is_rate, steps)
+        self._state("gathered").add_(steps)
+
+    def _automatic_step(self, alpha: float) -> None:
         pressure = self._state("pressure")
         pressure.add_(self._state("gathered"), alpha=alpha).clamp_(min=0)
         self._state("gathered").zero_()
-        scale = self._state("scale").where(~self.rules.is_built_in, 1)
-        self.multipliers.copy_(pressure / scale.clamp(min=1e-30))
+        torch.div(pressure, self._slopes(), out=self.multipliers)
+
+    def adopt_multipliers(self) -> None:
+        """Let a later fit under "auto" go on from those that a numeric rate reached."""
+        if not self.is_auto:
+            self._state("slopes").masked_fill_(self._state("slopes") == 0, 1)
+            slopes = self.known_slopes.where(
+                self.known_slopes > 0, self._state("slopes")
+            )
+            torch.mul(self.multipliers, slopes, out=self._state("pressure"))

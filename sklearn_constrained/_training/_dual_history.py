@@ -17,7 +17,9 @@ class DualHistory:
         self.stride, self.n_seen = 1, 0
         self.rows: list[tuple[Any, ...]] = []
 
-    def append(self, step: int, alpha: float, violation: Tensor, multipliers: Tensor) -> None:
+    def append(
+        self, step: int, alpha: float, violation: Tensor, multipliers: Tensor
+    ) -> None:
         if (self.n_seen - 1) % self.stride:
             self.rows.pop()
         vectors = violation.cpu().numpy().copy(), multipliers.cpu().numpy().copy()
@@ -32,8 +34,16 @@ class DualHistory:
     def as_arrays(self) -> dict[str, np.ndarray]:
         if not self.rows:
             vectors = np.zeros((0, self.n_constraints))
-            return dict(zip(_KEYS, (np.zeros(0, int), np.zeros(0), vectors, vectors), strict=True))
-        return dict(zip(_KEYS, map(np.array, zip(*self.rows, strict=True)), strict=True))
+            return dict(
+                zip(
+                    _KEYS,
+                    (np.zeros(0, int), np.zeros(0), vectors, vectors),
+                    strict=True,
+                )
+            )
+        return dict(
+            zip(_KEYS, map(np.array, zip(*self.rows, strict=True)), strict=True)
+        )
 
     def state(self) -> dict[str, Any]:
         return {"stride": self.stride, "n_seen": self.n_seen, **self.as_arrays()}

@@ -8,47 +8,55 @@ from torch import Tensor
 from ..constraints._rule_set import RuleSet
 from ._batches import Batch
 from ._dual import Violations
+from ._peers import Peers
 
 
 class Meter:
     """Evaluates the rules on training batches, and keeps the totals of an epoch."""
 
-    def __init__(self, rules: RuleSet, outputs: Any) -> None:
-        self.rules, self.outputs = rules, outputs
-        self._soft: Any = 0
-        self._counted: Any = 0
+    def __init__(self, rules: RuleSet, outputs: Any, peers: Peers) -> None:
+        self.rules, self.outputs, self.peers = rules, outputs, peers
+        self._sums: Any = 0
         self._size = 0
 
-    def measure(self, scored: list[tuple[Any, Batch]], with_peak: bool) -> Violations:
-        """Return the means over a labelled batch and any unlabelled one."""
-        soft, counted, peaks = [], [], []
+    def measure(
+        self, scored: list[tuple[Any, Batch]], with_slopes: bool
+    ) -> tuple[Tensor, Violations]:
+        """Measure a labelled batch and any unlabelled one, as means over both.
+
+        Returns this process's share of the soft violations, with a gradient, and the
+        violations of all processes.
+        """
+        soft, counted, slopes = [], [], []
         for scores, batch in scored:
             for p in self.outputs.probabilities(scores, batch):
-                values = self.rules.soft(p)
-                soft.append(_weighted_sum(values, batch))
-                if with_peak:
-                    peaks.append(values.detach().abs().amax(0))
+                values = self.rules.values(p)
+                soft.append(_weighted_sum(self.rules.hinged(values, p), batch))
+                if with_slopes:
+                    slopes.append(self.rules.guess_slopes(values))
             with torch.no_grad():
                 best = self.outputs.decode(scores, batch)
                 for p in self.outputs.indicators(best, batch):
                     counted.append(_weighted_sum(self.rules.counted(p), batch))
-        size = sum(batch.size for _, batch in scored)
-        soft_sum, counted_sum = sum(soft[1:], soft[0]), sum(counted[1:], counted[0])
-        counted_sum = counted_sum.to(soft_sum)
-        self._soft = self._soft + soft_sum.detach()
-        self._counted = self._counted + counted_sum
-        self._size += size
-        peak = torch.stack(peaks).amax(0) if with_peak else torch.zeros_like(counted_sum)
-        return Violations(soft_sum / size, counted_sum / size, peak)
+        size = sum(batch.total_size for _, batch in scored)
+        own = sum(soft[1:], soft[0])
+        sums = torch.stack([own.detach(), sum(counted[1:], counted[0]).to(own)])
+        self.peers.add_up([sums])
+        self._sums, self._size = self._sums + sums, self._size + size
+        largest = None
+        if with_slopes:
+            self.peers.take_largest(largest := torch.stack(slopes).amax(0))
+        soft_mean, counted_mean = sums / size
+        return own / size, Violations(soft_mean, counted_mean, largest)
 
     def totals(self) -> dict[str, float]:
         """Return the entries of the epoch's history row."""
         if not self._size:
             return {"soft_violation": 0.0, "violations": 0}
         is_rate = self.rules.is_rate
-        soft, counted = self._soft.cpu() / self._size, self._counted.cpu()
+        soft, counted = self._sums.cpu()
         row = {
-            "soft_violation": float(soft.clamp(min=0).sum()),
+            "soft_violation": float(soft.clamp(min=0).sum()) / self._size,
             "violations": round(float(counted[~is_rate].sum())),
         }
         if self.rules.has_rates:
@@ -57,4 +65,5 @@ class Meter:
 
 
 def _weighted_sum(values: Tensor, batch: Batch) -> Tensor:
-    return values.sum(0) if batch.weights is None else batch.weights @ values
+    total = values.sum(0) if batch.weights is None else batch.weights @ values
+    return 0 * total if batch.is_filler else total

@@ -13,11 +13,12 @@ from skorch.history import History
 from torch import Tensor
 
 from ..constraints._rule_set import RuleSet
-from ._averaging import WeightAverage
+from ._averaging import WeightAverage, trainable
 from ._batches import Batch, BatchIterator, TrainingData
 from ._callbacks import Progress, Validation
-from ._dual import Dual, Schedule
+from ._dual import BUFFER_PREFIX, Dual, Schedule
 from ._measuring import Meter
+from ._peers import Peers
 from ._randomness import seed_torch
 
 
@@ -40,21 +41,26 @@ class PrimalDualNet(NeuralNet):
         average: bool = False,
         patience: int | None = None,
         max_grad_norm: float | None = None,
+        peers: Peers | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(module, criterion, **{"train_split": None} | kwargs)
         self.rules, self.schedule, self.seed = rules, schedule, seed
         self.average, self.patience = average, patience
-        self.max_grad_norm = max_grad_norm
+        self.max_grad_norm, self.peers = max_grad_norm, peers or Peers()
 
     def get_default_callbacks(self) -> list[tuple[str, Any]]:
-        callbacks = [("epoch_timer", EpochTimer()), ("validation", Validation(self.patience))]
+        callbacks = [
+            ("epoch_timer", EpochTimer()),
+            ("validation", Validation(self.patience)),
+        ]
         return callbacks + [("progress", Progress())] * bool(self.verbose)
 
     def initialize(self) -> Self:
         super().initialize()
         self.dual_ = Dual(self.module_, self.rules, self.schedule)
         self.average_ = WeightAverage(self.module_) if self.average else None
+        self.validation_ = dict(self.callbacks_)["validation"]
         self.optimizer_state_: dict[str, Any] | None = None
         return self
 
@@ -104,21 +110,30 @@ class PrimalDualNet(NeuralNet):
         """Let the present epoch be the last."""
         self.last_epoch_ = len(self.history)
 
-    def partial_fit(self, X: TrainingData, y: Any = None, **fit_params: Any) -> Self:
-        """Train for `max_epochs` more epochs."""
+    def partial_fit(
+        self, X: TrainingData, y: Any = None, checkpoint: Any = None, **fit_params: Any
+    ) -> Self:
+        """Train for `max_epochs` more epochs, less any that the checkpoint holds."""
         if not isinstance(X, TrainingData):
-            raise TypeError("Train this net through its estimator, with warm_start=True.")
-        self.planned_steps_ = self.max_epochs * X.steps_per_epoch
+            raise TypeError(
+                "Train this net through its estimator, with warm_start=True."
+            )
         self.last_epoch_ = len(self.history) + self.max_epochs
-        self.dual_.plan(self.planned_steps_)
+        self.dual_.plan(self.max_epochs * X.steps_per_epoch)
+        if checkpoint is not None:
+            checkpoint.resume(self)
+        self.steps_left_ = (self.last_epoch_ - len(self.history)) * X.steps_per_epoch
         try:
             self.notify("on_train_begin", X=X, y=y)
             try:
-                self.fit_loop(X)
+                self.fit_loop(X, checkpoint=checkpoint)
             except KeyboardInterrupt as interrupt:
                 if not _raised_by_early_stopping(interrupt):
                     raise
+            self.dual_.adopt_multipliers()
             self.notify("on_train_end", X=X, y=y)
+            if checkpoint is not None and self.peers.rank == 0:
+                checkpoint.remove()
         finally:
             self._set_training(False)
             self.module_.zero_grad()
@@ -126,28 +141,43 @@ class PrimalDualNet(NeuralNet):
                 dict(self.callbacks_)["progress"].close()
         return self
 
-    def fit_loop(self, X: TrainingData, *args: Any, **kwargs: Any) -> Self:
-        batches = BatchIterator(X, self)
+    def fit_loop(
+        self, X: TrainingData, *args: Any, checkpoint: Any = None, **kwargs: Any
+    ) -> Self:
+        batches, self.weights_ = BatchIterator(X, self), list(self.module_.parameters())
         datasets = {"dataset_train": X, "dataset_valid": None}
         while len(self.history) < self.last_epoch_:
             self.notify("on_epoch_begin", **datasets)
-            seed_torch(self.device, self.seed, len(self.history))
-            self.meter_ = Meter(self.rules, self.criterion_)
+            seed_torch(self.device, self.seed, len(self.history), self.peers.rank)
+            self.meter_ = Meter(self.rules, self.criterion_, self.peers)
             with self.average_.in_training() if self.average_ else nullcontext():
                 self._set_training(True)
                 self.run_single_epoch(batches, True, "train", self.train_step)
+            if self.peers.size > 1:
+                self._synchronise()
             self._record_epoch()
             self.notify("on_epoch_end", **datasets)
+            if checkpoint is not None:
+                checkpoint.write(self)
         return self
 
+    def _synchronise(self) -> None:
+        """Pool what each process learned on its own, such as batch-norm statistics."""
+        self.criterion_.synchronise(self.peers)
+        buffers = [
+            buffer
+            for name, buffer in self.module_.named_buffers()
+            if buffer.is_floating_point() and not name.startswith(BUFFER_PREFIX)
+        ]
+        self.peers.add_up(buffer.div_(self.peers.size) for buffer in buffers)
+
     def _record_epoch(self) -> None:
-        if not all(weight.isfinite().all() for weight in self.module_.parameters()):
+        if not all(weight.isfinite().all() for weight in trainable(self.module_)):
             raise self._divergence("the weights are")
         row = self.history[-1]
-        sizes = [batch["train_batch_size"] for batch in row["batches"]]
         losses = [batch["train_loss"] for batch in row["batches"]]
         multipliers = self.dual_.multipliers
-        row["train_loss"] = math.fsum(map(math.prod, zip(sizes, losses, strict=True))) / sum(sizes)
+        row["train_loss"] = math.fsum(losses) / len(losses)
         row["max_multiplier"] = float(multipliers.max()) if len(multipliers) else 0.0
         row.update(self.meter_.totals(), **self.criterion_.pop_statistics())
 
@@ -157,10 +187,15 @@ class PrimalDualNet(NeuralNet):
         def closure() -> Tensor:
             # An optimizer such as L-BFGS evaluates one batch several times.
             self.is_new_batch_ = not steps
-            self.optimizer_.zero_grad()
+            for weight in self.weights_:
+                weight.grad = None
             steps.append(self.train_step_single(batch))
+            if self.peers.size > 1:
+                self._add_up_gradients(steps[-1])
             if self.max_grad_norm is not None:
-                torch.nn.utils.clip_grad_norm_(self.module_.parameters(), self.max_grad_norm)
+                torch.nn.utils.clip_grad_norm_(
+                    self.module_.parameters(), self.max_grad_norm
+                )
             self.notify(
                 "on_grad_computed",
                 named_parameters=_Reiterable(self.get_all_learnable_params),
@@ -175,6 +210,14 @@ class PrimalDualNet(NeuralNet):
             self.average_.update()
         return steps[0]
 
+    def _add_up_gradients(self, step: dict[str, Any]) -> None:
+        weights = trainable(self.module_)
+        is_used = step["loss"].new_tensor([w.grad is not None for w in weights])
+        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
+        self.peers.add_up([*gradients, is_used, step["loss"], step["lagrangian"]])
+        for weight, gradient, used in zip(weights, gradients, is_used, strict=True):
+            weight.grad = gradient if used else None
+
     def train_step_single(self, batch: Batch, **fit_params: Any) -> dict[str, Any]:
         scores = self.module_(batch.inputs)
         loss = self.get_loss(scores, batch)
@@ -182,11 +225,17 @@ class PrimalDualNet(NeuralNet):
             raise self._divergence("the loss is")
         lagrangian = loss + self._penalty(scores, batch) if len(self.rules) else loss
         lagrangian.backward()
-        return {"loss": loss.detach(), "lagrangian": lagrangian.detach(), "y_pred": scores}
+        return {
+            "loss": loss.detach().clone(),
+            "lagrangian": lagrangian.detach(),
+            "y_pred": scores,
+        }
 
     def get_loss(self, y_pred: Any, y_true: Batch, *args: Any, **kwargs: Any) -> Tensor:
         """Return the task's loss, as a mean over samples or words."""
-        return self.criterion_(y_pred, y_true) / y_true.size
+        return self.criterion_(y_pred, y_true) * (
+            (not y_true.is_filler) / y_true.total_size
+        )
 
     def _penalty(self, scores: Any, batch: Batch) -> Tensor | float:
         """Measure the rules, take a dual step if one is due, and price the violations.
@@ -199,10 +248,10 @@ class PrimalDualNet(NeuralNet):
             scored = [(scores, batch)]
             if batch.unlabelled is not None:
                 scored.append((self.module_(batch.unlabelled.inputs), batch.unlabelled))
-            violations = self.meter_.measure(scored, self.dual_.needs_peak)
+            soft, violations = self.meter_.measure(scored, self.dual_.needs_slopes)
         if self.is_new_batch_:
             self.dual_.observe(violations)
-        return self.dual_.multipliers @ violations.soft if is_active else 0.0
+        return self.dual_.multipliers @ soft if is_active else 0.0
 
     def _divergence(self, subject: str) -> ValueError:
         advice = f"Lower alpha_w (now {self.lr}), scale X, or set max_grad_norm."

@@ -4,19 +4,23 @@ A constraint is any callable that takes :class:`Probabilities` and returns a ten
 with the batch on its first axis. At most 0 means satisfied.
 """
 
-from .._public import publish
+from .._public import publish as _publish
+from ._boundaries import candidate_boundaries
 from ._hierarchy import Hierarchy
 from ._logic import AtLeastOne, AtMost, ExactlyOne, Iff, Implies, MutuallyExclusive
 from ._operands import AllOf, AnyOf, Not
 from ._probabilities import Probabilities
 from ._protocol import Constraint, RateConstraint, TrainOnly
 from ._rates import DemographicParity, EqualOpportunity, MinRecall
+from ._sequences import AtMostOnce, Requires, SpanBoundaries, ValidTransitions
+from ._trees import Leaf, UniqueDependent
 
 __all__ = [
     "AllOf",
     "AnyOf",
     "AtLeastOne",
     "AtMost",
+    "AtMostOnce",
     "Constraint",
     "DemographicParity",
     "EqualOpportunity",
@@ -24,12 +28,18 @@ __all__ = [
     "Hierarchy",
     "Iff",
     "Implies",
+    "Leaf",
     "MinRecall",
     "MutuallyExclusive",
     "Not",
     "Probabilities",
     "RateConstraint",
+    "Requires",
+    "SpanBoundaries",
     "TrainOnly",
+    "UniqueDependent",
+    "ValidTransitions",
+    "candidate_boundaries",
 ]
 
-publish(globals())
+_publish(globals())

@@ -53,7 +53,9 @@ def check_gold(rules: RuleSet, gold: Iterable[tuple[Probabilities, Tensor]]) -> 
     often = np.flatnonzero((shares > _OFTEN) & (broken >= _AT_LEAST))
     if len(often):
         worst = sorted(often, key=lambda k: -broken[k])
-        cases = [f"{rules.names[k]} ({broken[k]} of {tally.applied[k]} times)" for k in worst]
+        cases = [
+            f"{rules.names[k]} ({broken[k]} of {tally.applied[k]} times)" for k in worst
+        ]
         warnings.warn(
             f"The gold labels often break {abridged(cases)}. Training will pull against "
             "them; check the rule's direction, and that y holds all implied labels.",
@@ -63,10 +65,18 @@ def check_gold(rules: RuleSet, gold: Iterable[tuple[Probabilities, Tensor]]) -> 
 
 def rules_to_enforce(constraints: Any, enforceable: tuple[type, ...]) -> list[Rule]:
     """Return the per-sample rules, and raise if one of them cannot be enforced."""
-    rules = [r for r in list_rules(constraints) if not isinstance(r, TrainOnly | RateConstraint)]
+    rules = [
+        r
+        for r in list_rules(constraints)
+        if not isinstance(r, TrainOnly | RateConstraint)
+    ]
     for rule in rules:
         if not isinstance(rule, enforceable):
-            reason = "on this estimator" if isinstance(rule, BuiltInRule) else "as it is not built in"
+            reason = (
+                "on this estimator"
+                if isinstance(rule, BuiltInRule)
+                else "as it is not built in"
+            )
             raise ValueError(
                 f"inference='constrained' cannot enforce the constraint {name_of(rule)} "
                 f"{reason}. Wrap it in TrainOnly(...) to use it in training alone."

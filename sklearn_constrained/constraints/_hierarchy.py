@@ -46,7 +46,9 @@ class Hierarchy(LogicRule):
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.edges, dict):
-            raise ValueError("Hierarchy takes (child, parent) pairs, such as d.items().")
+            raise ValueError(
+                "Hierarchy takes (child, parent) pairs, such as d.items()."
+            )
         self.edges = as_list(getattr(self.edges, "values", self.edges), self, "edges")
         for position, edge in enumerate(self.edges):
             if not isinstance(edge, list | tuple | np.ndarray) or len(edge) != 2:
@@ -68,7 +70,9 @@ class Hierarchy(LogicRule):
 
     def _statements(self) -> Iterator[Statement]:
         for child, parent in self._pairs():
-            yield Statement(f"{child} implies {parent}", [Inequality((child,), (parent,), 0)])
+            yield Statement(
+                f"{child} implies {parent}", [Inequality((child,), (parent,), 0)]
+            )
         for parent, children in self._children().items():
             if self.exhaustive:
                 needs_child = Inequality((parent,), tuple(children), 0)
@@ -95,7 +99,9 @@ class Hierarchy(LogicRule):
         """
         values = sparse.csr_array(Y) if sparse.issparse(Y) else np.asarray(Y)
         if values.ndim != 2:
-            raise ValueError(f"Y must have a column for each label, got {values.shape}.")
+            raise ValueError(
+                f"Y must have a column for each label, got {values.shape}."
+            )
         if label_names is None:
             label_names = getattr(Y, "columns", range(values.shape[1]))
         labels = LabelIndex({None: label_names}, exclusive=False)
@@ -103,13 +109,16 @@ class Hierarchy(LogicRule):
             raise ValueError(f"Got {len(labels)} names for {values.shape[1]} columns.")
         children, parents = np.array([labels.locate(list(e)) for e in self._pairs()]).T
         step_up = sparse.csr_array(
-            (np.ones(len(children), bool), (children, parents)), shape=(len(labels),) * 2
+            (np.ones(len(children), bool), (children, parents)),
+            shape=(len(labels),) * 2,
         )
         closed = newest = sparse.csr_array(values == 1)
         while (newest := (newest @ step_up) > closed).nnz:
             closed = closed + newest
         if sparse.issparse(Y):
-            return type(Y)(values - values * closed + closed if Y.dtype != bool else closed)
+            return type(Y)(
+                values - values * closed + closed if Y.dtype != bool else closed
+            )
         if hasattr(Y, "mask") and hasattr(Y, "columns"):
             return Y.mask(closed.toarray(), 1).astype(Y.dtypes)
         return np.where(closed.toarray(), np.ones((), values.dtype), values)

@@ -4,23 +4,19 @@ Counting violations, both soft forms and constrained inference all read this for
 """
 
 import itertools
-import os
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from ._forms import SLOPES, SampleRule, excess
 from ._labels import LabelIndex
 from ._operands import Gate, Node, probability, resolve
-from ._probabilities import TINY, Probabilities
-from ._protocol import BoundRule, BuiltInRule, Constraint, Setting
-
-FORMS = ("log", "linear")
-EXP = dict(eps=0.01, right="sum", left_grad=1.0, square=0, gold=0, sem=0, hold=0)
+from ._probabilities import Probabilities
+from ._protocol import BoundRule, Constraint, Setting
 
 
 class Inequality(NamedTuple):
@@ -36,21 +32,8 @@ class Statement(NamedTuple):
     inequalities: list[Inequality]
 
 
-def check_form(rule: Any) -> None:
-    if rule.form not in FORMS:
-        raise ValueError(
-            f"The form of {type(rule).__name__} must be one of {FORMS}, got {rule.form!r}."
-        )
-
-
-@dataclass(repr=False)
-class LogicRule(BuiltInRule, Constraint):
+class LogicRule(SampleRule, Constraint):
     """A rule about the labels of one sample, word or arc."""
-
-    form: str = field(default="log", kw_only=True)
-
-    def __post_init__(self) -> None:
-        check_form(self)
 
     @abstractmethod
     def _statements(self) -> Iterator[Statement]:
@@ -63,10 +46,14 @@ class LogicRule(BuiltInRule, Constraint):
 
     def _resolve(self, labels: LabelIndex) -> list[Statement]:
         def look_up(operands: tuple[Any, ...]) -> tuple[Node, ...]:
-            return tuple(dict.fromkeys(resolve(operand, labels) for operand in operands))
+            return tuple(
+                dict.fromkeys(resolve(operand, labels) for operand in operands)
+            )
 
         return [
-            Statement(name, [Inequality(look_up(a), look_up(b), c) for a, b, c in parts])
+            Statement(
+                name, [Inequality(look_up(a), look_up(b), c) for a, b, c in parts]
+            )
             for name, parts in self._statements()
         ]
 
@@ -77,12 +64,18 @@ class LogicRule(BuiltInRule, Constraint):
 class _Side:
     """One side of all inequalities."""
 
-    def __init__(self, groups: list[tuple[Node, ...]], n_labels: int, upper: bool) -> None:
+    def __init__(
+        self, groups: list[tuple[Node, ...]], n_labels: int, upper: bool
+    ) -> None:
         self.upper = upper
         nodes = [node for group in groups for node in group]
         self.gates = list(dict.fromkeys(n for n in nodes if isinstance(n, Gate)))
-        rows: dict[Node, int] = {gate: n_labels + i for i, gate in enumerate(self.gates)}
-        self.rows = torch.tensor([rows.get(node, node) for node in nodes], dtype=torch.long)
+        rows: dict[Node, int] = {
+            gate: n_labels + i for i, gate in enumerate(self.gates)
+        }
+        self.rows = torch.tensor(
+            [rows.get(node, node) for node in nodes], dtype=torch.long
+        )
         sizes = [len(group) for group in groups]
         self.offsets = torch.tensor([0, *itertools.accumulate(sizes[:-1])])
         self.is_single = set(sizes) == {1}
@@ -101,9 +94,11 @@ class _Side:
 class BoundLogic(BoundRule):
     """Any number of logic constraints, evaluated in a few tensor operations."""
 
-    def __init__(self, statements: list[Statement], labels: LabelIndex, form: str) -> None:
+    def __init__(
+        self, statements: list[Statement], labels: LabelIndex, form: str
+    ) -> None:
         self.names = [statement.name for statement in statements]
-        self.statements, self.form = statements, form
+        self.statements, self.form, self.slope = statements, form, SLOPES[form]
         # A statement's first inequality has its own position; any second one follows.
         seconds = [i for i, s in enumerate(statements) if len(s.inequalities) == 2]
         parts = [statement.inequalities[0] for statement in statements]
@@ -111,42 +106,27 @@ class BoundLogic(BoundRule):
         self._seconds = torch.tensor(seconds, dtype=torch.long)
         self._left = _Side([part.left for part in parts], len(labels), upper=False)
         self._right = _Side([part.right for part in parts], len(labels), upper=True)
-        self._multi = torch.tensor([[len(part.right) > 1] for part in parts])
         self._bounds = torch.tensor([[float(part.bound)] for part in parts])
+        self._has_bounds = any(part.bound for part in parts)
+        self._has_options = not labels.exclusive and any(
+            len(x.right) > 1 for x in parts
+        )
 
     def values(self, p: Probabilities) -> Tensor:
         table, shape = self._table(p)
-        tl = tr = table
-        if EXP["gold"] and not p.hard and p.targets is not None:
-            g = p.targets.T
-            tl = torch.where(g == 1, table.detach(), table); tr = torch.where(g == 0, table.detach(), table)
-        left, right = self._left.total(tl, p), self._right.total(tr, p)
+        left, right = self._left.total(table, p), self._right.total(table, p)
         bounds = self._bounds.to(table)
-        if not p.hard:
-            if EXP["right"] != "sum" and not self._right.is_single:
-                top = self._right.total(table, p, "max")
-                if EXP["right"] == "st":
-                    top = right * (top / (right + 1e-20)).detach()
-                right = top if EXP["right"] == "max" else torch.where((top < 0.5) & (left - bounds > 0.5), top, right)
-            if EXP["hold"] and not self._right.is_single:
-                left = torch.where(right > self._right.total(table, p, "max") * 0 + 1e9, left, torch.where(self._multi, left.detach(), left))
-            if EXP["left_grad"] != 1:
-                left = torch.where(bounds > 0, left, EXP["left_grad"] * left + (1 - EXP["left_grad"]) * left.detach())
-        if p.hard or self.form == "linear":
-            values = left - right - bounds
-        else:
-            left = left + ((-bounds).clamp(min=0) + EXP["eps"])
-            values = left.log() - (right + (bounds.clamp(min=0) + EXP["eps"])).log()
-        if not p.hard and EXP["sem"]:
-            t = table.clamp(1e-7, 1 - 1e-6); ln = (-t).log1p()
-            none_r = self._right.total(ln, p).exp(); none_l = self._left.total(ln, p)
-            odds = self._left.total(t / (1 - t), p)
-            prem = torch.where(bounds < 0, 1, 1 - none_l.exp())
-            sem = torch.where(bounds > 0, -(none_l + odds.log1p()), -(1 - prem * none_r + 1e-6).log())
-            values = sem + (values.relu() * EXP["sem"] if EXP["sem"] > .01 else 0)
-        if not p.hard and EXP["square"]:
-            values = values.relu() ** 2 / (values.relu() + EXP["square"])
-        return self._per_statement(values, shape)
+        in_logs = self.form == "log" and not p.hard
+        if self._has_bounds:
+            left = left + (-bounds).relu()
+        if in_logs and self._has_options:
+            # Options at (0.4, 0.3, 0.3) add up to 1, yet none is predicted. Where that
+            # breaks the rule, the best option must carry the conclusion alone.
+            best = self._right.total(table, p, "max")
+            right = torch.where((best < 0.5) & (left > 0.5), best, right)
+        if self._has_bounds:
+            right = right + bounds.relu()
+        return self._per_statement(excess(left, right, in_logs=in_logs), shape)
 
     def applies(self, p: Probabilities) -> Tensor:
         """An inequality applies where its left side is in play, or it has none."""

@@ -37,7 +37,9 @@ class LabelIndex:
     def __init__(
         self, outputs: Mapping[Hashable, Iterable[Hashable]], *, exclusive: bool
     ) -> None:
-        self.outputs = {name: list(map(plain, labels)) for name, labels in outputs.items()}
+        self.outputs = {
+            name: list(map(plain, labels)) for name, labels in outputs.items()
+        }
         self.exclusive = exclusive
         self.spans: dict[Hashable, slice] = {}
         self.keys: list[Hashable] = []
@@ -77,7 +79,9 @@ class LabelIndex:
     def locate(self, key: Any) -> int | list[int]:
         """Locate a label, a list of labels, or either behind the name of an output."""
         if _is_list(key):
-            return list(map(self.column, key.tolist() if hasattr(key, "tolist") else key))
+            return list(
+                map(self.column, key.tolist() if hasattr(key, "tolist") else key)
+            )
         if isinstance(key, tuple) and len(key) == 2 and _is_list(key[1]):
             return [self.column((key[0], label)) for label in key[1]]
         return self.column(key)

@@ -119,7 +119,9 @@ class ExactlyOne(_GroupRule):
 
     def _statements(self) -> Iterator[Statement]:
         group = tuple(self.labels)
-        yield Statement(repr(self), [Inequality(group, (), 1), Inequality((), group, -1)])
+        yield Statement(
+            repr(self), [Inequality(group, (), 1), Inequality((), group, -1)]
+        )
 
 
 @dataclass(repr=False)
@@ -142,7 +144,9 @@ class AtMost(LogicRule):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.k, Integral) or self.k < 0:
-            raise ValueError(f"The k of AtMost must be an integer >= 0, got {self.k!r}.")
+            raise ValueError(
+                f"The k of AtMost must be an integer >= 0, got {self.k!r}."
+            )
         self.labels = as_list(self.labels, self)
 
     def _statements(self) -> Iterator[Statement]:

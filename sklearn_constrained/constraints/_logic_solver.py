@@ -27,7 +27,9 @@ _ONE = -1
 _Linear = dict[int, int]
 
 
-def _combine(plus: Iterable[_Linear], minus: Iterable[_Linear] = (), constant: int = 0) -> _Linear:
+def _combine(
+    plus: Iterable[_Linear], minus: Iterable[_Linear] = (), constant: int = 0
+) -> _Linear:
     total = Counter({_ONE: constant})
     for term in plus:
         total.update(term)
@@ -64,11 +66,18 @@ def build_program(statements: Sequence[Statement], labels: LabelIndex) -> LabelP
             classes = [{column: 1} for column in range(span.start, span.stop)]
             rows += [_combine(classes, [], -1), _combine([], classes, 1)]
 
-    entries = [(i, j, c) for i, row in enumerate(rows) for j, c in row.items() if c and j != _ONE]
+    entries = [
+        (i, j, c)
+        for i, row in enumerate(rows)
+        for j, c in row.items()
+        if c and j != _ONE
+    ]
     i, j, coefficients = np.array(entries, int).reshape(-1, 3).T
     shape = len(rows), len(labels) + len(gates)
     matrix = sparse.csr_array((coefficients.astype(float), (i, j)), shape=shape)
-    return LabelProgram(matrix, np.array([-row[_ONE] for row in rows], float), len(labels))
+    return LabelProgram(
+        matrix, np.array([-row[_ONE] for row in rows], float), len(labels)
+    )
 
 
 class LogicSolver:
@@ -98,7 +107,10 @@ class LogicSolver:
         options = [range(span.start, span.stop) for span in self.labels.spans.values()]
         if not self.labels.exclusive or math.prod(map(len, options)) > MAX_COMBINATIONS:
             return None
-        choices = np.array(list(itertools.product(*options)))
+        return self.valid_choices(np.array(list(itertools.product(*options))))
+
+    def valid_choices(self, choices: np.ndarray) -> np.ndarray:
+        """Keep the rows of columns that satisfy the constraints."""
         chunks = np.array_split(choices, len(choices) // 1000 + 1)
         return np.concatenate([c[self.is_valid(self._indicate(c))] for c in chunks])
 
@@ -113,10 +125,15 @@ class LogicSolver:
             return self.program.best(gains, time_limit)
         if not len(self.combinations):
             raise Infeasible
-        return self._indicate(self.combinations[[gains[self.combinations].sum(1).argmax()]])[0]
+        return self._indicate(
+            self.combinations[[gains[self.combinations].sum(1).argmax()]]
+        )[0]
 
     def _is_satisfiable(self) -> bool:
-        if not self.labels.exclusive and self.is_valid(np.zeros((1, len(self.labels))))[0]:
+        if (
+            not self.labels.exclusive
+            and self.is_valid(np.zeros((1, len(self.labels))))[0]
+        ):
             return True
         try:
             self.best(np.zeros(len(self.labels)), _CHECK_SECONDS)
@@ -141,7 +158,9 @@ class LogicSolver:
                 else:
                     needed = rest
         names = "; ".join(statement.name for statement in needed)
-        raise ValueError(f"These constraints are contradictory, as no output satisfies them: {names}.")
+        raise ValueError(
+            f"These constraints are contradictory, as no output satisfies them: {names}."
+        )
 
     def impossible_labels(self) -> list[int]:
         """Return the columns of labels that no valid output has."""
@@ -164,15 +183,23 @@ class LogicSolver:
 
     def _propagate(self) -> tuple[np.ndarray, np.ndarray]:
         """Follow plain implications from each label; return the refuted and the open."""
-        matrix, bounds, n_labels = self.program.matrix, self.program.bounds, len(self.labels)
+        matrix, bounds, n_labels = (
+            self.program.matrix,
+            self.program.bounds,
+            len(self.labels),
+        )
         raising, relieving = matrix.maximum(0), (-matrix).maximum(0)
         is_edge = (raising.sum(1) == 1) & (relieving.sum(1) == 1) & (bounds == 0)
         implies = (raising[is_edge].T @ relieving[is_edge]) > 0
-        closed = newest = sparse.eye_array(n_labels, matrix.shape[1], dtype=bool, format="csr")
+        closed = newest = sparse.eye_array(
+            n_labels, matrix.shape[1], dtype=bool, format="csr"
+        )
         while (newest := (newest @ implies) > closed).nnz:
             closed = closed + newest
         totals = (closed @ matrix.T).tocoo()
-        labels, rows = (axis[totals.data > bounds[totals.col]] for axis in totals.coords)
+        labels, rows = (
+            axis[totals.data > bounds[totals.col]] for axis in totals.coords
+        )
         every_label = np.arange(n_labels)
         refuted = np.isin(every_label, labels[relieving.sum(1)[rows] == 0])
         return refuted, ~refuted & (np.isin(every_label, labels) | (bounds < 0).any())

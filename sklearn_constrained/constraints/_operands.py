@@ -66,7 +66,9 @@ def resolve(operand: Any, labels: LabelIndex) -> Node:
     if isinstance(operand, Not):
         return Gate("not", (resolve(operand.x, labels),))
     if isinstance(operand, _Group):
-        inputs = tuple(dict.fromkeys(resolve(inner, labels) for inner in operand.labels))
+        inputs = tuple(
+            dict.fromkeys(resolve(inner, labels) for inner in operand.labels)
+        )
         return Gate("any" if isinstance(operand, AnyOf) else "all", inputs)
     return labels.column(operand)
 

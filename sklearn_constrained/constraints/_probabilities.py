@@ -85,7 +85,9 @@ class Probabilities:
             )
         self._inputs, self.hard = inputs, hard
         self._weights: Tensor | None = None
-        self.context: Mapping[Hashable, Any] = Context(context or {}, dict(context or {}).get)
+        self.context: Mapping[Hashable, Any] = Context(
+            context or {}, dict(context or {}).get
+        )
         self.targets = None if targets is None else torch.as_tensor(targets)
 
     @classmethod
@@ -123,7 +125,11 @@ class Probabilities:
     def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
         """Return columns as probabilities ("p"), or as "log" or "log_not"."""
         values = self._tensor[..., columns]
-        return values if scale == "p" else safe_log(values if scale == "log" else 1 - values)
+        return (
+            values
+            if scale == "p"
+            else safe_log(values if scale == "log" else 1 - values)
+        )
 
     def _positives(self, column: int) -> Tensor | None:
         """Tell where the gold output has a label; None without targets."""

@@ -104,8 +104,8 @@ class BoundRule(ABC):
 
     names: list[str]
     is_rate = False
-    # The values of a built-in rule have a known scale: they change as the logits do.
-    is_built_in = True
+    # How fast the values change with a logit; 0 if unknown, as for the user's rules.
+    slope = 1.0
 
     @abstractmethod
     def values(self, p: Probabilities) -> Tensor:
@@ -153,7 +153,9 @@ def _abridge(value: Any) -> str:
 def as_list(values: Any, owner: object, what: str = "labels") -> list[Any]:
     """Check a rule's list argument. A list is kept itself, as `clone` demands."""
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise ValueError(f"{type(owner).__name__} takes a list of {what}, got {values!r}.")
+        raise ValueError(
+            f"{type(owner).__name__} takes a list of {what}, got {values!r}."
+        )
     if isinstance(values, set | frozenset):
         values = sorted(values, key=repr)
     elif not isinstance(values, list):

@@ -43,7 +43,11 @@ class _GroupGap(BuiltInRule, RateConstraint):
         column = len(labels) - 1 if self.label is None else labels.column(self.label)
         groups = setting.groups_of(self.column)
         if not 2 <= len(groups) <= MAX_GROUPS:
-            found = f"only the value {groups[0]!r}" if len(groups) == 1 else f"{len(groups)} values"
+            found = (
+                f"only the value {groups[0]!r}"
+                if len(groups) == 1
+                else f"{len(groups)} values"
+            )
             raise ValueError(
                 f"{self!r} compares 2 to {MAX_GROUPS} groups, but the column "
                 f"{self.column!r} has {found}."
@@ -154,7 +158,9 @@ class _BoundGap(BoundRate):
 
     def group_rates(self, p: Probabilities) -> Mapping[Any, float]:
         rates, is_present = self._group_rates(p)
-        return dict(zip(self.groups, rates.where(is_present, np.nan).tolist(), strict=True))
+        return dict(
+            zip(self.groups, rates.where(is_present, np.nan).tolist(), strict=True)
+        )
 
 
 class _BoundRecall(BoundRate):

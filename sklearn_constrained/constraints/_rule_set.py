@@ -31,7 +31,9 @@ def list_rules(constraints: Any) -> list[Rule]:
     """Turn the `constraints` parameter into a list of callables."""
     if constraints is None:
         return []
-    rules = list(constraints) if isinstance(constraints, list | tuple) else [constraints]
+    rules = (
+        list(constraints) if isinstance(constraints, list | tuple) else [constraints]
+    )
     for position, rule in enumerate(rules):
         if not callable(unwrap(rule)) or isinstance(unwrap(rule), type):
             raise ValueError(
@@ -73,34 +75,61 @@ class RuleSet:
         self.names = _distinct([name for rule in self.rules for name in rule.names])
         ends = list(itertools.accumulate((len(r.names) for r in self.rules), initial=0))
         self.spans = [slice(*pair) for pair in itertools.pairwise(ends)]
-        self.is_rate = self._spread("is_rate")
-        self.is_built_in = self._spread("is_built_in")
+        self.is_rate = self._spread("is_rate").bool()
+        self.slopes = self._spread("slope")
+        self.is_built_in = self.slopes > 0
         self.has_rates = any(rule.is_rate for rule in self.rules)
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def _spread(self, flag: str) -> Tensor:
-        flags = [getattr(rule, flag) for rule in self.rules for _ in rule.names]
-        return torch.tensor(flags, dtype=torch.bool)
+    def _spread(self, attribute: str) -> Tensor:
+        return torch.tensor(
+            [float(getattr(r, attribute)) for r in self.rules for _ in r.names]
+        )
 
-    def soft(self, p: Probabilities) -> Tensor:
-        """Return (batch, K): hinged values, summed over each sample's instances.
+    def values(self, p: Probabilities) -> list[Tensor]:
+        return [rule.values(p) for rule in self.rules]
+
+    def hinged(self, values: list[Tensor], p: Probabilities) -> Tensor:
+        """Return (batch, K): hinged `values`, summed over each sample's instances.
 
         A rate is signed, and is credited to every sample, or word, of the batch.
         """
         return self._join(
             [
-                _credit(rule.values(p), p) if rule.is_rate else per_sample(rule.values(p).relu())
-                for rule in self.rules
+                _credit(own, p) if rule.is_rate else per_sample(own.relu())
+                for rule, own in zip(self.rules, values, strict=True)
             ]
         )
 
+    @torch.no_grad()
+    def guess_slopes(self, values: list[Tensor]) -> Tensor:
+        """Judge by its range how fast each of the user's rules changes with a logit.
+
+        A linear form spans 1 and has a slope of a quarter. A log form has no lower
+        bound, so values far below its largest violation are not counted in full.
+        """
+        guesses = []
+        for rule, own in zip(self.rules, values, strict=True):
+            if rule.slope or not own.numel():
+                guesses.append(own.new_zeros(len(rule.names)))
+            elif rule.is_rate:
+                guesses.append(2 * own.abs())
+            else:
+                lowest, highest = own.flatten(0, -2).aminmax(dim=0)
+                guesses.append(
+                    highest.maximum(-lowest).minimum(20 * highest.relu()) / 4
+                )
+        return torch.cat(guesses)
+
     def counted(self, p: Probabilities) -> Tensor:
-        """Return (batch, K): the broken instances in hard `p`, and rates as in `soft`."""
+        """Return (batch, K): the broken instances in hard `p`, and rates as in `hinged`."""
         return self._join(
             [
-                _credit(rule.values(p), p) if rule.is_rate else per_sample(broken(rule, p))
+                _credit(rule.values(p), p)
+                if rule.is_rate
+                else per_sample(broken(rule, p))
                 for rule in self.rules
             ]
         )
@@ -136,12 +165,18 @@ def _bind(rules: list[Rule], setting: Setting) -> Iterator[BoundRule]:
             continue
         for rule in run:
             with blame(rule):
-                bound = rule._bind(setting) if isinstance(rule, BuiltInRule) else _UserRule(rule)
+                bound = (
+                    rule._bind(setting)
+                    if isinstance(rule, BuiltInRule)
+                    else _UserRule(rule)
+                )
             if bound.names:
                 yield bound
 
 
-def bind_logic(rules: Sequence[Any], setting: Setting, form: str = "linear") -> BoundLogic:
+def bind_logic(
+    rules: Sequence[Any], setting: Setting, form: str = "linear"
+) -> BoundLogic:
     statements = []
     for rule in rules:
         with blame(rule):
@@ -166,7 +201,7 @@ def _distinct(names: list[str]) -> list[str]:
 class _UserRule(BoundRule):
     """A user's callable, with checks on what it returns."""
 
-    is_built_in = False
+    slope = 0.0
 
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
@@ -175,26 +210,34 @@ class _UserRule(BoundRule):
         names: Any = getattr(rule, "names", None) if self.is_family else [name_of(rule)]
         names = names() if callable(names) else names
         if names is None or isinstance(names, str):
-            raise ValueError(f"{name_of(rule)}.names must list a name for each constraint.")
+            raise ValueError(
+                f"{name_of(rule)}.names must list a name for each constraint."
+            )
         self.names = list(map(str, names))
 
     def values(self, p: Probabilities) -> Tensor:
         with blame(self.rule):
             values = self.rule(p)
         self._check_type_and_shape(values, p)
-        values = values.to(p.tensor) if self.is_family else values.to(p.tensor)[..., None]
+        values = (
+            values.to(p.tensor) if self.is_family else values.to(p.tensor)[..., None]
+        )
         # Minus infinity satisfies a hinged rule, but no rate.
         is_usable = values.isfinite() if self.is_rate else values < torch.inf
         if not is_usable.all():
             position = (~is_usable).nonzero()[0]
             where = " on 0/1 predictions (p.hard is true)" if p.hard else ""
             value = "NaN" if values[tuple(position)].isnan() else "infinity"
-            raise ValueError(f"Constraint {self.names[position[-1]]} gave {value}{where}.")
+            raise ValueError(
+                f"Constraint {self.names[position[-1]]} gave {value}{where}."
+            )
         return values
 
     def _check_type_and_shape(self, values: Any, p: Probabilities) -> None:
         name, count = name_of(self.rule), len(self.names)
-        if not isinstance(values, Tensor) or (values.dtype == torch.bool and not p.hard):
+        if not isinstance(values, Tensor) or (
+            values.dtype == torch.bool and not p.hard
+        ):
             kind = "booleans" if isinstance(values, Tensor) else type(values).__name__
             raise ValueError(
                 f"Constraint {name} must return a tensor of numbers that has a "

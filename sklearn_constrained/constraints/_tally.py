@@ -27,14 +27,18 @@ class Tally:
         for rule, span in zip(self.rules.rules, self.rules.spans, strict=True):
             applies = None if rule.is_rate else rule.applies(p)
             self.applied[span] += (
-                len(counts) if applies is None else per_sample(applies)[keep].sum(0).long().cpu().numpy()
+                len(counts)
+                if applies is None
+                else per_sample(applies)[keep].sum(0).long().cpu().numpy()
             )
         return counts
 
 
 def count_broken(rules: RuleSet, p: Probabilities) -> Tensor:
     """Return the broken instances (batch, K) of hard `p`, with 0 for rates."""
-    counts = torch.zeros((len(p), len(rules)), dtype=torch.int32, device=p.tensor.device)
+    counts = torch.zeros(
+        (len(p), len(rules)), dtype=torch.int32, device=p.tensor.device
+    )
     for rule, span in zip(rules.rules, rules.spans, strict=True):
         if not rule.is_rate:
             counts[:, span] = per_sample(broken(rule, p))

@@ -1,7 +1,8 @@
 """Sentences and trees, file formats, and generated data."""
 
-from .._public import publish
+from .._public import publish as _publish
 from ._arff import read_hierarchical_arff
+from ._conll import read_conll
 from ._conllu import read_conllu, write_conllu
 from ._generators import make_treebank
 from ._sentence import Sentence
@@ -11,9 +12,10 @@ __all__ = [
     "Sentence",
     "Tree",
     "make_treebank",
+    "read_conll",
     "read_conllu",
     "read_hierarchical_arff",
     "write_conllu",
 ]
 
-publish(globals())
+_publish(globals())

@@ -70,7 +70,9 @@ class _Clause:
             if self.rng.rand() < 0.2:
                 nouns = sites[:-1]
                 first = nouns[self.rng.randint(len(nouns))]
-                site = self.add_noun_phrase("conj", first, self.draw("CCONJ", "cc", None))
+                site = self.add_noun_phrase(
+                    "conj", first, self.draw("CCONJ", "cc", None)
+                )
                 continue
             case = self.draw("ADP", "case", None)
             odds = np.array([_ATTRACTION[word.form, case.form] for word in sites])

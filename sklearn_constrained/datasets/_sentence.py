@@ -33,16 +33,20 @@ class Sentence(Sequence[dict[str, Any]]):
                 f"A sentence is a list of words, not {words!r:.60}. "
                 "Split text into words first."
             )
+        words = tuple(words)
+        self._length = len(words)
+        # Lines that are no word, each with the number of words that precede it.
+        self._other_lines: tuple[tuple[int, str], ...] = ()
+        # Columns take a fraction of the memory of a dict per word. None is "absent".
+        self._columns: dict[str, tuple[Any, ...]] = {"form": words}
+        if set(map(type, words)) == {str}:
+            return
         rows = [{"form": word} if isinstance(word, str) else word for word in words]
         for number, row in enumerate(rows, start=1):
             if not isinstance(row, Mapping):
                 raise TypeError(f"Word {number} is {row!r}, not a string or a dict.")
         names = dict.fromkeys(name for row in rows for name in row)
-        self._length = len(rows)
-        # Columns take a fraction of the memory of a dict per word. None is "absent".
         self._columns = {name: tuple(row.get(name) for row in rows) for name in names}
-        # Lines that are no word, each with the number of words that precede it.
-        self._other_lines: tuple[tuple[int, str], ...] = ()
 
     @classmethod
     def _from_columns(
@@ -59,13 +63,21 @@ class Sentence(Sequence[dict[str, Any]]):
     def field(self, name: str) -> tuple[Any, ...]:
         """Return one field of all words; raise KeyError if a word lacks it."""
         values = self._columns.get(name, (None,) * self._length)
-        for number, value in enumerate(values, start=1):
-            if value is None:
-                raise KeyError(
-                    f"word {number} has no field {name!r}, "
-                    f"only {list(self[number - 1])}"
-                )
+        if None in values:
+            word = values.index(None)
+            raise KeyError(
+                f"word {word + 1} has no field {name!r}, only {list(self[word])}"
+            )
         return values
+
+    def with_fields(self, **fields: Sequence[Any]) -> "Sentence":
+        """Return a copy in which each keyword is a field, with a value for each word."""
+        for name, values in fields.items():
+            if len(values) != len(self):
+                raise ValueError(
+                    f"{name} has {len(values)} values for {len(self)} words."
+                )
+        return self._from_columns(self._columns | fields, self._other_lines)
 
     @property
     def metadata(self) -> dict[str, str]:

@@ -6,13 +6,13 @@ import gzip
 import lzma
 import os
 import re
-import shutil
-import uuid
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
+
+from .._files import replacing
 
 File = str | os.PathLike[str] | IO[Any]
 
@@ -118,14 +118,5 @@ def write_text(target: File, text: str) -> None:
         # A pipe or a device, such as /dev/stdout, must not be replaced.
         path.write_bytes(content)
         return
-    path = path.resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {target}: its folder does not exist.")
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
+    with replacing(path) as draft:
         draft.write_bytes(content)
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

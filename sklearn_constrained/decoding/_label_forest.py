@@ -22,7 +22,9 @@ class LabelForest:
     top_down: np.ndarray
 
     @classmethod
-    def recognise(cls, matrix: sparse.csr_array, bounds: np.ndarray) -> "LabelForest | None":
+    def recognise(
+        cls, matrix: sparse.csr_array, bounds: np.ndarray
+    ) -> "LabelForest | None":
         """Read a forest from `matrix @ x <= bounds`; None if it says anything else."""
         if (abs(matrix.data) != 1).any():
             return None
@@ -34,7 +36,11 @@ class LabelForest:
             columns, signs = matrix.indices[entries], matrix.data[entries]
             left, right = columns[signs > 0].tolist(), columns[signs < 0].tolist()
             is_edge = len(left) == len(right) == 1 and bound == 0
-            if is_edge and parent[left[0]] in (-1, *right) and parent[right[0]] != left[0]:
+            if (
+                is_edge
+                and parent[left[0]] in (-1, *right)
+                and parent[right[0]] != left[0]
+            ):
                 parent[left[0]] = right[0]
                 children[right[0]].add(left[0])
             else:
@@ -56,7 +62,9 @@ class LabelForest:
                 return None
             if not right and bound == 1:
                 one_child.add(owner)
-            elif right and (left, bound) == (([], -1) if is_always_chosen else ([owner], 0)):
+            elif right and (left, bound) == (
+                ([], -1) if is_always_chosen else ([owner], 0)
+            ):
                 needs_child.add(owner)
             else:
                 return None
@@ -71,7 +79,9 @@ class LabelForest:
         return cls(np.array(parent), *flags, np.array(top_down))
 
     def best(self, gains: np.ndarray) -> np.ndarray:
-        return _solve(gains, self.parent, self.needs_child, self.one_child, self.top_down)
+        return _solve(
+            gains, self.parent, self.needs_child, self.one_child, self.top_down
+        )
 
 
 @kernel

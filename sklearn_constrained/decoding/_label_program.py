@@ -16,7 +16,9 @@ class LabelProgram:
     The first `n_labels` variables have gains; any others are auxiliary.
     """
 
-    def __init__(self, matrix: sparse.csr_array, bounds: np.ndarray, n_labels: int) -> None:
+    def __init__(
+        self, matrix: sparse.csr_array, bounds: np.ndarray, n_labels: int
+    ) -> None:
         self.matrix, self.bounds, self.n_labels = matrix, bounds, n_labels
         self._raising = matrix.maximum(0)
         self._relieving = (-matrix).maximum(0).T.tocsr()

@@ -28,19 +28,25 @@ def most_violating_tags(
         return tags, by_slack, limit_reached
     if gold.shape[1] == 1:
         losses = costs * (1 + gains)
-        for_slack = np.where((gold < 0) | ~(losses.max(-1) > 0), gold, losses.argmax(-1))
+        for_slack = np.where(
+            (gold < 0) | ~(losses.max(-1) > 0), gold, losses.argmax(-1)
+        )
     else:
         for_slack = gold.copy()
         for row, known in enumerate(gold >= 0):
             best = for_slack[row, known]
-            limit_reached[row] = _search(costs[row, known], gains[row, known], exact, best)
+            limit_reached[row] = _search(
+                costs[row, known], gains[row, known], exact, best
+            )
             for_slack[row, known] = best
     by_slack = (for_slack != gold).any(1) | (rescaling == "slack")
     return np.where(by_slack[:, None], for_slack, tags), by_slack, limit_reached
 
 
 @kernel
-def _search(costs: np.ndarray, gains: np.ndarray, exact: bool, tags: np.ndarray) -> bool:
+def _search(
+    costs: np.ndarray, gains: np.ndarray, exact: bool, tags: np.ndarray
+) -> bool:
     """Overwrite `tags` if any choice has a positive loss; True if the limit was hit."""
     n_words = len(costs)
     still_to_gain = np.zeros(n_words + 1)

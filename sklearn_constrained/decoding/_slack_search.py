@@ -62,7 +62,9 @@ def rival_gains(arcs: np.ndarray, gold: np.ndarray, n: int) -> np.ndarray:
     for word in range(n):
         for head in range(n + 1):
             if head != gold[word] and head != word + 1:
-                gains[word] = max(gains[word], arcs[word, head] - arcs[word, gold[word]])
+                gains[word] = max(
+                    gains[word], arcs[word, head] - arcs[word, gold[word]]
+                )
     return gains
 
 

@@ -169,10 +169,17 @@ def search_trees(
     )
     problems = np.zeros_like(sizes)
     data = (arcs, gold, sizes, earlier)
-    options = ("slack" in rescaling, "margin" in rescaling, bool(projective), bool(exact))
+    options = (
+        "slack" in rescaling,
+        "margin" in rescaling,
+        bool(projective),
+        bool(exact),
+    )
 
     def run(start: int, stop: int) -> None:
-        _violating_rows(start, stop, data, options, float(cost), tuple(result), problems)
+        _violating_rows(
+            start, stop, data, options, float(cost), tuple(result), problems
+        )
 
     run_in_threads(run, _work(sizes, projective), n_threads)
     _raise_first(problems)
@@ -193,7 +200,9 @@ def _integers(values: ArrayLike, name: str, shape: tuple[int, ...]) -> np.ndarra
     return array.astype(np.int64, order="C")
 
 
-def _check_batch(scores: ArrayLike, lengths: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+def _check_batch(
+    scores: ArrayLike, lengths: ArrayLike
+) -> tuple[np.ndarray, np.ndarray]:
     arcs = np.require(scores, np.float64, ["C", "W", "E"])
     if arcs.ndim != 3 or arcs.shape[2] != arcs.shape[1] + 1:
         raise ValueError(f"scores must have shape (batch, n, n + 1), got {arcs.shape}.")
@@ -267,7 +276,12 @@ def _violating_rows(
     use_slack, use_margin, projective, exact = options
     all_heads, loss, calls, by_slack, limit_reached = result
     for row in range(start, stop):
-        arcs, gold, n, heads = scores[row], gold_heads[row], lengths[row], all_heads[row]
+        arcs, gold, n, heads = (
+            scores[row],
+            gold_heads[row],
+            lengths[row],
+            all_heads[row],
+        )
         problems[row] = _find_problem(arcs, gold, n)
         if problems[row]:
             continue

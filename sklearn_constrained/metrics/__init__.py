@@ -1,6 +1,6 @@
 """Violations of constraints, and scores for trees and spans."""
 
-from .._public import publish
+from .._public import publish as _publish
 from ._attachment import (
     AttachmentScores,
     attachment_scores,
@@ -11,6 +11,7 @@ from ._attachment import (
 )
 from ._report import ConstraintSummary, ViolationReport, violation_report
 from ._scorer import ViolationScorer, make_violation_scorer
+from ._spans import span_f1_score, span_f1_scorer
 
 __all__ = [
     "AttachmentScores",
@@ -21,9 +22,11 @@ __all__ = [
     "las_score",
     "las_scorer",
     "make_violation_scorer",
+    "span_f1_score",
+    "span_f1_scorer",
     "uas_score",
     "uas_scorer",
     "violation_report",
 ]
 
-publish(globals())
+_publish(globals())

@@ -50,14 +50,18 @@ def attachment_scores(y_true: Iterable[Any], y_pred: Iterable[Any]) -> Attachmen
     """
     y_true, y_pred = list(y_true), list(y_pred)
     if len(y_true) != len(y_pred):
-        raise ValueError(f"Got {len(y_true)} gold trees but {len(y_pred)} predicted ones.")
+        raise ValueError(
+            f"Got {len(y_true)} gold trees but {len(y_pred)} predicted ones."
+        )
     n_words = n_attached = n_labelled = 0
     for i, pair in enumerate(zip(y_true, y_pred, strict=True)):
         if pair[0] is None:
             continue
         gold, guess = as_tree(pair[0], f"y_true[{i}]"), as_tree(pair[1], f"y_pred[{i}]")
         if len(gold) != len(guess):
-            raise ValueError(f"y_true[{i}] has {len(gold)} words, but y_pred[{i}] has {len(guess)}.")
+            raise ValueError(
+                f"y_true[{i}] has {len(gold)} words, but y_pred[{i}] has {len(guess)}."
+            )
         right = list(map(eq, gold.heads, guess.heads))
         n_words, n_attached = n_words + len(gold), n_attached + sum(right)
         if gold.relations and guess.relations:

@@ -25,7 +25,9 @@ def innermost(estimator: Any, X: Any = None) -> tuple[Any, Any]:
         elif isinstance(estimator, FrozenEstimator):
             estimator = estimator.estimator
         elif hasattr(estimator, "refit"):
-            check_is_fitted(estimator, "best_estimator_", msg="Fit this %(name)s with `refit` set.")
+            check_is_fitted(
+                estimator, "best_estimator_", msg="Fit this %(name)s with `refit` set."
+            )
             estimator = estimator.best_estimator_
         else:
             raise TypeError(
@@ -56,9 +58,13 @@ class Predictions:
         self.outputs = self.estimator._outputs()
         constraints = self.estimator.constraints if constraints is None else constraints
         if not list_rules(constraints):
-            raise ValueError("There are no constraints to check: the estimator has none, and none were passed.")
+            raise ValueError(
+                "There are no constraints to check: the estimator has none, and none were passed."
+            )
         groups = self.estimator._schema["groups"]
-        self.rules = self.estimator._bind_rules(constraints, self.outputs, self.samples, groups, widen=True)
+        self.rules = self.estimator._bind_rules(
+            constraints, self.outputs, self.samples, groups, widen=True
+        )
         for rule in self.rules.rules:
             if y is None and getattr(rule, "needs_targets", False):
                 raise ValueError(f"The constraint {rule.names[0]} needs y.")
@@ -66,17 +72,23 @@ class Predictions:
 
     def __iter__(self) -> Iterator[Chunk]:
         outputs, decode = self.outputs, self.estimator._decoder(self.outputs)
-        for scores, batch in self.estimator._scores(self.samples, outputs, len(self.rules)):
+        for scores, batch in self.estimator._scores(
+            self.samples, outputs, len(self.rules)
+        ):
             views = zip(
                 outputs.indicators(decode(scores, batch), batch),
                 outputs.probabilities(scores, batch),
-                [None] * len(batch.parts) if batch.targets is None else outputs.gold(batch),
+                [None] * len(batch.parts)
+                if batch.targets is None
+                else outputs.gold(batch),
                 strict=True,
             )
             for part, (hard, soft, gold) in zip(batch.parts, views, strict=True):
                 if self.rules.has_rates:
                     self._keep(part.rows, hard)
-                yield Chunk(part.rows, len(part.rows) * (part.length or 1), hard, soft, gold)
+                yield Chunk(
+                    part.rows, len(part.rows) * (part.length or 1), hard, soft, gold
+                )
 
     def _keep(self, rows: np.ndarray, p: Probabilities) -> None:
         # A rate needs all predictions at once. Each word of a sentence becomes a row.
@@ -84,7 +96,9 @@ class Predictions:
         targets = None if p.targets is None else p.targets.flatten(0, last).cpu()
         self._kept.append((rows, p.tensor.flatten(0, last).bool().cpu(), targets))
 
-    def rates(self, weights: np.ndarray | None = None) -> Iterator[tuple[BoundRule, slice, Probabilities]]:
+    def rates(
+        self, weights: np.ndarray | None = None
+    ) -> Iterator[tuple[BoundRule, slice, Probabilities]]:
         """Yield each rate rule, its place among the K, and all hard predictions."""
         if not self._kept:
             return
@@ -97,9 +111,13 @@ class Predictions:
             values = self.samples.context(name, rows).reshape(shape)
             return torch.from_numpy(values) if values.dtype.kind in "biuf" else values
 
-        p = Probabilities._of(torch.cat(indicators).unflatten(0, shape).double(), self.outputs.labels)
+        p = Probabilities._of(
+            torch.cat(indicators).unflatten(0, shape).double(), self.outputs.labels
+        )
         p.context = Context(self.samples.context_names, fetch)
-        p.targets = None if targets[0] is None else torch.cat(targets).unflatten(0, shape)
+        p.targets = (
+            None if targets[0] is None else torch.cat(targets).unflatten(0, shape)
+        )
         if weights is not None and self.estimator._n_axes == 1:
             p._weights = torch.from_numpy(weights[rows])
         for rule, span in zip(self.rules.rules, self.rules.spans, strict=True):

@@ -66,7 +66,9 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         Those that break any per-sample constraint.
     """
 
-    def __init__(self, summaries: dict[str, ConstraintSummary], broken: sparse.coo_array) -> None:
+    def __init__(
+        self, summaries: dict[str, ConstraintSummary], broken: sparse.coo_array
+    ) -> None:
         self._summaries, self._broken = summaries, broken.tocsc()
         self.total = sum(summary.count for summary in summaries.values())
         self.n_samples, self.n_violating = broken.shape[0], len(np.unique(broken.row))
@@ -104,7 +106,10 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         if len(self) > _SHOWN_ROWS:
             title += f" The {_SHOWN_ROWS} most broken of {len(self)} constraints:"
         worst = sorted(self.items(), key=lambda item: (-item[1].count, -item[1].soft))
-        rows = [{"constraint": name, **asdict(summary)} for name, summary in worst[:_SHOWN_ROWS]]
+        rows = [
+            {"constraint": name, **asdict(summary)}
+            for name, summary in worst[:_SHOWN_ROWS]
+        ]
         columns = [key for key in rows[0] if any(row[key] is not None for row in rows)]
         return title, [{key: _format(row[key]) for key in columns} for row in rows]
 
@@ -121,11 +126,19 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
 def _format(value: Any) -> str:
     if isinstance(value, Mapping):
         return ", ".join(f"{group}: {rate:.3f}" for group, rate in value.items())
-    return "" if value is None else f"{value:.3g}" if isinstance(value, float) else str(value)
+    return (
+        ""
+        if value is None
+        else f"{value:.3g}"
+        if isinstance(value, float)
+        else str(value)
+    )
 
 
 @torch.no_grad()
-def violation_report(estimator: Any, X: Any, y: Any = None, *, constraints: Any = None) -> ViolationReport:
+def violation_report(
+    estimator: Any, X: Any, y: Any = None, *, constraints: Any = None
+) -> ViolationReport:
     """Find out which constraints an estimator's predictions break, and why.
 
     Parameters
@@ -161,7 +174,7 @@ def violation_report(estimator: Any, X: Any, y: Any = None, *, constraints: Any 
     for chunk in predictions:
         rows, columns = predicted.add(chunk.hard).nonzero()
         places.append(np.stack([chunk.rows[rows], columns]).astype(np.int32))
-        soft += rules.soft(chunk.soft).sum(0).cpu().numpy()
+        soft += rules.hinged(rules.values(chunk.soft), chunk.soft).sum(0).cpu().numpy()
         size += chunk.size
         if chunk.gold is not None:
             gold.add(*chunk.gold)
@@ -174,7 +187,9 @@ def violation_report(estimator: Any, X: Any, y: Any = None, *, constraints: Any 
         group_rates[span] = [rule.group_rates(p)] * len(excess)
 
     fitted = predictions.estimator
-    multipliers = dict(zip(fitted.constraint_names_, fitted.multipliers_.tolist(), strict=True))
+    multipliers = dict(
+        zip(fitted.constraint_names_, fitted.multipliers_.tolist(), strict=True)
+    )
     summaries = {
         name: ConstraintSummary(
             count=int(counts[k]),
@@ -185,8 +200,12 @@ def violation_report(estimator: Any, X: Any, y: Any = None, *, constraints: Any 
             multiplier=multipliers.get(name),
             group_rates=group_rates[k],
         )
-        for k, (name, is_rate) in enumerate(zip(rules.names, rules.is_rate.tolist(), strict=True))
+        for k, (name, is_rate) in enumerate(
+            zip(rules.names, rules.is_rate.tolist(), strict=True)
+        )
     }
     rows, columns = np.concatenate(places, axis=1)
     shape = predicted.n_samples, len(rules)
-    return ViolationReport(summaries, sparse.coo_array((np.ones(len(rows), bool), (rows, columns)), shape))
+    return ViolationReport(
+        summaries, sparse.coo_array((np.ones(len(rows), bool), (rows, columns)), shape)
+    )

@@ -19,17 +19,27 @@ class ViolationScorer:
         self.constraints, self.normalize = constraints, normalize
 
     @torch.no_grad()
-    def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def __call__(
+        self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None
+    ) -> float:
         """Return minus the violations of the estimator's predictions for X."""
         predictions = Predictions(estimator, X, y, self.constraints)
         counts = np.zeros(len(predictions.samples.rows))
         weights = _check_sample_weight(sample_weight, counts, dtype=np.float64)
         for chunk in predictions:
-            counts[chunk.rows] = count_broken(predictions.rules, chunk.hard).sum(1).cpu().numpy()
-        rates = [x for rule, _, p in predictions.rates(weights) for x in rule.values(p).tolist()]
+            counts[chunk.rows] = (
+                count_broken(predictions.rules, chunk.hard).sum(1).cpu().numpy()
+            )
+        rates = [
+            x
+            for rule, _, p in predictions.rates(weights)
+            for x in rule.values(p).tolist()
+        ]
         excesses = [excess for excess in rates if excess > TOLERANCE]
         if self.normalize:
-            return 0.0 - max([float(np.average(counts > 0, weights=weights)), *excesses])
+            return 0.0 - max(
+                [float(np.average(counts > 0, weights=weights)), *excesses]
+            )
         return 0.0 - float(counts @ weights + len(excesses))
 
     def _accept_sample_weight(self) -> bool:
@@ -43,10 +53,14 @@ class ViolationScorer:
         return request
 
     def __repr__(self) -> str:
-        return f"make_violation_scorer({self.constraints!r}, normalize={self.normalize})"
+        return (
+            f"make_violation_scorer({self.constraints!r}, normalize={self.normalize})"
+        )
 
 
-def make_violation_scorer(constraints: Any = None, *, normalize: bool = True) -> ViolationScorer:
+def make_violation_scorer(
+    constraints: Any = None, *, normalize: bool = True
+) -> ViolationScorer:
     """Make a scorer that gives minus the violations, so that greater is better.
 
     The scorer sees through a Pipeline or a search, and counts on what ``predict``

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 
-class Dropout(nn.Module):
+class _Dropout(nn.Module):
     """Inverted dropout, with the rate rounded to a multiple of 1/256."""
 
     def __init__(self, rate: float, name: str = "dropout") -> None:

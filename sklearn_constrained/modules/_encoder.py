@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from ._dropout import Dropout
+from ._dropout import _Dropout
 from ._sentence_batch import PADDING, UNKNOWN, SentenceBatch
 
 
@@ -23,7 +23,7 @@ class BiLSTMEncoder(nn.Module):
     word_dim, character_dim, feature_dim : int, default=100, 100, 50
         The widths of the vectors for a form, for its spelling (a convolution over its
         characters; 0 leaves it out) and for each other feature.
-    hidden_size : int, default=200
+    hidden_size : int, default=128
         The width of each direction.
     n_layers : int, default=2
         The number of LSTM layers.
@@ -43,7 +43,7 @@ class BiLSTMEncoder(nn.Module):
         word_dim: int = 100,
         character_dim: int = 100,
         feature_dim: int = 50,
-        hidden_size: int = 200,
+        hidden_size: int = 128,
         n_layers: int = 2,
         dropout: float = 0.33,
         word_dropout: float = 0.25,
@@ -52,17 +52,19 @@ class BiLSTMEncoder(nn.Module):
         self.word_dropout = word_dropout
         self.features = list(vocabulary_sizes)
         widths = [word_dim if name == "form" else feature_dim for name in self.features]
-        self.embeddings = nn.ModuleList(map(nn.Embedding, vocabulary_sizes.values(), widths))
+        self.embeddings = nn.ModuleList(
+            map(nn.Embedding, vocabulary_sizes.values(), widths)
+        )
         for name, embedding in zip(self.features, self.embeddings, strict=True):
             # A rare form gets few updates, so it must not start as noise.
-            nn.init.normal_(embedding.weight, std=EXP["word_std"] if name == "form" else 1.0)  # type: ignore[arg-type]
+            nn.init.normal_(embedding.weight, std=0.1 if name == "form" else 1.0)  # type: ignore[arg-type]
         self.speller = None
         if "form" in self.features and character_dim:
             self.speller = _Speller(n_characters, character_dim)
             widths.append(character_dim)
         inputs = [sum(widths) + pretrained_dim] + [2 * hidden_size] * (n_layers - 1)
         self.layers = nn.ModuleList(_BiLSTM(width, hidden_size) for width in inputs)
-        self.dropout = Dropout(dropout)
+        self.dropout = _Dropout(dropout)
 
     def forward(self, batch: SentenceBatch) -> Tensor:
         """Return vectors of shape (batch, word, 2 * hidden_size)."""
@@ -70,16 +72,16 @@ class BiLSTMEncoder(nn.Module):
         for name, embedding in zip(self.features, self.embeddings, strict=True):
             values = batch.fields[name]
             if name == "form" and self.training:
-                draws = torch.rand_like(batch.counts) * (self.word_dropout + batch.counts)
+                draws = torch.rand_like(batch.counts) * (
+                    self.word_dropout + batch.counts
+                )
                 values = values.masked_fill(draws < self.word_dropout, UNKNOWN)
-            parts.append(embedding(values) * (EXP["word_scale"] if name == "form" else 1))
+            parts.append(embedding(values))
         if self.speller is not None:
             spellings = self.speller(batch.spellings)
             parts.append(nn.functional.embedding(batch.spelling_of, spellings))
         if batch.pretrained is not None:
             parts.append(batch.pretrained)
-        if self.training and EXP["part"]:
-            parts = [x * (torch.rand(*x.shape[:2], 1) > EXP["part"]) / (1 - EXP["part"]) for x in parts]
         states = torch.cat(parts, -1).transpose(0, 1).flatten(0, 1)
         reversal = _reversal(batch.lengths, batch.counts.shape[1])
         for layer in self.layers:
@@ -87,13 +89,12 @@ class BiLSTMEncoder(nn.Module):
         return self.dropout(states).unflatten(0, (-1, len(batch))).transpose(0, 1)
 
 
-EXP = dict(word_std=0.1, word_scale=1.0, part=0.0, distance=1, product=1)
-
-
 class _Speller(nn.Module):
     """The strongest response of each filter to any three adjacent characters."""
 
-    def __init__(self, n_characters: int, width: int, character_width: int = 32) -> None:
+    def __init__(
+        self, n_characters: int, width: int, character_width: int = 32
+    ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(n_characters, character_width)
         self.filters = nn.Linear(3 * character_width, width)
@@ -118,11 +119,15 @@ class _BiLSTM(nn.Module):
             return lstm(inputs.unflatten(0, (-1, batch_size)))[0].flatten(0, 1)
 
         leftward = run(self.leftward, states.index_select(0, reversal))
-        return torch.cat([run(self.rightward, states), leftward.index_select(0, reversal)], -1)
+        return torch.cat(
+            [run(self.rightward, states), leftward.index_select(0, reversal)], -1
+        )
 
 
 def _reversal(lengths: Tensor, width: int) -> Tensor:
     """Order the rows of (word * batch) so that sentences reverse and padding stays."""
     positions = torch.arange(width, device=lengths.device)[:, None]
     mirrored = torch.where(positions < lengths, lengths - 1 - positions, positions)
-    return (mirrored * len(lengths) + torch.arange(len(lengths), device=lengths.device)).flatten()
+    return (
+        mirrored * len(lengths) + torch.arange(len(lengths), device=lengths.device)
+    ).flatten()

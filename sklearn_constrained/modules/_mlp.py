@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ._dropout import Dropout
+from ._dropout import _Dropout
 
 _ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "tanh": nn.Tanh}
 
@@ -54,11 +54,13 @@ class MLP(nn.Module):
                 f"activation must be one of {list(_ACTIVATIONS)}, got {activation!r}."
             )
         widths = [*sizes, n_outputs]
-        self.input_dropout = Dropout(input_dropout, "input_dropout")
+        self.input_dropout = _Dropout(input_dropout, "input_dropout")
         self.first = _InputLayer(n_features, widths[0])
         self.rest = nn.Sequential()
         for n_in, n_out in itertools.pairwise(widths):
-            self.rest.extend([_ACTIVATIONS[activation](), Dropout(dropout), nn.Linear(n_in, n_out)])
+            self.rest.extend(
+                [_ACTIVATIONS[activation](), _Dropout(dropout), nn.Linear(n_in, n_out)]
+            )
 
     def forward(self, X: Tensor) -> Tensor:
         """Return logits of shape (batch, n_outputs)."""
@@ -76,7 +78,9 @@ class _InputLayer(nn.Module):
     def __init__(self, n_features: int, width: int) -> None:
         super().__init__()
         bound = n_features**-0.5
-        self.weight = nn.Parameter(torch.empty(n_features, width).uniform_(-bound, bound))
+        self.weight = nn.Parameter(
+            torch.empty(n_features, width).uniform_(-bound, bound)
+        )
         self.bias = nn.Parameter(torch.empty(width).uniform_(-bound, bound))
 
     def forward(self, X: Tensor) -> Tensor:

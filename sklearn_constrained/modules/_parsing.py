@@ -1,19 +1,37 @@
 """Arc and relation scores on top of a sentence encoder."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ._dropout import Dropout
-from ._encoder import EXP
-from ._sentence_batch import SentenceBatch
+from ._dropout import _Dropout
 
-# The most hidden units of the MLP scorer that are held at once.
+# The most hidden units over pairs of words that are held at once.
 _MAX_HIDDEN_UNITS = 2**24
 # Finite, so that a rule on the log of a forbidden relation stays finite too.
-_FORBIDDEN = -1e4
+FORBIDDEN = -1e4
+
+
+def _over_pairs(
+    score: Callable[[Tensor, Tensor], Tensor], dependents: Tensor, heads: Tensor
+) -> Tensor:
+    """Score all pairs, a few dependents at a time, and keep no hidden layer for long."""
+    chunks = dependents.split(max(_MAX_HIDDEN_UNITS // heads.numel(), 1), dim=1)
+    if len(chunks) == 1:
+        return score(dependents, heads)
+    results = None
+    for number, chunk in enumerate(chunks):
+        if torch.is_grad_enabled():
+            own = checkpoint(score, chunk, heads, use_reentrant=False)
+        else:
+            own = score(chunk, heads)
+        if results is None:
+            results = own.new_empty(len(own), dependents.shape[1], *own.shape[2:])
+        results.narrow(1, number * chunks[0].shape[1], chunk.shape[1]).copy_(own)
+    return results  # type: ignore[return-value]
 
 
 class MLPArcs(nn.Module):
@@ -21,21 +39,19 @@ class MLPArcs(nn.Module):
 
     def __init__(self, n_inputs: int, width: int = 100) -> None:
         super().__init__()
-        self.dependent, self.head = nn.Linear(n_inputs, width), nn.Linear(n_inputs, width, bias=False)
+        self.dependent, self.head = (
+            nn.Linear(n_inputs, width),
+            nn.Linear(n_inputs, width, bias=False),
+        )
         self.output = nn.Linear(width, 1, bias=False)
 
     def forward(self, words: Tensor, candidates: Tensor) -> Tensor:
-        dependents, heads = self.dependent(words), self.head(candidates)
-        chunks = dependents.split(max(_MAX_HIDDEN_UNITS // heads.numel(), 1), dim=1)
-        if len(chunks) == 1:
-            return self._score(dependents, heads)
-        if not torch.is_grad_enabled():
-            return torch.cat([self._score(chunk, heads) for chunk in chunks], 1)
-        scores = [checkpoint(self._score, c, heads, use_reentrant=False) for c in chunks]
-        return torch.cat(scores, 1)
+        return _over_pairs(self._score, self.dependent(words), self.head(candidates))
 
     def _score(self, dependents: Tensor, heads: Tensor) -> Tensor:
-        return self.output((dependents[:, :, None] + heads[:, None]).tanh_()).squeeze(-1)
+        return self.output((dependents[:, :, None] + heads[:, None]).tanh_()).squeeze(
+            -1
+        )
 
 
 class BiaffineArcs(nn.Module):
@@ -46,7 +62,9 @@ class BiaffineArcs(nn.Module):
     def __init__(self, n_inputs: int, width: int = 200, dropout: float = 0.33) -> None:
         super().__init__()
         self.dependent, self.head = (
-            nn.Sequential(nn.Linear(n_inputs, width), nn.LeakyReLU(0.1), Dropout(dropout))
+            nn.Sequential(
+                nn.Linear(n_inputs, width), nn.LeakyReLU(0.1), _Dropout(dropout)
+            )
             for _ in range(2)
         )
         self.widths = [width, 2 * self._REACH + 1]
@@ -59,8 +77,10 @@ class BiaffineArcs(nn.Module):
         positions = torch.arange(candidates.shape[1], device=words.device)
         offsets = (positions - positions[1:, None]).clamp(-self._REACH, self._REACH)
         offsets[:, 0] = 0
-        lengths = by_offset.gather(2, (offsets + self._REACH).expand(len(words), -1, -1))
-        return torch.baddbmm(lengths * EXP["distance"], query, self.head(candidates).transpose(1, 2))
+        lengths = by_offset.gather(
+            2, (offsets + self._REACH).expand(len(words), -1, -1)
+        )
+        return torch.baddbmm(lengths, query, self.head(candidates).transpose(1, 2))
 
 
 class Relations(nn.Module):
@@ -68,7 +88,10 @@ class Relations(nn.Module):
 
     def __init__(self, n_inputs: int, forbidden: Tensor, width: int = 200) -> None:
         super().__init__()
-        self.dependent, self.head = nn.Linear(n_inputs, width), nn.Linear(n_inputs, width, bias=False)
+        self.dependent, self.head = (
+            nn.Linear(n_inputs, width),
+            nn.Linear(n_inputs, width, bias=False),
+        )
         self.output = nn.Linear(width, forbidden.shape[1])
         # Row 0 is for arcs from the root and row 1 for the others.
         self.forbidden: Tensor
@@ -76,7 +99,7 @@ class Relations(nn.Module):
 
     def forward(self, dependents: Tensor, heads: Tensor, positions: Tensor) -> Tensor:
         logits = self.output((dependents + heads).relu_())
-        return logits.masked_fill(self.forbidden[positions.clamp(max=1)], _FORBIDDEN)
+        return logits.masked_fill(self.forbidden[positions.clamp(max=1)], FORBIDDEN)
 
 
 @dataclass
@@ -100,29 +123,41 @@ class ParserScores:
     def all_relations(self, rows: slice, length: int) -> Tensor:
         """Return (batch, dependent, head, relation) for sentences of one length."""
         assert self._scorer and self._heads is not None and self._dependents is not None
-        return self._scorer(
-            self._dependents[rows, :length, None],
-            self._heads[rows, None, : length + 1],
+        scorer, positions = (
+            self._scorer,
             torch.arange(length + 1, device=self.arcs.device),
+        )
+        return _over_pairs(
+            lambda dependents, heads: scorer(
+                dependents[:, :, None], heads[:, None], positions
+            ),
+            self._dependents[rows, :length],
+            self._heads[rows, : length + 1],
         )
 
 
 ARC_SCORERS = {"biaffine": BiaffineArcs, "mlp": MLPArcs}
 
 
-class ParserNetwork(nn.Module):
-    def __init__(self, encoder: nn.Module, width: int, arc_scorer: str, forbidden_relations: Tensor) -> None:
+class ParserHead(nn.Module):
+    def __init__(
+        self, width: int, arc_scorer: str, forbidden_relations: Tensor
+    ) -> None:
         super().__init__()
-        self.encoder = encoder
         self.root = nn.Parameter(0.1 * torch.randn(width))
         self.arcs = ARC_SCORERS[arc_scorer](width)
-        self.relations = Relations(width, forbidden_relations) if forbidden_relations.numel() else None
+        self.relations = (
+            Relations(width, forbidden_relations)
+            if forbidden_relations.numel()
+            else None
+        )
 
-    def forward(self, batch: SentenceBatch) -> ParserScores:
-        words = self.encoder(batch).contiguous()
+    def forward(self, words: Tensor, lengths: Tensor) -> ParserScores:
         candidates = torch.cat([self.root.expand(len(words), 1, -1), words], 1)
         positions = torch.arange(candidates.shape[1], device=words.device)
-        impossible = (positions > batch.lengths[:, None, None]) | (positions == positions[1:, None])
+        impossible = (positions > lengths[:, None, None]) | (
+            positions == positions[1:, None]
+        )
         arcs = self.arcs(words, candidates).masked_fill(impossible, -torch.inf)
         if self.relations is None:
             return ParserScores(arcs)

@@ -103,14 +103,21 @@ def test_exact_losses_equal_enumeration(projective, rescaling, cost):
         trees = all_trees(len(gold), projective)
         margins, errors = margins_and_costs(arcs, gold, trees)
         result = violating(
-            arcs, gold, rescaling=rescaling, projective=projective, exact=True, cost=cost
+            arcs,
+            gold,
+            rescaling=rescaling,
+            projective=projective,
+            exact=True,
+            cost=cost,
         )
         expected = hinge_losses(margins, cost * errors)[rescaling]
         assert_allclose(result.loss, expected, atol=1e-9)
         assert (trees == result.heads).all(1).any()
         margin, errors = margins_and_costs(arcs, gold, result.heads)
         own = hinge_losses(margin, cost * errors)
-        assert_allclose(own["slack" if result.by_slack else "margin"], expected, atol=1e-9)
+        assert_allclose(
+            own["slack" if result.by_slack else "margin"], expected, atol=1e-9
+        )
 
 
 @both_decoders
@@ -154,7 +161,10 @@ def test_scaling_the_cost_leaves_the_slack_output_unchanged(projective):
     ("changes", "message"),
     [
         ({"scores": np.zeros((2, 3, 3))}, r"shape \(batch, n, n \+ 1\)"),
-        ({"scores": np.array([0, np.nan])[:, None, None] + np.zeros((3, 4))}, r"\[1\].*NaN"),
+        (
+            {"scores": np.array([0, np.nan])[:, None, None] + np.zeros((3, 4))},
+            r"\[1\].*NaN",
+        ),
         ({"scores": np.full((2, 3, 4), np.inf)}, "plus infinity"),
         ({"scores": np.full((2, 3, 4), -np.inf)}, "forbids an arc of the gold"),
         ({"lengths": [3, 4]}, r"lengths\[1\] is 4"),

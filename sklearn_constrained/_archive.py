@@ -1,0 +1,146 @@
+"""Plain data in one safetensors file: arrays as tensors, the rest as JSON beside them.
+
+In the JSON, an object `{kind: content}` stands for a value that JSON lacks.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from ._files import replacing
+
+FORMAT_VERSION = 1
+_NAME = "sklearn-constrained"
+
+Path = str | os.PathLike[str]
+
+
+def convert(value: Any, kind: Any, function: Callable[[Any], Any]) -> Any:
+    """Apply `function` to each item of type `kind` in nested dicts, lists and tuples."""
+    if isinstance(value, kind):
+        return function(value)
+    if isinstance(value, dict):
+        return {key: convert(item, kind, function) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = (convert(item, kind, function) for item in value)
+        return list(items) if isinstance(value, list) else tuple(items)
+    return value
+
+
+def write_archive(path: Path, content: Any, describe: Callable[[Any], Any]) -> None:
+    """Write `content`. `describe` turns any other object into plain data."""
+    arrays: dict[str, np.ndarray] = {}
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, list):
+            return list(map(encode, value))
+        if isinstance(value, tuple):
+            return {"tuple": list(map(encode, value))}
+        if isinstance(value, dict):
+            return {"dict": [[encode(k), encode(v)] for k, v in value.items()]}
+        if isinstance(value, bytes):
+            return {"bytes": value.hex()}
+        if not isinstance(value, np.ndarray):
+            return {"object": encode(describe(value))}
+        if value.dtype.kind not in "biuf":
+            items = (value.astype(str) if value.dtype.kind in "Mm" else value).ravel()
+            return {"array": [value.dtype.str, value.shape, encode(items.tolist())]}
+        arrays[str(len(arrays))] = np.asarray(value, order="C")
+        return {"tensor": str(len(arrays) - 1)}
+
+    text = json.dumps(encode(content))
+    metadata = {
+        "format": _NAME,
+        "format_version": str(FORMAT_VERSION),
+        "content": text,
+        "sha256": _digest(text, arrays),
+    }
+    with replacing(path) as draft:
+        safetensors.numpy.save_file(arrays, draft, metadata)
+
+
+def read_archive(path: Path, rebuild: Callable[[Any], Any]) -> Any:
+    """Read what `write_archive` wrote. `rebuild` undoes its `describe`."""
+    metadata = _checked_metadata(path)
+    try:
+        arrays = safetensors.numpy.load_file(path)
+    except (safetensors.SafetensorError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+    text = str(metadata.get("content"))
+    if _digest(text, arrays) != metadata.get("sha256"):
+        raise ValueError(f"{path} is damaged: its checksum does not match.")
+    decoders: dict[str, Callable[[Any], Any]] = {
+        "tuple": tuple,
+        "dict": dict,
+        "bytes": bytes.fromhex,
+        "object": rebuild,
+        "array": lambda x: np.fromiter(x[2], object).astype(x[0]).reshape(x[1]),
+        "tensor": arrays.__getitem__,
+    }
+
+    def decode(tagged: dict[str, Any]) -> Any:
+        ((kind, content),) = tagged.items()
+        return decoders[kind](content)
+
+    return json.loads(text, object_hook=decode)
+
+
+def _checked_metadata(path: Path) -> dict[str, Any]:
+    """Tell a foreign, a truncated and a newer file apart, which safetensors does not."""
+    foreign = ValueError(f"{path} is not a file saved by {_NAME}.")
+    truncated = ValueError(f"{path} is truncated: it ends before its content does.")
+    size = os.path.getsize(path)
+    with open(path, "rb") as file:
+        start = file.read(10)
+        header_size = int.from_bytes(start[:8], "little")
+        if size == 0:
+            raise ValueError(f"{path} is empty.")
+        if start[:1] == b"\x80" and start[1:2] in b"\2\3\4\5" and start[8:] != b'{"':
+            raise ValueError(
+                f"{foreign} It looks like a pickle; joblib.load opens those."
+            )
+        if not b'{"'.startswith(start[8:]) or header_size >= 2**32:
+            raise foreign
+        if size < 8 + header_size:
+            raise truncated
+        file.seek(8)
+        try:
+            header = json.loads(file.read(header_size))
+            metadata = dict(header.pop("__metadata__", {}))
+            end = max(
+                (entry["data_offsets"][1] + 0 for entry in header.values()), default=0
+            )
+            version = int(metadata.get("format_version", 0))
+        except (ValueError, TypeError, LookupError, RecursionError):
+            raise ValueError(f"{path} is damaged: its header cannot be read.") from None
+    if metadata.get("format") != _NAME:
+        raise foreign
+    check_version(version, str(path))
+    if size < 8 + header_size + end:
+        raise truncated
+    return metadata
+
+
+def check_version(version: int, subject: str) -> None:
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{subject} has format version {version}, which is newer than this release "
+            f"reads ({FORMAT_VERSION}). Upgrade {_NAME} to open it."
+        )
+
+
+def _digest(text: str, arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(text.encode(errors="replace"))
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
+        digest.update(array.ravel().view(np.uint8).data)
+    return digest.hexdigest()

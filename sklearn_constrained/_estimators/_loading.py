@@ -1,0 +1,44 @@
+"""Open a model file."""
+
+import os
+from typing import Any
+
+from ._classifier import ConstrainedNeuralClassifier
+from ._model_file import load_model
+from ._parser import StructuredSVMParser
+from ._tagger import ConstrainedSequenceTagger
+
+_ESTIMATORS = (
+    ConstrainedNeuralClassifier,
+    ConstrainedSequenceTagger,
+    StructuredSVMParser,
+)
+
+
+def load(
+    path: str | os.PathLike[str], *, module: Any = None, constraints: Any = None
+) -> Any:
+    """Read a model that an estimator's ``save`` wrote, without running code from it.
+
+    Parameters
+    ----------
+    path : str or path
+        The file.
+    module : torch module class or instance, default=None
+        The estimator's ``module``, if it was your own.
+    constraints : callable or list of callables, default=None
+        All of the estimator's constraints, if any were your own callables. Without
+        them the model predicts, but cannot count violations or train.
+
+    Returns
+    -------
+    estimator : fitted estimator
+
+    Raises
+    ------
+    ValueError
+        If the file is truncated, damaged, foreign or newer, saying which.
+    """
+    return load_model(
+        path, {kind.__name__: kind for kind in _ESTIMATORS}, module, constraints
+    )

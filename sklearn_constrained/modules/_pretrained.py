@@ -1,0 +1,178 @@
+"""Word vectors from a Hugging Face encoder."""
+
+import json
+import math
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from .._optional import import_extra
+
+_MAX_WINDOW = 512
+# The most padded subwords in one call of the model.
+_SUBWORDS_PER_CALL = 1024
+
+Words = tuple[str, ...]
+
+
+class PretrainedWords(nn.Module):
+    """Gives each word the mean vector of its subwords, and zeros if it has none.
+
+    `description` holds all but the weights as plain data, so that a stored model needs
+    neither the network nor the encoder's folder.
+    """
+
+    def __init__(
+        self, model: Any, description: dict[str, Any], *, fine_tune: bool
+    ) -> None:
+        super().__init__()
+        self.model = model.requires_grad_(fine_tune)
+        self.description, self.fine_tune = description, fine_tune
+        self.width = model.config.hidden_size
+        tokenizers = import_extra("tokenizers", "pretrained")
+        self.tokenizer = tokenizers.Tokenizer.from_str(description["tokenizer"])
+        self.tokenizer.no_truncation()
+        self.tokenizer.no_padding()
+        probe = self.tokenizer.encode(["a"], is_pretokenized=True)
+        inside = [i for i, word in enumerate(probe.word_ids) if word is not None]
+        self.prefix, self.suffix = probe.ids[: inside[0]], probe.ids[inside[-1] + 1 :]
+        # A word such as "[SEP]" is text.
+        self.tokenizer.encode_special_tokens = True
+        self.window = description["window"] - len(self.prefix) - len(self.suffix)
+        self._known: dict[Words, Tensor] | None = None
+
+    @classmethod
+    def download(cls, name: Any, *, fine_tune: bool) -> Self:
+        transformers = import_extra("transformers", "pretrained")
+        name, options = os.fspath(name), {"trust_remote_code": False}
+        try:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                name, add_prefix_space=True, **options
+            )
+            model = transformers.AutoModel.from_pretrained(name, **options).float()
+        except (OSError, ValueError) as error:
+            raise ValueError(
+                f"encoder={name!r} could not be loaded: {error}"
+            ) from error
+        if model.config.is_encoder_decoder or not hasattr(
+            tokenizer, "backend_tokenizer"
+        ):
+            raise ValueError(
+                f"encoder={name!r} must be a plain encoder with a fast tokenizer."
+            )
+        # RoBERTa reserves two of its positions.
+        positions = getattr(model.config, "max_position_embeddings", math.inf) - 2
+        description = {
+            "config": model.config.to_json_string(use_diff=False),
+            "tokenizer": tokenizer.backend_tokenizer.to_str(),
+            "window": int(min(tokenizer.model_max_length, positions, _MAX_WINDOW)),
+        }
+        return cls(model, description, fine_tune=fine_tune)
+
+    @classmethod
+    def rebuild(cls, description: dict[str, Any], *, fine_tune: bool) -> Self:
+        """Make the same architecture, one of those in `transformers`, without weights."""
+        transformers = import_extra("transformers", "pretrained")
+        # These settings can name code, which a stored model must not choose.
+        unsafe = ("auto_map", "implementation", "quantization_config")
+        stored = json.loads(description["config"])
+        settings = {k: v for k, v in stored.items() if not any(x in k for x in unsafe)}
+        config = transformers.AutoConfig.for_model(**settings)
+        model = transformers.AutoModel.from_config(config, trust_remote_code=False)
+        return cls(model.float(), description, fine_tune=fine_tune)
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and self.fine_tune)
+
+    @contextmanager
+    def remembering(self, sentences: Iterable[Words]) -> Iterator[None]:
+        """If frozen, encode these sentences now, and any other one only once."""
+        self._known = None if self.fine_tune else {}
+        try:
+            if not self.fine_tune:
+                self.eval()
+                ordered = sorted(dict.fromkeys(sentences), key=len)
+                for start in range(0, len(ordered), 256):
+                    self._frozen(ordered[start : start + 256])
+            yield
+        finally:
+            self._known = None
+
+    def forward(self, sentences: list[Words]) -> Tensor:
+        vectors = self._encode(sentences) if self.fine_tune else self._frozen(sentences)
+        return pad_sequence(vectors, batch_first=True).to(
+            self.model.device, torch.float32
+        )
+
+    @torch.no_grad()
+    def _frozen(self, sentences: list[Words]) -> list[Tensor]:
+        known = {} if self._known is None else self._known
+        if new := [words for words in dict.fromkeys(sentences) if words not in known]:
+            vectors = self._encode(new)
+            if known is self._known:
+                # Half precision halves what a fit holds.
+                vectors = [own.to("cpu", torch.float16) for own in vectors]
+            known.update(zip(new, vectors, strict=True))
+        return [known[words] for words in sentences]
+
+    def _encode(self, sentences: list[Words]) -> list[Tensor]:
+        composed = [
+            [unicodedata.normalize("NFC", str(w)) for w in s] for s in sentences
+        ]
+        encodings = [
+            self.tokenizer.encode(words, is_pretokenized=True, add_special_tokens=False)
+            for words in composed
+        ]
+        windows = [list(self._windows(encoding.ids)) for encoding in encodings]
+        states = iter(self._run([ids for own in windows for ids, _ in own]))
+        vectors = []
+        for words, encoding, own in zip(sentences, encodings, windows, strict=True):
+            subwords = torch.cat([next(states)[kept] for _, kept in own])
+            owners = torch.tensor(
+                encoding.word_ids, dtype=torch.long, device=subwords.device
+            )
+            sums = subwords.new_zeros(len(words), self.width).index_add(
+                0, owners, subwords
+            )
+            vectors.append(nn.functional.layer_norm(sums, (self.width,)))
+        return vectors
+
+    def _windows(self, ids: list[int]) -> Iterator[tuple[list[int], slice]]:
+        """Yield the model's inputs, each with the part that has context on both sides."""
+        margin = self.window // 4 if len(ids) > self.window else 0
+        stride = self.window - 2 * margin
+        for first in range(0, max(len(ids), 1), stride):
+            start = max(first - margin, 0)
+            shown = self.prefix + ids[start : start + self.window] + self.suffix
+            offset = len(self.prefix) + first - start
+            yield shown or [0], slice(offset, offset + min(stride, len(ids) - first))
+
+    def _run(self, inputs: list[list[int]]) -> list[Tensor]:
+        """Return the states of each input, computed in groups of similar length."""
+        order = sorted(range(len(inputs)), key=lambda i: -len(inputs[i]))
+        states: dict[int, Tensor] = {}
+        while order:
+            count = max(_SUBWORDS_PER_CALL // len(inputs[order[0]]), 1)
+            group, order = order[:count], order[count:]
+            rows = [torch.tensor(inputs[i], device=self.model.device) for i in group]
+            ids = pad_sequence(rows, batch_first=True, padding_value=-1)
+            layers = self.model(
+                input_ids=ids.clamp(min=0),
+                attention_mask=(ids >= 0).long(),
+                output_hidden_states=True,
+            ).hidden_states
+            # Syntax is clearest in the middle layers; the last ones serve pretraining.
+            depth = len(layers) - 1
+            chosen = (
+                layers[-1:]
+                if self.fine_tune
+                else layers[depth // 3 + 1 : math.ceil(0.75 * depth) + 1]
+            )
+            states.update(zip(group, torch.stack(chosen).mean(0), strict=True))
+        return [states[i] for i in range(len(inputs))]

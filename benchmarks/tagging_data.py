@@ -38,7 +38,9 @@ def read_srl(split):
             if len(forms) == len(words):
                 starts, ends = candidate_boundaries(tree, predicate)
             marker = [word == predicate for word in range(len(words))]
-            sentence = Sentence(words).with_fields(predicate=marker, starts=starts, ends=ends)
+            sentence = Sentence(words).with_fields(
+                predicate=marker, starts=starts, ends=ends
+            )
             by_sentence.setdefault(row["sent_id"], []).append((sentence, row["tags"]))
     return list(by_sentence.values())
 
@@ -69,7 +71,10 @@ def ner_splits(name, size, seed):
     English has no train file: 400 sentences of its dev file are held out, the labelled
     ones come from the rest, and the unlabelled ones from the treebank.
     """
-    pool, dev = read_ner(name, "train" if name == HUNGARIAN else "dev"), read_ner(name, "dev")
+    pool, dev = (
+        read_ner(name, "train" if name == HUNGARIAN else "dev"),
+        read_ner(name, "dev"),
+    )
     rows = np.arange(len(pool[0]))
     if name == ENGLISH:
         held, rows = np.split(np.random.default_rng(0).permutation(rows), [400])
@@ -92,6 +97,11 @@ def ner_rules(y, kinds=("transitions", "entity", "proper")):
         if np.mean([pos == "PROPN" for tag, pos in pairs if tag == entity]) >= 0.9:
             seen = ["PROPN"]
         rules.append(Implies(("ner", entity), AnyOf([("pos", pos) for pos in seen])))
-    if "proper" in kinds and np.mean([t != "O" for t, pos in pairs if pos == "PROPN"]) >= 0.9:
-        rules.append(Implies(("pos", "PROPN"), AnyOf([("ner", tag) for tag in entities])))
+    if (
+        "proper" in kinds
+        and np.mean([t != "O" for t, pos in pairs if pos == "PROPN"]) >= 0.9
+    ):
+        rules.append(
+            Implies(("pos", "PROPN"), AnyOf([("ner", tag) for tag in entities]))
+        )
     return rules

@@ -24,8 +24,8 @@ class BestFeasible:
 
     def __call__(self, cv_results: Mapping[str, Any]) -> int:
         """Return the position of the chosen candidate."""
-        scores = mean_test_scores(cv_results, self.score)
-        violations = -mean_test_scores(cv_results, self.violations)
+        scores = _mean_test_scores(cv_results, self.score)
+        violations = -_mean_test_scores(cv_results, self.violations)
         is_scored = ~np.isnan(scores + violations)
         if not is_scored.any():
             raise ValueError(
@@ -49,7 +49,7 @@ class BestFeasible:
         return int(max(candidates, key=lambda i: (scores[i], -violations[i])))
 
 
-def mean_test_scores(cv_results: Mapping[str, Any], name: str) -> np.ndarray:
+def _mean_test_scores(cv_results: Mapping[str, Any], name: str) -> np.ndarray:
     prefix = "mean_test_"
     if prefix + name not in cv_results:
         names = [

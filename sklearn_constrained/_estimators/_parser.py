@@ -135,10 +135,10 @@ class StructuredSVMParser(SentenceEstimator):
         trees : ndarray of Tree, of shape (n_sentences,)
         """
         trees = {}
-        for row, codes in self._decoded(X):
+        for row, sentence, codes in self._decoded(X):
             heads, relations = codes.T.tolist()
             names = [self.relations_[i] for i in relations] if self.relations_ else None
-            trees[row] = Tree(heads, names)
+            trees[row] = Tree._parsed(heads, names, sentence._columns.get("form"))
         return object_array([trees[row] for row in range(len(trees))])
 
     def score(self, X: Any, y: Any) -> float:

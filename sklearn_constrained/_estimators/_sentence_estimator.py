@@ -238,8 +238,8 @@ class SentenceEstimator(ConstrainedEstimator):
     def _automatic_epochs(self, steps_per_epoch: int) -> int:
         return min(max(math.ceil(6000 / steps_per_epoch), 10), 40)
 
-    def _decoded(self, X: Any) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield the position and the predicted codes of each sentence, in any order."""
+    def _decoded(self, X: Any) -> Iterator[tuple[int, Sentence, np.ndarray]]:
+        """Yield each sentence with its position and predicted codes, in any order."""
         samples, outputs = self._prediction_samples(X), self._outputs()
         decode = self._decoder(outputs)
         for scores, batch in self._scores(samples, outputs):
@@ -250,4 +250,4 @@ class SentenceEstimator(ConstrainedEstimator):
                 codes,
                 strict=True,
             ):
-                yield row, own[:length]
+                yield row, samples.sentences[row], own[:length]

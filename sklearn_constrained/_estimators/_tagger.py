@@ -131,7 +131,7 @@ class ConstrainedSequenceTagger(SentenceEstimator):
             For each sentence a list of tags, or a dict of such lists, as in :meth:`fit`.
         """
         results = {}
-        for row, codes in self._decoded(X):
+        for row, _, codes in self._decoded(X):
             columns = zip(
                 self._schema["tags"].values(),
                 codes.reshape(len(codes), -1).T.tolist(),

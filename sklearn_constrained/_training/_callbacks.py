@@ -1,12 +1,12 @@
 """Validation with early stopping, and the progress bar."""
 
 import math
-import warnings
 from typing import Any, Self
 
 from skorch.callbacks import Callback
 from torch import Tensor
 
+from .._progress import progress_bar
 from ._dual import BUFFER_PREFIX
 
 
@@ -75,12 +75,7 @@ class Progress(Callback):
     )
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        with warnings.catch_warnings():
-            # Without ipywidgets a notebook gets the text bar, which is no fault.
-            warnings.filterwarnings("ignore", "IProgress not found")
-            from tqdm.auto import tqdm
-
-        self.bar_ = tqdm(
+        self.bar_ = progress_bar(
             total=net.steps_left_,
             bar_format="{desc}{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
         )

@@ -178,6 +178,7 @@ class PrimalDualNet(NeuralNet):
         losses = [batch["train_loss"] for batch in row["batches"]]
         multipliers = self.dual_.multipliers
         row["train_loss"] = math.fsum(losses) / len(losses)
+        row["primal_steps"] = self.dual_.n_primal_steps
         row["max_multiplier"] = float(multipliers.max()) if len(multipliers) else 0.0
         row.update(self.meter_.totals(), **self.criterion_.pop_statistics())
 

@@ -4,13 +4,17 @@ from .._public import publish as _publish
 from ._arff import read_hierarchical_arff
 from ._conll import read_conll
 from ._conllu import read_conllu, write_conllu
+from ._diagram import ArcDiagram
+from ._fetch import fetch_treebank
 from ._generators import make_treebank
 from ._sentence import Sentence
 from ._tree import Tree
 
 __all__ = [
+    "ArcDiagram",
     "Sentence",
     "Tree",
+    "fetch_treebank",
     "make_treebank",
     "read_conll",
     "read_conllu",

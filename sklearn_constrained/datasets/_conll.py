@@ -53,10 +53,14 @@ def read_conll(
     if isinstance(columns, str) or len(set(names)) < len(names):
         raise ValueError(f"columns must list distinct names, got {columns!r}.")
     if not set(tasks) < set(names):
-        raise ValueError(f"targets must be some, and not all, of {names}, got {targets!r}.")
+        raise ValueError(
+            f"targets must be some, and not all, of {names}, got {targets!r}."
+        )
     X, y = [], []
     for rows in _sentences(read_text(source), len(columns)):
-        fields: dict[Any, Any] = dict(zip(columns, zip(*rows, strict=True), strict=True))
+        fields: dict[Any, Any] = dict(
+            zip(columns, zip(*rows, strict=True), strict=True)
+        )
         fields.pop(None, None)
         tags = {task: list(fields.pop(task)) for task in tasks}
         X.append(Sentence._from_columns(fields))

@@ -7,10 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from ._diagram import ArcDiagram, draw
+from ._sentence import Sentence
+
 
 @dataclass(frozen=True, init=False)
 class Tree:
     """The head of each word and, optionally, its relation to that head.
+
+    A notebook shows a tree as an arc diagram, with its words if a parser made it.
 
     Parameters
     ----------
@@ -52,6 +57,45 @@ class Tree:
 
     def __len__(self) -> int:
         return len(self.heads)
+
+    @classmethod
+    def _parsed(
+        cls, heads: list[int], relations: list[str] | None, words: Any
+    ) -> "Tree":
+        """Skip the checks, and keep the words for drawing. They are no part of the value."""
+        tree = object.__new__(cls)
+        vars(tree).update(
+            heads=tuple(heads), relations=relations and tuple(relations), _words=words
+        )
+        return tree
+
+    def draw(self, sentence: Any = None, *, gold: Any = None) -> ArcDiagram:
+        """Draw the tree as an SVG arc diagram.
+
+        Parameters
+        ----------
+        sentence : Sentence, list of str or list of dict, default=None
+            The words. By default those that were parsed, or else numbers.
+        gold : Tree or list of heads, default=None
+            Arcs that differ from it are red, and its own are drawn below the words.
+
+        Returns
+        -------
+        diagram : ArcDiagram
+        """
+        words = vars(self).get("_words") or range(1, len(self) + 1)
+        if sentence is not None:
+            words = Sentence(sentence).field("form")
+        gold = None if gold is None else as_tree(gold, "gold")
+        for name, other in (("sentence", words), ("gold", gold)):
+            if other is not None and len(other) != len(self):
+                raise ValueError(
+                    f"{name} has {len(other)} words, but the tree {len(self)}."
+                )
+        return draw(self, words, gold)
+
+    def _repr_svg_(self) -> str:
+        return self.draw().svg
 
 
 def as_tree(item: Any, place: str) -> Tree:

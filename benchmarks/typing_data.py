@@ -1,5 +1,6 @@
 """Few-NERD mentions as vectors from a small frozen sentence encoder."""
 
+import functools
 import gzip
 import json
 from collections import defaultdict
@@ -7,8 +8,26 @@ from collections import defaultdict
 import numpy as np
 import torch
 from common import CACHE, data_folder
+from sklearn.preprocessing import MultiLabelBinarizer
+from sklearn.utils import Bunch
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+@functools.cache
+def load(split):
+    with gzip.open(data_folder("typing_fewnerd") / "hierarchy.tsv.gz", "rt") as lines:
+        edges = [tuple(line.split()) for line in lines]
+    used = {mention["types"][1] for mention in read_mentions("train")}
+    edges = [edge for edge in edges if edge[0] in used]
+    coarse = sorted({parent for _, parent in edges})
+    labels = coarse + sorted(used)
+    types = [mention["types"] for mention in read_mentions(split)]
+    Y = MultiLabelBinarizer(classes=labels).fit_transform(types).astype(np.int8)
+    train = mention_vectors("train")
+    # Some dimensions are all but constant, and must not be blown up.
+    X = (mention_vectors(split) - train.mean(0)) / (train.std(0) + 1e-3)
+    return Bunch(X=X, Y=Y, labels=labels, coarse=coarse, edges=edges)
 
 
 def read_mentions(split):

@@ -46,7 +46,8 @@ def evaluate(parser, treebank, split):
     scores = official_scores(sentences, gold, predicted)
     for name, lengths in LENGTHS.items():
         within = [tree if len(tree) in lengths else None for tree in gold]
-        scores[name] = 100 * attachment_scores(within, predicted).las
+        if any(within):
+            scores[name] = 100 * attachment_scores(within, predicted).las
     return scores
 
 
@@ -102,7 +103,7 @@ def treebanks():
         ("Latin, UPOS", "ud_latin_circse", SEEDS, WITH_UPOS),
         ("EWT, UPOS", EWT, [0], WITH_UPOS),
         ("EWT, words only", EWT, [0], {}),
-        ("EWT, BERT", EWT, [0], {"encoder": "google-bert/bert-base-cased"}),
+        ("EWT, BERT", EWT, [0], {"encoder": "google-bert/bert-base-cased", "max_epochs": 12}),
     ]:
         runs = [remembered(train, treebank, s, **params)["test"] for s in seeds]
         rows.append({"": name} | {key: spread(runs, key) for key in ("LAS", "UAS")})

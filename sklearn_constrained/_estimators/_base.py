@@ -385,6 +385,8 @@ class ConstrainedEstimator(PickleMixin, SharedParameters, ABC):
             batch = samples.take(rows, self.device)
             with torch.no_grad():
                 scores = module(batch.inputs)
+            # A view of a weight keeps its need for a gradient, even here.
+            scores = scores.detach() if isinstance(scores, Tensor) else scores
             if not outputs.are_finite(scores):
                 raise ValueError(
                     f"The module gave NaN for a sample from {rows.min()} to {rows.max()}. "

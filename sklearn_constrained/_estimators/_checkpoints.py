@@ -6,6 +6,7 @@ from typing import Any
 import joblib
 import numpy as np
 import torch
+from skorch.callbacks import LRScheduler
 
 from .._archive import convert, read_archive, write_archive
 from .._training._net import PrimalDualNet
@@ -47,6 +48,15 @@ class Checkpoint:
             vars(net.validation_).update(
                 convert(self.stored["validation"], np.ndarray, torch.tensor)
             )
+
+    def resume_learning_rates(self, net: PrimalDualNet) -> None:
+        """Finish `resume`, once the callbacks have made their schedulers."""
+        if self.stored is not None:
+            groups = zip(net.optimizer_.param_groups, self.stored["groups"], strict=True)
+            for group, stored in groups:
+                group.update(stored)
+            for scheduler, state in zip(_schedulers(net), self.stored["schedulers"], strict=True):
+                scheduler.load_state_dict(state)
             self.stored = None
 
     def write(self, net: PrimalDualNet) -> None:
@@ -55,6 +65,8 @@ class Checkpoint:
                 "seed": net.seed,
                 "last_epoch": net.last_epoch_,
                 "net": net_state(net),
+"groups": [{k: v for k, v in group.items() if k != "params"} for group in net.optimizer_.param_groups],
+"schedulers": [scheduler.state_dict() for scheduler in _schedulers(net)],
             }
             write_archive(
                 self.path, content | {"validation": vars(net.validation_)}, describe
@@ -62,6 +74,10 @@ class Checkpoint:
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)
+
+
+def _schedulers(net: PrimalDualNet) -> list[Any]:
+    return [c.lr_scheduler_ for _, c in net.callbacks_ if isinstance(c, LRScheduler)]
 
 
 def _stable(value: Any) -> Any:

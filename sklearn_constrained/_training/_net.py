@@ -124,7 +124,13 @@ class PrimalDualNet(NeuralNet):
             checkpoint.resume(self)
         self.steps_left_ = (self.last_epoch_ - len(self.history)) * X.steps_per_epoch
         try:
+            if self.history:
+                # torch's schedulers demand it of a run that is under way.
+                for group in self.optimizer_.param_groups:
+                    group.setdefault("initial_lr", group["lr"])
             self.notify("on_train_begin", X=X, y=y)
+            if checkpoint is not None:
+                checkpoint.resume_learning_rates(self)
             try:
                 self.fit_loop(X, checkpoint=checkpoint)
             except KeyboardInterrupt as interrupt:

@@ -135,7 +135,7 @@ class Parameters:
 
     def __repr__(self) -> str:
         arguments = []
-        for parameter in dataclasses.fields(self):
+        for parameter in sorted(dataclasses.fields(self), key=lambda f: bool(f.kw_only)):
             value = getattr(self, parameter.name)
             if parameter.default is dataclasses.MISSING:
                 arguments.append(_abridge(value))

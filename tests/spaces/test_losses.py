@@ -1,0 +1,73 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from enumeration import all_trees, hinge_losses, tree_scores
+
+from sklearn_constrained._spaces._classes import Classes
+from sklearn_constrained._spaces._label_sets import LabelSets
+from sklearn_constrained._spaces._space import LossSettings
+from sklearn_constrained._spaces._trees import Heads
+
+rescalings = pytest.mark.parametrize("rescaling", ["margin", "slack", "slack-margin"])
+
+
+def loss_of(space, scores, gold, rescaling, exact=True):
+    scores, gold = torch.tensor(scores)[None], torch.tensor(gold)[None]
+    return space.loss(scores, gold, LossSettings(rescaling, exact)).item()
+
+
+@rescalings
+@pytest.mark.parametrize("n_words", [1, 4])
+@pytest.mark.parametrize("with_matrix", [False, True])
+def test_tag_losses_equal_enumeration(rescaling, n_words, with_matrix):
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        matrix = (rng.uniform(0, 3, (3, 3)) if with_matrix else 2.5) * (1 - np.eye(3))
+        gold, scores = rng.integers(-1, 3, n_words), rng.normal(size=(n_words, 3))
+        known = np.flatnonzero(gold >= 0)
+        scores[known, gold[known]] += rng.uniform(0, 3)
+        outputs = np.array(list(itertools.product(range(3), repeat=len(known))), int)
+        margins = scores[known, gold[known]].sum() - scores[known, outputs].sum(1)
+        expected = hinge_losses(margins, matrix[gold[known], outputs].sum(1))[rescaling]
+        space = Classes(3, matrix if with_matrix else 2.5)
+        assert loss_of(space, scores, gold, rescaling) == pytest.approx(expected)
+        if rescaling == "slack":
+            assert loss_of(space, scores, gold, rescaling, exact=False) <= expected + 1e-9
+
+
+@rescalings
+def test_label_set_losses_equal_enumeration(rescaling):
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        gold = rng.integers(-1, 2, 5).astype(float)
+        scores, known = rng.normal(size=5) + (2 * gold - 1) * rng.uniform(0, 3), gold >= 0
+        outputs = np.array(list(itertools.product((0, 1), repeat=known.sum())))
+        margins = (gold[known] - outputs) @ scores[known]
+        expected = hinge_losses(margins, 3.0 * (outputs != gold[known]).sum(1))[rescaling]
+        assert loss_of(LabelSets(5, 3.0, 0.5), scores, gold, rescaling) == pytest.approx(expected)
+
+
+@rescalings
+@pytest.mark.parametrize("projective", [False, True])
+def test_tree_losses_equal_enumeration(rescaling, projective):
+    rng, trees = np.random.default_rng(0), all_trees(4, projective)
+    for gold in trees[::3]:
+        arcs = rng.normal(size=(4, 5))
+        arcs[range(4), gold] += rng.uniform(0, 3)
+        margins = tree_scores(arcs, gold) - tree_scores(arcs, trees)
+        expected = hinge_losses(margins, 2.0 * (trees != gold).sum(1))[rescaling]
+        assert loss_of(Heads(2.0, projective), arcs, gold, rescaling) == pytest.approx(expected)
+
+
+def test_log_losses_skip_unknown_entries():
+    two_words = np.log([[0.25, 0.75], [0.5, 0.5]])
+    assert loss_of(Classes(2, 1.0), two_words, [0, -1], None) == pytest.approx(np.log(4))
+    assert loss_of(LabelSets(2, 1.0, 0.5), [0.0, 9.0], [1.0, -1.0], None) == pytest.approx(np.log(2))
+
+
+def test_logs_stay_exact_at_extreme_logits():
+    scores = torch.tensor([[200.0, 0.0, 0.0]])
+    assert Classes(3, 1.0).probabilities(scores, "log_not")[0, 0].item() == pytest.approx(np.log(2) - 200)
+    assert LabelSets(3, 1.0, 0.5).probabilities(-scores, "log")[0, 0].item() == -200

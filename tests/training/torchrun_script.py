@@ -1,0 +1,36 @@
+"""Run by test_processes.py under torchrun: MODE FOLDER."""
+
+import os
+import pickle
+import sys
+from pathlib import Path
+
+from examples import make_task
+from skorch.callbacks import Callback
+
+KINDS = ("classifier", "tagger", "parser")
+
+
+def fit(kind, batch_size):
+    model, X, y = make_task(kind)
+    # 29 rows leave a last batch with one row, too few for two processes.
+    model.set_params(batch_size=batch_size, module__dropout=0.0, early_stopping=True, alpha_w=0.005)
+    if kind != "classifier":
+        model.set_params(module__word_dropout=0.0)
+    return model.fit(X[:29], y[:29], X_unlabeled=X, X_val=X, y_val=y)
+
+
+class Die(Callback):
+    def on_epoch_end(self, net, **kwargs):
+        if os.environ["RANK"] == "1":
+            os._exit(1)
+
+
+if __name__ == "__main__":
+    mode, folder = sys.argv[1:]
+    if mode == "die":
+        model, X, y = make_task("classifier")
+        result = model.set_params(callbacks=[Die()]).fit(X, y)
+    else:
+        result = {kind: fit(kind, batch_size=2) for kind in KINDS}
+    (Path(folder) / os.environ["RANK"]).write_bytes(pickle.dumps(result))

@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +35,17 @@ def remembered(run, *args, **kwargs):
         print(json.dumps({"call": call, "result": result}), file=file)
     print(call, result, file=sys.stderr, flush=True)
     return result
+
+
+def race(contenders, rounds=5):
+    """Return each contender's median seconds, after a first round that is not counted."""
+    times = defaultdict(list)
+    for _ in range(rounds + 1):
+        for name, run in contenders.items():
+            start = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - start)
+    return {name: np.median(own[1:]) for name, own in times.items()}
 
 
 def spread(results, key, digits=1):

@@ -103,7 +103,12 @@ def treebanks():
         ("Latin, UPOS", "ud_latin_circse", SEEDS, WITH_UPOS),
         ("EWT, UPOS", EWT, [0], WITH_UPOS),
         ("EWT, words only", EWT, [0], {}),
-        ("EWT, BERT", EWT, [0], {"encoder": "google-bert/bert-base-cased", "max_epochs": 12}),
+        (
+            "EWT, BERT",
+            EWT,
+            [0],
+            {"encoder": "google-bert/bert-base-cased", "max_epochs": 12},
+        ),
     ]:
         runs = [remembered(train, treebank, s, **params)["test"] for s in seeds]
         rows.append({"": name} | {key: spread(runs, key) for key in ("LAS", "UAS")})

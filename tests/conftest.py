@@ -8,7 +8,9 @@ os.environ["MPLBACKEND"] = "agg"
 import pytest
 from hypothesis import settings
 
-settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=60, database=None
+)
 settings.load_profile("quick")
 
 

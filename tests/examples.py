@@ -18,8 +18,18 @@ from sklearn_constrained.constraints import (
 from sklearn_constrained.datasets import make_treebank
 
 ANIMALS = ["puppy", "dog", "cat", "animal"]
-ANIMAL_RULES = [Implies("puppy", "dog"), Implies("dog", "animal"), MutuallyExclusive(["dog", "cat"])]
-SMALL_ENCODER = {"word_dim": 8, "character_dim": 6, "feature_dim": 4, "hidden_size": 8, "n_layers": 1}
+ANIMAL_RULES = [
+    Implies("puppy", "dog"),
+    Implies("dog", "animal"),
+    MutuallyExclusive(["dog", "cat"]),
+]
+SMALL_ENCODER = {
+    "word_dim": 8,
+    "character_dim": 6,
+    "feature_dim": 4,
+    "hidden_size": 8,
+    "n_layers": 1,
+}
 
 
 def make_animals(n=120, seed=0):
@@ -39,7 +49,11 @@ def make_chunks(n=30, seed=0):
     for sentence in sentences:
         pos = list(sentence.field("upos"))
         chunks = [
-            "O" if tag not in ("DET", "ADJ", "NOUN") else "I-NP" if before in ("DET", "ADJ") else "B-NP"
+            "O"
+            if tag not in ("DET", "ADJ", "NOUN")
+            else "I-NP"
+            if before in ("DET", "ADJ")
+            else "B-NP"
             for before, tag in zip([None, *pos], pos, strict=False)
         ]
         y.append({"chunk": chunks, "pos": pos})
@@ -47,7 +61,11 @@ def make_chunks(n=30, seed=0):
 
 
 def classifier(**params):
-    defaults = {"max_epochs": 3, "module_params": {"hidden_layer_sizes": 8}, "random_state": 0}
+    defaults = {
+        "max_epochs": 3,
+        "module_params": {"hidden_layer_sizes": 8},
+        "random_state": 0,
+    }
     if "module" in params:
         del defaults["module_params"]
     return ConstrainedNeuralClassifier(**defaults | params)
@@ -59,7 +77,11 @@ def animal_classifier(**params):
 
 def _sentence_params(params):
     defaults = {"max_epochs": 2, "alpha_w": 0.02, "random_state": 0}
-    return defaults | ({} if "module" in params else {"module_params": SMALL_ENCODER}) | params
+    return (
+        defaults
+        | ({} if "module" in params else {"module_params": SMALL_ENCODER})
+        | params
+    )
 
 
 def tagger(**params):

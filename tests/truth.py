@@ -17,7 +17,10 @@ def logic_holds(rule, chosen):
         a, b = is_true(rule.a, chosen), is_true(rule.b, chosen)
         return a == b if isinstance(rule, c.Iff) else a <= b
     if isinstance(rule, c.Hierarchy):
-        counts = {parent: sum(x in chosen for x, y in rule.edges if y == parent) for _, parent in rule.edges}
+        counts = {
+            parent: sum(x in chosen for x, y in rule.edges if y == parent)
+            for _, parent in rule.edges
+        }
         return all(
             (parent in chosen or not count)
             and not (rule.exhaustive and parent in chosen and not count)
@@ -27,7 +30,11 @@ def logic_holds(rule, chosen):
     count = sum(is_true(operand, chosen) for operand in rule.labels)
     if isinstance(rule, c.AtMost):
         return count <= rule.k
-    return {c.MutuallyExclusive: count <= 1, c.ExactlyOne: count == 1, c.AtLeastOne: count >= 1}[type(rule)]
+    return {
+        c.MutuallyExclusive: count <= 1,
+        c.ExactlyOne: count == 1,
+        c.AtLeastOne: count >= 1,
+    }[type(rule)]
 
 
 def random_logic_rule(rng, labels, form="log"):
@@ -37,7 +44,9 @@ def random_logic_rule(rng, labels, form="log"):
     def operand(label, depth=2):
         kind = rng.integers(6) if depth else 5
         if kind < 2:
-            return (c.AnyOf, c.AllOf)[kind]([operand(x, depth - 1) for x in (label, *some(2))])
+            return (c.AnyOf, c.AllOf)[kind](
+                [operand(x, depth - 1) for x in (label, *some(2))]
+            )
         return c.Not(operand(label, depth - 1)) if kind == 2 else label
 
     group = [operand(label) for label in some(3)]
@@ -58,20 +67,28 @@ def sequence_holds(rule, tags, fields):
     gaps = list(zip(["O", *tags], [*tags, "O"], strict=True))
     joined = [a[0] in "BI" and b[0] in "ILE" and a[2:] == b[2:] for a, b in gaps]
     if isinstance(rule, c.ValidTransitions):
-        must_join = [b[0] in "ILE" or (rule.scheme != "BIO" and a[0] in "BI") for a, b in gaps]
+        must_join = [
+            b[0] in "ILE" or (rule.scheme != "BIO" and a[0] in "BI") for a, b in gaps
+        ]
         return must_join == joined
     ends = [
-        tag != "O" and not joined[i + 1] if fields["scheme"] == "BIO" else tag[0] in "LEUS"
+        tag != "O" and not joined[i + 1]
+        if fields["scheme"] == "BIO"
+        else tag[0] in "LEUS"
         for i, tag in enumerate(tags)
     ]
     return all(
-        (tag[0] not in "BUS" or fields["starts"][i]) and (not ends[i] or fields["ends"][i])
+        (tag[0] not in "BUS" or fields["starts"][i])
+        and (not ends[i] or fields["ends"][i])
         for i, tag in enumerate(tags)
     )
 
 
 def tags_of(scheme, roles="XY"):
-    return ["O", *(f"{prefix}-{role}" for prefix in scheme.replace("O", "") for role in roles)]
+    return [
+        "O",
+        *(f"{prefix}-{role}" for prefix in scheme.replace("O", "") for role in roles),
+    ]
 
 
 def tree_holds(rule, heads, relations):

@@ -65,6 +65,7 @@ class ConstrainedEstimator(PickleMixin, SharedParameters, ABC):
     _architecture_params: ClassVar[tuple[str, ...]] = ("module", "module_params")
     # The axes of `p[label]`.
     _n_axes: ClassVar[int]
+    constraint_names_: list[str]
     # The decoder for `inference="constrained"`.
     _enforcer: ClassVar[Callable[..., Decoder]]
 
@@ -156,9 +157,7 @@ class ConstrainedEstimator(PickleMixin, SharedParameters, ABC):
             n_epochs = 1 if partial else self.max_epochs
             if n_epochs == "auto":
                 n_epochs = self._automatic_epochs(data.steps_per_epoch)
-            self.net_ = self._training_net(
-                data.labelled, outputs, rules, int(n_epochs), peers
-            )
+            self.net_ = self._training_net(data, outputs, rules, int(n_epochs), peers)
             self.constraint_names_ = rules.names
             with self._while_training(data.labelled):
                 self.net_.partial_fit(data, checkpoint=checkpoint)
@@ -183,8 +182,8 @@ class ConstrainedEstimator(PickleMixin, SharedParameters, ABC):
         try:
             yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
     def _new_seed(self, checkpoint: Checkpoint | None) -> int:
@@ -274,7 +273,7 @@ class ConstrainedEstimator(PickleMixin, SharedParameters, ABC):
 
     def _training_net(
         self,
-        samples: Samples,
+        data: TrainingData,
         outputs: Outputs,
         rules: RuleSet,
         n_epochs: int,
@@ -284,7 +283,7 @@ class ConstrainedEstimator(PickleMixin, SharedParameters, ABC):
         earlier = getattr(self, "net_", None)
         seed_torch(self.device, self._schema["seed"])
         module = (
-            self._new_module(samples)
+            self._new_module(data.labelled)
             if earlier is None
             else copy.deepcopy(earlier.module_)
         )
@@ -300,7 +299,13 @@ class ConstrainedEstimator(PickleMixin, SharedParameters, ABC):
             module,
             outputs,
             rules=rules,
-            schedule=Schedule(warmup, int(self.d), float(self.beta), self.alpha_lambda),
+            schedule=Schedule(
+                warmup,
+                int(self.d),
+                float(self.beta),
+                self.alpha_lambda,
+                data.labelled_share,
+            ),
             seed=self._schema["seed"],
             average=self._averages(rules)
             if self.average == "auto"

@@ -52,10 +52,14 @@ class Checkpoint:
     def resume_learning_rates(self, net: PrimalDualNet) -> None:
         """Finish `resume`, once the callbacks have made their schedulers."""
         if self.stored is not None:
-            groups = zip(net.optimizer_.param_groups, self.stored["groups"], strict=True)
+            groups = zip(
+                net.optimizer_.param_groups, self.stored["groups"], strict=True
+            )
             for group, stored in groups:
                 group.update(stored)
-            for scheduler, state in zip(_schedulers(net), self.stored["schedulers"], strict=True):
+            for scheduler, state in zip(
+                _schedulers(net), self.stored["schedulers"], strict=True
+            ):
                 scheduler.load_state_dict(state)
             self.stored = None
 
@@ -65,8 +69,13 @@ class Checkpoint:
                 "seed": net.seed,
                 "last_epoch": net.last_epoch_,
                 "net": net_state(net),
-"groups": [{k: v for k, v in group.items() if k != "params"} for group in net.optimizer_.param_groups],
-"schedulers": [scheduler.state_dict() for scheduler in _schedulers(net)],
+                "groups": [
+                    {k: v for k, v in group.items() if k != "params"}
+                    for group in net.optimizer_.param_groups
+                ],
+                "schedulers": [
+                    scheduler.state_dict() for scheduler in _schedulers(net)
+                ],
             }
             write_archive(
                 self.path, content | {"validation": vars(net.validation_)}, describe

@@ -54,7 +54,7 @@ class RawTargets:
             return is_complete
         if self.missing is None:
             return np.ones(len(self.values), bool)
-        return ~self.missing.reshape(len(self.values), -1).any(1)
+        return self.missing.reshape(len(self.values), -1).sum(1) == 0
 
     def known(self, column: int | None = None) -> np.ndarray:
         where = ... if column is None else (slice(None), column)
@@ -62,10 +62,12 @@ class RawTargets:
         values = (
             values.ravel() if self.missing is None else values[~self.missing[where]]
         )
-        if values.dtype == object and not any(isinstance(v, str) for v in values):
-            # Mixed columns of a DataFrame, or masked entries, hid the real type.
-            if self.missing is not None or self.values.ndim == 2:
-                values = np.array(values.tolist())
+        # Mixed columns of a DataFrame, or masked entries, can hide the real type.
+        is_hidden = values.dtype == object and (
+            self.missing is not None or self.values.ndim == 2
+        )
+        if is_hidden and not any(isinstance(v, str) for v in values):
+            values = np.array(values.tolist())
         return values
 
 
@@ -75,24 +77,12 @@ def _as_array(y: Any, missing_label: Any) -> np.ndarray:
         values = np.asarray(y)
     except ValueError:
         raise ValueError(f"The rows of y differ in length. {_BINARIZER_HINT}") from None
-    if (
-        is_sequence
-        and values.dtype.kind == "U"
-        and not isinstance(missing_label, str | None)
-    ):
-        # NumPy would turn a mark such as -1 into a string.
-        values = np.asarray(y, dtype=object)
-    if values.dtype == object and any(
-        isinstance(v, list | tuple | set) for v in values.flat
-    ):
-        raise ValueError(f"y holds collections. {_BINARIZER_HINT}")
-    if (
-        is_sequence
-        and values.ndim == 2
-        and values.dtype.kind == "U"
-        and values.shape[1] > 1
-    ):
-        if shared := sorted(set(values[:, 0].tolist()) & set(values[:, 1].tolist())):
+    is_table_of_text = (
+        values.ndim == 2 and values.dtype.kind == "U" and values.shape[1] > 1
+    )
+    if is_sequence and is_table_of_text:
+        shared = sorted(set(values[:, 0].tolist()) & set(values[:, 1].tolist()))
+        if shared:
             warnings.warn(
                 f"y is read as several multiclass outputs, though {shared[0]!r} occurs "
                 f"in more than one position. {_BINARIZER_HINT}",

@@ -298,7 +298,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
         weights = _check_sample_weight(sample_weight, samples.rows, dtype=np.float64)
         decode, right, counted = self._decoder(outputs), 0.0, 0.0
         for scores, batch in self._scores(samples, outputs):
-            gold = batch.targets.reshape(len(batch), -1)
+            gold = batch.targets.reshape(len(batch), -1)  # type: ignore[union-attr]
             agrees = (decode(scores, batch).reshape(gold.shape) == gold) | (gold < 0)
             known = weights[batch.rows] * (gold >= 0).any(1).cpu().numpy()
             right += known @ agrees.all(1).cpu().numpy()

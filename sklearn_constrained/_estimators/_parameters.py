@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 from sklearn.base import BaseEstimator
-from sklearn.utils._param_validation import Interval, Options, StrOptions
+from sklearn.utils._param_validation import Interval, Options, RealNotInt, StrOptions
 
 from ..decoding._trees import RESCALINGS
 
@@ -20,7 +20,7 @@ class SharedParameters(BaseEstimator):
         "constraints": [callable, list, tuple, None],
         "warmup": [
             Interval(Integral, 0, None, closed="left"),
-            Interval(Real, 0, 1, closed="left"),
+            Interval(RealNotInt, 0, 1, closed="left"),
         ],
         "d": [Interval(Integral, 0, None, closed="left")],
         "beta": [Interval(Real, 0, None, closed="left")],
@@ -52,7 +52,9 @@ class SharedParameters(BaseEstimator):
     }
 
     def _store(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: arguments[name] for name in self._get_param_names()})
+        self.__dict__.update(
+            {name: arguments[name] for name in self._get_param_names()}
+        )
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, including ``module__NAME`` and ``optimizer__NAME``.

@@ -170,7 +170,8 @@ class StructuredSVMParser(SentenceEstimator):
                 continue
             if len(tree) != len(sentence):
                 raise ValueError(
-                    f"{name}[{i}] has {len(tree)} heads, but its sentence has {len(sentence)} words."
+                    f"{name}[{i}] has {len(tree)} heads, but its sentence has "
+                    f"{len(sentence)} words."
                 )
             if defect := find_defect(tree.heads):
                 raise ValueError(f"{name}[{i}] is not a tree: {defect}.")

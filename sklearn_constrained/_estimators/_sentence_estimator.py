@@ -197,7 +197,8 @@ class SentenceEstimator(ConstrainedEstimator):
             if len(shape) != 3 or shape[:2] != batch.counts.shape:
                 raise ValueError(
                     "`module` must return a tensor of shape (batch, word, dim), but for "
-                    f"{tuple(batch.counts.shape)} it returned {shape or type(vectors).__name__}."
+                    f"{tuple(batch.counts.shape)} it returned "
+                    f"{shape or type(vectors).__name__}."
                 )
             self._schema["encoder_width"] = shape[2]
         network.head = self._head(self._schema["encoder_width"])

@@ -137,6 +137,10 @@ class Sentences(Samples):
         positions = self.positions(rows)
         return self._context[name][positions[positions >= 0]]
 
+    def known_shares(self) -> np.ndarray:
+        in_use = np.isin(np.arange(len(self.lengths)), self.rows).repeat(self.lengths)
+        return np.atleast_1d((self.targets[:-1][in_use] >= 0).mean(0))  # type: ignore[index]
+
     def size_of(self, rows: np.ndarray) -> int:
         return int(self.lengths[rows].sum())
 

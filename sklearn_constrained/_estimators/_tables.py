@@ -39,7 +39,7 @@ def locate_context(X: Any, context_columns: Any) -> dict[Hashable, int]:
     if len(X.shape) != 2:
         raise ValueError(f"context_columns needs an X with two axes, got {X.shape}.")
     names, n_columns = list(getattr(X, "columns", [])), X.shape[1]
-    positions = {}
+    positions: dict[Hashable, int] = {}
     is_single = isinstance(context_columns, str | Integral)
     for column in map(plain, [context_columns] if is_single else context_columns):
         if isinstance(column, int):
@@ -170,6 +170,11 @@ class Table(Samples):
             is_coalesced=True,
             check_invariants=False,
         )
+
+    def known_shares(self) -> np.ndarray:
+        chunks = self.split(BatchSize(_CHUNK_ROWS))
+        n_unknown = sum((self.targets[rows] < 0).sum(0) for rows in chunks)
+        return np.atleast_1d(1 - n_unknown / len(self.rows))
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Estimate the mean and the mean square of each feature."""

@@ -77,7 +77,10 @@ class LabelledTrees(Outputs):
     ) -> None:
         super().__init__(labels, settings)
         self.heads, self.relations = Heads(cost, projective), Classes(len(labels), cost)
-        self.cache = {"lengths": np.zeros(0, np.int64), "trees": np.zeros(0, np.int32)}
+        self.cache: dict[str, Any] = {
+            "lengths": np.zeros(0, np.int64),
+            "trees": np.zeros(0, np.int32),
+        }
         self._counts = Counter[str]()
         self._changed: list[np.ndarray] = []
 

@@ -99,6 +99,10 @@ class Samples(ABC):
     @abstractmethod
     def take(self, rows: np.ndarray, device: torch.device | str) -> Batch: ...
 
+    @abstractmethod
+    def known_shares(self) -> np.ndarray:
+        """Return, for each column of the targets, the share of entries that is known."""
+
     def size_of(self, rows: np.ndarray) -> int:
         return len(rows)
 
@@ -118,6 +122,13 @@ class TrainingData(Dataset[Batch]):
 
     def __len__(self) -> int:
         return len(self.labelled.rows)
+
+    @property
+    def labelled_share(self) -> float:
+        """The share of a step's entries that have a target, in a typical column."""
+        shares = self.labelled.known_shares()
+        typical = np.quantile(shares[shares > 0], 0.5, method="lower")
+        return float(typical) / (2 if self.unlabelled else 1)
 
     @cached_property
     def steps_per_epoch(self) -> int:

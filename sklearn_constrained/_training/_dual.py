@@ -27,6 +27,9 @@ class Schedule:
     d: int = 0
     beta: float = 0.0
     alpha_lambda: float | str = "auto"
+    # The share of what rules see that the loss sees too. Where labels are few, rules
+    # at full pressure would drown them out, and settle on any output that is valid.
+    labelled_share: float = 1.0
 
     def warmup_steps(self, planned_steps: int) -> int:
         if isinstance(self.warmup, int):
@@ -151,7 +154,8 @@ class Dual:
         A rate takes plain signed steps, whose mean is 0 where it is just satisfied.
         """
         squares = self._state("squares").addcmul_(signal, signal)
-        steps = (squares + _TINY).rsqrt_().mul_(signal).mul_(_FINAL_PRESSURE / 2)
+        size = _FINAL_PRESSURE * self.schedule.labelled_share / 2
+        steps = (squares + _TINY).rsqrt_().mul_(signal).mul_(size)
         if self.rules.has_rates:
             steps = (signal / self._slopes()).where(self.is_rate, steps)
         self._state("gathered").add_(steps)

@@ -28,6 +28,7 @@ class PrimalDualNet(NeuralNet):
     The criterion is the estimator's `Outputs`, and the data a `TrainingData`.
     """
 
+    verbose: int
     prefixes_: ClassVar = [*NeuralNet.prefixes_, "optimizer"]
 
     def __init__(
@@ -66,7 +67,7 @@ class PrimalDualNet(NeuralNet):
 
     def _initialize_optimizer(self, reason: str | None = None) -> Self:
         # Making an optimizer imports half of torch, which a loaded model can spare.
-        vars(self).pop("optimizer_", None)
+        self.__dict__.pop("optimizer_", None)
         return self
 
     def __getattr__(self, name: str) -> Any:

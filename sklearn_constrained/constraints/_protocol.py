@@ -135,7 +135,9 @@ class Parameters:
 
     def __repr__(self) -> str:
         arguments = []
-        for parameter in sorted(dataclasses.fields(self), key=lambda f: bool(f.kw_only)):
+        for parameter in sorted(
+            dataclasses.fields(self), key=lambda f: bool(f.kw_only)
+        ):
             value = getattr(self, parameter.name)
             if parameter.default is dataclasses.MISSING:
                 arguments.append(_abridge(value))

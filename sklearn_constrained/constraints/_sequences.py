@@ -140,7 +140,7 @@ class BoundSequence(BoundRule):
 class BoundTransitions(BoundSequence):
     def __init__(self, rule: ValidTransitions, tags: TaskTags) -> None:
         super().__init__(rule, tags)
-        is_long = tags.matrix(OPENS + CONTINUES if tags.marks_ends else CONTINUES).any(
+        is_long = tags.matrix(OPENS + CONTINUES if tags.marks_ends else CONTINUES).max(
             0
         )
         roles = [role for role, long in zip(tags.roles, is_long, strict=True) if long]
@@ -157,7 +157,12 @@ class BoundTransitions(BoundSequence):
         return torch.cat([after, before], -1), torch.cat([before, after], -1)
 
     def values(self, p: Probabilities) -> Tensor:
-        return excess(*self._sides(p), in_logs=self._in_logs(p))
+        premise, conclusion = self._sides(p)
+        if not self._in_logs(p):
+            return premise - conclusion
+        # The chance of the bad pair moves the less certain of its two tags most, as
+        # constrained inference would. A ratio of the sides tends to split spans.
+        return forbidden(premise * (1 - conclusion), in_logs=True)
 
     def applies(self, p: Probabilities) -> Tensor:
         return self._sides(p)[0]
@@ -196,7 +201,7 @@ class BoundBoundaries(BoundSequence):
     def __init__(self, rule: SpanBoundaries, tags: TaskTags) -> None:
         super().__init__(rule, tags)
         self.begins, self.closes = (
-            tags.matrix(prefixes).any(1, keepdims=True) for prefixes in (BEGINS, CLOSES)
+            tags.matrix(prefixes).max(1, keepdims=True) for prefixes in (BEGINS, CLOSES)
         )
         self.opens, self.continues = tags.matrix(OPENS), tags.matrix(CONTINUES)
         self.names = [

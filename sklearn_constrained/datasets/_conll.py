@@ -1,5 +1,6 @@
 """Files with a word on each line and a column for each field, as in CoNLL-2003."""
 
+import itertools
 import re
 import sys
 from collections.abc import Sequence
@@ -74,7 +75,7 @@ def _sentences(text: Text, n_columns: int) -> list[list[list[str]]]:
     blocks = text.blocks()
     # A tool that doubles every line end leaves wider gaps between the sentences.
     is_double_spaced = all(len(block) == 1 for block in blocks)
-    gaps = {b[0][0] - a[0][0] for a, b in zip(blocks, blocks[1:], strict=False)}
+    gaps = {b[0][0] - a[0][0] for a, b in itertools.pairwise(blocks)}
     if is_double_spaced and 2 in gaps and max(gaps) >= 4:
         raise text.error(blocks[0][0][0] + 1, "a blank line follows every word.")
     for block in blocks:

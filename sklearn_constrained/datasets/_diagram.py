@@ -65,7 +65,8 @@ def draw(tree: "Tree", words: Sequence[Any], gold: "Tree | None") -> ArcDiagram:
                 f"M{start:.1f} {foot}V{top}H{end:.1f}" if head else f"M{end:.1f} {top}"
             )
             lines.append(
-                f'<path d="{route}V{foot}" fill="none" stroke="{colour}" stroke-linejoin="round"/>'
+                f'<path d="{route}V{foot}" fill="none" stroke="{colour}" '
+                'stroke-linejoin="round"/>'
             )
             lines.append(
                 f'<path d="M{end:.1f} {foot}l-3.5 {7 * outward}h7z" fill="{colour}"/>'

@@ -97,14 +97,9 @@ def search_slack(
         known[:] = -np.inf
         if gold_is_reachable and demands.max() != WRONG:
             best = _note(arcs, gold, gold, known, trees, best, winner)
-        if calls == 0:
-            for tree in earlier:
-                if tree[0] >= 0:
-                    best = _note(arcs, gold, tree, known, trees, best, winner)
 
-        price, fewer, more = _peak_of_hull(known)
-        if calls > 0 or fewer == more == 0 or fewer < 0:
-            price = _peak_of_hull(ceiling)[0]
+        _, fewer, more = _peak_of_hull(known)
+        price = _peak_of_hull(ceiling)[0]
         while calls == 0 or _can_improve(ceiling, best):
             if calls == MAX_ORACLE_CALLS:
                 return calls, True
@@ -118,6 +113,12 @@ def search_slack(
                 ceiling[count] = min(ceiling[count], reached - price * count)
                 reached_before = max(reached_before, known[count] + price * count)
             best = _note(arcs, gold, heads, known, trees, best, winner)
+            # A cached tree that is no better than this would only mislead the price.
+            for tree in earlier[: len(earlier) * (calls == 1)]:
+                if tree[0] >= 0:
+                    errors, lead = measure(arcs, gold, tree, n)
+                    if errors * lead > best:
+                        best = _note(arcs, gold, tree, known, trees, best, winner)
             asked = price
             price, fewer, more = _peak_of_hull(known)
             if price == asked and reached <= reached_before + _slop(reached):
@@ -193,7 +194,7 @@ def _lower_ceiling_ignoring_structure(
 @kernel
 def _can_improve(ceiling: np.ndarray, best: float) -> bool:
     floor = max(best, 0.0)
-    for errors in range(1, len(ceiling)):  # noqa: SIM110 (Numba has no generator `any`)
+    for errors in range(1, len(ceiling)):
         if errors * ceiling[errors] > floor + _slop(floor):
             return True
     return False

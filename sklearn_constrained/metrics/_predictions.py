@@ -59,7 +59,8 @@ class Predictions:
         constraints = self.estimator.constraints if constraints is None else constraints
         if not list_rules(constraints):
             raise ValueError(
-                "There are no constraints to check: the estimator has none, and none were passed."
+                "There are no constraints to check: the estimator has none, and "
+                "none were passed."
             )
         groups = self.estimator._schema["groups"]
         self.rules = self.estimator._bind_rules(

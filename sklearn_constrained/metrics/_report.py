@@ -102,7 +102,10 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         return pandas.DataFrame(rows, index=pandas.Index(list(self), name="constraint"))
 
     def _view(self) -> tuple[str, list[dict[str, str]]]:
-        title = f"{self.total} violations; {self.n_violating} of {self.n_samples} samples break a rule."
+        title = (
+            f"{self.total} violations; {self.n_violating} of {self.n_samples} samples "
+            "break a rule."
+        )
         if len(self) > _SHOWN_ROWS:
             title += f" The {_SHOWN_ROWS} most broken of {len(self)} constraints:"
         worst = sorted(self.items(), key=lambda item: (-item[1].count, -item[1].soft))
@@ -120,7 +123,8 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
     def _repr_html_(self) -> str:
         title, rows = self._view()
         # The "html" format escapes the cells.
-        return f"<p>{html.escape(title)}</p>{tabulate(rows, 'keys', 'html', disable_numparse=True)}"
+        table = tabulate(rows, "keys", "html", disable_numparse=True)
+        return f"<p>{html.escape(title)}</p>{table}"
 
 
 def _format(value: Any) -> str:

@@ -76,7 +76,8 @@ def span_f1_score(
             ]
             if strays := [tag for tag in tags if split_tag(tag) is None]:
                 raise ValueError(
-                    f"{name}[{i}] has the tag {strays[0]!r}, which fits none of {list(SCHEMES)}."
+                    f"{name}[{i}] has the tag {strays[0]!r}, which fits none of "
+                    f"{list(SCHEMES)}."
                 )
             sides.append(spans_of(tags))
         n_shared += len(sides[0] & sides[1])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -108,13 +109,13 @@ class ParserScores:
 
     # (batch, dependent, head), with minus infinity for padding and for self-loops.
     arcs: Tensor
-    _scorer: Relations | None = None
-    _dependents: Tensor | None = None
-    _heads: Tensor | None = None
+    # The relation scorer and its inputs; None for unlabelled parsing.
+    _scorer: Any = None
+    _dependents: Any = None
+    _heads: Any = None
 
     def relations(self, heads: Tensor) -> Tensor:
         """Return (batch, dependent, relation) for one head of each word."""
-        assert self._scorer and self._heads is not None
         batch, n_candidates, _ = self._heads.shape
         starts = n_candidates * torch.arange(batch, device=heads.device)[:, None]
         chosen = nn.functional.embedding(starts + heads, self._heads.flatten(0, 1))
@@ -122,7 +123,6 @@ class ParserScores:
 
     def all_relations(self, rows: slice, length: int) -> Tensor:
         """Return (batch, dependent, head, relation) for sentences of one length."""
-        assert self._scorer and self._heads is not None and self._dependents is not None
         scorer, positions = (
             self._scorer,
             torch.arange(length + 1, device=self.arcs.device),

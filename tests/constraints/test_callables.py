@@ -20,8 +20,15 @@ def test_names_and_multipliers_follow_the_rules():
 
     rules = [rule, Chain(), rule, c.TrainOnly(c.Implies("puppy", "dog", form="linear"))]
     model = animal_classifier(constraints=rules, alpha_lambda=1.0).fit(*make_animals())
-    assert model.constraint_names_[:4] == ["rule", "puppy is dog", "dog is animal", "rule_2"]
-    np.testing.assert_allclose(model.multipliers_[[1, 3, 4]], model.multipliers_[0], rtol=1e-5)
+    assert model.constraint_names_[:4] == [
+        "rule",
+        "puppy is dog",
+        "dog is animal",
+        "rule_2",
+    ]
+    np.testing.assert_allclose(
+        model.multipliers_[[1, 3, 4]], model.multipliers_[0], rtol=1e-5
+    )
 
 
 def test_instances_are_hinged_before_they_are_summed():
@@ -35,8 +42,14 @@ def test_instances_are_hinged_before_they_are_summed():
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
-        (lambda p: p["pupy"], r"<lambda>: Unknown label 'pupy'. The nearest are 'puppy'"),
-        (c.Implies("dog", "anmal"), r"Implies\('dog', 'anmal'\): Unknown label.*'animal'"),
+        (
+            lambda p: p["pupy"],
+            r"<lambda>: Unknown label 'pupy'. The nearest are 'puppy'",
+        ),
+        (
+            c.Implies("dog", "anmal"),
+            r"Implies\('dog', 'anmal'\): Unknown label.*'animal'",
+        ),
         (lambda p: p[0], "Unknown label 0"),
         (lambda p: p.context["sex"], "Unknown context column"),
         (lambda p: p["dog"].mean(), r"<lambda> returned the shape \(\)"),

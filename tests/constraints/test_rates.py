@@ -13,19 +13,37 @@ from sklearn_constrained.metrics import make_violation_scorer, violation_report
 
 RNG = np.random.default_rng(0)
 GROUP = RNG.choice(["f", "m"], 1500)
-X = pd.DataFrame({"skill": RNG.normal(size=1500), "height": RNG.normal(size=1500) / 3 + (GROUP == "m"), "sex": GROUP})
+X = pd.DataFrame(
+    {
+        "skill": RNG.normal(size=1500),
+        "height": RNG.normal(size=1500) / 3 + (GROUP == "m"),
+        "sex": GROUP,
+    }
+)
 Y = (X.skill + 1.5 * (GROUP == "m") + RNG.normal(size=1500) > 1.5).to_numpy()
 
 
 def trained(rule, **params):
-    return classifier(constraints=rule, context_columns=["sex"], alpha_w=0.01, max_epochs=20, batch_size=100, **params)
+    return classifier(
+        constraints=rule,
+        context_columns=["sex"],
+        alpha_w=0.01,
+        max_epochs=20,
+        batch_size=100,
+        **params,
+    )
 
 
 def gap(predicted, among):
-    return abs(predicted[among & (GROUP == "f")].mean() - predicted[among & (GROUP == "m")].mean())
+    return abs(
+        predicted[among & (GROUP == "f")].mean()
+        - predicted[among & (GROUP == "m")].mean()
+    )
 
 
-@pytest.mark.parametrize(("kind", "among"), [(c.DemographicParity, True), (c.EqualOpportunity, Y)])
+@pytest.mark.parametrize(
+    ("kind", "among"), [(c.DemographicParity, True), (c.EqualOpportunity, Y)]
+)
 def test_gap_closes_to_its_tolerance(kind, among):
     assert gap(trained(None).fit(X, Y).predict(X), among) > 0.3
     model = trained(kind("sex", 0.1)).fit(X, Y)
@@ -48,26 +66,54 @@ def test_own_rate_constraint_is_reached():
         def __call__(self, p):
             return 100 * p[[True]].mean(0) - 10
 
-    assert trained(FewPositives()).fit(X, Y).predict(X).mean() == pytest.approx(0.1, abs=0.03)
+    assert trained(FewPositives()).fit(X, Y).predict(X).mean() == pytest.approx(
+        0.1, abs=0.03
+    )
 
 
 def test_multiplier_follows_the_signed_hard_gap_and_skips_a_missing_group():
-    model = classifier(module=Echo, constraints=c.DemographicParity(1, 0.25), context_columns=[1], warmup=0, alpha_lambda=1.0)
-    steps = [[[1.0, 0], [-1, 1]], [[1.0, 0], [1, 0]], [[1.0, 0], [1, 1]], [[-1.0, 0], [1, 1]]]
+    model = classifier(
+        module=Echo,
+        constraints=c.DemographicParity(1, 0.25),
+        context_columns=[1],
+        warmup=0,
+        alpha_lambda=1.0,
+    )
+    steps = [
+        [[1.0, 0], [-1, 1]],
+        [[1.0, 0], [1, 0]],
+        [[1.0, 0], [1, 1]],
+        [[-1.0, 0], [1, 1]],
+    ]
     for rows in steps:
         model.partial_fit(np.array(rows), [0, 1])
-    assert model.dual_history_["multipliers"].tolist() == [[0.75, 0], [0.75, 0], [0.5, 0], [0, 0.75]]
+    assert model.dual_history_["multipliers"].tolist() == [
+        [0.75, 0],
+        [0.75, 0],
+        [0.5, 0],
+        [0, 0.75],
+    ]
 
 
 def test_context_travels_through_a_column_transformer():
     columns = make_column_transformer(
-        (StandardScaler(), ["skill", "height"]), remainder="passthrough", verbose_feature_names_out=False
+        (StandardScaler(), ["skill", "height"]),
+        remainder="passthrough",
+        verbose_feature_names_out=False,
     ).set_output(transform="pandas")
     pipeline = make_pipeline(columns, trained(c.DemographicParity("sex", 0.1)))
-    scores = cross_validate(pipeline, X, Y, cv=2, scoring={"excess": make_violation_scorer(), "accuracy": "accuracy"})
+    scores = cross_validate(
+        pipeline,
+        X,
+        Y,
+        cv=2,
+        scoring={"excess": make_violation_scorer(), "accuracy": "accuracy"},
+    )
     assert scores["test_excess"].min() > -0.1
     pipeline.fit(X, Y)
-    assert (pipeline.predict_proba(X) == pipeline.predict_proba(X.assign(sex="f"))).all()
+    assert (
+        pipeline.predict_proba(X) == pipeline.predict_proba(X.assign(sex="f"))
+    ).all()
 
 
 def test_a_group_column_with_one_value_is_named():

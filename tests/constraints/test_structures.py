@@ -20,12 +20,21 @@ def test_sequence_rules_agree_with_their_truth_tables(form, scheme, n_words):
     tags = tags_of(scheme)
     codes = np.array(list(itertools.product(range(len(tags)), repeat=n_words)))
     starts, ends = np.random.default_rng(0).random((2, *codes.shape)) < 0.7
-    p = c.Probabilities(np.eye(len(tags))[codes], tags, context={"starts": starts, "ends": ends})
-    rules = c.ValidTransitions(scheme), c.AtMostOnce(["X"]), c.Requires("X", "Y"), c.SpanBoundaries("starts", "ends")
+    p = c.Probabilities(
+        np.eye(len(tags))[codes], tags, context={"starts": starts, "ends": ends}
+    )
+    rules = (
+        c.ValidTransitions(scheme),
+        c.AtMostOnce(["X"]),
+        c.Requires("X", "Y"),
+        c.SpanBoundaries("starts", "ends"),
+    )
     for rule in rules:
         satisfied = rule.set_params(form=form)(p).flatten(1).amax(1) <= 1e-6
         expected = [
-            sequence_holds(rule, [tags[i] for i in row], {"scheme": scheme, "starts": a, "ends": b})
+            sequence_holds(
+                rule, [tags[i] for i in row], {"scheme": scheme, "starts": a, "ends": b}
+            )
             for row, a, b in zip(codes, starts, ends, strict=True)
         ]
         assert satisfied.tolist() == expected
@@ -37,21 +46,34 @@ def test_plain_tags_are_roles():
 
 
 def test_tree_rules_agree_with_their_truth_tables():
-    cases = list(itertools.product(all_trees(4, False).tolist(), itertools.product((0, 1), repeat=4)))
+    cases = list(
+        itertools.product(
+            all_trees(4, False).tolist(), itertools.product((0, 1), repeat=4)
+        )
+    )
     model = parser().fit([["x", "y"]], [Tree([0, 1], ["a", "b"])])
     samples, outputs = model._samples([list("wxyz")] * len(cases)), model._outputs()
     assert isinstance(outputs, LabelledTrees)
-    (p,) = outputs.indicators(torch.tensor(cases).transpose(1, 2), samples.take(samples.rows, "cpu"))
-    for kind, form, p.hard in itertools.product((c.UniqueDependent, c.Leaf), ("log", "linear"), (True, False)):
+    (p,) = outputs.indicators(
+        torch.tensor(cases).transpose(1, 2), samples.take(samples.rows, "cpu")
+    )
+    for kind, form, p.hard in itertools.product(
+        (c.UniqueDependent, c.Leaf), ("log", "linear"), (True, False)
+    ):
         rule = kind(["a"], form=form)
-        expected = [tree_holds(rule, heads, ["ab"[i] for i in codes]) for heads, codes in cases]
+        expected = [
+            tree_holds(rule, heads, ["ab"[i] for i in codes]) for heads, codes in cases
+        ]
         assert (rule(p).flatten(1).amax(1) <= 1e-6).tolist() == expected
 
 
 def test_candidate_boundaries_equal_those_worked_out_on_paper():
     # She said , the old dog bit him .
     heads = [2, 0, 2, 6, 6, 7, 2, 7, 2]
-    tree = Tree(heads, ["nsubj", "root", "punct", "det", "amod", "nsubj", "ccomp", "obj", "punct"])
+    tree = Tree(
+        heads,
+        ["nsubj", "root", "punct", "det", "amod", "nsubj", "ccomp", "obj", "punct"],
+    )
     starts, ends = c.candidate_boundaries(tree, predicate=6)
     assert np.flatnonzero(starts).tolist() == [0, 1, 3, 6, 7]
     assert np.flatnonzero(ends).tolist() == [0, 1, 5, 6, 7]
@@ -65,9 +87,18 @@ def test_boundaries_teach_the_tagger_where_spans_may_lie():
     for sentence, tree in zip(sentences, trees, strict=True):
         starts, ends = c.candidate_boundaries(tree, tree.heads.index(0))
         X.append(sentence.with_fields(starts=starts, ends=ends))
-    y = [["B-ARG"] + ["I-ARG"] * (t.heads.index(0) - 1) + ["O"] * (len(t) - t.heads.index(0)) for t in trees[:3]]
+    y = [
+        ["B-ARG"]
+        + ["I-ARG"] * (t.heads.index(0) - 1)
+        + ["O"] * (len(t) - t.heads.index(0))
+        for t in trees[:3]
+    ]
     rules = [c.ValidTransitions(), c.SpanBoundaries("starts", "ends")]
     plain, taught = (
-        tagger(constraints=own, max_epochs=30, warmup=0.5).fit(X[:3], y, X_unlabeled=X) for own in (None, rules)
+        tagger(constraints=own, max_epochs=30, warmup=0.5).fit(X[:3], y, X_unlabeled=X)
+        for own in (None, rules)
     )
-    assert violation_report(taught, X).total < violation_report(plain, X, constraints=rules).total
+    assert (
+        violation_report(taught, X).total
+        < violation_report(plain, X, constraints=rules).total
+    )

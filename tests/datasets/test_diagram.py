@@ -7,7 +7,10 @@ from sklearn_constrained.datasets import Tree
 
 
 def texts(svg):
-    return {e.text: e for e in ElementTree.fromstring(svg).iter("{http://www.w3.org/2000/svg}text")}
+    return {
+        e.text: e
+        for e in ElementTree.fromstring(svg).iter("{http://www.w3.org/2000/svg}text")
+    }
 
 
 def test_words_and_labels_stay_text():
@@ -16,14 +19,24 @@ def test_words_and_labels_stay_text():
 
 
 def test_differences_from_gold_are_marked_and_drawn_below():
-    shown = texts(Tree([0, 1], ["root", "obj"]).draw(["a", "b"], gold=Tree([0, 1], ["root", "obl"])).svg)
+    shown = texts(
+        Tree([0, 1], ["root", "obj"])
+        .draw(["a", "b"], gold=Tree([0, 1], ["root", "obl"]))
+        .svg
+    )
     assert len({shown[label].get("fill") for label in ("root", "obj", "obl")}) == 3
-    assert float(shown["obj"].get("y")) < float(shown["a"].get("y")) < float(shown["obl"].get("y"))
+    assert (
+        float(shown["obj"].get("y"))
+        < float(shown["a"].get("y"))
+        < float(shown["obl"].get("y"))
+    )
 
 
 def test_right_to_left_text_runs_from_the_right():
     words = ["كتب", "الولد"]
-    first, second = (float(texts(Tree([0, 1]).draw(words).svg)[word].get("x")) for word in words)
+    first, second = (
+        float(texts(Tree([0, 1]).draw(words).svg)[word].get("x")) for word in words
+    )
     assert first > second
 
 

@@ -42,7 +42,13 @@ def replies(monkeypatch, tmp_path):
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        monkeypatch.setattr(_fetch, "_URL", _fetch._URL.replace("https://github.com", f"http://127.0.0.1:{server.server_port}"))
+        monkeypatch.setattr(
+            _fetch,
+            "_URL",
+            _fetch._URL.replace(
+                "https://github.com", f"http://127.0.0.1:{server.server_port}"
+            ),
+        )
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("SCIKIT_LEARN_DATA", str(tmp_path))
         yield bodies
@@ -53,13 +59,18 @@ def test_download_is_retried_and_then_cached(replies):
     replies += [archive()[:-4], archive()]
     with pytest.warns(UserWarning, match="Retrying"):
         treebank = fetch_treebank("en_ewt", delay=0)
-    assert [sentence.field("form") for sentence in treebank.train[0]] == [("first",), ("second",)]
+    assert [sentence.field("form") for sentence in treebank.train[0]] == [
+        ("first",),
+        ("second",),
+    ]
     assert (treebank.dev, treebank.license) == (None, "CC BY-SA 4.0")
     assert "The Treebank Team" in treebank.citation
     assert fetch_treebank("UD_English-EWT", download_if_missing=False) == treebank
 
 
-@pytest.mark.parametrize("body", [archive()[:100], b"<html>Log in</html>", b""], ids=["cut", "page", "empty"])
+@pytest.mark.parametrize(
+    "body", [archive()[:100], b"<html>Log in</html>", b""], ids=["cut", "page", "empty"]
+)
 def test_a_broken_download_is_not_cached(replies, body, tmp_path):
     replies.append(body)
     with pytest.raises(OSError, match="Could not download"):
@@ -67,7 +78,10 @@ def test_a_broken_download_is_not_cached(replies, body, tmp_path):
     assert not list(tmp_path.glob("*/*"))
 
 
-@pytest.mark.parametrize(("name", "message"), [("en_nope", "There is no .*UD_English-NOPE"), ("../x", "Unknown treebank")])
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("en_nope", "There is no .*UD_English-NOPE"), ("../x", "Unknown treebank")],
+)
 def test_an_unknown_treebank_is_named(replies, name, message):
     with pytest.raises(ValueError, match=message):
         fetch_treebank(name)

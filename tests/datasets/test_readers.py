@@ -48,18 +48,28 @@ ARFF = """\
 ?,none,c@a
 """
 read_columns = partial(read_conll, columns=["form", "pos", "ner"], targets="ner")
-FORMATS = [(read_conllu, CONLLU), (read_columns, COLUMNS), (read_hierarchical_arff, ARFF)]
-formats = pytest.mark.parametrize(("read", "text"), FORMATS, ids=["conllu", "columns", "arff"])
+FORMATS = [
+    (read_conllu, CONLLU),
+    (read_columns, COLUMNS),
+    (read_hierarchical_arff, ARFF),
+]
+formats = pytest.mark.parametrize(
+    ("read", "text"), FORMATS, ids=["conllu", "columns", "arff"]
+)
 AS_SAVED = {
     "utf-8 with a mark": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
-    "more blank lines": lambda text: ("\n" + text.replace("\n\n", "\n \n\t\n") + "\n\n").encode(),
+    "more blank lines": lambda text: (
+        "\n" + text.replace("\n\n", "\n \n\t\n") + "\n\n"
+    ).encode(),
     "no last line end": lambda text: text.rstrip().encode(),
     "trailing space": lambda text: re.sub(r"(?m)^([^#].*)$", "\\1 \t", text).encode(),
-    "lower-case keywords": lambda text: re.sub("@[A-Z]+|NUMERIC", lambda m: m[0].lower(), text).encode(),
+    "lower-case keywords": lambda text: re.sub(
+        "@[A-Z]+|NUMERIC", lambda m: m[0].lower(), text
+    ).encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
     "bzip2": lambda text: bz2.compress(text.encode()),
     "xz": lambda text: lzma.compress(text.encode()),
@@ -67,7 +77,11 @@ AS_SAVED = {
 
 
 def comparable(result):
-    return dict(result) if isinstance(result, dict) else [list(map(vars, result[0])), result[1]]
+    return (
+        dict(result)
+        if isinstance(result, dict)
+        else [list(map(vars, result[0])), result[1]]
+    )
 
 
 def written(sentences, trees):
@@ -93,7 +107,11 @@ def test_columns_are_read():
     X, y = read_columns(io.StringIO("-DOCSTART- -X- O\n\n# id = 1\n" + COLUMNS))
     assert [s.field("form") for s in X] == [("Zoë", "sings"), ("#", "New York")]
     assert y == [["B-PER", "O"], ["O", "B-LOC"]]
-    X, y = read_conll(io.StringIO("# x  S O\n"), columns=["form", None, "pos", "ner"], targets=["ner", "pos"])
+    X, y = read_conll(
+        io.StringIO("# x  S O\n"),
+        columns=["form", None, "pos", "ner"],
+        targets=["ner", "pos"],
+    )
     assert (list(X[0]), y) == ([{"form": "#"}], [{"ner": ["O"], "pos": ["S"]}])
 
 
@@ -112,32 +130,58 @@ def test_a_file_as_people_save_it_reads_the_same(read, text, saved, tmp_path):
     path.write_bytes(AS_SAVED[saved](text))
     with path.open("rb") as file:
         for source in (path, str(path), file):
-            np.testing.assert_equal(comparable(read(source)), comparable(read(io.StringIO(text))))
+            np.testing.assert_equal(
+                comparable(read(source)), comparable(read(io.StringIO(text)))
+            )
 
 
 @pytest.mark.parametrize(
     ("read", "content", "message"),
     [
-        (read_conllu, CONLLU.replace("not\tPART", "not PART"), "line 6: expected 10 fields"),
+        (
+            read_conllu,
+            CONLLU.replace("not\tPART", "not PART"),
+            "line 6: expected 10 fields",
+        ),
         (read_conllu, CONLLU.replace("3\taux", "9\taux"), "line 5: HEAD is '9'"),
         (read_conllu, CONLLU.replace("0\troot", "1\troot"), "line 5: .*cycle"),
         (read_conllu, CONLLU.replace("4\tNew", "5\tNew"), "line 9: expected the ID 4"),
         (read_columns, COLUMNS.replace("\tVERB", ""), "line 2: expected 3 fields"),
-        (read_columns, COLUMNS.replace("\n", "\n\n"), "line 2: a blank line follows every word"),
+        (
+            read_columns,
+            COLUMNS.replace("\n", "\n\n"),
+            "line 2: a blank line follows every word",
+        ),
         (read_columns, COLUMNS.encode("cp1252"), "line 1: the text is not valid UTF-8"),
         (read_hierarchical_arff, ARFF.replace("c@a", "d"), "line 9: the label 'd'"),
-        (read_hierarchical_arff, ARFF.replace("4,fur", "4,5,fur"), "line 8: expected 3 values"),
+        (
+            read_hierarchical_arff,
+            ARFF.replace("4,fur", "4,5,fur"),
+            "line 8: expected 3 values",
+        ),
     ],
 )
 def test_errors_name_the_file_and_line(read, content, message, tmp_path):
-    (tmp_path / "bad").write_bytes(content if isinstance(content, bytes) else content.encode())
+    (tmp_path / "bad").write_bytes(
+        content if isinstance(content, bytes) else content.encode()
+    )
     with pytest.raises(ValueError, match=f"bad, {message}"):
         read(tmp_path / "bad")
 
 
 @formats
 @settings(max_examples=300)
-@given(st.lists(st.tuples(st.integers(0, 400), st.integers(0, 9), st.binary(max_size=2) | st.sampled_from([b"\t", b"\n", b"1", b"#", b",", b"'", b"/"])), max_size=4))
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(0, 400),
+            st.integers(0, 9),
+            st.binary(max_size=2)
+            | st.sampled_from([b"\t", b"\n", b"1", b"#", b",", b"'", b"/"]),
+        ),
+        max_size=4,
+    )
+)
 def test_mutated_files_are_read_or_refused_by_name(read, text, mutations):
     content = text.encode()
     for start, length, new in mutations:
@@ -163,14 +207,14 @@ def test_any_words_are_written_faithfully_or_refused(words):
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     def disk_full(*_):
-        raise OSError
+        raise OSError("disk full")
 
     path = tmp_path / "out.conllu.GZ"
     write_conllu(path, [["old"]], [[0]])
     with pytest.raises(ValueError, match=r"sentences\[1\], word 1"):
         write_conllu(path, [["fine"], ["a\tb"]], [[0], [0]])
     monkeypatch.setattr(Path, "write_bytes", disk_full)
-    with pytest.raises(OSError):  # noqa: PT011
+    with pytest.raises(OSError, match="disk full"):
         write_conllu(path, [["new"]], [[0]])
     assert b"old" in gzip.decompress(path.read_bytes())
     assert list(tmp_path.iterdir()) == [path]
@@ -180,15 +224,27 @@ def test_real_treebanks_are_written_back_byte_for_byte(data_folder):
     paths = list(data_folder.glob("*/*.conllu*"))
     assert len(paths) > 15
     for path in paths:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        content = (
+            gzip.decompress(path.read_bytes())
+            if path.suffix == ".gz"
+            else path.read_bytes()
+        )
         assert written(*read_conllu(path)).encode() == content, path
 
 
 @pytest.mark.parametrize(
-    ("name", "shape"), [("eisen_FUN.test", (837, 461)), ("cellcycle_GO.valid", (848, 4125)), ("ImCLEF07A_Test", (1006, 96))]
+    ("name", "shape"),
+    [
+        ("eisen_FUN.test", (837, 461)),
+        ("cellcycle_GO.valid", (848, 4125)),
+        ("ImCLEF07A_Test", (1006, 96)),
+    ],
 )
 def test_real_arff_files_have_their_published_sizes(data_folder, name, shape):
-    assert read_hierarchical_arff(data_folder / "hmc" / f"{name}.arff.gz").target.shape == shape
+    assert (
+        read_hierarchical_arff(data_folder / "hmc" / f"{name}.arff.gz").target.shape
+        == shape
+    )
 
 
 def test_real_column_file_has_its_published_size(data_folder):

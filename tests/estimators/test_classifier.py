@@ -32,7 +32,9 @@ def not_too_sure(p):
 
 
 def quick(**params):
-    return ConstrainedNeuralClassifier(max_epochs=15, alpha_w=0.01, module_params={"hidden_layer_sizes": 32}, **params)
+    return ConstrainedNeuralClassifier(
+        max_epochs=15, alpha_w=0.01, module_params={"hidden_layer_sizes": 32}, **params
+    )
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -53,17 +55,23 @@ def test_all_estimator_checks_pass(model):
     assert tags.input_tags.sparse
     results = estimator_checks.check_estimator(model, on_fail=None)
     assert len(results) >= 60
-    assert [(r["check_name"], r["exception"]) for r in results if r["status"] != "passed"] == []
+    assert [
+        (r["check_name"], r["exception"]) for r in results if r["status"] != "passed"
+    ] == []
 
 
 def test_column_names_are_checked():
-    estimator_checks.check_dataframe_column_names_consistency("classifier", classifier())
+    estimator_checks.check_dataframe_column_names_consistency(
+        "classifier", classifier()
+    )
 
 
 @pytest.mark.parametrize("n_rows", [200, 20_000])
 def test_defaults_learn_few_and_many_rows(n_rows):
     rows, y = make_classification(n_rows + 500, class_sep=2, random_state=0)
-    model = ConstrainedNeuralClassifier(random_state=0).fit(rows[500:].astype(np.float32), y[500:])
+    model = ConstrainedNeuralClassifier(random_state=0).fit(
+        rows[500:].astype(np.float32), y[500:]
+    )
     assert model.score(rows[:500], y[:500]) > 0.9
 
 
@@ -75,7 +83,9 @@ def test_it_computes_in_the_float_type_of_x(dtype):
 def test_sparse_and_frame_inputs_give_the_dense_model():
     dense = animal_classifier().fit(X, Y)
     from_sparse = animal_classifier().fit(sparse.csr_array(X), sparse.csr_array(Y))
-    from_frames = classifier(constraints=ANIMAL_RULES).fit(pd.DataFrame(X), pd.DataFrame(Y, columns=ANIMALS))
+    from_frames = classifier(constraints=ANIMAL_RULES).fit(
+        pd.DataFrame(X), pd.DataFrame(Y, columns=ANIMALS)
+    )
     assert_same_state(dense, from_sparse, tolerance=1e-4)
     assert_same_state(dense, from_frames)
     assert_array_equal(from_sparse.predict(X).toarray(), dense.predict(X))
@@ -83,7 +93,9 @@ def test_sparse_and_frame_inputs_give_the_dense_model():
 
 def test_wide_sparse_input_is_never_densified(monkeypatch):
     monkeypatch.setattr(sparse.csr_array, "toarray", None)
-    wide = sparse.random_array((40, 100_000), density=1e-4, format="csr", dtype=np.float32, rng=0)
+    wide = sparse.random_array(
+        (40, 100_000), density=1e-4, format="csr", dtype=np.float32, rng=0
+    )
     assert classifier().fit(wide, Y[:40]).predict(wide).shape == (40, 4)
 
 
@@ -104,18 +116,28 @@ def test_several_outputs_keep_their_own_classes():
 def test_images_work_with_the_users_cnn():
     def cnn(n_outputs):
         nn = torch.nn
-        return nn.Sequential(nn.Conv2d(1, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(288, n_outputs))
+        return nn.Sequential(
+            nn.Conv2d(1, 8, 3),
+            nn.BatchNorm2d(8),
+            nn.ReLU(),
+            nn.Flatten(),
+            nn.Linear(288, n_outputs),
+        )
 
     digits = load_digits()
     images, y = digits.images[:600, None].astype(np.uint8), digits.target[:600]
-    model = classifier(module=cnn, alpha_w=0.01, constraints=not_too_sure)
+    model = classifier(
+        module=cnn, alpha_w=0.01, max_epochs=8, constraints=lambda p: p[0] + p[1] - 1.01
+    )
     model.fit(images[:500], y[:500], X_unlabeled=images)
     assert model.score(torch.tensor(images[500:]), y[500:]) > 0.8
 
 
 def test_unknown_entries_add_no_loss_and_are_not_scored():
     y = np.array([[1, 0], [1, -1], [0, -1], [1, 1], [-1, -1]])
-    model = classifier(module=Constant, missing_label=-1, alpha_w=0.1, max_epochs=200).fit(X[:5], y)
+    model = classifier(
+        module=Constant, missing_label=-1, alpha_w=0.1, max_epochs=200
+    ).fit(X[:5], y)
     assert_allclose(model.predict_proba(X[:1]), [[0.75, 0.5]], atol=0.01)
     assert model.set_params(threshold=0.6).score(X[:5], y) == 0.5
 
@@ -129,7 +151,9 @@ def test_rows_without_labels_equal_unlabelled_data():
 def test_threshold_serves_prediction_and_counting():
     logits = np.log([[3.0, 1.5]] * 2)
     for threshold, expected in ((0.5, [1, 1]), (0.7, [1, 0])):
-        model = classifier(module=Echo, constraints=Implies(0, 1), threshold=threshold).fit(logits, [[1, 1], [0, 0]])
+        model = classifier(
+            module=Echo, constraints=Implies(0, 1), threshold=threshold
+        ).fit(logits, [[1, 1], [0, 0]])
         assert model.predict(logits)[0].tolist() == expected
         assert model.history_[0, "violations"] == 2 * (expected == [1, 0])
 
@@ -138,22 +162,32 @@ def test_cost_matrix_shifts_predictions_to_the_costly_class():
     y = Y[:, 1] + Y[:, 3]
     cost = 1 - np.eye(3)
     cost[1] *= 10
-    plain, costly = (classifier(rescaling="slack", cost=c, alpha_w=0.03, max_epochs=20).fit(X, y) for c in (None, cost))
+    plain, costly = (
+        classifier(rescaling="slack", cost=c, alpha_w=0.03, max_epochs=20).fit(X, y)
+        for c in (None, cost)
+    )
     assert (costly.predict(X) == 1).sum() > 1.3 * (plain.predict(X) == 1).sum()
 
 
 def test_label_names_cover_a_class_that_a_fold_lacks():
-    model = classifier(label_names=["a", "b", "c"], constraints=lambda p: p["c"] - 1).fit(X[:4], list("abab"))
+    model = classifier(
+        label_names=["a", "b", "c"], constraints=lambda p: p["c"] - 1
+    ).fit(X[:4], list("abab"))
     assert model.predict_proba(X).shape == (120, 3)
 
 
 def test_multilabel_works_in_cross_val_predict():
-    assert cross_val_predict(animal_classifier(), X, Y, cv=2, method="predict_proba").shape == Y.shape
+    assert (
+        cross_val_predict(animal_classifier(), X, Y, cv=2, method="predict_proba").shape
+        == Y.shape
+    )
 
 
 def test_nested_parameters_write_into_a_copy():
     given = {"dropout": 0.5}
-    model = classifier(module_params=given).set_params(module__hidden_layer_sizes=3, optimizer__weight_decay=0.1)
+    model = classifier(module_params=given).set_params(
+        module__hidden_layer_sizes=3, optimizer__weight_decay=0.1
+    )
     assert given == {"dropout": 0.5}
     assert model.fit(X, Y).net_.optimizer_.param_groups[0]["weight_decay"] == 0.1
     assert model.net_.module_.first.weight.shape == (5, 3)
@@ -161,16 +195,23 @@ def test_nested_parameters_write_into_a_copy():
 
 def test_unlabelled_data_is_scaled_under_routing_and_warns_otherwise():
     def pipeline(**options):
-        return Pipeline([("scale", StandardScaler()), ("net", animal_classifier())], **options)
+        return Pipeline(
+            [("scale", StandardScaler()), ("net", animal_classifier())], **options
+        )
 
     raw = 100 + 10 * X
     with pytest.warns(UserWarning, match="another scale"):
         pipeline().fit(raw, Y, net__X_unlabeled=raw)
     with sklearn.config_context(enable_metadata_routing=True):
         routed = pipeline(transform_input=["X_unlabeled"])
-        search = GridSearchCV(routed, {"net__d": [0]}, cv=2).fit(raw, Y, X_unlabeled=(raw,))
+        search = GridSearchCV(routed, {"net__d": [0]}, cv=2).fit(
+            raw, Y, X_unlabeled=(raw,)
+        )
     scaled = StandardScaler().fit_transform(raw)
-    assert_same_state(search.best_estimator_[-1], animal_classifier().fit(scaled, Y, X_unlabeled=scaled))
+    assert_same_state(
+        search.best_estimator_[-1],
+        animal_classifier().fit(scaled, Y, X_unlabeled=scaled),
+    )
 
 
 @pytest.mark.parametrize(
@@ -196,7 +237,11 @@ def test_bad_input_is_named(params, y, message):
 
 
 @pytest.mark.parametrize(
-    ("y", "hint"), [([["a", "b"], ["b", "c"]] * 60, "MultiLabelBinarizer"), (np.vstack([Y[1:], [-1] * 4]), "missing_label=-1")]
+    ("y", "hint"),
+    [
+        ([["a", "b"], ["b", "c"]] * 60, "MultiLabelBinarizer"),
+        (np.vstack([Y[1:], [-1] * 4]), "missing_label=-1"),
+    ],
 )
 def test_targets_that_only_look_like_several_outputs_get_a_hint(y, hint):
     with pytest.warns(UserWarning, match=hint):

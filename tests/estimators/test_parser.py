@@ -7,6 +7,7 @@ from examples import parser
 from udtools import udeval
 from udtools.validator import Validator
 
+from sklearn_constrained._spaces import _trees
 from sklearn_constrained.datasets import Tree, make_treebank, read_conllu, write_conllu
 from sklearn_constrained.metrics import attachment_scores, las_scorer, uas_scorer
 from sklearn_constrained.modules import _parsing
@@ -24,7 +25,8 @@ X, Y = make_treebank(100, random_state=0)
     ],
 )
 def test_it_learns_under_every_loss(params):
-    model = parser(max_epochs=6, features=("form", "upos"), **params)
+    model = parser(max_epochs=8, features=("form", "upos"), **params)
+    model.set_params(module__hidden_size=24, module__dropout=0.0)
     assert model.fit(X[:80], Y[:80]).score(X[80:], Y[80:]) > 0.75
     assert ("oracle_calls" in model.history_[-1]) == (model.rescaling is not None)
 
@@ -35,12 +37,17 @@ def test_even_an_untrained_parser_gives_trees(decoder):
     for tree in model.predict([*X, ["alone"]]):
         assert is_tree(tree.heads)
         assert decoder == "mst" or is_projective(tree.heads)
-        assert [relation == "root" for relation in tree.relations] == [head == 0 for head in tree.heads]
+        assert [relation == "root" for relation in tree.relations] == [
+            head == 0 for head in tree.heads
+        ]
 
 
 @pytest.mark.parametrize(("crossing", "decoder"), [(0, "eisner"), (0.5, "mst")])
 def test_decoder_follows_the_crossing_arcs(crossing, decoder):
-    assert parser().fit(*make_treebank(20, crossing=crossing, random_state=0)).decoder_ == decoder
+    assert (
+        parser().fit(*make_treebank(20, crossing=crossing, random_state=0)).decoder_
+        == decoder
+    )
 
 
 def test_plain_heads_give_unlabelled_parsing():
@@ -50,13 +57,19 @@ def test_plain_heads_give_unlabelled_parsing():
     assert model.score(X, heads) == uas_scorer(model, X, Y) == las_scorer(model, X, Y)
 
 
-def test_cache_saves_oracle_calls(monkeypatch):
-    def calls():
-        return np.mean(parser(rescaling="slack", max_epochs=5).fit(X, Y).history_[1:, "oracle_calls"])
+def test_search_starts_from_the_trees_of_earlier_epochs(monkeypatch):
+    searches, search = [], _trees.search_trees
 
-    with_cache = calls()
-    monkeypatch.setattr("sklearn_constrained._spaces._trees.LabelledTrees._recall", lambda *_: None)
-    assert with_cache < calls()
+    def spy(*arguments):
+        searches.append((arguments[-1].copy(), search(*arguments)))
+        return searches[-1][1]
+
+    monkeypatch.setattr(_trees, "search_trees", spy)
+    model = parser(rescaling="slack").fit(X[:1], Y[:1])
+    (nothing, first), (cached, second) = searches
+    assert (nothing == -1).all()
+    assert cached[0, 0].tolist() == first.heads[0].tolist()
+    assert model.history_[1, "oracle_calls"] == second.oracle_calls[0]
 
 
 def test_long_sentences_are_scored_in_chunks_and_batched_apart(monkeypatch):
@@ -75,7 +88,12 @@ def test_long_sentences_are_scored_in_chunks_and_batched_apart(monkeypatch):
 
 @pytest.mark.parametrize(
     ("heads", "message"),
-    [([2, 1], "cycle"), ([0, 0], "one root"), ([0, 3], "word 2 has head 3"), ([0, 1.5], "not an integer")],
+    [
+        ([2, 1], "cycle"),
+        ([0, 0], "one root"),
+        ([0, 3], "word 2 has head 3"),
+        ([0, 1.5], "not an integer"),
+    ],
 )
 def test_heads_that_are_no_tree_are_named(heads, message):
     with pytest.raises(ValueError, match=rf"y\[1\].*{message}"):
@@ -87,21 +105,38 @@ def official_las(sentences, gold, predicted):
     for file, trees in zip(files, (gold, predicted), strict=True):
         write_conllu(file, sentences, trees)
         file.seek(0)
-    return udeval.evaluate(*(udeval.load_conllu(file, "", {}) for file in files))["LAS"].f1
+    return udeval.evaluate(*(udeval.load_conllu(file, "", {}) for file in files))[
+        "LAS"
+    ].f1
 
 
 def test_subtypes_are_scored_as_the_official_scorer_does():
-    gold, guess = Tree([0, 1, 1], ["root", "nmod:poss", "punct"]), Tree([0, 1, 2], ["root", "nmod", "punct"])
-    assert attachment_scores([gold], [guess]).las == pytest.approx(official_las([list("abc")], [gold], [guess]))
+    gold, guess = (
+        Tree([0, 1, 1], ["root", "nmod:poss", "punct"]),
+        Tree([0, 1, 2], ["root", "nmod", "punct"]),
+    )
+    assert attachment_scores([gold], [guess]).las == pytest.approx(
+        official_las([list("abc")], [gold], [guess])
+    )
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
 @pytest.mark.parametrize("treebank", ["ud_english_ewt", "ud_latin_circse"])
-def test_real_output_satisfies_the_official_scorer_and_validator(data_folder, treebank, tmp_path):
+def test_real_output_satisfies_the_official_scorer_and_validator(
+    data_folder, treebank, tmp_path
+):
     sentences, trees = read_conllu(data_folder / treebank / "test.conllu.gz")
     model = parser(features=("form", "upos")).fit(sentences[:200], trees[:200])
     sentences, trees = sentences[:400], trees[:400]
     predicted = model.predict(sentences)
-    assert model.score(sentences, trees) == pytest.approx(official_las(sentences, trees, predicted))
+    assert model.score(sentences, trees) == pytest.approx(
+        official_las(sentences, trees, predicted)
+    )
     write_conllu(tmp_path / "parsed.conllu", sentences, predicted)
-    assert Validator(lang="ud", level=2).validate_files([str(tmp_path / "parsed.conllu")]).passed()
+    assert (
+        Validator(lang="ud", level=2)
+        .validate_files([str(tmp_path / "parsed.conllu")])
+        .passed()
+    )

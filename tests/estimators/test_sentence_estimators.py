@@ -26,13 +26,20 @@ def task(request):
 @pytest.mark.parametrize(
     "check",
     [
-        "check_estimator_cloneable", "check_estimator_repr", "check_estimator_tags_renamed",
-        "check_valid_tag_types", "check_no_attributes_set_in_init", "check_mixin_order",
-        "check_do_not_raise_errors_in_init_or_set_params", "check_get_params_invariance",
-        "check_parameters_default_constructible", "check_set_params",
-        "check_estimators_unfitted", "check_param_validation",
+        "check_estimator_cloneable",
+        "check_estimator_repr",
+        "check_estimator_tags_renamed",
+        "check_valid_tag_types",
+        "check_no_attributes_set_in_init",
+        "check_mixin_order",
+        "check_do_not_raise_errors_in_init_or_set_params",
+        "check_get_params_invariance",
+        "check_parameters_default_constructible",
+        "check_set_params",
+        "check_estimators_unfitted",
+        "check_param_validation",
     ],
-)  # fmt: skip
+)
 def test_api_checks(make, check):
     model = make()
     getattr(estimator_checks, check)(type(model).__name__, model)
@@ -70,10 +77,17 @@ def test_pipeline_search_and_cross_val_predict(task):
     pipeline = make_pipeline(FunctionTransformer(), model)
     step = pipeline.steps[-1][0]
     search = GridSearchCV(
-        pipeline, {f"{step}__rescaling": [None, "margin", "slack", "slack-margin"]},
-        scoring={"score": lambda m, X, y: m.score(X, y), "violations": make_violation_scorer()},
-        refit="score", cv=2, n_jobs=2, error_score="raise",
-    ).fit(X, y)  # fmt: skip
+        pipeline,
+        {f"{step}__rescaling": [None, "margin", "slack", "slack-margin"]},
+        scoring={
+            "score": lambda m, X, y: m.score(X, y),
+            "violations": make_violation_scorer(),
+        },
+        refit="score",
+        cv=2,
+        n_jobs=2,
+        error_score="raise",
+    ).fit(X, y)
     best = clone(model).set_params(rescaling=search.best_params_[f"{step}__rescaling"])
     assert predictions(search, X) == predictions(best.fit(X, y), X)
     assert cross_val_predict(model, X, y, cv=2).shape == (len(X),)
@@ -83,7 +97,9 @@ def test_sentences_without_targets_count_as_unlabelled(task):
     model, X, y = task
     model.set_params(batch_size=4)
     one = clone(model).fit(X, y[:10] + [None] * 20)
-    assert_same_state(one, model.fit(X[:10], y[:10], X_unlabeled=X[10:]), tolerance=1e-4)
+    assert_same_state(
+        one, model.fit(X[:10], y[:10], X_unlabeled=X[10:]), tolerance=1e-4
+    )
 
 
 def test_composed_and_decomposed_accents_are_one_word():

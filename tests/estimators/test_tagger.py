@@ -15,24 +15,38 @@ CHUNKS, POS = ([tags[task] for tags in Y] for task in ("chunk", "pos"))
         {},
         {"rescaling": "margin"},
         {"rescaling": "slack", "constraints": ValidTransitions()},
-        {"rescaling": "slack-margin", "slack_search": "exact", "cost": 2 - 2 * np.eye(3)},
+        {
+            "rescaling": "slack-margin",
+            "slack_search": "exact",
+            "cost": 2 - 2 * np.eye(3),
+        },
     ],
 )
 def test_it_learns_chunks_under_every_loss(params):
-    model = tagger(max_epochs=15, features=("form", "upos"), **params).fit(X[:40], CHUNKS[:40])
+    model = tagger(max_epochs=15, features=("form", "upos"), **params).fit(
+        X[:40], CHUNKS[:40]
+    )
     assert model.score(X[40:], CHUNKS[40:]) > 0.9
 
 
 def test_score_is_span_f1_or_accuracy_on_the_first_task():
     model = tagger().fit(X, Y)
     assert list(model.tags_) == ["chunk", "pos"]
-    assert model.score(X, Y) == span_f1_score(CHUNKS, [t["chunk"] for t in model.predict(X)])
+    assert model.score(X, Y) == span_f1_score(
+        CHUNKS, [t["chunk"] for t in model.predict(X)]
+    )
     model.fit(X, POS)
-    assert model.score(X, POS) == (np.concatenate(model.predict(X)) == np.concatenate(POS)).mean()
+    assert (
+        model.score(X, POS)
+        == (np.concatenate(model.predict(X)) == np.concatenate(POS)).mean()
+    )
 
 
 def test_each_task_learns_from_the_sentences_that_have_it():
-    partial = [{"chunk": t["chunk"], "pos": None} if i % 2 else {"pos": [None, *t["pos"][1:]]} for i, t in enumerate(Y)]
+    partial = [
+        {"chunk": t["chunk"], "pos": None} if i % 2 else {"pos": [None, *t["pos"][1:]]}
+        for i, t in enumerate(Y)
+    ]
     model = tagger(max_epochs=15, features=("upos",)).fit(X, partial)
     for task, gold in (("chunk", CHUNKS), ("pos", POS)):
         predicted = np.concatenate([tags[task][1:] for tags in model.predict(X)])
@@ -40,9 +54,17 @@ def test_each_task_learns_from_the_sentences_that_have_it():
 
 
 def test_a_marker_field_tells_equal_sentences_apart():
-    sentences = [[{"form": "x", "predicate": i == j} for i in range(3)] for j in range(3)]
+    sentences = [
+        [{"form": "x", "predicate": i == j} for i in range(3)] for j in range(3)
+    ]
     y = [["V" if i == j else "O" for i in range(3)] for j in range(3)]
-    assert predictions(tagger(features=("form", "predicate"), max_epochs=40).fit(sentences, y), sentences) == y
+    assert (
+        predictions(
+            tagger(features=("form", "predicate"), max_epochs=40).fit(sentences, y),
+            sentences,
+        )
+        == y
+    )
 
 
 def test_probabilities_agree_with_predictions():
@@ -58,14 +80,20 @@ def test_a_tag_seen_only_in_test_counts_as_wrong():
 
 
 def test_gold_tags_may_begin_with_inside():
-    model = tagger(constraints=ValidTransitions(), inference="constrained").fit([["a", "b"]], [["I-X", "O"]])
+    model = tagger(constraints=ValidTransitions(), inference="constrained").fit(
+        [["a", "b"]], [["I-X", "O"]]
+    )
     assert predictions(model, [["a"]]) == [["O"]]
 
 
 @pytest.mark.parametrize(
     ("y", "rule", "message"),
     [
-        ([["O"], ["O", "E-X"]], ValidTransitions(), r"y\[1\], word 2: The tag 'E-X' is outside the scheme BIO"),
+        (
+            [["O"], ["O", "E-X"]],
+            ValidTransitions(),
+            r"y\[1\], word 2: The tag 'E-X' is outside the scheme BIO",
+        ),
         ([["O"], ["B-X", "O"]], AtMostOnce(["Y"]), "Unknown role 'Y'.*label_names"),
         ([["O"], ["B-X", "O"]], ValidTransitions(task="ner"), "Unknown task 'ner'"),
         ([["O"], ["B-X", "O"]], SpanBoundaries("form", "form"), "needs booleans"),

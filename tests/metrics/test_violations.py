@@ -19,7 +19,9 @@ RULES = [Implies("a", "<b>", form="linear"), MutuallyExclusive(["a", "c"])]
 
 @pytest.fixture
 def model():
-    return classifier(module=Echo, constraints=RULES, label_names=["a", "<b>", "c"], missing_label=-1).fit(LOGITS, GOLD)
+    return classifier(
+        module=Echo, constraints=RULES, label_names=["a", "<b>", "c"], missing_label=-1
+    ).fit(LOGITS, GOLD)
 
 
 @pytest.mark.parametrize("chunk_rows", [3, 100])
@@ -27,7 +29,11 @@ def test_report_equals_counts_by_hand(model, chunk_rows, monkeypatch):
     monkeypatch.setattr(_tables, "_CHUNK_ROWS", chunk_rows)
     report, name = violation_report(model, LOGITS, GOLD), repr(RULES[0])
     row = report[name]
-    assert (report.total, report.n_violating, report.instances(name).tolist()) == (3, 2, [0, 2])
+    assert (report.total, report.n_violating, report.instances(name).tolist()) == (
+        3,
+        2,
+        [0, 2],
+    )
     assert (row.count, row.rate, row.applied, row.gold) == (2, 0.5, 3, 1)
     assert (row.soft, row.multiplier) == pytest.approx((0.25, model.multipliers_[0]))
     assert report.to_frame()["count"].tolist() == [2, 1]
@@ -38,8 +44,16 @@ def test_report_equals_counts_by_hand(model, chunk_rows, monkeypatch):
 def test_scorer_equals_counts_by_hand(model):
     assert make_violation_scorer()(model, LOGITS) == -0.5
     assert make_violation_scorer(normalize=False)(model, LOGITS) == -3
-    assert make_violation_scorer(RULES[1])(model, LOGITS, sample_weight=[1, 1, 2, 0]) == -0.5
-    assert make_violation_scorer()(make_pipeline(FunctionTransformer(np.negative), model), -LOGITS) == -0.5
+    assert (
+        make_violation_scorer(RULES[1])(model, LOGITS, sample_weight=[1, 1, 2, 0])
+        == -0.5
+    )
+    assert (
+        make_violation_scorer()(
+            make_pipeline(FunctionTransformer(np.negative), model), -LOGITS
+        )
+        == -0.5
+    )
     with pytest.raises(ValueError, match="no constraints"):
         make_violation_scorer()(model.set_params(constraints=None), LOGITS)
 
@@ -57,7 +71,13 @@ def test_grid_over_the_five_parameters_is_the_same_for_any_n_jobs():
 
     rules = [lambda p: p["puppy"] - p["dog"], *ANIMAL_RULES]
     net = classifier(module=Linear, constraints=rules, label_names=ANIMALS)
-    grid = {"warmup": [0.0, 0.2], "d": [0, 1], "beta": [0.1], "alpha_w": [0.1], "alpha_lambda": [0.1, "auto"]}
+    grid = {
+        "warmup": [0.0, 0.2],
+        "d": [0, 1],
+        "beta": [0.1],
+        "alpha_w": [0.1],
+        "alpha_lambda": [0.1, "auto"],
+    }
     X, Y = make_animals()
     serial, parallel = (
         GridSearchCV(
@@ -65,24 +85,40 @@ def test_grid_over_the_five_parameters_is_the_same_for_any_n_jobs():
             {f"net__{name}": values for name, values in grid.items()},
             scoring={"f1": "f1_micro", "violations": make_violation_scorer(rules)},
             refit=best_feasible("f1", violations="violations", tolerance=0.5),
-            cv=2, n_jobs=n_jobs, error_score="raise",
+            cv=2,
+            n_jobs=n_jobs,
+            error_score="raise",
         ).fit(X, Y)
         for n_jobs in (1, 2)
-    )  # fmt: skip
+    )
     for key in ("mean_test_f1", "mean_test_violations"):
-        np.testing.assert_array_equal(serial.cv_results_[key], parallel.cv_results_[key])
-    assert violation_report(parallel, X).n_violating == round(-120 * make_violation_scorer()(serial, X))
+        np.testing.assert_array_equal(
+            serial.cv_results_[key], parallel.cv_results_[key]
+        )
+    assert violation_report(parallel, X).n_violating == round(
+        -120 * make_violation_scorer()(serial, X)
+    )
 
 
 def test_scorer_works_in_a_dict_with_sample_weight():
     scoring = {"accuracy": "accuracy", "violations": make_violation_scorer()}
     model = classifier(constraints=ANIMAL_RULES, label_names=ANIMALS)
-    search = GridSearchCV(model, {"d": [0]}, scoring=scoring, refit=False, cv=2, error_score="raise")
-    assert search.fit(*make_animals(), sample_weight=np.arange(120)).cv_results_["mean_test_violations"] <= 0
+    search = GridSearchCV(
+        model, {"d": [0]}, scoring=scoring, refit=False, cv=2, error_score="raise"
+    )
+    assert (
+        search.fit(*make_animals(), sample_weight=np.arange(120)).cv_results_[
+            "mean_test_violations"
+        ]
+        <= 0
+    )
 
 
 def test_best_feasible_prefers_score_within_the_tolerance_and_else_warns():
-    results = {"mean_test_f1": [0.9, 0.8, 0.7, np.nan], "mean_test_v": [-0.3, -0.1, -0.05, 0]}
+    results = {
+        "mean_test_f1": [0.9, 0.8, 0.7, np.nan],
+        "mean_test_v": [-0.3, -0.1, -0.05, 0],
+    }
     assert best_feasible("f1", violations="v", tolerance=0.1)(results) == 1
     with pytest.warns(UserWarning, match="No candidate is within"):
         assert best_feasible("f1", violations="v", tolerance=0.01)(results) == 2

@@ -12,19 +12,42 @@ from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
 from sklearn_constrained import load
 from sklearn_constrained.modules._pretrained import PretrainedWords
 
-PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *string.ascii_lowercase, *(f"##{c}" for c in string.ascii_lowercase)]
+PIECES = [
+    "[PAD]",
+    "[UNK]",
+    "[CLS]",
+    "[SEP]",
+    *string.ascii_lowercase,
+    *(f"##{c}" for c in string.ascii_lowercase),
+]
 
 
 @pytest.fixture
 def folder(tmp_path):
     """A random BERT with a window of 18 subwords, each a letter."""
-    tokenizer = Tokenizer(models.WordPiece({piece: i for i, piece in enumerate(PIECES)}, unk_token="[UNK]"))
-    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    tokenizer = Tokenizer(
+        models.WordPiece(
+            {piece: i for i, piece in enumerate(PIECES)}, unk_token="[UNK]"
+        )
+    )
+    tokenizer.normalizer, tokenizer.pre_tokenizer = (
+        normalizers.BertNormalizer(),
+        pre_tokenizers.BertPreTokenizer(),
+    )
     tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(tmp_path / "bert")
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(
+        tmp_path / "bert"
+    )
+    sizes = {
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_attention_heads": 1,
+        "num_hidden_layers": 1,
+    }
     torch.manual_seed(0)
-    BertModel(BertConfig(vocab_size=len(PIECES), max_position_embeddings=20, **sizes)).save_pretrained(tmp_path / "bert")
+    BertModel(
+        BertConfig(vocab_size=len(PIECES), max_position_embeddings=20, **sizes)
+    ).save_pretrained(tmp_path / "bert")
     return tmp_path / "bert"
 
 
@@ -34,7 +57,9 @@ def test_words_get_the_mean_of_their_own_subwords(folder):
     states = BertModel.from_pretrained(folder)(torch.tensor([ids])).last_hidden_state[0]
     expected = torch.stack([states[1:3].mean(0), torch.zeros(8), states[3]])
     vectors = encoder([("ab", "\u200b", "c"), ("\u200b",), ("abcdefg",)])
-    torch.testing.assert_close(vectors[0], torch.nn.functional.layer_norm(expected, (8,)), atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        vectors[0], torch.nn.functional.layer_norm(expected, (8,)), atol=1e-3, rtol=0
+    )
 
 
 @pytest.mark.parametrize("n_subwords", [1, 16, 17, 100])
@@ -51,7 +76,11 @@ def test_stored_model_holds_the_encoder(folder, kind, fine_tune, tmp_path):
     model, X, y = make_task(kind)
     model.set_params(encoder=folder, fine_tune=fine_tune, max_epochs=1).fit(X, y)
     before = BertModel.from_pretrained(folder).embeddings.word_embeddings.weight
-    change = (model.net_.module_.pretrained.model.embeddings.word_embeddings.weight - before).abs().max()
+    change = (
+        (model.net_.module_.pretrained.model.embeddings.word_embeddings.weight - before)
+        .abs()
+        .max()
+    )
     assert 0 < change < 1e-3 if fine_tune else change == 0
     shutil.rmtree(folder)
     model.save(tmp_path / "model")
@@ -62,8 +91,14 @@ def test_stored_model_holds_the_encoder(folder, kind, fine_tune, tmp_path):
 
 def test_frozen_features_are_computed_once(folder, monkeypatch):
     encoded, encode = [], PretrainedWords._encode
-    monkeypatch.setattr(PretrainedWords, "_encode", lambda self, batch: encoded.extend(batch) or encode(self, batch))
-    tagger(encoder=folder, max_epochs=3).fit([["a"], ["b"]], [["x"], ["y"]], X_val=[["c"]], y_val=[["x"]])
+    monkeypatch.setattr(
+        PretrainedWords,
+        "_encode",
+        lambda self, batch: encoded.extend(batch) or encode(self, batch),
+    )
+    tagger(encoder=folder, max_epochs=3).fit(
+        [["a"], ["b"]], [["x"], ["y"]], X_val=[["c"]], y_val=[["x"]]
+    )
     assert (encoded.count(("b",)), encoded.count(("c",))) == (1, 1)
 
 

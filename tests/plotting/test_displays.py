@@ -42,28 +42,44 @@ def test_training_marks_the_warmup_and_stays_readable():
 
 def test_training_without_rules_fits_in_one_axes():
     ax = pyplot.gca()
-    assert TrainingDisplay.from_estimator(classifier().fit(X, Y), ax=ax).figure_ is ax.figure
+    assert (
+        TrainingDisplay.from_estimator(classifier().fit(X, Y), ax=ax).figure_
+        is ax.figure
+    )
 
 
 def test_pareto_front_equals_one_worked_out_on_paper():
-    display = SearchDisplay(scores=[0.9, 0.8, 0.7, 0.8, np.nan], violations=[0.3, 0.2, 0.0, 0.1, 0.0]).plot()
+    display = SearchDisplay(
+        scores=[0.9, 0.8, 0.7, 0.8, np.nan], violations=[0.3, 0.2, 0.0, 0.1, 0.0]
+    ).plot()
     assert display.pareto_front_.tolist() == [2, 3, 0]
 
 
 def test_search_shows_the_chosen_candidate():
     search = GridSearchCV(
-        animal_classifier(), {"alpha_w": [0.01, 0.1]}, cv=2,
+        animal_classifier(),
+        {"alpha_w": [0.01, 0.1]},
+        cv=2,
         scoring={"f1": "f1_micro", "broken": make_violation_scorer()},
         refit=best_feasible("f1", violations="broken", tolerance=1),
-    ).fit(X, Y)  # fmt: skip
+    ).fit(X, Y)
     ((x, y),) = SearchDisplay.from_estimator(search).ax_.collections[1].get_offsets()
-    assert [-x, y] == [search.cv_results_[f"mean_test_{k}"][search.best_index_] for k in ("broken", "f1")]
+    assert [-x, y] == [
+        search.cv_results_[f"mean_test_{k}"][search.best_index_]
+        for k in ("broken", "f1")
+    ]
 
 
 def test_report_compares_before_and_after():
     names = [r"$\nonsense$", "<b>", "c", "d"]
-    before, after = (classifier(label_names=names, constraints=r).fit(X, Y) for r in (None, Implies(*names[:2])))
+    before, after = (
+        classifier(label_names=names, constraints=r).fit(X, Y)
+        for r in (None, Implies(*names[:2]))
+    )
     display = ViolationReportDisplay.from_estimator(after, X, before=before)
-    totals = [violation_report(m, X, constraints=after.constraints).total for m in (before, after)]
+    totals = [
+        violation_report(m, X, constraints=after.constraints).total
+        for m in (before, after)
+    ]
     assert [bar.get_width() for bar in display.ax_.patches] == totals
     display.figure_.canvas.draw()

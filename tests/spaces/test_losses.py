@@ -34,7 +34,9 @@ def test_tag_losses_equal_enumeration(rescaling, n_words, with_matrix):
         space = Classes(3, matrix if with_matrix else 2.5)
         assert loss_of(space, scores, gold, rescaling) == pytest.approx(expected)
         if rescaling == "slack":
-            assert loss_of(space, scores, gold, rescaling, exact=False) <= expected + 1e-9
+            assert (
+                loss_of(space, scores, gold, rescaling, exact=False) <= expected + 1e-9
+            )
 
 
 @rescalings
@@ -42,11 +44,18 @@ def test_label_set_losses_equal_enumeration(rescaling):
     rng = np.random.default_rng(0)
     for _ in range(100):
         gold = rng.integers(-1, 2, 5).astype(float)
-        scores, known = rng.normal(size=5) + (2 * gold - 1) * rng.uniform(0, 3), gold >= 0
+        scores, known = (
+            rng.normal(size=5) + (2 * gold - 1) * rng.uniform(0, 3),
+            gold >= 0,
+        )
         outputs = np.array(list(itertools.product((0, 1), repeat=known.sum())))
         margins = (gold[known] - outputs) @ scores[known]
-        expected = hinge_losses(margins, 3.0 * (outputs != gold[known]).sum(1))[rescaling]
-        assert loss_of(LabelSets(5, 3.0, 0.5), scores, gold, rescaling) == pytest.approx(expected)
+        expected = hinge_losses(margins, 3.0 * (outputs != gold[known]).sum(1))[
+            rescaling
+        ]
+        assert loss_of(
+            LabelSets(5, 3.0, 0.5), scores, gold, rescaling
+        ) == pytest.approx(expected)
 
 
 @rescalings
@@ -58,16 +67,24 @@ def test_tree_losses_equal_enumeration(rescaling, projective):
         arcs[range(4), gold] += rng.uniform(0, 3)
         margins = tree_scores(arcs, gold) - tree_scores(arcs, trees)
         expected = hinge_losses(margins, 2.0 * (trees != gold).sum(1))[rescaling]
-        assert loss_of(Heads(2.0, projective), arcs, gold, rescaling) == pytest.approx(expected)
+        assert loss_of(Heads(2.0, projective), arcs, gold, rescaling) == pytest.approx(
+            expected
+        )
 
 
 def test_log_losses_skip_unknown_entries():
     two_words = np.log([[0.25, 0.75], [0.5, 0.5]])
-    assert loss_of(Classes(2, 1.0), two_words, [0, -1], None) == pytest.approx(np.log(4))
-    assert loss_of(LabelSets(2, 1.0, 0.5), [0.0, 9.0], [1.0, -1.0], None) == pytest.approx(np.log(2))
+    assert loss_of(Classes(2, 1.0), two_words, [0, -1], None) == pytest.approx(
+        np.log(4)
+    )
+    assert loss_of(
+        LabelSets(2, 1.0, 0.5), [0.0, 9.0], [1.0, -1.0], None
+    ) == pytest.approx(np.log(2))
 
 
 def test_logs_stay_exact_at_extreme_logits():
     scores = torch.tensor([[200.0, 0.0, 0.0]])
-    assert Classes(3, 1.0).probabilities(scores, "log_not")[0, 0].item() == pytest.approx(np.log(2) - 200)
+    assert Classes(3, 1.0).probabilities(scores, "log_not")[
+        0, 0
+    ].item() == pytest.approx(np.log(2) - 200)
     assert LabelSets(3, 1.0, 0.5).probabilities(-scores, "log")[0, 0].item() == -200

@@ -50,13 +50,23 @@ def test_a_stored_model_is_whole_and_can_train_on(task, way, tmp_path):
     assert_same_state(restored.fit(X, y), model.fit(X, y))
 
 
-@pytest.mark.parametrize("y", [np.array(["a", "b"] * 60), np.array(["a", "b"] * 60, object), Y[:, 0] > 0, Y + 5])
+@pytest.mark.parametrize(
+    "y",
+    [np.array(["a", "b"] * 60), np.array(["a", "b"] * 60, object), Y[:, 0] > 0, Y + 5],
+)
 def test_classes_and_odd_parameters_survive(y, path):
-    model = classifier(random_state=np.random.RandomState(0), device=torch.device("cpu"), optimizer=torch.optim.SGD)
+    model = classifier(
+        random_state=np.random.RandomState(0),
+        device=torch.device("cpu"),
+        optimizer=torch.optim.SGD,
+    )
     model.fit(X, y).save(path)
     restored = load(path)
     np.testing.assert_array_equal(restored.predict(X), model.predict(X), strict=True)
-    assert (restored.optimizer, restored.random_state.rand()) == (torch.optim.SGD, model.random_state.rand())
+    assert (restored.optimizer, restored.random_state.rand()) == (
+        torch.optim.SGD,
+        model.random_state.rand(),
+    )
 
 
 def test_own_objects_are_stored_by_name(path):
@@ -64,7 +74,9 @@ def test_own_objects_are_stored_by_name(path):
         return p["puppy"] - p["dog"]
 
     rules = [TrainOnly(my_rule), *ANIMAL_RULES]
-    model = animal_classifier(module=Constant, constraints=rules, inference="constrained").fit(X, Y)
+    model = animal_classifier(
+        module=Constant, constraints=rules, inference="constrained"
+    ).fit(X, Y)
     model.save(path)
     with pytest.raises(ValueError, match="saved with the module Constant"):
         load(path)
@@ -75,12 +87,16 @@ def test_own_objects_are_stored_by_name(path):
     for use in (lambda: restored.fit(X, Y), lambda: violation_report(restored, X)):
         with pytest.raises(ValueError, match="only the name of my_rule"):
             use()
-    assert violation_report(load(path, module=Constant, constraints=rules), X) == violation_report(model, X)
+    assert violation_report(
+        load(path, module=Constant, constraints=rules), X
+    ) == violation_report(model, X)
 
 
 def test_a_file_cannot_name_code(path):
     _archive.write_archive(path, {"estimator": print}, lambda _: ("class", "os.system"))
-    with pytest.raises(ValueError, match=r"names 'os\.system', which this release lacks"):
+    with pytest.raises(
+        ValueError, match=r"names 'os\.system', which this release lacks"
+    ):
         load(path)
 
 
@@ -92,9 +108,20 @@ def test_a_file_cannot_name_code(path):
         (lambda content: content[:4], "truncated"),
         (lambda content: b"", "empty"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "damaged"),
-        (lambda content: content.replace(b'"format_version":"1"', b'"format_version":"9"'), "newer"),
-        (lambda content: json.dumps({"some": "other file"}).encode(), "not a file saved by"),
-        (lambda content: safetensors.numpy.save({"x": np.zeros(1)}), "not a file saved by"),
+        (
+            lambda content: content.replace(
+                b'"format_version":"1"', b'"format_version":"9"'
+            ),
+            "newer",
+        ),
+        (
+            lambda content: json.dumps({"some": "other file"}).encode(),
+            "not a file saved by",
+        ),
+        (
+            lambda content: safetensors.numpy.save({"x": np.zeros(1)}),
+            "not a file saved by",
+        ),
         (lambda content: pickle.dumps([1, 2, 3]), "looks like a pickle"),
     ],
 )
@@ -105,10 +132,16 @@ def test_a_bad_file_says_which_it_is(path, change, message):
 
 
 def test_mutated_files_are_refused_or_predict_the_same(path):
-    content, expected, rng = path.read_bytes(), predictions(load(path), X), np.random.default_rng(0)
+    content, expected, rng = (
+        path.read_bytes(),
+        predictions(load(path), X),
+        np.random.default_rng(0),
+    )
     for _ in range(400):
         start = rng.integers(len(content))
-        path.write_bytes(content[:start] + rng.bytes(1) + content[start + rng.integers(3) :])
+        path.write_bytes(
+            content[:start] + rng.bytes(1) + content[start + rng.integers(3) :]
+        )
         try:
             result = predictions(load(path), X)
         except ValueError as error:
@@ -130,9 +163,19 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
 
 def test_pickles_name_no_private_module(task):
     model, X, y = task
-    for content in (model.fit(X, y), model.__getstate__()["objects"], model.predict(X), X, MLP(1, 1)):
+    for content in (
+        model.fit(X, y),
+        model.__getstate__()["objects"],
+        model.predict(X),
+        X,
+        MLP(1, 1),
+    ):
         content = content if isinstance(content, bytes) else pickle.dumps(content)
-        names = [arg for _, arg, _ in pickletools.genops(content) if str(arg).startswith("sklearn_constrained")]
+        names = [
+            arg
+            for _, arg, _ in pickletools.genops(content)
+            if str(arg).startswith("sklearn_constrained")
+        ]
         assert not [name for name in names if "._" in name]
 
 

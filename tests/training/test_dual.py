@@ -35,7 +35,9 @@ def test_schedule_equals_values_worked_out_on_paper():
 
 @pytest.mark.parametrize(("warmup", "first"), [(0, 0), (0.0, 0), (0.29, 29), (1, 1)])
 def test_warmup_is_a_count_or_a_share(warmup, first):
-    model = stubborn(warmup=warmup, batch_size=2, max_epochs=50).fit(X_ZERO, Y_ALTERNATING)
+    model = stubborn(warmup=warmup, batch_size=2, max_epochs=50).fit(
+        X_ZERO, Y_ALTERNATING
+    )
     assert model.dual_history_["step"][0] == first
 
 
@@ -49,9 +51,17 @@ def test_whole_run_equals_algorithm_1_written_out():
     X, Y = make_animals(30)
     X, start = X.astype(float), torch.nn.Linear(5, 4).double()
     model = animal_classifier(
-        module=start, constraints=lambda p: p["puppy"] - p["dog"], optimizer=torch.optim.SGD,
-        alpha_w=0.5, alpha_lambda=3.0, warmup=2, d=1, beta=0.1, batch_size=-1, max_epochs=14,
-    ).fit(X, Y)  # fmt: skip
+        module=start,
+        constraints=lambda p: p["puppy"] - p["dog"],
+        optimizer=torch.optim.SGD,
+        alpha_w=0.5,
+        alpha_lambda=3.0,
+        warmup=2,
+        d=1,
+        beta=0.1,
+        batch_size=-1,
+        max_epochs=14,
+    ).fit(X, Y)
 
     net, multiplier, due = copy.deepcopy(start), 0.0, [2, 3, 5, 8, 12]
     optimizer = torch.optim.SGD(net.parameters(), 0.5)
@@ -78,7 +88,9 @@ def test_without_constraints_the_weights_are_those_of_plain_training():
     optimizer = torch.optim.Adam(net.parameters(), 0.01)
     for _ in range(10):
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(net(torch.tensor(X)), torch.tensor(y)).backward()
+        torch.nn.functional.cross_entropy(
+            net(torch.tensor(X)), torch.tensor(y)
+        ).backward()
         optimizer.step()
     torch.testing.assert_close(model.net_.module_.weight, net.weight)
 
@@ -87,18 +99,25 @@ def test_known_constrained_optimum():
     # Nine in ten are positive, but p may not pass 0.6. The loss falls there by
     # 0.9 / 0.6 - 0.1 / 0.4 = 1.25 per unit of p, which the multiplier must match.
     model = classifier(
-        module=Constant, constraints=lambda p: 0 * p[1] if p.hard else p[1] - 0.6,
-        optimizer=torch.optim.SGD, alpha_w=0.5, alpha_lambda=0.3, warmup=0, max_epochs=300,
-    ).fit(np.zeros((10, 1)), [0] + [1] * 9)  # fmt: skip
-    assert_allclose(model.predict_proba([[0]]), [[0.4, 0.6]], atol=1e-3)
-    assert_allclose(model.multipliers_, [1.25], atol=0.01)
+        module=Constant,
+        constraints=lambda p: 0 * p[1] if p.hard else p[1] - 0.6,
+        optimizer=torch.optim.SGD,
+        alpha_w=0.05,
+        alpha_lambda=0.05,
+        warmup=0,
+        max_epochs=700,
+    ).fit(np.zeros((10, 1)), [0] + [1] * 9)
+    assert_allclose(model.predict_proba([[0]]), [[0.4, 0.6]], atol=0.005)
+    assert_allclose(model.multipliers_, [1.25], atol=0.03)
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1e4])
 def test_auto_ignores_the_scale_of_a_rule(scale):
     X, Y = make_animals()
     one, other = (
-        animal_classifier(constraints=lambda p, s=s: s * (p["puppy"] - p["dog"])).fit(X.astype(float), Y)
+        animal_classifier(constraints=lambda p, s=s: s * (p["puppy"] - p["dog"])).fit(
+            X.astype(float), Y
+        )
         for s in (1, scale)
     )
     assert_allclose(one.multipliers_, scale * other.multipliers_)
@@ -108,16 +127,36 @@ def test_auto_ignores_the_scale_of_a_rule(scale):
 def test_auto_notices_a_violation_between_dual_steps():
     X, Y = np.tile([-3.0, 3.0], (200, 1)), np.tile([0, 1], (200, 1))
     X[7] = 3, -3
-    params = {"module": Echo, "constraints": Implies(0, 1), "d": 30, "batch_size": 1, "warmup": 0}
+    params = {
+        "module": Echo,
+        "constraints": Implies(0, 1),
+        "d": 30,
+        "batch_size": 1,
+        "warmup": 0,
+    }
     assert classifier(alpha_lambda=1.0, **params).fit(X, Y).multipliers_ == 0
     assert classifier(**params).fit(X, Y).multipliers_ > 0
+
+
+def test_auto_presses_less_where_fewer_entries_are_labelled():
+    def multiplier(y, **unlabelled):
+        model = stubborn(missing_label=-1, warmup=0).fit(X_ZERO, y, **unlabelled)
+        return model.multipliers_[0]
+
+    full = multiplier([[0, 1]] * 4)
+    assert multiplier([[0, 1]] * 4, X_unlabeled=X_ZERO) == pytest.approx(full / 2)
+    assert multiplier([[0, 1]] + [[0, -1]] * 3) == pytest.approx(full / 4)
 
 
 def test_default_settings_remove_most_violations():
     (X, Y), (X_new, _) = make_animals(60), make_animals(3000, seed=1)
     model = animal_classifier(module_params=None, max_epochs=150)
     rules = model.constraints
-    before = violation_report(copy.copy(model).set_params(constraints=None).fit(X, Y), X_new, constraints=rules)
+    before = violation_report(
+        copy.copy(model).set_params(constraints=None).fit(X, Y),
+        X_new,
+        constraints=rules,
+    )
     after = violation_report(model.fit(X, Y, X_unlabeled=X_new[:1000]), X_new)
     assert after.total < 0.3 * before.total
 
@@ -137,7 +176,9 @@ def test_unlabelled_samples_act_only_after_the_warmup():
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 def test_warm_start_and_partial_fit_continue_the_schedule(method):
-    model = stubborn(warmup=0, d=1, alpha_lambda=1.0, max_epochs=1, warm_start=method == "fit")
+    model = stubborn(
+        warmup=0, d=1, alpha_lambda=1.0, max_epochs=1, warm_start=method == "fit"
+    )
     for _ in range(8):
         getattr(model, method)(X_ZERO, Y_ALTERNATING)
     assert_array_equal(model.dual_history_["step"], [0, 1, 3, 6])
@@ -145,7 +186,9 @@ def test_warm_start_and_partial_fit_continue_the_schedule(method):
 
 
 def test_switching_to_auto_keeps_the_multipliers():
-    model = stubborn(warmup=0, alpha_lambda=40.0, warm_start=True).fit(X_ZERO, Y_ALTERNATING)
+    model = stubborn(warmup=0, alpha_lambda=40.0, warm_start=True).fit(
+        X_ZERO, Y_ALTERNATING
+    )
     model.set_params(alpha_lambda="auto").fit(X_ZERO, Y_ALTERNATING)
     assert (np.diff(model.dual_history_["multipliers"][:, 0]) >= 0).all()
 

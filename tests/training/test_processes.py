@@ -21,12 +21,24 @@ SCRIPT = Path(__file__).with_name("torchrun_script.py")
 
 
 def python(*arguments):
-    env = os.environ | {"PYTHONPATH": str(SCRIPT.parents[1]), "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    return subprocess.run([sys.executable, *arguments], env=env, capture_output=True, text=True, timeout=300)
+    env = os.environ | {
+        "PYTHONPATH": str(SCRIPT.parents[1]),
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    }
+    return subprocess.run(
+        [sys.executable, *arguments],
+        env=env,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
 
 
 def torchrun(*arguments):
-    options = "--nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
+    options = (
+        "--nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 "
+        "--local-addr=127.0.0.1"
+    )
     return python("-m", "torch.distributed.run", *options.split(), SCRIPT, *arguments)
 
 
@@ -82,12 +94,19 @@ def test_search_on_a_dask_cluster_equals_a_local_one():
     search = GridSearchCV(
         animal_classifier(constraints=puppies_are_dogs),
         {"alpha_w": [0.01, 0.1]},
-        scoring={"f1": "f1_micro", "violations": make_violation_scorer([puppies_are_dogs])},
-        refit=False, cv=2, error_score="raise",
-    )  # fmt: skip
+        scoring={
+            "f1": "f1_micro",
+            "violations": make_violation_scorer([puppies_are_dogs]),
+        },
+        refit=False,
+        cv=2,
+        error_score="raise",
+    )
     local = clone(search).fit(*make_animals()).cv_results_
     with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as cluster,
         distributed.Client(cluster),
         joblib.parallel_config(backend="dask"),
     ):

@@ -14,9 +14,15 @@ KINDS = ("classifier", "tagger", "parser")
 def fit(kind, batch_size):
     model, X, y = make_task(kind)
     # 29 rows leave a last batch with one row, too few for two processes.
-    model.set_params(batch_size=batch_size, module__dropout=0.0, early_stopping=True, alpha_w=0.005)
+    model.set_params(
+        batch_size=batch_size, module__dropout=0.0, early_stopping=True, alpha_w=0.005
+    )
     if kind != "classifier":
         model.set_params(module__word_dropout=0.0)
+    if kind == "parser":
+        model.set_params(
+            constraints=[*model.constraints, lambda p: p.tensor[..., 0].sum(1) - 1]
+        )
     return model.fit(X[:29], y[:29], X_unlabeled=X, X_val=X, y_val=y)
 
 

@@ -1,0 +1,130 @@
+"""Time and peak memory at a usual size and ten times that, each in a new process."""
+
+import gzip
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy as np
+from common import data_folder, print_table
+from scipy import sparse
+
+from sklearn_constrained import (
+    ConstrainedNeuralClassifier,
+    ConstrainedSequenceTagger,
+    StructuredSVMParser,
+)
+from sklearn_constrained.constraints import Hierarchy, Implies
+from sklearn_constrained.datasets import make_treebank
+from sklearn_constrained.metrics import violation_report
+
+RNG = np.random.default_rng(0)
+
+
+def classify(X, Y, rule, **params):
+    model = ConstrainedNeuralClassifier(
+        constraints=rule, max_epochs=1, batch_size=256, **params
+    )
+    return lambda: violation_report(model.fit(X, Y), X)
+
+
+def mapped_rows(size):
+    X = np.memmap(tempfile.TemporaryFile(), np.float32, shape=(size, 50))  # noqa: SIM115
+    RNG.standard_normal(dtype=np.float32, out=X)
+    return classify(
+        X, X[:, :1] > np.linspace(2, -2, 10), [Implies(i, i + 1) for i in range(9)]
+    )
+
+
+def sparse_features(size):
+    X = sparse.random_array(
+        (5000, size), density=50 / size, dtype=np.float32, format="csr", rng=0
+    )
+    return classify(
+        X,
+        RNG.random((5000, 1)) > [0.7, 0.3],
+        Implies(0, 1),
+        module_params={"hidden_layer_sizes": 64},
+    )
+
+
+def typenet_rules(size):
+    with gzip.open(
+        data_folder("typenet_hierarchy") / "hierarchy.tsv.gz", "rt"
+    ) as lines:
+        edges = [tuple(line.rstrip("\n").split("\t")[:2]) for line in lines]
+    names = sorted({name for edge in edges for name in edge})
+    closed = Hierarchy(edges).close(np.eye(len(names), dtype=np.int8), names)
+    pairs = [
+        (names[a], names[b]) for a, b in zip(*closed.nonzero(), strict=True) if a != b
+    ]
+    X, Y = (
+        RNG.random((5000, 100), np.float32),
+        closed[RNG.integers(len(names), size=5000)],
+    )
+    assert size <= len(pairs)
+    return classify(X, Y, Hierarchy(pairs[:size]), label_names=names)
+
+
+def sentences(size):
+    X, y = make_treebank(size, random_state=0)
+    return lambda: StructuredSVMParser(max_epochs=1).fit(X, y).predict(X)
+
+
+def long_sentence(size):
+    X, y = make_treebank(49, random_state=0)
+    X, y = (
+        [*X, ["x" * 5000] + ["word"] * (size - 1)],
+        [*(t.heads for t in y), list(range(size))],
+    )
+    settings = [{"arc_scorer": "mlp", "decoder": "eisner"}, {"decoder": "mst"}]
+    return lambda: [
+        StructuredSVMParser(max_epochs=1, **s).fit(X, y).predict(X) for s in settings
+    ]
+
+
+def srl_percent(size):
+    from tagging_data import srl_rules, srl_split
+
+    X, y, _ = srl_split("train", size / 100)
+    tagger = ConstrainedSequenceTagger(
+        constraints=srl_rules(y), features=("form", "predicate"), max_epochs=1
+    )
+    return lambda: tagger.fit(X, y)
+
+
+CASES = {
+    "mapped_rows": (100_000, 1_000_000),
+    "sparse_features": (50_000, 500_000),
+    "typenet_rules": (1687, 16_867),
+    "sentences": (500, 5000),
+    "long_sentence": (120, 1200),
+    "srl_percent": (10, 100),
+}
+
+
+def measure(case, size):
+    run = globals()[case](size)
+    # The first fit in a process imports much of torch and loads the kernels.
+    StructuredSVMParser(max_epochs=1).fit([["a"]], [[0]]).predict([["a"]])
+    start = time.perf_counter()
+    run()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"seconds": f"{time.perf_counter() - start:.1f}", "peak MB": f"{peak:.0f}"}
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--one"]:
+        print(json.dumps(measure(sys.argv[2], int(sys.argv[3]))))
+    else:
+        rows = []
+        for case in sys.argv[1:] or CASES:
+            for size in CASES[case]:
+                output = subprocess.check_output(
+                    [sys.executable, __file__, "--one", case, str(size)]
+                )
+                rows.append({"": case, "size": f"{size:,}", **json.loads(output)})
+        print_table(rows)

@@ -1,0 +1,212 @@
+"""Speed beside the peers: interleaved in one run, on one thread unless a row says so.
+
+Usage: python speed.py [fitting] [decoding] [threads] [start] [parsing] [losses]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from common import print_table, race
+from sklearn.neural_network import MLPClassifier
+from threadpoolctl import threadpool_limits
+
+from sklearn_constrained import ConstrainedNeuralClassifier, StructuredSVMParser
+from sklearn_constrained.constraints import Implies
+from sklearn_constrained.datasets import make_treebank
+from sklearn_constrained.decoding import best_trees
+
+
+def fitting(n_rows=6400, epochs=4):
+    import cooper
+
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, 100)).astype(np.float32)
+    children, parents = np.sort(
+        [rng.choice(500, 2, replace=False) for _ in range(500)]
+    ).T
+    # Each label implies all later ones, so the gold labels obey the rules.
+    Y = (X[:, :1] > np.linspace(2, -2, 500)).astype(np.int8)
+    rules = [Implies(a, b) for a, b in zip(children, parents, strict=True)]
+
+    def ours(constraints):
+        ConstrainedNeuralClassifier(
+            constraints=constraints, batch_size=64, max_epochs=epochs
+        ).fit(X, Y)
+
+    class Problem(cooper.ConstrainedMinimizationProblem):
+        def __init__(self):
+            super().__init__()
+            multiplier = cooper.multipliers.DenseMultiplier(num_constraints=500)
+            self.rules = cooper.Constraint(
+                multiplier=multiplier, constraint_type=cooper.ConstraintType.INEQUALITY
+            )
+
+        def compute_cmp_state(self, net, inputs, targets):
+            logits = net(inputs)
+            p = logits.sigmoid()
+            state = cooper.ConstraintState(
+                violation=(p[:, children] - p[:, parents]).relu().mean(0)
+            )
+            return cooper.CMPState(
+                loss=criterion(logits, targets),
+                observed_constraints={self.rules: state},
+            )
+
+    def loop(with_cooper):
+        net = torch.nn.Sequential(
+            torch.nn.Linear(100, 256), torch.nn.ReLU(), torch.nn.Linear(256, 500)
+        )
+        optimizer = torch.optim.Adam(net.parameters())
+        inputs, targets = torch.from_numpy(X), torch.from_numpy(Y).float()
+        if with_cooper:
+            problem = Problem()
+            dual = torch.optim.SGD(problem.dual_parameters(), 0.01, maximize=True)
+            both = cooper.optim.SimultaneousOptimizer(
+                cmp=problem, primal_optimizers=optimizer, dual_optimizers=dual
+            )
+        for _ in range(epochs):
+            for rows in torch.randperm(n_rows).split(64):
+                if with_cooper:
+                    both.roll(
+                        {"net": net, "inputs": inputs[rows], "targets": targets[rows]}
+                    )
+                else:
+                    optimizer.zero_grad()
+                    criterion(net(inputs[rows]), targets[rows]).backward()
+                    optimizer.step()
+
+    criterion = torch.nn.BCEWithLogitsLoss()
+    times = race(
+        {
+            "bare torch loop, no rules": lambda: loop(False),
+            "ours, 500 rules": lambda: ours(rules),
+            "Cooper, 500 rules": lambda: loop(True),
+            "ours, no rules": lambda: ours(None),
+            "MLPClassifier": lambda: MLPClassifier(
+                256, batch_size=64, max_iter=epochs
+            ).fit(X, Y),
+        }
+    )
+    bare = times["bare torch loop, no rules"]
+    print_table(
+        [
+            {"fit": name, "seconds": f"{t:.2f}", "ratio": f"{t / bare:.2f}"}
+            for name, t in times.items()
+        ]
+    )
+
+
+def decoding():
+    from supar.structs import DependencyCRF
+    from torch_struct import DependencyCRF as StructCRF
+    from ufal.chu_liu_edmonds import chu_liu_edmonds
+
+    def row(n, batch):
+        scores, lengths = (
+            np.random.default_rng(0).normal(size=(batch, n, n + 1)),
+            np.full(batch, n),
+        )
+        square = np.pad(scores, ((0, 0), (1, 0), (0, 0)))
+        # ufal has no single-root mode; a large penalty on the root's arcs gives one.
+        rooted = square - 1000 * (np.arange(n + 1) == 0)
+        as_tensor, sizes = torch.tensor(square).float(), torch.tensor(lengths)
+        times = race(
+            {
+                "mst": lambda: best_trees(
+                    scores, lengths, projective=False, n_threads=1
+                ),
+                "ufal": lambda: [chu_liu_edmonds(one) for one in rooted],
+                "eisner": lambda: best_trees(
+                    scores, lengths, projective=True, n_threads=1
+                ),
+                "SuPar": lambda: DependencyCRF(as_tensor.clone(), sizes).argmax,
+                "torch-struct": lambda: (
+                    StructCRF(
+                        as_tensor[:, 1:, 1:].clone(), sizes, multiroot=False
+                    ).argmax
+                ),
+            },
+            rounds=3,
+        )
+        best_peer = min(times["SuPar"], times["torch-struct"])
+        return (
+            {"words": n}
+            | {f"{name} µs": f"{1e6 * t / batch:.1f}" for name, t in times.items()}
+            | {
+                "ufal / mst": f"{times['ufal'] / times['mst']:.1f}",
+                "best peer / eisner": f"{best_peer / times['eisner']:.0f}",
+            }
+        )
+
+    print_table([row(n, 3200 // n) for n in (10, 25, 50, 100, 200)])
+
+
+def threads():
+    scores, lengths = (
+        np.random.default_rng(0).normal(size=(4000, 40, 41)),
+        np.full(4000, 40),
+    )
+    rows = []
+    for projective in (True, False):
+        times = race(
+            {
+                n: lambda n=n, p=projective: best_trees(
+                    scores, lengths, projective=p, n_threads=n
+                )
+                for n in (1, 2)
+            },
+            9,
+        )
+        rows.append(
+            {
+                "projective": projective,
+                "speed-up on 2 threads": f"{times[1] / times[2]:.2f}",
+            }
+        )
+    print_table(rows)
+
+
+def start():
+    script = """
+import sys, time, sklearn_constrained
+start = time.perf_counter()
+sklearn_constrained.load(sys.argv[1]).predict([["the", "dog", "sees", "a", "cat"]])
+print(time.perf_counter() - start)
+"""
+    with tempfile.TemporaryDirectory() as folder:
+        parser = StructuredSVMParser(max_epochs=1).fit(*make_treebank(50))
+        parser.predict([["warm", "kernels"]])
+        parser.save(path := Path(folder) / "parser")
+        times = [
+            float(subprocess.check_output([sys.executable, "-c", script, path]))
+            for _ in range(3)
+        ]
+    print(f"Load and first parse in a new process: {np.median(times):.2f} s\n")
+
+
+def main(parts):
+    import speed_on_treebanks
+
+    on_data = {
+        "parsing": speed_on_treebanks.parsing,
+        "losses": speed_on_treebanks.losses,
+    }
+    every_part = {f.__name__: f for f in (fitting, decoding, threads, start)} | on_data
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
+        for name in parts or every_part:
+            if name in on_data and "SKLEARN_CONSTRAINED_DATA" not in os.environ:
+                print(f"Skipped {name}: SKLEARN_CONSTRAINED_DATA is not set.")
+            else:
+                every_part[name]()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

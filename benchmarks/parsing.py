@@ -107,7 +107,7 @@ def treebanks():
             "EWT, BERT",
             EWT,
             [0],
-            {"encoder": "google-bert/bert-base-cased", "max_epochs": 12},
+            {"encoder": "google-bert/bert-base-cased", "max_epochs": 10},
         ),
     ]:
         runs = [remembered(train, treebank, s, **params)["test"] for s in seeds]
@@ -116,7 +116,7 @@ def treebanks():
 
 
 def losses():
-    for treebank, epochs in [(WOLOF, 15), (EWT, 3)]:
+    for treebank, epochs in [(WOLOF, 10), (EWT, 2)]:
         rows = []
         for name, loss in LOSSES.items():
             params = WITH_UPOS | loss | {"max_epochs": epochs}

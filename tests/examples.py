@@ -1,5 +1,7 @@
 """Small generated problems, and estimators that fit them in a moment."""
 
+import string
+
 import numpy as np
 import torch
 
@@ -109,6 +111,47 @@ def assert_same_state(one, other, tolerance=0.0):
 
 def predictions(estimator, X):
     return estimator.predict(X).tolist()
+
+
+PIECES = [
+    "[PAD]",
+    "[UNK]",
+    "[CLS]",
+    "[SEP]",
+    *string.ascii_lowercase,
+    *(f"##{c}" for c in string.ascii_lowercase),
+]
+
+
+def write_tiny_bert(tmp_path):
+    """Save a random BERT with a window of 18 subwords, each a letter."""
+    from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+    from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
+
+    tokenizer = Tokenizer(
+        models.WordPiece(
+            {piece: i for i, piece in enumerate(PIECES)}, unk_token="[UNK]"
+        )
+    )
+    tokenizer.normalizer, tokenizer.pre_tokenizer = (
+        normalizers.BertNormalizer(),
+        pre_tokenizers.BertPreTokenizer(),
+    )
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(
+        tmp_path / "bert"
+    )
+    sizes = {
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_attention_heads": 1,
+        "num_hidden_layers": 1,
+    }
+    torch.manual_seed(0)
+    BertModel(
+        BertConfig(vocab_size=len(PIECES), max_position_embeddings=20, **sizes)
+    ).save_pretrained(tmp_path / "bert")
+    return tmp_path / "bert"
 
 
 class Constant(torch.nn.Module):

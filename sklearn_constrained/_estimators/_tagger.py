@@ -69,11 +69,12 @@ class ConstrainedSequenceTagger(SentenceEstimator):
     }
     _n_axes = 2
     _enforcer = TagEnforcer
-    # Tags need less of the sentence than trees do.
+    # Tags need less of the sentence than trees do, and more of an unknown word's spelling.
     _encoder_defaults: ClassVar = {
         "word_dim": 64,
         "character_dim": 96,
         "hidden_size": 96,
+        "word_dropout": 1.0,
     }
 
     def __init__(

@@ -20,6 +20,9 @@ from ._space import LossSettings, OutputSpace, Rival
 
 # How many outputs of earlier epochs the slack search starts from.
 _CACHED_TREES = 2
+# Slack rescaling multiplies each arc's gradient by the rival's number of errors, which
+# would drown out the relations and the rules.
+_SLACK_WEIGHT = 0.25
 
 
 class Heads(OutputSpace):
@@ -91,6 +94,7 @@ class LabelledTrees(Outputs):
         uses_slack = "slack" in str(self.settings.rescaling)
         self.heads.earlier = self._recall(batch) if uses_slack else None
         loss = self.heads.loss(scores.arcs, heads, self.settings).sum()
+        loss = _SLACK_WEIGHT * loss if uses_slack else loss
         if self.heads.found is not None and not batch.is_filler:
             self._remember(batch, self.heads.found)
         if len(self.labels):

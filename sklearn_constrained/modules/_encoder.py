@@ -8,9 +8,15 @@ from torch import Tensor, nn
 from ._dropout import _Dropout
 from ._sentence_batch import PADDING, UNKNOWN, SentenceBatch
 
+# A form is in few batches, so its vector must move further in each than other weights.
+_FORM_SCALE = 4
+
 
 class BiLSTMEncoder(nn.Module):
     """A bidirectional LSTM over words, their characters and their other features.
+
+    The tagger's defaults are ``word_dim=64``, ``character_dim=96``, ``hidden_size=96``
+    and ``word_dropout=1``.
 
     Parameters
     ----------
@@ -57,7 +63,7 @@ class BiLSTMEncoder(nn.Module):
         )
         for name, embedding in zip(self.features, self.embeddings, strict=True):
             # A rare form gets few updates, so it must not start as noise.
-            nn.init.normal_(embedding.weight, std=0.1 if name == "form" else 1.0)  # type: ignore[arg-type]
+            nn.init.normal_(embedding.weight, std=0.08 if name == "form" else 1.0)  # type: ignore[arg-type]
         self.speller = None
         if "form" in self.features and character_dim:
             self.speller = _Speller(n_characters, character_dim)
@@ -76,7 +82,7 @@ class BiLSTMEncoder(nn.Module):
                     self.word_dropout + batch.counts
                 )
                 values = values.masked_fill(draws < self.word_dropout, UNKNOWN)
-            parts.append(embedding(values))
+            parts.append(embedding(values) * (_FORM_SCALE if name == "form" else 1))
         if self.speller is not None:
             spellings = self.speller(batch.spellings)
             parts.append(nn.functional.embedding(batch.spelling_of, spellings))
@@ -103,7 +109,9 @@ class _Speller(nn.Module):
         trigrams = spellings.unfold(1, 3, 1)
         # Repeating the first trigram in place of padding leaves the maximum as it is.
         trigrams = trigrams.where(trigrams[..., 2:] != PADDING, trigrams[:, :1])
-        return self.filters(self.embedding(trigrams).flatten(2)).max(1).values
+        strongest = self.filters(self.embedding(trigrams).flatten(2)).max(1).values
+        # Maxima share a large offset, which dropout would turn into noise.
+        return nn.functional.layer_norm(strongest, strongest.shape[1:])
 
 
 class _BiLSTM(nn.Module):

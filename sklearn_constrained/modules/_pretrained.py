@@ -15,6 +15,8 @@ from torch.nn.utils.rnn import pad_sequence
 from .._optional import import_extra
 
 _MAX_WINDOW = 512
+# Architectures whose unused layers can simply be dropped.
+_WITH_LAYER_LIST = ("bert", "camembert", "electra", "roberta", "xlm-roberta")
 # The most padded subwords in one call of the model.
 _SUBWORDS_PER_CALL = 1024
 
@@ -35,6 +37,14 @@ class PretrainedWords(nn.Module):
         self.model = model.requires_grad_(fine_tune)
         self.description, self.fine_tune = description, fine_tune
         self.width = model.config.hidden_size
+        # Syntax is clearest in the middle layers; the last ones serve pretraining.
+        depth = model.config.num_hidden_layers
+        first, last = (
+            (depth, depth) if fine_tune else (depth // 3 + 1, math.ceil(0.75 * depth))
+        )
+        self.layers = slice(first, last + 1)
+        if model.config.model_type in _WITH_LAYER_LIST:
+            del model.encoder.layer[last:]
         tokenizers = import_extra("tokenizers", "pretrained")
         self.tokenizer = tokenizers.Tokenizer.from_str(description["tokenizer"])
         self.tokenizer.no_truncation()
@@ -167,12 +177,7 @@ class PretrainedWords(nn.Module):
                 attention_mask=(ids >= 0).long(),
                 output_hidden_states=True,
             ).hidden_states
-            # Syntax is clearest in the middle layers; the last ones serve pretraining.
-            depth = len(layers) - 1
-            chosen = (
-                layers[-1:]
-                if self.fine_tune
-                else layers[depth // 3 + 1 : math.ceil(0.75 * depth) + 1]
+            states.update(
+                zip(group, torch.stack(layers[self.layers]).mean(0), strict=True)
             )
-            states.update(zip(group, torch.stack(chosen).mean(0), strict=True))
         return [states[i] for i in range(len(inputs))]

@@ -1,54 +1,19 @@
 import pickle
 import shutil
-import string
 import sys
 
 import pytest
 import torch
-from examples import make_task, predictions, tagger
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
-from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
+from examples import PIECES, make_task, predictions, tagger, write_tiny_bert
+from transformers import BertModel
 
 from sklearn_constrained import load
 from sklearn_constrained.modules._pretrained import PretrainedWords
 
-PIECES = [
-    "[PAD]",
-    "[UNK]",
-    "[CLS]",
-    "[SEP]",
-    *string.ascii_lowercase,
-    *(f"##{c}" for c in string.ascii_lowercase),
-]
-
 
 @pytest.fixture
 def folder(tmp_path):
-    """A random BERT with a window of 18 subwords, each a letter."""
-    tokenizer = Tokenizer(
-        models.WordPiece(
-            {piece: i for i, piece in enumerate(PIECES)}, unk_token="[UNK]"
-        )
-    )
-    tokenizer.normalizer, tokenizer.pre_tokenizer = (
-        normalizers.BertNormalizer(),
-        pre_tokenizers.BertPreTokenizer(),
-    )
-    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(
-        tmp_path / "bert"
-    )
-    sizes = {
-        "hidden_size": 8,
-        "intermediate_size": 8,
-        "num_attention_heads": 1,
-        "num_hidden_layers": 1,
-    }
-    torch.manual_seed(0)
-    BertModel(
-        BertConfig(vocab_size=len(PIECES), max_position_embeddings=20, **sizes)
-    ).save_pretrained(tmp_path / "bert")
-    return tmp_path / "bert"
+    return write_tiny_bert(tmp_path)
 
 
 def test_words_get_the_mean_of_their_own_subwords(folder):

@@ -1,6 +1,7 @@
 """The paper's typing table, on Few-NERD."""
 
 import numpy as np
+from common import SEEDS, print_table, remembered, spread
 from sklearn.metrics import label_ranking_average_precision_score
 from skorch.callbacks import Callback
 from typing_data import load
@@ -9,7 +10,7 @@ from sklearn_constrained import ConstrainedNeuralClassifier
 from sklearn_constrained.constraints import ExactlyOne, Hierarchy
 from sklearn_constrained.metrics import violation_report
 
-NETWORK = {"dropout": 0.5, "input_dropout": 0.2}
+NETWORK = {"hidden_layer_sizes": [256, 256], "dropout": 0.2, "input_dropout": 0.3}
 
 
 class FixedMultipliers(Callback):
@@ -60,3 +61,35 @@ def run(scenario, share, seed, split, coarse_only=False, weight=1.0, **params):
             "violations": violation_report(model, test.X).total,
         }
     return results
+
+
+def table(share, scenarios, **params):
+    params |= {"module_params": NETWORK}
+    runs = {
+        scenario: [
+            remembered(run, scenario, share, seed, "test", **params) for seed in SEEDS
+        ]
+        for scenario in scenarios
+    }
+    rows = []
+    for inference, suffix in (("argmax", ""), ("constrained", "+CI")):
+        for scenario, results in runs.items():
+            own = [result[inference] for result in results]
+            figures = {
+                key: spread(own, key, int(key != "violations")) for key in own[0]
+            }
+            if not suffix or scenario in ("B", scenarios[-1]):
+                rows.append({f"{share:.0%} labelled": scenario + suffix, **figures})
+    print_table(rows)
+
+
+def main():
+    # With all labels, SCL is CL.
+    table(0.05, ["B", "penalty", "CL", "SCL"], max_epochs=60)
+    table(0.05, ["B", "SCL"], coarse_only=True, max_epochs=8)
+    table(0.1, ["B", "penalty", "CL", "SCL"], max_epochs=30, batch_size=66)
+    table(1.0, ["B", "penalty", "CL"], max_epochs=8)
+
+
+if __name__ == "__main__":
+    main()

@@ -26,7 +26,7 @@ class LabelSets(LocalSpace):
         return functional.logsigmoid(scores if scale == "log" else -scores)
 
     def log_loss(self, scores: Tensor, gold: Tensor) -> Tensor:
-        is_known = (gold + 1).clamp_(max=1)
+        is_known = (gold + 1).clamp_(max=1) if gold.min() < 0 else None
         return functional.binary_cross_entropy_with_logits(
             scores, gold, is_known, reduction="none"
         ).sum(1)

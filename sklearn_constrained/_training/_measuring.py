@@ -27,17 +27,16 @@ class Meter:
         Returns this process's share of the soft violations, with a gradient, and the
         violations of all processes.
         """
-        soft, counted, slopes = [], [], []
+        soft, counted, slopes = [], [], list[Tensor]()
         for scores, batch in scored:
             for p in self.outputs.probabilities(scores, batch):
-                values = self.rules.values(p)
-                soft.append(_weighted_sum(self.rules.hinged(values, p), batch))
-                if with_slopes:
-                    slopes.append(self.rules.guess_slopes(values))
+                totals = self.rules.totals(p, slopes if with_slopes else None)
+                soft.append(0 * totals if batch.is_filler else totals)
             with torch.no_grad():
                 best = self.outputs.decode(scores, batch)
                 for p in self.outputs.indicators(best, batch):
-                    counted.append(_weighted_sum(self.rules.counted(p), batch))
+                    totals = self.rules.totals(p)
+                    counted.append(0 * totals if batch.is_filler else totals)
         size = sum(batch.total_size for _, batch in scored)
         own = sum(soft[1:], soft[0])
         sums = torch.stack([own.detach(), sum(counted[1:], counted[0]).to(own)])
@@ -62,8 +61,3 @@ class Meter:
         if self.rules.has_rates:
             row["rate_excess"] = max(float(counted[is_rate].max()) / self._size, 0.0)
         return row
-
-
-def _weighted_sum(values: Tensor, batch: Batch) -> Tensor:
-    total = values.sum(0) if batch.weights is None else batch.weights @ values
-    return 0 * total if batch.is_filler else total

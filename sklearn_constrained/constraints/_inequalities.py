@@ -8,11 +8,13 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from ._forms import SLOPES, SampleRule, excess
+from ._implications import ImplicationTotals
 from ._labels import LabelIndex
 from ._operands import Gate, Node, probability, resolve
 from ._probabilities import Probabilities
@@ -111,6 +113,22 @@ class BoundLogic(BoundRule):
         self._has_options = not labels.exclusive and any(
             len(x.right) > 1 for x in parts
         )
+        self._pairs = None
+        sides = self._left, self._right
+        if not (seconds or self._has_bounds) and all(
+            s.is_single and not s.gates for s in sides
+        ):
+            self._pairs = np.column_stack([side.rows for side in sides]).astype(
+                np.uint32
+            )
+
+    def fast_totals(self, p: Probabilities) -> Tensor | None:
+        if self._pairs is None or not p.tensor.is_cpu:
+            return None
+        rows = p._select("p", slice(None)).flatten(0, -2)
+        weights = rows.new_ones(len(rows)) if p._weights is None else p._weights
+        in_logs = self.form == "log" and not p.hard
+        return ImplicationTotals.apply(rows, self._pairs, weights.numpy(), in_logs)
 
     def values(self, p: Probabilities) -> Tensor:
         table, shape = self._table(p)

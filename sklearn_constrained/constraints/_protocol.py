@@ -111,6 +111,10 @@ class BoundRule(ABC):
     def values(self, p: Probabilities) -> Tensor:
         """Return (batch, ..., K), or (K,) for rates. On hard `p`, above 0 is broken."""
 
+    def fast_totals(self, p: Probabilities) -> Tensor | None:
+        """Return this rule's part of `RuleSet.totals`, if there is a quicker way."""
+        return None
+
     def applies(self, p: Probabilities) -> Tensor | None:
         """Mark the instances whose premise holds in hard `p`; None means all."""
         return None

@@ -88,61 +88,57 @@ class RuleSet:
             [float(getattr(r, attribute)) for r in self.rules for _ in r.names]
         )
 
-    def values(self, p: Probabilities) -> list[Tensor]:
-        return [rule.values(p) for rule in self.rules]
+    def totals(self, p: Probabilities, slopes: list[Tensor] | None = None) -> Tensor:
+        """Return (K,): the hinged values, or in hard `p` the broken instances, summed.
 
-    def hinged(self, values: list[Tensor], p: Probabilities) -> Tensor:
-        """Return (batch, K): hinged `values`, summed over each sample's instances.
-
-        A rate is signed, and is credited to every sample, or word, of the batch.
+        A rate is signed, and is credited to every sample, or word, of the batch. If
+        given, `slopes` gets a guess for each of the user's constraints, and else 0.
         """
-        return self._join(
-            [
-                _credit(own, p) if rule.is_rate else per_sample(own.relu())
-                for rule, own in zip(self.rules, values, strict=True)
-            ]
-        )
-
-    @torch.no_grad()
-    def guess_slopes(self, values: list[Tensor]) -> Tensor:
-        """Judge by its range how fast each of the user's rules changes with a logit.
-
-        A linear form spans 1 and has a slope of a quarter. A log form has no lower
-        bound, so values far below its largest violation are not counted in full.
-        """
-        guesses = []
-        for rule, own in zip(self.rules, values, strict=True):
-            if rule.slope or not own.numel():
-                guesses.append(own.new_zeros(len(rule.names)))
-            elif rule.is_rate:
-                guesses.append(2 * own.abs())
-            else:
-                lowest, highest = own.flatten(0, -2).aminmax(dim=0)
-                guesses.append(
-                    highest.maximum(-lowest).minimum(20 * highest.relu()) / 4
+        totals, guesses = [], []
+        for rule in self.rules:
+            total = rule.fast_totals(p)
+            if total is None:
+                values = rule.values(p)
+                own = (
+                    _credit(values, p)
+                    if rule.is_rate
+                    else per_sample(_hinge(values, p))
                 )
-        return torch.cat(guesses)
+                total = own.sum(0) if p._weights is None else p._weights @ own
+            totals.append(total)
+            if slopes is not None:
+                is_known = rule.slope or not values.numel()
+                guesses.append(
+                    torch.zeros_like(total)
+                    if is_known
+                    else _guess_slopes(rule, values.detach())
+                )
+        if slopes is not None:
+            slopes.append(torch.cat(guesses))
+        return totals[0] if len(totals) == 1 else torch.cat(totals)
 
-    def counted(self, p: Probabilities) -> Tensor:
-        """Return (batch, K): the broken instances in hard `p`, and rates as in `hinged`."""
-        return self._join(
-            [
-                _credit(rule.values(p), p)
-                if rule.is_rate
-                else per_sample(broken(rule, p))
-                for rule in self.rules
-            ]
-        )
 
-    @staticmethod
-    def _join(columns: list[Tensor]) -> Tensor:
-        return columns[0] if len(columns) == 1 else torch.cat(columns, dim=1)
+def _guess_slopes(rule: BoundRule, values: Tensor) -> Tensor:
+    """Judge by their range how fast a rule's values change with a logit.
+
+    A linear form spans 1 and has a slope of a quarter. A log form has no lower bound,
+    so values far below its largest violation are not counted in full.
+    """
+    if rule.is_rate:
+        return 2 * values.abs()
+    lowest, highest = values.flatten(0, -2).aminmax(dim=0)
+    return highest.maximum(-lowest).minimum(20 * highest.relu()) / 4
+
+
+def _hinge(values: Tensor, p: Probabilities) -> Tensor:
+    if not p.hard:
+        return values.relu()
+    return torch.gt(values, TOLERANCE, out=torch.empty_like(values))
 
 
 def broken(rule: BoundRule, p: Probabilities) -> Tensor:
     """Mark the broken instances with 1."""
-    values = rule.values(p)
-    return torch.gt(values, TOLERANCE, out=torch.empty_like(values))
+    return _hinge(rule.values(p), p)
 
 
 def per_sample(instances: Tensor) -> Tensor:

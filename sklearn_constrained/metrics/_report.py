@@ -178,7 +178,7 @@ def violation_report(
     for chunk in predictions:
         rows, columns = predicted.add(chunk.hard).nonzero()
         places.append(np.stack([chunk.rows[rows], columns]).astype(np.int32))
-        soft += rules.hinged(rules.values(chunk.soft), chunk.soft).sum(0).cpu().numpy()
+        soft += rules.totals(chunk.soft).cpu().numpy()
         size += chunk.size
         if chunk.gold is not None:
             gold.add(*chunk.gold)

@@ -13,6 +13,7 @@ from sklearn.base import clone
 from truth import logic_holds, random_logic_rule
 
 from sklearn_constrained import constraints as c
+from sklearn_constrained.constraints._protocol import Setting
 
 LABELS = list("abcde")
 TABLE = np.array(list(itertools.product((0, 1), repeat=5)), float)
@@ -50,6 +51,26 @@ def test_gradients_are_finite_at_extreme_logits(seed, form):
     rule = random_logic_rule(np.random.default_rng(seed), LABELS, form)
     rule(c.Probabilities(logits.sigmoid(), LABELS)).sum().backward()
     assert logits.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("form", ["log", "linear"])
+@pytest.mark.parametrize("hard", [False, True])
+def test_fast_totals_of_implications_equal_the_general_ones(form, hard):
+    rng = np.random.default_rng(0)
+    values = torch.tensor(
+        TABLE if hard else rng.random(TABLE.shape), requires_grad=True
+    )
+    p, prices = c.Probabilities(values, LABELS, hard=hard), torch.tensor(rng.random(4))
+    p._weights = torch.tensor(rng.random(len(TABLE)))
+    rule = c.Hierarchy(list(map(tuple, ["ab", "ac", "bd", "ed"])), form=form)
+    fast, general = (
+        rule._bind(Setting(p._labels)).fast_totals(p),
+        p._weights @ rule(p).relu(),
+    )
+    torch.testing.assert_close(fast, general)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(x @ prices, values) for x in (fast, general))
+    )
 
 
 def test_values_equal_those_worked_out_on_paper():

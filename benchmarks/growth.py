@@ -110,10 +110,13 @@ def measure(case, size):
     run = globals()[case](size)
     # The first fit in a process imports much of torch and loads the kernels.
     StructuredSVMParser(max_epochs=1).fit([["a"]], [[0]]).predict([["a"]])
-    start = time.perf_counter()
+    start = time.process_time()
     run()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return {"seconds": f"{time.perf_counter() - start:.1f}", "peak MB": f"{peak:.0f}"}
+    return {
+        "CPU seconds": f"{time.process_time() - start:.1f}",
+        "peak MB": f"{peak:.0f}",
+    }
 
 
 if __name__ == "__main__":

@@ -107,7 +107,7 @@ def treebanks():
             "EWT, BERT",
             EWT,
             [0],
-            {"encoder": "google-bert/bert-base-cased", "max_epochs": 10},
+            {"encoder": "google-bert/bert-base-cased", "max_epochs": 6},
         ),
     ]:
         runs = [remembered(train, treebank, s, **params)["test"] for s in seeds]
@@ -115,8 +115,8 @@ def treebanks():
     print_table(rows)
 
 
-def losses():
-    for treebank, epochs in [(WOLOF, 10), (EWT, 2)]:
+def losses(budgets=((WOLOF, 10), (EWT, 2))):
+    for treebank, epochs in budgets:
         rows = []
         for name, loss in LOSSES.items():
             params = WITH_UPOS | loss | {"max_epochs": epochs}
@@ -133,7 +133,16 @@ def tree_rules():
     rows = []
     for use_rules in (False, True):
         runs = [
-            remembered(train_with_rules, EWT, seed, "test", use_rules, 500, **WITH_UPOS)
+            remembered(
+                train_with_rules,
+                EWT,
+                seed,
+                "test",
+                use_rules,
+                500,
+                max_epochs=20,
+                **WITH_UPOS,
+            )
             for seed in SEEDS
         ]
         for inference in runs[0]:

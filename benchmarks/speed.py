@@ -22,7 +22,7 @@ from sklearn_constrained.datasets import make_treebank
 from sklearn_constrained.decoding import best_trees
 
 
-def fitting(n_rows=6400, epochs=4):
+def fitting(n_rows=6400, epochs=8):
     import cooper
 
     rng = np.random.default_rng(0)

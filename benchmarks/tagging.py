@@ -17,11 +17,10 @@ NER = {
     "batch_size": 16,
     "alpha_w": 0.005,
 }
-SRL_EPOCHS = {0.01: 30, 0.05: 8, 0.1: 5}
+SRL_EPOCHS = {0.01: 30, 0.05: 7, 0.1: 4}
 NER_EPOCHS = {
     (HUNGARIAN, 400): 30,
     (HUNGARIAN, 1600): 10,
-    (HUNGARIAN, 6400): 4,
     (ENGLISH, 400): 30,
     (ENGLISH, 1600): 10,
 }

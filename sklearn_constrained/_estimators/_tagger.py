@@ -197,20 +197,19 @@ class ConstrainedSequenceTagger(SentenceEstimator):
     ) -> list[Tags | None]:
         targets: list[Tags | None] = []
         for i, (item, sentence) in enumerate(zip(y, sentences, strict=True)):
-            known = {}
+            by_task = {}
             for task, tags in (
                 item.items() if isinstance(item, Mapping) else [(None, item)]
             ):
                 place = f"{name}[{i}]" + ("" if task is None else f"[{task!r}]")
-                if tags is not None and (
-                    checked := _checked_tags(tags, len(sentence), place)
-                ):
-                    known[task] = checked
-            targets.append(known or None)
+                by_task[task] = _checked_tags(tags, len(sentence), place)
+            is_known = any(tag is not None for tags in by_task.values() for tag in tags)
+            targets.append(by_task if is_known else None)
         return targets
 
     def _learn_targets(self, targets: list[Tags]) -> None:
-        seen: dict[Hashable, set[Any]] = {}
+        # The fullest dict sets the order of the tasks, and so which one is scored.
+        seen: dict[Hashable, set[Any]] = {task: set() for task in max(targets, key=len)}
         for tags in targets:
             for task, own in tags.items():
                 seen.setdefault(task, set()).update(own)
@@ -227,6 +226,7 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         self._schema["tags"] = {
             task: sorted(own - {None}, key=lambda tag: (isinstance(tag, str), tag))
             for task, own in seen.items()
+            if own - {None}
         }
         self.tags_ = self._by_task(map(list, self._schema["tags"].values()))
 
@@ -240,6 +240,8 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         codes = np.full((lengths.sum(), len(numbers)), -1)
         for row, (tags, end) in enumerate(zip(targets, lengths.cumsum(), strict=True)):
             for task, own in (tags or {}).items():
+                if own.count(None) == len(own):
+                    continue
                 if task not in numbers:
                     found = "a plain list" if task is None else f"the task {task!r}"
                     raise ValueError(
@@ -291,8 +293,9 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         return SideBySide(spaces, labels, self._loss_settings(), torch.float32)
 
 
-def _checked_tags(tags: Any, n_words: int, place: str) -> list[Any] | None:
-    """Return the tags as a list, or None if all are unknown."""
+def _checked_tags(tags: Any, n_words: int, place: str) -> list[Any]:
+    if tags is None:
+        return [None] * n_words
     if isinstance(tags, str | Mapping) or not isinstance(tags, Iterable):
         raise ValueError(f"{place} is {tags!r:.40}, not a list of tags.")
     checked = list(map(plain, tags))
@@ -305,4 +308,4 @@ def _checked_tags(tags: Any, n_words: int, place: str) -> list[Any] | None:
             raise ValueError(
                 f"{place} holds {tag!r:.40}. A tag is a string, an integer or None."
             )
-    return checked if any(tag is not None for tag in checked) else None
+    return checked

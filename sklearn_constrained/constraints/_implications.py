@@ -1,6 +1,7 @@
-"""Totals of many plain implications on the CPU, in one pass that skips those that hold.
+"""Totals of many plain implications on the CPU, each in a single pass.
 
-It computes what `BoundLogic.values` does, hinged and summed, several times as fast.
+They equal `BoundLogic.values`, hinged and summed. The loops have no branch on whether a
+pair is broken, which the processor could not predict.
 """
 
 from typing import Any
@@ -12,63 +13,69 @@ from torch import Tensor
 from ..decoding._kernel import kernel
 from ._forms import FLOOR
 
+# A product of this many factors from FLOOR to 1 + FLOOR stays within float64.
+_ROWS_PER_LOG = 128
 
-class ImplicationTotals(torch.autograd.Function):
-    """Maps `p[row, label]` to the weighted total of each (premise, conclusion) pair."""
+
+def implication_totals(p: Tensor, pairs: np.ndarray, *, in_logs: bool) -> Tensor:
+    """Map `p[row, label]` to the total of each (premise, conclusion) pair."""
+    if p.requires_grad:
+        return _Differentiable.apply(p, pairs, in_logs)
+    totals = (_log_totals if in_logs else _linear_totals)(p.contiguous().numpy(), pairs)
+    return torch.from_numpy(totals)
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, p: Tensor, pairs: np.ndarray, in_logs: bool) -> Tensor:
+        p = p.detach().contiguous()
+        ctx.arguments = p.numpy(), pairs, in_logs
+        return implication_totals(p, pairs, in_logs=in_logs)
 
     @staticmethod
-    def forward(
-        ctx: Any, p: Tensor, pairs: np.ndarray, weights: np.ndarray, in_logs: bool
-    ) -> Tensor:
-        ctx.arguments = p.detach().contiguous().numpy(), pairs, weights, in_logs
-        return torch.from_numpy(_totals(*ctx.arguments))
-
-    @staticmethod
-    def backward(ctx: Any, prices: Tensor) -> tuple[Tensor, None, None, None]:
+    def backward(ctx: Any, prices: Tensor) -> tuple[Tensor, None, None]:
         gradient = _gradient(*ctx.arguments, prices.contiguous().numpy())
-        return torch.from_numpy(gradient), None, None, None
+        return torch.from_numpy(gradient), None, None
 
 
 @kernel
-def _totals(
-    p: np.ndarray, pairs: np.ndarray, weights: np.ndarray, in_logs: bool
-) -> np.ndarray:
+def _linear_totals(p: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     totals = np.zeros(len(pairs), p.dtype)
-    broken = np.empty(len(pairs), np.uint64)
-    for row in range(len(p)):
-        own = p[row]
-        for k in broken[: _list_broken(own, pairs, broken)]:
-            a, b = own[pairs[k, 0]], own[pairs[k, 1]]
-            totals[k] += weights[row] * (
-                np.log((a + FLOOR) / (b + FLOOR)) if in_logs else a - b
-            )
+    for row in p:
+        for k in range(len(pairs)):
+            a, b = row[pairs[k, 0]], row[pairs[k, 1]]
+            totals[k] += max(a, b) - b
+    return totals
+
+
+@kernel
+def _log_totals(p: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Take the log of a product, which is far cheaper than a sum of logs."""
+    totals = np.zeros(len(pairs), p.dtype)
+    for start in range(0, len(p), _ROWS_PER_LOG):
+        above, below = np.ones(len(pairs)), np.ones(len(pairs))
+        for row in p[start : start + _ROWS_PER_LOG]:
+            for k in range(len(pairs)):
+                a, b = row[pairs[k, 0]], row[pairs[k, 1]]
+                above[k] *= max(a, b) + FLOOR
+                below[k] *= b + FLOOR
+        for k in range(len(pairs)):
+            totals[k] += np.log(above[k] / below[k])
     return totals
 
 
 @kernel
 def _gradient(
-    p: np.ndarray,
-    pairs: np.ndarray,
-    weights: np.ndarray,
-    in_logs: bool,
-    prices: np.ndarray,
+    p: np.ndarray, pairs: np.ndarray, in_logs: bool, prices: np.ndarray
 ) -> np.ndarray:
-    gradient = np.zeros_like(p)
-    broken = np.empty(len(pairs), np.uint64)
-    for row in range(len(p)):
-        own = p[row]
-        for k in broken[: _list_broken(own, pairs, broken)]:
-            a, b, price = pairs[k, 0], pairs[k, 1], weights[row] * prices[k]
-            gradient[row, a] += price / (own[a] + FLOOR) if in_logs else price
-            gradient[row, b] -= price / (own[b] + FLOOR) if in_logs else price
+    gradient = np.zeros(p.shape, p.dtype)
+    for i in range(len(p)):
+        row, own = p[i], gradient[i]
+        for k in range(len(pairs)):
+            a, b = pairs[k, 0], pairs[k, 1]
+            price = prices[k] * (row[a] > row[b])
+            own[a] += price
+            own[b] -= price
+        for label in range(len(row) if in_logs else 0):
+            own[label] /= row[label] + FLOOR
     return gradient
-
-
-@kernel
-def _list_broken(p: np.ndarray, pairs: np.ndarray, broken: np.ndarray) -> int:
-    # Without a branch, which the processor could not predict.
-    count = 0
-    for k in range(len(pairs)):
-        broken[count] = k
-        count += p[pairs[k, 0]] > p[pairs[k, 1]]
-    return count

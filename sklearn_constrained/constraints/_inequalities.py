@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from ._forms import SLOPES, SampleRule, excess
-from ._implications import ImplicationTotals
+from ._implications import implication_totals
 from ._labels import LabelIndex
 from ._operands import Gate, Node, probability, resolve
 from ._probabilities import Probabilities
@@ -123,12 +123,11 @@ class BoundLogic(BoundRule):
             )
 
     def fast_totals(self, p: Probabilities) -> Tensor | None:
-        if self._pairs is None or not p.tensor.is_cpu:
+        if self._pairs is None or p._weights is not None or not p.tensor.is_cpu:
             return None
         rows = p._select("p", slice(None)).flatten(0, -2)
-        weights = rows.new_ones(len(rows)) if p._weights is None else p._weights
         in_logs = self.form == "log" and not p.hard
-        return ImplicationTotals.apply(rows, self._pairs, weights.numpy(), in_logs)
+        return implication_totals(rows, self._pairs, in_logs=in_logs)
 
     def values(self, p: Probabilities) -> Tensor:
         table, shape = self._table(p)

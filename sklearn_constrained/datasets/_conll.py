@@ -95,6 +95,12 @@ def _sentences(text: Text, n_columns: int) -> list[list[list[str]]]:
                     f"{'tabs' if has_tabs else 'spaces'}, found "
                     f"{len(fields) - fields.count('')} in {line!r:.80}.",
                 )
+            elif all(
+                len(field) > 2 and field[0] == field[-1] == '"' for field in fields
+            ):
+                raise text.error(
+                    number, "every field is quoted. Save it without quotes."
+                )
             else:
                 sentences[-1].append(fields)
     return [rows for rows in sentences if rows]

@@ -14,9 +14,9 @@ _WORK_PER_THREAD = 300_000
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile with Numba: without the GIL, and cached where a folder is writable."""
     try:
-        return numba.njit(function, nogil=True, cache=True)
+        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
     except RuntimeError:
-        return numba.njit(function, nogil=True)
+        return numba.njit(function, nogil=True, error_model="numpy")
 
 
 def run_in_threads(

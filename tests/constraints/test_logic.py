@@ -57,15 +57,12 @@ def test_gradients_are_finite_at_extreme_logits(seed, form):
 @pytest.mark.parametrize("hard", [False, True])
 def test_fast_totals_of_implications_equal_the_general_ones(form, hard):
     rng = np.random.default_rng(0)
-    values = torch.tensor(
-        TABLE if hard else rng.random(TABLE.shape), requires_grad=True
-    )
+    values = torch.tensor(TABLE if hard else rng.random((300, 5)), requires_grad=True)
     p, prices = c.Probabilities(values, LABELS, hard=hard), torch.tensor(rng.random(4))
-    p._weights = torch.tensor(rng.random(len(TABLE)))
     rule = c.Hierarchy(list(map(tuple, ["ab", "ac", "bd", "ed"])), form=form)
     fast, general = (
         rule._bind(Setting(p._labels)).fast_totals(p),
-        p._weights @ rule(p).relu(),
+        rule(p).relu().sum(0),
     )
     torch.testing.assert_close(fast, general)
     torch.testing.assert_close(

@@ -153,6 +153,7 @@ def test_a_file_as_people_save_it_reads_the_same(read, text, saved, tmp_path):
             "line 2: a blank line follows every word",
         ),
         (read_columns, COLUMNS.encode("cp1252"), "line 1: the text is not valid UTF-8"),
+        (read_columns, '"a" "DET" "O"', "line 1: every field is quoted"),
         (read_hierarchical_arff, ARFF.replace("c@a", "d"), "line 9: the label 'd'"),
         (
             read_hierarchical_arff,

@@ -176,6 +176,11 @@ def test_label_names_cover_a_class_that_a_fold_lacks():
     assert model.predict_proba(X).shape == (120, 3)
 
 
+def test_a_label_without_a_positive_row_is_never_predicted():
+    model = classifier(alpha_w=0.1).fit(X, Y * [0, 1, 1, 1])
+    assert model.predict(X).any(0).tolist() == [False, True, True, True]
+
+
 def test_multilabel_works_in_cross_val_predict():
     assert (
         cross_val_predict(animal_classifier(), X, Y, cv=2, method="predict_proba").shape

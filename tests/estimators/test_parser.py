@@ -57,6 +57,16 @@ def test_plain_heads_give_unlabelled_parsing():
     assert model.score(X, heads) == uas_scorer(model, X, Y) == las_scorer(model, X, Y)
 
 
+def test_a_relation_seen_only_in_test_counts_as_wrong():
+    new = [Tree([0], ["new"])]
+    assert parser().fit(X[:5], Y[:5], X_val=[["a"]], y_val=new).score([["a"]], new) == 0
+
+
+def test_eisner_trains_on_gold_trees_that_it_cannot_reach():
+    model = parser(decoder="eisner").fit(*make_treebank(20, crossing=1, random_state=0))
+    assert 0 <= model.history_[1, "train_loss"] < model.history_[0, "train_loss"]
+
+
 def test_search_starts_from_the_trees_of_earlier_epochs(monkeypatch):
     searches, search = [], _trees.search_trees
 

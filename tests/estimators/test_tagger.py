@@ -53,6 +53,11 @@ def test_each_task_learns_from_the_sentences_that_have_it():
         assert (predicted == np.concatenate([tags[1:] for tags in gold])).mean() > 0.9
 
 
+def test_an_unknown_first_task_stays_first():
+    y = [{"pos": ["n"]}, {"ner": None, "pos": ["n"], "never": None}, {"ner": ["O"]}]
+    assert list(tagger().fit([["a"]] * 3, y).tags_) == ["ner", "pos"]
+
+
 def test_a_marker_field_tells_equal_sentences_apart():
     sentences = [
         [{"form": "x", "predicate": i == j} for i in range(3)] for j in range(3)

@@ -198,6 +198,17 @@ def test_no_violation_is_left_and_no_refit_is_needed(task):
     assert violation_report(model.set_params(inference="constrained"), X).total == 0
 
 
+def test_valid_rows_skip_the_solver(monkeypatch):
+    X, Y = make_animals()
+    model = animal_classifier().fit(X, Y)
+    n_invalid, calls = violation_report(model, X).n_violating, []
+    monkeypatch.setattr(
+        _logic_solver.LogicSolver, "best", lambda *_: calls.append(1) or 0
+    )
+    model.set_params(inference="constrained").predict(X)
+    assert 0 < len(calls) == n_invalid < len(X)
+
+
 def test_probabilities_do_not_change():
     X, Y = make_animals()
     model = animal_classifier().fit(X, Y)

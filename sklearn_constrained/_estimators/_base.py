@@ -194,10 +194,9 @@ class ConstrainedEstimator(PickleMixin, SharedParameters, ABC):
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _forget(self, seed: int) -> None:
-        for name in [
-            name for name in vars(self) if name.endswith("_") and name[0] != "_"
-        ]:
-            delattr(self, name)
+        for name in list(vars(self)):
+            if name.endswith("_") and not name.startswith("_"):
+                delattr(self, name)
         self._schema = {"seed": seed, "groups": {}}
         self._architecture = {
             name: getattr(self, name) for name in self._architecture_params
@@ -213,20 +212,19 @@ class ConstrainedEstimator(PickleMixin, SharedParameters, ABC):
         labelled = prepared.labelled
         if self.batch_size == "auto":
             batch_size = self._automatic_batch_size(labelled)
+        elif self.batch_size == -1:
+            batch_size = BatchSize(len(labelled.rows))
         else:
-            batch_size = BatchSize(
-                len(labelled.rows)
-                if self.batch_size == -1
-                else int(self.batch_size) * peers.size
-            )
+            batch_size = BatchSize(int(self.batch_size) * peers.size)
         data = TrainingData(labelled, batch_size)
         if prepared.unlabelled is not None:
             data.unlabelled.append(prepared.unlabelled)
         if X_unlabeled is not None:
             data.unlabelled.append(self._samples(X_unlabeled, name="X_unlabeled"))
             self._check_unlabelled(labelled, data.unlabelled[-1])
-        if not self.constraints:
-            data.unlabelled.clear()
+        data.unlabelled = [
+            x for x in data.unlabelled if self.constraints and len(x.rows)
+        ]
         if validation[0] is not None:
             # Bad validation data should fail now, not after the first epoch.
             self._samples(*validation, name="X_val")
@@ -290,11 +288,8 @@ class ConstrainedEstimator(PickleMixin, SharedParameters, ABC):
         keeps_rules = earlier is not None and rules.names == self.constraint_names_
         if not keeps_rules:
             Dual.reset(module, len(rules))
-        warmup = (
-            int(self.warmup)
-            if isinstance(self.warmup, Integral)
-            else float(self.warmup)
-        )
+        warmup = (int if isinstance(self.warmup, Integral) else float)(self.warmup)
+        average = self._averages(rules) if self.average == "auto" else self.average
         net = PrimalDualNet(
             module,
             outputs,
@@ -307,9 +302,7 @@ class ConstrainedEstimator(PickleMixin, SharedParameters, ABC):
                 data.labelled_share,
             ),
             seed=self._schema["seed"],
-            average=self._averages(rules)
-            if self.average == "auto"
-            else bool(self.average),
+            average=bool(average),
             patience=self.n_iter_no_change if self.early_stopping else None,
             max_grad_norm=self.max_grad_norm,
             peers=peers,

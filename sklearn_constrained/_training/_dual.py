@@ -131,7 +131,9 @@ class Dual:
             return
         n = self.n_dual_steps
         if self.is_auto:
-            alpha = self.schedule.decay(n) / int(self._state("horizon")) ** 0.5
+            # `partial_fit` and `warm_start` can go on far beyond the planned steps.
+            horizon = max(int(self._state("horizon")), self.n_primal_steps / 2)
+            alpha = self.schedule.decay(n) / horizon**0.5
             self._automatic_step(alpha)
         else:
             alpha = self.schedule.decay(n) * float(self.schedule.alpha_lambda)

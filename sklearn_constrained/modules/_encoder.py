@@ -109,7 +109,9 @@ class _Speller(nn.Module):
         trigrams = spellings.unfold(1, 3, 1)
         # Repeating the first trigram in place of padding leaves the maximum as it is.
         trigrams = trigrams.where(trigrams[..., 2:] != PADDING, trigrams[:, :1])
-        strongest = self.filters(self.embedding(trigrams).flatten(2)).max(1).values
+        responses = self.filters(self.embedding(trigrams).flatten(2))
+        # `amax` is the faster forward, and `max` the faster backward.
+        strongest = responses.max(1).values if self.training else responses.amax(1)
         # Maxima share a large offset, which dropout would turn into noise.
         return nn.functional.layer_norm(strongest, strongest.shape[1:])
 

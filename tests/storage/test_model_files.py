@@ -6,6 +6,7 @@ import joblib
 import numpy as np
 import pytest
 import safetensors.numpy
+import sklearn
 import torch
 from examples import (
     ANIMAL_RULES,
@@ -67,6 +68,13 @@ def test_classes_and_odd_parameters_survive(y, path):
         torch.optim.SGD,
         model.random_state.rand(),
     )
+
+
+def test_metadata_requests_survive(path):
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = classifier().set_fit_request(sample_weight="weights").fit(X, Y)
+    model.save(path)
+    assert load(path).get_metadata_routing().fit.requests["sample_weight"] == "weights"
 
 
 def test_own_objects_are_stored_by_name(path):

@@ -115,7 +115,10 @@ def decoding():
         square = np.pad(scores, ((0, 0), (1, 0), (0, 0)))
         # ufal has no single-root mode; a large penalty on the root's arcs gives one.
         rooted = square - 1000 * (np.arange(n + 1) == 0)
-        as_tensor, sizes = torch.tensor(square).float(), torch.tensor(lengths)
+        as_tensor, sizes = (
+            torch.tensor(square).float().requires_grad_(),
+            torch.tensor(lengths),
+        )
         times = race(
             {
                 "mst": lambda: best_trees(
@@ -144,7 +147,9 @@ def decoding():
             }
         )
 
-    print_table([row(n, 3200 // n) for n in (10, 25, 50, 100, 200)])
+    print_table(
+        [row(n, min(3200 // n, 160_000 // n**2)) for n in (10, 25, 50, 100, 200)]
+    )
 
 
 def threads():

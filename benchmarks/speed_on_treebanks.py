@@ -1,26 +1,30 @@
 """The parts of speed.py that need real sentences."""
 
 import copy
-import gzip
 import io
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from common import data_folder, print_table, race
+from common import print_table, race
 from parsing import LOSSES, WITH_UPOS, WOLOF, read
 from tagging_data import ENGLISH, read_ner
 
 from sklearn_constrained import ConstrainedSequenceTagger, StructuredSVMParser
-from sklearn_constrained.datasets import read_conllu
+from sklearn_constrained.datasets import read_conllu, write_conllu
 from sklearn_constrained.metrics import las_score
 
 
 def _text(split):
-    return gzip.decompress(
-        (data_folder(WOLOF) / f"{split}.conllu.gz").read_bytes()
-    ).decode()
+    """Return CoNLL-U with only the fields that our parser reads."""
+    sentences, trees = read(WOLOF, split)
+    write_conllu(file := io.StringIO(), _bare(sentences), trees)
+    return file.getvalue()
+
+
+def _bare(sentences):
+    return [[{"form": w["form"], "upos": w["upos"]} for w in s] for s in sentences]
 
 
 def _udpipe_sentences(split):
@@ -29,8 +33,6 @@ def _udpipe_sentences(split):
     reader, sentences = udpipe.InputFormat.newConlluInputFormat(), udpipe.Sentences()
     reader.setText(_text(split))
     while reader.nextSentence(sentence := udpipe.Sentence()):
-        for word in list(sentence.words)[1:]:
-            word.lemma = word.xpostag = word.feats = ""
         sentences.append(sentence)
     return sentences
 
@@ -58,7 +60,7 @@ def parsing():
 
     def parse_with_peer():
         for sentence in theirs:
-            sentence.unlinkAllWords()
+            sentence.unlinkAllNodes()
             peer.parse(sentence, "")
 
     parse_with_peer()
@@ -82,7 +84,7 @@ def parsing():
         "times sooner.\n"
     )
 
-    words = [[{"form": w["form"], "upos": w["upos"]} for w in s] for s in sentences]
+    words = _bare(sentences)
     X, y = read_ner(ENGLISH, "dev")
     tagger, strings = (
         ConstrainedSequenceTagger(max_epochs=1).fit(X, y),

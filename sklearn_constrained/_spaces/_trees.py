@@ -189,6 +189,13 @@ class _SoftArcs(PartProbabilities):
 
         super().__init__(part, labels, compute, hard=False)
         self.targets = None if self.targets is None else self.targets[..., 0]
+        self._scores = scores
+
+    def _contending_arcs(self, columns: list[int]) -> tuple[Tensor, Tensor]:
+        heads, chances, relations = map(self._part.of, self._scores.contenders)
+        positions = torch.arange(heads.shape[1] + 1, device=heads.device)
+        arcs = (heads[..., None] == positions) * chances[..., None]
+        return arcs.sum(2), arcs.transpose(2, 3) @ relations[..., columns]
 
     def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
         arcs, relations = self._table("log"), self._table("relations")[..., columns]

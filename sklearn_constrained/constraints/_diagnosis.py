@@ -45,6 +45,9 @@ def check_logic(rules: RuleSet, labels: LabelIndex) -> None:
 
 def check_gold(rules: RuleSet, gold: Iterable[tuple[Probabilities, Tensor]]) -> None:
     """Warn of rules that the fully labelled samples often break."""
+    gold = list(gold)
+    if not any(rules.totals(p)[~rules.is_rate].any() for p, _ in gold):
+        return
     tally = Tally(rules)
     for p, is_complete in gold:
         tally.add(p, is_complete)

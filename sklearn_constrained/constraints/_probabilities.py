@@ -131,6 +131,10 @@ class Probabilities:
             else safe_log(values if scale == "log" else 1 - values)
         )
 
+    def _contending_arcs(self, columns: list[int]) -> tuple[Tensor, Tensor]:
+        """Return how near each arc is to being predicted, without and with relations."""
+        return self.tensor, self._select("p", columns)
+
     def _positives(self, column: int) -> Tensor | None:
         """Tell where the gold output has a label; None without targets."""
         if self.targets is None:

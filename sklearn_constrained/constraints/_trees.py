@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from ._forms import SLOPES, SampleRule, excess
+from ._forms import SLOPES, SampleRule, forbidden
 from ._probabilities import Probabilities
 from ._protocol import BoundRule, Setting, as_list
 
@@ -17,15 +17,22 @@ class BoundTreeRule(BoundRule):
         self.form, self.columns, self.slope = rule.form, columns, SLOPES[rule.form]
         self.names = [self.claim.format(relation) for relation in rule.relations]
 
-    def _above_one(self, count: Tensor, p: Probabilities) -> Tensor:
-        return excess(count, 1, in_logs=self.form == "log" and not p.hard)
+    def _by_pairs(self, p: Probabilities) -> bool:
+        """Tell whether to use the chance of a forbidden pair of arcs, and not a count."""
+        return self.form == "log" and not p.hard
 
 
 class BoundUnique(BoundTreeRule):
     claim = "a head has at most one {}"
 
     def values(self, p: Probabilities) -> Tensor:
-        return self._above_one(p._select("p", self.columns).sum(1), p)
+        if not self._by_pairs(p):
+            return p._select("p", self.columns).sum(1) - 1
+        _, arcs = p._contending_arcs(self.columns)
+        likeliest = arcs.amax(1)
+        return forbidden(
+            likeliest * (arcs.sum(1) - likeliest).clamp(0, 1), in_logs=True
+        )
 
     def applies(self, p: Probabilities) -> Tensor:
         return p._select("p", self.columns).amax(1)
@@ -35,8 +42,10 @@ class BoundLeaf(BoundTreeRule):
     claim = "{} has no dependent"
 
     def values(self, p: Probabilities) -> Tensor:
-        is_head = p.tensor[..., 1:].amax(1)
-        return self._above_one(self.applies(p) + is_head[..., None], p)
+        if not self._by_pairs(p):
+            return self.applies(p) + p.tensor[..., 1:, None].amax(1) - 1
+        heads, arcs = p._contending_arcs(self.columns)
+        return forbidden(arcs.sum(2) * heads[..., 1:, None].amax(1), in_logs=True)
 
     def applies(self, p: Probabilities) -> Tensor:
         return p._select("p", self.columns).sum(2)

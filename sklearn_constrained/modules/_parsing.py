@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from ._dropout import _Dropout
 _MAX_HIDDEN_UNITS = 2**24
 # Finite, so that a rule on the log of a forbidden relation stays finite too.
 FORBIDDEN = -1e4
+_CONTENDERS, _SHARPNESS = 3, 2.0
 
 
 def _over_pairs(
@@ -120,6 +122,21 @@ class ParserScores:
         starts = n_candidates * torch.arange(batch, device=heads.device)[:, None]
         chosen = nn.functional.embedding(starts + heads, self._heads.flatten(0, 1))
         return self._scorer(self._dependents, chosen, heads)
+
+    @cached_property
+    def contenders(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each word's best few heads, their chances, and those of the relations on each.
+
+        The chances are sharpened. A hinge loss leaves them so flat that two arcs can both
+        be predicted and still add up to less than 1.
+        """
+        scores, heads = self.arcs.topk(min(_CONTENDERS, self.arcs.shape[1]))
+        logits = torch.stack([self.relations(own) for own in heads.unbind(-1)], 2)
+        return (
+            heads,
+            (_SHARPNESS * scores).softmax(-1),
+            (_SHARPNESS * logits).softmax(-1),
+        )
 
     def all_relations(self, rows: slice, length: int) -> Tensor:
         """Return (batch, dependent, head, relation) for sentences of one length."""

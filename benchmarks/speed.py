@@ -112,6 +112,8 @@ def decoding():
             np.random.default_rng(0).normal(size=(batch, n, n + 1)),
             np.full(batch, n),
         )
+        # The peers for Eisner compute in float32, and ufal in float64.
+        singles = scores.astype(np.float32)
         square = np.pad(scores, ((0, 0), (1, 0), (0, 0)))
         # ufal has no single-root mode; a large penalty on the root's arcs gives one.
         rooted = square - 1000 * (np.arange(n + 1) == 0)
@@ -126,7 +128,7 @@ def decoding():
                 ),
                 "ufal": lambda: [chu_liu_edmonds(one) for one in rooted],
                 "eisner": lambda: best_trees(
-                    scores, lengths, projective=True, n_threads=1
+                    singles, lengths, projective=True, n_threads=1
                 ),
                 "SuPar": lambda: DependencyCRF(as_tensor.clone(), sizes).argmax,
                 "torch-struct": lambda: (

@@ -10,14 +10,16 @@ from ._spanning_tree import spanning_tree
 @kernel
 def best_tree(arcs: np.ndarray, n: int, projective: bool, heads: np.ndarray) -> bool:
     """Write the best tree of `arcs[dependent, head]` to `heads`; False if none."""
-    # Under a trained model, the best head of each word often gives a tree already.
-    if _pick_best_heads(arcs, n, heads) and is_tree(heads, n, projective):
+    if best_heads_form_a_tree(arcs, n, projective, heads):
         return True
     return eisner(arcs, n, heads) if projective else spanning_tree(arcs, n, heads)
 
 
 @kernel
-def _pick_best_heads(arcs: np.ndarray, n: int, heads: np.ndarray) -> bool:
+def best_heads_form_a_tree(
+    arcs: np.ndarray, n: int, projective: bool, heads: np.ndarray
+) -> bool:
+    """Give each word its best head, which under a trained model is often enough."""
     for word in range(n):
         choice, best = -1, -np.inf
         for head in range(n + 1):
@@ -26,7 +28,7 @@ def _pick_best_heads(arcs: np.ndarray, n: int, heads: np.ndarray) -> bool:
         if choice < 0 or (0 < choice <= word and heads[choice - 1] == word + 1):
             return False
         heads[word] = choice
-    return True
+    return is_tree(heads, n, projective)
 
 
 @kernel

@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._eisner import fill_chart, read_tree
 from ._kernel import kernel, run_in_threads
 from ._slack_search import FREE, call_oracle, measure, rival_gains, search_slack
-from ._tree_oracle import best_tree, is_tree
+from ._spanning_tree import spanning_tree
+from ._tree_oracle import best_heads_form_a_tree, is_tree
 
 RESCALINGS = ("margin", "slack", "slack-margin")
+_CHART_CELLS = 12_000
 
 _OK, _BAD_SCORE, _BAD_GOLD, _FORBIDDEN_GOLD, _NO_TREE = range(5)
 _PROBLEMS = {
@@ -59,7 +62,7 @@ def best_trees(
     scores : array-like of shape (batch, n, n + 1)
         ``scores[b, i, h]`` scores head ``h`` for word ``i + 1``; head 0 is the root.
         Minus infinity forbids an arc. Padding and arcs from a word to itself are
-        ignored.
+        ignored. float32 is decoded in float32, and all else in float64.
     lengths : array-like of shape (batch,)
         The number of words in each sentence.
     projective : bool
@@ -78,7 +81,8 @@ def best_trees(
     >>> best_trees([[[1, 0, 5], [4, 2, 0]]], [2], projective=True)
     array([[2, 0]])
     """
-    arcs, sizes = _check_batch(scores, lengths)
+    is_single = getattr(scores, "dtype", None) == np.float32
+    arcs, sizes = _check_batch(scores, lengths, np.float32 if is_single else np.float64)
     heads, problems = np.zeros(arcs.shape[:2], np.int64), np.zeros_like(sizes)
 
     def run(start: int, stop: int) -> None:
@@ -156,7 +160,7 @@ def search_trees(
         raise ValueError(f"rescaling must be one of {RESCALINGS}, got {rescaling!r}.")
     if not isinstance(cost, Real) or not 0 < cost < np.inf:
         raise ValueError(f"cost must be a positive number, got {cost!r}.")
-    arcs, sizes = _check_batch(scores, lengths)
+    arcs, sizes = _check_batch(scores, lengths, np.float64)
     gold = _integers(gold_heads, "gold_heads", arcs.shape[:2])
     if earlier is None:
         earlier = np.empty((len(gold), 0, gold.shape[1]), np.int64)
@@ -201,9 +205,9 @@ def _integers(values: ArrayLike, name: str, shape: tuple[int, ...]) -> np.ndarra
 
 
 def _check_batch(
-    scores: ArrayLike, lengths: ArrayLike
+    scores: ArrayLike, lengths: ArrayLike, dtype: type
 ) -> tuple[np.ndarray, np.ndarray]:
-    arcs = np.require(scores, np.float64, ["C", "W", "E"])
+    arcs = np.require(scores, dtype, ["C", "W", "E"])
     if arcs.ndim != 3 or arcs.shape[2] != arcs.shape[1] + 1:
         raise ValueError(f"scores must have shape (batch, n, n + 1), got {arcs.shape}.")
     sizes = _integers(lengths, "lengths", arcs.shape[:1])
@@ -255,11 +259,35 @@ def _best_rows(
     heads: np.ndarray,
     problems: np.ndarray,
 ) -> None:
+    waiting, n_waiting = np.empty(stop - start, np.int64), 0
     for row in range(start, stop):
-        if _has_bad_score(scores[row], lengths[row]):
+        arcs, n = scores[row], lengths[row]
+        if _has_bad_score(arcs, n):
             problems[row] = _BAD_SCORE
-        elif not best_tree(scores[row], lengths[row], projective, heads[row]):
+        elif best_heads_form_a_tree(arcs, n, projective, heads[row]):
+            continue
+        elif projective:
+            waiting[n_waiting] = row
+            n_waiting += 1
+        elif not spanning_tree(arcs, n, heads[row]):
             problems[row] = _NO_TREE
+
+    first = 0
+    while first < n_waiting:
+        # Neighbours of similar length share a chart, as long as it fits in the cache.
+        n, last = lengths[waiting[first]], first + 1
+        while last < n_waiting:
+            other = lengths[waiting[last]]
+            if 4 * abs(other - n) > n or (last + 1 - first) * other**2 > _CHART_CELLS:
+                break
+            last += 1
+        rows, first = waiting[first:last], last
+        for row in rows:
+            n = max(n, lengths[row])
+        chart = fill_chart(scores, rows, n)
+        for lane, row in enumerate(rows):
+            if not read_tree(chart, lane, scores[row], lengths[row], heads[row]):
+                problems[row] = _NO_TREE
 
 
 @kernel

@@ -46,6 +46,17 @@ def test_best_tree_equals_enumeration(projective):
 
 
 @both_decoders
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sentences_that_share_a_chart_equal_enumeration(projective, dtype):
+    rng = np.random.default_rng(0)
+    scores, lengths = rng.normal(size=(60, 5, 6)).astype(dtype), rng.integers(4, 6, 60)
+    found = best_trees(scores, lengths, projective=projective)
+    for arcs, n, heads in zip(scores, lengths, found, strict=True):
+        trees = all_trees(n, projective)
+        assert_array_equal(heads[:n], trees[tree_scores(arcs[:n], trees).argmax()])
+
+
+@both_decoders
 def test_no_tree_is_reported_exactly_when_none_exists(projective):
     rng = np.random.default_rng(0)
     for _ in range(200):

@@ -192,10 +192,12 @@ class _SoftArcs(PartProbabilities):
         self._scores = scores
 
     def _contending_arcs(self, columns: list[int]) -> tuple[Tensor, Tensor]:
-        heads, chances, relations = map(self._part.of, self._scores.contenders)
+        heads, arcs, relations = map(self._part.of, self._scores.contenders)
+        labelled = arcs[..., None].minimum(relations[..., columns])
         positions = torch.arange(heads.shape[1] + 1, device=heads.device)
-        arcs = (heads[..., None] == positions) * chances[..., None]
-        return arcs.sum(2), arcs.transpose(2, 3) @ relations[..., columns]
+        places = (heads[..., None] == positions).transpose(2, 3).to(arcs)
+        threats = places @ (1 + torch.cat([arcs[..., None], labelled], -1)).relu()
+        return threats[..., 0], threats[..., 1:]
 
     def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
         arcs, relations = self._table("log"), self._table("relations")[..., columns]

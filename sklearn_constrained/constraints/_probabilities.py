@@ -132,7 +132,7 @@ class Probabilities:
         )
 
     def _contending_arcs(self, columns: list[int]) -> tuple[Tensor, Tensor]:
-        """Return how near each arc is to being predicted, without and with relations."""
+        """Return each arc's threat, without and with relations: 1 + its lead, or 0."""
         return self.tensor, self._select("p", columns)
 
     def _positives(self, column: int) -> Tensor | None:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from torch import Tensor
+from torch.nn.functional import pad
 
-from ._forms import SLOPES, SampleRule, forbidden
+from ._forms import SampleRule
 from ._probabilities import Probabilities
 from ._protocol import BoundRule, Setting, as_list
 
@@ -14,11 +15,17 @@ class BoundTreeRule(BoundRule):
     claim: ClassVar[str]
 
     def __init__(self, rule: "TreeRule", columns: list[int]) -> None:
-        self.form, self.columns, self.slope = rule.form, columns, SLOPES[rule.form]
+        self.form, self.columns = rule.form, columns
+        # A hinge loss keeps its gradient to the end, so either form needs full pressure.
+        self.slope = 0.2
         self.names = [self.claim.format(relation) for relation in rule.relations]
 
     def _by_pairs(self, p: Probabilities) -> bool:
-        """Tell whether to use the chance of a forbidden pair of arcs, and not a count."""
+        """Tell whether to demand that one arc of each forbidden pair trails by 1.
+
+        A hinge loss leaves probabilities so flat that two arcs can both be predicted
+        and still add up to less than 1. Leads, which are ratios in logs, do not hide it.
+        """
         return self.form == "log" and not p.hard
 
 
@@ -29,10 +36,7 @@ class BoundUnique(BoundTreeRule):
         if not self._by_pairs(p):
             return p._select("p", self.columns).sum(1) - 1
         _, arcs = p._contending_arcs(self.columns)
-        likeliest = arcs.amax(1)
-        return forbidden(
-            likeliest * (arcs.sum(1) - likeliest).clamp(0, 1), in_logs=True
-        )
+        return pad(arcs, (0, 0, 0, 0, 0, 1)).topk(2, dim=1).values[:, 1]
 
     def applies(self, p: Probabilities) -> Tensor:
         return p._select("p", self.columns).amax(1)
@@ -45,7 +49,7 @@ class BoundLeaf(BoundTreeRule):
         if not self._by_pairs(p):
             return self.applies(p) + p.tensor[..., 1:, None].amax(1) - 1
         heads, arcs = p._contending_arcs(self.columns)
-        return forbidden(arcs.sum(2) * heads[..., 1:, None].amax(1), in_logs=True)
+        return arcs.amax(2).minimum(heads[..., 1:, None].amax(1))
 
     def applies(self, p: Probabilities) -> Tensor:
         return p._select("p", self.columns).sum(2)

@@ -15,7 +15,7 @@ from ._dropout import _Dropout
 _MAX_HIDDEN_UNITS = 2**24
 # Finite, so that a rule on the log of a forbidden relation stays finite too.
 FORBIDDEN = -1e4
-_CONTENDERS, _SHARPNESS = 3, 2.0
+_CONTENDERS = 2
 
 
 def _over_pairs(
@@ -35,6 +35,14 @@ def _over_pairs(
             results = own.new_empty(len(own), dependents.shape[1], *own.shape[2:])
         results.narrow(1, number * chunks[0].shape[1], chunk.shape[1]).copy_(own)
     return results  # type: ignore[return-value]
+
+
+def _leads(scores: Tensor) -> Tensor:
+    """Return how far each option on the last axis is ahead of the best other one."""
+    scores = scores.clamp(min=FORBIDDEN)
+    padded = nn.functional.pad(scores, (0, 1), value=FORBIDDEN)
+    best, second = padded.topk(2).values.split(1, -1)
+    return scores - torch.where(scores == best, second, best)
 
 
 class MLPArcs(nn.Module):
@@ -125,18 +133,10 @@ class ParserScores:
 
     @cached_property
     def contenders(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Each word's best few heads, their chances, and those of the relations on each.
-
-        The chances are sharpened. A hinge loss leaves them so flat that two arcs can both
-        be predicted and still add up to less than 1.
-        """
-        scores, heads = self.arcs.topk(min(_CONTENDERS, self.arcs.shape[1]))
+        """Each word's best few heads, their leads, and the leads of their relations."""
+        scores, heads = self.arcs.topk(_CONTENDERS)
         logits = torch.stack([self.relations(own) for own in heads.unbind(-1)], 2)
-        return (
-            heads,
-            (_SHARPNESS * scores).softmax(-1),
-            (_SHARPNESS * logits).softmax(-1),
-        )
+        return heads, _leads(scores), _leads(logits)
 
     def all_relations(self, rows: slice, length: int) -> Tensor:
         """Return (batch, dependent, head, relation) for sentences of one length."""

@@ -101,6 +101,7 @@ def _show_parser(train: Any, test: Any) -> None:
             [rescaling or "log loss", *scores, round(time.perf_counter() - start)]
         )
     print(tabulate(rows, ["rescaling", "UAS", "LAS", "seconds"], floatfmt=".3f"))
+    print("\nAfter an install, the first fit also compiles the decoders.")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -13,7 +13,8 @@ from ..constraints._labels import LabelIndex
 from ..datasets._sentence import Sentence, object_array
 from ..datasets._tree import Tree, as_tree, find_defect, has_crossing_arcs
 from ..metrics._attachment import attachment_scores
-from ..modules._parsing import ARC_SCORERS, ParserHead
+from ..modules._encoder import DROPOUT, BiLSTMEncoder
+from ..modules._parsing import ParserHead
 from ._arguments import unit_cost
 from ._docstrings import with_shared_docs
 from ._sentence_estimator import SentenceEstimator
@@ -40,7 +41,8 @@ class StructuredSVMParser(SentenceEstimator):
     cost : float, default=None
         The cost of a wrong head or relation; None means 1.
     arc_scorer : {"biaffine", "mlp"}, default="biaffine"
-        ``"mlp"`` is the scorer of Kiperwasser and Goldberg (2016).
+        ``"mlp"`` is the scorer of Kiperwasser and Goldberg (2016). The biaffine scorer
+        shares the default module's ``dropout``; over another module its rate is 0.33.
     decoder : {"auto", "eisner", "mst"}, default="auto"
         ``"eisner"`` forbids crossing arcs and ``"mst"`` allows them. ``"auto"`` allows
         them if more than a tenth of the training trees have any.
@@ -66,7 +68,7 @@ class StructuredSVMParser(SentenceEstimator):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **SentenceEstimator._parameter_constraints,
-        "arc_scorer": [StrOptions(set(ARC_SCORERS))],
+        "arc_scorer": [StrOptions({"biaffine", "mlp"})],
         "decoder": [StrOptions({"auto", "eisner", "mst"})],
     }
     _architecture_params = (*SentenceEstimator._architecture_params, "arc_scorer")
@@ -218,7 +220,10 @@ class StructuredSVMParser(SentenceEstimator):
 
     def _head(self, width: int) -> nn.Module:
         forbidden = torch.tensor(self._schema["forbidden_relations"])
-        return ParserHead(width, self._architecture["arc_scorer"], forbidden)
+        is_default = self._architecture["module"] in (None, BiLSTMEncoder)
+        params = self._architecture["module_params"] if is_default else None
+        dropout = (params or {}).get("dropout", DROPOUT)
+        return ParserHead(width, self._architecture["arc_scorer"], dropout, forbidden)
 
     def _outputs(self) -> LabelledTrees:
         labels = LabelIndex({None: self.relations_}, exclusive=False)

@@ -10,6 +10,7 @@ from ._sentence_batch import PADDING, UNKNOWN, SentenceBatch
 
 # A form is in few batches, so its vector must move further in each than other weights.
 _FORM_SCALE = 4
+DROPOUT = 0.33
 
 
 class BiLSTMEncoder(nn.Module):
@@ -51,7 +52,7 @@ class BiLSTMEncoder(nn.Module):
         feature_dim: int = 50,
         hidden_size: int = 128,
         n_layers: int = 2,
-        dropout: float = 0.33,
+        dropout: float = DROPOUT,
         word_dropout: float = 0.25,
     ) -> None:
         super().__init__()

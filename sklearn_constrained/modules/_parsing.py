@@ -15,7 +15,6 @@ from ._dropout import _Dropout
 _MAX_HIDDEN_UNITS = 2**24
 # Finite, so that a rule on the log of a forbidden relation stays finite too.
 FORBIDDEN = -1e4
-_CONTENDERS = 2
 
 
 def _over_pairs(
@@ -70,7 +69,7 @@ class BiaffineArcs(nn.Module):
 
     _REACH = 10
 
-    def __init__(self, n_inputs: int, width: int = 200, dropout: float = 0.33) -> None:
+    def __init__(self, n_inputs: int, dropout: float, width: int = 200) -> None:
         super().__init__()
         self.dependent, self.head = (
             nn.Sequential(
@@ -133,8 +132,11 @@ class ParserScores:
 
     @cached_property
     def contenders(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Each word's best few heads, their leads, and the leads of their relations."""
-        scores, heads = self.arcs.topk(_CONTENDERS)
+        """Each word's best two heads, their leads, and the leads of their relations."""
+        # `topk` would break ties by the width of the padding.
+        best, first = self.arcs.max(-1, keepdim=True)
+        next_best, second = self.arcs.scatter(-1, first, -torch.inf).max(-1, True)
+        scores, heads = torch.cat([best, next_best], -1), torch.cat([first, second], -1)
         logits = torch.stack([self.relations(own) for own in heads.unbind(-1)], 2)
         return heads, _leads(scores), _leads(logits)
 
@@ -153,16 +155,15 @@ class ParserScores:
         )
 
 
-ARC_SCORERS = {"biaffine": BiaffineArcs, "mlp": MLPArcs}
-
-
 class ParserHead(nn.Module):
     def __init__(
-        self, width: int, arc_scorer: str, forbidden_relations: Tensor
+        self, width: int, arc_scorer: str, dropout: float, forbidden_relations: Tensor
     ) -> None:
         super().__init__()
         self.root = nn.Parameter(0.1 * torch.randn(width))
-        self.arcs = ARC_SCORERS[arc_scorer](width)
+        self.arcs = (
+            MLPArcs(width) if arc_scorer == "mlp" else BiaffineArcs(width, dropout)
+        )
         self.relations = (
             Relations(width, forbidden_relations)
             if forbidden_relations.numel()

@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import pytest
+import torch
 from enumeration import is_projective, is_tree
 from examples import parser
 from udtools import udeval
@@ -80,6 +81,16 @@ def test_search_starts_from_the_trees_of_earlier_epochs(monkeypatch):
     assert (nothing == -1).all()
     assert cached[0, 0].tolist() == first.heads[0].tolist()
     assert model.history_[1, "oracle_calls"] == second.oracle_calls[0]
+
+
+def test_tied_contenders_do_not_depend_on_padding():
+    def contenders(n_padding):
+        arcs = torch.tensor([[[0.0] * 6 + [-torch.inf] * n_padding]])
+        vectors = torch.zeros(1, 1, 1), torch.zeros(1, arcs.shape[2], 1)
+        scores = _parsing.ParserScores(arcs, lambda words, *_: words, *vectors)
+        return scores.contenders[0].flatten().tolist()
+
+    assert contenders(0) == contenders(3) == [0, 1]
 
 
 def test_long_sentences_are_scored_in_chunks_and_batched_apart(monkeypatch):

@@ -17,6 +17,8 @@ def fit(kind, batch_size):
     model.set_params(
         batch_size=batch_size, module__dropout=0.0, early_stopping=True, alpha_w=0.005
     )
+    # Adam's own eps lets the rounding error of a gradient that cancels become a step.
+    model.set_params(optimizer__eps=1e-4)
     if kind != "classifier":
         model.set_params(module__word_dropout=0.0)
     if kind == "parser":

@@ -22,9 +22,11 @@ def load(split):
     )
     if split == "dev":
         train, test = train[:24_000], train[24_000:]
+    # These take few values, and income does not rise steadily with them.
+    amounts = ["capital-gain", "capital-loss"]
     for frame in (train, test):
-        frame[["capital-gain", "capital-loss"]] **= 0.25
-    numbers = ["age", "education-num", "capital-gain", "capital-loss", "hours-per-week"]
+        frame[amounts] **= 0.25
+    numbers = ["age", "education-num", "hours-per-week", *amounts]
     kinds = [
         "workclass",
         "marital-status",
@@ -36,6 +38,7 @@ def load(split):
     columns = make_column_transformer(
         (StandardScaler(), numbers),
         (OneHotEncoder(min_frequency=50, handle_unknown="ignore"), kinds),
+        (OneHotEncoder(min_frequency=5, handle_unknown="ignore"), amounts),
         sparse_threshold=0,
     ).fit(train)
     return [

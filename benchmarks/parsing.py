@@ -115,11 +115,11 @@ def treebanks():
     print_table(rows)
 
 
-def losses(budgets=((WOLOF, 10), (EWT, 2))):
-    for treebank, epochs in budgets:
+def losses():
+    for treebank, budget in [(WOLOF, {}), (EWT, {"max_epochs": 6})]:
         rows = []
         for name, loss in LOSSES.items():
-            params = WITH_UPOS | loss | {"max_epochs": epochs}
+            params = WITH_UPOS | loss | budget
             runs = [remembered(train, treebank, seed, **params) for seed in SEEDS]
             tests = [run["test"] for run in runs]
             scores = {key: spread(tests, key) for key in tests[0]}

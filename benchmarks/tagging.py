@@ -21,8 +21,9 @@ SRL_EPOCHS = {0.01: 30, 0.05: 7, 0.1: 4}
 NER_EPOCHS = {
     (HUNGARIAN, 400): 30,
     (HUNGARIAN, 1600): 10,
+    (HUNGARIAN, 6400): 8,
     (ENGLISH, 400): 30,
-    (ENGLISH, 1600): 10,
+    (ENGLISH, 1600): 30,
 }
 
 

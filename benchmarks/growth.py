@@ -61,10 +61,8 @@ def typenet_rules(size):
     pairs = [
         (names[a], names[b]) for a, b in zip(*closed.nonzero(), strict=True) if a != b
     ]
-    X, Y = (
-        RNG.random((5000, 100), np.float32),
-        closed[RNG.integers(len(names), size=5000)],
-    )
+    X = RNG.random((5000, 100), np.float32)
+    Y = closed[RNG.integers(len(names), size=5000)]
     assert size <= len(pairs)
     return classify(X, Y, Hierarchy(pairs[:size]), label_names=names)
 
@@ -76,10 +74,8 @@ def sentences(size):
 
 def long_sentence(size):
     X, y = make_treebank(49, random_state=0)
-    X, y = (
-        [*X, ["x" * 5000] + ["word"] * (size - 1)],
-        [*(t.heads for t in y), list(range(size))],
-    )
+    X = [*X, ["x" * 5000] + ["word"] * (size - 1)]
+    y = [*(t.heads for t in y), list(range(size))]
     settings = [{"arc_scorer": "mlp", "decoder": "eisner"}, {"decoder": "mst"}]
     return lambda: [
         StructuredSVMParser(max_epochs=1, **s).fit(X, y).predict(X) for s in settings

@@ -108,19 +108,15 @@ def decoding():
     from ufal.chu_liu_edmonds import chu_liu_edmonds
 
     def row(n, batch):
-        scores, lengths = (
-            np.random.default_rng(0).normal(size=(batch, n, n + 1)),
-            np.full(batch, n),
-        )
+        scores = np.random.default_rng(0).normal(size=(batch, n, n + 1))
+        lengths = np.full(batch, n)
         # The peers for Eisner compute in float32, and ufal in float64.
         singles = scores.astype(np.float32)
         square = np.pad(scores, ((0, 0), (1, 0), (0, 0)))
         # ufal has no single-root mode; a large penalty on the root's arcs gives one.
         rooted = square - 1000 * (np.arange(n + 1) == 0)
-        as_tensor, sizes = (
-            torch.tensor(square).float().requires_grad_(),
-            torch.tensor(lengths),
-        )
+        as_tensor = torch.tensor(square).float().requires_grad_()
+        sizes = torch.tensor(lengths)
         times = race(
             {
                 "mst": lambda: best_trees(
@@ -155,10 +151,8 @@ def decoding():
 
 
 def threads():
-    scores, lengths = (
-        np.random.default_rng(0).normal(size=(4000, 40, 41)),
-        np.full(4000, 40),
-    )
+    scores = np.random.default_rng(0).normal(size=(4000, 40, 41))
+    lengths = np.full(4000, 40)
     rows = []
     for projective in (True, False):
         times = race(

@@ -86,10 +86,8 @@ def parsing():
 
     words = _bare(sentences)
     X, y = read_ner(ENGLISH, "dev")
-    tagger, strings = (
-        ConstrainedSequenceTagger(max_epochs=1).fit(X, y),
-        [list(s.field("form")) for s in X],
-    )
+    tagger = ConstrainedSequenceTagger(max_epochs=1).fit(X, y)
+    strings = [list(s.field("form")) for s in X]
     times = race(
         {
             "UDPipe 1": parse_with_peer,

@@ -71,10 +71,8 @@ def ner_splits(name, size, seed):
     English has no train file: 400 sentences of its dev file are held out, the labelled
     ones come from the rest, and the unlabelled ones from the treebank.
     """
-    pool, dev = (
-        read_ner(name, "train" if name == HUNGARIAN else "dev"),
-        read_ner(name, "dev"),
-    )
+    pool = read_ner(name, "train" if name == HUNGARIAN else "dev")
+    dev = read_ner(name, "dev")
     rows = np.arange(len(pool[0]))
     if name == ENGLISH:
         held, rows = np.split(np.random.default_rng(0).permutation(rows), [400])

@@ -133,10 +133,8 @@ def write_tiny_bert(tmp_path):
             {piece: i for i, piece in enumerate(PIECES)}, unk_token="[UNK]"
         )
     )
-    tokenizer.normalizer, tokenizer.pre_tokenizer = (
-        normalizers.BertNormalizer(),
-        pre_tokenizers.BertPreTokenizer(),
-    )
+    tokenizer.normalizer = normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
     PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(
         tmp_path / "bert"

@@ -178,10 +178,8 @@ class SentenceEstimator(ConstrainedEstimator):
 
     def _new_module(self, samples: Samples | None) -> nn.Module:
         pretrained = self._pretrained(download=samples is not None)
-        module, params = (
-            self._architecture["module"],
-            self._architecture["module_params"],
-        )
+        module = self._architecture["module"]
+        params = self._architecture["module_params"]
         encoder = build_module(
             module or BiLSTMEncoder,
             params if module else self._encoder_defaults | (params or {}),
@@ -205,10 +203,8 @@ class SentenceEstimator(ConstrainedEstimator):
         return network
 
     def _pretrained(self, *, download: bool) -> PretrainedWords | None:
-        name, fine_tune = (
-            self._architecture["encoder"],
-            bool(self._architecture["fine_tune"]),
-        )
+        name = self._architecture["encoder"]
+        fine_tune = bool(self._architecture["fine_tune"])
         if name is None:
             return None
         if not download:

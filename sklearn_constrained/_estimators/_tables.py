@@ -205,10 +205,8 @@ def _column(X: Any, position: int) -> np.ndarray:
 
 def warn_of_other_scale(labelled: Table, unlabelled: Table) -> None:
     """Catch unlabelled data that skipped a Pipeline's scaler."""
-    (mean, square), (other_mean, other_square) = (
-        labelled.moments(),
-        unlabelled.moments(),
-    )
+    mean, square = labelled.moments()
+    other_mean, other_square = unlabelled.moments()
     variance = (square - mean**2).sum()
     other_variance = (other_square - other_mean**2).sum()
     shift = ((mean - other_mean) ** 2).sum()

@@ -183,11 +183,9 @@ class LogicSolver:
 
     def _propagate(self) -> tuple[np.ndarray, np.ndarray]:
         """Follow plain implications from each label; return the refuted and the open."""
-        matrix, bounds, n_labels = (
-            self.program.matrix,
-            self.program.bounds,
-            len(self.labels),
-        )
+        matrix = self.program.matrix
+        bounds = self.program.bounds
+        n_labels = len(self.labels)
         raising, relieving = matrix.maximum(0), (-matrix).maximum(0)
         is_edge = (raising.sum(1) == 1) & (relieving.sum(1) == 1) & (bounds == 0)
         implies = (raising[is_edge].T @ relieving[is_edge]) > 0

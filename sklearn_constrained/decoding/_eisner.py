@@ -72,17 +72,13 @@ def _best_split(
     for k in range(first, last + 1, 2):
         j = min(k + 1, last)
         k_shift, j_shift = uint64((k + gap) * lanes), uint64((j + gap) * lanes)
-        k_left, k_right, j_left, j_right = (
-            left[k],
-            right[width - k],
-            left[j],
-            right[width - j],
-        )
+        k_left = left[k]
+        k_right = right[width - k]
+        j_left = left[j]
+        j_right = right[width - j]
         for i in range(uint64(len(best))):
-            one, other = (
-                k_left[i] + k_right[i + k_shift],
-                j_left[i] + j_right[i + j_shift],
-            )
+            one = k_left[i] + k_right[i + k_shift]
+            other = j_left[i] + j_right[i + j_shift]
             best[i] = max(best[i], max(one, other))
 
 

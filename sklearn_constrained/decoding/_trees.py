@@ -304,12 +304,10 @@ def _violating_rows(
     use_slack, use_margin, projective, exact = options
     all_heads, loss, calls, by_slack, limit_reached = result
     for row in range(start, stop):
-        arcs, gold, n, heads = (
-            scores[row],
-            gold_heads[row],
-            lengths[row],
-            all_heads[row],
-        )
+        arcs = scores[row]
+        gold = gold_heads[row]
+        n = lengths[row]
+        heads = all_heads[row]
         problems[row] = _find_problem(arcs, gold, n)
         if problems[row]:
             continue

@@ -65,10 +65,8 @@ def _viterbi(
     """Search over pairs of a state and a bit mask of the tracked events seen so far."""
     n_words, edge = gains.shape
     bits = 1 << np.arange(len(tracked))
-    sets, once = (
-        events.marks[:, tracked] @ bits,
-        int(events.at_most_once[tracked] @ bits),
-    )
+    sets = events.marks[:, tracked] @ bits
+    once = int(events.at_most_once[tracked] @ bits)
     best = np.full((2 ** len(tracked), edge + 1), -np.inf)
     best[0, edge] = 0
     stride = max(_WORK_BETWEEN_CHECKS // (best.size * edge), 1)

@@ -49,10 +49,8 @@ class MLPArcs(nn.Module):
 
     def __init__(self, n_inputs: int, width: int = 100) -> None:
         super().__init__()
-        self.dependent, self.head = (
-            nn.Linear(n_inputs, width),
-            nn.Linear(n_inputs, width, bias=False),
-        )
+        self.dependent = nn.Linear(n_inputs, width)
+        self.head = nn.Linear(n_inputs, width, bias=False)
         self.output = nn.Linear(width, 1, bias=False)
 
     def forward(self, words: Tensor, candidates: Tensor) -> Tensor:
@@ -98,10 +96,8 @@ class Relations(nn.Module):
 
     def __init__(self, n_inputs: int, forbidden: Tensor, width: int = 200) -> None:
         super().__init__()
-        self.dependent, self.head = (
-            nn.Linear(n_inputs, width),
-            nn.Linear(n_inputs, width, bias=False),
-        )
+        self.dependent = nn.Linear(n_inputs, width)
+        self.head = nn.Linear(n_inputs, width, bias=False)
         self.output = nn.Linear(width, forbidden.shape[1])
         # Row 0 is for arcs from the root and row 1 for the others.
         self.forbidden: Tensor
@@ -142,10 +138,8 @@ class ParserScores:
 
     def all_relations(self, rows: slice, length: int) -> Tensor:
         """Return (batch, dependent, head, relation) for sentences of one length."""
-        scorer, positions = (
-            self._scorer,
-            torch.arange(length + 1, device=self.arcs.device),
-        )
+        scorer = self._scorer
+        positions = torch.arange(length + 1, device=self.arcs.device)
         return _over_pairs(
             lambda dependents, heads: scorer(
                 dependents[:, :, None], heads[:, None], positions

@@ -60,10 +60,8 @@ def test_fast_totals_of_implications_equal_the_general_ones(form, hard):
     values = torch.tensor(TABLE if hard else rng.random((300, 5)), requires_grad=True)
     p, prices = c.Probabilities(values, LABELS, hard=hard), torch.tensor(rng.random(4))
     rule = c.Hierarchy(list(map(tuple, ["ab", "ac", "bd", "ed"])), form=form)
-    fast, general = (
-        rule._bind(Setting(p._labels)).fast_totals(p),
-        rule(p).relu().sum(0),
-    )
+    fast = rule._bind(Setting(p._labels)).fast_totals(p)
+    general = rule(p).relu().sum(0)
     torch.testing.assert_close(fast, general)
     torch.testing.assert_close(
         *(torch.autograd.grad(x @ prices, values) for x in (fast, general))

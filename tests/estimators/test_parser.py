@@ -132,10 +132,8 @@ def official_las(sentences, gold, predicted):
 
 
 def test_subtypes_are_scored_as_the_official_scorer_does():
-    gold, guess = (
-        Tree([0, 1, 1], ["root", "nmod:poss", "punct"]),
-        Tree([0, 1, 2], ["root", "nmod", "punct"]),
-    )
+    gold = Tree([0, 1, 1], ["root", "nmod:poss", "punct"])
+    guess = Tree([0, 1, 2], ["root", "nmod", "punct"])
     assert attachment_scores([gold], [guess]).las == pytest.approx(
         official_las([list("abc")], [gold], [guess])
     )

@@ -44,10 +44,8 @@ def test_label_set_losses_equal_enumeration(rescaling):
     rng = np.random.default_rng(0)
     for _ in range(100):
         gold = rng.integers(-1, 2, 5).astype(float)
-        scores, known = (
-            rng.normal(size=5) + (2 * gold - 1) * rng.uniform(0, 3),
-            gold >= 0,
-        )
+        scores = rng.normal(size=5) + (2 * gold - 1) * rng.uniform(0, 3)
+        known = gold >= 0
         outputs = np.array(list(itertools.product((0, 1), repeat=known.sum())))
         margins = (gold[known] - outputs) @ scores[known]
         expected = hinge_losses(margins, 3.0 * (outputs != gold[known]).sum(1))[

@@ -140,11 +140,9 @@ def test_a_bad_file_says_which_it_is(path, change, message):
 
 
 def test_mutated_files_are_refused_or_predict_the_same(path):
-    content, expected, rng = (
-        path.read_bytes(),
-        predictions(load(path), X),
-        np.random.default_rng(0),
-    )
+    content = path.read_bytes()
+    expected = predictions(load(path), X)
+    rng = np.random.default_rng(0)
     for _ in range(400):
         start = rng.integers(len(content))
         path.write_bytes(

@@ -111,10 +111,8 @@ def test_progress_bar_shows_loss_violations_and_multiplier(capsys):
 
 
 def test_callbacks_and_module_instances_are_copied(tmp_path):
-    module, stopper = (
-        torch.nn.Linear(5, 4),
-        EarlyStopping("train_loss", patience=2, threshold=1),
-    )
+    module = torch.nn.Linear(5, 4)
+    stopper = EarlyStopping("train_loss", patience=2, threshold=1)
     saver = Checkpoint(monitor=None, dirname=tmp_path)
     weight = module.weight.clone()
     model = animal_classifier(

@@ -1,6 +1,8 @@
 """Checkpoints, from which the same call of `fit` goes on after an interruption."""
 
+import functools
 from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import joblib
@@ -15,6 +17,8 @@ from ._pickling import load_weights, net_state, with_tensors
 
 # These do not change what a fit learns.
 _IGNORED = ("verbose", "checkpoint_dir", "device", "inference", "inference_time_limit")
+# How deeply nested a setting can be and still count. The limit also ends cycles.
+_DEPTH = 20
 
 
 class Checkpoint:
@@ -89,29 +93,37 @@ def _schedulers(net: PrimalDualNet) -> list[Any]:
     return [c.lr_scheduler_ for _, c in net.callbacks_ if isinstance(c, LRScheduler)]
 
 
-def _stable(value: Any) -> Any:
+def _stable(value: Any, depth: int = _DEPTH) -> Any:
     """Reduce parameters to data that is the same in every process."""
-    if isinstance(value, dict):
-        return [(repr(key), _stable(item)) for key, item in value.items()]
-    if isinstance(value, list | tuple):
-        return list(map(_stable, value))
-    if value is None or isinstance(
-        value, str | bytes | int | float | np.generic | np.ndarray
-    ):
+    if value is None or isinstance(value, str | bytes | int | float | np.generic):
         return value
+    if not depth:
+        return None
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [_stable(item, depth - 1) for item in value]
+        return items if isinstance(value, list | tuple) else sorted(map(repr, items))
     if isinstance(value, torch.nn.Module):
         return repr(value), _stable(value.state_dict())
-    # Candidates of a search may differ only in the numbers inside a rule or callback.
-    cells = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
-    attributes = {} if isinstance(value, type) else getattr(value, "__dict__", {})
-    code = getattr(value, "__code__", None)
-    inside = [*cells, *attributes.values(), *getattr(value, "keywords", {}).values()]
-    inside += [
-        *(getattr(value, "__defaults__", None) or ()),
-        *getattr(value, "args", ()),
-    ]
-    inside += [code.co_code, *code.co_consts] if code else []
-    simple = [
-        x for x in inside if isinstance(x, str | bytes | int | float | np.ndarray)
-    ]
-    return _stable(describe(value)), simple
+    kind, content = describe(value)
+    if kind == "name":
+        content = content, _settings_inside(value)
+    return content if isinstance(content, np.ndarray) else _stable(content, depth - 1)
+
+
+def _settings_inside(value: Any) -> list[Any]:
+    """List what may tell apart two rules or callbacks of one name."""
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_consts, value.co_names]
+    if isinstance(value, FunctionType):
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells]
+    if isinstance(value, MethodType):
+        return [value.__self__]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    is_instance = hasattr(value, "__dict__") and not isinstance(
+        value, type | ModuleType
+    )
+    return [vars(value)] if is_instance else []

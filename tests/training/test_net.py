@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import skorch
@@ -14,6 +16,9 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import Callback, Checkpoint, EarlyStopping, LRScheduler
+
+from sklearn_constrained._estimators import _checkpoints
+from sklearn_constrained.constraints import Implies, TrainOnly
 
 
 class Interrupt(Callback):
@@ -216,3 +221,31 @@ def test_folds_and_candidates_have_checkpoints_of_their_own(tmp_path):
         with pytest.raises(KeyboardInterrupt):
             model.fit(X[:rows], Y[:rows])
     assert len(list(tmp_path.iterdir())) == 4
+
+
+class Pair:
+    def __init__(self, labels):
+        self.labels = labels
+
+    def rule(self, p):
+        return p[self.labels[0]] - p[self.labels[1]]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda labels: Pair(labels).rule,
+        lambda labels: Pair(np.array(labels)).rule,
+        lambda labels: TrainOnly(Pair(labels).rule),
+        lambda labels: lambda p: Pair(labels).rule(p),
+        lambda labels: lambda p, *, pair={"labels": labels}: Pair(**pair).rule(p),
+        lambda labels: functools.partial(Pair.rule, Pair(labels)),
+        lambda labels: Implies(*labels),
+    ],
+)
+def test_rules_that_differ_only_inside_do_not_share_a_checkpoint(make, tmp_path):
+    def path(labels):
+        model = animal_classifier(constraints=make(labels), checkpoint_dir=tmp_path)
+        return _checkpoints.Checkpoint(model, []).path
+
+    assert path(["puppy", "dog"]) == path(["puppy", "dog"]) != path(["puppy", "animal"])

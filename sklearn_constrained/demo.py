@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -77,10 +78,8 @@ def _read_split(folder: Path, split: str) -> tuple[list[Any], list[Any]]:
     )
     if not paths:
         raise ValueError(f"{folder} has no file named like {split}.conllu.")
-    parts = [read_conllu(path) for path in paths]
-    return [s for part in parts for s in part[0]], [
-        t for part in parts for t in part[1]
-    ]
+    sentences, trees = zip(*map(read_conllu, paths), strict=True)
+    return list(chain(*sentences)), list(chain(*trees))
 
 
 def _show_parser(train: Any, test: Any) -> None:

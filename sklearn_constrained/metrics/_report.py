@@ -130,13 +130,9 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
 def _format(value: Any) -> str:
     if isinstance(value, Mapping):
         return ", ".join(f"{group}: {rate:.3f}" for group, rate in value.items())
-    return (
-        ""
-        if value is None
-        else f"{value:.3g}"
-        if isinstance(value, float)
-        else str(value)
-    )
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    return "" if value is None else str(value)
 
 
 @torch.no_grad()

@@ -16,8 +16,7 @@ class SentenceBatch:
     A custom ``module`` of the parser or the tagger maps this to a tensor of shape
     (batch, word, dim). If it is a class, it gets those of ``vocabulary_sizes`` (a dict
     from each of ``features`` to the number of its values), ``n_characters`` and
-    ``pretrained_dim`` that
-    its signature names.
+    ``pretrained_dim`` that its signature names.
 
     Attributes
     ----------

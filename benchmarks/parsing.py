@@ -15,6 +15,8 @@ from sklearn_constrained.metrics import attachment_scores, violation_report
 
 EWT, WOLOF = "ud_english_ewt", "ud_wolof_wtb"
 WITH_UPOS = {"features": ["form", "upos"]}
+LARGER = {"module_params": {"hidden_size": 200, "n_layers": 3}, "max_epochs": 30}
+BERT = {"encoder": "google-bert/bert-base-cased", "max_epochs": 12}
 LENGTHS = {"1-15": range(1, 16), "16-30": range(16, 31), "31+": range(31, 2000)}
 LOSSES = {
     "log loss": {"rescaling": None},
@@ -102,13 +104,10 @@ def treebanks():
         ("Vietnamese, UPOS", "ud_vietnamese_vtb", SEEDS, WITH_UPOS),
         ("Latin, UPOS", "ud_latin_circse", SEEDS, WITH_UPOS),
         ("EWT, UPOS", EWT, [0], WITH_UPOS),
+        ("EWT, UPOS, larger", EWT, [0], WITH_UPOS | LARGER),
         ("EWT, words only", EWT, [0], {}),
-        (
-            "EWT, BERT",
-            EWT,
-            [0],
-            {"encoder": "google-bert/bert-base-cased", "max_epochs": 6},
-        ),
+        ("EWT, words only, larger", EWT, [0], LARGER),
+        ("EWT, words only, BERT", EWT, [0], BERT),
     ]:
         runs = [remembered(train, treebank, s, **params)["test"] for s in seeds]
         rows.append({"": name} | {key: spread(runs, key) for key in ("LAS", "UAS")})
@@ -130,19 +129,10 @@ def losses():
 
 
 def tree_rules():
-    rows = []
+    rows, params = [], WITH_UPOS | {"max_epochs": 20}
     for use_rules in (False, True):
         runs = [
-            remembered(
-                train_with_rules,
-                EWT,
-                seed,
-                "test",
-                use_rules,
-                500,
-                max_epochs=20,
-                **WITH_UPOS,
-            )
+            remembered(train_with_rules, EWT, seed, "test", use_rules, 500, **params)
             for seed in SEEDS
         ]
         for inference in runs[0]:

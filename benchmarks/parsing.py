@@ -15,7 +15,13 @@ from sklearn_constrained.metrics import attachment_scores, violation_report
 
 EWT, WOLOF = "ud_english_ewt", "ud_wolof_wtb"
 WITH_UPOS = {"features": ["form", "upos"]}
-LARGER = {"module_params": {"hidden_size": 200, "n_layers": 3}, "max_epochs": 30}
+LARGER = {"hidden_size": 200, "n_layers": 3}
+TUNED_WITH_UPOS = WITH_UPOS | {"module_params": LARGER, "max_epochs": 30}
+TUNED_WORDS_ONLY = {
+    "module_params": LARGER | {"dropout": 0.4, "word_dropout": 1.0},
+    "rescaling": "margin",
+    "max_epochs": 36,
+}
 BERT = {"encoder": "google-bert/bert-base-cased", "max_epochs": 12}
 LENGTHS = {"1-15": range(1, 16), "16-30": range(16, 31), "31+": range(31, 2000)}
 LOSSES = {
@@ -104,9 +110,9 @@ def treebanks():
         ("Vietnamese, UPOS", "ud_vietnamese_vtb", SEEDS, WITH_UPOS),
         ("Latin, UPOS", "ud_latin_circse", SEEDS, WITH_UPOS),
         ("EWT, UPOS", EWT, [0], WITH_UPOS),
-        ("EWT, UPOS, larger", EWT, [0], WITH_UPOS | LARGER),
+        ("EWT, UPOS, tuned", EWT, [0], TUNED_WITH_UPOS),
         ("EWT, words only", EWT, [0], {}),
-        ("EWT, words only, larger", EWT, [0], LARGER),
+        ("EWT, words only, tuned", EWT, [0], TUNED_WORDS_ONLY),
         ("EWT, words only, BERT", EWT, [0], BERT),
     ]:
         runs = [remembered(train, treebank, s, **params)["test"] for s in seeds]

@@ -1,7 +1,5 @@
 """Dropout that draws few random bits, since drawing them is slow on a CPU."""
 
-from numbers import Real
-
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +9,7 @@ class _Dropout(nn.Module):
 
     def __init__(self, rate: float, name: str = "dropout") -> None:
         super().__init__()
-        if not isinstance(rate, Real) or not 0 <= rate < 1:
+        if not isinstance(rate, int | float) or not 0 <= rate < 1:
             raise ValueError(f"{name} must be at least 0 and below 1, got {rate!r}.")
         self.cutoff = min(round(256 * rate), 255)
 

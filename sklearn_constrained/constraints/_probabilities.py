@@ -132,7 +132,10 @@ class Probabilities:
         )
 
     def _contending_arcs(self, columns: list[int]) -> tuple[Tensor, Tensor]:
-        """Return each arc's threat, without and with relations: 1 + its lead, or 0."""
+        """Return each arc's threat, without and with relations.
+
+        In training that is 1 + its lead, or 0. Without scores, it is its probability.
+        """
         return self.tensor, self._select("p", columns)
 
     def _positives(self, column: int) -> Tensor | None:

@@ -13,6 +13,7 @@ from ._spanning_tree import spanning_tree
 from ._tree_oracle import best_heads_form_a_tree, is_tree
 
 RESCALINGS = ("margin", "slack", "slack-margin")
+# The most spans in a chart that several sentences share, so that it stays in the cache.
 _CHART_CELLS = 12_000
 
 _OK, _BAD_SCORE, _BAD_GOLD, _FORBIDDEN_GOLD, _NO_TREE = range(5)
@@ -271,12 +272,22 @@ def _best_rows(
             n_waiting += 1
         elif not spanning_tree(arcs, n, heads[row]):
             problems[row] = _NO_TREE
+    _eisner_rows(waiting[:n_waiting], scores, lengths, heads, problems)
 
+
+@kernel
+def _eisner_rows(
+    waiting: np.ndarray,
+    scores: np.ndarray,
+    lengths: np.ndarray,
+    heads: np.ndarray,
+    problems: np.ndarray,
+) -> None:
+    """Decode the waiting rows, with one chart for neighbours of similar length."""
     first = 0
-    while first < n_waiting:
-        # Neighbours of similar length share a chart, as long as it fits in the cache.
+    while first < len(waiting):
         n, last = lengths[waiting[first]], first + 1
-        while last < n_waiting:
+        while last < len(waiting):
             other = lengths[waiting[last]]
             if 4 * abs(other - n) > n or (last + 1 - first) * other**2 > _CHART_CELLS:
                 break

@@ -2,10 +2,10 @@
 
 from ._estimators._classifier import ConstrainedNeuralClassifier
 from ._estimators._loading import load
-from ._estimators._model_file import _NotStored
 from ._estimators._parser import StructuredSVMParser
 from ._estimators._tagger import ConstrainedSequenceTagger
 from ._public import publish as _publish
+from ._storage._model_file import _NotStored
 
 __version__ = "0.1.0"
 __all__ = [

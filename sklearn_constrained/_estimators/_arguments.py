@@ -11,21 +11,6 @@ import torch
 from torch import nn
 
 
-def is_available(device: Any) -> bool:
-    try:
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError, ImportError):
-        return False
-    return True
-
-
-def check_device(device: Any) -> None:
-    if not is_available(device):
-        raise ValueError(
-            f"device={device!r} is not available to torch on this machine."
-        )
-
-
 def build_module(
     module: Any, params: Mapping[str, Any] | None, **sizes: Any
 ) -> nn.Module:

@@ -18,22 +18,23 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
+from .._data._batches import Batch, BatchSize, Samples, TrainingData
+from .._devices import checked_device
 from .._spaces._outputs import Outputs
 from .._spaces._space import LossSettings
-from .._training._batches import Batch, BatchSize, Samples, TrainingData
+from .._storage._checkpoints import Checkpoint
+from .._storage._model_file import check_all_stored, save_model
+from .._storage._pickling import PickleMixin
 from .._training._dual import Dual, Schedule
 from .._training._net import PrimalDualNet
 from .._training._peers import Peers
 from .._training._randomness import borrowed_generator, seed_torch
 from ..constraints._diagnosis import check_gold, check_logic
 from ..constraints._probabilities import Context
-from ..constraints._protocol import Setting
+from ..constraints._protocol import Scope
 from ..constraints._rule_set import RuleSet
-from ._arguments import check_device, optimizer_arguments, unwrap_split_guard
-from ._checkpoints import Checkpoint
-from ._model_file import check_all_stored, save_model
+from ._arguments import optimizer_arguments, unwrap_split_guard
 from ._parameters import SharedParameters
-from ._pickling import PickleMixin
 
 # How many training samples the check of the gold labels reads.
 _GOLD_SAMPLES = 5000
@@ -125,7 +126,7 @@ class ConstrainedEstimator(PickleMixin, SharedParameters, ABC):
         **extra: Any,
     ) -> Self:
         self._validate_params()
-        check_device(self.device)
+        checked_device(self.device)
         check_all_stored(self.get_params(deep=False))
         X_unlabeled, X_val, y_val = map(unwrap_split_guard, (X_unlabeled, X_val, y_val))
         if (X_val is None) != (y_val is None):
@@ -255,7 +256,7 @@ class ConstrainedEstimator(PickleMixin, SharedParameters, ABC):
 
         return RuleSet(
             constraints,
-            Setting(outputs.labels, self._n_axes, groups, read_column, widen),
+            Scope(outputs.labels, self._n_axes, groups, read_column, widen),
         )
 
     def _diagnose(self, rules: RuleSet, outputs: Outputs, samples: Samples) -> None:
@@ -377,7 +378,7 @@ class ConstrainedEstimator(PickleMixin, SharedParameters, ABC):
         self, samples: Samples, outputs: Outputs, width: int = 0
     ) -> Iterator[tuple[Any, Batch]]:
         """Yield the module's scores in chunks, with room for `width` more numbers a unit."""
-        check_device(self.device)
+        checked_device(self.device)
         module = self.net_.module_.to(self.device).eval()
         for rows in samples.split_for_prediction(len(outputs.labels) + width):
             batch = samples.take(rows, self.device)

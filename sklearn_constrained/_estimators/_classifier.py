@@ -14,19 +14,19 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _check_sample_weight
 from torch import Tensor, nn
 
+from .._data import _class_targets as class_targets
+from .._data._batches import BatchSize, Samples
+from .._data._tables import Table
 from .._spaces._classes import Classes, TwoClasses
 from .._spaces._enforcing import LabelEnforcer
 from .._spaces._label_sets import LabelSets
 from .._spaces._outputs import SideBySide
 from .._spaces._space import LocalSpace
-from .._training._batches import BatchSize, Samples
 from ..constraints._rule_set import RuleSet
 from ..modules import MLP
-from . import _class_targets as class_targets
 from ._arguments import build_module, unit_cost
 from ._docstrings import with_shared_docs
 from ._table_estimator import TableEstimator
-from ._tables import Table
 
 
 @with_shared_docs

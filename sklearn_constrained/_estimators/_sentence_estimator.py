@@ -15,7 +15,9 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
 from torch import Tensor, nn
 
-from .._training._batches import BatchSize, Samples
+from .._data._batches import BatchSize, Samples
+from .._data._encoded_sentences import Sentences, learn_vocabulary, vocabulary_sizes
+from .._data._splitting import hold_out
 from ..datasets._sentence import Sentence, as_sentences
 from ..modules import BiLSTMEncoder
 from ..modules._network import SentenceNetwork
@@ -24,8 +26,6 @@ from ._arguments import build_module
 from ._base import ConstrainedEstimator, Prepared
 from ._docstrings import with_shared_docs
 from ._parameters import POSITIVE
-from ._sentences import Sentences, learn_vocabulary, vocabulary_sizes
-from ._splitting import hold_out
 
 
 class SentenceEstimator(ConstrainedEstimator):

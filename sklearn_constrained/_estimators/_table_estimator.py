@@ -10,11 +10,11 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
+from .._data import _class_targets as class_targets
+from .._data._splitting import class_weights, hold_out
+from .._data._tables import Table, as_table, locate_context, warn_of_other_scale
 from ..modules import MLP
-from . import _class_targets as class_targets
 from ._base import ConstrainedEstimator, Prepared
-from ._splitting import class_weights, hold_out
-from ._tables import Table, as_table, locate_context, warn_of_other_scale
 
 
 class TableEstimator(ConstrainedEstimator):

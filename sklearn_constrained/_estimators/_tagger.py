@@ -12,7 +12,7 @@ from .._spaces._enforcing_tags import TagEnforcer
 from .._spaces._outputs import Outputs, SideBySide
 from ..constraints._labels import LabelIndex, plain
 from ..constraints._rule_set import RuleSet
-from ..constraints._spans import TagOutsideSchemeError, mark_spans
+from ..constraints._tag_schemes import TagOutsideSchemeError, mark_spans
 from ..datasets._sentence import Sentence, object_array
 from ..metrics._spans import span_f1_score, word_accuracy
 from ..modules._network import TagHead

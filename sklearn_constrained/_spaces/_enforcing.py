@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._training._batches import Batch
+from .._data._batches import Batch
 from ..constraints._diagnosis import abridged, logic_solver, rules_to_enforce
 from ..constraints._inequalities import LogicRule
-from ..constraints._protocol import Setting
+from ..constraints._protocol import Scope
 from ..constraints._rule_set import RuleSet, name_of
 from ..constraints._tally import count_broken
 from ..decoding._label_program import Infeasible
@@ -30,7 +30,7 @@ class Enforcer:
         self, constraints: Any, outputs: Outputs, time_limit: float | None
     ) -> None:
         self.constraints = rules_to_enforce(constraints, self.enforceable)
-        self.rules = RuleSet(self.constraints, Setting(outputs.labels, self.n_axes))
+        self.rules = RuleSet(self.constraints, Scope(outputs.labels, self.n_axes))
         self.outputs: Any = outputs
         self.time_limit = time_limit
 

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._training._batches import Batch
+from .._data._batches import Batch
 from ..constraints._diagnosis import logic_solver
 from ..constraints._inequalities import LogicRule
 from ..constraints._operands import columns_in
-from ..constraints._sequences import (
+from ..constraints._span_rules import (
     BoundBoundaries,
     BoundOnce,
     BoundRequirement,

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._training._batches import Batch
-from ..constraints._trees import BoundLeaf, BoundUnique, TreeRule
+from .._data._batches import Batch
+from ..constraints._tree_rules import BoundLeaf, BoundUnique, TreeRule
 from ..decoding._labelled_tree import best_labelled_tree
 from ..modules._parsing import FORBIDDEN, ParserScores
 from ._enforcing import Enforcer

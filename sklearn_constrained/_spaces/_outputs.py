@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._training._batches import Batch, Part
+from .._data._batches import Batch, Part
 from .._training._peers import Peers
 from ..constraints._labels import LabelIndex
 from ..constraints._probabilities import Context, Probabilities, safe_log

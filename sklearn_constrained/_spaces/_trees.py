@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._training._batches import Batch, Part
+from .._data._batches import Batch, Part
 from .._training._peers import Peers
 from ..constraints._labels import LabelIndex
 from ..constraints._probabilities import TINY, Probabilities, safe_log
-from ..decoding._trees import ViolatingTrees, best_trees, search_trees
+from ..decoding._tree_batches import ViolatingTrees, best_trees, search_trees
 from ..modules._parsing import ParserScores
 from ._classes import Classes, pick
 from ._outputs import Outputs, PartProbabilities

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._data._batches import Batch
 from ..constraints._rule_set import RuleSet
-from ._batches import Batch
 from ._dual import Violations
 from ._peers import Peers
 

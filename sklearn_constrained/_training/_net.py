@@ -12,9 +12,9 @@ from skorch.callbacks import EarlyStopping, EpochTimer
 from skorch.history import History
 from torch import Tensor
 
+from .._data._batches import Batch, BatchIterator, TrainingData
 from ..constraints._rule_set import RuleSet
 from ._averaging import WeightAverage, trainable
-from ._batches import Batch, BatchIterator, TrainingData
 from ._callbacks import Progress, Validation
 from ._dual import BUFFER_PREFIX, Dual, Schedule
 from ._measuring import Meter

@@ -12,8 +12,8 @@ from ._operands import AllOf, AnyOf, Not
 from ._probabilities import Probabilities
 from ._protocol import Constraint, RateConstraint, TrainOnly
 from ._rates import DemographicParity, EqualOpportunity, MinRecall
-from ._sequences import AtMostOnce, Requires, SpanBoundaries, ValidTransitions
-from ._trees import Leaf, UniqueDependent
+from ._span_rules import AtMostOnce, Requires, SpanBoundaries, ValidTransitions
+from ._tree_rules import Leaf, UniqueDependent
 
 __all__ = [
     "AllOf",

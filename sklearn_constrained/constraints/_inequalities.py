@@ -18,7 +18,7 @@ from ._implications import implication_totals
 from ._labels import LabelIndex
 from ._operands import Gate, Node, probability, resolve
 from ._probabilities import Probabilities
-from ._protocol import BoundRule, Constraint, Setting
+from ._protocol import BoundRule, Constraint, Scope
 
 
 class Inequality(NamedTuple):
@@ -59,8 +59,8 @@ class LogicRule(SampleRule, Constraint):
             for name, parts in self._statements()
         ]
 
-    def _bind(self, setting: Setting) -> BoundRule:
-        return BoundLogic(self._resolve(setting.labels), setting.labels, self.form)
+    def _bind(self, scope: Scope) -> BoundRule:
+        return BoundLogic(self._resolve(scope.labels), scope.labels, self.form)
 
 
 class _Side:

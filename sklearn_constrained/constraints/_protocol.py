@@ -74,7 +74,7 @@ class RateConstraint(ABC):
 
 
 @dataclass
-class Setting:
+class Scope:
     """What a rule may know of the task before it sees a batch."""
 
     labels: LabelIndex
@@ -175,13 +175,13 @@ class BuiltInRule(Parameters, ABC):
     """A rule that knows its logical form."""
 
     @abstractmethod
-    def _bind(self, setting: Setting) -> BoundRule: ...
+    def _bind(self, scope: Scope) -> BoundRule: ...
 
     def __call__(self, p: Probabilities) -> Tensor:
         """Return the rule's values; at most 0 means satisfied."""
         n_axes = p._select("p", 0).ndim
-        setting = Setting(p._labels, n_axes, read_column=p.context.__getitem__)
-        return self._bind(setting).values(p)
+        scope = Scope(p._labels, n_axes, read_column=p.context.__getitem__)
+        return self._bind(scope).values(p)
 
 
 @dataclass(repr=False)

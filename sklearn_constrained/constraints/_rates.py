@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ._probabilities import Probabilities
-from ._protocol import BoundRule, BuiltInRule, RateConstraint, Setting
+from ._protocol import BoundRule, BuiltInRule, RateConstraint, Scope
 
 # Each ordered pair of groups has a multiplier, so their number must stay small.
 MAX_GROUPS = 50
@@ -36,12 +36,12 @@ class _GroupGap(BuiltInRule, RateConstraint):
     def __post_init__(self) -> None:
         _check_share(self, "tolerance")
 
-    def _bind(self, setting: Setting) -> BoundRule:
-        labels = setting.labels
+    def _bind(self, scope: Scope) -> BoundRule:
+        labels = scope.labels
         if self.label is None and (len(labels) > 2 or len(labels.outputs) > 1):
             raise ValueError(f"{self!r} needs label=..., since the task is not binary.")
         column = len(labels) - 1 if self.label is None else labels.column(self.label)
-        groups = setting.groups_of(self.column)
+        groups = scope.groups_of(self.column)
         if not 2 <= len(groups) <= MAX_GROUPS:
             found = (
                 f"only the value {groups[0]!r}"
@@ -112,8 +112,8 @@ class MinRecall(BuiltInRule, RateConstraint):
     def __post_init__(self) -> None:
         _check_share(self, "value")
 
-    def _bind(self, setting: Setting) -> BoundRule:
-        return _BoundRecall(self, setting.labels.column(self.label))
+    def _bind(self, scope: Scope) -> BoundRule:
+        return _BoundRecall(self, scope.labels.column(self.label))
 
 
 class BoundRate(BoundRule):

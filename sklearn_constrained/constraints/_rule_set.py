@@ -19,7 +19,7 @@ from ._protocol import (
     Constraint,
     RateConstraint,
     Rule,
-    Setting,
+    Scope,
     TrainOnly,
 )
 
@@ -70,8 +70,8 @@ def blame(rule: Rule) -> Iterator[None]:
 class RuleSet:
     """Bound rules whose K constraints lie side by side, in the user's order."""
 
-    def __init__(self, constraints: Any, setting: Setting) -> None:
-        self.rules: list[BoundRule] = list(_bind(list_rules(constraints), setting))
+    def __init__(self, constraints: Any, scope: Scope) -> None:
+        self.rules: list[BoundRule] = list(_bind(list_rules(constraints), scope))
         self.names = _distinct([name for rule in self.rules for name in rule.names])
         ends = list(itertools.accumulate((len(r.names) for r in self.rules), initial=0))
         self.spans = [slice(*pair) for pair in itertools.pairwise(ends)]
@@ -150,19 +150,19 @@ def _credit(rates: Tensor, p: Probabilities) -> Tensor:
     return (n_words * rates).expand(len(p), -1)
 
 
-def _bind(rules: list[Rule], setting: Setting) -> Iterator[BoundRule]:
+def _bind(rules: list[Rule], scope: Scope) -> Iterator[BoundRule]:
     def form_of(rule: Rule) -> str | None:
         return rule.form if isinstance(rule, LogicRule) else None
 
     # Neighbouring logic rules become one operation, however many there are.
     for form, run in itertools.groupby(map(unwrap, rules), key=form_of):
         if form is not None:
-            yield bind_logic(list(run), setting, form)
+            yield bind_logic(list(run), scope, form)
             continue
         for rule in run:
             with blame(rule):
                 bound = (
-                    rule._bind(setting)
+                    rule._bind(scope)
                     if isinstance(rule, BuiltInRule)
                     else _UserRule(rule)
                 )
@@ -170,14 +170,12 @@ def _bind(rules: list[Rule], setting: Setting) -> Iterator[BoundRule]:
                 yield bound
 
 
-def bind_logic(
-    rules: Sequence[Any], setting: Setting, form: str = "linear"
-) -> BoundLogic:
+def bind_logic(rules: Sequence[Any], scope: Scope, form: str = "linear") -> BoundLogic:
     statements = []
     for rule in rules:
         with blame(rule):
-            statements += rule._resolve(setting.labels)
-    return BoundLogic(statements, setting.labels, form)
+            statements += rule._resolve(scope.labels)
+    return BoundLogic(statements, scope.labels, form)
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sklearn.metrics import make_scorer
 
-from ..constraints._spans import SCHEMES, spans_of, split_tag
+from ..constraints._tag_schemes import SCHEMES, spans_of, split_tag
 
 
 def known_tags(

@@ -13,7 +13,7 @@ from sklearn.base import clone
 from truth import logic_holds, random_logic_rule
 
 from sklearn_constrained import constraints as c
-from sklearn_constrained.constraints._protocol import Setting
+from sklearn_constrained.constraints._protocol import Scope
 
 LABELS = list("abcde")
 TABLE = np.array(list(itertools.product((0, 1), repeat=5)), float)
@@ -60,7 +60,7 @@ def test_fast_totals_of_implications_equal_the_general_ones(form, hard):
     values = torch.tensor(TABLE if hard else rng.random((300, 5)), requires_grad=True)
     p, prices = c.Probabilities(values, LABELS, hard=hard), torch.tensor(rng.random(4))
     rule = c.Hierarchy(list(map(tuple, ["ab", "ac", "bd", "ed"])), form=form)
-    fast = rule._bind(Setting(p._labels)).fast_totals(p)
+    fast = rule._bind(Scope(p._labels)).fast_totals(p)
     general = rule(p).relu().sum(0)
     torch.testing.assert_close(fast, general)
     torch.testing.assert_close(

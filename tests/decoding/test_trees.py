@@ -4,7 +4,7 @@ from enumeration import all_trees, hinge_losses, is_projective, is_tree, tree_sc
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_constrained.decoding import best_trees, most_violating_trees
-from sklearn_constrained.decoding._trees import search_trees
+from sklearn_constrained.decoding._tree_batches import search_trees
 
 both_decoders = pytest.mark.parametrize("projective", [True, False])
 RESCALINGS = ["margin", "slack", "slack-margin"]

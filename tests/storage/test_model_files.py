@@ -18,7 +18,8 @@ from examples import (
     predictions,
 )
 
-from sklearn_constrained import _archive, load
+from sklearn_constrained import load
+from sklearn_constrained._storage import _archive
 from sklearn_constrained.constraints import TrainOnly
 from sklearn_constrained.metrics import violation_report
 from sklearn_constrained.modules import MLP

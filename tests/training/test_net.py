@@ -17,7 +17,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import Callback, Checkpoint, EarlyStopping, LRScheduler
 
-from sklearn_constrained._estimators import _checkpoints
+from sklearn_constrained._storage import _checkpoints
 from sklearn_constrained.constraints import Implies, TrainOnly
 
 

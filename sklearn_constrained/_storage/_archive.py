@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ._files import replacing
+from .._files import replacing
 
 FORMAT_VERSION = 1
 _NAME = "sklearn-constrained"

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._training._batches import Batch, BatchSize, Samples
 from ..datasets._sentence import Sentence
 from ..modules._sentence_batch import PADDING, UNKNOWN, SentenceBatch
+from ._batches import Batch, BatchSize, Samples
 
 _BOUNDARY = 2
 _N_RESERVED = {"values": 2, "characters": 3}

@@ -13,8 +13,8 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing, check_array
 from torch import Tensor
 
-from .._training._batches import Batch, BatchSize, Samples
 from ..constraints._labels import plain, unknown
+from ._batches import Batch, BatchSize, Samples
 
 # The most numbers that a chunk of predictions holds in one tensor, and its most rows.
 _CHUNK_NUMBERS, _CHUNK_ROWS = 2**21, 4096

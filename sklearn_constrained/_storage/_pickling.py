@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from .._archive import FORMAT_VERSION, check_version, convert
+from .._devices import is_available
 from .._training._dual import Dual, Schedule
 from .._training._net import PrimalDualNet
 from .._training._randomness import borrowed_generator
-from ..constraints._protocol import Setting
+from ..constraints._protocol import Scope
 from ..constraints._rule_set import RuleSet
-from ._arguments import is_available
+from ._archive import FORMAT_VERSION, check_version, convert
 
 # These may hold lambdas or classes from a notebook, which only cloudpickle can store.
 _USER_OBJECTS = (
@@ -66,7 +66,7 @@ def restore_net(estimator: Any, state: dict[str, Any]) -> None:
     estimator.net_ = PrimalDualNet(
         module.eval(),
         outputs,
-        rules=RuleSet(None, Setting(outputs.labels)),
+        rules=RuleSet(None, Scope(outputs.labels)),
         schedule=Schedule(),
         average=state["average"] is not None,
         optimizer=estimator.optimizer,

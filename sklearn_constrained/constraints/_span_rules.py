@@ -11,18 +11,18 @@ from torch.nn.functional import pad
 
 from ._forms import SLOPES, SampleRule, excess, forbidden
 from ._probabilities import Probabilities
-from ._protocol import BoundRule, Setting, as_list
-from ._spans import BEGINS, CLOSES, CONTINUES, OPENS, SCHEMES, TaskTags
+from ._protocol import BoundRule, Scope, as_list
+from ._tag_schemes import BEGINS, CLOSES, CONTINUES, OPENS, SCHEMES, TaskTags
 
 
 @dataclass(repr=False)
 class SequenceRule(SampleRule):
     task: Hashable = field(default=None, kw_only=True)
 
-    def _tags(self, setting: Setting, scheme: str | None = None) -> TaskTags:
-        if setting.n_axes != 2:
+    def _tags(self, scope: Scope, scheme: str | None = None) -> TaskTags:
+        if scope.n_axes != 2:
             raise ValueError(f"{self!r} is a rule for ConstrainedSequenceTagger.")
-        return TaskTags(setting.labels, self.task, scheme)
+        return TaskTags(scope.labels, self.task, scheme)
 
 
 @dataclass(repr=False)
@@ -58,8 +58,8 @@ class ValidTransitions(SequenceRule):
                 f"scheme must be one of {list(SCHEMES)}, got {self.scheme!r}."
             )
 
-    def _bind(self, setting: Setting) -> BoundRule:
-        return BoundTransitions(self, self._tags(setting, self.scheme))
+    def _bind(self, scope: Scope) -> BoundRule:
+        return BoundTransitions(self, self._tags(scope, self.scheme))
 
 
 @dataclass(repr=False)
@@ -80,8 +80,8 @@ class AtMostOnce(SequenceRule):
         super().__post_init__()
         self.roles = as_list(self.roles, self, "roles")
 
-    def _bind(self, setting: Setting) -> BoundRule:
-        return BoundOnce(self, self._tags(setting))
+    def _bind(self, scope: Scope) -> BoundRule:
+        return BoundOnce(self, self._tags(scope))
 
 
 @dataclass(repr=False)
@@ -99,8 +99,8 @@ class Requires(SequenceRule):
     role: Hashable
     other: Hashable
 
-    def _bind(self, setting: Setting) -> BoundRule:
-        return BoundRequirement(self, self._tags(setting))
+    def _bind(self, scope: Scope) -> BoundRule:
+        return BoundRequirement(self, self._tags(scope))
 
 
 @dataclass(repr=False)
@@ -119,8 +119,8 @@ class SpanBoundaries(SequenceRule):
     starts: str
     ends: str
 
-    def _bind(self, setting: Setting) -> BoundRule:
-        tags = self._tags(setting)
+    def _bind(self, scope: Scope) -> BoundRule:
+        tags = self._tags(scope)
         if not tags.has_scheme:
             raise ValueError(f"{self!r} needs tags in one of {list(SCHEMES)}.")
         return BoundBoundaries(self, tags)

@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from ._forms import SampleRule
 from ._probabilities import Probabilities
-from ._protocol import BoundRule, Setting, as_list
+from ._protocol import BoundRule, Scope, as_list
 
 
 class BoundTreeRule(BoundRule):
@@ -64,10 +64,10 @@ class TreeRule(SampleRule):
         super().__post_init__()
         self.relations = as_list(self.relations, self, "relations")
 
-    def _bind(self, setting: Setting) -> BoundRule:
-        if setting.n_axes != 3:
+    def _bind(self, scope: Scope) -> BoundRule:
+        if scope.n_axes != 3:
             raise ValueError(f"{self!r} is a rule for StructuredSVMParser.")
-        return self._bound(self, list(map(setting.labels.column, self.relations)))
+        return self._bound(self, list(map(scope.labels.column, self.relations)))
 
 
 class UniqueDependent(TreeRule):

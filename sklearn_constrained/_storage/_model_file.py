@@ -9,9 +9,9 @@ import torch
 
 from .. import constraints as rule_package
 from .. import modules as module_package
-from .._archive import Path, convert, read_archive, write_archive
 from ..constraints._protocol import Parameters
 from ..constraints._rule_set import name_of
+from ._archive import Path, convert, read_archive, write_archive
 from ._pickling import net_state, restore_net
 
 

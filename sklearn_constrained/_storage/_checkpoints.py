@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from skorch.callbacks import LRScheduler
 
-from .._archive import convert, read_archive, write_archive
 from .._training._net import PrimalDualNet
+from ._archive import convert, read_archive, write_archive
 from ._model_file import describe, rebuild
 from ._pickling import load_weights, net_state, with_tensors
 

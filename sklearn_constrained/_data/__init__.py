@@ -1,0 +1,1 @@
+"""Check and encode X and y, and slice them into batches."""

@@ -1,0 +1,34 @@
+"""Where a model runs."""
+
+import os
+from typing import Any
+
+import torch
+
+
+def is_available(device: Any) -> bool:
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError):
+        return False
+    return True
+
+
+def own_device(device: Any) -> torch.device:
+    """Give each process under torchrun a GPU of its own, unless `device` names one."""
+    device = torch.device(device)
+    if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
+        return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    return device
+
+
+def checked_device(device: Any) -> torch.device:
+    if not is_available(device) or not is_available(own_device(device)):
+        raise ValueError(
+            f"device={device!r} is not available to torch on this machine."
+        )
+    return own_device(device)
+
+
+def has_float64(device: Any) -> bool:
+    return torch.device(device).type != "mps"

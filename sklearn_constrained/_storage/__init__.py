@@ -1,0 +1,1 @@
+"""Model files, pickles, checkpoints and migrations."""

@@ -4,6 +4,7 @@ from ._estimators._classifier import ConstrainedNeuralClassifier
 from ._estimators._loading import load
 from ._estimators._parser import StructuredSVMParser
 from ._estimators._tagger import ConstrainedSequenceTagger
+from ._public import _new_instance
 from ._public import publish as _publish
 from ._storage._model_file import _NotStored
 
@@ -15,4 +16,4 @@ __all__ = [
     "load",
 ]
 
-_publish(globals(), pickled=[_NotStored])
+_publish(globals(), pickled=[_NotStored, _new_instance])

@@ -1,16 +1,34 @@
-"""Give public classes their public address."""
+"""Let pickles name public addresses, so that they survive a move of the source."""
 
+import copyreg
+import pkgutil
 from collections.abc import Iterable, Mapping
 from inspect import isfunction
 from typing import Any
 
+# The public address of each class, such as "sklearn_constrained.modules:MLP".
+ADDRESSES: dict[type, str] = {}
 
-def publish(namespace: Mapping[str, Any], pickled: Iterable[type] = ()) -> None:
-    """Make what is in a package's `__all__` report that package as its module.
 
-    Pickles then name no private module, and survive a move of the source files.
-    `pickled` lists private classes that can end up in a user's pickle too.
+def publish(namespace: Mapping[str, Any], pickled: Iterable[Any] = ()) -> None:
+    """Give what is in a package's `__all__` that package as its address.
+
+    `pickled` lists private names that can end up in a user's pickle too. A class keeps
+    its `__module__`, by which `inspect` finds its source.
     """
     for member in [*map(namespace.get, namespace["__all__"]), *pickled]:
-        if isinstance(member, type) or isfunction(member):
+        if isfunction(member):
             member.__module__ = namespace["__name__"]
+        elif isinstance(member, type):
+            ADDRESSES[member] = f"{namespace['__name__']}:{member.__name__}"
+            copyreg.pickle(member, _reduce)
+
+
+def _new_instance(address: str, *arguments: Any) -> Any:
+    kind = pkgutil.resolve_name(address)
+    return kind.__new__(kind, *arguments)
+
+
+def _reduce(instance: Any) -> Any:
+    _, (kind, *arguments), *state = instance.__reduce_ex__(2)
+    return _new_instance, (ADDRESSES[kind], *arguments), *state

@@ -140,7 +140,7 @@ class StructuredSVMParser(SentenceEstimator):
         for row, sentence, codes in self._decoded(X):
             heads, relations = codes.T.tolist()
             names = [self.relations_[i] for i in relations] if self.relations_ else None
-            trees[row] = Tree._parsed(heads, names, sentence._columns.get("form"))
+            trees[row] = Tree._parsed(heads, names, sentence._columns.get("form"), {})
         return object_array([trees[row] for row in range(len(trees))])
 
     def score(self, X: Any, y: Any) -> float:

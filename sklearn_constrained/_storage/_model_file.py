@@ -9,6 +9,7 @@ import torch
 
 from .. import constraints as rule_package
 from .. import modules as module_package
+from .._public import ADDRESSES
 from ..constraints._protocol import Parameters
 from ..constraints._rule_set import name_of
 from ._archive import Path, convert, read_archive, write_archive
@@ -92,7 +93,7 @@ def rebuild(description: tuple[str, Any]) -> Any:
 
 
 def save_model(estimator: Any, path: Path) -> None:
-    if type(estimator).__module__ != "sklearn_constrained":
+    if type(estimator) not in ADDRESSES:
         raise ValueError(
             f"{type(estimator).__name__} is a subclass, which only pickle can store."
         )

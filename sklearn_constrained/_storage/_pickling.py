@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from .._devices import is_available
+from .._public import ADDRESSES
 from .._training._dual import Dual, Schedule
 from .._training._net import PrimalDualNet
 from .._training._randomness import borrowed_generator
@@ -94,7 +95,7 @@ class PickleMixin:
         check_version(state["format_version"], "This pickle")
         # Parameters that came after the pickle was made take their defaults.
         for kind in type(self).__mro__:
-            if kind.__module__ == "sklearn_constrained":
+            if kind in ADDRESSES:
                 vars(self).update(vars(kind()))
         vars(self).update(state["attributes"], **pickle.loads(state["objects"]))
         if state["net"] is not None:

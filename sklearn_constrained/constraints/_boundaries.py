@@ -32,6 +32,8 @@ def candidate_boundaries(tree: Any, predicate: int) -> tuple[list[bool], list[bo
     tree = as_tree(tree, "tree")
     if defect := find_defect(tree.heads, single_root=False):
         raise ValueError(f"The heads form no tree: {defect}.")
+    if None in tree.heads:
+        raise ValueError(f"Word {tree.heads.index(None) + 1} has no head.")
     if not isinstance(predicate, Integral) or not 0 <= predicate < len(tree):
         raise ValueError(f"predicate must be 0 to {len(tree) - 1}, got {predicate!r}.")
     heads = [head - 1 for head in tree.heads]

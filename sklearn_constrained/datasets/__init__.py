@@ -2,7 +2,7 @@
 
 from .._public import publish as _publish
 from ._arff import read_hierarchical_arff
-from ._conll import read_conll
+from ._conll import read_conll, write_conll
 from ._conllu import read_conllu, write_conllu
 from ._diagram import ArcDiagram
 from ._fetch import fetch_treebank
@@ -19,6 +19,7 @@ __all__ = [
     "read_conll",
     "read_conllu",
     "read_hierarchical_arff",
+    "write_conll",
     "write_conllu",
 ]
 

@@ -1,6 +1,5 @@
 """The ARFF dialect of Clus, whose last attribute is a hierarchy of labels."""
 
-import csv
 import graphlib
 import math
 import re
@@ -11,7 +10,12 @@ from sklearn.utils import Bunch
 
 from ._text import File, Text, read_text
 
-_ATTRIBUTE = re.compile(r"""@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\S.*)""", re.I)
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ATTRIBUTE = re.compile(
+    rf"""@attribute\s+({_QUOTED}|[^\s{{'"][^\s{{]*)\s*(\S.*)""", re.I
+)
+_VALUE = re.compile(rf"""\s*+({_QUOTED}|(?!['"])[^,]*+)\s*+(,|$)""")
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _NUMERIC_TYPES = ("numeric", "real", "integer")
 
 
@@ -29,6 +33,7 @@ class _Feature:
     def encode(self, value: str) -> list[float]:
         if value == "?":
             return [math.nan] * len(self.column_names)
+        value = _unquote(value)
         if self.categories is not None:
             if value not in self.categories:
                 raise ValueError(f"{self.name} is {value!r}, not in {self.categories}.")
@@ -85,7 +90,7 @@ def read_hierarchical_arff(source: File) -> Bunch:
     for row, (number, line) in enumerate(rows):
         try:
             data[row], labels = _parse_row(line, features, ancestry)
-        except (ValueError, csv.Error) as error:
+        except ValueError as error:
             raise text.error(number, str(error)) from None
         target[row, labels] = 1
     return Bunch(
@@ -97,15 +102,25 @@ def read_hierarchical_arff(source: File) -> Bunch:
     )
 
 
-def _split(values: str) -> list[str]:
-    """Split at commas, honouring whichever quotation mark comes first."""
-    quote = re.search(r"""(?:^|,)\s*(['"])""", values)
-    if quote is None:
-        return [value.strip() for value in values.split(",")]
-    reader = csv.reader(
-        [values], quotechar=quote[1], escapechar="\\", skipinitialspace=True
+def _split(line: str) -> list[str]:
+    """Split at commas. Quotes stay, since they tell the value '?' from a missing one."""
+    if "'" not in line and '"' not in line:
+        return [value.strip() for value in line.split(",")]
+    values, position = [], 0
+    while match := _VALUE.match(line, position):
+        values.append(match[1].strip())
+        if not match[2]:
+            return values
+        position = match.end()
+    raise ValueError(
+        f"a quote does not enclose a whole value: {line[position:]!r:.40}."
     )
-    return [value.strip() for value in next(reader)]
+
+
+def _unquote(value: str) -> str:
+    if value[:1] not in ("'", '"'):
+        return value
+    return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), value[1:-1])
 
 
 def _parse_header(
@@ -121,17 +136,18 @@ def _parse_header(
             raise text.error(number, f"expected '@ATTRIBUTE name type': {line!r:.80}.")
         if parents is not None:
             raise text.error(number, "the hierarchical attribute must be the last.")
-        name, kind = match[1].strip("'\""), match[2]
+        name, kind = _unquote(match[1]), match[2]
         try:
             if kind.lower() in _NUMERIC_TYPES:
                 features.append(_Feature(name, None))
             elif kind[0] + kind[-1] == "{}":
-                features.append(_Feature(name, list(dict.fromkeys(_split(kind[1:-1])))))
+                categories = map(_unquote, _split(kind[1:-1]))
+                features.append(_Feature(name, list(dict.fromkeys(categories))))
             elif kind.lower().startswith("hierarchical"):
                 parents = _parse_hierarchy(_split(kind[len("hierarchical") :]))
             else:
                 raise ValueError(f"the type {kind!r:.40} is not supported.")
-        except (ValueError, csv.Error) as error:
+        except ValueError as error:
             raise text.error(number, str(error)) from None
     if parents is None:
         raise text.error(lines[-1][0], "no attribute has the type 'hierarchical'.")
@@ -140,7 +156,7 @@ def _parse_header(
 
 def _parse_hierarchy(entries: list[str]) -> dict[str, list[str]]:
     """Map each label, in order of declaration, to its parents."""
-    paths = [entry.split("/") for entry in dict.fromkeys(entries)]
+    paths = [_unquote(entry).split("/") for entry in dict.fromkeys(entries)]
     if any("" in path for path in paths):
         raise ValueError("the hierarchy has a label with an empty name.")
     parents: dict[str, list[str]] = {}
@@ -181,7 +197,7 @@ def _parse_row(
             f"found {len(values) + 1}."
         )
     labels: set[int] = set()
-    for label in map(str.strip, joined_labels.split("@")):
+    for label in map(str.strip, _unquote(joined_labels).split("@")):
         if label not in ancestry:
             raise ValueError(f"the label {label!r} is not in the hierarchy.")
         labels |= ancestry[label]

@@ -1,41 +1,53 @@
 """Files with a word on each line and a column for each field, as in CoNLL-2003."""
 
-import itertools
-import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ._sentence import Sentence
-from ._text import File, Text, read_text
-
-_SPACES = re.compile(" +")
+from ._column_rows import ColumnRows
+from ._sentence import Sentence, as_sentences
+from ._text import File, check_field, read_text, write_text
 
 
 def read_conll(
-    source: File, *, columns: Sequence[str | None], targets: str | Sequence[str]
+    source: File,
+    *,
+    columns: Sequence[Any],
+    targets: str | Sequence[str] | None,
+    missing_tag: str | None = None,
+    comments: bool | None = None,
+    header: bool | None = None,
 ) -> tuple[list[Sentence], list[Any]]:
     """Read a column file as X and y for the tagger.
 
     Blank lines separate sentences. Tabs separate the columns, or spaces if the file
-    has no tab between two fields. ``-DOCSTART-`` lines are skipped, and so are comments
-    before a sentence: lines that begin with ``"# "`` and cannot be a word.
+    has no tab between two fields. Marks between documents, such as ``-DOCSTART-``, are
+    skipped.
 
     Parameters
     ----------
     source : path or open file
         Plain, or compressed with gzip, bzip2 or xz; in UTF-8, UTF-16 or UTF-32.
-    columns : list of str or None
-        The name of each column, such as ``["form", "pos", "ner"]``. None skips one.
-    targets : str or list of str
+    columns : list
+        The name of each column, such as ``["form", "pos", "ner"]``. None skips one
+        column, and ``...`` any number of them.
+    targets : str, list of str or None
         The columns that go to y. The others become fields of the words.
+    missing_tag : str, default=None
+        The mark for an unknown tag, such as ``"_"``. It becomes None in y.
+    comments : bool, default=None
+        Whether lines that begin with ``#`` before a sentence are comments, or words.
+        None judges each by the file's other lines, and raises if they do not settle it.
+    header : bool, default=None
+        Whether the first row names the columns. None recognises the names in
+        `columns`, and usual ones such as "word" and "tag".
 
     Returns
     -------
     X : list of Sentence
     y : list
-        For each sentence a list of tags if `targets` names one column, and otherwise a
-        dict of such lists.
+        For each sentence a list of tags if `targets` names one column, a dict of such
+        lists if it names several, and None if it is None.
 
     Raises
     ------
@@ -49,62 +61,79 @@ def read_conll(
     >>> read_conll(file, columns=["form", "ner"], targets="ner")
     ([Sentence(['Ada', 'wrote'])], [['B-PER', 'O']])
     """
-    tasks = [targets] if isinstance(targets, str) else list(targets)
+    tasks = [targets] if isinstance(targets, str) else list(targets or ())
     names = [name for name in columns if name is not None]
     if isinstance(columns, str) or len(set(names)) < len(names):
         raise ValueError(f"columns must list distinct names, got {columns!r}.")
+    names = [name for name in names if name is not ...]
     if not set(tasks) < set(names):
         raise ValueError(
             f"targets must be some, and not all, of {names}, got {targets!r}."
         )
-    X, y = [], []
-    for rows in _sentences(read_text(source), len(columns)):
-        fields: dict[Any, Any] = dict(
-            zip(columns, zip(*rows, strict=True), strict=True)
-        )
-        fields.pop(None, None)
-        tags = {task: list(fields.pop(task)) for task in tasks}
+    X: list[Sentence] = []
+    y: list[Any] = []
+    rows = ColumnRows(read_text(source), list(columns), tasks)
+    for sentence in rows.sentences(comments=comments, header=header):
+        fields = {name: [sys.intern(row[name]) for row in sentence] for name in names}
+        tags = {
+            task: [None if tag == missing_tag else tag for tag in fields.pop(task)]
+            for task in tasks
+        }
         X.append(Sentence._from_columns(fields))
-        y.append(tags[tasks[0]] if len(tasks) == 1 else tags)
+        y.append(tags[tasks[0]] if len(tasks) == 1 else tags or None)
     return X, y
 
 
-def _sentences(text: Text, n_columns: int) -> list[list[list[str]]]:
-    has_tabs = any("\t" in line.strip() for line in text.lines if line[:2] != "# ")
-    sentences: list[list[list[str]]] = []
-    blocks = text.blocks()
-    # A tool that doubles every line end leaves wider gaps between the sentences.
-    is_double_spaced = all(len(block) == 1 for block in blocks)
-    gaps = {b[0][0] - a[0][0] for a, b in itertools.pairwise(blocks)}
-    if is_double_spaced and 2 in gaps and max(gaps) >= 4:
-        raise text.error(blocks[0][0][0] + 1, "a blank line follows every word.")
-    for block in blocks:
-        sentences.append([])
-        for number, line in block:
-            bare = line.strip(" \t")
-            parts = bare.split("\t") if has_tabs else _SPACES.split(bare)
-            fields = [sys.intern(part.strip(" ")) for part in parts]
-            if bare.split()[0].upper() == "-DOCSTART-":
-                sentences.append([])
-            elif not sentences[-1] and _is_comment(bare, fields, n_columns):
-                continue
-            elif len(fields) != n_columns or "" in fields:
-                raise text.error(
-                    number,
-                    f"expected {n_columns} fields separated by "
-                    f"{'tabs' if has_tabs else 'spaces'}, found "
-                    f"{len(fields) - fields.count('')} in {line!r:.80}.",
-                )
-            elif all(
-                len(field) > 2 and field[0] == field[-1] == '"' for field in fields
-            ):
-                raise text.error(
-                    number, "every field is quoted. Save it without quotes."
-                )
-            else:
-                sentences[-1].append(fields)
-    return [rows for rows in sentences if rows]
+def write_conll(
+    target: File,
+    sentences: Iterable[Any],
+    tags: Iterable[Any],
+    *,
+    fields: Sequence[str] = ("form",),
+    missing_tag: str = "_",
+) -> None:
+    """Write sentences with their tags as columns that tabs separate.
 
+    Parameters
+    ----------
+    target : path or open file
+        A path is replaced only once all is written. The endings ``.gz``, ``.bz2`` and
+        ``.xz`` compress.
+    sentences : iterable of Sentence, list of str or list of dict
+    tags : iterable
+        For each sentence a list of tags, or a dict with a list for each column.
+    fields : list of str, default=("form",)
+        The fields of the words that come before the tags.
+    missing_tag : str, default="_"
+        Written for a tag, a task or a sentence that is None.
 
-def _is_comment(line: str, fields: list[str], n_columns: int) -> bool:
-    return line.startswith("# ") and (len(fields) != n_columns or "=" in fields)
+    Examples
+    --------
+    >>> import sys
+    >>> write_conll(sys.stdout, [["Ada", "wrote"]], [["B-PER", "O"]])
+    Ada B-PER
+    wrote O
+    """
+    sentences = as_sentences(sentences, "sentences")
+    by_task = [own if isinstance(own, Mapping) else {None: own} for own in tags]
+    if len(sentences) != len(by_task):
+        raise ValueError(f"Got {len(sentences)} sentences but tags for {len(by_task)}.")
+    tasks = dict.fromkeys(t for own in by_task for t in own if own[t] is not None)
+    lines = []
+    for position, (sentence, own) in enumerate(zip(sentences, by_task, strict=True)):
+        try:
+            columns: list[Any] = [sentence.field(name) for name in fields]
+        except KeyError as error:
+            raise ValueError(f"sentences[{position}]: {error.args[0]}.") from None
+        for column in map(own.get, tasks):
+            column = [None] * len(sentence) if column is None else column
+            if isinstance(column, str) or len(column) != len(sentence):
+                raise ValueError(
+                    f"tags[{position}] must have a tag for each of {len(sentence)} words."
+                )
+            columns.append([missing_tag if tag is None else tag for tag in column])
+        for word, row in enumerate(zip(*columns, strict=True), start=1):
+            place = f"sentences[{position}], word {word}"
+            lines.append("\t".join(check_field(str(value), place) for value in row))
+        lines.append("")
+    write_text(target, "".join(f"{line}\n" for line in lines))

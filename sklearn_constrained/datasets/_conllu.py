@@ -2,25 +2,33 @@
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ._sentence import Sentence, as_sentences
-from ._text import File, Text, read_text, write_text
+from ._text import File, Text, check_field, read_text, write_text
 from ._tree import Tree, as_tree, find_defect
 
 _COLUMNS = (
     "id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"
 )  # fmt: skip
+# The predicted columns of CoNLL-2009 are left out, as are its predicates and arguments.
+_COLUMNS_2009 = (
+    "id", "form", "lemma", None, "xpos", None, "feats", None, "head", None, "deprel",
+    None, ...,
+)  # fmt: skip
+_DECLARATION = re.compile(r" *# *global\.columns *=(.*)")
 _NUMBER = re.compile(r"[0-9]{1,9}")
 _RANGE_OR_EMPTY_NODE = re.compile(r"[0-9]+[-.][0-9]+")
-_BREAKS_A_LINE = re.compile(r"[\t\n\r\0]")
 
 _Lines = list[tuple[int, str]]
 
 
 def read_conllu(source: File) -> tuple[list[Sentence], list[Tree | None]]:
-    """Read the sentences and dependency trees of a CoNLL-U or CoNLL-X file.
+    """Read the sentences and dependency trees of a treebank.
+
+    The format is CoNLL-U, CoNLL-U Plus, CoNLL-X with 8 or 10 columns, or CoNLL-2009.
 
     Parameters
     ----------
@@ -30,10 +38,11 @@ def read_conllu(source: File) -> tuple[list[Sentence], list[Tree | None]]:
     Returns
     -------
     sentences : list of Sentence
-        Words have the fields ``form``, ``lemma``, ``upos``, ``xpos``, ``feats``,
-        ``deps`` and ``misc``. Multiword tokens and empty nodes are not words.
+        Words have those of the fields ``form``, ``lemma``, ``upos``, ``xpos``,
+        ``feats``, ``deps`` and ``misc`` that the format has, and any further columns
+        of CoNLL-U Plus in lower case. Multiword tokens and empty nodes are not words.
     trees : list of Tree or None
-        None where a sentence has ``_`` for all its heads.
+        A head or a relation that is ``_`` becomes None, and so does a whole tree.
 
     Raises
     ------
@@ -47,8 +56,37 @@ def read_conllu(source: File) -> tuple[list[Sentence], list[Tree | None]]:
     ([Sentence(['Hello'])], [Tree(heads=(0,), relations=('root',))])
     """
     text = read_text(source)
-    pairs = [_parse_sentence(text, lines) for lines in _split_sentences(text)]
+    names = _column_names(text)
+    pairs = [_parse_sentence(text, lines, names) for lines in _split_sentences(text)]
     return [sentence for sentence, _ in pairs], [tree for _, tree in pairs]
+
+
+def _column_names(text: Text) -> Sequence[Any]:
+    """Take the columns that the file declares, or those of its most usual width."""
+    declared = None
+    for number, line in enumerate(text.lines, start=1):
+        if match := _DECLARATION.match(line):
+            names = match[1].lower().split()
+            if (
+                names[:1] != ["id"]
+                or "form" not in names
+                or len(set(names)) < len(names)
+            ):
+                raise text.error(
+                    number,
+                    "global.columns must be distinct, begin with ID and have FORM.",
+                )
+            if declared not in (None, names):
+                raise text.error(number, "global.columns differs from the earlier one.")
+            declared = names
+    if declared:
+        return declared
+    words = (line for line in text.lines[:1000] if line[:1].isdigit())
+    widths = Counter(line.rstrip(" \t").count("\t") + 1 for line in words)
+    width = widths.most_common(1)[0][0] if widths else len(_COLUMNS)
+    if width >= len(_COLUMNS_2009) - 1:
+        return _COLUMNS_2009
+    return _COLUMNS[:8] if width == 8 else _COLUMNS
 
 
 def _split_sentences(text: Text) -> Iterator[_Lines]:
@@ -69,47 +107,60 @@ def _split_sentences(text: Text) -> Iterator[_Lines]:
             lines.append((number, line))
             if _NUMBER.fullmatch(identifier):
                 last_word = identifier
-    if last_word:
+    if any(not line.startswith("#") for _, line in lines):
         yield lines
-    elif tokens := [entry for entry in lines if not entry[1].startswith("#")]:
-        _split_fields(text, *tokens[0])
-        raise text.error(tokens[0][0], "the sentence has no word.")
 
 
-def _split_fields(text: Text, number: int, line: str) -> list[str]:
+def _split_fields(
+    text: Text, number: int, line: str, names: Sequence[Any]
+) -> dict[str, str]:
     fields = [field.strip(" ") for field in line.rstrip(" \t").split("\t")]
-    if len(fields) != len(_COLUMNS):
+    if names[-1] is ...:
+        names = names[:-1]
+        fields = fields[: len(names)]
+    if len(fields) != len(names):
         raise text.error(
             number,
-            f"expected {len(_COLUMNS)} fields separated by tabs, found {len(fields)} "
+            f"expected {len(names)} fields separated by tabs, found {len(fields)} "
             f"in {line!r:.80}.",
         )
-    if "" in fields:
-        column = _COLUMNS[fields.index("")].upper()
+    row = dict(zip(names, map(sys.intern, fields), strict=True))
+    row.pop(None, None)
+    if "" in row.values():
+        column = next(name for name in row if not row[name]).upper()
         raise text.error(number, f"{column} is empty; an unknown value is written '_'.")
-    return fields
+    return row
 
 
-def _parse_sentence(text: Text, lines: _Lines) -> tuple[Sentence, Tree | None]:
-    words: list[list[str]] = []
+def _parse_sentence(
+    text: Text, lines: _Lines, names: Sequence[Any]
+) -> tuple[Sentence, Tree | None]:
+    words: list[dict[str, str]] = []
     numbers, other_lines = [], []
     for number, line in lines:
         if line.startswith("#"):
-            other_lines.append((len(words), line))
+            # Writing gives the ten usual columns, which a declaration would contradict.
+            if not _DECLARATION.match(line) or tuple(names) == _COLUMNS:
+                other_lines.append((len(words), line))
             continue
-        fields = _split_fields(text, number, line)
-        if fields[0] == str(len(words) + 1):
-            words.append([sys.intern(field) for field in fields])
+        row = _split_fields(text, number, line, names)
+        if row["id"] == str(len(words) + 1):
+            words.append(row)
             numbers.append(number)
-        elif _RANGE_OR_EMPTY_NODE.fullmatch(fields[0]):
+        elif _RANGE_OR_EMPTY_NODE.fullmatch(row["id"]):
+            fields = (row.get(name, "_") for name in _COLUMNS)
             other_lines.append((len(words), "\t".join(fields)))
         else:
             raise text.error(
-                number, f"expected the ID {len(words) + 1}, found {fields[0]!r}."
+                number, f"expected the ID {len(words) + 1}, found {row['id']!r}."
             )
-    columns = dict(zip(_COLUMNS, zip(*words, strict=True), strict=True))
-    del columns["id"]
-    tree = _parse_tree(text, numbers, columns.pop("head"), columns.pop("deprel"))
+    if not words:
+        raise text.error(lines[-1][0], "the sentence has no word.")
+    columns = {
+        name: [word[name] for word in words] for name in words[0] if name != "id"
+    }
+    heads, relations = (columns.pop(x, ["_"] * len(words)) for x in ("head", "deprel"))
+    tree = _parse_tree(text, numbers, heads, relations)
     return Sentence._from_columns(columns, other_lines), tree
 
 
@@ -119,12 +170,15 @@ def _parse_tree(
     if set(heads) == {"_"}:
         return None
     for number, head in zip(numbers, heads, strict=True):
-        if not _NUMBER.fullmatch(head) or int(head) > len(heads):
+        if head != "_" and (not _NUMBER.fullmatch(head) or int(head) > len(heads)):
             raise text.error(
-                number,
-                f"HEAD is {head!r}; expected 0 to {len(heads)}, or '_' for all words.",
+                number, f"HEAD is {head!r}; expected 0 to {len(heads)}, or '_'."
             )
-    tree = Tree(list(map(int, heads)), None if set(relations) == {"_"} else relations)
+    names = [None if name == "_" else name for name in relations]
+    tree = Tree(
+        [None if head == "_" else int(head) for head in heads],
+        names if any(names) else None,
+    )
     # CoNLL-X allows several roots. Such a file can be parsed, though not trained on.
     if defect := find_defect(tree.heads, single_root=False):
         raise text.error(numbers[0], f"the heads form no tree: {defect}.")
@@ -134,7 +188,8 @@ def _parse_tree(
 def write_conllu(target: File, sentences: Iterable[Any], trees: Iterable[Any]) -> None:
     """Write sentences with their trees as CoNLL-U.
 
-    Of a sentence from :func:`read_conllu`, only HEAD and DEPREL change.
+    Of a sentence from :func:`read_conllu`, only HEAD and DEPREL change, and the
+    columns of any :attr:`Tree.tags`.
 
     Parameters
     ----------
@@ -167,20 +222,14 @@ def _format_sentence(sentence: Sentence, tree: Any, position: int) -> str:
             )
         if defect := find_defect(tree.heads, single_root=False):
             raise ValueError(f"trees[{position}] is no tree: {defect}.")
-        columns.update(head=tree.heads, deprel=tree.relations)
+        columns.update(tree.tags, head=tree.heads, deprel=tree.relations)
 
     blank = ["_"] * len(sentence)
     lines = []
     for word in zip(*(columns.get(name) or blank for name in _COLUMNS), strict=True):
         fields = ["_" if value is None else str(value) for value in word]
-        for name, field in zip(_COLUMNS, fields, strict=True):
-            if not field or field != field.strip(" ") or _BREAKS_A_LINE.search(field):
-                raise ValueError(
-                    f"sentences[{position}], word {word[0]}: CoNLL-U cannot hold the "
-                    f"{name} {field!r}. A field must not be empty, begin or end with a "
-                    "space, or contain a tab or a line break."
-                )
-        lines.append("\t".join(fields))
+        place = f"sentences[{position}], word {word[0]}"
+        lines.append("\t".join(check_field(field, place) for field in fields))
     for words_before, line in reversed(sentence._other_lines):
         lines.insert(words_before, line)
     return "\n".join(lines) + "\n\n"

@@ -2,10 +2,11 @@
 
 import html
 import itertools
-import re
 import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+
+from .._markup import printable
 
 if TYPE_CHECKING:
     from ._tree import Tree
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
 _WORD_SIZE, _LABEL_SIZE, _LEVEL_HEIGHT, _MARGIN = 15, 11, 24, 12
 _LONGEST_TEXT = 40
 _INK, _WRONG, _GOLD = "#222", "#c2352b", "#1a7f4b"
-_NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 # An arc: the dependent, its head, its relation and its colour. Words count from 1.
 _Arc = tuple[int, int, str, str]
@@ -39,11 +39,12 @@ def draw(tree: "Tree", words: Sequence[Any], gold: "Tree | None") -> ArcDiagram:
     """Put the tree's arcs above the words, and the gold arcs that it misses below."""
     above, below = _arcs(tree, _INK), []
     if gold is not None:
-        compared = 3 if tree.relations and gold.relations else 2
-        for i, wanted in enumerate(_arcs(gold, _GOLD)):
-            if above[i][:compared] != wanted[:compared]:
-                above[i] = (*above[i][:3], _WRONG)
-                below.append(wanted)
+        wanted = {arc[0]: arc for arc in _arcs(gold, _GOLD)}
+        for i, (word, head, relation, _) in enumerate(above):
+            _, gold_head, gold_relation, _ = wanted.get(word, above[i])
+            if head != gold_head or "" != relation != gold_relation != "":
+                above[i] = word, head, relation, _WRONG
+                below.append(wanted[word])
     texts = list(map(str, words))
     centres, width = _place(texts, above + below)
     levels_above, levels_below = _levels(above), _levels(below)
@@ -86,11 +87,16 @@ def draw(tree: "Tree", words: Sequence[Any], gold: "Tree | None") -> ArcDiagram:
 
 
 def _arcs(tree: "Tree", colour: str) -> list[_Arc]:
-    relations = tree.relations or [""] * len(tree)
-    for word, head in enumerate(tree.heads, start=1):
+    pairs = zip(tree.heads, tree.relations or [""] * len(tree), strict=True)
+    arcs = [
+        (word, head, relation or "", colour)
+        for word, (head, relation) in enumerate(pairs, start=1)
+        if head is not None
+    ]
+    for word, head, _, _ in arcs:
         if not 0 <= head <= len(tree):
             raise ValueError(f"Word {word} has head {head}, outside 0 to {len(tree)}.")
-    return [(i + 1, head, relations[i], colour) for i, head in enumerate(tree.heads)]
+    return arcs
 
 
 def _shortened(text: str) -> str:
@@ -144,7 +150,7 @@ def _levels(arcs: list[_Arc]) -> list[int]:
 
 
 def _text(text: str, x: float, y: float, size: int, colour: str) -> str:
-    shown = html.escape(_NOT_IN_XML.sub("\ufffd", _shortened(text)))
+    shown = html.escape(printable(_shortened(text)))
     # A white outline keeps a label readable on top of a line.
     return (
         f'<text x="{x:.1f}" y="{y}" font-size="{size}" fill="{colour}" stroke="white" '

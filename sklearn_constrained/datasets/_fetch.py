@@ -109,6 +109,12 @@ def fetch_treebank(
         errors="replace"
     )
     metadata = dict(re.findall(r"^(License|Contributors): *(.+?)\s*$", readme, re.M))
+    if re.search(r"^Includes text: *no\b", readme, re.M | re.I):
+        warnings.warn(
+            f"{repository} comes without its words, for reasons of copyright: every form "
+            "is '_'. Its README, in DESCR, says how to get them.",
+            stacklevel=2,
+        )
     credit = f", by {metadata['Contributors']}" if "Contributors" in metadata else ""
     return Bunch(
         **{split: _read_split(files, split) for split in _SPLITS},

@@ -15,8 +15,9 @@ class Sentence(Sequence[dict[str, Any]]):
 
     Parameters
     ----------
-    words : iterable of str or dict
-        A string is short for ``{"form": string}``.
+    words : iterable of str, dict or token
+        A string is short for ``{"form": string}``. So is any object with a ``text``,
+        such as a token of spaCy.
 
     Examples
     --------
@@ -27,7 +28,7 @@ class Sentence(Sequence[dict[str, Any]]):
     ('Dogs', 'bark')
     """
 
-    def __init__(self, words: Iterable[str | Mapping[str, Any]]) -> None:
+    def __init__(self, words: Iterable[Any]) -> None:
         if isinstance(words, str | bytes | Mapping) or not isinstance(words, Iterable):
             raise TypeError(
                 f"A sentence is a list of words, not {words!r:.60}. "
@@ -41,6 +42,7 @@ class Sentence(Sequence[dict[str, Any]]):
         self._columns: dict[str, tuple[Any, ...]] = {"form": words}
         if set(map(type, words)) == {str}:
             return
+        words = tuple(getattr(word, "text", word) for word in words)
         rows = [{"form": word} if isinstance(word, str) else word for word in words]
         for number, row in enumerate(rows, start=1):
             if not isinstance(row, Mapping):
@@ -63,8 +65,8 @@ class Sentence(Sequence[dict[str, Any]]):
     def field(self, name: str) -> tuple[Any, ...]:
         """Return one field of all words; raise KeyError if a word lacks it."""
         values = self._columns.get(name, (None,) * self._length)
-        if None in values:
-            word = values.index(None)
+        if type(None) in map(type, values):
+            word = list(map(type, values)).index(type(None))
             raise KeyError(
                 f"word {word + 1} has no field {name!r}, only {list(self[word])}"
             )
@@ -107,7 +109,7 @@ class Sentence(Sequence[dict[str, Any]]):
         return f"Sentence({[word.get('form', word) for word in self]})"
 
 
-def as_sentences(X: Any, name: str) -> list[Sentence]:
+def as_sentences(X: Any, name: str, *, allow_empty: bool = False) -> list[Sentence]:
     """Convert each item of `X`; an error names the item as `name[i]`."""
     is_table = hasattr(X, "columns")
     if is_table or isinstance(X, str | bytes | Mapping) or not isinstance(X, Iterable):
@@ -118,7 +120,7 @@ def as_sentences(X: Any, name: str) -> list[Sentence]:
             sentence = words if isinstance(words, Sentence) else Sentence(words)
         except TypeError as error:
             raise ValueError(f"{name}[{position}]: {error}") from None
-        if not len(sentence):
+        if not len(sentence) and not allow_empty:
             raise ValueError(f"{name}[{position}] is an empty sentence.")
         sentences.append(sentence)
     return sentences

@@ -34,6 +34,7 @@ _BYTE_ORDER_MARKS = {
 }
 # Not `str.splitlines`, which also splits at characters that a word may hold.
 _LINE_END = re.compile(r"\r*\n|\r")
+_BREAKS_A_LINE = re.compile(r"[\t\n\r\0]")
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Text:
         """Split at blank lines into runs of (line number, line)."""
         blocks: list[list[tuple[int, str]]] = [[]]
         for number, line in enumerate(self.lines, start=1):
-            if line.strip():
+            if line.strip(" \t\f\v\x1a"):
                 blocks[-1].append((number, line))
             elif blocks[-1]:
                 blocks.append([])
@@ -62,7 +63,13 @@ def read_text(source: File) -> Text:
     if isinstance(source, str | os.PathLike):
         name, content = os.fspath(source), Path(source).read_bytes()
     elif hasattr(source, "read"):
-        name, content = str(getattr(source, "name", "<file>")), source.read()
+        name = str(getattr(source, "name", "<file>"))
+        try:
+            content = source.read()
+        except UnicodeDecodeError as error:
+            raise ValueError(
+                f"{name} was opened with a wrong encoding: {error}"
+            ) from None
     else:
         raise TypeError(
             f"source must be a path or an open file, not {type(source).__name__}."
@@ -120,3 +127,13 @@ def write_text(target: File, text: str) -> None:
         return
     with replacing(path) as draft:
         draft.write_bytes(content)
+
+
+def check_field(field: str, place: str) -> str:
+    """Refuse a field that would not read back from a file of columns."""
+    if not field or field != field.strip(" ") or _BREAKS_A_LINE.search(field):
+        raise ValueError(
+            f"{place}: the file cannot hold {field!r}. A field must not be empty, begin "
+            "or end with a space, or contain a tab or a line break."
+        )
+    return field

@@ -19,10 +19,11 @@ class Tree:
 
     Parameters
     ----------
-    heads : sequence of int
-        ``heads[i]`` is the head of word ``i + 1``. The root has head 0.
-    relations : sequence of str, default=None
-        One relation for each word.
+    heads : sequence of int or None
+        ``heads[i]`` is the head of word ``i + 1``. The root has head 0, and None is an
+        unknown head.
+    relations : sequence of str or None, default=None
+        One relation for each word, with None for an unknown one.
 
     Examples
     --------
@@ -31,14 +32,14 @@ class Tree:
     """
 
     # There is no `__getitem__`, so that NumPy and scikit-learn take a tree as one item.
-    heads: tuple[int, ...]
-    relations: tuple[str, ...] | None
+    heads: tuple[Any, ...]
+    relations: tuple[Any, ...] | None
 
     def __init__(
-        self, heads: Sequence[int], relations: Sequence[str] | None = None
+        self, heads: Sequence[int | None], relations: Sequence[str | None] | None = None
     ) -> None:
         for word, head in enumerate(heads, start=1):
-            if not isinstance(head, Integral):
+            if not isinstance(head, Integral | None):
                 raise TypeError(f"The head of word {word} is {head!r}, not an integer.")
         if relations is not None:
             if isinstance(relations, str) or len(relations) != len(heads):
@@ -47,25 +48,34 @@ class Tree:
                     f"got {relations!r}."
                 )
             for word, relation in enumerate(relations, start=1):
-                if not isinstance(relation, str):
+                if not isinstance(relation, str | None):
                     raise TypeError(
                         f"The relation of word {word} is {relation!r}, not a string."
                     )
-            relations = tuple(map(str, relations))
-        object.__setattr__(self, "heads", tuple(map(int, heads)))
+            relations = tuple(None if x is None else str(x) for x in relations)
+        heads = tuple(None if head is None else int(head) for head in heads)
+        object.__setattr__(self, "heads", heads)
         object.__setattr__(self, "relations", relations)
 
     def __len__(self) -> int:
         return len(self.heads)
 
+    @property
+    def tags(self) -> dict[str, tuple[Any, ...]]:
+        """What a parser predicted for each of its ``tasks``. Equality ignores it."""
+        return dict(vars(self).get("_tags", ()))
+
     @classmethod
     def _parsed(
-        cls, heads: list[int], relations: list[str] | None, words: Any
+        cls, heads: list[int], relations: list[str] | None, words: Any, tags: Any
     ) -> "Tree":
         """Skip the checks, and keep the words for drawing. They are no part of the value."""
         tree = object.__new__(cls)
         vars(tree).update(
-            heads=tuple(heads), relations=relations and tuple(relations), _words=words
+            heads=tuple(heads),
+            relations=None if relations is None else tuple(relations),
+            _words=words,
+            _tags=tags,
         )
         return tree
 
@@ -110,11 +120,11 @@ def as_tree(item: Any, place: str) -> Tree:
         raise ValueError(f"{place}: {error}") from None
 
 
-def find_defect(heads: Sequence[int], *, single_root: bool = True) -> str | None:
-    """Say why the heads form no tree, or return None if they do."""
+def find_defect(heads: Sequence[Any], *, single_root: bool = True) -> str | None:
+    """Say why the known heads fit no tree, or return None if they do."""
     n_words = len(heads)
     for word, head in enumerate(heads, start=1):
-        if not 0 <= head <= n_words:
+        if head is not None and not 0 <= head <= n_words:
             return f"word {word} has head {head}, outside 0 to {n_words}"
     first_walk = [0] * (n_words + 1)
     for start in range(1, n_words + 1):
@@ -126,14 +136,19 @@ def find_defect(heads: Sequence[int], *, single_root: bool = True) -> str | None
             return f"word {word} lies on a cycle"
     roots = [word for word, head in enumerate(heads, start=1) if head == 0]
     if single_root and len(roots) > 1:
-        return f"words {roots} all have head 0, but a tree has one root"
+        return (
+            f"words {roots} all have head 0, but a tree has one root. Attach the others "
+            "to the first, give them the head None, or split the sentence"
+        )
     return None
 
 
-def has_crossing_arcs(heads: Sequence[int]) -> bool:
+def has_crossing_arcs(heads: Sequence[Any]) -> bool:
     """Tell whether two arcs cross, counting the arc from the root."""
     spans = sorted(
-        (min(word, head), -max(word, head)) for word, head in enumerate(heads, start=1)
+        (min(word, head), -max(word, head))
+        for word, head in enumerate(heads, start=1)
+        if head is not None
     )
     open_ends: list[int] = []
     for start, minus_end in spans:

@@ -1,7 +1,6 @@
 """Attachment scores of dependency trees."""
 
 from collections.abc import Iterable
-from operator import eq
 from typing import Any, NamedTuple
 
 from sklearn.metrics import make_scorer
@@ -17,7 +16,7 @@ class AttachmentScores(NamedTuple):
     uas : float
         The share of words with the right head.
     las : float
-        The share with the right head and relation. Where a tree has no relations, the
+        The share with the right head and relation. Where the relation is unknown, the
         head alone counts.
     """
 
@@ -34,7 +33,7 @@ def attachment_scores(y_true: Iterable[Any], y_pred: Iterable[Any]) -> Attachmen
     Parameters
     ----------
     y_true, y_pred : iterable of Tree or of lists of heads
-        Sentences whose gold tree is None are skipped.
+        Sentences and words whose gold tree or head is None are skipped.
 
     Returns
     -------
@@ -62,8 +61,9 @@ def attachment_scores(y_true: Iterable[Any], y_pred: Iterable[Any]) -> Attachmen
             raise ValueError(
                 f"y_true[{i}] has {len(gold)} words, but y_pred[{i}] has {len(guess)}."
             )
-        right = list(map(eq, gold.heads, guess.heads))
-        n_words, n_attached = n_words + len(gold), n_attached + sum(right)
+        right = list(map(_same_head, gold.heads, guess.heads))
+        n_words += len(gold) - gold.heads.count(None)
+        n_attached += sum(right)
         if gold.relations and guess.relations:
             same = map(_same_type, gold.relations, guess.relations)
             right = list(map(min, right, same))
@@ -73,8 +73,12 @@ def attachment_scores(y_true: Iterable[Any], y_pred: Iterable[Any]) -> Attachmen
     return AttachmentScores(n_attached / n_words, n_labelled / n_words)
 
 
-def _same_type(one: str, other: str) -> bool:
-    return one.partition(":")[0] == other.partition(":")[0]
+def _same_head(gold: int | None, guess: int | None) -> bool:
+    return gold is not None and gold == guess
+
+
+def _same_type(gold: str | None, guess: str | None) -> bool:
+    return gold is None or gold.partition(":")[0] == (guess or "").partition(":")[0]
 
 
 def uas_score(y_true: Iterable[Any], y_pred: Iterable[Any]) -> float:

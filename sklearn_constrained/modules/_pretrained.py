@@ -4,8 +4,10 @@ import json
 import math
 import os
 import unicodedata
+from bisect import bisect
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any, Self
 
 import torch
@@ -76,14 +78,27 @@ class PretrainedWords(nn.Module):
             raise ValueError(
                 f"encoder={name!r} must be a plain encoder with a fast tokenizer."
             )
-        # RoBERTa reserves two of its positions.
-        positions = getattr(model.config, "max_position_embeddings", math.inf) - 2
+        # XLNet states "no limit" as -1, and RoBERTa reserves two of its positions.
+        limit = getattr(model.config, "max_position_embeddings", None) or -1
+        positions = limit - 2 if limit > 0 else math.inf
         description = {
             "config": model.config.to_json_string(use_diff=False),
             "tokenizer": tokenizer.backend_tokenizer.to_str(),
             "window": int(min(tokenizer.model_max_length, positions, _MAX_WINDOW)),
+            "running_text": True,
         }
-        return cls(model, description, fine_tune=fine_tune)
+        try:
+            encoder = cls(model, description, fine_tune=fine_tune)
+            if encoder.window < 1:
+                raise ValueError("it has no room for a word")
+            with torch.no_grad():
+                encoder._encode([("a", "trial"), ("run",)])
+        except Exception as error:
+            raise ValueError(
+                f"encoder={name!r}, a {type(model).__name__}, does not give a vector for "
+                f"each subword of a text: {error}"
+            ) from error
+        return encoder
 
     @classmethod
     def rebuild(cls, description: dict[str, Any], *, fine_tune: bool) -> Self:
@@ -131,22 +146,28 @@ class PretrainedWords(nn.Module):
             known.update(zip(new, vectors, strict=True))
         return [known[words] for words in sentences]
 
+    def _subwords(self, words: Words) -> tuple[list[int], list[int]]:
+        """Return the subwords of a sentence, and the word that each belongs to."""
+        composed = [unicodedata.normalize("NFC", str(word)) for word in words]
+        if not self.description.get("running_text"):
+            # Models of format version 1 were trained on words split one at a time.
+            pieces = self.tokenizer.encode(
+                composed, is_pretokenized=True, add_special_tokens=False
+            )
+            return pieces.ids, pieces.word_ids
+        # Only in running text does every tokenizer see the spaces between the words.
+        pieces = self.tokenizer.encode(" ".join(composed), add_special_tokens=False)
+        gaps = [end - 1 for end in accumulate(len(word) + 1 for word in composed[:-1])]
+        return pieces.ids, [bisect(gaps, start) for start, _ in pieces.offsets]
+
     def _encode(self, sentences: list[Words]) -> list[Tensor]:
-        composed = [
-            [unicodedata.normalize("NFC", str(w)) for w in s] for s in sentences
-        ]
-        encodings = [
-            self.tokenizer.encode(words, is_pretokenized=True, add_special_tokens=False)
-            for words in composed
-        ]
-        windows = [list(self._windows(encoding.ids)) for encoding in encodings]
+        pieces = list(map(self._subwords, sentences))
+        windows = [list(self._windows(ids)) for ids, _ in pieces]
         states = iter(self._run([ids for own in windows for ids, _ in own]))
         vectors = []
-        for words, encoding, own in zip(sentences, encodings, windows, strict=True):
+        for words, (_, word_of), own in zip(sentences, pieces, windows, strict=True):
             subwords = torch.cat([next(states)[kept] for _, kept in own])
-            owners = torch.tensor(
-                encoding.word_ids, dtype=torch.long, device=subwords.device
-            )
+            owners = torch.tensor(word_of, dtype=torch.long, device=subwords.device)
             sums = subwords.new_zeros(len(words), self.width).index_add(
                 0, owners, subwords
             )

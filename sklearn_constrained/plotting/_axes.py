@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._markup import printable
 from .._optional import import_extra
 
 
@@ -14,7 +15,7 @@ def new_axes(n_rows: int = 1, *, width: float = 7, height: float = 4) -> Any:
 
 def as_text(name: Any, longest: int = 44) -> str:
     """Shorten a user's name in the middle, and keep matplotlib from reading it as math."""
-    text = " ".join(str(name).split())
+    text = printable(" ".join(str(name).split()))
     if len(text) > longest:
         text = f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
     # A legend would skip a label that begins with an underscore.

@@ -1,0 +1,19 @@
+"""The ways in which data say "no value"."""
+
+from typing import Any
+
+import numpy as np
+
+
+def is_missing(value: Any) -> bool:
+    """Tell None, NaN, NaT and pandas' NA, without importing pandas."""
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return True
+    return isinstance(value, float | np.generic) and bool(value != value)
+
+
+def find_missing(values: np.ndarray) -> np.ndarray:
+    if values.dtype != object:
+        return values != values
+    flat = np.fromiter(map(is_missing, values.flat), bool, values.size)
+    return flat.reshape(values.shape)

@@ -20,7 +20,8 @@ def publish(namespace: Mapping[str, Any], pickled: Iterable[Any] = ()) -> None:
         if isfunction(member):
             member.__module__ = namespace["__name__"]
         elif isinstance(member, type):
-            ADDRESSES[member] = f"{namespace['__name__']}:{member.__name__}"
+            name = next(name for name, value in namespace.items() if value is member)
+            ADDRESSES[member] = f"{namespace['__name__']}:{name}"
             copyreg.pickle(member, _reduce)
 
 

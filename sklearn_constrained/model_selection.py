@@ -13,6 +13,9 @@ from ._data._class_targets import RawTargets
 
 __all__ = ["BestFeasible", "SemiSupervisedKFold", "best_feasible"]
 
+# The share of the best score that feasibility may cost without a warning.
+_MOST_LOST = 0.5
+
 
 @dataclass(frozen=True)
 class BestFeasible:
@@ -46,7 +49,18 @@ class BestFeasible:
                 stacklevel=2,
             )
             candidates = np.flatnonzero(is_scored & (violations == least))
-        return int(max(candidates, key=lambda i: (scores[i], -violations[i])))
+        chosen = int(max(candidates, key=lambda i: (scores[i], -violations[i])))
+        best = scores[is_scored].max()
+        # For a score that is minus a loss, it is the loss that must not double.
+        if scores[chosen] < (best * _MOST_LOST if best > 0 else best / _MOST_LOST):
+            warnings.warn(
+                f"Feasibility cost most of the score: the chosen candidate has {self.score} of "
+                f"{scores[chosen]:.3g}, where {best:.3g} was to be had. It may obey the rules by "
+                "predicting almost nothing. Raise the tolerance, or search with "
+                "output_space='valid' or inference='constrained', which break no built-in rule.",
+                stacklevel=2,
+            )
+        return chosen
 
 
 def _mean_test_scores(cv_results: Mapping[str, Any], name: str) -> np.ndarray:
@@ -62,8 +76,8 @@ def _mean_test_scores(cv_results: Mapping[str, Any], name: str) -> np.ndarray:
 def best_feasible(score: str, *, violations: str, tolerance: float) -> BestFeasible:
     """Make a ``refit`` rule: the best score among candidates with few violations.
 
-    If no candidate is within the tolerance, it warns and takes the least violating. A
-    search with a callable ``refit`` has no ``score`` and no ``best_score_``, so use
+    If no candidate is within the tolerance, it warns and takes the least violating. It
+    also warns if its choice has less than half of the best score. A search with a callable ``refit`` has no ``score`` and no ``best_score_``, so use
     its ``best_estimator_``.
 
     Parameters

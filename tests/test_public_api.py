@@ -1,4 +1,4 @@
-"""Pin the public names and signatures. Lines of public_api.txt may only be extended.
+"""Pin the public names and signatures. Lines of public_api.txt may only gain arguments.
 
 After an addition, rewrite it: python tests/test_public_api.py
 """
@@ -17,6 +17,7 @@ MODULES = [
     ".model_selection",
     ".modules",
     ".plotting",
+    ".structures",
 ]
 
 

@@ -9,6 +9,9 @@ def is_true(operand, chosen):
     if isinstance(operand, c.AnyOf | c.AllOf):
         combine = any if isinstance(operand, c.AnyOf) else all
         return combine(is_true(inner, chosen) for inner in operand.labels)
+    if isinstance(operand, type(c.Column(0) == 0)):
+        # The tests' only condition is that a flag is set.
+        return operand.column in chosen
     return operand in chosen
 
 
@@ -59,28 +62,34 @@ def random_logic_rule(rng, labels, form="log"):
 
 
 def sequence_holds(rule, tags, fields):
-    begun = [tag[2:] for tag in tags if tag[0] in "BUS"]
+    scheme = fields["scheme"]
+    gaps = list(zip(["O", *tags], [*tags, "O"], strict=True))
+    joined = [a[0] in "BI" and b[0] in "ILE" and a[2:] == b[2:] for a, b in gaps]
+    begins = [
+        tag != "O" and not joined[i] if scheme in ("IOB1", "IO") else tag[0] in "BUS"
+        for i, tag in enumerate(tags)
+    ]
+    begun = [tag[2:] for tag, is_first in zip(tags, begins, strict=True) if is_first]
     if isinstance(rule, c.AtMostOnce):
         return all(begun.count(role) <= 1 for role in rule.roles)
     if isinstance(rule, c.Requires):
         return rule.role not in begun or rule.other in begun
-    gaps = list(zip(["O", *tags], [*tags, "O"], strict=True))
-    joined = [a[0] in "BI" and b[0] in "ILE" and a[2:] == b[2:] for a, b in gaps]
     if isinstance(rule, c.ValidTransitions):
+        if scheme in ("IOB1", "IO"):
+            return all(a[2:] == b[2:] for a, b in gaps if b[0] == "B")
         must_join = [
-            b[0] in "ILE" or (rule.scheme != "BIO" and a[0] in "BI") for a, b in gaps
+            b[0] in "ILE" or (scheme != "BIO" and a[0] in "BI") for a, b in gaps
         ]
         return must_join == joined
     ends = [
         tag != "O" and not joined[i + 1]
-        if fields["scheme"] == "BIO"
+        if scheme in ("BIO", "IOB1", "IO")
         else tag[0] in "LEUS"
         for i, tag in enumerate(tags)
     ]
     return all(
-        (tag[0] not in "BUS" or fields["starts"][i])
-        and (not ends[i] or fields["ends"][i])
-        for i, tag in enumerate(tags)
+        (not begins[i] or fields["starts"][i]) and (not ends[i] or fields["ends"][i])
+        for i in range(len(tags))
     )
 
 

@@ -1,16 +1,19 @@
-"""What the engine needs to know of the data: batches, and their order."""
+"""What the engine needs to know of the data: samples, and batches of them."""
 
+import copy
 import itertools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
+
+from ..constraints._probabilities import Context
 
 
 class BatchSize(NamedTuple):
@@ -22,17 +25,11 @@ class BatchSize(NamedTuple):
 
 @dataclass
 class Batch:
-    """Some samples, as tensors. Sentences come in order of length."""
+    """Some samples, encoded on first use. Sentences come in order of length."""
 
     source: "Samples"
     rows: np.ndarray
-    inputs: Any
-    # With -1 for padding and unknown entries; None for unlabelled samples.
-    targets: Tensor | None
-    lengths: np.ndarray | None = None
-    # Sample weights count for the loss and the rules, class weights for the loss alone.
-    weights: Tensor | None = None
-    loss_weights: Tensor | None = None
+    device: torch.device | str
     unlabelled: "Batch | None" = None
     # The size with the shards of other processes, and whether this one only stands in
     # for a shard that would be empty.
@@ -40,7 +37,51 @@ class Batch:
     is_filler: bool = False
 
     def __post_init__(self) -> None:
+        self.lengths = self.source.lengths_of(self.rows)
         self.total_size = self.size
+
+    @cached_property
+    def inputs(self) -> Any:
+        return self.source.inputs_of(self.rows, self.device)
+
+    @cached_property
+    def codes(self) -> np.ndarray | None:
+        """The targets, with -1 for padding and unknown entries; None without any."""
+        return self.source.codes_of(self.rows)
+
+    @cached_property
+    def targets(self) -> Tensor | None:
+        return None if self.codes is None else self.tensor(self.codes)
+
+    @cached_property
+    def weights(self) -> Tensor | None:
+        """The sample weights, which count for the loss and for the rules."""
+        weights = self.source.weights
+        return None if weights is None else self.tensor(weights[self.rows])
+
+    @cached_property
+    def context(self) -> Context:
+        """The side data, with a sentence's last word repeated as its padding."""
+
+        def fetch(name: Hashable) -> np.ndarray:
+            values = self.source.context(name, self.rows)
+            if self.lengths is None:
+                return values
+            words = np.minimum(np.arange(self.lengths.max()), self.lengths[:, None] - 1)
+            return values[(self.lengths.cumsum() - self.lengths)[:, None] + words]
+
+        return Context(self.source.context_names, fetch)
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        """Keep positions as integers, and give all else the network's float type."""
+        tensor = torch.from_numpy(values)
+        is_position = values.dtype == np.int64
+        return (tensor if is_position else tensor.to(self.source.dtype)).to(self.device)
+
+    def with_codes(self, codes: np.ndarray) -> "Batch":
+        batch = replace(self)
+        batch.codes = codes
+        return batch
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -84,7 +125,30 @@ class Samples(ABC):
 
     # The samples in use, as positions in the user's X.
     rows: np.ndarray
-    context_names: Iterable[Hashable]
+    context_names: Collection[Hashable]
+    dtype: torch.dtype = torch.float32
+    targets: Any = None
+    weights: np.ndarray | None = None
+    # Set by a fit that has found every gold output to be whole and valid.
+    is_whole_and_valid = False
+
+    def only(self, rows: np.ndarray) -> Self:
+        samples = copy.copy(self)
+        samples.rows = rows
+        return samples
+
+    def at_most(self, count: int) -> Self:
+        """Keep evenly spaced samples."""
+        return self.only(self.rows[:: max(math.ceil(len(self.rows) / count), 1)])
+
+    def take(self, rows: np.ndarray, device: torch.device | str) -> Batch:
+        return Batch(self, rows, device)
+
+    def batches(self, width: int, device: torch.device | str) -> Iterator[Batch]:
+        return (self.take(rows, device) for rows in self.split_for_prediction(width))
+
+    def whole_context(self) -> Context:
+        return Context(self.context_names, lambda name: self.context(name, self.rows))
 
     @abstractmethod
     def split(
@@ -97,7 +161,21 @@ class Samples(ABC):
         """Divide `rows` into chunks that fit in memory with `width` numbers a unit."""
 
     @abstractmethod
-    def take(self, rows: np.ndarray, device: torch.device | str) -> Batch: ...
+    def inputs_of(self, rows: np.ndarray, device: torch.device | str) -> Any: ...
+
+    @abstractmethod
+    def with_noise(self, inputs: Any) -> Any:
+        """Hide some of the input, so that a student has more to learn than its teacher."""
+
+    @abstractmethod
+    def codes_of(self, rows: np.ndarray) -> np.ndarray | None: ...
+
+    def allowed_of(self, rows: np.ndarray) -> np.ndarray | None:
+        """Mark the labels that are left where a target is a set of them."""
+        return None
+
+    def lengths_of(self, rows: np.ndarray) -> Any:
+        return None
 
     @abstractmethod
     def known_shares(self) -> np.ndarray:
@@ -109,65 +187,3 @@ class Samples(ABC):
     @abstractmethod
     def context(self, name: Hashable, rows: np.ndarray) -> np.ndarray:
         """Return side data for rows, or for all the words of sentences, end to end."""
-
-
-@dataclass
-class TrainingData(Dataset[Batch]):
-    """The data of one fit. skorch hands it to the callbacks as `dataset_train`."""
-
-    labelled: Samples
-    batch_size: BatchSize
-    unlabelled: list[Samples] = field(default_factory=list)
-    validate: Callable[[], float] | None = None
-
-    def __len__(self) -> int:
-        return len(self.labelled.rows)
-
-    @property
-    def labelled_share(self) -> float:
-        """The share of a step's entries that have a target, in a typical column."""
-        shares = self.labelled.known_shares()
-        typical = np.quantile(shares[shares > 0], 0.5, method="lower")
-        return float(typical) / (2 if self.unlabelled else 1)
-
-    @cached_property
-    def steps_per_epoch(self) -> int:
-        return len(self.labelled.split(self.batch_size))
-
-
-class BatchIterator:
-    """Shuffled batches; after the warm-up, each brings an unlabelled one along.
-
-    The order depends on the seed and the epoch alone, so a continued run sees the
-    same batches as an unbroken one.
-    """
-
-    def __init__(self, data: TrainingData, net: Any) -> None:
-        self.data, self.net = data, net
-        rng = np.random.default_rng(net.seed)
-        self.unlabelled = [
-            (samples, rows)
-            for samples in data.unlabelled
-            for rows in samples.split(data.batch_size, rng)
-        ]
-
-    def __len__(self) -> int:
-        return self.data.steps_per_epoch
-
-    def __iter__(self) -> Iterator[Batch]:
-        net, labelled = self.net, self.data.labelled
-        rng = np.random.default_rng([net.seed, len(net.history)])
-        for rows in labelled.split(self.data.batch_size, rng):
-            batch = self._shard(labelled, rows)
-            if self.unlabelled and net.dual_.is_past_warmup:
-                samples, extra_rows = self.unlabelled[
-                    rng.integers(len(self.unlabelled))
-                ]
-                batch.unlabelled = self._shard(samples, extra_rows)
-            yield batch
-
-    def _shard(self, samples: Samples, rows: np.ndarray) -> Batch:
-        own = rows[self.net.peers.rank :: self.net.peers.size]
-        batch = samples.take(own if len(own) else rows[:1], self.net.device)
-        batch.total_size, batch.is_filler = samples.size_of(rows), not len(own)
-        return batch

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from ..constraints._labels import LabelIndex, plain
+from .._missing import find_missing, is_missing
+from ..constraints._labels import LabelIndex, abridged, plain
 
 _BINARIZER_HINT = "For lists of labels, make 0/1 columns with MultiLabelBinarizer."
 
@@ -35,7 +37,7 @@ class RawTargets:
             ).all():
                 raise ValueError("A sparse y must be multilabel, with entries 0 and 1.")
             return cls(values, None, None)
-        values = _as_array(y, missing_label)
+        values = _as_array(y)
         if values.ndim == 2 and values.shape[1] == 1:
             values, names = column_or_1d(values, warn=True), None
         if values.ndim not in (1, 2) or not values.size:
@@ -43,7 +45,33 @@ class RawTargets:
                 f"y must have one or two axes and not be empty, got {values.shape}."
             )
         missing = _is_mark(values, missing_label)
+        if (
+            values.dtype == object
+            and (unmarked := find_missing(values) & ~missing).any()
+        ):
+            row = np.argwhere(unmarked)[0, 0]
+            raise ValueError(
+                f"y[{row}] holds NaN or another missing value. If it stands for an unknown "
+                "label, set missing_label=np.nan."
+            )
         return cls(values, missing if missing.any() else None, names)
+
+    def in_order(self, names: list[Any], *, is_named: bool) -> "RawTargets":
+        """Match named columns to `names`. If those are no column names, others may differ."""
+        if self.names is None or self.names == names:
+            return self
+        if set(self.names) != set(names):
+            if is_named or any(isinstance(n, str) and n in names for n in self.names):
+                strangers = [name for name in self.names if name not in names]
+                raise ValueError(
+                    f"The columns of y differ from the model's: it has {abridged(names)}, "
+                    f"and lacks {abridged(strangers)}."
+                )
+            return self
+        place = {name: i for i, name in enumerate(self.names)}
+        order = [place[name] for name in names]
+        missing = None if self.missing is None else self.missing[:, order]
+        return RawTargets(self.values[:, order], missing, names)
 
     def complete_rows(self) -> np.ndarray:
         if sparse.issparse(self.values):
@@ -66,17 +94,28 @@ class RawTargets:
         is_hidden = values.dtype == object and (
             self.missing is not None or self.values.ndim == 2
         )
-        if is_hidden and not any(isinstance(v, str) for v in values):
+        if is_hidden and all(isinstance(v, Real | np.bool_) for v in values):
             values = np.array(values.tolist())
         return values
 
 
-def _as_array(y: Any, missing_label: Any) -> np.ndarray:
+def one_column(y: Any) -> Any:
+    """Flatten a column vector, so that scikit-learn's warning about it comes once."""
+    is_column = getattr(y, "shape", ())[1:] == (1,) and not sparse.issparse(y)
+    return column_or_1d(y, warn=True) if is_column else y
+
+
+def _as_array(y: Any) -> np.ndarray:
     is_sequence = isinstance(y, list | tuple)
     try:
         values = np.asarray(y)
     except ValueError:
         raise ValueError(f"The rows of y differ in length. {_BINARIZER_HINT}") from None
+    if is_sequence and values.dtype.kind == "U":
+        # NumPy would turn a mark such as -1 or NaN among strings into a string.
+        cells = np.array(y, object)
+        if not all(isinstance(cell, str) for cell in cells.flat):
+            return cells
     is_table_of_text = (
         values.ndim == 2 and values.dtype.kind == "U" and values.shape[1] > 1
     )
@@ -94,18 +133,14 @@ def _as_array(y: Any, missing_label: Any) -> np.ndarray:
 def _is_mark(values: np.ndarray, missing_label: Any) -> np.ndarray:
     if missing_label is None:
         return np.zeros(values.shape, bool)
+    if is_missing(missing_label):
+        # An array of strings has turned NaN into text.
+        return values == "nan" if values.dtype.kind == "U" else find_missing(values)
     if values.dtype == object:
-        # Compared as text, since pandas' NA refuses to be compared.
-        marks = {"nan", "<NA>", "None"} if missing_label != missing_label else set()
-        flat = (
-            repr(plain(v)) in marks
-            or (isinstance(plain(v), str | int | float) and v == missing_label)
-            for v in values.flat
-        )
-        return np.fromiter(flat, bool, values.size).reshape(values.shape)
-    return (
-        values != values if missing_label != missing_label else values == missing_label
-    )
+        return np.where(find_missing(values), None, values) == missing_label
+    if values.dtype.kind == "U":
+        return values == str(missing_label)
+    return values == missing_label
 
 
 def learn_targets(
@@ -126,8 +161,10 @@ def learn_targets(
             raise ValueError(
                 f"label_names has {len(names)} names, but y has {n_columns} columns."
             )
-        if raw.names not in (None, names) and set(raw.names or ()) == set(names):
-            raise ValueError("label_names lists the columns of y in another order.")
+        if set(raw.names or ()) & {
+            name for name in names if isinstance(name, str)
+        } or set(raw.names or ()) == set(names):
+            raw = raw.in_order(names, is_named=False)
     known = raw.values.data if is_sparse else raw.known()
     is_numeric = known.dtype.kind in "biuf"
     has_classes = isinstance(label_names, Mapping)
@@ -166,6 +203,12 @@ def learn_targets(
 def _classes(known: np.ndarray, declared: Any, subject: str) -> np.ndarray:
     if not len(known):
         raise ValueError(f"{subject} has no known label.")
+    if known.dtype == object and len({isinstance(v, str) for v in known}) > 1:
+        stranger = next(v for v in known if not isinstance(v, str))
+        raise ValueError(
+            f"{subject} mixes strings with {stranger!r}. If that marks unknown labels, set "
+            f"missing_label={stranger!r}."
+        )
     check_array(known, ensure_2d=False, dtype=None, input_name="y")
     check_classification_targets(known)
     classes = np.unique(known if declared is None else np.asarray(list(declared)))
@@ -178,6 +221,8 @@ def _classes(known: np.ndarray, declared: Any, subject: str) -> np.ndarray:
 
 
 def label_index(targets: dict[str, Any]) -> LabelIndex:
+    if "taxonomy" in targets:
+        return LabelIndex({None: targets["taxonomy"]["nodes"]}, exclusive=False)
     if targets["kind"] == "multilabel":
         return LabelIndex({None: targets["names"]}, exclusive=False)
     return LabelIndex(
@@ -198,13 +243,10 @@ def encode_targets(
         raise ValueError(
             f"y has the shape {raw.values.shape}, but the model has {expected}."
         )
-    if (
-        None not in (raw.names, targets.get("columns"))
-        and raw.names != targets["columns"]
-    ):
-        raise ValueError(
-            "The columns of y differ, in name or order, from those at fit."
-        )
+    raw = raw.in_order(
+        targets.get("columns") or targets["names"],
+        is_named=bool(targets.get("columns")),
+    )
     if sparse.issparse(raw.values):
         codes = raw.values.copy()
         codes.data = np.where(

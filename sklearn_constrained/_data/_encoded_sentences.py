@@ -1,9 +1,13 @@
 """Sentences as numbers: vocabularies, and batches of similar length."""
 
+import copy
 import itertools
 import unicodedata
+import warnings
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +15,7 @@ import torch
 
 from ..datasets._sentence import Sentence
 from ..modules._sentence_batch import PADDING, UNKNOWN, SentenceBatch
-from ._batches import Batch, BatchSize, Samples
+from ._batches import BatchSize, Samples
 
 _BOUNDARY = 2
 _N_RESERVED = {"values": 2, "characters": 3}
@@ -20,6 +24,8 @@ _AFFIX = 8
 # The most padded words, and the most (dependent, head) pairs, in any batch.
 _PREDICTION_WORDS, _MAX_PAIRS = 2000, 2**21
 _CHUNK_NUMBERS = 2**23
+# The share of forms that a student sees only the spelling of.
+_STUDENT_DROPOUT = 0.3
 
 
 def read_field(
@@ -49,13 +55,53 @@ def _key(field: str, value: Any) -> str:
     return _spelling(value).lower() if field == "form" else _spelling(value)
 
 
+def _are_numbers(values: list[Any]) -> bool:
+    """Tell floats and vectors from categories, such as strings, integers and booleans."""
+    kinds = set(map(type, values))
+    if any(issubclass(kind, np.ndarray | torch.Tensor | list) for kind in kinds):
+        return True
+    if kinds == {tuple}:
+        return any(
+            isinstance(x, float | np.floating) for value in values for x in value
+        )
+    has_floats = any(issubclass(kind, float | np.floating) for kind in kinds)
+    return has_floats and all(issubclass(kind, Real) for kind in kinds)
+
+
+def _as_numbers(
+    values: list[Any], field: str, name: str, width: int | None = None
+) -> np.ndarray:
+    try:
+        rows = [x.detach().cpu().numpy() if torch.is_tensor(x) else x for x in values]
+        numbers = np.array(rows, np.float64).reshape(len(values), width or -1)
+    except (ValueError, TypeError):
+        numbers = np.full(1, np.inf)
+    if np.isinf(numbers).any():
+        raise ValueError(
+            f"In {name}, the field {field!r} must hold a finite number, or a vector of "
+            f"{width or 'equally many'} numbers, for every word."
+        )
+    return numbers
+
+
 def learn_vocabulary(
     sentences: Sequence[Sentence], rows: np.ndarray, features: Sequence[str]
 ) -> dict[str, Any]:
     """List the values of each feature. The result is part of the schema."""
     vocabulary: dict[str, Any] = {"values": {}, "counts": [], "characters": []}
+    vocabulary["numbers"] = {}
     for field in features:
-        seen = Counter(read_field(sentences, field, "X", rows.tolist()))
+        values = read_field(sentences, field, "X", rows.tolist())
+        if field != "form" and _are_numbers(values):
+            numbers = _as_numbers(values, field, "X")
+            # Missing values count as the mean. A constant stays near 0 if it later varies.
+            with warnings.catch_warnings(action="ignore"):
+                mean, spread = (
+                    np.nan_to_num(f(numbers, 0)) for f in (np.nanmean, np.nanstd)
+                )
+            vocabulary["numbers"][field] = mean, np.where(spread > 0, spread, 1)
+            continue
+        seen = Counter(values)
         counts = Counter[str]()
         for value, count in seen.items():
             counts[_key(field, value)] += count
@@ -77,6 +123,7 @@ def vocabulary_sizes(vocabulary: dict[str, Any]) -> dict[str, Any]:
             field: _N_RESERVED["values"] + len(values)
             for field, values in vocabulary["values"].items()
         },
+        "n_numbers": sum(len(mean) for mean, _ in vocabulary["numbers"].values()),
         "n_characters": _N_RESERVED["characters"] + len(vocabulary["characters"]),
     }
 
@@ -89,11 +136,15 @@ class Sentences(Samples):
         sentences: list[Sentence],
         vocabulary: dict[str, Any],
         name: str,
-        n_axes: int,
+        *,
+        has_arcs: bool,
     ) -> None:
-        self.sentences, self.name, self.has_arcs = sentences, name, n_axes == 3
-        self.rows = np.arange(len(sentences))
+        self.sentences, self.name, self.has_arcs = sentences, name, has_arcs
         self.lengths = np.fromiter(map(len, sentences), np.int64, len(sentences))
+        self.rows = np.flatnonzero(self.lengths)
+        # For each word the tags that a set allows, and for each sentence its brackets.
+        self.allowed: np.ndarray | None = None
+        self.brackets: list[Any] | None = None
         self.starts = np.cumsum(self.lengths) - self.lengths
         self.targets: np.ndarray | None = None
         self._context: dict[Hashable, np.ndarray] = {}
@@ -106,6 +157,12 @@ class Sentences(Samples):
             # Each distinct value is looked at once. Number 0 is for padding.
             values = read_field(sentences, field, name)
             distinct = dict(zip(dict.fromkeys(values), itertools.count(1)))
+            if list(distinct) == ["_"] and set(known) - {"_"} and field != "form":
+                warnings.warn(
+                    f"The feature {field!r} is '_' for every word of {name}, but the model "
+                    "was trained with it, and will do badly. Fill it in, or train without it.",
+                    stacklevel=2,
+                )
             kinds = np.array([*map(distinct.__getitem__, values), 0])
             number = dict(zip(known, itertools.count(_N_RESERVED["values"])))
             numbers = [number.get(_key(field, value), UNKNOWN) for value in distinct]
@@ -117,12 +174,31 @@ class Sentences(Samples):
                 self.spelling_of = kinds
                 self.spellings = _spell(distinct, vocabulary["characters"])
 
+        self.numbers = {}
+        for field, (mean, spread) in vocabulary["numbers"].items():
+            values = _as_numbers(
+                read_field(sentences, field, name), field, name, len(mean)
+            )
+            scaled = np.nan_to_num((values - mean) / spread).astype(np.float32)
+            self.numbers[field] = np.pad(scaled, ((0, 1), (0, 0)))
+
+    def as_new_text(self) -> "Sentences":
+        """Make unknown the forms that occur in no other sentence, as new text has some."""
+        samples = copy.copy(self)
+        if (forms := self.fields.get("form")) is not None:
+            own = np.bincount(
+                forms[self.positions(self.rows)].ravel(), minlength=forms.max() + 1
+            )
+            is_new = (own[forms] >= self.counts) & (forms != PADDING)
+            samples.fields = self.fields | {"form": np.where(is_new, UNKNOWN, forms)}
+        return samples
+
     def set_targets(self, codes: np.ndarray) -> None:
         """Take the targets of all words, end to end."""
         self.targets = np.concatenate([codes, np.full((1, *codes.shape[1:]), -1)])
 
     @property
-    def context_names(self) -> Iterable[Hashable]:  # type: ignore[override]
+    def context_names(self) -> Collection[Hashable]:  # type: ignore[override]
         if not hasattr(self, "_field_names"):
             self._field_names = dict.fromkeys(
                 f for s in self.sentences for f in s._columns
@@ -131,8 +207,11 @@ class Sentences(Samples):
 
     def context(self, name: Hashable, rows: np.ndarray) -> np.ndarray:
         if name not in self._context:
-            values = read_field(self.sentences, name, self.name)
-            is_text = any(isinstance(value, str) for value in values)
+            # A word without the field has a missing value.
+            values = [
+                v for s in self.sentences for v in s._columns.get(name, [None] * len(s))
+            ]
+            is_text = any(isinstance(value, str | None) for value in values)
             self._context[name] = np.array(values, dtype=object if is_text else None)
         positions = self.positions(rows)
         return self._context[name][positions[positions >= 0]]
@@ -179,7 +258,25 @@ class Sentences(Samples):
                 cuts.append(end)
         return np.split(rows, cuts[1:]) if len(rows) else []
 
-    def take(self, rows: np.ndarray, device: torch.device | str) -> Batch:
+    def lengths_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.lengths[rows]
+
+    def codes_of(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.targets is None else self.targets[self.positions(rows)]
+
+    def allowed_of(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.allowed is None else self.allowed[self.positions(rows)]
+
+    def with_noise(self, inputs: SentenceBatch) -> SentenceBatch:
+        if (forms := inputs.fields.get("form")) is None:
+            return inputs
+        is_hidden = (torch.rand_like(inputs.counts) < _STUDENT_DROPOUT) & inputs.mask
+        return replace(
+            inputs,
+            fields=inputs.fields | {"form": forms.masked_fill(is_hidden, UNKNOWN)},
+        )
+
+    def inputs_of(self, rows: np.ndarray, device: torch.device | str) -> SentenceBatch:
         def tensor(values: np.ndarray) -> torch.Tensor:
             return torch.from_numpy(values).to(device)
 
@@ -188,7 +285,7 @@ class Sentences(Samples):
         spellings = self.spellings[kinds]
         width = max(np.count_nonzero(spellings.any(0)), 3)
         has_forms = "form" in self.fields
-        inputs = SentenceBatch(
+        return SentenceBatch(
             fields={
                 name: tensor(values[positions]) for name, values in self.fields.items()
             },
@@ -199,9 +296,8 @@ class Sentences(Samples):
             counts=tensor(self.counts[positions]),
             spellings=tensor(spellings[:, :width].astype(np.int64)),
             spelling_of=tensor(spelling_of.reshape(positions.shape)),
+            numbers={name: tensor(x[positions]) for name, x in self.numbers.items()},
         )
-        targets = None if self.targets is None else tensor(self.targets[positions])
-        return Batch(self, rows, inputs, targets, self.lengths[rows])
 
 
 def _spell(forms: Iterable[Any], characters: list[str]) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from ._tables import Table
+from ._targets import Targets
 
 
 def hold_out(
@@ -26,13 +27,11 @@ def hold_out(
     return rows[~is_held], rows[is_held]
 
 
-def class_weights(
-    class_weight: Any, table: Table, targets: dict[str, Any]
-) -> np.ndarray:
-    """Return each row's product of class weights; unknown entries count as 1."""
-    codes = table.targets
+def class_weights(class_weight: Any, table: Table, targets: Targets) -> np.ndarray:
+    """Return each class's or label's weight where gold lacks it, and where it has it."""
+    codes = table.targets[table.rows]
     codes = codes.tocsc() if sparse.issparse(codes) else codes.reshape(len(codes), -1)
-    n_rows, n_outputs = codes.shape
+    n_outputs = codes.shape[1]
     if class_weight == "balanced":
         class_weight = ["balanced"] * n_outputs
     specs = [class_weight] if isinstance(class_weight, dict) else class_weight
@@ -40,26 +39,22 @@ def class_weights(
         raise ValueError(
             f"class_weight must have a dict for each of the {n_outputs} columns of y."
         )
-    weights = np.ones(n_rows)
+    is_multilabel, weights = targets.kind == "multilabel", []
     for i, spec in enumerate(specs):
-        classes = targets["classes"][i].tolist() if "classes" in targets else [0, 1]
+        classes = [0, 1] if is_multilabel else targets.schema["classes"][i].tolist()
+        if spec != "balanced":
+            weights.append(_factors(spec, classes))
+            continue
         column = (
             codes[:, [i]].toarray()[:, 0] if sparse.issparse(codes) else codes[:, i]
         )
-        if spec == "balanced":
-            rows = table.rows[column[table.rows] >= 0]
-            sizes = np.bincount(
-                column[rows],
-                None if table.weights is None else table.weights[rows],
-                len(classes),
-            )
-            factors = (
-                sizes.sum() / np.count_nonzero(sizes) / np.where(sizes > 0, sizes, 1)
-            )
-        else:
-            factors = _factors(spec, classes)
-        weights *= np.append(factors, 1)[column]
-    return weights
+        own = None if table.weights is None else table.weights[table.rows][column >= 0]
+        sizes = np.bincount(column[column >= 0], own, len(classes))
+        even = sizes.sum() / max(np.count_nonzero(sizes), 1)
+        weights.append(np.where(sizes > 0, even / np.where(sizes > 0, sizes, 1), 1))
+    if is_multilabel:
+        return np.transpose(weights)
+    return np.stack([np.ones(sum(map(len, weights))), np.concatenate(weights)])
 
 
 def _factors(spec: dict[Any, float], classes: list[Any]) -> np.ndarray:

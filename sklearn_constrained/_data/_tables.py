@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -14,12 +14,16 @@ from sklearn.utils import _safe_indexing, check_array
 from torch import Tensor
 
 from ..constraints._labels import plain, unknown
-from ._batches import Batch, BatchSize, Samples
+from ..modules._dropout import _Dropout
+from ._batches import BatchSize, Samples
+from ._columns import Columns
 
 # The most numbers that a chunk of predictions holds in one tensor, and its most rows.
 _CHUNK_NUMBERS, _CHUNK_ROWS = 2**21, 4096
 # Hidden layers over images can be far larger than the images.
 _CHUNK_IMAGES = 128
+# The share of its input that a student loses, in rows with at least this many features.
+_STUDENT_DROPOUT, _MANY_FEATURES = 0.3, 50
 
 
 def as_table(X: Any) -> Any:
@@ -27,7 +31,7 @@ def as_table(X: Any) -> Any:
     if isinstance(X, Tensor):
         return X.detach().cpu().numpy()
     if hasattr(X, "shape"):
-        return X
+        return X.tocsr() if sparse.issparse(X) else X
     array = np.asarray(X)
     return np.asarray(X, dtype=object) if array.dtype.kind == "U" else array
 
@@ -67,53 +71,53 @@ class Table(Samples):
     features: Any
     # The columns of `features` that the network reads; None means all.
     columns: np.ndarray | None
-    side_data: dict[Hashable, np.ndarray]
+    context_names: Columns
     rows: np.ndarray
     dtype: torch.dtype = torch.float32
     keep_sparse: bool = False
     targets: Any = None
     weights: np.ndarray | None = None
-    loss_weights: np.ndarray | None = None
 
     @classmethod
     def read(
         cls,
-        X: Any,
-        context: dict[Hashable, int],
+        raw: Columns,
+        hidden: Collection[int],
         *,
         allow_nd: bool,
         name: str,
         estimator: Any,
     ) -> "Table":
-        if sparse.issparse(X):
-            X = X.tocsr()
-        side_data = {key: _column(X, position) for key, position in context.items()}
-        columns = None
-        if context:
-            columns = np.setdiff1d(np.arange(X.shape[1]), list(context.values()))
-            if not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf") or not len(
-                columns
-            ):
+        """Check the columns that the network reads: all but the positions `hidden`."""
+        X, columns = raw.X, None
+        if hidden:
+            columns = np.setdiff1d(np.arange(X.shape[1]), list(hidden))
+            is_plain = (
+                isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and len(columns)
+            )
+            # A column that only rules read may have missing values.
+            if not is_plain or np.isnan(X[:, list(hidden)]).any():
                 X, columns = _safe_indexing(X, columns, axis=1), None
-        features = check_array(
-            X,
-            accept_sparse="csr",
-            allow_nd=allow_nd,
-            input_name=name,
-            estimator=estimator,
-        )
-        return cls(features, columns, side_data, np.arange(features.shape[0]))
+        try:
+            features = _checked_numbers(
+                X, allow_nd=allow_nd, input_name=name, estimator=estimator
+            )
+        except ValueError as error:
+            if "could not convert" not in str(error):
+                raise
+            raise ValueError(
+                f"{name} must hold numbers: {error}. Encode text and categories first, with a "
+                "ColumnTransformer in a Pipeline, or list the column in context_columns if only "
+                "rules read it."
+            ) from None
+        return cls(features, columns, raw, np.arange(features.shape[0]))
 
     @property
     def n_features(self) -> int:
         return self.features.shape[1] if self.columns is None else len(self.columns)
 
-    @property
-    def context_names(self) -> list[Hashable]:  # type: ignore[override]
-        return list(self.side_data)
-
     def context(self, name: Hashable, rows: np.ndarray) -> np.ndarray:
-        return self.side_data[name][rows]
+        return self.context_names.read(name)[rows]
 
     def split(
         self, batch_size: BatchSize, rng: np.random.Generator | None = None
@@ -123,7 +127,7 @@ class Table(Samples):
         # Batch normalisation fails on a last batch of one row.
         if len(cuts) and batch_size.count > 2 and cuts[-1] == len(rows) - 1:
             cuts[-1] -= 1
-        return np.split(rows, cuts)
+        return np.split(rows, cuts) if len(cuts) else [rows]
 
     def split_for_prediction(self, width: int) -> list[np.ndarray]:
         if not (self.keep_sparse and sparse.issparse(self.features)):
@@ -131,44 +135,28 @@ class Table(Samples):
         most = _CHUNK_ROWS if self.features.ndim == 2 else _CHUNK_IMAGES
         return self.split(BatchSize(min(max(_CHUNK_NUMBERS // width, 1), most)))
 
-    def take(self, rows: np.ndarray, device: torch.device | str) -> Batch:
-        def floats(values: Any) -> Tensor | None:
-            if values is None:
-                return None
-            return torch.from_numpy(_dense(values[rows])).to(device, self.dtype)
+    def codes_of(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.targets is None else _dense(self.targets[rows])
 
-        if self.targets is None or self.targets.dtype == np.int8:
-            targets = floats(self.targets)
-        else:
-            targets = torch.from_numpy(self.targets[rows]).to(device)
-        inputs = self._inputs(rows).to(device, self.dtype)
-        return Batch(
-            self,
-            rows,
-            inputs,
-            targets,
-            None,
-            floats(self.weights),
-            floats(self.loss_weights),
-        )
-
-    def _inputs(self, rows: np.ndarray) -> Tensor:
-        values = self.features[rows]
+    def inputs_of(self, rows: np.ndarray, device: torch.device | str) -> Tensor:
+        dtype = np.float64 if self.dtype == torch.float64 else np.float32
+        if self.keep_sparse and sparse.issparse(self.features):
+            return _sparse_rows(self.features, rows, dtype).to(device)
+        values = _dense(self.features[rows])
         if self.columns is not None:
             values = values[:, self.columns]
-        values = values.astype(
-            np.float64 if self.dtype == torch.float64 else np.float32, copy=False
-        )
-        if not (self.keep_sparse and sparse.issparse(values)):
-            return torch.from_numpy(np.ascontiguousarray(_dense(values)))
-        values.sum_duplicates()
-        row_of = np.repeat(np.arange(len(rows)), np.diff(values.indptr))
-        return torch.sparse_coo_tensor(
-            torch.from_numpy(np.stack([row_of, values.indices])),
-            torch.from_numpy(values.data),
-            values.shape,
-            is_coalesced=True,
-            check_invariants=False,
+        return torch.from_numpy(np.ascontiguousarray(values, dtype)).to(device)
+
+    def with_noise(self, inputs: Tensor) -> Tensor:
+        values = inputs.values() if inputs.is_sparse else inputs
+        # A row with few features has none to spare.
+        n_features = int(values.count_nonzero()) / len(inputs)
+        rate = _STUDENT_DROPOUT * min(n_features / _MANY_FEATURES, 1)
+        values = _Dropout(rate)(values)
+        return (
+            _sparse(inputs.indices(), values, inputs.shape)
+            if inputs.is_sparse
+            else values
         )
 
     def known_shares(self) -> np.ndarray:
@@ -194,13 +182,36 @@ def _dense(values: Any) -> np.ndarray:
     return values.toarray() if sparse.issparse(values) else values
 
 
-def _column(X: Any, position: int) -> np.ndarray:
-    values = np.asarray(_dense(_safe_indexing(X, [position], axis=1))).ravel()
-    if values.dtype == object and all(
-        isinstance(plain(v), int | float) for v in values
-    ):
-        return np.array(values.tolist())
-    return values
+def _checked_numbers(X: Any, **options: Any) -> Any:
+    # A finite sum clears a vectoriser's output in a fraction of `check_array`'s time.
+    is_text = (
+        sparse.issparse(X) and X.format == "csr" and X.dtype.kind == "f" and X.ndim == 2
+    )
+    if not (is_text and min(X.shape) and math.isfinite(X.data.sum())):
+        X = check_array(X, accept_sparse="csr", **options)
+    if sparse.issparse(X) and not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def _sparse_rows(matrix: Any, rows: np.ndarray, dtype: type) -> Tensor:
+    starts = matrix.indptr[rows]
+    sizes = matrix.indptr[rows + 1] - starts
+    places = np.repeat(starts - sizes.cumsum() + sizes, sizes) + np.arange(sizes.sum())
+    indices = np.array(
+        [np.repeat(np.arange(len(rows)), sizes), matrix.indices[places]], np.int64
+    )
+    values = matrix.data[places].astype(dtype, copy=False)
+    return _sparse(
+        *map(torch.from_numpy, (indices, values)), (len(rows), matrix.shape[1])
+    )
+
+
+def _sparse(indices: Tensor, values: Tensor, shape: Any) -> Tensor:
+    return torch.sparse_coo_tensor(
+        indices, values, shape, is_coalesced=True, check_invariants=False
+    )
 
 
 def warn_of_other_scale(labelled: Table, unlabelled: Table) -> None:

@@ -1,40 +1,38 @@
 """The classifier."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import _check_sample_weight
 from torch import Tensor, nn
 
-from .._data import _class_targets as class_targets
-from .._data._batches import BatchSize, Samples
+from .._data._batches import Batch, BatchSize, Samples
 from .._data._tables import Table
-from .._spaces._classes import Classes, TwoClasses
-from .._spaces._enforcing import LabelEnforcer
-from .._spaces._label_sets import LabelSets
-from .._spaces._outputs import SideBySide
-from .._spaces._space import LocalSpace
+from .._devices import own_device
+from .._outputs._label_outputs import LabelOutputs, table_outputs
+from .._training._training_data import TrainingData
 from ..constraints._rule_set import RuleSet
-from ..modules import MLP
+from ..structures._structure import as_array
 from ._arguments import build_module, unit_cost
 from ._docstrings import with_shared_docs
+from ._label_predictions import LabelPredictions
 from ._table_estimator import TableEstimator
 
 
 @with_shared_docs
-class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
+class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredictions):
     """A neural classifier that learns to obey rules about its outputs.
 
-    It handles binary, multiclass, multilabel and multi-output targets. It computes in
-    the float type of X, and float32 is faster than float64.
+    It handles binary, multiclass, multilabel and multi-output targets. With a
+    :class:`~sklearn_constrained.constraints.Hierarchy`, y may also hold a label, a path or
+    a set of labels for each sample. It computes in the float type of X, and float32 is
+    faster than float64.
 
     Parameters
     ----------
@@ -53,7 +51,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
         binary task, and otherwise one for each label or class of each output.
     average : bool or "auto", default="auto"
         Whether to predict with a running average of the weights. ``"auto"`` averages
-        if there is a rate constraint, whose rate swings from step to step.
+        if there is a teacher, or a rate constraint, whose rate swings from step to step.
     max_epochs : int or "auto", default="auto"
         The passes over the labelled samples. ``"auto"`` aims at 2,000 steps, within
         10 to 200 epochs.
@@ -63,10 +61,11 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
     {training_parameters}
     class_weight : dict, list of dicts or "balanced", default=None
         Weights of the classes in the loss. Several outputs or labels take a dict
-        each, and a sample gets the product of its weights.
-    threshold : float, default=0.5
+        each, which weighs that one's own loss.
+    threshold : float, dict or array-like, default=0.5
         The probability above which a label, or the second of two classes, is
-        predicted. Violations are counted at the same threshold.
+        predicted. A dict or an array sets one for each label of a multilabel y.
+        Violations are counted at the same threshold.
     label_names : list or dict, default=None
         The names of the columns of a multilabel y, or all classes of a multiclass one,
         so that a fold that lacks a class still works. For several outputs, their
@@ -76,6 +75,11 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
         as unlabelled.
     context_columns : list of str or int, default=None
         Columns of X that rules read, as ``p.context[column]``, and the network does not.
+        ``predict`` can do without those that no enforced rule reads.
+    rate_fraction : float, default=0.25
+        With a rate constraint and ``alpha_lambda="auto"``, the share of the samples that
+        ``fit`` keeps from the weights, to see what the rate will be on new data. 0
+        measures it on the training batches, as ``partial_fit`` does.
 
     Attributes
     ----------
@@ -108,13 +112,14 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **TableEstimator._parameter_constraints,
         "class_weight": [dict, list, StrOptions({"balanced"}), None],
-        "threshold": [Interval(Real, 0, 1, closed="neither")],
+        "threshold": [Interval(Real, 0, 1, closed="neither"), Mapping, "array-like"],
+        "rate_fraction": [Interval(Real, 0, 1, closed="left")],
         "label_names": ["array-like", Mapping, None],
         "missing_label": [Real, str, None],
         "context_columns": ["array-like", str, int, None],
     }
-    _n_axes = 1
-    _enforcer = LabelEnforcer
+    _output_params = (*TableEstimator._output_params, "threshold")
+    score = LabelPredictions.score
 
     def __init__(
         self,
@@ -149,10 +154,13 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
         random_state: Any = None,
         verbose: int = 0,
         class_weight: Any = None,
-        threshold: float = 0.5,
+        threshold: Any = 0.5,
         label_names: Any = None,
         missing_label: Any = None,
         context_columns: Any = None,
+        output_space: str = "all",
+        self_training: float | str = "auto",
+        rate_fraction: float = 0.25,
     ) -> None:
         self._store(locals())
 
@@ -182,7 +190,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
             With a custom module, also an array or a tensor with more axes.
         y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_outputs)
             Classes, 0/1 labels, or a class for each output. Rules refer to the columns
-            of a DataFrame by name.
+            of a DataFrame by name. Under a hierarchy also paths, or sets of labels.
         sample_weight : array-like of shape (n_samples,), default=None
             Weights of the samples, in the loss and in the violations.
         {fit_parameters}
@@ -223,31 +231,10 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
         extra = {"sample_weight": sample_weight, "classes": classes}
         return self._fit(X, y, X_unlabeled, None, None, partial=True, **extra)
 
-    def predict(self, X: Any) -> Any:
-        """Predict classes or labels, under the rules if ``inference="constrained"``.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or DataFrame
-            As in :meth:`fit`.
-
-        Returns
-        -------
-        y : ndarray or sparse array
-            Shaped like the y of :meth:`fit`, and sparse if that was.
-        """
-        samples, outputs = self._prediction_samples(X), self._outputs()
-        targets, decode = self._schema["targets"], self._decoder(outputs)
-        chunks = (
-            class_targets.decode_targets(decode(scores, batch).cpu().numpy(), targets)
-            for scores, batch in self._scores(samples, outputs)
-        )
-        if targets.get("sparse"):
-            return sparse.vstack([sparse.csr_array(chunk) for chunk in chunks], "csr")
-        return np.concatenate(list(chunks))
-
     def predict_proba(self, X: Any) -> Any:
-        """Return the network's probabilities, which `inference` does not change.
+        """Return the model's probabilities, which `inference` does not change.
+
+        With ``output_space="valid"`` they are marginals over the valid outputs.
 
         Parameters
         ----------
@@ -260,13 +247,11 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
             A list of such arrays for several outputs. They are not calibrated under
             `rescaling`.
         """
-        results = [
-            space.probabilities(own, "p").numpy() for space, own in self._logits(X)
-        ]
-        return results if len(results) > 1 else results[0]
+        model = self._fitted()
+        return model._targets().by_output(model._part_probabilities(X))
 
     def decision_function(self, X: Any) -> Any:
-        """Return the logits.
+        """Return the logits, which with ``output_space="valid"`` are those of the marginals.
 
         Parameters
         ----------
@@ -278,69 +263,58 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
         logits : ndarray of shape (n_samples, n_classes or n_labels)
             Of shape (n_samples,) for a binary task, and a list for several outputs.
         """
-        results = [own.squeeze(1).numpy() for _, own in self._logits(X)]
-        return results if len(results) > 1 else results[0]
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the share of samples whose known entries are all predicted right.
-
-        Parameters
-        ----------
-        X, y, sample_weight
-            As in :meth:`fit`. Rows of y with nothing known are skipped.
-
-        Returns
-        -------
-        accuracy : float
-        """
-        samples, outputs = self._prediction_samples(X), self._outputs()
-        samples.targets = self._encode(y, samples, unseen=len(outputs.labels))
-        weights = _check_sample_weight(sample_weight, samples.rows, dtype=np.float64)
-        decode, right, counted = self._decoder(outputs), 0.0, 0.0
-        for scores, batch in self._scores(samples, outputs):
-            gold = batch.targets.reshape(len(batch), -1)  # type: ignore[union-attr]
-            agrees = (decode(scores, batch).reshape(gold.shape) == gold) | (gold < 0)
-            known = weights[batch.rows] * (gold >= 0).any(1).cpu().numpy()
-            right += known @ agrees.all(1).cpu().numpy()
-            counted += known.sum()
-        if not counted:
-            raise ValueError("y has no known label to score.")
-        return float(right / counted)
-
-    def _logits(self, X: Any) -> list[tuple[LocalSpace, Tensor]]:
-        samples, outputs = self._prediction_samples(X), self._outputs()
-        logits = torch.cat(
-            [scores.cpu() for scores, _ in self._scores(samples, outputs)]
-        )
-        return outputs.by_space(logits)
-
-    def _outputs(self) -> SideBySide:
-        targets = self._schema["targets"]
-        labels = class_targets.label_index(targets)
-        cost = unit_cost(
-            self.cost, len(labels) if targets["kind"] == "single" else None
-        )
-        spaces: list[LocalSpace]
-        if targets["kind"] == "multilabel":
-            spaces = [LabelSets(len(labels), float(cost), self.threshold)]
-        elif targets["kind"] == "single" and len(labels) == 2:
-            spaces = [TwoClasses(cost, self.threshold)]
+        model = self._fitted()
+        outputs, targets = model._outputs(), model._targets()
+        if outputs.model is outputs.space:
+            scored = model._scores(model._samples(X), outputs)
+            logits = np.concatenate(
+                [as_array(outputs.part_scores(own)) for own, _ in scored]
+            )
         else:
-            spaces = [Classes(len(classes), cost) for classes in targets["classes"]]
-        return SideBySide(spaces, labels, self._loss_settings(), self._dtype)
+            # A raw score means little where the rules decide together with it.
+            p = model._part_probabilities(X)
+            limits = np.finfo(p.dtype)
+            logits = np.log(p.clip(min=limits.tiny))
+            logits -= np.log((1 - p).clip(min=limits.epsneg)) if outputs.is_set else 0
+        if targets.kind == "single" and logits.shape[1] == 2:
+            return logits[:, 1] - logits[:, 0]
+        return targets.by_output(logits)
+
+    def _best(self, X: Any) -> Iterator[np.ndarray]:
+        outputs = self._outputs()
+        for scores, batch in self._scores(self._samples(X), outputs):
+            yield self._decode(outputs, scores, batch)
+
+    def _part_scores(self, X: Any) -> Iterator[tuple[np.ndarray, Batch]]:
+        outputs = self._outputs()
+        for scores, batch in self._scores(self._samples(X), outputs):
+            yield outputs.gains(scores), batch
+
+    def _part_probabilities(self, X: Any) -> np.ndarray:
+        outputs = self._outputs()
+        return np.concatenate(
+            [outputs.marginals(*own) for own in self._scores(self._samples(X), outputs)]
+        )
+
+    def _new_outputs(self) -> LabelOutputs:
+        targets = self._targets()
+        cost = unit_cost(
+            self.cost, len(targets.classes) if targets.kind == "single" else None
+        )
+        return table_outputs(targets, self._choices(cost), self.threshold)
 
     def _new_module(self, samples: Samples | None) -> nn.Module:
-        n_outputs = sum(self._outputs().widths)
+        n_outputs = self._new_outputs().n_scores
         module = build_module(
-            self._architecture["module"] or MLP,
+            self._module_kind,
             self._architecture["module_params"],
             n_features=self._schema["n_features"],
             n_outputs=n_outputs,
         ).to(self._dtype)
         if samples is not None:
-            batch = samples.take(samples.rows[:2], self.device)
+            batch = samples.take(samples.rows[:2], own_device(self.device))
             with torch.no_grad():
-                logits = module.to(self.device).eval()(batch.inputs)
+                logits = module.to(batch.device).eval()(batch.inputs)
             shape = (
                 tuple(logits.shape)
                 if isinstance(logits, Tensor)
@@ -353,11 +327,11 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
                 )
         return module
 
-    def _averages(self, rules: RuleSet) -> bool:
+    def _averages(self, data: TrainingData, rules: RuleSet) -> bool:
         return rules.has_rates
 
     def _automatic_batch_size(self, samples: Table) -> BatchSize:
         return BatchSize(min(max(len(samples.rows) // 50, 32), 256))
 
-    def _automatic_epochs(self, steps_per_epoch: int) -> int:
-        return min(max(math.ceil(2000 / steps_per_epoch), 10), 200)
+    def _automatic_epochs(self, data: TrainingData) -> int:
+        return min(max(math.ceil(2000 / data.steps_per_epoch), 10), 200)

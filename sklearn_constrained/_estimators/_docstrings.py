@@ -8,8 +8,18 @@ _Documented = TypeVar("_Documented")
 
 _SECTIONS = {
     "constraint_parameters": """\
-constraints : callable or list of callables, default=None
-    The rules; see :mod:`sklearn_constrained.constraints`.
+constraints : rule, str or list of them, default=None
+    The rules; see :mod:`sklearn_constrained.constraints`. A string is read by
+    :func:`~sklearn_constrained.constraints.parse_rules`.
+output_space : {"all", "valid"}, default="all"
+    ``"valid"`` makes a model of only the outputs that satisfy the built-in rules on
+    single samples: the loss compares gold with valid rivals, probabilities sum over valid
+    outputs, and ``predict`` breaks none of those rules. Other rules get multipliers, as
+    all do under ``"all"``.
+self_training : float or "auto", default="auto"
+    The weight of a loss that draws unlabelled samples and unknown entries toward the
+    averaged network's predictions under the rules. ``"auto"`` is 1 if `alpha_lambda` is
+    ``"auto"``, and else 0.
 warmup : int or float, default=0.1
     The steps on the weights before the first dual step. A float is a share of the
     planned steps, or under ``partial_fit`` of those of the first call.
@@ -38,7 +48,8 @@ optimizer_params : dict, default=None
     Its other arguments. ``set_params(optimizer__NAME=...)`` sets one.
 early_stopping : bool, default=False
     Whether to stop once the validation score stalls, and restore the best weights.
-    With constraints, only epochs after the warm-up count.
+    With constraints, only epochs after the warm-up count, and those that meet the rates
+    come first.
 scoring : str or callable, default=None
     The validation score. None means ``score``.
 validation_fraction : float, default=0.1
@@ -63,7 +74,8 @@ verbose : int, default=0
     Above 0, shows a progress bar.""",
     "sentence_parameters": """\
 features : tuple of str, default=("form",)
-    The fields of the words that the network reads. Rules can read all fields.
+    The fields of the words that the network reads. Floats and vectors count as numbers,
+    and all else as categories. Rules can read all fields.
 max_sentence_length : int, default=2000
     Longer sentences are refused.
 encoder : str or path, default=None
@@ -88,10 +100,14 @@ batch_size : int or "auto", default="auto"
 net_ : skorch.NeuralNet
     The trained net.
 constraint_names_ : list of str
-    The names of the K constraints.""",
+    The names of the K constraints.
+exact_constraints_ : list of str
+    Those that the model's probabilities obey exactly, and that need no multiplier.
+n_relaxed_ : int
+    With ``output_space="valid"``, the training samples whose gold breaks such a rule.""",
     "fit_parameters": """\
 X_unlabeled : like X, default=None
-    Samples on which only the rules are trained. Pass ``(X_unlabeled,)`` to keep a
+    Samples for the rules and the teacher. Pass ``(X_unlabeled,)`` to keep a
     search from slicing it if it is as long as X.
 X_val, y_val : like X and y, default=None
     Scored after each epoch, for ``history_`` and for early stopping.""",

@@ -8,7 +8,7 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, Options, RealNotInt, StrOptions
 
-from ..decoding._tree_batches import RESCALINGS
+from ..decoding._slack_search import RESCALINGS
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
 _COUNT = Interval(Integral, 1, None, closed="left")
@@ -17,7 +17,7 @@ _NESTED_DICTS = {"module": "module_params", "optimizer": "optimizer_params"}
 
 class SharedParameters(BaseEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "constraints": [callable, list, tuple, None],
+        "constraints": [callable, str, list, tuple, None],
         "warmup": [
             Interval(Integral, 0, None, closed="left"),
             Interval(RealNotInt, 0, 1, closed="left"),
@@ -26,6 +26,8 @@ class SharedParameters(BaseEstimator):
         "beta": [Interval(Real, 0, None, closed="left")],
         "alpha_w": [POSITIVE],
         "alpha_lambda": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
+        "output_space": [StrOptions({"all", "valid"})],
+        "self_training": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
         "rescaling": [StrOptions(set(RESCALINGS)), None],
         "cost": [POSITIVE, "array-like", None],
         "slack_search": [StrOptions({"hull", "exact"})],

@@ -1,5 +1,7 @@
 """The dependency parser."""
 
+from functools import partial
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -7,8 +9,8 @@ import torch
 from sklearn.utils._param_validation import StrOptions
 from torch import nn
 
-from .._spaces._enforcing_trees import TreeEnforcer
-from .._spaces._trees import LabelledTrees
+from .._data._encoded_sentences import Sentences
+from .._outputs._tree_outputs import FIRST_TAG, TreeOutputs
 from ..constraints._labels import LabelIndex
 from ..datasets._sentence import Sentence, object_array
 from ..datasets._tree import Tree, as_tree, find_defect, has_crossing_arcs
@@ -21,6 +23,7 @@ from ._sentence_estimator import SentenceEstimator
 
 # Eisner's algorithm is the more accurate until this share of trees is out of its reach.
 _MOST_CROSSING_TREES = 0.1
+_UNKNOWN = None, "_"
 
 
 @with_shared_docs
@@ -28,8 +31,8 @@ class StructuredSVMParser(SentenceEstimator):
     """A graph-based dependency parser, trained with a structured hinge loss.
 
     X holds sentences, and y a :class:`~sklearn_constrained.datasets.Tree` for each, or
-    a plain list of heads for unlabelled parsing. Every prediction is a tree with one
-    root.
+    a plain list of heads for unlabelled parsing. None stands for an unknown head,
+    relation or tree. Every prediction is a tree with one root.
 
     Parameters
     ----------
@@ -46,6 +49,9 @@ class StructuredSVMParser(SentenceEstimator):
     decoder : {"auto", "eisner", "mst"}, default="auto"
         ``"eisner"`` forbids crossing arcs and ``"mst"`` allows them. ``"auto"`` allows
         them if more than a tenth of the training trees have any.
+    tasks : tuple of str, default=()
+        Fields of the training words, such as ``"upos"``, that the parser also learns to
+        predict. New sentences do not need them, and their trees carry them as ``tags``.
     {sentence_parameters}
     {training_parameters}
 
@@ -70,10 +76,15 @@ class StructuredSVMParser(SentenceEstimator):
         **SentenceEstimator._parameter_constraints,
         "arc_scorer": [StrOptions({"biaffine", "mlp"})],
         "decoder": [StrOptions({"auto", "eisner", "mst"})],
+        "tasks": [list, tuple],
     }
-    _architecture_params = (*SentenceEstimator._architecture_params, "arc_scorer")
-    _n_axes = 3
-    _enforcer = TreeEnforcer
+    _architecture_params = (
+        *SentenceEstimator._architecture_params,
+        "arc_scorer",
+        "tasks",
+    )
+    _output_params = (*SentenceEstimator._output_params, "decoder")
+    _has_arcs = True
 
     def __init__(
         self,
@@ -114,6 +125,9 @@ class StructuredSVMParser(SentenceEstimator):
         device: str | torch.device = "cpu",
         random_state: Any = None,
         verbose: int = 0,
+        output_space: str = "all",
+        self_training: float | str = "auto",
+        tasks: tuple[str, ...] = (),
     ) -> None:
         self._store(locals())
 
@@ -124,24 +138,96 @@ class StructuredSVMParser(SentenceEstimator):
             raise AttributeError("decoder_ exists only after a fit.")
         return self._schema["decoder"] if self.decoder == "auto" else self.decoder
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, known: Any = None, brackets: Any = None) -> np.ndarray:
         """Parse sentences.
 
         Parameters
         ----------
         X : list of sentences
-            Each a list of strings, a list of dicts or a ``Sentence``.
+            Each a list of strings, dicts or tokens, or a ``Sentence``.
+        known : list, default=None
+            In the form of y: heads and relations that are certain, and None elsewhere.
+        brackets : list, default=None
+            For each sentence a list of ``(start, end)``. The words ``sentence[start:end]``
+            then hang together: only one of them has its head outside.
 
         Returns
         -------
         trees : ndarray of Tree, of shape (n_sentences,)
         """
-        trees = {}
-        for row, sentence, codes in self._decoded(X):
-            heads, relations = codes.T.tolist()
-            names = [self.relations_[i] for i in relations] if self.relations_ else None
-            trees[row] = Tree._parsed(heads, names, sentence._columns.get("form"), {})
-        return object_array([trees[row] for row in range(len(trees))])
+        model = self._fitted()
+        samples, task_tags = (
+            model._samples_around(X, known, brackets),
+            model._schema["task_tags"],
+        )
+        decode = partial(
+            model._decode,
+            model._outputs(),
+            given=known is not None or brackets is not None,
+        )
+        trees = []
+        results = model._by_sentence(
+            samples, decode, np.zeros((0, FIRST_TAG + len(task_tags)), int)
+        )
+        for sentence, codes in zip(samples.sentences, results, strict=True):
+            heads, relations, *columns = codes.T.tolist()
+            names = (
+                [model.relations_[i] for i in relations] if model.relations_ else None
+            )
+            tags = {
+                task: tuple(values[i] for i in own)
+                for (task, values), own in zip(task_tags.items(), columns, strict=True)
+            }
+            trees.append(
+                Tree._parsed(heads, names, sentence._columns.get("form"), tags)
+            )
+        return object_array(trees)
+
+    def predict_proba(
+        self, X: Any, *, known: Any = None, brackets: Any = None
+    ) -> np.ndarray:
+        """Return how likely each word is to have each head, summed over all trees.
+
+        Parameters
+        ----------
+        X, known, brackets
+            As in :meth:`predict`.
+
+        Returns
+        -------
+        marginals : ndarray of shape (n_sentences,)
+            For a sentence of n words an array of shape (n, n + 1), in which head 0 is the
+            root. Each row adds up to 1. Rules on relations do not change them.
+        """
+        model = self._fitted()
+        compute = partial(
+            model._outputs().marginals, given=known is not None or brackets is not None
+        )
+        tables = model._by_sentence(
+            model._samples_around(X, known, brackets), compute, np.zeros((0, 1))
+        )
+        return object_array([own[:, : len(own) + 1].copy() for own in tables])
+
+    def _samples_around(self, X: Any, known: Any, brackets: Any) -> Sentences:
+        samples = self._samples_knowing(X, known)
+        if brackets is not None:
+            samples.brackets = [list(() if own is None else own) for own in brackets]
+            if len(samples.brackets) != len(samples.lengths):
+                raise ValueError(
+                    f"Got brackets for {len(samples.brackets)} of {len(samples.lengths)} sentences."
+                )
+            for row, (spans, n) in enumerate(
+                zip(samples.brackets, samples.lengths, strict=True)
+            ):
+                for span in spans:
+                    is_pair = np.shape(span) == (2,) and all(
+                        isinstance(x, Integral) for x in span
+                    )
+                    if not (is_pair and 0 <= span[0] < span[1] <= n):
+                        raise ValueError(
+                            f"brackets[{row}] has {span!r}, not (start, end) within 0 to {n}."
+                        )
+        return samples
 
     def score(self, X: Any, y: Any) -> float:
         """Return the labelled attachment score, or without relations the unlabelled.
@@ -177,20 +263,24 @@ class StructuredSVMParser(SentenceEstimator):
                 )
             if defect := find_defect(tree.heads):
                 raise ValueError(f"{name}[{i}] is not a tree: {defect}.")
+            if tree.heads.count(None) == len(tree) and not any(tree.relations or ()):
+                trees[i] = None
         return trees
 
-    def _learn_targets(self, targets: list[Tree]) -> None:
-        arcs = {
+    def _learn_targets(self, targets: list[Tree], sentences: list[Sentence]) -> None:
+        named = {relation for tree in targets for relation in tree.relations or ()}
+        self.relations_ = sorted(named - {*_UNKNOWN})
+        attached = {
             (relation, head == 0)
             for tree in targets
-            if tree.relations
-            for head, relation in zip(tree.heads, tree.relations, strict=True)
+            for head, relation in zip(tree.heads, tree.relations or (), strict=False)
+            if head is not None
         }
-        self.relations_ = sorted({relation for relation, _ in arcs})
+        seen = {relation for relation, _ in attached}
         # A relation never seen on an arc from the root, or never elsewhere, stays so.
         forbidden = np.array(
             [
-                [(r, at_root) not in arcs for r in self.relations_]
+                [r in seen and (r, at_root) not in attached for r in self.relations_]
                 for at_root in (True, False)
             ],
             bool,
@@ -199,35 +289,72 @@ class StructuredSVMParser(SentenceEstimator):
         self._schema["forbidden_relations"] = forbidden
         crossing = np.mean([has_crossing_arcs(tree.heads) for tree in targets])
         self._schema["decoder"] = "mst" if crossing > _MOST_CROSSING_TREES else "eisner"
+        self._schema["task_tags"] = {
+            task: self._tags_of(task, sentences) for task in self.tasks
+        }
 
-    def _encode_targets(
-        self, targets: list[Tree | None], lengths: np.ndarray, *, strict: bool
-    ) -> np.ndarray:
-        number = {relation: i for i, relation in enumerate(self.relations_)}
+    def _tags_of(self, task: str, sentences: list[Sentence]) -> list[Any]:
+        if task in self.features:
+            raise ValueError(
+                f"{task!r} is in both tasks and features. The parser would read what it is to predict."
+            )
+        tags = {
+            tag for sentence in sentences for tag in sentence._columns.get(task, ())
+        }
+        if not tags - {*_UNKNOWN}:
+            raise ValueError(
+                f"tasks has {task!r}, but no word of X has a value in that field."
+            )
+        # Among features, "_" is a word that has none.
+        return sorted(tags - ({None} if task == "feats" else {*_UNKNOWN}), key=str)
+
+    def _set_targets(
+        self, samples: Sentences, targets: list[Tree | None], name: str, *, strict: bool
+    ) -> None:
+        number = dict.fromkeys(_UNKNOWN, -1) | {
+            x: i for i, x in enumerate(self.relations_)
+        }
         heads: list[int] = []
         relations: list[int] = []
         for row, (tree, length) in enumerate(
-            zip(targets, lengths.tolist(), strict=True)
+            zip(targets, samples.lengths.tolist(), strict=True)
         ):
             names = tree.relations if tree is not None and tree.relations else ()
-            if strict and (new := [name for name in names if name not in number]):
+            if strict and (new := [x for x in names if x not in number]):
                 raise ValueError(
-                    f"y[{row}] has the relation {new[0]!r}, which the first fit lacked."
+                    f"{name}[{row}] has the relation {new[0]!r}, which the first fit lacked."
                 )
-            heads += [-1] * length if tree is None else tree.heads
-            relations += [number.get(name, -1) for name in names] or [-1] * length
-        return np.array([heads, relations], np.int64).T
+            heads += (
+                [-1] * length
+                if tree is None
+                else [-1 if x is None else x for x in tree.heads]
+            )
+            relations += [number.get(x, -1) for x in names] or [-1] * length
+        columns = [heads, relations]
+        for task, tags in self._schema["task_tags"].items():
+            number = {} if name == "known" else {tag: i for i, tag in enumerate(tags)}
+            values = (
+                v
+                for s in samples.sentences
+                for v in s._columns.get(task, [None] * len(s))
+            )
+            columns.append([number.get(value, -1) for value in values])
+        samples.set_targets(np.array(columns, np.int64).T)
 
     def _head(self, width: int) -> nn.Module:
         forbidden = torch.tensor(self._schema["forbidden_relations"])
         is_default = self._architecture["module"] in (None, BiLSTMEncoder)
         params = self._architecture["module_params"] if is_default else None
         dropout = (params or {}).get("dropout", DROPOUT)
-        return ParserHead(width, self._architecture["arc_scorer"], dropout, forbidden)
+        n_tags = sum(map(len, self._schema["task_tags"].values()))
+        return ParserHead(
+            width, self._architecture["arc_scorer"], dropout, forbidden, n_tags
+        )
 
-    def _outputs(self) -> LabelledTrees:
-        labels = LabelIndex({None: self.relations_}, exclusive=False)
-        cost = float(unit_cost(self.cost, None))
-        return LabelledTrees(
-            labels, self._loss_settings(), cost, self.decoder_ == "eisner"
+    def _new_outputs(self) -> TreeOutputs:
+        return TreeOutputs(
+            LabelIndex({None: self.relations_}, exclusive=False),
+            self._choices(float(unit_cost(self.cost, None))),
+            projective=self.decoder_ == "eisner",
+            tag_sizes=list(map(len, self._schema["task_tags"].values())),
         )

@@ -1,10 +1,9 @@
 """What the parser and the tagger share."""
 
-import copy
 import math
 import os
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -15,17 +14,26 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
 from torch import Tensor, nn
 
-from .._data._batches import BatchSize, Samples
+from .._data._batches import Batch, BatchSize, Samples
 from .._data._encoded_sentences import Sentences, learn_vocabulary, vocabulary_sizes
 from .._data._splitting import hold_out
+from .._devices import own_device
+from .._training._peers import Peers
+from .._training._training_data import TrainingData
+from ..constraints._rule_set import RuleSet
 from ..datasets._sentence import Sentence, as_sentences
 from ..modules import BiLSTMEncoder
 from ..modules._network import SentenceNetwork
 from ..modules._pretrained import PretrainedWords
-from ._arguments import build_module
-from ._base import ConstrainedEstimator, Prepared
+from ._arguments import build_module, optimizer_arguments
 from ._docstrings import with_shared_docs
+from ._fitting import ConstrainedEstimator, Prepared
 from ._parameters import POSITIVE
+
+# To calibrate confidences, a share of the sentences, within limits, joins the training only
+# for its last part. Smaller data sets and shorter fits cannot spare any.
+_CALIBRATION_SHARE, _MOST_FOR_CALIBRATION, _CALIBRATION_TIME = 0.1, 200, 0.75
+_FEWEST_SENTENCES, _FEWEST_EPOCHS = 100, 4
 
 
 class SentenceEstimator(ConstrainedEstimator):
@@ -46,6 +54,7 @@ class SentenceEstimator(ConstrainedEstimator):
     )
     # The `module_params` of the default module.
     _encoder_defaults: ClassVar[dict[str, Any]] = {}
+    _has_arcs: ClassVar[bool] = False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -61,13 +70,13 @@ class SentenceEstimator(ConstrainedEstimator):
         """Check each item of y against its sentence; None is one with nothing known."""
 
     @abstractmethod
-    def _learn_targets(self, targets: list[Any]) -> None: ...
+    def _learn_targets(self, targets: list[Any], sentences: list[Sentence]) -> None: ...
 
     @abstractmethod
-    def _encode_targets(
-        self, targets: list[Any], lengths: np.ndarray, *, strict: bool
-    ) -> np.ndarray:
-        """Return the codes of all words, end to end. `strict` refuses new labels."""
+    def _set_targets(
+        self, samples: Sentences, targets: list[Any], name: str, *, strict: bool
+    ) -> None:
+        """Give the samples their codes. `strict` refuses new labels."""
 
     @abstractmethod
     def _head(self, width: int) -> nn.Module:
@@ -99,8 +108,10 @@ class SentenceEstimator(ConstrainedEstimator):
         """
         return self._fit(X, y, X_unlabeled, X_val, y_val)
 
-    def _read_sentences(self, X: Any, name: str) -> list[Sentence]:
-        sentences = as_sentences(X, name)
+    def _read_sentences(
+        self, X: Any, name: str, *, allow_empty: bool
+    ) -> list[Sentence]:
+        sentences = as_sentences(X, name, allow_empty=allow_empty)
         for row, sentence in enumerate(sentences):
             if len(sentence) > self.max_sentence_length:
                 raise ValueError(
@@ -110,9 +121,8 @@ class SentenceEstimator(ConstrainedEstimator):
         return sentences
 
     def _checked_targets(
-        self, y: Any, sentences: list[Sentence], x_name: str
+        self, y: Any, sentences: list[Sentence], x_name: str, name: str
     ) -> list[Any]:
-        name = "y" + x_name[1:]
         if isinstance(y, str | Mapping) or not isinstance(y, Iterable):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed as a list with an item "
@@ -126,20 +136,25 @@ class SentenceEstimator(ConstrainedEstimator):
             )
         return self._read_targets(y, sentences, name)
 
-    def _prediction_samples(self, X: Any, y: Any = None) -> Sentences:
-        return super()._prediction_samples(X, y)  # type: ignore[return-value]
-
     def _encode(self, sentences: list[Sentence], name: str) -> Sentences:
-        return Sentences(sentences, self._schema["vocabulary"], name, self._n_axes)
+        return Sentences(
+            sentences, self._schema["vocabulary"], name, has_arcs=self._has_arcs
+        )
 
     def _samples(self, X: Any, y: Any = None, name: str = "X") -> Sentences:
-        sentences = self._read_sentences(X, name)
+        sentences = self._read_sentences(X, name, allow_empty=True)
         samples = self._encode(sentences, name)
         if y is not None:
-            targets = self._checked_targets(y, sentences, name)
-            samples.set_targets(
-                self._encode_targets(targets, samples.lengths, strict=False)
-            )
+            y_name = "y" + name[1:]
+            targets = self._checked_targets(y, sentences, name, y_name)
+            self._set_targets(samples, targets, y_name, strict=False)
+        return samples
+
+    def _samples_knowing(self, X: Any, known: Any) -> Sentences:
+        samples = self._samples(X)
+        if known is not None:
+            targets = self._checked_targets(known, samples.sentences, "X", "known")
+            self._set_targets(samples, targets, "known", strict=True)
         return samples
 
     def _prepare(
@@ -151,46 +166,74 @@ class SentenceEstimator(ConstrainedEstimator):
             raise ValueError(
                 f"features must name at least one field, got {self.features!r}."
             )
-        sentences = self._read_sentences(X, "X")
-        targets = self._checked_targets(y, sentences, "X")
+        sentences = self._read_sentences(X, "X", allow_empty=False)
+        y = list(y) if isinstance(y, Iterator) else y
+        targets = self._checked_targets(y, sentences, "X", "y")
         is_labelled = np.array([target is not None for target in targets], bool)
         rows, held_out = np.flatnonzero(is_labelled), None
         if not len(rows):
             raise ValueError("X and y hold no labelled sentence.")
+
+        def raw(own: np.ndarray) -> tuple[Any, Any]:
+            items = list(y)
+            return [sentences[i] for i in own], [items[i] for i in own]
+
         if split_seed is not None:
             rows, held = hold_out(rows, self.validation_fraction, split_seed)
-            y = list(y)
-            held_out = [sentences[i] for i in held], [y[i] for i in held]
+            held_out = raw(held)
         if is_fresh:
             self._schema["vocabulary"] = learn_vocabulary(
                 sentences, rows, self.features
             )
-            self._learn_targets([target for target in targets if target is not None])
-        labelled = self._encode(sentences, "X")
-        unlabelled = copy.copy(labelled)
-        labelled.rows, unlabelled.rows = rows, np.flatnonzero(~is_labelled)
-        labelled.set_targets(
-            self._encode_targets(targets, labelled.lengths, strict=True)
+            self._learn_targets([x for x in targets if x is not None], sentences)
+        samples = self._encode(sentences, "X")
+        unlabelled = samples.only(np.flatnonzero(~is_labelled))
+        self._set_targets(samples, targets, "y", strict=True)
+        codes = self._new_outputs().required(samples.targets[:-1])  # type: ignore[index]
+        is_open = (codes < 0).reshape(len(codes), -1).any(1)
+        partly = samples.only(
+            rows[np.logical_or.reduceat(is_open, samples.starts)[rows]]
         )
         return Prepared(
-            labelled, unlabelled if len(unlabelled.rows) else None, held_out
+            samples.only(rows), unlabelled, partly, lambda: raw(rows), held_out
         )
+
+    def _set_aside(
+        self, data: TrainingData, outputs: Any, rules: RuleSet, *, partial: bool
+    ) -> None:
+        """Choose the sentences that set the temperature of the confidences."""
+        labelled: Any = data.labelled
+        n_epochs = self._n_epochs(data)
+        if data.validation is not None:
+            data.for_calibration = data.validation.at_most(2 * _MOST_FOR_CALIBRATION)
+        elif (
+            not self.__sklearn_is_fitted__()
+            and len(data) >= _FEWEST_SENTENCES
+            and n_epochs >= _FEWEST_EPOCHS
+        ):
+            share = min(_CALIBRATION_SHARE, _MOST_FOR_CALIBRATION / len(data))
+            held = hold_out(labelled.rows, share, self._schema["seed"] + 1)[1]
+            data.for_calibration = labelled.only(held).as_new_text()
+            data.calibration_epoch = int(_CALIBRATION_TIME * n_epochs)
 
     def _new_module(self, samples: Samples | None) -> nn.Module:
         pretrained = self._pretrained(download=samples is not None)
         module = self._architecture["module"]
         params = self._architecture["module_params"]
         encoder = build_module(
-            module or BiLSTMEncoder,
-            params if module else self._encoder_defaults | (params or {}),
+            BiLSTMEncoder if module is None else module,
+            self._encoder_defaults | self._schema["module_defaults"] | (params or {})
+            if module is None
+            else params,
             **vocabulary_sizes(self._schema["vocabulary"]),
             pretrained_dim=pretrained.width if pretrained else 0,
         )
         network = SentenceNetwork(pretrained, encoder)
         if samples is not None:
-            batch = samples.take(samples.rows[:1], self.device).inputs
+            device = own_device(self.device)
+            batch = samples.take(samples.rows[:1], device).inputs
             with torch.no_grad():
-                vectors = network.to(self.device).eval().encode(batch)
+                vectors = network.to(device).eval().encode(batch)
             shape = tuple(vectors.shape) if isinstance(vectors, Tensor) else ()
             if len(shape) != 3 or shape[:2] != batch.counts.shape:
                 raise ValueError(
@@ -217,9 +260,14 @@ class SentenceEstimator(ConstrainedEstimator):
         self._schema["pretrained"] = pretrained.description
         return pretrained
 
-    def _parameter_groups(self) -> list[tuple[str, dict[str, Any]]]:
+    def _optimizer_arguments(
+        self, module: Any, data: TrainingData, peers: Peers
+    ) -> dict[str, Any]:
         has_encoder = self._architecture["encoder"] is not None
-        return [("pretrained.*", {"lr": self.alpha_encoder})] if has_encoder else []
+        groups = [("pretrained.*", {"lr": self.alpha_encoder})] * has_encoder
+        return optimizer_arguments(
+            self.optimizer, self.optimizer_params, groups, module
+        )
 
     def _while_training(self, labelled: Sentences) -> AbstractContextManager[None]:
         if (pretrained := self.net_.module_.pretrained) is None:
@@ -232,19 +280,24 @@ class SentenceEstimator(ConstrainedEstimator):
         n_words = int(samples.lengths[samples.rows].sum())
         return BatchSize(min(max(n_words // 50, 100), 600), in_words=True)
 
-    def _automatic_epochs(self, steps_per_epoch: int) -> int:
-        return min(max(math.ceil(6000 / steps_per_epoch), 10), 40)
+    def _automatic_epochs(self, data: TrainingData) -> int:
+        return min(max(math.ceil(6000 / data.steps_per_epoch), 10), 40)
 
-    def _decoded(self, X: Any) -> Iterator[tuple[int, Sentence, np.ndarray]]:
-        """Yield each sentence with its position and predicted codes, in any order."""
-        samples, outputs = self._prediction_samples(X), self._outputs()
-        decode = self._decoder(outputs)
-        for scores, batch in self._scores(samples, outputs):
-            codes = decode(scores, batch).cpu().numpy()
-            for row, length, own in zip(
+    def _by_sentence(
+        self,
+        samples: Sentences,
+        compute: Callable[[Any, Batch], np.ndarray],
+        empty: Any,
+    ) -> list[np.ndarray]:
+        """Compute something padded for each batch, and list it by sentence without padding."""
+        results = [empty] * len(samples.sentences)
+        for scores, batch in self._scores(samples, self._outputs()):
+            rows = zip(
                 batch.rows.tolist(),
-                samples.lengths[batch.rows].tolist(),
-                codes,
+                batch.lengths.tolist(),
+                compute(scores, batch),
                 strict=True,
-            ):
-                yield row, samples.sentences[row], own[:length]
+            )
+            for row, length, own in rows:
+                results[row] = own[:length]
+        return results

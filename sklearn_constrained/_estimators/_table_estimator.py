@@ -1,6 +1,5 @@
-"""How the classifier reads X and y."""
+"""How the classifier reads X and y, and divides them."""
 
-import copy
 import math
 from typing import Any
 
@@ -10,61 +9,104 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
-from .._data import _class_targets as class_targets
+from .._data._class_targets import one_column, unknown_counts
+from .._data._columns import Columns
 from .._data._splitting import class_weights, hold_out
 from .._data._tables import Table, as_table, locate_context, warn_of_other_scale
+from .._data._targets import Targets
+from .._devices import has_float64
+from .._training._training_data import TrainingData
+from ..constraints._rule_set import RuleSet
 from ..modules import MLP
-from ._base import ConstrainedEstimator, Prepared
+from ._fitting import ConstrainedEstimator, Prepared
+from ._prepared import prepared
+
+# Fewer held-out rows than this tell less about a rate than the training rows do.
+_FEWEST_FOR_RATES = 50
 
 
 class TableEstimator(ConstrainedEstimator):
     """An estimator that predicts classes or labels for each row."""
 
-    def _prediction_samples(self, X: Any, y: Any = None) -> Table:
-        return super()._prediction_samples(X, y)  # type: ignore[return-value]
+    @property
+    def _module_kind(self) -> Any:
+        module = self._architecture["module"]
+        return MLP if module is None else module
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return torch.float64 if self._schema["float64"] else torch.float32
+
+    def _targets(self) -> Targets:
+        cache = self.net_.prepared_ if self.__sklearn_is_fitted__() else {}
+        return prepared(
+            cache, "targets", None, lambda: Targets(self._schema["targets"])
+        )
+
+    def _absent_context(self, X: Any) -> list[int]:
+        """Return the positions of the context columns that X comes without."""
+        positions = sorted(set(self._schema["context"].values()))
+        if len(X.shape) != 2 or not positions or X.shape[1] >= self.n_features_in_:
+            return []
+        if hasattr(X, "columns") and hasattr(self, "feature_names_in_"):
+            names = self.feature_names_in_.tolist()
+            absent = [i for i in positions if names[i] not in X.columns]
+            return (
+                absent if list(X.columns) == np.delete(names, absent).tolist() else []
+            )
+        return positions if X.shape[1] == self._schema["n_features"] else []
 
     def _table(self, X: Any, name: str, *, reset: bool) -> Table:
         X = as_table(X)
         if reset:
             self._schema["context"] = locate_context(X, self.context_columns)
-        if len(X.shape) >= 2:
+        absent = [] if reset else self._absent_context(X)
+        is_as_at_fit = not (
+            reset or hasattr(X, "columns") or hasattr(self, "feature_names_in_")
+        ) and X.shape[1:] == (self.n_features_in_,)
+        if len(X.shape) >= 2 and not absent and not is_as_at_fit:
             try:
                 validate_data(self, X, reset=reset, skip_check_array=True)
             except ValueError as error:
                 raise (
                     error if name == "X" else ValueError(f"{name}: {error}")
                 ) from None
-        is_custom = self._architecture["module"] not in (None, MLP)
-        context = self._schema["context"] if len(X.shape) == 2 else {}
-        table = Table.read(X, context, allow_nd=is_custom, name=name, estimator=self)
+        context = set(self._schema["context"].values() if len(X.shape) == 2 else ())
+        hidden = [i - sum(j < i for j in absent) for i in context - set(absent)]
+        raw = Columns(X, getattr(self, "feature_names_in_", None), absent)
+        table = Table.read(
+            raw,
+            hidden,
+            allow_nd=self._module_kind is not MLP,
+            name=name,
+            estimator=self,
+        )
         if reset:
             self._schema["n_features"] = table.n_features
-            self._schema["float64"] = bool(table.features.dtype == np.float64)
+            self._schema["float64"] = bool(
+                table.features.dtype == np.float64
+            ) and has_float64(self.device)
         table.dtype = self._dtype
-        table.keep_sparse = getattr(
-            self._architecture["module"] or MLP, "accepts_sparse", False
-        )
+        table.keep_sparse = getattr(self._module_kind, "accepts_sparse", False)
         return table
 
-    @property
-    def _dtype(self) -> torch.dtype:
-        return torch.float64 if self._schema["float64"] else torch.float32
-
     def _encode(self, y: Any, table: Table, *, unseen: int | None) -> Any:
-        raw = y if isinstance(y, class_targets.RawTargets) else self._read(y)
-        if raw.values.shape[0] != table.features.shape[0]:
+        codes = self._targets().encode(
+            self._required(y), self.missing_label, unseen=unseen
+        )
+        if codes.shape[0] != table.features.shape[0]:
             raise ValueError(
                 "X and y have inconsistent numbers of samples: "
-                f"{table.features.shape[0]} and {raw.values.shape[0]}."
+                f"{table.features.shape[0]} and {codes.shape[0]}."
             )
-        return class_targets.encode_targets(raw, self._schema["targets"], unseen=unseen)
+        return codes
 
-    def _read(self, y: Any) -> class_targets.RawTargets:
+    def _required(self, y: Any) -> Any:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        return class_targets.RawTargets.read(y, self.missing_label)
+        return y
 
     def _samples(self, X: Any, y: Any = None, name: str = "X") -> Table:
         table = self._table(X, name, reset=False)
@@ -75,15 +117,18 @@ class TableEstimator(ConstrainedEstimator):
     def _prepare(
         self, X: Any, y: Any, *, is_fresh: bool, split_seed: int | None, **extra: Any
     ) -> Prepared:
-        table, raw = self._table(X, "X", reset=is_fresh), self._read(y)
-        classes = extra.get("classes") if raw.values.ndim == 1 else None
+        table, y = self._table(X, "X", reset=is_fresh), one_column(self._required(y))
+        classes = extra.get("classes") if len(getattr(y, "shape", ())) < 2 else None
         if is_fresh:
-            self._learn_targets(raw, self.label_names if classes is None else classes)
+            names = self.label_names if classes is None else classes
+            targets = Targets.learn(y, names, self.missing_label, self.constraints)
+            self._schema["targets"] = targets.schema
+            self.label_names_, self.classes_ = targets.labels.keys, targets.classes
         elif classes is not None and set(classes) != set(self.classes_):
             raise ValueError(
                 f"classes={classes!r} differs from the earlier {self.classes_!r}."
             )
-        table.targets = codes = self._encode(raw, table, unseen=None)
+        table.targets = codes = self._encode(y, table, unseen=None)
 
         is_used = np.ones(len(table.rows), bool)
         if extra["sample_weight"] is not None:
@@ -94,48 +139,68 @@ class TableEstimator(ConstrainedEstimator):
                 ensure_non_negative=True,
             )
             is_used = table.weights > 0
-        is_labelled = class_targets.unknown_counts(codes) < math.prod(codes.shape[1:])
-        unlabelled = copy.copy(table)
-        unlabelled.rows, unlabelled.targets = table.rows[is_used & ~is_labelled], None
-        table.rows = table.rows[is_used & is_labelled]
-        if not len(table.rows):
+        n_unknown = unknown_counts(codes)
+        is_labelled = n_unknown < math.prod(codes.shape[1:])
+        rows, held_out = table.rows[is_used & is_labelled], None
+        if not len(rows):
             raise ValueError(
                 "No sample has both a known label and a weight above zero."
             )
-        held_out = None
+
+        def raw(own: np.ndarray) -> tuple[Any, Any]:
+            tables = as_table(X), y.tocsr() if sparse.issparse(y) else y
+            return _safe_indexing(tables[0], own), _safe_indexing(tables[1], own)
+
         if split_seed is not None:
-            strata = codes[table.rows] if codes.ndim == 1 else None
-            table.rows, rows = hold_out(
-                table.rows, self.validation_fraction, split_seed, strata
+            rows, held = hold_out(
+                rows, self.validation_fraction, split_seed, _strata(codes, rows)
             )
-            X, y = (x.tocsr() if sparse.issparse(x) else x for x in (as_table(X), y))
-            held_out = _safe_indexing(X, rows), _safe_indexing(y, rows)
-
-        # Weights have a mean of 1, so that their scale does not act as a learning rate.
+            held_out = raw(held)
         if table.weights is not None:
-            mean = table.weights[table.rows].mean()
-            table.weights = unlabelled.weights = table.loss_weights = (
-                table.weights / mean
-            )
-        if self.class_weight is not None:
-            weights = class_weights(self.class_weight, table, self._schema["targets"])
-            table.loss_weights = (
-                weights if table.weights is None else weights * table.weights
-            )
-        return Prepared(table, unlabelled if len(unlabelled.rows) else None, held_out)
+            # Weights have a mean of 1, so that their scale does not act as a learning rate.
+            table.weights = table.weights / table.weights[rows].mean()
+        unlabelled = table.only(table.rows[is_used & ~is_labelled])
+        unlabelled.targets = None
+        partly = table.only(rows[n_unknown[rows] > 0])
+        return Prepared(
+            table.only(rows), unlabelled, partly, lambda: raw(rows), held_out
+        )
 
-    def _learn_targets(self, raw: class_targets.RawTargets, names: Any) -> None:
-        targets = class_targets.learn_targets(raw, names, self.missing_label)
-        self._schema["targets"] = targets
-        self.label_names_ = class_targets.label_index(targets).keys
-        if targets["kind"] == "multilabel":
-            self.classes_ = np.arange(len(targets["names"]))
-        else:
-            self.classes_ = (
-                targets["classes"][0]
-                if targets["kind"] == "single"
-                else targets["classes"]
+    def _set_aside(
+        self, data: TrainingData, outputs: Any, rules: RuleSet, *, partial: bool
+    ) -> None:
+        table: Any = data.labelled
+        if self.class_weight is not None:
+            weights = class_weights(self.class_weight, table, self._targets())
+            n_unweighted = outputs.n_parts - weights.shape[1]
+            outputs.loss.class_weights = np.pad(
+                weights, ((0, 0), (0, n_unweighted)), constant_values=1
             )
+        if not rules.has_rates or partial:
+            return
+        data.for_rates = table
+        if (
+            self.alpha_lambda == "auto"
+            and self.rate_fraction * len(data) >= _FEWEST_FOR_RATES
+        ):
+            strata = _strata(table.targets, table.rows)
+            kept, held = hold_out(
+                table.rows, self.rate_fraction, self._schema["seed"] + 1, strata
+            )
+            data.labelled, data.for_rates, data.holds_out_rates = (
+                table.only(kept),
+                table.only(held),
+                True,
+            )
+            pools = (
+                x.only(np.setdiff1d(x.rows, held)) if x.targets is not None else x
+                for x in data.unlabelled
+            )  # type: ignore[attr-defined]
+            data.unlabelled = [x for x in pools if len(x.rows)]
 
     def _check_unlabelled(self, labelled: Table, unlabelled: Table) -> None:
         warn_of_other_scale(labelled, unlabelled)
+
+
+def _strata(codes: Any, rows: np.ndarray) -> np.ndarray | None:
+    return codes[rows] if codes.ndim == 1 else None

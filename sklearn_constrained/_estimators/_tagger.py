@@ -1,27 +1,33 @@
 """The sequence tagger."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import nn
 
-from .._spaces._classes import Classes
-from .._spaces._enforcing_tags import TagEnforcer
-from .._spaces._outputs import Outputs, SideBySide
-from ..constraints._labels import LabelIndex, plain
+from .._data._encoded_sentences import Sentences
+from .._data._tag_targets import (
+    encode_tags,
+    learn_tags,
+    read_tags,
+    spellings,
+    tag_index,
+)
+from .._outputs._label_outputs import LabelOutputs
+from .._outputs._span_confidence import Span, confident_spans
 from ..constraints._rule_set import RuleSet
-from ..constraints._tag_schemes import TagOutsideSchemeError, mark_spans
+from ..constraints._span_formulas import TagOutsideSchemeError, TaskTags
+from ..constraints._tag_schemes import mark_spans, split_tags
 from ..datasets._sentence import Sentence, object_array
-from ..metrics._spans import span_f1_score, word_accuracy
+from ..metrics._spans import span_counts, word_accuracy
 from ..modules._network import TagHead
+from ..structures._chains import Tags
 from ._arguments import unit_cost
 from ._docstrings import with_shared_docs
 from ._sentence_estimator import SentenceEstimator
-
-# The tags of one sentence, by task. A lone task is named None.
-Tags = dict[Hashable, list[Any]]
 
 
 @with_shared_docs
@@ -29,7 +35,8 @@ class ConstrainedSequenceTagger(SentenceEstimator):
     """A neural tagger that learns to obey rules about its tags.
 
     X holds sentences. For each, y holds a list of tags, or a dict of such lists for
-    several tasks on one encoder. None stands for an unknown tag, task or sentence.
+    several tasks on one encoder. None stands for an unknown tag, task or sentence, as
+    does the tag -100. A set of tags means that one of them is right.
 
     Parameters
     ----------
@@ -43,14 +50,14 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         true and columns predicted tags of a single task, in the order of `tags_`.
     label_names : list or dict, default=None
         Tags to know besides those in y, so that a rule can name one that a fold lacks.
-        For several tasks, a dict of such lists.
+        If y holds numbers, the name of each. For several tasks, a dict of such lists.
     {sentence_parameters}
     {training_parameters}
 
     Attributes
     ----------
     tags_ : list or dict
-        The sorted tags. If y held dicts, a dict from each task to its tags.
+        The sorted tags, or the names of numbered ones. If y held dicts, a dict from each task to its tags.
     {fitted_attributes}
 
     Examples
@@ -67,8 +74,6 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         **SentenceEstimator._parameter_constraints,
         "label_names": ["array-like", Mapping, None],
     }
-    _n_axes = 2
-    _enforcer = TagEnforcer
     # Tags need less of the sentence than trees do, and more of an unknown word's spelling.
     _encoder_defaults: ClassVar = {
         "word_dim": 64,
@@ -115,36 +120,45 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         device: str | torch.device = "cpu",
         random_state: Any = None,
         verbose: int = 0,
+        output_space: str = "all",
+        self_training: float | str = "auto",
     ) -> None:
         self._store(locals())
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Tag sentences, under the rules if ``inference="constrained"``.
+    def predict(self, X: Any, *, known: Any = None) -> np.ndarray:
+        """Tag sentences.
 
         Parameters
         ----------
         X : list of sentences
-            Each a list of strings, a list of dicts or a ``Sentence``.
+            Each a list of strings, dicts or tokens, or a ``Sentence``.
+        known : list, default=None
+            In the form of y: tags that are certain, sets of allowed tags, and None elsewhere.
 
         Returns
         -------
         tags : ndarray of shape (n_sentences,)
             For each sentence a list of tags, or a dict of such lists, as in :meth:`fit`.
         """
-        results = {}
-        for row, _, codes in self._decoded(X):
+        model = self._fitted()
+        tags = spellings(model._schema).values()
+        decode = partial(model._decode, model._outputs(), given=known is not None)
+        results = []
+        for codes in model._by_sentence(
+            model._samples_knowing(X, known), decode, np.zeros(0, int)
+        ):
             columns = zip(
-                self._schema["tags"].values(),
-                codes.reshape(len(codes), -1).T.tolist(),
-                strict=True,
+                tags, codes.reshape(len(codes), len(tags)).T.tolist(), strict=True
             )
-            results[row] = self._by_task(
-                [tags[i] for i in own] for tags, own in columns
+            results.append(
+                model._by_task([names[i] for i in own] for names, own in columns)
             )
-        return object_array([results[row] for row in range(len(results))])
+        return object_array(results)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each word's probabilities, which `inference` does not change.
+
+        With ``output_space="valid"`` they are marginals over the valid sequences.
 
         Parameters
         ----------
@@ -157,16 +171,49 @@ class ConstrainedSequenceTagger(SentenceEstimator):
             For each sentence an array of shape (n_words, n_tags) in the order of
             `tags_`, or a dict of such arrays.
         """
-        samples, outputs, results = self._prediction_samples(X), self._outputs(), {}
-        for scores, batch in self._scores(samples, outputs):
-            tasks = [
-                own.softmax(-1).cpu().numpy() for _, own in outputs.by_space(scores)
-            ]
-            for i, row in enumerate(batch.rows.tolist()):
-                results[row] = self._by_task(
-                    p[i, : samples.lengths[row]].copy() for p in tasks
-                )
-        return object_array([results[row] for row in range(len(results))])
+        model = self._fitted()
+        outputs = model._outputs()
+        tables = model._by_sentence(
+            model._samples(X),
+            outputs.marginals,
+            np.zeros((0, outputs.n_parts), np.float32),
+        )
+        return object_array(
+            [model._by_task(p[:, x].copy() for x in outputs.spans) for p in tables]
+        )
+
+    def predict_spans(
+        self, X: Any, *, task: Any = None, known: Any = None
+    ) -> np.ndarray:
+        """Find the spans of the best tags under the rules, and how likely each one is.
+
+        Parameters
+        ----------
+        X, known
+            As in :meth:`predict`.
+        task : str, default=None
+            One of the tasks. None means the first.
+
+        Returns
+        -------
+        spans : ndarray of shape (n_sentences,)
+            For each sentence a list of named tuples ``(label, start, end, probability)``.
+            The span is ``sentence[start:end]``, and the probability is that of exactly this
+            span with this label.
+        """
+        model = self._fitted()
+        outputs, samples = model._outputs(), model._samples_knowing(X, known)
+        tags = TaskTags(outputs.labels, task, None)
+        if not tags.has_scheme:
+            raise ValueError("predict_spans needs tags that mark spans, such as B-PER.")
+        results: list[list[Span]] = [[] for _ in samples.sentences]
+        for scores, batch in model._scores(samples, outputs):
+            codes = outputs.enforce(
+                scores, batch, model.inference_time_limit, given=True
+            )
+            for i, span in confident_spans(outputs, tags, scores, codes, batch):
+                results[batch.rows[i]].append(span)
+        return object_array(results)
 
     def score(self, X: Any, y: Any) -> float:
         """Return span F1 on the first task, or word accuracy if it has no span scheme.
@@ -182,11 +229,13 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         score : float
             From 0 to 1.
         """
-        predicted = self.predict(X)
-        task, tags = next(iter(self._schema["tags"].items()))
-        if mark_spans(tags):
-            return span_f1_score(y, predicted, task=task)
-        return word_accuracy(y, predicted, task)
+        model = self._fitted()
+        predicted = model.predict(X)
+        task, tags = next(iter(model._schema["tags"].items()))
+        if not mark_spans(split_tags(tags)):
+            return word_accuracy(y, predicted, task)
+        names = tags if task in model._schema["numbered"] else None
+        return span_counts(y, predicted, task, names, None, known_tags=tags).total().f1
 
     def _by_task(self, values: Iterable[Any]) -> Any:
         by_task = dict(zip(self._schema["tags"], values, strict=True))
@@ -194,84 +243,29 @@ class ConstrainedSequenceTagger(SentenceEstimator):
 
     def _read_targets(
         self, y: list[Any], sentences: list[Sentence], name: str
-    ) -> list[Tags | None]:
-        targets: list[Tags | None] = []
-        for i, (item, sentence) in enumerate(zip(y, sentences, strict=True)):
-            by_task = {}
-            for task, tags in (
-                item.items() if isinstance(item, Mapping) else [(None, item)]
-            ):
-                place = f"{name}[{i}]" + ("" if task is None else f"[{task!r}]")
-                by_task[task] = _checked_tags(tags, len(sentence), place)
-            is_known = any(tag is not None for tags in by_task.values() for tag in tags)
-            targets.append(by_task if is_known else None)
-        return targets
+    ) -> list[Any]:
+        pairs = enumerate(zip(y, sentences, strict=True))
+        return [
+            read_tags(item, len(sentence), f"{name}[{i}]")
+            for i, (item, sentence) in pairs
+        ]
 
-    def _learn_targets(self, targets: list[Tags]) -> None:
-        # The fullest dict sets the order of the tasks, and so which one is scored.
-        seen: dict[Hashable, set[Any]] = {task: set() for task in max(targets, key=len)}
-        for tags in targets:
-            for task, own in tags.items():
-                seen.setdefault(task, set()).update(own)
-        if None in seen and len(seen) > 1:
-            raise ValueError("y mixes lists of tags with dicts. Give dicts throughout.")
-        declared = self.label_names
-        if declared is not None:
-            if isinstance(declared, Mapping) == (None in seen):
-                raise ValueError(
-                    "label_names must be a dict if y holds dicts, and else a list."
-                )
-            for task, own in ({None: declared} if None in seen else declared).items():
-                seen.setdefault(task, set()).update(map(plain, own))
-        self._schema["tags"] = {
-            task: sorted(own - {None}, key=lambda tag: (isinstance(tag, str), tag))
-            for task, own in seen.items()
-            if own - {None}
-        }
+    def _learn_targets(self, targets: list[Any], sentences: list[Sentence]) -> None:
+        self._schema |= learn_tags(targets, self.label_names)
         self.tags_ = self._by_task(map(list, self._schema["tags"].values()))
 
-    def _encode_targets(
-        self, targets: list[Tags | None], lengths: np.ndarray, *, strict: bool
-    ) -> np.ndarray:
-        numbers = {
-            task: {None: -1} | {tag: i for i, tag in enumerate(tags)}
-            for task, tags in self._schema["tags"].items()
-        }
-        codes = np.full((lengths.sum(), len(numbers)), -1)
-        for row, (tags, end) in enumerate(zip(targets, lengths.cumsum(), strict=True)):
-            for task, own in (tags or {}).items():
-                if own.count(None) == len(own):
-                    continue
-                if task not in numbers:
-                    found = "a plain list" if task is None else f"the task {task!r}"
-                    raise ValueError(
-                        f"y[{row}] holds {found}, which the first fit lacked."
-                    )
-                if strict and (new := [tag for tag in own if tag not in numbers[task]]):
-                    raise ValueError(
-                        f"y[{row}] has the tag {new[0]!r}, which the first fit lacked."
-                    )
-                codes[end - len(own) : end, list(numbers).index(task)] = [
-                    numbers[task].get(tag, -1) for tag in own
-                ]
-        return codes if len(numbers) > 1 else codes[:, 0]
+    def _set_targets(
+        self, samples: Sentences, targets: list[Any], name: str, *, strict: bool
+    ) -> None:
+        codes, samples.allowed = encode_tags(
+            targets, samples.lengths, self._schema, name, strict=strict
+        )
+        samples.set_targets(codes)
 
-    def _bind_rules(
-        self,
-        constraints: Any,
-        outputs: Outputs,
-        samples: Any,
-        groups: dict[Any, Any],
-        *,
-        widen: bool = False,
-    ) -> RuleSet:
+    def _bind_rules(self, outputs: Any, samples: Any) -> RuleSet:
         try:
-            return super()._bind_rules(
-                constraints, outputs, samples, groups, widen=widen
-            )
+            return super()._bind_rules(outputs, samples)
         except TagOutsideSchemeError as error:
-            if samples.targets is None:
-                raise
             codes = samples.targets.reshape(len(samples.targets), -1)
             columns = codes + [span.start for span in outputs.labels.spans.values()]
             words = np.flatnonzero(((columns == error.column) & (codes >= 0)).any(1))
@@ -285,27 +279,7 @@ class ConstrainedSequenceTagger(SentenceEstimator):
     def _head(self, width: int) -> nn.Module:
         return TagHead(width, sum(map(len, self._schema["tags"].values())))
 
-    def _outputs(self) -> SideBySide:
-        tasks = self._schema["tags"]
-        labels = LabelIndex(tasks, exclusive=True)
-        cost = unit_cost(self.cost, len(labels) if len(tasks) == 1 else None)
-        spaces: list[Any] = [Classes(len(tags), cost) for tags in tasks.values()]
-        return SideBySide(spaces, labels, self._loss_settings(), torch.float32)
-
-
-def _checked_tags(tags: Any, n_words: int, place: str) -> list[Any]:
-    if tags is None:
-        return [None] * n_words
-    if isinstance(tags, str | Mapping) or not isinstance(tags, Iterable):
-        raise ValueError(f"{place} is {tags!r:.40}, not a list of tags.")
-    checked = list(map(plain, tags))
-    if len(checked) != n_words:
-        raise ValueError(
-            f"{place} has {len(checked)} tags, but its sentence has {n_words} words."
-        )
-    for tag in checked:
-        if not isinstance(tag, str | int | None):
-            raise ValueError(
-                f"{place} holds {tag!r:.40}. A tag is a string, an integer or None."
-            )
-    return checked
+    def _new_outputs(self) -> LabelOutputs:
+        labels = tag_index(self._schema)
+        cost = unit_cost(self.cost, len(labels) if len(labels.outputs) == 1 else None)
+        return LabelOutputs(labels, Tags(labels), self._choices(cost))

@@ -1,4 +1,4 @@
-"""Plain data in one safetensors file: arrays as tensors, the rest as JSON beside them.
+"""Plain data in one safetensors file: arrays as tensors, and the rest as JSON in one more.
 
 In the JSON, an object `{kind: content}` stands for a value that JSON lacks.
 """
@@ -14,7 +14,11 @@ import safetensors.numpy
 
 from .._files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# The tensor that holds the JSON. Version 1 kept it in the header, whose size is limited.
+_CONTENT = "content"
+# The most bytes by which an array of text may exceed the text that it holds.
+_MOST_PADDING = 2**28
 _NAME = "sklearn-constrained"
 
 Path = str | os.PathLike[str]
@@ -37,10 +41,15 @@ def write_archive(path: Path, content: Any, describe: Callable[[Any], Any]) -> N
     arrays: dict[str, np.ndarray] = {}
 
     def encode(value: Any) -> Any:
+        if isinstance(value, np.generic) and value.dtype.kind in "Mm":
+            return {"scalar": encode(np.asarray(value))}
         if isinstance(value, np.generic):
             value = value.item()
-        if value is None or isinstance(value, str | int | float):
+        # A subclass, such as an enum, would come back as its base.
+        if value is None or type(value) in (str, int, float, bool):
             return value
+        if type(value) in (set, frozenset):
+            return {type(value).__name__: sorted(map(encode, value), key=repr)}
         if isinstance(value, list):
             return list(map(encode, value))
         if isinstance(value, tuple):
@@ -52,7 +61,9 @@ def write_archive(path: Path, content: Any, describe: Callable[[Any], Any]) -> N
         if not isinstance(value, np.ndarray):
             return {"object": encode(describe(value))}
         if value.dtype.kind not in "biuf":
-            items = (value.astype(str) if value.dtype.kind in "Mm" else value).ravel()
+            items = (
+                value.astype(np.int64) if value.dtype.kind in "Mm" else value
+            ).ravel()
             return {"array": [value.dtype.str, value.shape, encode(items.tolist())]}
         arrays[str(len(arrays))] = np.asarray(value, order="C")
         return {"tensor": str(len(arrays) - 1)}
@@ -61,29 +72,45 @@ def write_archive(path: Path, content: Any, describe: Callable[[Any], Any]) -> N
     metadata = {
         "format": _NAME,
         "format_version": str(FORMAT_VERSION),
-        "content": text,
         "sha256": _digest(text, arrays),
     }
+    arrays[_CONTENT] = np.frombuffer(text.encode(), np.uint8)
     with replacing(path) as draft:
-        safetensors.numpy.save_file(arrays, draft, metadata)
+        try:
+            safetensors.numpy.save_file(arrays, draft, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"Could not write {path}: {error}") from error
 
 
-def read_archive(path: Path, rebuild: Callable[[Any], Any]) -> Any:
-    """Read what `write_archive` wrote. `rebuild` undoes its `describe`."""
+def read_archive(path: Path, rebuild: Callable[[Any], Any]) -> tuple[Any, int]:
+    """Return what `write_archive` wrote, and its version. `rebuild` undoes `describe`."""
     metadata = _checked_metadata(path)
     try:
         arrays = safetensors.numpy.load_file(path)
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
-    text = str(metadata.get("content"))
-    if _digest(text, arrays) != metadata.get("sha256"):
+    stored = arrays.pop(_CONTENT, None)
+    text = (
+        str(metadata.get(_CONTENT))
+        if stored is None
+        else stored.tobytes().decode(errors="replace")
+    )
+    version = int(metadata.get("format_version", 0))
+    if (
+        _digest(text, arrays) != metadata.get("sha256")
+        or version < 1
+        or (version == 1) != (stored is None)
+    ):
         raise ValueError(f"{path} is damaged: its checksum does not match.")
     decoders: dict[str, Callable[[Any], Any]] = {
         "tuple": tuple,
         "dict": dict,
+        "set": set,
+        "frozenset": frozenset,
         "bytes": bytes.fromhex,
         "object": rebuild,
-        "array": lambda x: np.fromiter(x[2], object).astype(x[0]).reshape(x[1]),
+        "scalar": lambda array: array[()],
+        "array": lambda content: _array(*content),
         "tensor": arrays.__getitem__,
     }
 
@@ -91,7 +118,13 @@ def read_archive(path: Path, rebuild: Callable[[Any], Any]) -> Any:
         ((kind, content),) = tagged.items()
         return decoders[kind](content)
 
-    return json.loads(text, object_hook=decode)
+    return json.loads(text, object_hook=decode), version
+
+
+def _array(dtype: str, shape: tuple[int, ...], items: list[Any]) -> np.ndarray:
+    if np.dtype(dtype).itemsize * len(items) > _MOST_PADDING + 400 * len(items):
+        raise ValueError(f"an array of {dtype} is far larger than its content")
+    return np.fromiter(items, object).astype(dtype).reshape(shape)
 
 
 def _checked_metadata(path: Path) -> dict[str, Any]:
@@ -120,7 +153,14 @@ def _checked_metadata(path: Path) -> dict[str, Any]:
                 (entry["data_offsets"][1] + 0 for entry in header.values()), default=0
             )
             version = int(metadata.get("format_version", 0))
-        except (ValueError, TypeError, LookupError, RecursionError):
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+            AttributeError,
+            OverflowError,
+            RecursionError,
+        ):
             raise ValueError(f"{path} is damaged: its header cannot be read.") from None
     if metadata.get("format") != _NAME:
         raise foreign

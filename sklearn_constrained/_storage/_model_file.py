@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,10 +11,14 @@ import torch
 from .. import constraints as rule_package
 from .. import modules as module_package
 from .._public import ADDRESSES
-from ..constraints._protocol import Parameters
+from ..constraints._columns import _Comparison
+from ..constraints._predicate import Predicate
+from ..constraints._protocol import Parameters, TrainOnly
 from ..constraints._rule_set import name_of
 from ._archive import Path, convert, read_archive, write_archive
-from ._pickling import net_state, restore_net
+from ._migration import drop_placeholders, upgrade
+from ._pickling import USER_OBJECTS, net_state, restore_net
+from ._size_budget import SizeBudget
 
 
 def _classes_in(package: Any, base: type) -> dict[str, type]:
@@ -24,7 +29,7 @@ def _classes_in(package: Any, base: type) -> dict[str, type]:
 
 
 # All that a file can name.
-_RULES = _classes_in(rule_package, Parameters)
+_RULES = _classes_in(rule_package, Parameters) | {"_Comparison": _Comparison}
 _CLASSES = _classes_in(module_package, torch.nn.Module) | _classes_in(
     torch.optim, torch.optim.Optimizer
 )
@@ -67,11 +72,43 @@ def describe(value: Any) -> tuple[str, Any]:
         return "data", str(value)
     if isinstance(value, Mapping | range):
         return "data", dict(value) if isinstance(value, Mapping) else list(value)
-    if hasattr(value, "__array__") and not callable(value):
+    if isinstance(value, _NotStored):
+        return "name", value.__name__
+    if (
+        hasattr(value, "__array__")
+        and not callable(value)
+        and not isinstance(value, np.generic)
+    ):
         return "data", np.asarray(
             value.detach().cpu() if torch.is_tensor(value) else value
         )
-    return "name", name_of(value)
+    raise ValueError(
+        f"A model file cannot hold {value!r:.60}, of the type {type(value).__name__}. Use "
+        "strings or numbers as labels, groups and values, or store the model with pickle."
+    )
+
+
+def by_name(value: Any) -> Any:
+    """Keep only the names of the user's own objects, where code is expected."""
+    if isinstance(value, TrainOnly):
+        return replace(value, rule=by_name(value.rule))
+    if isinstance(value, Predicate):
+        return replace(value, function=_NotStored(name_of(value.function)))
+    if isinstance(value, dict):
+        return {key: by_name(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(by_name, value))
+    if (
+        value is None
+        or type(value) in (str, int, float, bool)
+        or isinstance(value, np.generic)
+    ):
+        return value
+    try:
+        describe(value)
+    except ValueError:
+        return _NotStored(name_of(value))
+    return value
 
 
 def _generator(state: dict[str, Any]) -> np.random.RandomState:
@@ -92,13 +129,17 @@ def rebuild(description: tuple[str, Any]) -> Any:
     return builders[kind](content)
 
 
-def save_model(estimator: Any, path: Path) -> None:
+def save_model(estimator: Any, path: Path, *, optimizer_state: bool) -> None:
     if type(estimator) not in ADDRESSES:
         raise ValueError(
             f"{type(estimator).__name__} is a subclass, which only pickle can store."
         )
     attributes = dict(vars(estimator))
     state = net_state(attributes.pop("net_"))
+    if not optimizer_state:
+        state |= {"optimizer": None, "average": None}
+    state["history"] = by_name(state["history"])
+    attributes |= {name: by_name(attributes[name]) for name in USER_OBJECTS}
     requests = attributes.pop("_metadata_request", None)
     content = {
         "estimator": type(estimator).__name__,
@@ -106,23 +147,45 @@ def save_model(estimator: Any, path: Path) -> None:
         "net": state,
     }
     content["requests"] = requests._serialize() if requests else {}
-    write_archive(path, content, describe)
+    try:
+        write_archive(path, content, describe)
+    except RecursionError:
+        raise ValueError(
+            "A rule is nested too deeply for a model file. Use pickle."
+        ) from None
 
 
 def load_model(
     path: Path, estimators: dict[str, type], module: Any, constraints: Any
 ) -> Any:
     try:
-        content = read_archive(path, rebuild)
+        content, version = read_archive(path, rebuild)
         if "estimator" not in content:
             raise ValueError(
                 f"{path} is a checkpoint, not a model. Run its fit again to resume."
             )
         estimator = estimators[content["estimator"]]()
+        upgrade(version, content["attributes"], content["net"])
+        drop_placeholders(content["attributes"], _NotStored)
+        _restore(estimator, content, path, module, constraints)
     except KeyError as error:
         raise ValueError(
-            f"{path} names {error}, which this release lacks. It may come from a newer one."
+            f"{path} names {error}, which this release lacks. It is damaged, or comes from "
+            "a newer one."
         ) from None
+    except (OSError, ImportError):
+        raise
+    except Exception as error:
+        if isinstance(error, ValueError) and str(error).startswith(str(path)):
+            raise
+        # A checksum shows that a file is whole, and not that its content makes sense.
+        raise ValueError(f"{path} cannot be loaded: {error}") from error
+    return estimator
+
+
+def _restore(
+    estimator: Any, content: Any, path: Path, module: Any, constraints: Any
+) -> None:
     vars(estimator).update(content["attributes"])
     for method, requests in content["requests"].items():
         estimator._metadata_request = estimator._get_metadata_request()
@@ -142,8 +205,8 @@ def load_model(
             f"{path} was saved with the module {missing.__name__}. Pass it as module=."
         )
     convert(estimator._architecture["module_params"], _NotStored, _refuse_argument)
-    restore_net(estimator, content["net"])
-    return estimator
+    n_stored = sum(weight.size for weight in content["net"]["weights"].values())
+    restore_net(estimator, content["net"], SizeBudget(n_stored))
 
 
 def _refuse_argument(missing: _NotStored) -> NoReturn:

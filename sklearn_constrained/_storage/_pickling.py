@@ -1,7 +1,10 @@
 """Pickles that hold plain data and the user's own objects, and no private class."""
 
+import io
 import pickle
+import pkgutil
 import warnings
+from contextlib import nullcontext
 from typing import Any
 
 import cloudpickle
@@ -9,19 +12,18 @@ import numpy as np
 import torch
 from torch import nn
 
-from .._devices import is_available
+from .._devices import is_available, own_device
 from .._public import ADDRESSES
-from .._training._dual import Dual, Schedule
-from .._training._net import PrimalDualNet
+from .._training._dual_state import DualState
+from .._training._net import Plan, PrimalDualNet
 from .._training._randomness import borrowed_generator
-from ..constraints._protocol import Scope
-from ..constraints._rule_set import RuleSet
 from ._archive import FORMAT_VERSION, check_version, convert
+from ._migration import upgrade
 
 # These may hold lambdas or classes from a notebook, which only cloudpickle can store.
-_USER_OBJECTS = (
-    "constraints", "module", "module_params", "optimizer", "callbacks", "scoring",
-    "_architecture",
+USER_OBJECTS = (
+    "constraints", "module", "module_params", "optimizer", "optimizer_params",
+    "callbacks", "scoring", "_architecture",
 )  # fmt: skip
 _WITH_TENSORS = ("weights", "optimizer", "average")
 
@@ -49,7 +51,7 @@ def load_weights(module: nn.Module, weights: dict[str, Any]) -> None:
         raise ValueError(f"The stored weights do not fit `module`. {error}") from None
 
 
-def restore_net(estimator: Any, state: dict[str, Any]) -> None:
+def restore_net(estimator: Any, state: dict[str, Any], budget: Any = None) -> None:
     """Give an estimator that has its schema the net that `net_state` described."""
     state = with_tensors(state)
     if not is_available(estimator.device):
@@ -59,22 +61,35 @@ def restore_net(estimator: Any, state: dict[str, Any]) -> None:
             stacklevel=2,
         )
         estimator.device = "cpu"
-    with borrowed_generator("cpu"):
+    with borrowed_generator("cpu"), budget or nullcontext():
         module = estimator._new_module(None)
-    Dual.reset(module, len(estimator.constraint_names_))
+    DualState.reset(module, len(estimator.constraint_names_))
     load_weights(module, state["weights"])
-    outputs = estimator._outputs()
+    average = state["average"]
     estimator.net_ = PrimalDualNet(
         module.eval(),
-        outputs,
-        rules=RuleSet(None, Scope(outputs.labels)),
-        schedule=Schedule(),
-        average=state["average"] is not None,
+        estimator._new_outputs(),
+        plan=Plan(
+            average=bool(average and average["predicts"]),
+            self_training=float(bool(average)),
+        ),
         optimizer=estimator.optimizer,
-        device=estimator.device,
+        device=own_device(estimator.device),
         verbose=0,
     ).initialize()
     estimator.net_.load_progress(state, with_dual=True)
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) and value in ADDRESSES:
+            return pkgutil.resolve_name, (ADDRESSES[value],)
+        return super().reducer_override(value)
+
+
+def dump_objects(objects: Any) -> bytes:
+    _Pickler(buffer := io.BytesIO()).dump(objects)
+    return buffer.getvalue()
 
 
 class PickleMixin:
@@ -82,17 +97,18 @@ class PickleMixin:
         attributes = dict(vars(self))
         net = attributes.pop("net_", None)
         objects = {
-            name: attributes.pop(name) for name in _USER_OBJECTS if name in attributes
+            name: attributes.pop(name) for name in USER_OBJECTS if name in attributes
         }
         return {
             "format_version": FORMAT_VERSION,
             "attributes": attributes,
-            "objects": cloudpickle.dumps(objects),
+            "objects": dump_objects(objects),
             "net": None if net is None else net_state(net),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(state["format_version"], "This pickle")
+        upgrade(state["format_version"], state["attributes"], state["net"])
         # Parameters that came after the pickle was made take their defaults.
         for kind in type(self).__mro__:
             if kind in ADDRESSES:

@@ -1,5 +1,6 @@
 """A running average of the weights, which predicts better than the latest ones."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,40 +20,71 @@ def trainable(module: nn.Module) -> list[nn.Parameter]:
 
 
 class WeightAverage:
-    """Holds the average while the module trains, and the latest weights otherwise."""
+    """`spare` holds the average while the module trains.
 
-    def __init__(self, module: nn.Module) -> None:
-        self.weights = trainable(module)
-        self.spare: list[Tensor] = [weight.detach().clone() for weight in self.weights]
+    If the average `predicts`, it trades places with the latest weights at other times.
+    """
+
+    def __init__(self, module: nn.Module, *, predicts: bool) -> None:
+        self.module, self.predicts = module, predicts
+        self.weights = dict(module.named_parameters())
+        self.spare: dict[str, Tensor] = {}
         self.n_steps = 0
 
     def state(self) -> dict[str, Any]:
-        return {"n_steps": self.n_steps, "spare": self.spare}
+        return {"n_steps": self.n_steps, "spare": self.spare, "predicts": self.predicts}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.n_steps = state["n_steps"]
-        for spare, stored in zip(self.spare, state["spare"], strict=True):
-            spare.copy_(stored)
+        if state["predicts"] != self.predicts:
+            return
+        self.n_steps, spare = state["n_steps"], state["spare"]
+        if isinstance(spare, list):
+            # Format version 1 listed the weights that train, without their names.
+            names = [name for name, own in self.weights.items() if own.requires_grad]
+            spare = (
+                dict(zip(names, spare, strict=True)) if len(names) == len(spare) else {}
+            )
+        for name, stored in spare.items():
+            self.spare[name] = torch.empty_like(self.weights[name]).copy_(stored)
+
+    def track(self) -> None:
+        """Begin to average any weights that have come to train, from where they are."""
+        for name, weight in self.weights.items():
+            if weight.requires_grad and name not in self.spare:
+                self.spare[name] = weight.detach().clone()
+
+    def as_module(self) -> nn.Module:
+        """Return a twin of the module that runs on `spare`, and shares all else."""
+        shared: dict[int, Any] = {
+            id(x): x for x in (*self.weights.values(), *self.module.buffers())
+        }
+        for own in self.module.modules():
+            if getattr(own, "fine_tune", None) is False:
+                shared[id(own)] = own
+        for name, spare in self.spare.items():
+            shared[id(self.weights[name])] = nn.Parameter(spare, requires_grad=False)
+        return copy.deepcopy(self.module, shared).eval()
 
     @torch.no_grad()
     def update(self) -> None:
         self.n_steps += 1
         stride = _STEPS_PER_UPDATE if self.n_steps > 50 * _STEPS_PER_UPDATE else 1
-        if self.n_steps % stride == 0:
+        if self.n_steps % stride == 0 and self.spare:
             share = (_POWER + 1) / (self.n_steps / stride + _POWER)
-            torch._foreach_lerp_(self.spare, list(self.weights), share)
+            weights: list[Tensor] = [self.weights[name] for name in self.spare]
+            torch._foreach_lerp_(list(self.spare.values()), weights, share)
 
     @torch.no_grad()
-    def swap(self) -> None:
-        for weight, spare in zip(self.weights, self.spare, strict=True):
-            current = weight.clone()
-            weight.copy_(spare)
+    def _swap(self) -> None:
+        for name, spare in self.spare.items() if self.predicts else ():
+            current = self.weights[name].clone()
+            self.weights[name].copy_(spare)
             spare.copy_(current)
 
     @contextmanager
     def in_training(self) -> Iterator[None]:
-        self.swap()
+        self._swap()
         try:
             yield
         finally:
-            self.swap()
+            self._swap()

@@ -1,66 +1,109 @@
 """Validation with early stopping, and the progress bar."""
 
+import copy
 import math
+import warnings
 from typing import Any, Self
 
+import torch
+from sklearn.exceptions import ConvergenceWarning
 from skorch.callbacks import Callback
-from torch import Tensor
 
 from .._progress import progress_bar
-from ._dual import BUFFER_PREFIX
+from ._dual_state import DualState
+from ._rate_monitor import SLACK
 
 
 class Validation(Callback):
-    """Score the validation data; with `patience`, stop and restore the best weights.
+    """Score the validation data; with `patience`, stop and restore the best epoch.
 
     It watches the task's score, since the Lagrangian rises with the multipliers. An
     epoch counts only if all of it came after the warm-up, so that the restored model
-    is one on which the constraints have acted.
+    is one on which the constraints have acted. One that meets the rates beats any other.
     """
 
-    def __init__(self, patience: int | None) -> None:
-        self.patience = patience
+    def __init__(self, scoring: Any, patience: int | None) -> None:
+        self.scoring, self.patience = scoring, patience
 
     def initialize(self) -> Self:
-        self.best_score_, self.epochs_without_gain_ = -math.inf, 0
-        self.best_weights_: dict[str, Tensor] | None = None
+        # Minus the excess of the rates, and the score.
+        self.best_ = -math.inf, -math.inf
+        self.epochs_without_gain_ = 0
+        self.best_state_: dict[str, Any] | None = None
         return self
 
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
-        self.counts_ = not len(net.rules) or net.dual_.is_past_warmup
+        self.counts_ = not net.has_multipliers_ or net.dual_.is_past_warmup
 
     def on_epoch_end(self, net: Any, dataset_train: Any = None, **kwargs: Any) -> None:
-        if dataset_train.validate is None:
+        if dataset_train.validation is None:
             return
-        score = float(dataset_train.validate())
+        score = float(dataset_train.score(self.scoring, False))
         if math.isnan(score):
             raise ValueError("`scoring` gave NaN on the validation data.")
+        excess = (
+            max(net.rate_monitor_.excess(net.module_).values())
+            if net.rate_monitor_
+            else 0
+        )
+        merit = (-excess if excess > SLACK else 0), score
         # Of two equal epochs, the later has had more time to satisfy the constraints.
-        is_best = self.counts_ and score >= self.best_score_
+        is_best = self.counts_ and merit >= self.best_
         net.history.record("valid_score", score)
         net.history.record("valid_score_best", is_best)
+        net.record_loss("valid_loss", self._loss(net, dataset_train.validation))
         if self.counts_:
-            self.epochs_without_gain_ += 1
-            if score > self.best_score_:
-                self.best_score_, self.epochs_without_gain_ = score, 0
+            # Patience runs only once the rates have been met.
+            self.epochs_without_gain_ += self.best_[0] == 0
+            if merit > self.best_:
+                self.best_, self.epochs_without_gain_ = merit, 0
         if self.patience is None:
             return
         if is_best:
-            frozen = {
-                n for n, w in net.module_.named_parameters() if not w.requires_grad
-            }
-            self.best_weights_ = {
-                name: tensor.clone()
-                for name, tensor in net.module_.state_dict().items()
-                if not name.startswith(BUFFER_PREFIX) and name not in frozen
-            }
+            # A frozen encoder is too large to copy, and never changes.
+            frozen = [
+                n
+                for n, w in net.module_.named_parameters()
+                if not w.requires_grad and n.startswith("pretrained.")
+            ]
+            weights = net.module_.state_dict()
+            for name in frozen + DualState.counter_names():
+                weights.pop(name, None)
+            spare = net.average_.spare if net.average_ else {}
+            self.best_state_ = copy.deepcopy(
+                {
+                    "weights": dict(weights),
+                    "spare": spare,
+                    "learned": net.criterion_.learned,
+                }
+            )
         if self.epochs_without_gain_ >= self.patience:
             net.stop_training()
 
+    @torch.no_grad()
+    def _loss(self, net: Any, samples: Any) -> float:
+        batches = samples.batches(len(net.criterion_.labels), net.device)
+        total = sum(float(net.criterion_(net.module_(x.inputs), x)) for x in batches)
+        net.criterion_.pop_statistics(lambda own: [own])
+        return total / samples.size_of(samples.rows)
+
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
-        if self.best_weights_ is not None:
-            net.module_.load_state_dict(self.best_weights_, strict=False)
-            self.best_weights_ = None
+        if (best := self.best_state_) is None:
+            return
+        net.module_.load_state_dict(
+            {k: torch.as_tensor(v) for k, v in best["weights"].items()}, strict=False
+        )
+        for name, weight in best["spare"].items():
+            net.average_.spare[name].copy_(torch.as_tensor(weight))
+        net.criterion_.learned.update(best["learned"])
+        self.best_state_ = None
+        if self.best_[0] < 0:
+            warnings.warn(
+                "No epoch met the rate constraints, so early stopping restored the one that "
+                f"came nearest, within {-self.best_[0]:.3f}.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
 
 
 class Progress(Callback):

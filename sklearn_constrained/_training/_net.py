@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import torch
@@ -12,20 +13,45 @@ from skorch.callbacks import EarlyStopping, EpochTimer
 from skorch.history import History
 from torch import Tensor
 
-from .._data._batches import Batch, BatchIterator, TrainingData
+from .._data._batches import Batch, Samples
 from ..constraints._rule_set import RuleSet
+from ._algorithm import FixedRate, PrimalDual
+from ._automatic_rate import AutomaticRate
 from ._averaging import WeightAverage, trainable
 from ._callbacks import Progress, Validation
-from ._dual import BUFFER_PREFIX, Dual, Schedule
+from ._dual_history import DualHistory
+from ._dual_state import BUFFER_PREFIX, DualState
 from ._measuring import Meter
+from ._optimizer_state import adopt_state, describe_state
 from ._peers import Peers
 from ._randomness import seed_torch
+from ._rate_monitor import RateMonitor
+from ._skorch_callbacks import begin_training
+from ._teacher import Teacher
+from ._training_data import BatchIterator, TrainingData
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a fit trains, as the estimator's parameters say."""
+
+    warmup: int | float = 0
+    d: int = 0
+    beta: float = 0.0
+    alpha_lambda: float | str = "auto"
+    # The weight of the teacher's loss, and whether the averaged weights predict.
+    self_training: float = 0.0
+    average: bool = False
+    max_grad_norm: float | None = None
+    scoring: Any = None
+    patience: int | None = None
 
 
 class PrimalDualNet(NeuralNet):
     """Minimises `loss + sum_k multiplier_k * violation_k` over the weights.
 
-    The criterion is the estimator's `Outputs`, and the data a `TrainingData`.
+    The criterion is the estimator's `Outputs`, and the data a `TrainingData`. `is_exact`
+    marks the constraints that the outputs cannot break, which need no multiplier.
     """
 
     verbose: int
@@ -36,33 +62,36 @@ class PrimalDualNet(NeuralNet):
         module: Any,
         criterion: Any,
         *,
-        rules: RuleSet,
-        schedule: Schedule,
+        plan: Plan,
+        rules: RuleSet | None = None,
+        is_exact: Any = None,
         seed: int = 0,
-        average: bool = False,
-        patience: int | None = None,
-        max_grad_norm: float | None = None,
         peers: Peers | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(module, criterion, **{"train_split": None} | kwargs)
-        self.rules, self.schedule, self.seed = rules, schedule, seed
-        self.average, self.patience = average, patience
-        self.max_grad_norm, self.peers = max_grad_norm, peers or Peers()
+        self.plan, self.rules, self.is_exact = plan, rules, is_exact
+        self.seed, self.peers = seed, peers or Peers()
 
     def get_default_callbacks(self) -> list[tuple[str, Any]]:
         callbacks = [
             ("epoch_timer", EpochTimer()),
-            ("validation", Validation(self.patience)),
+            ("validation", Validation(self.plan.scoring, self.plan.patience)),
         ]
         return callbacks + [("progress", Progress())] * bool(self.verbose)
 
     def initialize(self) -> Self:
         super().initialize()
-        self.dual_ = Dual(self.module_, self.rules, self.schedule)
-        self.average_ = WeightAverage(self.module_) if self.average else None
+        self.dual_ = DualState(self.module_)
+        self.dual_history_ = DualHistory(len(self.dual_.multipliers))
+        self.has_multipliers_ = self.rules is not None and not self.is_exact.all()
+        self.average_ = None
+        if self.plan.average or self.plan.self_training:
+            self.average_ = WeightAverage(self.module_, predicts=self.plan.average)
         self.validation_ = dict(self.callbacks_)["validation"]
         self.optimizer_state_: dict[str, Any] | None = None
+        # What prediction has prepared, such as compiled rules. It is never stored.
+        self.prepared_: dict[str, Any] = {}
         return self
 
     def _initialize_optimizer(self, reason: str | None = None) -> Self:
@@ -77,35 +106,39 @@ class PrimalDualNet(NeuralNet):
         super()._initialize_optimizer()
         self.verbose = verbose
         stored, self.optimizer_state_ = self.optimizer_state_, None
-        if stored is not None and stored["kind"] == type(self.optimizer_).__name__:
-            # Learning rates and the like follow the present settings, not the stored.
-            groups = self.optimizer_.state_dict()["param_groups"]
-            state = copy.deepcopy(stored["state"])
-            self.optimizer_.load_state_dict({"state": state, "param_groups": groups})
+        if stored is not None:
+            adopt_state(self.optimizer_, self.module_, stored)
         return self.optimizer_
 
     def progress(self) -> dict[str, Any]:
         """Return all that training needs to continue, besides the module's state."""
         optimizer = self.optimizer_state_
         if "optimizer_" in vars(self):
-            state = self.optimizer_.state_dict()["state"]
-            optimizer = {"kind": type(self.optimizer_).__name__, "state": state}
+            optimizer = describe_state(self.optimizer_, self.module_)
         return {
             "history": self.history.to_list(),
-            "dual_history": self.dual_.history.state(),
+            "dual_history": self.dual_history_.state(),
             "optimizer": optimizer,
             "average": self.average_.state() if self.average_ else None,
-            "outputs": self.criterion_.state(),
+            "learned": self.criterion_.learned,
+            "frozen": [
+                n for n, w in self.module_.named_parameters() if not w.requires_grad
+            ],
         }
 
     def load_progress(self, progress: dict[str, Any], *, with_dual: bool) -> None:
         self.history = History(progress["history"])
         self.optimizer_state_ = progress["optimizer"]
-        self.criterion_.restore(progress["outputs"])
+        if "optimizer_" in vars(self) and self.optimizer_state_ is not None:
+            adopt_state(self.optimizer_, self.module_, self.optimizer_state_)
+        self.criterion_.learned.update(copy.deepcopy(progress["learned"]))
         if with_dual:
-            self.dual_.history.restore(progress["dual_history"])
+            self.dual_history_.restore(progress["dual_history"])
         if self.average_ and progress["average"] is not None:
             self.average_.restore(progress["average"])
+        if progress["frozen"] is not None:
+            for name, weight in self.module_.named_parameters():
+                weight.requires_grad_(name not in progress["frozen"])
 
     def stop_training(self) -> None:
         """Let the present epoch be the last."""
@@ -120,57 +153,112 @@ class PrimalDualNet(NeuralNet):
                 "Train this net through its estimator, with warm_start=True."
             )
         self.last_epoch_ = len(self.history) + self.max_epochs
-        self.dual_.plan(self.max_epochs * X.steps_per_epoch)
-        if checkpoint is not None:
-            checkpoint.resume(self)
-        self.steps_left_ = (self.last_epoch_ - len(self.history)) * X.steps_per_epoch
+        self.dual_.plan(self.plan.warmup, self.max_epochs * X.steps_per_epoch)
+        self.steps_left_ = self.max_epochs * X.steps_per_epoch
+        self._assemble(X)
         try:
-            if self.history:
-                # torch's schedulers demand it of a run that is under way.
-                for group in self.optimizer_.param_groups:
-                    group.setdefault("initial_lr", group["lr"])
-            self.notify("on_train_begin", X=X, y=y)
+            begin_training(self, X=X, y=y)
             if checkpoint is not None:
-                checkpoint.resume_learning_rates(self)
+                checkpoint.resume(self)
             try:
                 self.fit_loop(X, checkpoint=checkpoint)
             except KeyboardInterrupt as interrupt:
                 if not _raised_by_early_stopping(interrupt):
                     raise
-            self.dual_.adopt_multipliers()
+            self._set_training(False)
             self.notify("on_train_end", X=X, y=y)
+            if X.for_calibration is not None and not X.calibration_epoch:
+                self._calibrate(X.for_calibration)
             if checkpoint is not None and self.peers.rank == 0:
                 checkpoint.remove()
         finally:
             self._set_training(False)
             self.module_.zero_grad()
+            self.teacher_ = None
             if self.verbose:
                 dict(self.callbacks_)["progress"].close()
         return self
 
+    def _assemble(self, data: TrainingData) -> None:
+        rules: Any = self.rules
+        plan, is_automatic = self.plan, self.plan.alpha_lambda == "auto"
+        rate: Any = (
+            AutomaticRate(self.dual_, rules, data.labelled_share)
+            if is_automatic and self.has_multipliers_
+            else FixedRate(
+                self.dual_, 0.0 if is_automatic else float(plan.alpha_lambda)
+            )
+        )
+        self.algorithm_ = PrimalDual(
+            self.dual_, rate, self.dual_history_, plan.d, plan.beta
+        )
+        self.meter_ = Meter(rules, self.criterion_, self.is_exact, self.peers)
+        self.guesses_slopes_ = is_automatic and not rules.is_built_in.all()
+        # A rule that may read the input must not be judged on a student's noisy one.
+        self.rules_need_clean_input_ = not rules.is_enforceable.all()
+        self.rate_monitor_ = data.for_rates and RateMonitor(
+            rules,
+            self.criterion_,
+            data.for_rates,
+            self.device,
+            is_held_out=data.holds_out_rates,
+        )
+        self.steers_by_monitor_ = data.holds_out_rates
+        self.weights_ = list(self.module_.parameters())
+
     def fit_loop(
         self, X: TrainingData, *args: Any, checkpoint: Any = None, **kwargs: Any
     ) -> Self:
-        batches, self.weights_ = BatchIterator(X, self), list(self.module_.parameters())
-        datasets = {"dataset_train": X, "dataset_valid": None}
+        batches = BatchIterator(X, self)
+        datasets = {"dataset_train": X, "dataset_valid": X.validation}
         while len(self.history) < self.last_epoch_:
-            self.notify("on_epoch_begin", **datasets)
-            seed_torch(self.device, self.seed, len(self.history), self.peers.rank)
-            self.meter_ = Meter(self.rules, self.criterion_, self.peers)
+            seed_torch(self.device, self.seed, len(self.history) + 1, self.peers.rank)
+            if self.steers_by_monitor_:
+                self.rate_monitor_.update_margins(self.module_.eval())
             with self.average_.in_training() if self.average_ else nullcontext():
+                self.notify("on_epoch_begin", **datasets)
+                self._prepare_teacher(X)
                 self._set_training(True)
                 self.run_single_epoch(batches, True, "train", self.train_step)
+            self._set_training(False)
             if self.peers.size > 1:
                 self._synchronise()
             self._record_epoch()
+            is_last = len(self.history) == self.last_epoch_
+            if self.steers_by_monitor_ and (is_last or X.validation is not None):
+                self.rate_monitor_.correct_thresholds(self.module_)
+            if (
+                X.for_calibration is not None
+                and len(self.history) == X.calibration_epoch
+            ):
+                self._calibrate(X.for_calibration)
             self.notify("on_epoch_end", **datasets)
             if checkpoint is not None:
                 checkpoint.write(self)
         return self
 
+    def _prepare_teacher(self, data: TrainingData) -> None:
+        """Follow any weights that a callback has set or unfrozen for this epoch."""
+        if self.average_ is None:
+            return
+        n_tracked = len(self.average_.spare)
+        self.average_.track()
+        is_stale = (
+            vars(self).get("teacher_") is None or len(self.average_.spare) > n_tracked
+        )
+        if self.plan.self_training and is_stale:
+            weight = self.plan.self_training * data.unlabelled_ratio
+            self.teacher_ = Teacher(
+                self.average_, self.criterion_, data.labelled, weight, self.peers
+            )
+
+    @torch.no_grad()
+    def _calibrate(self, samples: Samples) -> None:
+        batches = samples.batches(len(self.criterion_.labels), self.device)
+        self.criterion_.calibrate([(self.module_(x.inputs), x) for x in batches])
+
     def _synchronise(self) -> None:
         """Pool what each process learned on its own, such as batch-norm statistics."""
-        self.criterion_.synchronise(self.peers)
         buffers = [
             buffer
             for name, buffer in self.module_.named_buffers()
@@ -184,10 +272,19 @@ class PrimalDualNet(NeuralNet):
         row = self.history[-1]
         losses = [batch["train_loss"] for batch in row["batches"]]
         multipliers = self.dual_.multipliers
-        row["train_loss"] = math.fsum(losses) / len(losses)
-        row["primal_steps"] = self.dual_.n_primal_steps
+        self.record_loss("train_loss", math.fsum(losses) / len(losses))
+        row["primal_steps"] = self.dual_.primal_steps
         row["max_multiplier"] = float(multipliers.max()) if len(multipliers) else 0.0
-        row.update(self.meter_.totals(), **self.criterion_.pop_statistics())
+        row.update(
+            self.meter_.pop_totals(),
+            **self.criterion_.pop_statistics(self.peers.gather),
+        )
+
+    def record_loss(self, key: str, value: float) -> None:
+        """Record a loss with the flag that skorch's `Checkpoint` watches."""
+        earlier = (row[key] for row in reversed(self.history) if row.get(f"{key}_best"))
+        is_best = value < next(earlier, math.inf)
+        self.history[-1].update({key: value, f"{key}_best": is_best})
 
     def train_step(self, batch: Batch, **fit_params: Any) -> dict[str, Any]:
         steps: list[dict[str, Any]] = []
@@ -200,10 +297,8 @@ class PrimalDualNet(NeuralNet):
             steps.append(self.train_step_single(batch))
             if self.peers.size > 1:
                 self._add_up_gradients(steps[-1])
-            if self.max_grad_norm is not None:
-                torch.nn.utils.clip_grad_norm_(
-                    self.module_.parameters(), self.max_grad_norm
-                )
+            if self.plan.max_grad_norm is not None:
+                torch.nn.utils.clip_grad_norm_(self.weights_, self.plan.max_grad_norm)
             self.notify(
                 "on_grad_computed",
                 named_parameters=_Reiterable(self.get_all_learnable_params),
@@ -213,7 +308,7 @@ class PrimalDualNet(NeuralNet):
             return steps[-1].pop("lagrangian")
 
         self.optimizer_.step(closure)
-        self.dual_.count_primal_step()
+        self.dual_.primal_steps += 1
         if self.average_:
             self.average_.update()
         return steps[0]
@@ -231,7 +326,7 @@ class PrimalDualNet(NeuralNet):
         loss = self.get_loss(scores, batch)
         if not math.isfinite(loss.item()):
             raise self._divergence("the loss is")
-        lagrangian = loss + self._penalty(scores, batch) if len(self.rules) else loss
+        lagrangian = self._lagrangian(loss, scores, batch)
         lagrangian.backward()
         return {
             "loss": loss.detach().clone(),
@@ -245,27 +340,41 @@ class PrimalDualNet(NeuralNet):
             (not y_true.is_filler) / y_true.total_size
         )
 
-    def _penalty(self, scores: Any, batch: Batch) -> Tensor | float:
-        """Measure the rules, take a dual step if one is due, and price the violations.
+    def _lagrangian(self, loss: Tensor, scores: Any, batch: Batch) -> Tensor:
+        """Add the teacher's loss and the rules' penalty.
 
-        The dual step thus sees the weights that Algorithm 1 prescribes, and shares its
+        A dual step thus sees the weights that Algorithm 1 prescribes, and shares its
         forward pass with the step on the weights that follows it.
         """
+        scored, extra = [(scores, batch)], batch.unlabelled
+        if extra is not None:
+            student = None
+            if self.plan.self_training:
+                student = self.module_(extra.source.with_noise(extra.inputs))
+                loss = loss + self.teacher_.loss(student, extra)  # type: ignore[union-attr]
+            if self.has_multipliers_:
+                is_usable = student is not None and not self.rules_need_clean_input_
+                scored.append(
+                    (student if is_usable else self.module_(extra.inputs), extra)
+                )
+        if not self.has_multipliers_:
+            return loss
         is_active = self.dual_.is_past_warmup
         with torch.set_grad_enabled(is_active):
-            scored = [(scores, batch)]
-            if batch.unlabelled is not None:
-                scored.append((self.module_(batch.unlabelled.inputs), batch.unlabelled))
-            soft, violations = self.meter_.measure(scored, self.dual_.needs_slopes)
-        if self.is_new_batch_:
-            self.dual_.observe(violations)
-        return self.dual_.multipliers @ soft if is_active else 0.0
+            h, violations = self.meter_.measure(scored, self.guesses_slopes_)
+        if self.steers_by_monitor_ and is_active:
+            violations.signal = self.rate_monitor_.signal(
+                self.module_, self.seed, self.dual_.primal_steps, violations.signal
+            )
+        return self.algorithm_.lagrangian(
+            loss, h, violations if self.is_new_batch_ else None
+        )
 
     def _divergence(self, subject: str) -> ValueError:
         advice = f"Lower alpha_w (now {self.lr}), scale X, or set max_grad_norm."
-        if self.dual_.n_dual_steps:
+        if self.dual_.steps:
             advice += (
-                f" Or lower alpha_lambda (now {self.schedule.alpha_lambda!r}), and check "
+                f" Or lower alpha_lambda (now {self.plan.alpha_lambda!r}), and check "
                 "that no constraint has an infinite gradient, as sqrt and log have at 0."
             )
         return ValueError(

@@ -27,6 +27,8 @@ class Peers:
             ):
                 return cls()
             on_cuda = torch.device(device).type == "cuda"
+            if on_cuda:
+                torch.cuda.set_device(device)
             distributed.init_process_group("cpu:gloo,cuda:nccl" if on_cuda else "gloo")
             atexit.register(_leave)
         return cls(distributed.get_rank(), distributed.get_world_size())

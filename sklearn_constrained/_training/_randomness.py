@@ -16,14 +16,20 @@ _GENERATOR_LOCK = threading.RLock()
 def borrowed_generator(device: torch.device | str) -> Iterator[None]:
     """Take sole use of torch's generators, and put their state back afterwards."""
     device = torch.device(device)
-    on_cuda = device.type == "cuda"
-    with _GENERATOR_LOCK, torch.random.fork_rng(devices=[device] if on_cuda else []):
+    on_cpu = device.type == "cpu"
+    others = (
+        {"devices": []} if on_cpu else {"devices": [device], "device_type": device.type}
+    )
+    with _GENERATOR_LOCK, torch.random.fork_rng(**others):  # type: ignore[arg-type]
         yield
 
 
 def seed_torch(device: torch.device | str, *keys: int) -> None:
     seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
     torch.default_generator.manual_seed(seed)
-    if torch.device(device).type == "cuda":
+    device = torch.device(device)
+    if device.type == "cuda":
         with torch.cuda.device(device):
             torch.cuda.manual_seed(seed)
+    elif device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)

@@ -6,13 +6,23 @@ with the batch on its first axis. At most 0 means satisfied.
 
 from .._public import publish as _publish
 from ._boundaries import candidate_boundaries
+from ._columns import Column, _Comparison
 from ._hierarchy import Hierarchy
 from ._logic import AtLeastOne, AtMost, ExactlyOne, Iff, Implies, MutuallyExclusive
 from ._operands import AllOf, AnyOf, Not
+from ._predicate import Predicate
 from ._probabilities import Probabilities
 from ._protocol import Constraint, RateConstraint, TrainOnly
-from ._rates import DemographicParity, EqualOpportunity, MinRecall
+from ._rates import (
+    DemographicParity,
+    EqualizedOdds,
+    EqualOpportunity,
+    MaxRate,
+    MinPrecision,
+    MinRecall,
+)
 from ._span_rules import AtMostOnce, Requires, SpanBoundaries, ValidTransitions
+from ._text import parse_rules, read_rules
 from ._tree_rules import Leaf, UniqueDependent
 
 __all__ = [
@@ -40,6 +50,13 @@ __all__ = [
     "UniqueDependent",
     "ValidTransitions",
     "candidate_boundaries",
+    "Column",
+    "EqualizedOdds",
+    "MaxRate",
+    "MinPrecision",
+    "Predicate",
+    "parse_rules",
+    "read_rules",
 ]
 
-_publish(globals())
+_publish(globals(), pickled=[_Comparison])

@@ -16,9 +16,13 @@ from torch.nn.functional import embedding_bag
 from ._forms import SLOPES, SampleRule, excess
 from ._implications import implication_totals
 from ._labels import LabelIndex
-from ._operands import Gate, Node, probability, resolve
+from ._operands import Node, leaves_of, probability, resolve
+from ._printing import Writer, rule_text
 from ._probabilities import Probabilities
 from ._protocol import BoundRule, Constraint, Scope
+
+# The width of the ramp in `_is_predicted`, as a share of the threshold.
+_RAMP = 0.2
 
 
 class Inequality(NamedTuple):
@@ -33,6 +37,11 @@ class Statement(NamedTuple):
     name: str
     inequalities: list[Inequality]
 
+    def leaves(self) -> list[Any]:
+        """List its labels and conditions, once they have been looked up."""
+        nodes = (n for left, right, _ in self.inequalities for n in (*left, *right))
+        return [leaf for node in nodes for leaf in leaves_of(node)]
+
 
 class LogicRule(SampleRule, Constraint):
     """A rule about the labels of one sample, word or arc."""
@@ -45,6 +54,13 @@ class LogicRule(SampleRule, Constraint):
     def names(self) -> list[str]:  # type: ignore[override]
         """The name of each constraint of this rule."""
         return [statement.name for statement in self._statements()]
+
+    def __str__(self) -> str:
+        return rule_text(self) or repr(self)
+
+    def _text(self, write: Writer) -> str | None:
+        """Return the rule in the grammar of `parse_rules`, if that can state it."""
+        return None
 
     def _resolve(self, labels: LabelIndex) -> list[Statement]:
         def look_up(operands: tuple[Any, ...]) -> tuple[Node, ...]:
@@ -71,7 +87,7 @@ class _Side:
     ) -> None:
         self.upper = upper
         nodes = [node for group in groups for node in group]
-        self.gates = list(dict.fromkeys(n for n in nodes if isinstance(n, Gate)))
+        self.gates = list(dict.fromkeys(n for n in nodes if not isinstance(n, int)))
         rows: dict[Node, int] = {
             gate: n_labels + i for i, gate in enumerate(self.gates)
         }
@@ -82,15 +98,31 @@ class _Side:
         self.offsets = torch.tensor([0, *itertools.accumulate(sizes[:-1])])
         self.is_single = set(sizes) == {1}
 
-    def total(self, table: Tensor, p: Probabilities, mode: str = "sum") -> Tensor:
-        """Reduce each group of rows of `table[label, instance]`."""
-        if self.gates:
-            values = [probability(gate, p, upper=self.upper) for gate in self.gates]
-            table = torch.cat([table, torch.stack(values).flatten(1)])
+    def with_gates(self, table: Tensor, p: Probabilities) -> Tensor:
+        """Add a row for each gate and condition to `table[label, instance]`."""
+        if not self.gates:
+            return table
+        values = [probability(gate, p, upper=self.upper) for gate in self.gates]
+        return torch.cat([table, torch.stack(values).flatten(1)])
+
+    def over_threshold(self, table: Tensor, threshold: Any) -> Tensor:
+        """Return each group's largest probability, as a multiple of its threshold."""
+        if np.ndim(threshold) == 0:
+            return self.total(table, "max") / threshold
+        own = np.pad(threshold, (0, len(self.gates)), mode="mean")
+        return self.total(table / table.new_tensor(own)[:, None], "max")
+
+    def total(self, table: Tensor, mode: str = "sum") -> Tensor:
+        """Reduce each group of rows."""
         rows = self.rows.to(table.device)
         if self.is_single:
             return table.index_select(0, rows)
         return embedding_bag(rows, table, self.offsets.to(table.device), mode=mode)
+
+
+def _is_predicted(over_threshold: Tensor) -> Tensor:
+    """Rise from 0 to 1 just below the threshold, so that the log form does not jump."""
+    return (1 + (over_threshold - 1) / _RAMP).clamp(0, 1)
 
 
 class BoundLogic(BoundRule):
@@ -100,7 +132,7 @@ class BoundLogic(BoundRule):
         self, statements: list[Statement], labels: LabelIndex, form: str
     ) -> None:
         self.names = [statement.name for statement in statements]
-        self.statements, self.form, self.slope = statements, form, SLOPES[form]
+        self.formulas, self.form, self.slope = statements, form, SLOPES[form]
         # A statement's first inequality has its own position; any second one follows.
         seconds = [i for i, s in enumerate(statements) if len(s.inequalities) == 2]
         parts = [statement.inequalities[0] for statement in statements]
@@ -131,7 +163,8 @@ class BoundLogic(BoundRule):
 
     def values(self, p: Probabilities) -> Tensor:
         table, shape = self._table(p)
-        left, right = self._left.total(table, p), self._right.total(table, p)
+        lower, upper = (side.with_gates(table, p) for side in (self._left, self._right))
+        left, right = self._left.total(lower), self._right.total(upper)
         bounds = self._bounds.to(table)
         in_logs = self.form == "log" and not p.hard
         if self._has_bounds:
@@ -139,8 +172,10 @@ class BoundLogic(BoundRule):
         if in_logs and self._has_options:
             # Options at (0.4, 0.3, 0.3) add up to 1, yet none is predicted. Where that
             # breaks the rule, the best option must carry the conclusion alone.
-            best = self._right.total(table, p, "max")
-            right = torch.where((best < 0.5) & (left > 0.5), best, right)
+            premise = self._left.over_threshold(lower, p._threshold) + (bounds < 0)
+            conclusion = self._right.over_threshold(upper, p._threshold)
+            is_broken = _is_predicted(premise) * (1 - _is_predicted(conclusion))
+            right = right.lerp(self._right.total(upper, "max"), is_broken)
         if self._has_bounds:
             right = right + bounds.relu()
         return self._per_statement(excess(left, right, in_logs=in_logs), shape)
@@ -148,7 +183,8 @@ class BoundLogic(BoundRule):
     def applies(self, p: Probabilities) -> Tensor:
         """An inequality applies where its left side is in play, or it has none."""
         table, shape = self._table(p)
-        left, bounds = self._left.total(table, p), self._bounds.to(table)
+        left = self._left.total(self._left.with_gates(table, p))
+        bounds = self._bounds.to(table)
         return self._per_statement(((left > 0) | (bounds < 0)).to(table), shape)
 
     @staticmethod

@@ -1,7 +1,7 @@
 """Where each label lies on the last axis of the probabilities."""
 
 import difflib
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,18 @@ class UnknownLabelError(ValueError, KeyError):
     """A rule asked for a label or a context column that the model lacks."""
 
     __str__ = ValueError.__str__
+    key: Any = None
 
 
 def plain(value: Any) -> Any:
     """Unwrap a NumPy scalar, so that names and messages show the bare value."""
-    return value.item() if isinstance(value, np.generic) else value
+    is_bare = isinstance(value, np.generic) and value.dtype.kind not in "Mm"
+    return value.item() if is_bare else value
+
+
+def abridged(items: Sequence[Any], most: int = 5, separator: str = ", ") -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return separator.join(map(str, items[:most])) + more
 
 
 def unknown(kind: str, key: Any, known: Iterable[Any]) -> UnknownLabelError:
@@ -24,19 +31,27 @@ def unknown(kind: str, key: Any, known: Iterable[Any]) -> UnknownLabelError:
     near = difflib.get_close_matches(str(key), shown, n=5, cutoff=0)
     offer = ", ".join(shown[name] for name in near)
     hint = f"The nearest are {offer}." if near else "There are none."
-    return UnknownLabelError(f"Unknown {kind} {plain(key)!r}. {hint}")
+    error = UnknownLabelError(f"Unknown {kind} {plain(key)!r}. {hint}")
+    error.key = key
+    return error
 
 
 class LabelIndex:
     """The labels of all outputs, side by side.
 
     `outputs` maps the name of each output to its labels; a lone output is named None.
-    With `exclusive`, exactly one label of each output holds.
+    With `exclusive`, exactly one label of each output holds. `schemes` names the span
+    scheme of each output whose tags were seen in sentences.
     """
 
     def __init__(
-        self, outputs: Mapping[Hashable, Iterable[Hashable]], *, exclusive: bool
+        self,
+        outputs: Mapping[Hashable, Iterable[Hashable]],
+        *,
+        exclusive: bool,
+        schemes: Mapping[Hashable, str | None] | None = None,
     ) -> None:
+        self.schemes = schemes or {}
         self.outputs = {
             name: list(map(plain, labels)) for name, labels in outputs.items()
         }

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 from ._inequalities import Inequality, LogicRule, Statement
 from ._labels import plain
 from ._operands import AnyOf
+from ._printing import Writer
 from ._protocol import as_list
 
 
@@ -20,12 +21,16 @@ def _implication(premise: Any, conclusion: Any) -> Inequality:
 class _PairRule(LogicRule):
     a: Any
     b: Any
+    _arrow: ClassVar[str]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.a, list | set) or isinstance(self.b, list | set):
             raise ValueError(f"In {self!r}, wrap the list in AnyOf(...) or AllOf(...).")
         self.a, self.b = plain(self.a), plain(self.b)
+
+    def _text(self, write: Writer) -> str:
+        return f"{write.operand(self.a)} {self._arrow} {write.operand(self.b)}"
 
 
 class Implies(_PairRule):
@@ -34,10 +39,12 @@ class Implies(_PairRule):
     Parameters
     ----------
     a, b : operand
-        A label, an ``(output, label)`` pair, :class:`AnyOf`, :class:`AllOf` or
-        :class:`Not`.
+        A label, an ``(output, label)`` pair, a comparison of a :class:`Column`, or
+        :class:`AnyOf`, :class:`AllOf` or :class:`Not` around operands.
     form : {"log", "linear"}, default="log"
         The soft form that training uses.
+    name : str, default=None
+        Shown in reports, plots and errors.
 
     Examples
     --------
@@ -47,8 +54,10 @@ class Implies(_PairRule):
     tensor([[0.5000]])
     """
 
+    _arrow = "->"
+
     def _statements(self) -> Iterator[Statement]:
-        yield Statement(repr(self), [_implication(self.a, self.b)])
+        yield Statement(self._title(), [_implication(self.a, self.b)])
 
 
 class Iff(_PairRule):
@@ -60,16 +69,24 @@ class Iff(_PairRule):
         As in :class:`Implies`.
     form : {"log", "linear"}, default="log"
         The soft form that training uses.
+    name : str, default=None
+        Shown in reports, plots and errors.
     """
+
+    _arrow = "<->"
 
     def _statements(self) -> Iterator[Statement]:
         both_ways = [_implication(self.a, self.b), _implication(self.b, self.a)]
-        yield Statement(repr(self), both_ways)
+        yield Statement(self._title(), both_ways)
 
 
 @dataclass(repr=False)
 class _GroupRule(LogicRule):
     labels: list[Any]
+    _function: ClassVar[str]
+
+    def _text(self, write: Writer) -> str:
+        return f"{self._function}({write.operands(self.labels)})"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,10 +102,14 @@ class MutuallyExclusive(_GroupRule):
         As in :class:`Implies`.
     form : {"log", "linear"}, default="log"
         The soft form that training uses.
+    name : str, default=None
+        Shown in reports, plots and errors.
     """
 
+    _function = "mutually_exclusive"
+
     def _statements(self) -> Iterator[Statement]:
-        yield Statement(repr(self), [Inequality(tuple(self.labels), (), 1)])
+        yield Statement(self._title(), [Inequality(tuple(self.labels), (), 1)])
 
 
 class AtLeastOne(_GroupRule):
@@ -100,10 +121,14 @@ class AtLeastOne(_GroupRule):
         As in :class:`Implies`.
     form : {"log", "linear"}, default="log"
         The soft form that training uses.
+    name : str, default=None
+        Shown in reports, plots and errors.
     """
 
+    _function = "at_least_one"
+
     def _statements(self) -> Iterator[Statement]:
-        yield Statement(repr(self), [Inequality((), tuple(self.labels), -1)])
+        yield Statement(self._title(), [Inequality((), tuple(self.labels), -1)])
 
 
 class ExactlyOne(_GroupRule):
@@ -115,12 +140,16 @@ class ExactlyOne(_GroupRule):
         As in :class:`Implies`.
     form : {"log", "linear"}, default="log"
         The soft form that training uses.
+    name : str, default=None
+        Shown in reports, plots and errors.
     """
+
+    _function = "exactly_one"
 
     def _statements(self) -> Iterator[Statement]:
         group = tuple(self.labels)
         yield Statement(
-            repr(self), [Inequality(group, (), 1), Inequality((), group, -1)]
+            self._title(), [Inequality(group, (), 1), Inequality((), group, -1)]
         )
 
 
@@ -136,6 +165,8 @@ class AtMost(LogicRule):
         As in :class:`Implies`.
     form : {"log", "linear"}, default="log"
         The soft form that training uses.
+    name : str, default=None
+        Shown in reports, plots and errors.
     """
 
     k: int
@@ -150,4 +181,9 @@ class AtMost(LogicRule):
         self.labels = as_list(self.labels, self)
 
     def _statements(self) -> Iterator[Statement]:
-        yield Statement(repr(self), [Inequality(tuple(self.labels), (), int(self.k))])
+        yield Statement(
+            self._title(), [Inequality(tuple(self.labels), (), int(self.k))]
+        )
+
+    def _text(self, write: Writer) -> str:
+        return f"at_most({self.k}, {write.operands(self.labels)})"

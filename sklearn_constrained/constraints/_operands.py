@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ._columns import Column, Compared, Condition, _Comparison
 from ._labels import LabelIndex
 from ._probabilities import Probabilities
 from ._protocol import Parameters, as_list
@@ -59,7 +61,7 @@ class Gate(NamedTuple):
     inputs: tuple["Node", ...]
 
 
-Node = int | Gate
+Node = int | Gate | Condition
 
 
 def resolve(operand: Any, labels: LabelIndex) -> Node:
@@ -70,13 +72,38 @@ def resolve(operand: Any, labels: LabelIndex) -> Node:
             dict.fromkeys(resolve(inner, labels) for inner in operand.labels)
         )
         return Gate("any" if isinstance(operand, AnyOf) else "all", inputs)
-    return labels.column(operand)
+    if isinstance(operand, _Comparison):
+        return _resolve_comparison(operand, labels)
+    if isinstance(operand, Column):
+        raise ValueError(
+            f"Compare {operand!r} with a value, as in {operand!r} == True."
+        )
+    return operand if isinstance(operand, Condition) else labels.column(operand)
 
 
-def columns_in(node: Node) -> list[int]:
-    if isinstance(node, int):
+def _resolve_comparison(comparison: _Comparison, labels: LabelIndex) -> Node:
+    condition, output = Compared.of(comparison), comparison.column
+    if output is None or output not in labels.outputs:
+        return condition
+    if condition.operator == "==":
+        return labels.column((output, condition.value))
+    if condition.operator in ("!=", "in"):
+        # This raises for a class that the output lacks.
+        labels.locate((output, comparison.value))
+    classes = np.fromiter(labels.outputs[output], object)
+    columns = labels.spans[output].start + np.flatnonzero(
+        condition.holds({output: classes})
+    )
+    if not len(columns):
+        raise ValueError(f"No class of {output!r} satisfies {comparison!r}.")
+    return Gate("any", tuple(columns.tolist()))
+
+
+def leaves_of(node: Node) -> list[Any]:
+    """List the labels and conditions under a node."""
+    if not isinstance(node, Gate):
         return [node]
-    return [column for inner in node.inputs for column in columns_in(inner)]
+    return [leaf for inner in node.inputs for leaf in leaves_of(inner)]
 
 
 def are_exclusive(nodes: tuple[Node, ...], labels: LabelIndex) -> bool:
@@ -95,6 +122,10 @@ def probability(node: Node, p: Probabilities, *, upper: bool) -> Tensor:
     """
     if isinstance(node, int):
         return p._select("p", node)
+    if isinstance(node, Condition):
+        like = p._select("p", 0)
+        holds = torch.from_numpy(node.holds(p.context)).to(like)
+        return holds[(..., *[None] * (like.ndim - holds.ndim))].expand_as(like)
     if node.kind == "not":
         (inner,) = node.inputs
         if isinstance(inner, int) and not p.hard:

@@ -1,6 +1,6 @@
 """What a constraint sees."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -44,7 +44,7 @@ class Probabilities:
     log, log_not
         Indexed like this object, for stable ``log(p)`` and ``log(1 - p)``.
     context : mapping
-        The classifier's ``context_columns``, or the fields of the words. Numbers come
+        The columns of X by name or position, or the fields of the words. Numbers come
         as tensors, and anything else as NumPy arrays.
     hard : bool
         True when violations are being counted.
@@ -60,6 +60,9 @@ class Probabilities:
     >>> p["puppy"] - p["dog"]
     tensor([0.2500])
     """
+
+    # The probability above which a label is predicted: one number, or one for each label.
+    _threshold: Any = 0.5
 
     def __init__(
         self,
@@ -102,6 +105,10 @@ class Probabilities:
         return self._tensor
 
     @property
+    def _unit(self) -> str:
+        return "word" if self.tensor.ndim > 2 else "sample"
+
+    @property
     def inputs(self) -> Any:
         return self._inputs
 
@@ -132,23 +139,25 @@ class Probabilities:
         )
 
     def _contending_arcs(self, columns: list[int]) -> tuple[Tensor, Tensor]:
-        """Return each arc's threat, without and with relations.
+        """Tell how near each arc is to being predicted, without and with its relation.
 
-        In training that is 1 + its lead, or 0. Without scores, it is its probability.
+        In training that is 1 plus its margin over the word's best other arc, and at
+        least 0. Without scores, it is the arc's probability.
         """
         return self.tensor, self._select("p", columns)
 
-    def _positives(self, column: int) -> Tensor | None:
-        """Tell where the gold output has a label; None without targets."""
+    def _gold(self, column: int) -> Tensor | None:
+        """Return 1 where gold has a label, 0 where it lacks it, and -1 where unknown."""
         if self.targets is None:
             return None
         if self.targets.shape == self.tensor.shape:
-            return self.targets[..., column] == 1
+            return self.targets[..., column]
         name = self._labels.output_of(column)
         targets = self.targets
         if len(self._labels.outputs) > 1:
             targets = targets[..., list(self._labels.outputs).index(name)]
-        return targets == column - self._labels.spans[name].start
+        has_it = targets == column - self._labels.spans[name].start
+        return has_it.long().masked_fill(targets == -1, -1)
 
 
 class _View:
@@ -162,7 +171,9 @@ class _View:
 class Context(Mapping[Hashable, Any]):
     """Side data, fetched when a rule asks for it."""
 
-    def __init__(self, names: Iterable[Hashable], fetch: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, names: Collection[Hashable], fetch: Callable[[Any], Any]
+    ) -> None:
         self._names, self._fetch = names, fetch
 
     def __getitem__(self, name: Hashable) -> Any:
@@ -170,8 +181,11 @@ class Context(Mapping[Hashable, Any]):
             raise unknown("context column or word field", name, self._names)
         return self._fetch(name)
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._names)
 
     def __len__(self) -> int:
-        return sum(1 for _ in self._names)
+        return len(self._names)

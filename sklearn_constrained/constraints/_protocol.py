@@ -1,18 +1,20 @@
 """The kinds of constraint, and the form in which the engine holds them."""
 
+import copy
 import dataclasses
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-import numpy as np
 from torch import Tensor
 
 from ._labels import LabelIndex
 from ._probabilities import Probabilities
 
 Rule = Callable[[Probabilities], Tensor]
+MAX_NESTING, MAX_OPERANDS = 100, 1_000_000
 
 
 class Constraint(ABC):
@@ -78,25 +80,13 @@ class Scope:
     """What a rule may know of the task before it sees a batch."""
 
     labels: LabelIndex
-    # The axes of `p[label]`: 1 for a classifier, 2 for a tagger, 3 for a parser.
-    n_axes: int = 1
-    # The values of each group column in training, and how to read a column.
+    # What a label belongs to, as the structure tells: a "sample", a "word" or an "arc".
+    unit: str = "sample"
+    # The groups of each rate's column in training, and the side data to find them in.
     groups: dict[Hashable, list[Any]] = field(default_factory=dict)
-    read_column: Callable[[Hashable], Any] = field(default=lambda column: [])
+    context: Mapping[Hashable, Any] = field(default_factory=dict)
     # In scoring, groups that training lacked count too, and `groups` stays as it is.
     widen: bool = False
-
-    def groups_of(self, column: Hashable) -> list[Any]:
-        if column in self.groups and not self.widen:
-            return self.groups[column]
-        values = set(np.asarray(self.read_column(column)).ravel().tolist())
-        if any(repr(value) in ("nan", "None", "<NA>") for value in values):
-            raise ValueError(f"The group column {column!r} has missing values.")
-        values.update(self.groups.get(column, ()))
-        groups = sorted(values, key=lambda value: (isinstance(value, str), value))
-        if not self.widen:
-            self.groups[column] = groups
-        return groups
 
 
 class BoundRule(ABC):
@@ -104,8 +94,10 @@ class BoundRule(ABC):
 
     names: list[str]
     is_rate = False
-    # How fast the values change with a logit; 0 if unknown, as for the user's rules.
-    slope = 1.0
+    # How fast the values change with a logit. None for the user's own rules.
+    slope: float | None = 1.0
+    # What each constraint demands, for structures to enforce. Empty if it cannot be.
+    formulas: Sequence[Any] = ()
 
     @abstractmethod
     def values(self, p: Probabilities) -> Tensor:
@@ -117,10 +109,6 @@ class BoundRule(ABC):
 
     def applies(self, p: Probabilities) -> Tensor | None:
         """Mark the instances whose premise holds in hard `p`; None means all."""
-        return None
-
-    def group_rates(self, p: Probabilities) -> Mapping[Any, float] | None:
-        """Return the rate of each group, for rules that compare groups."""
         return None
 
 
@@ -137,6 +125,10 @@ class Parameters:
         vars(self).update(vars(dataclasses.replace(self, **params)))
         return self
 
+    def __sklearn_clone__(self) -> Self:
+        check_nesting(self)
+        return copy.deepcopy(self)
+
     def __repr__(self) -> str:
         arguments = []
         for parameter in sorted(
@@ -144,13 +136,35 @@ class Parameters:
         ):
             value = getattr(self, parameter.name)
             if parameter.default is dataclasses.MISSING:
-                arguments.append(_abridge(value))
+                arguments.append(abridge(value))
             elif value != parameter.default:
                 arguments.append(f"{parameter.name}={value!r}")
         return f"{type(self).__name__}({', '.join(arguments)})"
 
 
-def _abridge(value: Any) -> str:
+def check_nesting(rule: Parameters) -> None:
+    """Refuse a rule that recursion could not read, without recursion."""
+    level, n_copies, size = [rule], Counter({id(rule): 1}), 0
+    for _ in range(MAX_NESTING + 1):
+        below, counts = {}, Counter[int]()
+        for outer in level:
+            for value in vars(outer).values():
+                for inner in value if isinstance(value, list) else [value]:
+                    if isinstance(inner, Parameters):
+                        below[id(inner)] = inner
+                        counts[id(inner)] += n_copies[id(outer)]
+        level, n_copies, size = list(below.values()), counts, size + counts.total()
+        if not level:
+            return
+        if size > MAX_OPERANDS:
+            break
+    raise ValueError(
+        f"A rule {type(rule).__name__}(...) nests more than {MAX_NESTING} levels or "
+        f"{MAX_OPERANDS:,} operands. Put operands of one kind into a single AnyOf or AllOf."
+    )
+
+
+def abridge(value: Any) -> str:
     if isinstance(value, list) and len(value) > 6:
         return f"[{', '.join(map(repr, value[:3]))}, and {len(value) - 3} more]"
     return repr(value)
@@ -171,7 +185,19 @@ def as_list(values: Any, owner: object, what: str = "labels") -> list[Any]:
     return values
 
 
-class BuiltInRule(Parameters, ABC):
+@dataclass(repr=False)
+class Named(Parameters):
+    name: str | None = field(default=None, kw_only=True)
+
+    def _title(self) -> str:
+        return repr(self) if self.name is None else str(self.name)
+
+    def _named(self, claim: str) -> str:
+        """Name one of the rule's several constraints."""
+        return claim if self.name is None else f"{self.name}: {claim}"
+
+
+class BuiltInRule(Named, ABC):
     """A rule that knows its logical form."""
 
     @abstractmethod
@@ -179,13 +205,12 @@ class BuiltInRule(Parameters, ABC):
 
     def __call__(self, p: Probabilities) -> Tensor:
         """Return the rule's values; at most 0 means satisfied."""
-        n_axes = p._select("p", 0).ndim
-        scope = Scope(p._labels, n_axes, read_column=p.context.__getitem__)
-        return self._bind(scope).values(p)
+        check_nesting(self)
+        return self._bind(Scope(p._labels, p._unit, context=p.context)).values(p)
 
 
 @dataclass(repr=False)
-class TrainOnly(Parameters):
+class TrainOnly(Named):
     """Train on a rule and count its violations, but do not enforce it at prediction.
 
     ``inference="constrained"`` can enforce only built-in rules, and refuses others
@@ -193,12 +218,18 @@ class TrainOnly(Parameters):
 
     Parameters
     ----------
-    rule : callable
+    rule : callable or str
         Any constraint.
+    name : str, default=None
+        Replaces the rule's own name in reports.
     """
 
-    rule: Rule
+    rule: Any
 
     def __call__(self, p: Probabilities) -> Tensor:
         """Return the values of the wrapped rule."""
+        if isinstance(self.rule, str):
+            raise TypeError(
+                "To call a rule that is text, give it to parse_rules first."
+            )
         return self.rule(p)

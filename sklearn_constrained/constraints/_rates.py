@@ -1,16 +1,12 @@
 """Rules about rates over the data set."""
 
 import itertools
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, ClassVar
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from ._probabilities import Probabilities
+from ._group_rates import BoundRate, Limit, find_groups
 from ._protocol import BoundRule, BuiltInRule, RateConstraint, Scope
 
 # Each ordered pair of groups has a multiplier, so their number must stay small.
@@ -25,13 +21,29 @@ def _check_share(rule: object, name: str) -> None:
         )
 
 
+def _groups(rule: Any, scope: Scope, fewest: int) -> list[Any]:
+    groups = find_groups(rule.column, scope)
+    # Scored data may lack a group, which the report then calls not measurable.
+    if len(groups) > MAX_GROUPS or (len(groups) < fewest and not scope.widen):
+        found = (
+            f"only the value {groups[0]!r}"
+            if len(groups) == 1
+            else f"{len(groups)} values"
+        )
+        raise ValueError(
+            f"{rule._title()} compares {fewest} to {MAX_GROUPS} groups, but the column "
+            f"{rule.column!r} has {found}."
+        )
+    return groups if len(groups) >= fewest else [*groups, "any other group"]
+
+
 @dataclass(repr=False)
 class _GroupGap(BuiltInRule, RateConstraint):
-    column: Hashable
+    column: Any
     tolerance: float
     _: KW_ONLY
     label: Hashable = None
-    _among_positives: ClassVar[bool]
+    _measures: ClassVar[tuple[str, ...]]
 
     def __post_init__(self) -> None:
         _check_share(self, "tolerance")
@@ -41,18 +53,13 @@ class _GroupGap(BuiltInRule, RateConstraint):
         if self.label is None and (len(labels) > 2 or len(labels.outputs) > 1):
             raise ValueError(f"{self!r} needs label=..., since the task is not binary.")
         column = len(labels) - 1 if self.label is None else labels.column(self.label)
-        groups = scope.groups_of(self.column)
-        if not 2 <= len(groups) <= MAX_GROUPS:
-            found = (
-                f"only the value {groups[0]!r}"
-                if len(groups) == 1
-                else f"{len(groups)} values"
-            )
-            raise ValueError(
-                f"{self!r} compares 2 to {MAX_GROUPS} groups, but the column "
-                f"{self.column!r} has {found}."
-            )
-        return _BoundGap(self, column, groups)
+        groups, limits = _groups(self, scope, 2), []
+        for measure in self._measures:
+            subject = f"{measure} of " if len(self._measures) > 1 else ""
+            for a, b in itertools.permutations(groups, 2):
+                name = f"{self._title()}: {subject}{a} above {b}"
+                limits.append(Limit(name, (measure, a), (measure, b), self.tolerance))
+        return BoundRate(self._title(), column, self.column, limits)
 
 
 class DemographicParity(_GroupGap):
@@ -60,12 +67,15 @@ class DemographicParity(_GroupGap):
 
     Parameters
     ----------
-    column : str or int
-        One of ``context_columns``; each of its values is a group.
+    column : str, int or list
+        A column of X, each of whose values is a group. For a list, each combination of
+        values is.
     tolerance : float
         The largest gap between two groups.
     label : label, default=None
         The outcome. By default the second class of a binary task.
+    name : str, default=None
+        Shown in reports, plots and errors.
 
     Examples
     --------
@@ -75,7 +85,7 @@ class DemographicParity(_GroupGap):
     tensor([ 0.7500, -1.2500])
     """
 
-    _among_positives = False
+    _measures = ("positive rate",)
 
 
 class EqualOpportunity(_GroupGap):
@@ -83,19 +93,51 @@ class EqualOpportunity(_GroupGap):
 
     Parameters
     ----------
-    column : str or int
-        One of ``context_columns``; each of its values is a group.
-    tolerance : float
-        The largest gap between two groups.
-    label : label, default=None
-        The outcome. By default the second class of a binary task.
+    column, tolerance, label, name
+        As in :class:`DemographicParity`.
     """
 
-    _among_positives = True
+    _measures = ("recall",)
+
+
+class EqualizedOdds(_GroupGap):
+    """Groups have about the same recall, and about the same false positive rate.
+
+    Parameters
+    ----------
+    column, tolerance, label, name
+        As in :class:`DemographicParity`.
+    """
+
+    _measures = ("recall", "false positive rate")
 
 
 @dataclass(repr=False)
-class MinRecall(BuiltInRule, RateConstraint):
+class _RateBound(BuiltInRule, RateConstraint):
+    label: Hashable
+    value: float
+    _: KW_ONLY
+    column: Any = None
+    _measure: ClassVar[str]
+    _is_floor: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        _check_share(self, "value")
+
+    def _bind(self, scope: Scope) -> BoundRule:
+        title, limits = self._title(), []
+        for group in [self.label] if self.column is None else _groups(self, scope, 1):
+            name = title if self.column is None else f"{title}: {group}"
+            rate = self._measure, group
+            limits.append(
+                Limit(name, None, rate, -self.value)
+                if self._is_floor
+                else Limit(name, rate, None, self.value)
+            )
+        return BoundRate(title, scope.labels.column(self.label), self.column, limits)
+
+
+class MinRecall(_RateBound):
     """A label is found in at least a given share of the samples that have it.
 
     Parameters
@@ -103,76 +145,35 @@ class MinRecall(BuiltInRule, RateConstraint):
     label : label
         The label or class.
     value : float
-        The lowest recall, from 0 to 1.
+        The bound, from 0 to 1.
+    column : str, int or list, default=None
+        If given, the bound holds within each group, as in :class:`DemographicParity`.
+    name : str, default=None
+        Shown in reports, plots and errors.
     """
 
-    label: Hashable
-    value: float
-
-    def __post_init__(self) -> None:
-        _check_share(self, "value")
-
-    def _bind(self, scope: Scope) -> BoundRule:
-        return _BoundRecall(self, scope.labels.column(self.label))
+    _measure = "recall"
 
 
-class BoundRate(BoundRule):
-    """The rate at which a label is predicted within each of some groups."""
+class MinPrecision(_RateBound):
+    """At least a given share of the samples that are given a label really have it.
 
-    is_rate = True
-    needs_targets: bool
-    label_column: int
+    Parameters
+    ----------
+    label, value, column, name
+        As in :class:`MinRecall`.
+    """
 
-    def _rates(self, p: Probabilities, members: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each group's rate, and whether the batch has any of the group."""
-        predicted = p._select("p", self.label_column)
-        weights = members.to(predicted)
-        if self.needs_targets:
-            positives = p._positives(self.label_column)
-            weights = weights * (0 if positives is None else positives)
-        if p._weights is not None:
-            weights = weights * p._weights
-        sizes = weights.flatten(1).sum(1)
-        hits = (weights * predicted).flatten(1).sum(1)
-        return hits / sizes.where(sizes > 0, 1), sizes > 0
+    _measure = "precision"
 
 
-class _BoundGap(BoundRate):
-    def __init__(self, rule: _GroupGap, label_column: int, groups: list[Any]) -> None:
-        self.rule, self.label_column, self.groups = rule, label_column, groups
-        self.needs_targets = rule._among_positives
-        pairs = list(itertools.permutations(range(len(groups)), 2))
-        self.names = [f"{rule!r}: {groups[a]} above {groups[b]}" for a, b in pairs]
-        self._higher, self._lower = torch.tensor(pairs).T
+class MaxRate(_RateBound):
+    """A label is predicted for at most a given share of all samples.
 
-    def _group_rates(self, p: Probabilities) -> tuple[Tensor, Tensor]:
-        column = p.context[self.rule.column]
-        column = np.asarray(column.cpu() if isinstance(column, Tensor) else column)
-        members = np.stack([column == group for group in self.groups])
-        return self._rates(p, torch.from_numpy(members))
+    Parameters
+    ----------
+    label, value, column, name
+        As in :class:`MinRecall`.
+    """
 
-    def values(self, p: Probabilities) -> Tensor:
-        rates, is_present = self._group_rates(p)
-        gaps = rates[self._higher] - rates[self._lower] - self.rule.tolerance
-        return gaps * (is_present[self._higher] & is_present[self._lower])
-
-    def group_rates(self, p: Probabilities) -> Mapping[Any, float]:
-        rates, is_present = self._group_rates(p)
-        return dict(
-            zip(self.groups, rates.where(is_present, np.nan).tolist(), strict=True)
-        )
-
-
-class _BoundRecall(BoundRate):
-    needs_targets = True
-
-    def __init__(self, rule: MinRecall, label_column: int) -> None:
-        self.rule, self.label_column, self.names = rule, label_column, [repr(rule)]
-
-    def values(self, p: Probabilities) -> Tensor:
-        recall, is_present = self._rates(p, torch.ones((1,) * p.tensor.ndim))
-        return (self.rule.value - recall) * is_present
-
-    def group_rates(self, p: Probabilities) -> Mapping[Any, float]:
-        recall, is_present = self._rates(p, torch.ones((1,) * p.tensor.ndim))
-        return {self.rule.label: recall.where(is_present, np.nan).item()}
+    _measure, _is_floor = "positive rate", False

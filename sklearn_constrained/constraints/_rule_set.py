@@ -3,53 +3,86 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ._inequalities import BoundLogic, LogicRule
-from ._labels import UnknownLabelError
+from ._columns import Compared
+from ._forms import SLOPES, SampleRule
+from ._inequalities import BoundLogic, LogicRule, Statement
+from ._labels import UnknownLabelError, unknown
 from ._probabilities import Probabilities
 from ._protocol import (
     BoundRule,
     BuiltInRule,
     Constraint,
+    Parameters,
     RateConstraint,
     Rule,
     Scope,
     TrainOnly,
+    check_nesting,
 )
+from ._text import parse_lines
 
 # On hard predictions, a value above this is a violation.
 TOLERANCE = 1e-6
+
+
+# A guess at a slope counts values below a rule's largest violation up to this multiple
+# of it, since a log form has no lower bound.
+_WIDEST_RANGE = 20
 
 
 def list_rules(constraints: Any) -> list[Rule]:
     """Turn the `constraints` parameter into a list of callables."""
     if constraints is None:
         return []
-    rules = (
-        list(constraints) if isinstance(constraints, list | tuple) else [constraints]
-    )
-    for position, rule in enumerate(rules):
-        if not callable(unwrap(rule)) or isinstance(unwrap(rule), type):
+    is_list = isinstance(constraints, list | tuple)
+    rules: list[Rule] = []
+    for position, item in enumerate(constraints if is_list else [constraints]):
+        rule = unwrap(item)
+        if isinstance(rule, str):
+            parsed = _parse(rule, f"constraints[{position}], " if is_list else "")
+            rules += [
+                own if rule is item else replace(item, rule=own) for own in parsed
+            ]
+            continue
+        if not callable(rule) or isinstance(rule, type):
             raise ValueError(
-                f"constraints[{position}] must be a function or an instance of a rule, "
-                f"got {rule!r}."
+                f"constraints[{position}] must be text, a function or an instance of a "
+                f"rule, got {item!r}."
             )
+        if isinstance(rule, Parameters):
+            check_nesting(rule)
+        rules.append(item)
     return rules
 
 
-def unwrap(rule: Rule) -> Rule:
+def _parse(text: str, origin: str) -> list[LogicRule]:
+    rules = parse_lines(text, origin)
+    for rule in rules:
+        check_nesting(rule)
+    return rules
+
+
+def unwrap(rule: Any) -> Any:
     return unwrap(rule.rule) if isinstance(rule, TrainOnly) else rule
+
+
+def is_enforceable(rule: Rule) -> bool:
+    """Tell a built-in rule on single samples, which `TrainOnly` does not wrap."""
+    return isinstance(rule, SampleRule)
 
 
 def name_of(rule: Rule) -> str:
     if isinstance(rule, BuiltInRule):
-        return repr(rule)
+        return rule._title()
     if isinstance(rule, functools.partial):
         return name_of(rule.func)
     return getattr(rule, "__name__", type(rule).__name__)
@@ -61,7 +94,12 @@ def blame(rule: Rule) -> Iterator[None]:
     try:
         yield
     except UnknownLabelError as error:
-        raise UnknownLabelError(f"Constraint {name_of(rule)}: {error}") from error
+        key = error.key[-1] if isinstance(error.key, tuple) else error.key
+        place = getattr(rule, "_places", {}).get(key)
+        origin = f" ({place})" if place else ""
+        raise UnknownLabelError(
+            f"Constraint {name_of(rule)}{origin}: {error}"
+        ) from error
     except Exception as error:
         error.add_note(f"Raised by the constraint {name_of(rule)}.")
         raise
@@ -71,24 +109,32 @@ class RuleSet:
     """Bound rules whose K constraints lie side by side, in the user's order."""
 
     def __init__(self, constraints: Any, scope: Scope) -> None:
-        self.rules: list[BoundRule] = list(_bind(list_rules(constraints), scope))
+        bound = list(_bind(list_rules(constraints), scope))
+        self.rules = [rule for rule, _ in bound]
         self.names = _distinct([name for rule in self.rules for name in rule.names])
         ends = list(itertools.accumulate((len(r.names) for r in self.rules), initial=0))
         self.spans = [slice(*pair) for pair in itertools.pairwise(ends)]
-        self.is_rate = self._spread("is_rate").bool()
-        self.slopes = self._spread("slope")
-        self.is_built_in = self.slopes > 0
+        self.is_rate = self._spread([rule.is_rate for rule in self.rules]).bool()
+        self.is_built_in = self._spread(
+            [r.slope is not None for r in self.rules]
+        ).bool()
+        self.is_enforceable = self._spread([is_own for _, is_own in bound]).bool()
+        self.slopes = self._spread([rule.slope or 0 for rule in self.rules])
         self.has_rates = any(rule.is_rate for rule in self.rules)
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def _spread(self, attribute: str) -> Tensor:
-        return torch.tensor(
-            [float(getattr(r, attribute)) for r in self.rules for _ in r.names]
-        )
+    def _spread(self, values: list[Any]) -> Tensor:
+        sizes = [len(rule.names) for rule in self.rules]
+        return torch.from_numpy(np.repeat(np.array(values, np.float32), sizes))
 
-    def totals(self, p: Probabilities, slopes: list[Tensor] | None = None) -> Tensor:
+    def totals(
+        self,
+        p: Probabilities,
+        slopes: list[Tensor] | None = None,
+        skipped: Container[BoundRule] = (),
+    ) -> Tensor:
         """Return (K,): the hinged values, or in hard `p` the broken instances, summed.
 
         A rate is signed, and is credited to every sample, or word, of the batch. If
@@ -96,8 +142,9 @@ class RuleSet:
         """
         totals, guesses = [], []
         for rule in self.rules:
-            total = rule.fast_totals(p)
-            if total is None:
+            if rule in skipped:
+                total = p.tensor.new_zeros(len(rule.names))
+            elif (total := rule.fast_totals(p)) is None:
                 values = rule.values(p)
                 own = (
                     _credit(values, p)
@@ -107,7 +154,7 @@ class RuleSet:
                 total = own.sum(0) if p._weights is None else p._weights @ own
             totals.append(total)
             if slopes is not None:
-                is_known = rule.slope or not values.numel()
+                is_known = rule.slope is not None or not values.numel()
                 guesses.append(
                     torch.zeros_like(total)
                     if is_known
@@ -121,13 +168,13 @@ class RuleSet:
 def _guess_slopes(rule: BoundRule, values: Tensor) -> Tensor:
     """Judge by their range how fast a rule's values change with a logit.
 
-    A linear form spans 1 and has a slope of a quarter. A log form has no lower bound,
-    so values far below its largest violation are not counted in full.
+    A linear form spans 1 and has a slope of a quarter.
     """
     if rule.is_rate:
         return 2 * values.abs()
     lowest, highest = values.flatten(0, -2).aminmax(dim=0)
-    return highest.maximum(-lowest).minimum(20 * highest.relu()) / 4
+    size = highest.maximum(-lowest).minimum(_WIDEST_RANGE * highest.relu())
+    return size * SLOPES["linear"]
 
 
 def _hinge(values: Tensor, p: Probabilities) -> Tensor:
@@ -150,32 +197,47 @@ def _credit(rates: Tensor, p: Probabilities) -> Tensor:
     return (n_words * rates).expand(len(p), -1)
 
 
-def _bind(rules: list[Rule], scope: Scope) -> Iterator[BoundRule]:
-    def form_of(rule: Rule) -> str | None:
-        return rule.form if isinstance(rule, LogicRule) else None
+def _bind(rules: list[Rule], scope: Scope) -> Iterator[tuple[BoundRule, bool]]:
+    """Yield each bound rule, and whether it is to be enforced."""
+
+    def kind_of(item: Any) -> tuple[str | None, bool]:
+        is_plain = isinstance(unwrap(item), LogicRule) and not _new_name(item)
+        return unwrap(item).form if is_plain else None, is_enforceable(item)
 
     # Neighbouring logic rules become one operation, however many there are.
-    for form, run in itertools.groupby(map(unwrap, rules), key=form_of):
+    for (form, is_enforced), run in itertools.groupby(rules, key=kind_of):
         if form is not None:
-            yield bind_logic(list(run), scope, form)
+            statements = []
+            for rule in map(unwrap, run):
+                with blame(rule):
+                    statements += rule._resolve(scope.labels)
+                    _check_columns(statements[-1:], scope)
+            if statements:
+                yield BoundLogic(statements, scope.labels, form), is_enforced
             continue
-        for rule in run:
-            with blame(rule):
-                bound = (
-                    rule._bind(scope)
-                    if isinstance(rule, BuiltInRule)
-                    else _UserRule(rule)
+        for item in run:
+            with blame(rule := unwrap(item)):
+                is_built_in = isinstance(rule, BuiltInRule)
+                bound = rule._bind(scope) if is_built_in else _UserRule(rule)
+            if name := _new_name(item):
+                is_one = len(bound.names) == 1
+                bound.names = (
+                    [name] if is_one else [f"{name}: {n}" for n in bound.names]
                 )
             if bound.names:
-                yield bound
+                yield bound, is_enforced
 
 
-def bind_logic(rules: Sequence[Any], scope: Scope, form: str = "linear") -> BoundLogic:
-    statements = []
-    for rule in rules:
-        with blame(rule):
-            statements += rule._resolve(scope.labels)
-    return BoundLogic(statements, scope.labels, form)
+def _new_name(item: Rule) -> str | None:
+    return item.name if isinstance(item, TrainOnly) else None
+
+
+def _check_columns(statements: list[Statement], scope: Scope) -> None:
+    """Report an unknown column now, while the rule that names it is at hand."""
+    for statement in statements if scope.context else ():
+        for leaf in statement.leaves():
+            if isinstance(leaf, Compared) and leaf.column not in scope.context:
+                raise unknown("column or word field", leaf.column, scope.context)
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -195,7 +257,7 @@ def _distinct(names: list[str]) -> list[str]:
 class _UserRule(BoundRule):
     """A user's callable, with checks on what it returns."""
 
-    slope = 0.0
+    slope = None
 
     def __init__(self, rule: Rule) -> None:
         self.rule = rule

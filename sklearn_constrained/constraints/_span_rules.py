@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from ._columns import Flag
 from ._forms import SLOPES, SampleRule, excess, forbidden
 from ._probabilities import Probabilities
 from ._protocol import BoundRule, Scope, as_list
-from ._tag_schemes import BEGINS, CLOSES, CONTINUES, OPENS, SCHEMES, TaskTags
+from ._span_formulas import Adjacency, SpanCount, TaskTags
+from ._tag_schemes import BEGINS, CLOSES, CONTINUES, OPENS, scheme_named
 
 
 @dataclass(repr=False)
@@ -20,9 +21,12 @@ class SequenceRule(SampleRule):
     task: Hashable = field(default=None, kw_only=True)
 
     def _tags(self, scope: Scope, scheme: str | None = None) -> TaskTags:
-        if scope.n_axes != 2:
+        if scope.unit != "word":
             raise ValueError(f"{self!r} is a rule for ConstrainedSequenceTagger.")
         return TaskTags(scope.labels, self.task, scheme)
+
+    def _named(self, claim: str) -> str:
+        return super()._named(claim if self.task is None else f"{self.task}: {claim}")
 
 
 @dataclass(repr=False)
@@ -34,12 +38,16 @@ class ValidTransitions(SequenceRule):
 
     Parameters
     ----------
-    scheme : {"BIO", "BIOUL", "IOBES"}, default="BIO"
-        The prefixes of the tags.
+    scheme : str, default="BIO"
+        ``"IOB2"``, ``"IOB1"``, ``"IO"``, ``"IOE2"`` or ``"IOBES"``, which is also called
+        BIOES, BILOU, BIOUL and BMES. ``"BIO"`` is whichever of the first three the
+        training tags are in, and ``"auto"`` whichever of all.
     task : str, default=None
         One of the tagger's tasks. None means the first.
     form : {"log", "linear"}, default="log"
         The soft form that training uses.
+    name : str, default=None
+        Shown in reports, plots and errors.
 
     Examples
     --------
@@ -53,10 +61,7 @@ class ValidTransitions(SequenceRule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.scheme not in list(SCHEMES):
-            raise ValueError(
-                f"scheme must be one of {list(SCHEMES)}, got {self.scheme!r}."
-            )
+        scheme_named(self.scheme)
 
     def _bind(self, scope: Scope) -> BoundRule:
         return BoundTransitions(self, self._tags(scope, self.scheme))
@@ -70,7 +75,7 @@ class AtMostOnce(SequenceRule):
     ----------
     roles : list of str
         Roles without a prefix, such as ``"ARG0"``; or tags, if they follow no scheme.
-    task, form
+    task, form, name
         As in :class:`ValidTransitions`.
     """
 
@@ -92,7 +97,7 @@ class Requires(SequenceRule):
     ----------
     role, other : str
         As in :class:`AtMostOnce`.
-    task, form
+    task, form, name
         As in :class:`ValidTransitions`.
     """
 
@@ -112,7 +117,7 @@ class SpanBoundaries(SequenceRule):
     starts, ends : str
         Fields of the words that are true, or 1, where a span may begin and may end.
         :func:`candidate_boundaries` gets them from a dependency tree.
-    task, form
+    task, form, name
         As in :class:`ValidTransitions`.
     """
 
@@ -122,39 +127,45 @@ class SpanBoundaries(SequenceRule):
     def _bind(self, scope: Scope) -> BoundRule:
         tags = self._tags(scope)
         if not tags.has_scheme:
-            raise ValueError(f"{self!r} needs tags in one of {list(SCHEMES)}.")
+            raise ValueError(f"{self!r} needs tags that mark spans, such as B-PER.")
         return BoundBoundaries(self, tags)
 
 
 class BoundSequence(BoundRule):
-    def __init__(self, rule: Any, tags: TaskTags) -> None:
-        self.rule, self.tags, self.slope = rule, tags, SLOPES[rule.form]
+    def __init__(self, rule: SequenceRule) -> None:
+        self.form, self.slope = rule.form, SLOPES[rule.form]
 
     def _in_logs(self, p: Probabilities) -> bool:
-        return self.rule.form == "log" and not p.hard
-
-    def _named(self, claim: str) -> str:
-        return claim if self.rule.task is None else f"{self.rule.task}: {claim}"
+        return self.form == "log" and not p.hard
 
 
 class BoundTransitions(BoundSequence):
     def __init__(self, rule: ValidTransitions, tags: TaskTags) -> None:
-        super().__init__(rule, tags)
-        is_long = tags.matrix(OPENS + CONTINUES if tags.marks_ends else CONTINUES).max(
-            0
-        )
+        super().__init__(rule)
+        # For each claim: the tags, those that they need, and whether those come after.
+        claims = {}
+        if tags.scheme.marks_starts:
+            claims["are opened"] = CONTINUES, OPENS, False
+        if tags.scheme.marks_ends:
+            claims["are closed"] = OPENS, CONTINUES, True
+        if tags.name == "IOB1":
+            claims["begin with B only after another"] = "B", OPENS, False
+        is_long = tags.matrix("".join(own for own, _, _ in claims.values())).any(0)
         roles = [role for role, long in zip(tags.roles, is_long, strict=True) if long]
-        self.opens, self.continues = (tags.matrix(x, roles) for x in (OPENS, CONTINUES))
-        claims = ("opened", "closed") if tags.marks_ends else ("opened",)
-        self.names = [self._named(f"{r} spans are {c}") for c in claims for r in roles]
+        self.names = [
+            rule._named(f"{r} spans {claim}") for claim in claims for r in roles
+        ]
+        self.claims = [
+            Adjacency(tags.columns, tags.matrix(a, roles), tags.matrix(b, roles), ahead)
+            for a, b, ahead in claims.values()
+        ]
+        self.formulas = [own for claim in self.claims for own in claim.one_by_one()]
 
-    def _sides(self, p: Probabilities) -> tuple[Tensor, Tensor]:
-        """Return the premise and the conclusion at each of the n + 1 gaps."""
-        before = pad(self.tags.total(p, self.opens), (0, 0, 1, 0))
-        after = pad(self.tags.total(p, self.continues), (0, 0, 0, 1))
-        if not self.tags.marks_ends:
-            return after, before
-        return torch.cat([after, before], -1), torch.cat([before, after], -1)
+    def _sides(self, p: Probabilities) -> list[Tensor]:
+        if not self.claims:
+            return [p.tensor[..., :0]] * 2
+        sides = zip(*(claim.sides(p) for claim in self.claims), strict=True)
+        return [torch.cat(side, -1) for side in sides]
 
     def values(self, p: Probabilities) -> Tensor:
         premise, conclusion = self._sides(p)
@@ -170,71 +181,67 @@ class BoundTransitions(BoundSequence):
 
 class BoundOnce(BoundSequence):
     def __init__(self, rule: AtMostOnce, tags: TaskTags) -> None:
-        super().__init__(rule, tags)
-        self.begins = tags.matrix(BEGINS, rule.roles)
-        self.names = [self._named(f"{role} occurs at most once") for role in rule.roles]
+        super().__init__(rule)
+        self.starts = tags.starts(rule.roles)
+        self.names = [rule._named(f"{role} occurs at most once") for role in rule.roles]
+        self.formulas = [SpanCount(role) for role in self.starts.one_by_one()]
 
     def values(self, p: Probabilities) -> Tensor:
-        return excess(
-            self.tags.total(p, self.begins).sum(1), 1, in_logs=self._in_logs(p)
-        )
+        return excess(self.starts.probability(p).sum(1), 1, in_logs=self._in_logs(p))
 
     def applies(self, p: Probabilities) -> Tensor:
-        return self.tags.total(p, self.begins).amax(1)
+        return self.starts.probability(p).amax(1)
 
 
 class BoundRequirement(BoundSequence):
     def __init__(self, rule: Requires, tags: TaskTags) -> None:
-        super().__init__(rule, tags)
-        self.begins = tags.matrix(BEGINS, [rule.role, rule.other])
-        self.names = [self._named(f"{rule.role} requires {rule.other}")]
+        super().__init__(rule)
+        self.starts = tags.starts([rule.role, rule.other])
+        self.names = [rule._named(f"{rule.role} requires {rule.other}")]
+        self.formulas = [SpanCount(*self.starts.one_by_one())]
 
     def values(self, p: Probabilities) -> Tensor:
-        role, other = self.tags.total(p, self.begins).split(1, -1)
+        role, other = self.starts.probability(p).split(1, -1)
         return excess(role.amax(1), other.sum(1).clamp(max=1), in_logs=self._in_logs(p))
 
     def applies(self, p: Probabilities) -> Tensor:
-        return self.tags.total(p, self.begins[:, :1]).amax(1)
+        return self.starts.probability(p)[..., :1].amax(1)
 
 
 class BoundBoundaries(BoundSequence):
     def __init__(self, rule: SpanBoundaries, tags: TaskTags) -> None:
-        super().__init__(rule, tags)
-        self.begins, self.closes = (
-            tags.matrix(prefixes).max(1, keepdims=True) for prefixes in (BEGINS, CLOSES)
-        )
-        self.opens, self.continues = tags.matrix(OPENS), tags.matrix(CONTINUES)
+        super().__init__(rule)
+
+        def edge(marked: str, inner: str, joined: str, field: str, ahead: bool) -> Any:
+            """Forbid the tags that mark an edge, and make `inner` ones join a neighbour."""
+            always = tags.matrix(marked).max(1, keepdims=True, initial=False)
+            own, needs = always, np.zeros_like(always)
+            if inner:
+                own = np.hstack([own, tags.matrix(inner)])
+                needs = np.hstack([needs, tags.matrix(joined)])
+            return Adjacency(tags.columns, own, needs, ahead, Flag(field))
+
+        starts, ends = tags.scheme.marks_starts, tags.scheme.marks_ends
+        self.formulas = [
+            edge(BEGINS, "" if starts else CONTINUES, OPENS, rule.starts, False),
+            edge(CLOSES, "" if ends else OPENS, CONTINUES, rule.ends, True),
+        ]
         self.names = [
-            self._named(f"spans begin where {rule.starts!r} allows"),
-            self._named(f"spans end where {rule.ends!r} allows"),
+            rule._named(f"spans begin where {rule.starts!r} allows"),
+            rule._named(f"spans end where {rule.ends!r} allows"),
         ]
 
-    def check_field(self, name: str, values: Any) -> np.ndarray:
-        values = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
-        if values.dtype.kind not in "biuf":
-            raise ValueError(
-                f"{self.rule!r} needs booleans or 0 and 1 in the field {name!r}, but "
-                f"it holds {values.flat[0]!r}."
-            )
-        return values != 0
-
-    def _events(self, p: Probabilities) -> Tensor:
+    def applies(self, p: Probabilities) -> Tensor:
         """Return (batch, word, 2): how surely a span begins, and how surely one ends."""
-        in_logs, total = self._in_logs(p), self.tags.total
-        begins = forbidden(total(p, self.begins), in_logs=in_logs)
-        if self.tags.marks_ends:
-            ends = forbidden(total(p, self.closes), in_logs=in_logs)
-        else:
-            following = pad(total(p, self.continues)[:, 1:], (0, 0, 0, 1))
-            by_role = excess(total(p, self.opens), following, in_logs=in_logs)
-            ends = by_role.relu().sum(-1, keepdim=True)
-        return torch.cat([begins, ends], -1)
+        in_logs, edges = self._in_logs(p), []
+        for formula in self.formulas:
+            words = slice(1, None) if formula.looks_ahead else slice(-1)
+            own, joined = (side[:, words] for side in formula.sides(p))
+            loose = excess(own[..., 1:], joined[..., 1:], in_logs=in_logs).relu()
+            edges.append(forbidden(own[..., 0], in_logs=in_logs) + loose.sum(-1))
+        return torch.stack(edges, -1)
 
     def values(self, p: Probabilities) -> Tensor:
-        fields = self.rule.starts, self.rule.ends
-        allowed = np.stack([self.check_field(x, p.context[x]) for x in fields], -1)
-        events = self._events(p)
-        return events.masked_fill(torch.from_numpy(allowed).to(events.device), 0)
-
-    def applies(self, p: Probabilities) -> Tensor:
-        return self._events(p)
+        allowed = np.stack([own.unless.holds(p.context) for own in self.formulas], -1)
+        edges = self.applies(p)
+        return edges.masked_fill(torch.from_numpy(allowed).to(edges.device), 0)

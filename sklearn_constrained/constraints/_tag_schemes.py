@@ -1,91 +1,158 @@
-"""Tags that mark spans, such as B-PER, under the schemes BIO, BIOUL and IOBES."""
+"""Tags that mark spans, such as B-PER: their spellings and their schemes."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-from torch import Tensor
+# Whatever its spelling, a tag is O, or it begins, is inside, ends or alone is a span.
+_POSITIONS = {
+    "B": "B",
+    "I": "I",
+    "M": "I",
+    "E": "E",
+    "L": "E",
+    "S": "S",
+    "U": "S",
+    "W": "S",
+}
+# The positions of tags that begin a span, go on with one, let one go on, and end one.
+BEGINS, CONTINUES, OPENS, CLOSES = "BS", "IE", "BI", "ES"
+_SPELLINGS = [
+    re.compile(
+        pattern.format(position="(?P<position>[BIMELSUW])", role="(?P<role>.*)"),
+        re.I | re.S,
+    )
+    for pattern in ("{position}(?:[-_:.]{role})?", "(?:{role}[-_:.])?{position}")
+]
+# Fewer spans than this cannot show that data are in IOB1, and not just noisy.
+_ENOUGH_SPANS = 3
 
-from ._labels import LabelIndex, UnknownLabelError, unknown
-from ._probabilities import Probabilities
-
-SCHEMES = {"BIO": "BI", "BIOUL": "BILU", "IOBES": "BIES"}
-# The prefixes of tags that begin a span, go on with one, let one go on, and end one.
-BEGINS, CONTINUES, OPENS, CLOSES = "BUS", "ILE", "BI", "LEUS"
-
-
-class TagOutsideSchemeError(ValueError):
-    def __init__(self, message: str, column: int = -1) -> None:
-        super().__init__(message)
-        self.column = column
-
-
-def split_tag(tag: Any) -> tuple[str, str] | None:
-    """Return the prefix and the role, or None if this is no tag of any scheme."""
-    if tag == "O":
-        return "O", ""
-    if isinstance(tag, str) and tag[:1] in set("BILUES") and tag[1:2] in ("", "-"):
-        return tag[0], tag[2:]
-    return None
-
-
-def mark_spans(tags: Iterable[Any]) -> bool:
-    """Tell whether a whole tag set follows a span scheme."""
-    parts = [split_tag(tag) for tag in tags]
-    return None not in parts and any(part and part[0] in BEGINS for part in parts)
+# A tag's position and its role.
+Part = tuple[str, str]
+OUTSIDE: Part = ("O", "")
 
 
-def spans_of(tags: Sequence[str]) -> set[tuple[str, int, int]]:
-    """Return (role, first, last). As in conlleval, a stray I- tag begins a span."""
-    spans, first = set(), 0
-    parts: list[Any] = [*map(split_tag, tags), ("O", "")]
-    for word, (prefix, role) in enumerate(parts[:-1]):
-        next_prefix, next_role = parts[word + 1]
-        if not (prefix in OPENS and next_prefix in CONTINUES and role == next_role):
-            if prefix != "O":
-                spans.add((role, first, word))
+class Scheme(NamedTuple):
+    positions: str
+    # Whether every span has a tag of its own at its first word, and at its last.
+    marks_starts: bool
+    marks_ends: bool
+
+
+SCHEMES = {
+    "IOB2": Scheme("BI", marks_starts=True, marks_ends=False),
+    "IOB1": Scheme("BI", marks_starts=False, marks_ends=False),
+    "IO": Scheme("I", marks_starts=False, marks_ends=False),
+    "IOE2": Scheme("IE", marks_starts=False, marks_ends=True),
+    "IOBES": Scheme("BIES", marks_starts=True, marks_ends=True),
+}
+_OTHER_NAMES = {
+    "BIO2": "IOB2",
+    "BIO1": "IOB1",
+    "IOE": "IOE2",
+    "IOB": "BIO",
+} | dict.fromkeys(
+    ["BIOES", "BIOUL", "BILOU", "BILUO", "BMES", "BMESO", "BMEWO", "BIES"], "IOBES"
+)
+
+
+def scheme_named(name: Any) -> str:
+    """Return a key of SCHEMES, "BIO" for any of IOB2, IOB1 and IO, or "AUTO"."""
+    key = _OTHER_NAMES.get(str(name).upper(), str(name).upper())
+    if key not in (*SCHEMES, "BIO", "AUTO"):
+        names = ["auto", "BIO", *SCHEMES, *_OTHER_NAMES]
+        raise ValueError(f"scheme must be one of {names}, got {name!r}.")
+    return key
+
+
+def split_tags(tags: Iterable[Any]) -> dict[Any, Part | None]:
+    """Split each tag, in the spelling that most of them have; None for a stray one."""
+
+    def split(tag: Any, spelling: re.Pattern[str]) -> Part | None:
+        if tag in ("O", "o"):
+            return OUTSIDE
+        if match := isinstance(tag, str) and spelling.fullmatch(tag):
+            return _POSITIONS.get(match["position"].upper(), "O"), match["role"] or ""
+        return None
+
+    tags = list(dict.fromkeys(tags))
+    readings = [{tag: split(tag, own) for tag in tags} for own in _SPELLINGS]
+    return min(readings, key=lambda parts: list(parts.values()).count(None))
+
+
+def mark_spans(parts: Mapping[Any, Part | None]) -> bool:
+    """Tell a set of span tags, perhaps with a few strays, from plain tags."""
+    inside = [part for part in parts.values() if part not in (None, OUTSIDE)]
+    n_strays = list(parts.values()).count(None)
+    if any(role for _, role in inside):  # type: ignore[misc]
+        return n_strays < len(parts) - n_strays
+    # Single letters could be anything, such as the sizes S, M and L.
+    positions = {part[0] for part in parts.values() if part}
+    is_usual = {"B", "I"} <= positions or {"B", "E"} <= positions
+    return bool(inside) and (
+        (is_usual and n_strays < len(inside)) or ("O" in positions and not n_strays)
+    )
+
+
+def find_scheme(
+    parts: Mapping[Any, Part | None], sentences: Iterable[Sequence[Any]] = ()
+) -> str:
+    """Name the scheme of some span tags. Only sentences can tell IOB1 from IOB2."""
+    positions = {part[0] for part in parts.values() if part}
+    if positions & set(CLOSES):
+        return "IOBES" if positions & set(BEGINS) else "IOE2"
+    if "B" not in positions:
+        return "IO"
+    n_for_iob1 = n_for_iob2 = 0
+    for tags in sentences:
+        for before, tag in zip(["O", *tags], tags, strict=False):
+            if before is not None and tag is not None:
+                position, role = parts.get(tag) or OUTSIDE
+                if not _joins(parts.get(before) or OUTSIDE, ("I", role)):
+                    n_for_iob1 += position == "I"
+                    n_for_iob2 += position == "B"
+    return "IOB1" if n_for_iob1 >= max(_ENOUGH_SPANS, 2 * n_for_iob2) else "IOB2"
+
+
+def is_sure_of_io(parts: Mapping[Any, Part | None], sentences: Iterable[Any]) -> bool:
+    """Tell whether there are enough spans to know that B- tags are not merely absent."""
+    spans = (
+        spans_of([parts.get(tag) or OUTSIDE for tag in tags]) for tags in sentences
+    )
+    return sum(map(len, spans)) >= _ENOUGH_SPANS
+
+
+def _joins(before: Part, after: Part) -> bool:
+    return before[0] in OPENS and after[0] in CONTINUES and before[1] == after[1]
+
+
+def spans_of(
+    parts: Sequence[Part], strict: str | None = None
+) -> list[tuple[str, int, int]]:
+    """Return (role, first, last) of each span.
+
+    As in conlleval, a stray I- tag begins a span. If `strict` names a scheme, spans that
+    break it are left out.
+    """
+    spans, first = [], 0
+    for word, (part, following) in enumerate(
+        zip(parts, [*parts[1:], OUTSIDE], strict=False)
+    ):
+        if not _joins(part, following):
+            if part != OUTSIDE and (
+                not strict or _is_whole(parts, first, word, strict)
+            ):
+                spans.append((part[1], first, word))
             first = word + 1
     return spans
 
 
-class TaskTags:
-    """The tags of one task, by prefix and role. A plain tag is a span of one word."""
-
-    def __init__(self, labels: LabelIndex, task: Hashable, scheme: str | None) -> None:
-        if task is not None and task not in labels.outputs:
-            raise unknown("task", task, [t for t in labels.outputs if t is not None])
-        self.task = next(iter(labels.outputs)) if task is None else task
-        self.columns, tags = labels.spans[self.task], labels.outputs[self.task]
-        parts: list[Any] = list(map(split_tag, tags))
-        for position, part in enumerate(parts):
-            if scheme and (part is None or part[0] not in SCHEMES[scheme] + "O"):
-                raise TagOutsideSchemeError(
-                    f"The tag {tags[position]!r} is outside the scheme {scheme}.",
-                    self.columns.start + position,
-                )
-        self.has_scheme = scheme is not None or mark_spans(tags)
-        if not self.has_scheme:
-            parts = [("S", tag) for tag in tags]
-        self._parts = parts
-        self.roles = list(dict.fromkeys(r for prefix, r in parts if prefix != "O"))
-        self.marks_ends = scheme != "BIO" and (
-            scheme is not None or any(prefix in CLOSES for prefix, _ in parts)
-        )
-
-    def matrix(self, prefixes: str, roles: Sequence[Any] | None = None) -> np.ndarray:
-        """Mark, in (tag, role), the tags of each role that have one of the prefixes."""
-        roles = self.roles if roles is None else roles
-        for role in roles:
-            if role not in self.roles:
-                hint = " List tags that y lacks in label_names."
-                raise UnknownLabelError(f"{unknown('role', role, self.roles)}{hint}")
-        marks = [
-            [p in prefixes and r == role for role in roles] for p, r in self._parts
-        ]
-        return np.array(marks, bool).reshape(len(self._parts), len(roles))
-
-    def total(self, p: Probabilities, matrix: np.ndarray) -> Tensor:
-        """Return (batch, word, role): the probability of the marked tags."""
-        values = p._select("p", self.columns)
-        return values @ torch.from_numpy(matrix).to(values)
+def _is_whole(parts: Sequence[Part], first: int, last: int, name: str) -> bool:
+    scheme, (start, role) = SCHEMES[name], parts[first]
+    if name == "IOB1" and start == "B":
+        return first > 0 and _joins(parts[first - 1], ("I", role))
+    return (
+        all(position in scheme.positions for position, _ in parts[first : last + 1])
+        and (start in BEGINS or not scheme.marks_starts)
+        and (parts[last][0] in CLOSES or not scheme.marks_ends)
+    )

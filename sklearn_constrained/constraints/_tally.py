@@ -1,11 +1,18 @@
 """Count violations over a data set, one chunk at a time."""
 
+import warnings
+from collections.abc import Callable, Iterable
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from ._labels import abridged
 from ._probabilities import Probabilities
 from ._rule_set import RuleSet, broken, per_sample
+
+# Gold labels break a rule "often" above this share of the cases where it applies.
+_OFTEN, _AT_LEAST = 0.1, 3
 
 
 class Tally:
@@ -43,3 +50,27 @@ def count_broken(rules: RuleSet, p: Probabilities) -> Tensor:
         if not rule.is_rate:
             counts[:, span] = per_sample(broken(rule, p))
     return counts
+
+
+def check_gold(
+    rules: RuleSet, gold: Callable[[], Iterable[tuple[Probabilities, Tensor]]]
+) -> None:
+    """Warn of rules that the fully labelled samples often break."""
+    if not any(rules.totals(p)[~rules.is_rate].any() for p, _ in gold()):
+        return
+    tally = Tally(rules)
+    for p, is_complete in gold():
+        tally.add(p, is_complete)
+    broken = np.where(rules.is_built_in.numpy(), tally.instances, tally.samples)
+    shares = broken / np.maximum(tally.applied, 1)
+    often = np.flatnonzero((shares > _OFTEN) & (broken >= _AT_LEAST))
+    if len(often):
+        worst = sorted(often, key=lambda k: -broken[k])
+        cases = [
+            f"{rules.names[k]} ({broken[k]} of {tally.applied[k]} times)" for k in worst
+        ]
+        warnings.warn(
+            f"The gold labels often break {abridged(cases)}. Training will pull against "
+            "them; check the rule's direction, and that y holds all implied labels.",
+            stacklevel=2,
+        )

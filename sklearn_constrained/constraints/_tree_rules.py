@@ -1,8 +1,11 @@
 """Rules about the relations of a dependency tree."""
 
+from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -10,27 +13,55 @@ from ._forms import SampleRule
 from ._probabilities import Probabilities
 from ._protocol import BoundRule, Scope, as_list
 
+# A hinge loss keeps its gradient to the end, so either form needs a large multiplier.
+_SLOPE = 0.2
+_ALL = slice(None)
+
+
+class RelationFormula(NamedTuple):
+    """A demand on the arcs that have one relation; `conflict` is its rule's method."""
+
+    relation: int
+    conflict: Callable[[np.ndarray, np.ndarray, int], Any]
+
 
 class BoundTreeRule(BoundRule):
     claim: ClassVar[str]
 
     def __init__(self, rule: "TreeRule", columns: list[int]) -> None:
-        self.form, self.columns = rule.form, columns
-        # A hinge loss keeps its gradient to the end, so either form needs full pressure.
-        self.slope = 0.2
-        self.names = [self.claim.format(relation) for relation in rule.relations]
+        self.form, self.columns, self.slope = rule.form, columns, _SLOPE
+        self.names = [rule._named(self.claim.format(name)) for name in rule.relations]
+        self.formulas = [RelationFormula(column, self.conflict) for column in columns]
+
+    @staticmethod
+    @abstractmethod
+    def conflict(heads: np.ndarray, words: np.ndarray, label: int) -> Any:
+        """Return None if the `words` with the relation obey the rule, or else two bans.
+
+        A ban is a slice of (label, word, head). Each excludes this tree, and every valid
+        tree survives one of them.
+        """
 
     def _by_pairs(self, p: Probabilities) -> bool:
         """Tell whether to demand that one arc of each forbidden pair trails by 1.
 
         A hinge loss leaves probabilities so flat that two arcs can both be predicted
-        and still add up to less than 1. Leads, which are ratios in logs, do not hide it.
+        and still add up to less than 1. Margins, which are ratios in logs, do not hide it.
         """
         return self.form == "log" and not p.hard
 
 
 class BoundUnique(BoundTreeRule):
     claim = "a head has at most one {}"
+
+    @staticmethod
+    def conflict(heads: np.ndarray, words: np.ndarray, label: int) -> Any:
+        taken = set()
+        for word, head in zip(words.tolist(), heads[words].tolist(), strict=True):
+            if head in taken:
+                return (label, slice(word), head), (label, slice(word, None), head)
+            taken.add(head)
+        return None
 
     def values(self, p: Probabilities) -> Tensor:
         if not self._by_pairs(p):
@@ -44,6 +75,12 @@ class BoundUnique(BoundTreeRule):
 
 class BoundLeaf(BoundTreeRule):
     claim = "{} has no dependent"
+
+    @staticmethod
+    def conflict(heads: np.ndarray, words: np.ndarray, label: int) -> Any:
+        for word in words[np.isin(words + 1, heads)]:
+            return (label, word, _ALL), (_ALL, _ALL, word + 1)
+        return None
 
     def values(self, p: Probabilities) -> Tensor:
         if not self._by_pairs(p):
@@ -65,7 +102,7 @@ class TreeRule(SampleRule):
         self.relations = as_list(self.relations, self, "relations")
 
     def _bind(self, scope: Scope) -> BoundRule:
-        if scope.n_axes != 3:
+        if scope.unit != "arc":
             raise ValueError(f"{self!r} is a rule for StructuredSVMParser.")
         return self._bound(self, list(map(scope.labels.column, self.relations)))
 
@@ -80,6 +117,8 @@ class UniqueDependent(TreeRule):
         relation of its own.
     form : {"log", "linear"}, default="log"
         The soft form that training uses.
+    name : str, default=None
+        Shown in reports, plots and errors.
     """
 
     _bound = BoundUnique
@@ -90,7 +129,7 @@ class Leaf(TreeRule):
 
     Parameters
     ----------
-    relations, form
+    relations, form, name
         As in :class:`UniqueDependent`.
     """
 

@@ -33,7 +33,7 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 # Not `str.splitlines`, which also splits at characters that a word may hold.
-_LINE_END = re.compile(r"\r*\n|\r")
+LINE_END = re.compile(r"\r*\n|\r")
 _BREAKS_A_LINE = re.compile(r"[\t\n\r\0]")
 
 
@@ -76,7 +76,7 @@ def read_text(source: File) -> Text:
         )
     text = content if isinstance(content, str) else _decode(content, name)
     # Files that were joined end to end carry a byte-order mark at each seam.
-    lines = [line.lstrip("\ufeff") for line in _LINE_END.split(text)]
+    lines = [line.lstrip("\ufeff") for line in LINE_END.split(text)]
     result = Text(name, lines)
     if "\0" in text:
         number = next(i for i, line in enumerate(lines, start=1) if "\0" in line)
@@ -98,7 +98,7 @@ def _decode(content: bytes, name: str) -> str:
     except UnicodeDecodeError as error:
         before = content[: error.start].decode(encoding, errors="replace")
         raise ValueError(
-            f"{name}, line {len(_LINE_END.split(before))}: the text is not valid "
+            f"{name}, line {len(LINE_END.split(before))}: the text is not valid "
             f"{encoding.upper()}. Pass a file opened with its encoding, such as "
             "open(path, encoding='cp1252')."
         ) from None

@@ -1,4 +1,4 @@
-"""The best projective tree with one root.
+"""The best projective tree with one root, and the sum over all of them.
 
 Eisner, "Three New Probabilistic Models for Dependency Parsing" (COLING 1996).
 """
@@ -7,10 +7,19 @@ import numpy as np
 from numba import uint64
 
 from ._kernel import kernel
+from ._log_space import log_add, share
 
 # The kinds of span. A complete span hangs from the word at one of its ends; an arc
 # span holds the arc between its two ends.
 _FROM_LEFT, _FROM_RIGHT, _ARC_FROM_LEFT, _ARC_FROM_RIGHT = range(4)
+# How each kind splits: the kinds of its left and right part, the least width of the left
+# one, and the gap between them. Both kinds of arc span split alike.
+_SPLITS = (
+    (_ARC_FROM_LEFT, _FROM_LEFT, 1, 0),
+    (_FROM_RIGHT, _ARC_FROM_RIGHT, 0, 0),
+    (_FROM_LEFT, _FROM_RIGHT, 0, 1),
+    (_FROM_LEFT, _FROM_RIGHT, 0, 1),
+)
 
 
 @kernel
@@ -101,16 +110,12 @@ def read_tree(
         kind, start, end = spans.pop()
         if start == end:
             continue
-        if kind == _FROM_LEFT:
-            left, right, first, last, gap = _ARC_FROM_LEFT, kind, start + 1, end, 0
-        elif kind == _FROM_RIGHT:
-            left, right, first, last, gap = kind, _ARC_FROM_RIGHT, start, end - 1, 0
-        else:
-            left, right, first, last, gap = _FROM_LEFT, _FROM_RIGHT, start, end - 1, 1
-            if kind == _ARC_FROM_LEFT:
-                heads[end] = start + 1
-            else:
-                heads[start] = end + 1
+        left, right, least, gap = _SPLITS[kind]
+        first, last = start + least, end + least - 1
+        if kind == _ARC_FROM_LEFT:
+            heads[end] = start + 1
+        elif kind == _ARC_FROM_RIGHT:
+            heads[start] = end + 1
         split, best = first, -np.inf
         for k in range(first, last + 1):
             score = chart[left, k - start, start] + chart[right, end - k - gap, k + gap]
@@ -119,3 +124,91 @@ def read_tree(
         spans.append((left, start, split))
         spans.append((right, split + gap, end))
     return True
+
+
+@kernel
+def sum_projective(
+    scores: np.ndarray, lengths: np.ndarray, log_z: np.ndarray, marginals: np.ndarray
+) -> None:
+    """Write the log partition and the arc marginals of some sentences, each in a lane.
+
+    The inside pass is `fill_chart` with sums. The outside pass hands each span's
+    probability down to its splits.
+    """
+    lanes, n = len(scores), lengths.max()
+    inside, flows = np.zeros((4, n, n * lanes)), np.zeros((4, n, n * lanes))
+    # The sum over the splits of an arc span, without the arc.
+    between, largest = np.empty((n, n * lanes)), np.empty(n * lanes)
+    for width in range(1, n):
+        count = (n - width) * lanes
+        for kind in (_ARC_FROM_LEFT, _FROM_LEFT, _FROM_RIGHT):
+            left, right, first, gap = _SPLITS[kind]
+            total = between[width] if gap else inside[kind, width]
+            splits = inside[left], inside[right], first, width - gap, gap, lanes
+            _best_split(*splits, largest[:count])
+            _sum_splits(*splits, largest[:count], total)
+            for lane in range(lanes if gap else 0):
+                arcs = scores[lane]
+                for start in range(lengths[lane] - width):
+                    i, end = start * lanes + lane, start + width
+                    inside[_ARC_FROM_LEFT, width, i] = total[i] + arcs[end, start + 1]
+                    inside[_ARC_FROM_RIGHT, width, i] = total[i] + arcs[start, end + 1]
+
+    for lane in range(lanes):
+        last, log_z[lane] = lengths[lane] - 1, -np.inf
+        for word in range(last + 1):
+            largest[word] = scores[lane, word, 0] + inside[_FROM_RIGHT, word, lane]
+            largest[word] += inside[_FROM_LEFT, last - word, word * lanes + lane]
+            log_z[lane] = log_add(log_z[lane], largest[word])
+        for word in range(last + 1):
+            marginals[lane, word, 0] = flow = share(largest[word] - log_z[lane])
+            flows[_FROM_RIGHT, word, lane] = flow
+            flows[_FROM_LEFT, last - word, word * lanes + lane] = flow
+
+    for width in range(n - 1, 0, -1):
+        count = (n - width) * lanes
+        for kind in (_FROM_RIGHT, _FROM_LEFT, _ARC_FROM_LEFT):
+            left, right, first, gap = _SPLITS[kind]
+            total = between[width] if gap else inside[kind, width]
+            own = flows[kind, width]
+            for lane in range(lanes if gap else 0):
+                for start in range(lengths[lane] - width):
+                    i, end = start * lanes + lane, start + width
+                    marginals[lane, end, start + 1] = own[i]
+                    marginals[lane, start, end + 1] = flows[_ARC_FROM_RIGHT, width, i]
+                    own[i] += flows[_ARC_FROM_RIGHT, width, i]
+            for k in range(first, first + width):
+                shift, rest, passed = (
+                    (k + gap) * lanes,
+                    width - gap - k,
+                    largest[:count],
+                )
+                one, other = inside[left, k], inside[right, rest, shift:]
+                for i in range(uint64(count)):
+                    passed[i] = own[i] * share(one[i] + other[i] - total[i])
+                one, other = flows[left, k], flows[right, rest, shift:]
+                for i in range(uint64(count)):
+                    one[i] += passed[i]
+                for i in range(uint64(count)):
+                    other[i] += passed[i]
+
+
+@kernel
+def _sum_splits(
+    left: np.ndarray,
+    right: np.ndarray,
+    first: int,
+    width: int,
+    gap: int,
+    lanes: int,
+    largest: np.ndarray,
+    total: np.ndarray,
+) -> None:
+    """Write the log of the sum over the splits whose maximum `_best_split` found."""
+    total[: len(largest)] = 0.0
+    for k in range(first, first + width + gap):
+        one, other = left[k], right[width - k, (k + gap) * lanes :]
+        for i in range(uint64(len(largest))):
+            total[i] += share(one[i] + other[i] - largest[i])
+    for i in range(uint64(len(largest))):
+        total[i] = largest[i] + np.log(total[i])

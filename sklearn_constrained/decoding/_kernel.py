@@ -13,10 +13,18 @@ _WORK_PER_THREAD = 300_000
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile with Numba: without the GIL, and cached where a folder is writable."""
+    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
     try:
-        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
+        return numba.njit(function, cache=True, **options)
     except RuntimeError:
-        return numba.njit(function, nogil=True, error_model="numpy")
+        return numba.njit(function, **options)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a helper into the loops that call it, so that they still vectorise."""
+    return numba.njit(
+        function, error_model="numpy", fastmath={"contract"}, forceinline=True
+    )
 
 
 def run_in_threads(

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import optimize, sparse
 
-from ._label_forest import LabelForest
+# The solver takes larger gains for infinite, so they are scaled down to this.
+_LARGEST_GAIN = 1e6
 
 
 class Infeasible(Exception):
@@ -22,25 +23,34 @@ class LabelProgram:
         self.matrix, self.bounds, self.n_labels = matrix, bounds, n_labels
         self._raising = matrix.maximum(0)
         self._relieving = (-matrix).maximum(0).T.tocsr()
-        has_auxiliaries = matrix.shape[1] > n_labels
-        self.forest = None if has_auxiliaries else LabelForest.recognise(matrix, bounds)
 
-    def best(self, gains: np.ndarray, time_limit: float | None) -> np.ndarray:
-        """Solve one row exactly; raise Infeasible or TimeoutError if that fails."""
-        gains = np.clip(gains, -1e6, 1e6).astype(np.float64)
-        if self.forest is not None:
-            return self.forest.best(gains)
-        gains = np.pad(gains, (0, self.matrix.shape[1] - self.n_labels))
-        columns, rows = self._in_play(gains)
-        chosen = np.zeros(len(gains), bool)
+    def best(
+        self,
+        gains: np.ndarray,
+        time_limit: float | None,
+        known: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Solve one row exactly; raise Infeasible or TimeoutError if that fails.
+
+        `known` fixes variables at 0 or 1, and leaves those at -1 open.
+        """
+        padding = 0, self.matrix.shape[1] - self.n_labels
+        known = np.full(self.n_labels, -1) if known is None else known
+        lower = np.pad(known == 1, padding)
+        upper = np.pad((known != 0) & (gains > -np.inf), padding, constant_values=True)
+        if (lower & ~upper).any():
+            raise Infeasible
+        gains = np.where(upper & ~lower, np.pad(gains.astype(np.float64), padding), 0)
+        columns, rows = self._in_play((gains > 0) | lower, upper)
         if not rows.any():
-            return gains[: self.n_labels] > 0
+            return columns[: self.n_labels]
         if not columns.any():
             raise Infeasible
+        gains = gains[columns]
         result = optimize.milp(
-            -gains[columns],
+            -gains / max(abs(gains).max() / _LARGEST_GAIN, 1),
             integrality=1,
-            bounds=optimize.Bounds(0, 1),
+            bounds=optimize.Bounds(lower[columns], 1),
             constraints=optimize.LinearConstraint(
                 self.matrix[rows][:, columns], ub=self.bounds[rows]
             ),
@@ -52,18 +62,19 @@ class LabelProgram:
             raise Infeasible
         if not result.success:
             raise RuntimeError(f"The integer program failed: {result.message}")
-        chosen[columns] = result.x > 0.5
-        return chosen[: self.n_labels]
+        columns[np.flatnonzero(columns)] = result.x > 0.5
+        return columns[: self.n_labels]
 
-    def _in_play(self, gains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _in_play(
+        self, columns: np.ndarray, may_be_set: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Find the variables that can be 1 at the optimum, and the rows they can break.
 
         A variable without a gain is worth setting only to relieve such a row.
         """
-        columns = gains > 0
         while True:
             rows = self._raising @ columns > self.bounds
-            wider = columns | (self._relieving @ rows > 0)
+            wider = columns | ((self._relieving @ rows > 0) & may_be_set)
             if (wider == columns).all():
                 return columns, rows
             columns = wider

@@ -2,67 +2,52 @@
 
 import heapq
 import itertools
-import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ._deadline import Deadline
 from ._label_program import Infeasible
 from ._tree_oracle import best_tree
 
-_ALL = slice(None)
+# Maps heads and labels that break a rule to two bans, of which a valid tree survives one.
+Branch = Callable[[np.ndarray, np.ndarray], tuple[Any, Any] | None]
+
+
+def compile_kernels(dtype: np.dtype) -> None:
+    best_tree(np.zeros((1, 2), dtype), 1, True, np.empty(1, np.int64))
 
 
 def best_labelled_tree(
-    scores: np.ndarray,
-    unique: np.ndarray,
-    leaf: np.ndarray,
-    projective: bool,
-    deadline: float,
+    scores: np.ndarray, branch: Branch, projective: bool, deadline: Deadline
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the heads and labels with the largest sum of `scores[word, head, label]`.
+    """Return the heads and labels with the largest sum of `scores[label, word, head]`.
 
-    No head takes two dependents with one `unique` label, and no word with a `leaf`
-    label is a head. A branch is a list of banned slices of `scores`, and its best tree
-    bounds all of its trees. Raises Infeasible, or TimeoutError after the deadline.
+    A branch is a list of banned slices of `scores`, and its best tree bounds all of its
+    trees. Raises Infeasible or TimeoutError.
     """
-    words, arrival = np.arange(len(scores)), itertools.count()
+    words, arrival = np.arange(scores.shape[1]), itertools.count()
     branches: list[Any] = []
 
     def add_branch(bans: tuple[Any, ...]) -> None:
-        left = scores.copy()
+        deadline.check()
+        lifted = [scores[ban].copy() for ban in bans]
         for ban in bans:
-            left[ban] = -np.inf
-        arcs, heads = left.max(-1), np.empty(len(words), np.int64)
+            scores[ban] = -np.inf
+        arcs, heads = scores.max(0), np.empty(len(words), np.int64)
         if best_tree(arcs, len(words), projective, heads):
-            labels = left[words, heads].argmax(-1)
-            total = arcs[words, heads].sum()
+            labels = scores[:, words, heads].argmax(0)
+            total = arcs[words, heads].sum(dtype=np.float64)
             heapq.heappush(branches, (-total, -next(arrival), bans, heads, labels))
+        for ban, values in zip(bans, lifted, strict=True):
+            scores[ban] = values
 
     add_branch(())
     while branches:
         *_, bans, heads, labels = heapq.heappop(branches)
-        split = next(_splits(heads, labels, unique, leaf), None)
-        if split is None:
+        if (split := branch(heads, labels)) is None:
             return heads, labels
-        if time.monotonic() > deadline:
-            raise TimeoutError
         for ban in split:
             add_branch((*bans, ban))
     raise Infeasible
-
-
-def _splits(
-    heads: np.ndarray, labels: np.ndarray, unique: np.ndarray, leaf: np.ndarray
-) -> Iterator[tuple[Any, Any]]:
-    """Yield pairs of bans that both exclude this tree; a valid tree survives one."""
-    is_head = np.bincount(heads, minlength=len(heads) + 1)[1:] > 0
-    for word in np.flatnonzero(leaf[labels] & is_head):
-        yield (word, _ALL, leaf), (_ALL, word + 1)
-    taken = set()
-    for word in np.flatnonzero(unique[labels]):
-        slot = heads[word], labels[word]
-        if slot in taken:
-            yield (slice(word), *slot), (slice(word, None), *slot)
-        taken.add(slot)

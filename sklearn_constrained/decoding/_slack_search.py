@@ -1,245 +1,208 @@
-"""The tree with the largest slack-rescaled loss.
+"""The output with the largest hinge loss, for any structure that can be maximised.
 
 Choi and Stratos, "Handling Large Structural Costs in Neural Networks with Slack
-Rescaling". A tree is a point (errors, lead): its number of wrong heads, and
-1 + f(tree) - f(gold). Its loss is their product. The oracle maximises
-lead + price * errors, and so finds corners of the points' convex hull.
+Rescaling". An output y is a point (g, h): g is its cost, and h = 1 + f(y) - f(gold) is
+how far it falls short of a margin of 1. Its slack loss is g * h. The oracle maximises
+h + lambda * g, and so finds the corners of the points' convex hull.
 
-Two arrays, indexed by the number of errors, hold all that a search knows: `known` is
-the largest lead of a tree that it has seen, and `ceiling` bounds that of any tree.
+Outputs are rows of 0/1 parts. `known` fixes parts at 0 or 1, and leaves those at -1 open.
 """
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ._kernel import kernel
-from ._tree_oracle import best_tree, is_tree
-
-# What a branch of the exact search demands of a word's head.
-FREE, RIGHT, WRONG = range(3)
-# The exact search stops after this many oracle calls for one sentence.
+RESCALINGS = ("margin", "slack", "slack-margin")
+# The exact search stops after this many oracle calls for one sample.
 MAX_ORACLE_CALLS = 500
 _TOLERANCE = 1e-10
 
-
-@kernel
-def measure(
-    arcs: np.ndarray, gold: np.ndarray, heads: np.ndarray, n: int
-) -> tuple[int, float]:
-    """Return the errors and the lead of a tree."""
-    errors, lead = 0, 1.0
-    for word in range(n):
-        if heads[word] != gold[word]:
-            errors += 1
-            lead += arcs[word, heads[word]] - arcs[word, gold[word]]
-    return errors, lead
+# Maps the samples, their scores and `known` to the best outputs; -1 where there is none.
+Oracle = Callable[[np.ndarray, np.ndarray, np.ndarray | None], np.ndarray]
 
 
-@kernel
-def call_oracle(
-    arcs: np.ndarray,
+class Rivals(NamedTuple):
+    """The most violating output of each sample, and how it was found."""
+
+    outputs: np.ndarray
+    by_slack: np.ndarray
+    oracle_calls: np.ndarray
+    limit_reached: np.ndarray
+
+
+def most_violating(
+    oracle: Oracle,
+    scores: np.ndarray,
     gold: np.ndarray,
-    demands: np.ndarray,
-    price: float,
-    projective: bool,
-    heads: np.ndarray,
-) -> bool:
-    """Find the best tree when each wrong head earns `price`; False if there is none."""
-    n = len(demands)
-    priced = np.empty((n, n + 1))
-    for word in range(n):
-        bonus = -np.inf if demands[word] == RIGHT else price
-        for head in range(n + 1):
-            priced[word, head] = arcs[word, head] + bonus
-        gold_score = arcs[word, gold[word]]
-        priced[word, gold[word]] = -np.inf if demands[word] == WRONG else gold_score
-    return best_tree(priced, n, projective, heads)
-
-
-@kernel
-def rival_gains(arcs: np.ndarray, gold: np.ndarray, n: int) -> np.ndarray:
-    """Return how far each word's best wrong head outscores its gold head."""
-    gains = np.full(n, -np.inf)
-    for word in range(n):
-        for head in range(n + 1):
-            if head != gold[word] and head != word + 1:
-                gains[word] = max(
-                    gains[word], arcs[word, head] - arcs[word, gold[word]]
-                )
-    return gains
-
-
-@kernel
-def search_slack(
-    arcs: np.ndarray,
-    gold: np.ndarray,
-    gains: np.ndarray,
-    earlier: np.ndarray,
-    projective: bool,
+    costs: np.ndarray,
+    rescaling: str,
+    *,
     exact: bool,
-    winner: np.ndarray,
-) -> tuple[int, bool]:
-    """Write the most violating tree to `winner`, which stays as it is if none exists.
+    for_slack: np.ndarray | None = None,
+) -> Rivals:
+    """Maximise the loss, where an output y costs `costs . (y - gold)`.
 
-    `earlier` holds trees that earlier searches returned, or rows of -1. The hull
-    search is the first branch of the exact one, which then splits on whether a word's
-    head is right. Returns the oracle calls, and whether the limit cut the search short.
+    `for_slack` holds the slack loss's maximisers, if they are known without a search.
     """
-    n = len(gains)
-    order = _descending_order(gains)
-    known, trees = np.empty(n + 1), np.empty((n + 1, n), np.int64)
-    heads = np.empty(n, np.int64)
-    gold_is_reachable = is_tree(gold, n, projective)
-    best, calls = -np.inf, 0
-    branches = [(np.full(n, FREE, np.int64), np.full(n + 1, np.inf))]
-    while branches:
-        demands, ceiling = branches.pop()
-        _lower_ceiling_ignoring_structure(ceiling, gains, order, demands)
-        known[:] = -np.inf
-        if gold_is_reachable and demands.max() != WRONG:
-            best = _note(arcs, gold, gold, known, trees, best, winner)
-
-        _, fewer, more = _peak_of_hull(known)
-        price = _peak_of_hull(ceiling)[0]
-        while calls == 0 or _can_improve(ceiling, best):
-            if calls == MAX_ORACLE_CALLS:
-                return calls, True
-            calls += 1
-            if not call_oracle(arcs, gold, demands, price, projective, heads):
-                ceiling[:] = -np.inf
-                break
-            errors, lead = measure(arcs, gold, heads, n)
-            reached, reached_before = lead + price * errors, -np.inf
-            for count in range(n + 1):
-                ceiling[count] = min(ceiling[count], reached - price * count)
-                reached_before = max(reached_before, known[count] + price * count)
-            best = _note(arcs, gold, heads, known, trees, best, winner)
-            # A cached tree that is no better than this would only mislead the price.
-            for tree in earlier[: len(earlier) * (calls == 1)]:
-                if tree[0] >= 0:
-                    errors, lead = measure(arcs, gold, tree, n)
-                    if errors * lead > best:
-                        best = _note(arcs, gold, tree, known, trees, best, winner)
-            asked = price
-            price, fewer, more = _peak_of_hull(known)
-            if price == asked and reached <= reached_before + _slop(reached):
-                break
-
-        if exact and _can_improve(ceiling, best):
-            word = _word_to_split(gold, trees[fewer], trees[more], demands, order)
-            for demand in range(RIGHT, WRONG + 1 if word >= 0 else RIGHT):
-                narrower = demands.copy()
-                narrower[word] = demand
-                branches.append((narrower, ceiling.copy()))
-    return calls, False
+    search = _Search(oracle, scores, gold, costs)
+    if for_slack is not None:
+        search.consider(search.samples, for_slack)
+    elif rescaling != "margin":
+        search.maximise_slack(exact=exact)
+    by_slack = (search.loss > 0) | (rescaling == "slack")
+    if len(rest := np.flatnonzero(~by_slack)):
+        search.outputs[rest] = search.ask(rest, search.least_cost[rest], None)
+    return Rivals(search.outputs, by_slack, search.calls, search.limit_reached)
 
 
-@kernel
-def _slop(value: float) -> float:
-    return _TOLERANCE * (1 + abs(value))
+@dataclass
+class _Corners:
+    """For each branch a corner of its hull, with a NaN cost while none is known."""
+
+    g: np.ndarray
+    h: np.ndarray
+    outputs: np.ndarray
+
+    @classmethod
+    def unknown(cls, shape: tuple[int, ...]) -> "_Corners":
+        g, h = np.full((2, shape[0]), np.nan)
+        return cls(g, h, np.zeros(shape, np.int8))
 
 
-@kernel
-def _descending_order(values: np.ndarray) -> np.ndarray:
-    # An insertion sort compiles in a fraction of the time of `np.argsort`.
-    order = np.empty(len(values), np.int64)
-    for index in range(len(values)):
-        place = index
-        while place > 0 and values[order[place - 1]] < values[index]:
-            order[place] = order[place - 1]
-            place -= 1
-        order[place] = index
-    return order
+class _Search:
+    """Counts costs in units of each sample's least one, so that their scale is moot."""
+
+    def __init__(
+        self, oracle: Oracle, scores: np.ndarray, gold: np.ndarray, costs: np.ndarray
+    ) -> None:
+        self.oracle, self.scores, self.gold = oracle, scores, gold
+        sizes = abs(costs)
+        largest = np.maximum(sizes.max(1, initial=0), np.finfo(sizes.dtype).tiny)
+        self.least_cost = np.where(sizes > 0, sizes, largest[:, None]).min(1)
+        self.costs = costs / self.least_cost[:, None]
+        self.counts_errors = self.least_cost == largest
+        self.samples = np.arange(len(scores))
+        self.outputs = np.full(scores.shape, -1, np.int8)
+        self.loss = np.full(len(scores), -np.inf)
+        self.calls = np.zeros(len(scores), np.int64)
+        self.limit_reached = np.zeros(len(scores), bool)
+
+    def ask(
+        self, samples: np.ndarray, lambdas: np.ndarray, known: np.ndarray | None
+    ) -> np.ndarray:
+        np.add.at(self.calls, samples, 1)
+        augmented = self.scores[samples] + lambdas[:, None] * self.costs[samples]
+        return self.oracle(samples, augmented, known)
+
+    def consider(
+        self, samples: np.ndarray, outputs: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Keep the outputs that beat their sample's best. Return their g and h."""
+        change = outputs - self.gold[samples]
+        g = np.einsum("ij,ij->i", self.costs[samples], change)
+        h = 1 + np.einsum("ij,ij->i", np.where(change, self.scores[samples], 0), change)
+        g[outputs[:, 0] < 0] = np.nan
+        order = np.argsort(g * h)
+        better = order[(g * h > self.loss[samples])[order]]
+        self.loss[samples[better]] = (g * h)[better]
+        self.outputs[samples[better]] = outputs[better]
+        return g, h
+
+    def maximise_slack(self, *, exact: bool) -> None:
+        """Search the hull; if `exact`, split wherever a point below it might win."""
+        samples, known = self.samples, None
+        while len(samples):
+            bounds, differ = self._search_hull(samples, known)
+            is_open = exact & self._can_improve(samples, bounds)
+            pending = np.bincount(samples[is_open], minlength=len(self.calls))
+            self.limit_reached |= (pending > 0) & (
+                self.calls + 2 * pending > MAX_ORACLE_CALLS
+            )
+            is_open &= ~self.limit_reached[samples]
+            if not is_open.any():
+                return
+            known = np.full(differ.shape, -1, np.int8) if known is None else known
+            samples, known = (
+                np.repeat(x[is_open], 2, axis=0) for x in (samples, known)
+            )
+            # A part of gold is best to split on, since it decides whether a cost is paid.
+            parts = (
+                differ[is_open].repeat(2, axis=0) * (1 + self.gold[samples])
+            ).argmax(1)
+            known[np.arange(len(known)), parts] = np.arange(len(known)) % 2
+
+    def _search_hull(
+        self, samples: np.ndarray, known: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Bracket the peak of g * h between two neighbouring corners of each hull.
+
+        Returns a bound on the loss between them, and the parts in which they differ.
+        """
+        shape = len(samples), self.scores.shape[1]
+        left, right = _Corners.unknown(shape), _Corners.unknown(shape)
+        lambdas, bounds = np.ones(len(samples)), np.full(len(samples), np.inf)
+        rows = np.arange(len(samples))
+        while len(rows):
+            own, asked = samples[rows], lambdas[rows]
+            outputs = self.ask(own, asked, None if known is None else known[rows])
+            g, h = self.consider(own, outputs)
+            reached = h + asked * g
+            before = np.fmax(*(x.h[rows] + asked * x.g[rows] for x in (left, right)))
+            is_new = ~(reached <= before + _TOLERANCE * (1 + abs(reached)))
+            is_rising = h > asked * g
+            for side, is_own in ((left, is_rising), (right, ~is_rising)):
+                taken, at = is_new & is_own, rows[is_new & is_own]
+                side.g[at], side.h[at], side.outputs[at] = (
+                    g[taken],
+                    h[taken],
+                    outputs[taken],
+                )
+            lowest, highest = np.fmax(left.g[rows], 1), np.fmin(right.g[rows], np.inf)
+            peak = self._peak(own, reached, asked, lowest, highest)
+            bounds[rows] = np.minimum(bounds[rows], peak)
+            rows = rows[is_new & self._can_improve(own, bounds[rows])]
+            lambdas[rows] = _next_lambda(left, right, rows)
+        return bounds, left.outputs != right.outputs
+
+    def _peak(
+        self,
+        samples: np.ndarray,
+        reached: np.ndarray,
+        lambdas: np.ndarray,
+        lowest: np.ndarray,
+        highest: np.ndarray,
+    ) -> np.ndarray:
+        """Bound g * h for g in a range, given that h + lambda * g <= `reached`."""
+        g = np.maximum(reached, 0) / np.maximum(2 * lambdas, _TOLERANCE)
+        g = np.maximum(np.minimum(g, highest), lowest)
+        g = np.where(self.counts_errors[samples], g.round(), g)
+        return g * (reached - lambdas * g)
+
+    def _can_improve(self, samples: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        best = np.maximum(self.loss[samples], 0)
+        return bounds > best + 100 * _TOLERANCE * (1 + best)
 
 
-@kernel
-def _note(
-    arcs: np.ndarray,
-    gold: np.ndarray,
-    heads: np.ndarray,
-    known: np.ndarray,
-    trees: np.ndarray,
-    best: float,
-    winner: np.ndarray,
-) -> float:
-    """Record a tree, and return the largest loss so far."""
-    n = len(known) - 1
-    errors, lead = measure(arcs, gold, heads, n)
-    for word in range(n):
-        if lead > known[errors]:
-            trees[errors, word] = heads[word]
-        if errors * lead > best:
-            winner[word] = heads[word]
-    known[errors] = max(known[errors], lead)
-    return max(best, errors * lead)
+def _next_lambda(left: _Corners, right: _Corners, rows: np.ndarray) -> np.ndarray:
+    """Take the slope between both corners, or else that of g * h at the one there is."""
+    g, h = np.fmax(left.g[rows], right.g[rows]), np.fmax(left.h[rows], right.h[rows])
+    width = np.maximum(right.g[rows] - left.g[rows], _TOLERANCE)
+    chord = (left.h[rows] - right.h[rows]) / width
+    return np.maximum(np.where(np.isnan(chord), h / np.maximum(g, 1), chord), 0)
 
 
-@kernel
-def _lower_ceiling_ignoring_structure(
-    ceiling: np.ndarray, gains: np.ndarray, order: np.ndarray, demands: np.ndarray
-) -> None:
-    """Bound the lead as if any heads made a tree: the largest gains come first."""
-    errors, lead = 0, 1.0
-    for word in order:
-        if demands[word] == WRONG:
-            ceiling[errors] = -np.inf
-            errors, lead = errors + 1, lead + gains[word]
-    ceiling[errors] = min(ceiling[errors], lead)
-    for word in order:
-        if demands[word] == FREE:
-            errors, lead = errors + 1, lead + gains[word]
-            ceiling[errors] = min(ceiling[errors], lead)
-    ceiling[errors + 1 :] = -np.inf
+def entries_to_change(gains: np.ndarray) -> np.ndarray:
+    """Maximise the slack loss where entries are independent and errors cost alike.
 
-
-@kernel
-def _can_improve(ceiling: np.ndarray, best: float) -> bool:
-    floor = max(best, 0.0)
-    for errors in range(1, len(ceiling)):
-        if errors * ceiling[errors] > floor + _slop(floor):
-            return True
-    return False
-
-
-@kernel
-def _peak_of_hull(leads: np.ndarray) -> tuple[float, int, int]:
-    """Find where errors * lead peaks on the upper hull of the points.
-
-    Returns the price at which the oracle either confirms or raises that peak, and the
-    corners that bracket it (the same one twice at a corner; -1 without points).
+    `gains[sample, entry]` is what the entry's best wrong value scores above the gold one.
+    The best output with k errors changes the k largest gains, so a sort is exact.
     """
-    corner = -1
-    for errors in range(len(leads)):
-        if leads[errors] > (leads[corner] if corner >= 0 else -np.inf):
-            corner = errors
-    if corner < 0 or leads[corner] <= 0:
-        return 0.0, corner, corner
-    while True:
-        following, descent = -1, np.inf
-        for errors in range(corner + 1, len(leads)):
-            slope = (leads[corner] - leads[errors]) / (errors - corner)
-            if slope <= descent and slope < np.inf:
-                following, descent = errors, slope
-        if following < 0 or descent * corner >= leads[corner]:
-            # Gold alone says nothing of the price. At 1, a tree with any lead beats it.
-            return leads[corner] / corner if corner else 1.0, corner, corner
-        if descent * following > leads[following]:
-            return descent, corner, following
-        corner = following
-
-
-@kernel
-def _word_to_split(
-    gold: np.ndarray,
-    one: np.ndarray,
-    other: np.ndarray,
-    demands: np.ndarray,
-    order: np.ndarray,
-) -> int:
-    """Pick a free word, if possible one that separates the two bracketing trees."""
-    choice = -1
-    for word in order:
-        if demands[word] == FREE:
-            if (one[word] == gold[word]) != (other[word] == gold[word]):
-                return word
-            choice = word
-    return choice
+    order = np.argsort(-gains, axis=1, kind="stable")
+    errors = np.arange(1, gains.shape[1] + 1)
+    losses = errors * (1 + np.take_along_axis(gains, order, 1).cumsum(1))
+    n_errors = np.where(losses.max(1) > 0, losses.argmax(1) + 1, 0)
+    change = np.empty(gains.shape, bool)
+    np.put_along_axis(change, order, errors <= n_errors[:, None], 1)
+    return change

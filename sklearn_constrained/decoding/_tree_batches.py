@@ -1,18 +1,19 @@
 """Batches of dependency trees: checks, threads and the loops over sentences."""
 
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._eisner import fill_chart, read_tree
+from ._eisner import fill_chart, read_tree, sum_projective
+from ._evidence import only_possible
 from ._kernel import kernel, run_in_threads
-from ._slack_search import FREE, call_oracle, measure, rival_gains, search_slack
+from ._matrix_tree import sum_spanning
+from ._slack_search import RESCALINGS, most_violating
 from ._spanning_tree import spanning_tree
 from ._tree_oracle import best_heads_form_a_tree, is_tree
 
-RESCALINGS = ("margin", "slack", "slack-margin")
 # The most spans in a chart that several sentences share, so that it stays in the cache.
 _CHART_CELLS = 12_000
 
@@ -84,14 +85,58 @@ def best_trees(
     """
     is_single = getattr(scores, "dtype", None) == np.float32
     arcs, sizes = _check_batch(scores, lengths, np.float32 if is_single else np.float64)
-    heads, problems = np.zeros(arcs.shape[:2], np.int64), np.zeros_like(sizes)
-
-    def run(start: int, stop: int) -> None:
-        _best_rows(start, stop, arcs, sizes, bool(projective), heads, problems)
-
-    run_in_threads(run, _work(sizes, projective), n_threads)
+    heads, problems = _decode(arcs, sizes, projective, n_threads)
     _raise_first(problems)
     return heads
+
+
+def _decode(
+    arcs: np.ndarray, lengths: np.ndarray, projective: bool, n_threads: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    heads, problems = np.zeros(arcs.shape[:2], np.int64), np.zeros_like(lengths)
+
+    def run(start: int, stop: int) -> None:
+        _best_rows(start, stop, arcs, lengths, bool(projective), heads, problems)
+
+    run_in_threads(run, _work(lengths, projective), n_threads)
+    return heads, problems
+
+
+def as_arcs(heads: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Mark each word's head in (batch, word, head)."""
+    positions = np.arange(heads.shape[1] + 1)
+    heads = np.where(positions[:-1] < lengths[:, None], heads, -1)
+    return (heads[..., None] == positions).view(np.int8)
+
+
+def best_arcs(
+    arcs: np.ndarray, lengths: np.ndarray, projective: bool, n_threads: int | None
+) -> np.ndarray:
+    """Mark the arcs of each best tree; a sentence that has none gets -1 throughout."""
+    heads, problems = _decode(
+        np.ascontiguousarray(arcs), lengths, projective, n_threads
+    )
+    chosen = as_arcs(heads, lengths)
+    chosen[problems != _OK] = -1
+    return chosen
+
+
+def sum_trees(
+    arcs: np.ndarray, lengths: np.ndarray, projective: bool, n_threads: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the log partition of each sentence, and its arc marginals."""
+    arcs = np.ascontiguousarray(arcs, np.float64)
+    log_z, marginals = np.empty(len(arcs)), np.zeros(arcs.shape)
+    add_up = sum_projective if projective else sum_spanning
+    lanes = max(_CHART_CELLS // arcs.shape[1] ** 2, 1)
+
+    def run(start: int, stop: int) -> None:
+        for first in range(start, stop, lanes):
+            rows = slice(first, min(first + lanes, stop))
+            add_up(arcs[rows], lengths[rows], log_z[rows], marginals[rows])
+
+    run_in_threads(run, lengths**3, n_threads)
+    return log_z, marginals
 
 
 def most_violating_trees(
@@ -140,55 +185,40 @@ def most_violating_trees(
     >>> worst.heads, worst.loss
     (array([[0, 1]]), array([4.]))
     """
-    return search_trees(
-        scores, gold_heads, lengths, rescaling, projective, exact, cost, n_threads
-    )
-
-
-def search_trees(
-    scores: ArrayLike,
-    gold_heads: ArrayLike,
-    lengths: ArrayLike,
-    rescaling: str,
-    projective: bool,
-    exact: bool,
-    cost: float,
-    n_threads: int | None,
-    earlier: np.ndarray | None = None,
-) -> ViolatingTrees:
-    """Run `most_violating_trees`, starting from the trees `earlier[b, k]` if given."""
     if rescaling not in RESCALINGS:
         raise ValueError(f"rescaling must be one of {RESCALINGS}, got {rescaling!r}.")
     if not isinstance(cost, Real) or not 0 < cost < np.inf:
         raise ValueError(f"cost must be a positive number, got {cost!r}.")
     arcs, sizes = _check_batch(scores, lengths, np.float64)
     gold = _integers(gold_heads, "gold_heads", arcs.shape[:2])
-    if earlier is None:
-        earlier = np.empty((len(gold), 0, gold.shape[1]), np.int64)
-    result = ViolatingTrees(
-        np.zeros_like(gold),
-        np.zeros(len(gold)),
-        np.zeros_like(sizes),
-        np.zeros(len(gold), bool),
-        np.zeros(len(gold), bool),
-    )
-    problems = np.zeros_like(sizes)
-    data = (arcs, gold, sizes, earlier)
-    options = (
-        "slack" in rescaling,
-        "margin" in rescaling,
-        bool(projective),
-        bool(exact),
-    )
+    _raise_first(_find_problems(arcs, gold, sizes))
+    shape, size = arcs.shape[1:], arcs.shape[1] * arcs.shape[2]
 
-    def run(start: int, stop: int) -> None:
-        _violating_rows(
-            start, stop, data, options, float(cost), tuple(result), problems
-        )
+    def oracle(rows: np.ndarray, own: np.ndarray, known: Any) -> np.ndarray:
+        own = own.reshape(-1, *shape)
+        if known is not None:
+            own = only_possible(own, known.reshape(own.shape))
+        return best_arcs(own, sizes[rows], projective, n_threads).reshape(-1, size)
 
-    run_in_threads(run, _work(sizes, projective), n_threads)
-    _raise_first(problems)
-    return result
+    flat, wanted = arcs.reshape(-1, size), as_arcs(gold, sizes).reshape(-1, size)
+    costs = float(cost) * (1 - wanted)
+    rivals = most_violating(oracle, flat, wanted, costs, rescaling, exact=bool(exact))
+    _raise_first(np.where(rivals.outputs[:, 0] < 0, _NO_TREE, _OK))
+    change = rivals.outputs - wanted
+    margin = -(np.where(change, flat, 0) * change).sum(1)
+    errors = (costs * change).sum(1)
+    loss = np.where(rivals.by_slack, errors * (1 - margin), errors - margin)
+    heads = rivals.outputs.reshape(arcs.shape).argmax(-1)
+    for row in np.flatnonzero(loss < 0):
+        if is_tree(gold[row], sizes[row], bool(projective)):
+            heads[row, : sizes[row]] = gold[row, : sizes[row]]
+    return ViolatingTrees(
+        heads,
+        loss.clip(min=0),
+        rivals.oracle_calls,
+        rivals.by_slack,
+        rivals.limit_reached,
+    )
 
 
 def _work(lengths: np.ndarray, projective: bool) -> np.ndarray:
@@ -301,46 +331,7 @@ def _eisner_rows(
                 problems[row] = _NO_TREE
 
 
-@kernel
-def _violating_rows(
-    start: int,
-    stop: int,
-    data: tuple[np.ndarray, ...],
-    options: tuple[bool, ...],
-    cost: float,
-    result: tuple[np.ndarray, ...],
-    problems: np.ndarray,
-) -> None:
-    scores, gold_heads, lengths, earlier = data
-    use_slack, use_margin, projective, exact = options
-    all_heads, loss, calls, by_slack, limit_reached = result
-    for row in range(start, stop):
-        arcs = scores[row]
-        gold = gold_heads[row]
-        n = lengths[row]
-        heads = all_heads[row]
-        problems[row] = _find_problem(arcs, gold, n)
-        if problems[row]:
-            continue
-        heads[0] = -1
-        if use_slack:
-            gains = rival_gains(arcs, gold, n)
-            # Where gold beats every other head by 1, no tree violates under slack.
-            if gains.max() > -1 or not use_margin:
-                calls[row], limit_reached[row] = search_slack(
-                    arcs, gold, gains, earlier[row], projective, exact, heads
-                )
-            if heads[0] >= 0:
-                errors, lead = measure(arcs, gold, heads, n)
-                loss[row] = max(cost * errors * lead, 0.0)
-            by_slack[row] = loss[row] > 0 or not use_margin
-        if not by_slack[row]:
-            calls[row] += 1
-            demands = np.full(n, FREE, np.int64)
-            if call_oracle(arcs, gold, demands, cost, projective, heads):
-                errors, lead = measure(arcs, gold, heads, n)
-                loss[row] = max(cost * errors + lead - 1, 0.0)
-            else:
-                heads[0] = -1
-        if heads[0] < 0:
-            problems[row] = _NO_TREE
+def _find_problems(
+    scores: np.ndarray, gold: np.ndarray, lengths: np.ndarray
+) -> np.ndarray:
+    return np.array(list(map(_find_problem, scores, gold, lengths)), np.int64)

@@ -1,4 +1,4 @@
-"""Violations of constraints, and scores for trees and spans."""
+"""Violations of constraints, and scores for taxonomies, trees and spans."""
 
 from .._public import publish as _publish
 from ._attachment import (
@@ -9,9 +9,20 @@ from ._attachment import (
     uas_score,
     uas_scorer,
 )
-from ._report import ConstraintSummary, ViolationReport, violation_report
+from ._hierarchical import (
+    HierarchicalScores,
+    hierarchical_f1_score,
+    hierarchical_scores,
+)
+from ._rates import GroupRate
+from ._report import (
+    ConstraintSummary,
+    ViolationReport,
+    violation_report,
+    violation_report_from_predictions,
+)
 from ._scorer import ViolationScorer, make_violation_scorer
-from ._spans import span_f1_score, span_f1_scorer
+from ._spans import span_f1_score, span_f1_scorer, span_report
 
 __all__ = [
     "AttachmentScores",
@@ -27,6 +38,12 @@ __all__ = [
     "uas_score",
     "uas_scorer",
     "violation_report",
+    "violation_report_from_predictions",
+    "GroupRate",
+    "HierarchicalScores",
+    "hierarchical_f1_score",
+    "hierarchical_scores",
+    "span_report",
 ]
 
 _publish(globals())

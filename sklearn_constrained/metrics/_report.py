@@ -1,6 +1,7 @@
 """A table of which rules are broken, how often, and where."""
 
 import html
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -10,10 +11,14 @@ import torch
 from scipy import sparse
 from tabulate import tabulate
 
+from .._markup import printable
+from ..constraints._group_rates import BoundRate
 from ..constraints._labels import unknown
 from ..constraints._rule_set import TOLERANCE
 from ..constraints._tally import Tally
-from ._predictions import Predictions
+from ._any_model import given_predictions, predictions_of
+from ._predictions import Judgement
+from ._rates import GroupRate, excesses, group_rates
 
 _SHOWN_ROWS = 20
 
@@ -27,7 +32,8 @@ class ConstraintSummary:
     count : int
         The broken instances. For a rate rule, 1 if it is broken.
     rate : float
-        The share of samples that break it. For a rate rule, its excess.
+        The share of samples that break it. For a rate rule its excess, which is NaN if
+        a group is absent.
     soft : float
         The mean violation by the probabilities, per sample or word, which training
         lowers.
@@ -40,6 +46,8 @@ class ConstraintSummary:
         None if the estimator was not trained on this constraint.
     group_rates : dict or None
         The rate in each group, for a built-in rate rule.
+    gap : float or None
+        For a rate rule, what its bound limits: the gap between two groups, or the rate.
     """
 
     count: int
@@ -49,12 +57,13 @@ class ConstraintSummary:
     gold: int | None
     multiplier: float | None
     group_rates: Mapping[Any, float] | None
+    gap: float | None = None
 
 
 class ViolationReport(Mapping[str, ConstraintSummary]):
     """The result of :func:`violation_report`: a mapping from names to summaries.
 
-    Printed, or shown in a notebook, it lists the most broken constraints.
+    Printed, or shown in a notebook, it lists the most broken constraints, and the rates.
 
     Attributes
     ----------
@@ -64,11 +73,17 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         The samples that were checked.
     n_violating : int
         Those that break any per-sample constraint.
+    rates : dict
+        For each built-in rate rule a list of :class:`GroupRate`.
     """
 
     def __init__(
-        self, summaries: dict[str, ConstraintSummary], broken: sparse.coo_array
+        self,
+        summaries: dict[str, ConstraintSummary],
+        broken: sparse.coo_array,
+        rates: dict[str, list[GroupRate]] | None = None,
     ) -> None:
+        self.rates = rates or {}
         self._summaries, self._broken = summaries, broken.tocsc()
         self.total = sum(summary.count for summary in summaries.values())
         self.n_samples, self.n_violating = broken.shape[0], len(np.unique(broken.row))
@@ -101,56 +116,101 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         rows = [asdict(summary) for summary in self._summaries.values()]
         return pandas.DataFrame(rows, index=pandas.Index(list(self), name="constraint"))
 
-    def _view(self) -> tuple[str, list[dict[str, str]]]:
-        title = (
-            f"{self.total} violations; {self.n_violating} of {self.n_samples} samples "
-            "break a rule."
-        )
-        if len(self) > _SHOWN_ROWS:
-            title += f" The {_SHOWN_ROWS} most broken of {len(self)} constraints:"
-        worst = sorted(self.items(), key=lambda item: (-item[1].count, -item[1].soft))
-        rows = [
-            {"constraint": name, **asdict(summary)}
-            for name, summary in worst[:_SHOWN_ROWS]
-        ]
-        columns = [key for key in rows[0] if any(row[key] is not None for row in rows)]
-        return title, [{key: _format(row[key]) for key in columns} for row in rows]
+    def _tables(self) -> list[tuple[str, list[dict[str, str]]]]:
+        """List the parts of the printed report, each a title and some rows."""
+        by_sample = [(n, row) for n, row in self.items() if row.gap is None]
+        by_rate = [(n, row) for n, row in self.items() if row.gap is not None]
+        tables = []
+        if by_sample:
+            total = sum(row.count for _, row in by_sample)
+            title = f"{total} violations; {self.n_violating} of {self.n_samples} samples break a rule."
+            if len(by_sample) > _SHOWN_ROWS:
+                title += (
+                    f" The {_SHOWN_ROWS} most broken of {len(by_sample)} constraints:"
+                )
+            by_sample.sort(key=lambda item: (-item[1].count, -item[1].soft))
+            tables.append(
+                (
+                    title,
+                    [
+                        {"constraint": n, **asdict(row)}
+                        for n, row in by_sample[:_SHOWN_ROWS]
+                    ],
+                )
+            )
+        if by_rate:
+            by_rate.sort(
+                key=lambda item: (
+                    not math.isnan(item[1].rate),
+                    -item[1].rate,
+                    -item[1].gap,
+                )
+            )  # type: ignore[operator]
+            title = f"{sum(row.count for _, row in by_rate)} of {len(by_rate)} bounds on rates are exceeded."
+            rows = [
+                {
+                    "constraint": n,
+                    "gap or rate": row.gap,
+                    "excess": row.rate,
+                    "multiplier": row.multiplier,
+                }
+                for n, row in by_rate[:_SHOWN_ROWS]
+            ]
+            tables.append((title, rows))
+        for name, rates in getattr(self, "rates", {}).items():
+            tables.append(
+                (f"{name}, with 95% intervals:", [rate._asdict() for rate in rates])
+            )
+        return [(printable(title), _formatted(rows)) for title, rows in tables]
 
     def __repr__(self) -> str:
-        title, rows = self._view()
-        return f"{title}\n{tabulate(rows, 'keys', disable_numparse=True)}"
+        return "\n\n".join(
+            f"{title}\n{tabulate(rows, 'keys', disable_numparse=True)}"
+            for title, rows in self._tables()
+        )
 
     def _repr_html_(self) -> str:
-        title, rows = self._view()
         # The "html" format escapes the cells.
-        table = tabulate(rows, "keys", "html", disable_numparse=True)
-        return f"<p>{html.escape(title)}</p>{table}"
+        return "".join(
+            f"<p>{html.escape(title)}</p>{tabulate(rows, 'keys', 'html', disable_numparse=True)}"
+            for title, rows in self._tables()
+        )
 
 
-def _format(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return ", ".join(f"{group}: {rate:.3f}" for group, rate in value.items())
-    if isinstance(value, float):
-        return f"{value:.3g}"
-    return "" if value is None else str(value)
+def _formatted(rows: list[dict[str, Any]]) -> list[dict[str, str]]:
+    def text(value: Any) -> str:
+        if isinstance(value, float):
+            return "not measurable" if math.isnan(value) else f"{value:.3g}"
+        return "" if value is None else printable(str(value))
+
+    columns = [key for key in rows[0] if any(row[key] is not None for row in rows)]
+    return [{key: text(row[key]) for key in columns} for row in rows]
 
 
-@torch.no_grad()
 def violation_report(
-    estimator: Any, X: Any, y: Any = None, *, constraints: Any = None
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    constraints: Any = None,
+    label_names: Any = None,
 ) -> ViolationReport:
     """Find out which constraints an estimator's predictions break, and why.
 
     Parameters
     ----------
     estimator : fitted estimator
-        Alone, in a Pipeline or in a search.
+        Any classifier, or a tagger or parser; alone, in a Pipeline or in a search. What is
+        judged is what its ``predict`` returns.
     X : samples
         As ``predict`` takes them.
     y : targets, default=None
         If given, the report tells how often the gold labels break each constraint.
-    constraints : callable or list of callables, default=None
+    constraints : rule, str or list of them, default=None
         None means the estimator's own.
+    label_names : list, default=None
+        The names of the columns that a classifier from another library predicts. By
+        default those of y, if it is a DataFrame.
 
     Returns
     -------
@@ -167,11 +227,55 @@ def violation_report(
     >>> report.total, report["never_b"].rate, report.instances("never_b")
     (1, 0.25, array([3]))
     """
-    predictions = Predictions(estimator, X, y, constraints)
-    rules = predictions.rules
+    predictions = predictions_of(estimator, X, y, constraints, label_names)
+    return _report(Judgement(predictions, constraints, has_targets=y is not None))
+
+
+def violation_report_from_predictions(
+    y_pred: Any,
+    *,
+    constraints: Any,
+    label_names: Any = None,
+    X: Any = None,
+    y_true: Any = None,
+) -> ViolationReport:
+    """Find out which constraints an array of predictions breaks.
+
+    Parameters
+    ----------
+    y_pred : array-like, sparse matrix or DataFrame
+        Classes, 0/1 labels, or a class for each output.
+    constraints : rule, str or list of them
+    label_names : list or dict, default=None
+        The names of the columns, or all classes. By default those that `y_pred` and
+        `y_true` show.
+    X : array-like or DataFrame, default=None
+        The columns that rules read.
+    y_true : array-like, default=None
+        Needed for a rate such as recall, and to count the violations of the gold labels.
+
+    Returns
+    -------
+    report : ViolationReport
+
+    Examples
+    --------
+    >>> report = violation_report_from_predictions(
+    ...     [[1, 1], [1, 0]], constraints="puppy -> dog", label_names=["puppy", "dog"]
+    ... )
+    >>> report.total, report.n_samples
+    (1, 2)
+    """
+    predictions = given_predictions(y_pred, y_true, X, constraints, label_names)
+    return _report(Judgement(predictions, constraints, has_targets=y_true is not None))
+
+
+@torch.no_grad()
+def _report(judgement: Judgement) -> ViolationReport:
+    rules = judgement.rules
     predicted, gold = Tally(rules), Tally(rules)
     soft, size, places = np.zeros(len(rules)), 0, []
-    for chunk in predictions:
+    for chunk in judgement:
         rows, columns = predicted.add(chunk.hard).nonzero()
         places.append(np.stack([chunk.rows[rows], columns]).astype(np.int32))
         soft += rules.totals(chunk.soft).cpu().numpy()
@@ -179,33 +283,43 @@ def violation_report(
         if chunk.gold is not None:
             gold.add(*chunk.gold)
 
-    counts, rates = predicted.instances, predicted.samples / predicted.n_samples
-    group_rates: list[Any] = [None] * len(rules)
-    for rule, span, p in predictions.rates():
-        excess = rule.values(p).numpy()
-        counts[span], rates[span] = excess > TOLERANCE, excess.clip(min=0)
-        group_rates[span] = [rule.group_rates(p)] * len(excess)
+    counts, shares = predicted.instances, predicted.samples / judgement.n_samples
+    by_group: list[Any] = [None] * len(rules)
+    gaps: list[Any] = [None] * len(rules)
+    rates = {}
+    for rule, span, p in judgement.rates():
+        excess = excesses(rule, p)
+        counts[span], shares[span], gaps[span] = (
+            excess > TOLERANCE,
+            excess.clip(min=0),
+            excess.tolist(),
+        )
+        if isinstance(rule, BoundRate):
+            rates[rule.title] = own = group_rates(rule, p)
+            gaps[span] = rule.limited(excess).tolist()
+            by_group[span] = [
+                {x.group: x.rate for x in own if x.measure == m} for m in rule.measures
+            ]
 
-    fitted = predictions.estimator
-    multipliers = dict(
-        zip(fitted.constraint_names_, fitted.multipliers_.tolist(), strict=True)
-    )
     summaries = {
         name: ConstraintSummary(
             count=int(counts[k]),
-            rate=float(rates[k]),
+            rate=float(shares[k]),
             soft=max(float(soft[k]) / size, 0.0),
             applied=int(predicted.applied[k]),
-            gold=None if y is None or is_rate else int(gold.instances[k]),
-            multiplier=multipliers.get(name),
-            group_rates=group_rates[k],
+            gold=int(gold.instances[k])
+            if judgement.has_targets and not is_rate
+            else None,
+            multiplier=judgement.predictions.multipliers.get(name),
+            group_rates=by_group[k],
+            gap=gaps[k],
         )
         for k, (name, is_rate) in enumerate(
             zip(rules.names, rules.is_rate.tolist(), strict=True)
         )
     }
     rows, columns = np.concatenate(places, axis=1)
-    shape = predicted.n_samples, len(rules)
-    return ViolationReport(
-        summaries, sparse.coo_array((np.ones(len(rows), bool), (rows, columns)), shape)
+    broken = sparse.coo_array(
+        (np.ones(len(rows), bool), (rows, columns)), (judgement.n_samples, len(rules))
     )
+    return ViolationReport(summaries, broken, rates)

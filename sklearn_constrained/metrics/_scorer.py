@@ -9,38 +9,50 @@ from sklearn.utils.validation import _check_sample_weight
 
 from ..constraints._rule_set import TOLERANCE, list_rules
 from ..constraints._tally import count_broken
-from ._predictions import Predictions
+from ._any_model import predictions_of
+from ._predictions import Judgement
+from ._rates import excesses
 
 
 class ViolationScorer:
     """The scorer that :func:`make_violation_scorer` returns."""
 
-    def __init__(self, constraints: Any, normalize: bool) -> None:
-        self.constraints, self.normalize = constraints, normalize
+    # Pickles of earlier releases lack it.
+    label_names = None
+
+    def __init__(
+        self, constraints: Any, normalize: bool, label_names: Any = None
+    ) -> None:
+        self.constraints, self.normalize, self.label_names = (
+            constraints,
+            normalize,
+            label_names,
+        )
 
     @torch.no_grad()
     def __call__(
         self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None
     ) -> float:
         """Return minus the violations of the estimator's predictions for X."""
-        predictions = Predictions(estimator, X, y, self.constraints)
-        counts = np.zeros(len(predictions.samples.rows))
+        predictions = predictions_of(
+            estimator, X, y, self.constraints, self.label_names
+        )
+        judgement = Judgement(predictions, self.constraints, has_targets=y is not None)
+        counts = np.zeros(judgement.n_samples)
         weights = _check_sample_weight(sample_weight, counts, dtype=np.float64)
-        for chunk in predictions:
+        for chunk in judgement:
             counts[chunk.rows] = (
-                count_broken(predictions.rules, chunk.hard).sum(1).cpu().numpy()
+                count_broken(judgement.rules, chunk.hard).sum(1).cpu().numpy()
             )
-        rates = [
-            x
-            for rule, _, p in predictions.rates(weights)
-            for x in rule.values(p).tolist()
+        by_rule = [excesses(rule, p) for rule, _, p in judgement.rates(weights)]
+        if any(np.isnan(own).all() for own in by_rule):
+            return np.nan
+        broken = [
+            excess for own in by_rule for excess in own.tolist() if excess > TOLERANCE
         ]
-        excesses = [excess for excess in rates if excess > TOLERANCE]
         if self.normalize:
-            return 0.0 - max(
-                [float(np.average(counts > 0, weights=weights)), *excesses]
-            )
-        return 0.0 - float(counts @ weights + len(excesses))
+            return 0.0 - max([float(np.average(counts > 0, weights=weights)), *broken])
+        return 0.0 - float(counts @ weights + len(broken))
 
     def _accept_sample_weight(self) -> bool:
         # A search without metadata routing asks this of each scorer in a dict.
@@ -59,21 +71,23 @@ class ViolationScorer:
 
 
 def make_violation_scorer(
-    constraints: Any = None, *, normalize: bool = True
+    constraints: Any = None, *, normalize: bool = True, label_names: Any = None
 ) -> ViolationScorer:
     """Make a scorer that gives minus the violations, so that greater is better.
 
-    The scorer sees through a Pipeline or a search, and counts on what ``predict``
-    returns.
+    The scorer takes any classifier, sees through a Pipeline or a search, and counts on
+    what ``predict`` returns. It gives NaN if no bound of a rate rule can be measured.
 
     Parameters
     ----------
-    constraints : callable or list of callables, default=None
+    constraints : rule, str or list of them, default=None
         None means the estimator's own. Pass them to score an estimator without any.
     normalize : bool, default=True
         True scores the share of samples that break a rule, or the largest excess of a
         rate rule if that is larger. False scores the number of broken instances, in
         which a broken rate counts once.
+    label_names : list, default=None
+        As in :func:`violation_report`.
 
     Returns
     -------
@@ -89,4 +103,4 @@ def make_violation_scorer(
     -0.25
     """
     list_rules(constraints)
-    return ViolationScorer(constraints, normalize)
+    return ViolationScorer(constraints, normalize, label_names)

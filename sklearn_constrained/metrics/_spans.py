@@ -1,14 +1,25 @@
 """Scores of tag sequences."""
 
+import warnings
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from sklearn.metrics import make_scorer
 
-from ..constraints._tag_schemes import SCHEMES, spans_of, split_tag
+from .._data._tag_targets import IGNORED
+from ..constraints._labels import abridged, plain
+from ..constraints._tag_schemes import (
+    OUTSIDE,
+    find_scheme,
+    mark_spans,
+    scheme_named,
+    spans_of,
+    split_tags,
+)
 
 
-def known_tags(
+def _known_tags(
     y_true: Iterable[Any], y_pred: Iterable[Any], task: Hashable
 ) -> Iterator[tuple[int, list[Any], list[Any]]]:
     """Yield the position, gold and predicted tags of each sentence with a known tag."""
@@ -32,6 +43,11 @@ def known_tags(
             raise ValueError(
                 f"Item {i} is a string. Give a list of tags for each sentence."
             )
+        if gold is not None:
+            gold = [
+                None if isinstance(x, set | frozenset) or x == IGNORED else plain(x)
+                for x in gold
+            ]
         if gold is None or all(tag is None for tag in gold):
             continue
         if len(gold) != len(guess):
@@ -39,23 +55,116 @@ def known_tags(
                 f"y_true[{i}] has {len(gold)} tags, but y_pred[{i}] has {len(guess)}."
             )
         is_scored = True
-        yield i, list(gold), list(guess)
+        yield i, gold, list(map(plain, guess))
     if not is_scored:
         raise ValueError("y_true has no tag to score.")
 
 
+class SpanScores(NamedTuple):
+    """The scores of one type of span, or of all. `support` counts its gold spans."""
+
+    precision: float
+    recall: float
+    f1: float
+    support: int
+
+    @classmethod
+    def _of(cls, n_right: int, n_gold: int, n_predicted: int) -> "SpanScores":
+        f1 = 2 * n_right / max(n_gold + n_predicted, 1)
+        return cls(n_right / max(n_predicted, 1), n_right / max(n_gold, 1), f1, n_gold)
+
+
+class SpanCounts(NamedTuple):
+    right: Counter[str]
+    gold: Counter[str]
+    predicted: Counter[str]
+
+    def total(self) -> SpanScores:
+        return SpanScores._of(*(own.total() for own in self))
+
+
+def span_counts(
+    y_true: Iterable[Any],
+    y_pred: Iterable[Any],
+    task: Hashable,
+    label_names: Any,
+    strict: str | None,
+    known_tags: Iterable[Any] = (),
+) -> SpanCounts:
+    """Count spans by type. `known_tags` are a model's, whose strays its fit has reported."""
+    rows = list(_known_tags(y_true, y_pred, task))
+    if label_names is not None:
+        names = dict(enumerate(label_names))
+        rows = [
+            (i, *([names.get(x, x) for x in side] for side in sides))
+            for i, *sides in rows
+        ]  # type: ignore[misc]
+    rows = [
+        (i, gold, ["O" if g is None else x for g, x in zip(gold, guess, strict=True)])
+        for i, gold, guess in rows
+    ]
+    used = (
+        tag for _, *sides in rows for side in sides for tag in side if tag is not None
+    )
+    parts = split_tags([*known_tags, *used])
+    if strays := [
+        tag for tag, part in parts.items() if part is None and tag not in known_tags
+    ]:
+        if not mark_spans(parts):
+            i, gold, _ = next(row for row in rows if strays[0] in row[1] + row[2])
+            hint = " Give the names of numbered tags as label_names." * isinstance(
+                strays[0], int
+            )
+            name = "y_true" if strays[0] in gold else "y_pred"
+            raise ValueError(
+                f"{name}[{i}] has the tag {strays[0]!r}, which marks no span.{hint}"
+            )
+        warnings.warn(
+            f"Most tags mark spans, but not {abridged(list(map(repr, strays)))}, which count as outside of any span.",
+            stacklevel=3,
+        )
+    if strict is not None and (strict := scheme_named(strict)) in ("AUTO", "BIO"):
+        in_gold = {
+            tag: parts[tag] for _, gold, _ in rows for tag in gold if tag is not None
+        }
+        strict = find_scheme(in_gold, [gold for _, gold, _ in rows])
+    counts = SpanCounts(Counter(), Counter(), Counter())
+    for _, *sides in rows:
+        wanted, found = (
+            set(spans_of([parts.get(x) or OUTSIDE for x in side], strict))
+            for side in sides
+        )
+        for counter, spans in zip(counts, (wanted & found, wanted, found), strict=True):
+            counter.update(role for role, _, _ in spans)
+    return counts
+
+
 def span_f1_score(
-    y_true: Iterable[Any], y_pred: Iterable[Any], *, task: Hashable = None
+    y_true: Iterable[Any],
+    y_pred: Iterable[Any],
+    *,
+    task: Hashable = None,
+    strict: bool = False,
+    scheme: str = "auto",
+    label_names: Any = None,
 ) -> float:
     """Return the micro-averaged F1 of whole spans, as conlleval and seqeval do.
 
     Parameters
     ----------
     y_true, y_pred : iterable of lists of tags, or of dicts of such lists
-        In BIO, BIOUL or IOBES. A stray ``I-`` tag begins a span. A word whose gold tag
-        is None counts as ``O`` on both sides.
+        In any scheme of :class:`~sklearn_constrained.constraints.ValidTransitions`, spelt
+        like ``B-PER``, ``b_per`` or ``PER-B``. A word whose gold tag is None, -100 or a set
+        counts as ``O`` on both sides.
     task : str, default=None
         The key of the dicts. None means the first.
+    strict : bool, default=False
+        Whether a span that breaks the scheme is left out. If not, a stray ``I-`` tag
+        begins a span.
+    scheme : str, default="auto"
+        The scheme for `strict`. By default that of `y_true`.
+    label_names : list, default=None
+        The name of each tag, if tags are numbers.
 
     Returns
     -------
@@ -67,22 +176,47 @@ def span_f1_score(
     >>> span_f1_score([["B-PER", "I-PER", "B-LOC"]], [["B-PER", "O", "B-LOC"]])
     0.5
     """
-    n_shared = n_spans = 0
-    for i, gold, guess in known_tags(y_true, y_pred, task):
-        sides = []
-        for name, tags in (("y_true", gold), ("y_pred", guess)):
-            tags = [
-                "O" if g is None else tag for g, tag in zip(gold, tags, strict=True)
-            ]
-            if strays := [tag for tag in tags if split_tag(tag) is None]:
-                raise ValueError(
-                    f"{name}[{i}] has the tag {strays[0]!r}, which fits none of "
-                    f"{list(SCHEMES)}."
-                )
-            sides.append(spans_of(tags))
-        n_shared += len(sides[0] & sides[1])
-        n_spans += len(sides[0]) + len(sides[1])
-    return 2 * n_shared / n_spans if n_spans else 0.0
+    return (
+        span_counts(y_true, y_pred, task, label_names, scheme if strict else None)
+        .total()
+        .f1
+    )
+
+
+def span_report(
+    y_true: Iterable[Any],
+    y_pred: Iterable[Any],
+    *,
+    task: Hashable = None,
+    strict: bool = False,
+    scheme: str = "auto",
+    label_names: Any = None,
+) -> dict[str, dict[str, float]]:
+    """Return the precision, recall and F1 of each type of span.
+
+    Parameters
+    ----------
+    y_true, y_pred, task, strict, scheme, label_names
+        As in :func:`span_f1_score`.
+
+    Returns
+    -------
+    report : dict
+        From each type, and from ``"micro avg"``, to its ``precision``, ``recall``, ``f1``
+        and ``support``. ``pandas.DataFrame(report).T`` makes a table of it.
+
+    Examples
+    --------
+    >>> span_report([["B-PER", "B-LOC"]], [["B-PER", "B-PER"]])["PER"]
+    {'precision': 0.5, 'recall': 1.0, 'f1': 0.666..., 'support': 1}
+    """
+    counts = span_counts(y_true, y_pred, task, label_names, scheme if strict else None)
+    roles = sorted(counts.gold | counts.predicted)
+    by_role = {role: SpanScores._of(*(own[role] for own in counts)) for role in roles}
+    return {
+        name: own._asdict()
+        for name, own in (by_role | {"micro avg": counts.total()}).items()
+    }
 
 
 def word_accuracy(
@@ -90,7 +224,7 @@ def word_accuracy(
 ) -> float:
     hits = [
         wanted == tag
-        for _, gold, guess in known_tags(y_true, y_pred, task)
+        for _, gold, guess in _known_tags(y_true, y_pred, task)
         for wanted, tag in zip(gold, guess, strict=True)
         if wanted is not None
     ]

@@ -39,6 +39,8 @@ class BiLSTMEncoder(nn.Module):
     word_dropout : float, default=0.25
         A form seen ``c`` times is hidden in training with probability
         ``word_dropout / (word_dropout + c)``, as in Kiperwasser and Goldberg (2016).
+    n_numbers : int, default=0
+        The width of all features that hold numbers. The estimator fills it in.
     """
 
     def __init__(
@@ -54,6 +56,7 @@ class BiLSTMEncoder(nn.Module):
         n_layers: int = 2,
         dropout: float = DROPOUT,
         word_dropout: float = 0.25,
+        n_numbers: int = 0,
     ) -> None:
         super().__init__()
         self.word_dropout = word_dropout
@@ -69,8 +72,13 @@ class BiLSTMEncoder(nn.Module):
         if "form" in self.features and character_dim:
             self.speller = _Speller(n_characters, character_dim)
             widths.append(character_dim)
-        inputs = [sum(widths) + pretrained_dim] + [2 * hidden_size] * (n_layers - 1)
-        self.layers = nn.ModuleList(_BiLSTM(width, hidden_size) for width in inputs)
+        # One number alone would often be lost to dropout, so it is spread out first.
+        self.numbers = nn.Linear(n_numbers, feature_dim) if n_numbers else None
+        width = sum(widths) + pretrained_dim + (feature_dim if n_numbers else 0)
+        self.layers = nn.ModuleList(
+            _BiLSTM(2 * hidden_size if layer else width, hidden_size)
+            for layer in range(max(n_layers, 1))
+        )
         self.dropout = _Dropout(dropout)
 
     def forward(self, batch: SentenceBatch) -> Tensor:
@@ -87,6 +95,8 @@ class BiLSTMEncoder(nn.Module):
         if self.speller is not None:
             spellings = self.speller(batch.spellings)
             parts.append(nn.functional.embedding(batch.spelling_of, spellings))
+        if batch.numbers:
+            parts.append(self.numbers(torch.cat([*batch.numbers.values()], -1)))  # type: ignore[misc]
         if batch.pretrained is not None:
             parts.append(batch.pretrained)
         states = torch.cat(parts, -1).transpose(0, 1).flatten(0, 1)

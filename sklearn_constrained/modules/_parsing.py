@@ -36,7 +36,7 @@ def _over_pairs(
     return results  # type: ignore[return-value]
 
 
-def _leads(scores: Tensor) -> Tensor:
+def _margins(scores: Tensor) -> Tensor:
     """Return how far each option on the last axis is ahead of the best other one."""
     scores = scores.clamp(min=FORBIDDEN)
     padded = nn.functional.pad(scores, (0, 1), value=FORBIDDEN)
@@ -118,6 +118,8 @@ class ParserScores:
     _scorer: Any = None
     _dependents: Any = None
     _heads: Any = None
+    # (batch, word, tag), with the tags of all further tasks side by side.
+    tags: Any = None
 
     def relations(self, heads: Tensor) -> Tensor:
         """Return (batch, dependent, relation) for one head of each word."""
@@ -128,15 +130,17 @@ class ParserScores:
 
     @cached_property
     def contenders(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Each word's best two heads, their leads, and the leads of their relations."""
+        """Each word's best two heads, their margins, and those of their relations."""
         # `topk` would break ties by the width of the padding.
         best, first = self.arcs.max(-1, keepdim=True)
         next_best, second = self.arcs.scatter(-1, first, -torch.inf).max(-1, True)
         scores, heads = torch.cat([best, next_best], -1), torch.cat([first, second], -1)
         logits = torch.stack([self.relations(own) for own in heads.unbind(-1)], 2)
-        return heads, _leads(scores), _leads(logits)
+        return heads, _margins(scores), _margins(logits)
 
-    def all_relations(self, rows: slice, length: int) -> Tensor:
+    def all_relations(
+        self, rows: slice, length: int, words: Any = slice(None)
+    ) -> Tensor:
         """Return (batch, dependent, head, relation) for sentences of one length."""
         scorer = self._scorer
         positions = torch.arange(length + 1, device=self.arcs.device)
@@ -144,14 +148,19 @@ class ParserScores:
             lambda dependents, heads: scorer(
                 dependents[:, :, None], heads[:, None], positions
             ),
-            self._dependents[rows, :length],
+            self._dependents[rows, :length][:, words],
             self._heads[rows, : length + 1],
         )
 
 
 class ParserHead(nn.Module):
     def __init__(
-        self, width: int, arc_scorer: str, dropout: float, forbidden_relations: Tensor
+        self,
+        width: int,
+        arc_scorer: str,
+        dropout: float,
+        forbidden_relations: Tensor,
+        n_tags: int,
     ) -> None:
         super().__init__()
         self.root = nn.Parameter(0.1 * torch.randn(width))
@@ -163,8 +172,10 @@ class ParserHead(nn.Module):
             if forbidden_relations.numel()
             else None
         )
+        self.tags = nn.Linear(width, n_tags) if n_tags else None
 
     def forward(self, words: Tensor, lengths: Tensor) -> ParserScores:
+        tags = None if self.tags is None else self.tags(words)
         candidates = torch.cat([self.root.expand(len(words), 1, -1), words], 1)
         positions = torch.arange(candidates.shape[1], device=words.device)
         impossible = (positions > lengths[:, None, None]) | (
@@ -172,6 +183,6 @@ class ParserHead(nn.Module):
         )
         arcs = self.arcs(words, candidates).masked_fill(impossible, -torch.inf)
         if self.relations is None:
-            return ParserScores(arcs)
+            return ParserScores(arcs, tags=tags)
         vectors = self.relations.dependent(words), self.relations.head(candidates)
-        return ParserScores(arcs, self.relations, *vectors)
+        return ParserScores(arcs, self.relations, *vectors, tags)

@@ -1,6 +1,6 @@
 """What a sentence encoder receives."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -15,14 +15,14 @@ class SentenceBatch:
 
     A custom ``module`` of the parser or the tagger maps this to a tensor of shape
     (batch, word, dim). If it is a class, it gets those of ``vocabulary_sizes`` (a dict
-    from each of ``features`` to the number of its values), ``n_characters`` and
-    ``pretrained_dim`` that its signature names.
+    from each of ``features`` to the number of its values), ``n_characters``,
+    ``n_numbers`` and ``pretrained_dim`` that its signature names.
 
     Attributes
     ----------
     fields : dict of Tensor of shape (batch, word)
-        The number of each word's value, for each of ``features``. Forms are
-        lower-cased.
+        The number of each word's value, for each of ``features`` that holds
+        categories. Forms are lower-cased.
     lengths : Tensor of shape (batch,)
         The number of words in each sentence.
     words : list of tuple of str
@@ -36,6 +36,9 @@ class SentenceBatch:
         Each word's row in `spellings`.
     pretrained : Tensor of shape (batch, word, dim) or None
         The vectors of the estimator's ``encoder``, if it has one.
+    numbers : dict of Tensor of shape (batch, word, dim)
+        The features that hold floats or vectors, standardised. ``n_numbers`` is the sum
+        of their widths.
     """
 
     fields: dict[str, Tensor]
@@ -45,6 +48,7 @@ class SentenceBatch:
     spellings: Tensor
     spelling_of: Tensor
     pretrained: Tensor | None = None
+    numbers: dict[str, Tensor] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -60,6 +64,7 @@ class SentenceBatch:
         return replace(
             self,
             fields={name: values[cut] for name, values in self.fields.items()},
+            numbers={name: values[cut] for name, values in self.numbers.items()},
             lengths=self.lengths[rows],
             words=self.words[rows],
             counts=self.counts[cut],

@@ -8,12 +8,15 @@ import numpy as np
 
 from ..constraints._rule_set import list_rules
 from ..metrics import ViolationReport, violation_report
-from ..metrics._predictions import innermost
+from ..metrics._any_model import stated
 from ._axes import as_text, new_axes
 
 
 class ViolationReportDisplay:
     """Bars for the most broken rules, of one model or of several side by side.
+
+    A rule on single samples shows its count of violations. A rate shows the gap or the rate
+    that it bounds, on a scale of its own.
 
     Parameters
     ----------
@@ -40,6 +43,7 @@ class ViolationReportDisplay:
         *,
         constraints: Any = None,
         before: Any = None,
+        label_names: Any = None,
         top: int = 10,
         ax: Any = None,
     ) -> Self:
@@ -47,7 +51,7 @@ class ViolationReportDisplay:
 
         Parameters
         ----------
-        estimator, X, y, constraints
+        estimator, X, y, constraints, label_names
             As in :func:`~sklearn_constrained.metrics.violation_report`.
         before : fitted estimator, default=None
             Another model, which is held to the same constraints.
@@ -59,12 +63,15 @@ class ViolationReportDisplay:
         -------
         display : ViolationReportDisplay
         """
-        rules = list_rules(constraints or innermost(estimator)[0].constraints)
-        after = violation_report(estimator, X, y, constraints=rules)
+        rules = list_rules(
+            stated(estimator, "constraints") if constraints is None else constraints
+        )
+        options = {"constraints": rules, "label_names": label_names}
+        after = violation_report(estimator, X, y, **options)
         if before is None:
             return cls(after).plot(ax=ax, top=top)
         reports = {
-            "before": violation_report(before, X, y, constraints=rules),
+            "before": violation_report(before, X, y, **options),
             "after": after,
         }
         return cls(reports).plot(ax=ax, top=top)
@@ -73,27 +80,63 @@ class ViolationReportDisplay:
         """Draw the `top` rules on `ax`, or on new axes, and return this display."""
         reports: Any = self.reports
         reports = {"": reports} if isinstance(reports, ViolationReport) else reports
-        totals = Counter[str]()
+        counts, gaps = Counter[str](), Counter[str]()
         for report in reports.values():
-            totals.update({name: row.count for name, row in report.items()})
-        names = [name for name, _ in totals.most_common(top)]
+            for name, row in report.items():
+                if row.gap is None:
+                    counts[name] += row.count
+                # Of the two orders of a pair of groups, the one with a positive gap is shown.
+                elif not row.gap < 0 or row.group_rates is None:
+                    gaps[name] += np.nan_to_num(row.rate, nan=1) + 1e-9
+        rates = [
+            name for name, _ in gaps.most_common(max(top // 2, 1) if counts else top)
+        ]
+        names = [name for name, _ in counts.most_common(top - len(rates))] + rates
         height = 1.2 + len(names) * (0.12 + 0.14 * len(reports))
         self.ax_ = ax = new_axes(height=height) if ax is None else ax
         self.figure_ = ax.figure
-        rows, thickness = np.arange(len(names)), 0.8 / len(reports)
+        rate_ax = ax.twiny() if rates and counts else ax
+        n_counts, thickness = len(names) - len(rates), 0.8 / len(reports)
         for i, (label, report) in enumerate(reports.items()):
-            counts = [
-                report[name].count if name in report else np.nan for name in names
-            ]
-            bars = ax.barh(
-                rows + i * thickness,
-                counts,
-                thickness,
-                label=as_text(f"{label}: {report.total:,} in all"),
+            rows = np.arange(len(names)) + i * thickness
+            own = [report.get(name) if name in report else None for name in names]
+            text = (
+                f"{label}: {sum(x.count for x in report.values() if x.gap is None):,} in all"
+                if counts
+                else label
             )
-            ax.bar_label(bars, padding=2, fontsize="small")
-        ax.set_yticks(rows + (0.8 - thickness) / 2, list(map(as_text, names)))
-        ax.set(xlabel="violations", xlim=(0, 1.1 * max(ax.dataLim.xmax, 1)))
+            style = {"height": thickness, "color": f"C{i}"}
+            if counts:
+                values = [
+                    np.nan if row is None else row.count for row in own[:n_counts]
+                ]
+                bars = ax.barh(rows[:n_counts], values, label=as_text(text), **style)
+                ax.bar_label(bars, padding=2, fontsize="small")
+            if rates:
+                values = [np.nan if row is None else row.gap for row in own[n_counts:]]
+                bars = rate_ax.barh(
+                    rows[n_counts:],
+                    np.nan_to_num(values),
+                    label=None if counts else as_text(text),
+                    **style,
+                )
+                texts = [
+                    "not measurable" if np.isnan(x) else f"{x:.3f}" for x in values
+                ]
+                rate_ax.bar_label(bars, texts, padding=2, fontsize="small")
+        ax.set_yticks(
+            np.arange(len(names)) + (0.8 - thickness) / 2, list(map(as_text, names))
+        )
+        if counts:
+            ax.set(xlabel="violations", xlim=(0, 1.1 * max(ax.dataLim.xmax, 1)))
+        if rates:
+            rate_ax.set(
+                xlabel="gap or rate",
+                xlim=(
+                    min(rate_ax.dataLim.xmin, 0),
+                    1.15 * max(rate_ax.dataLim.xmax, 0.05),
+                ),
+            )
         ax.yaxis.set_inverted(True)
         if len(reports) > 1:
             ax.legend(fontsize="small")

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ..metrics._predictions import innermost
+from ..metrics._any_model import innermost
 from ._axes import as_text, new_axes
 
 _NAMED_LINES = 5
@@ -51,6 +51,10 @@ class TrainingDisplay:
         """
         fitted, _ = innermost(estimator)
         check_is_fitted(fitted)
+        if not hasattr(fitted, "dual_history_"):
+            raise TypeError(
+                f"{type(fitted).__name__} is no neural estimator, and has no history to draw."
+            )
         return cls(
             history=fitted.history_,
             dual_history=fitted.dual_history_,

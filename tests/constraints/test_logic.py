@@ -115,7 +115,7 @@ def test_close_adds_all_ancestors(container):
         (lambda: c.AtMost(-1, ["a"]), "k of AtMost"),
         (lambda: c.Iff("a", "b", form="square"), "form of Iff"),
         (lambda: c.DemographicParity("sex", 2), "tolerance"),
-        (lambda: c.ValidTransitions("IOB1"), "scheme must be"),
+        (lambda: c.ValidTransitions("IOB3"), "scheme must be"),
     ],
 )
 def test_bad_arguments_are_named(build, message):

@@ -4,7 +4,6 @@ from enumeration import all_trees, hinge_losses, is_projective, is_tree, tree_sc
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_constrained.decoding import best_trees, most_violating_trees
-from sklearn_constrained.decoding._tree_batches import search_trees
 
 both_decoders = pytest.mark.parametrize("projective", [True, False])
 RESCALINGS = ["margin", "slack", "slack-margin"]
@@ -132,10 +131,8 @@ def test_exact_losses_equal_enumeration(projective, rescaling, cost):
 
 
 @both_decoders
-@pytest.mark.parametrize("with_cache", [False, True])
-def test_hull_search_finds_the_best_corner_of_the_hull(projective, with_cache):
+def test_hull_search_finds_the_best_corner_of_the_hull(projective):
     prices = np.geomspace(1e-3, 1e3, 150)[:, None]
-    rng = np.random.default_rng(0)
     n_missed = 0
     for arcs, gold in problems():
         trees = all_trees(len(gold), projective)
@@ -143,10 +140,7 @@ def test_hull_search_finds_the_best_corner_of_the_hull(projective, with_cache):
         corners = (prices * errors - margins).argmax(1)
         best_corner = hinge_losses(margins[corners], errors[corners])["slack"]
         best = hinge_losses(margins, errors)["slack"]
-        earlier = rng.choice(trees, (1, 2)) if with_cache else None
-        result = search_trees(
-            [arcs], [gold], [len(gold)], "slack", projective, False, 1.0, 1, earlier
-        )
+        result = violating(arcs, gold, rescaling="slack", projective=projective)
         assert best_corner - 1e-9 <= result.loss[0] <= best + 1e-9
         assert 1 <= result.oracle_calls[0] <= 8
         n_missed += result.loss[0] < best - 1e-9

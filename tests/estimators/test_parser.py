@@ -8,7 +8,6 @@ from examples import parser
 from udtools import udeval
 from udtools.validator import Validator
 
-from sklearn_constrained._spaces import _trees
 from sklearn_constrained.datasets import Tree, make_treebank, read_conllu, write_conllu
 from sklearn_constrained.metrics import attachment_scores, las_scorer, uas_scorer
 from sklearn_constrained.modules import _parsing
@@ -66,21 +65,6 @@ def test_a_relation_seen_only_in_test_counts_as_wrong():
 def test_eisner_trains_on_gold_trees_that_it_cannot_reach():
     model = parser(decoder="eisner").fit(*make_treebank(20, crossing=1, random_state=0))
     assert 0 <= model.history_[1, "train_loss"] < model.history_[0, "train_loss"]
-
-
-def test_search_starts_from_the_trees_of_earlier_epochs(monkeypatch):
-    searches, search = [], _trees.search_trees
-
-    def spy(*arguments):
-        searches.append((arguments[-1].copy(), search(*arguments)))
-        return searches[-1][1]
-
-    monkeypatch.setattr(_trees, "search_trees", spy)
-    model = parser(rescaling="slack").fit(X[:1], Y[:1])
-    (nothing, first), (cached, second) = searches
-    assert (nothing == -1).all()
-    assert cached[0, 0].tolist() == first.heads[0].tolist()
-    assert model.history_[1, "oracle_calls"] == second.oracle_calls[0]
 
 
 def test_tied_contenders_do_not_depend_on_padding():

@@ -127,7 +127,6 @@ def test_odd_words_are_words(task):
 @pytest.mark.parametrize(
     ("sentence", "message"),
     [
-        ([], r"X\[1\] is an empty sentence"),
         ("Dogs bark", r"X\[1\]: A sentence is a list of words"),
         (["a", 3], r"X\[1\]: Word 2 is 3"),
         (["a"], r"X\[1\]: word 1 has no field 'upos'"),

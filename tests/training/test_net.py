@@ -205,7 +205,7 @@ def test_resumed_run_equals_an_unbroken_one(task, extra, tmp_path, monkeypatch):
     assert_same_state(resumed, unbroken)
     np.testing.assert_equal(resumed.dual_history_, unbroken.dual_history_)
     np.testing.assert_equal(
-        resumed.net_.criterion_.state(), unbroken.net_.criterion_.state()
+        resumed.net_.criterion_.learned, unbroken.net_.criterion_.learned
     )
 
 

@@ -1,0 +1,1 @@
+"""The log loss and the rescaled hinges, written against the contract of a structure."""

@@ -1,0 +1,88 @@
+"""What rules see of a parser."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._data._batches import Part
+from ..constraints._labels import LabelIndex
+from ..constraints._probabilities import TINY, safe_log
+from ..modules._parsing import ParserScores
+from ._outputs import PartProbabilities
+
+
+class _Arcs(PartProbabilities):
+    _unit = "arc"
+
+    @cached_property
+    def targets(self) -> Tensor | None:  # type: ignore[override]
+        codes = self._part.of(self._part.batch.targets)
+        return None if codes is None else codes[..., 0]
+
+
+class SoftArcs(_Arcs):
+    """P(head) * P(relation | head), the latter computed only if a rule asks.
+
+    `marginals` gives P(head) over trees. Without it, each word chooses its head alone.
+    """
+
+    def __init__(
+        self,
+        part: Part,
+        labels: LabelIndex,
+        scores: ParserScores,
+        marginals: Callable[[], Tensor] | None,
+    ) -> None:
+        def compute(name: str) -> Tensor:
+            n = part.length or 0
+            if name == "relations":
+                return scores.all_relations(part.span, n).log_softmax(-1)
+            if marginals is not None:
+                arcs = part.of(marginals())[..., : n + 1]
+                return arcs if name == "p" else safe_log(arcs)
+            arcs = part.of(scores.arcs)[..., : n + 1]
+            return arcs.softmax(-1) if name == "p" else arcs.log_softmax(-1)
+
+        super().__init__(part, labels, compute, hard=False)
+        self._scores = scores
+
+    def _contending_arcs(self, columns: list[int]) -> tuple[Tensor, Tensor]:
+        heads, arcs, relations = map(self._part.of, self._scores.contenders)
+        labelled = arcs[..., None].minimum(relations[..., columns])
+        positions = torch.arange(heads.shape[1] + 1, device=heads.device)
+        places = (heads[..., None] == positions).transpose(2, 3).to(arcs)
+        nearness = places @ (1 + torch.cat([arcs[..., None], labelled], -1)).relu()
+        return nearness[..., 0], nearness[..., 1:]
+
+    def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
+        arcs, relations = self._table("log"), self._table("relations")[..., columns]
+        # The floor keeps the log of an impossible arc finite, as on hard values.
+        log_p = relations + (arcs if isinstance(columns, int) else arcs[..., None])
+        log_p = log_p.clamp(min=np.log(TINY))
+        if scale == "log":
+            return log_p
+        return log_p.exp() if scale == "p" else safe_log(-log_p.expm1())
+
+
+class HardArcs(_Arcs):
+    def __init__(self, part: Part, labels: LabelIndex, output: Tensor) -> None:
+        heads, self._relations = output[..., 0], output[..., 1]
+        arcs = heads[..., None] == torch.arange(heads.shape[1] + 1, device=heads.device)
+        super().__init__(part, labels, lambda _: arcs.float(), hard=True)
+
+    def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
+        wanted = torch.arange(len(self._labels), device=self.tensor.device)[columns]
+        if isinstance(columns, int):
+            values = self.tensor * (self._relations == wanted)[..., None]
+        else:
+            values = self.tensor[..., None] * (
+                self._relations[..., None, None] == wanted
+            )
+        return (
+            values
+            if scale == "p"
+            else safe_log(values if scale == "log" else 1 - values)
+        )

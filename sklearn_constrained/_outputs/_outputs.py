@@ -1,0 +1,204 @@
+"""What the engine and the estimators ask of a task's outputs."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .._data._batches import Batch, Part
+from .._devices import has_float64
+from .._losses._task_loss import TaskLoss
+from ..constraints._labels import LabelIndex
+from ..constraints._probabilities import Context, Probabilities, safe_log
+from ..structures._rules import ValidOutputs
+from ..structures._structure import Evidence, Structure
+
+
+@dataclass
+class Choices:
+    """What the estimator's parameters choose."""
+
+    constraints: Any
+    loss: TaskLoss
+    # Whether the model lives on the valid outputs, and what its fit left out of their sum.
+    on_valid: bool = False
+    unsummed: Sequence[str] | None = None
+
+
+class Outputs(nn.Module, ABC):
+    """The criterion of the net. `scores` is whatever the module returns.
+
+    Predictions are codes, laid out like `batch.codes`.
+    """
+
+    def __init__(self, labels: LabelIndex, space: Structure, choices: Choices) -> None:
+        super().__init__()
+        self.labels, self.space, self.choices = labels, space, choices
+        self.loss = choices.loss
+        # What a fit learns outside of the module, as plain data, such as a temperature.
+        self.learned: dict[str, Any] = {}
+
+    @cached_property
+    def valid(self) -> ValidOutputs:
+        return ValidOutputs(
+            self.space, self.labels, self.choices.constraints, self.choices.unsummed
+        )
+
+    @cached_property
+    def valid_for_teacher(self) -> ValidOutputs:
+        """Like `valid`, but a fit goes on with rules that cannot be enforced."""
+        try:
+            return self.valid
+        except ValueError as error:
+            warnings.warn(f"The teacher ignores the rules. {error}", stacklevel=2)
+            return ValidOutputs(self.space, self.labels, None)
+
+    @property
+    def model(self) -> Structure:
+        """The outputs that the model's probabilities are over."""
+        return self.valid.summable if self.choices.on_valid else self.space
+
+    def exact_constraints(self) -> np.ndarray:
+        """Mark, among the enforceable constraints, those that `model` cannot break."""
+        return self.valid.is_summed if self.choices.on_valid else np.zeros(0, bool)
+
+    def evidence(self, batch: Batch, valid: ValidOutputs | None = None) -> Evidence:
+        """Return what a batch's inputs settle, for `valid` or else for `model`."""
+        valid = self.valid if valid is None and self.choices.on_valid else valid
+        return Evidence(
+            None, batch.lengths, valid.facts(batch.context) if valid else {}
+        )
+
+    @abstractmethod
+    def forward(self, scores: Any, batch: Batch) -> Tensor:
+        """Return the loss, summed over the batch."""
+
+    @abstractmethod
+    def decode(self, scores: Any, batch: Batch, *, given: bool = False) -> np.ndarray:
+        """Return the best outputs of `model`; if `given`, that agree with the targets."""
+
+    @abstractmethod
+    def enforce(
+        self,
+        scores: Any,
+        batch: Batch,
+        time_limit: float | None,
+        *,
+        given: bool = False,
+    ) -> np.ndarray:
+        """Return the best outputs that satisfy all enforceable rules."""
+
+    @abstractmethod
+    def teaching_loss(
+        self, student: Any, teacher: Any, batch: Batch, balance: Any
+    ) -> Tensor:
+        """Return the student's loss against the teacher's outputs under the rules."""
+
+    @abstractmethod
+    def probabilities(self, scores: Any, batch: Batch) -> Iterator[Probabilities]:
+        """Yield what rules see in training, for each of `batch.parts`."""
+
+    @abstractmethod
+    def indicators(self, codes: np.ndarray, batch: Batch) -> Iterator[Probabilities]:
+        """Yield outputs as 0/1 probabilities, for each of `batch.parts`."""
+
+    @abstractmethod
+    def are_finite(self, scores: Any) -> bool: ...
+
+    def gold(self, batch: Batch) -> Iterator[tuple[Probabilities, Tensor]]:
+        """Yield the targets as 0/1 probabilities, and which samples are fully known."""
+        codes: Any = batch.codes
+        for part, p in zip(batch.parts, self.indicators(codes, batch), strict=True):
+            is_known = self.required(part.of(codes)) >= 0
+            yield (
+                p,
+                torch.from_numpy(is_known.reshape(len(p), -1).all(1)).to(batch.device),
+            )
+
+    def required(self, codes: np.ndarray) -> np.ndarray:
+        """Select the entries that make an output whole."""
+        return codes
+
+    def breaks_rules(self, batch: Batch) -> np.ndarray:
+        """Mark the samples whose gold agrees with no output of `model`."""
+        return np.zeros(len(batch), bool)
+
+    def adjusted(self, scores: Any) -> Any:
+        """Apply what the fit corrected on held-out samples, for prediction."""
+        return scores
+
+    def calibrate(self, scored: list[tuple[Any, Batch]]) -> None:
+        """Choose the temperatures that fit these held-out samples best."""
+
+    def pop_statistics(self, gather: Callable[[Any], list[Any]]) -> dict[str, float]:
+        """Return entries for the epoch's history row, and start counting anew."""
+        if (hinge := self.loss.hinge) is None:
+            return {}
+        counts = sum(gather(hinge.counts.copy()), type(hinge.counts)())
+        hinge.counts.clear()
+        return {
+            "oracle_calls": counts["oracle_calls"] / max(counts["samples"], 1),
+            "search_limit_reached": counts["limit_reached"],
+        }
+
+
+class PartProbabilities(Probabilities):
+    """The probabilities of one part of a batch, each scale computed on first use."""
+
+    def __init__(
+        self,
+        part: Part,
+        labels: LabelIndex,
+        compute: Callable[[str], Tensor],
+        *,
+        hard: bool,
+    ) -> None:
+        self._part, self._labels, self._compute, self.hard = part, labels, compute, hard
+        self._tables: dict[str, Tensor] = {}
+        self._weights = part.batch.weights
+
+    @cached_property
+    def targets(self) -> Tensor | None:  # type: ignore[override]
+        return self._part.of(self._part.batch.targets)
+
+    @property
+    def context(self) -> Context:  # type: ignore[override]
+        return Context(self._part.batch.source.context_names, self._fetch_context)
+
+    def _fetch_context(self, name: Hashable) -> Any:
+        values = self._part.batch.source.context(name, self._part.rows)
+        if self._part.length is not None:
+            values = values.reshape(-1, self._part.length, *values.shape[1:])
+        if values.dtype.kind not in "biuf":
+            return values
+        if values.dtype == np.float64 and not has_float64(self.tensor.device):
+            values = values.astype(np.float32)
+        return torch.from_numpy(np.ascontiguousarray(values)).to(self.tensor.device)
+
+    @property
+    def inputs(self) -> Any:
+        inputs = self._part.batch.inputs
+        return inputs if self._part.length is None else inputs._select(self._part.span)
+
+    @property
+    def tensor(self) -> Tensor:
+        return self._table("p")
+
+    def _table(self, scale: str) -> Tensor:
+        if scale not in self._tables:
+            if self.hard and scale != "p":
+                values = self._table("p")
+                self._tables[scale] = safe_log(values if scale == "log" else 1 - values)
+            else:
+                self._tables[scale] = self._compute(scale)
+        return self._tables[scale]
+
+    def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
+        table = self._table(scale)
+        return table if columns == slice(None) else table[..., columns]

@@ -1,0 +1,321 @@
+"""The parser's outputs: a tree of heads, and for each word a relation and any tags."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .._data._batches import Batch
+from ..constraints._labels import LabelIndex
+from ..constraints._probabilities import Probabilities
+from ..constraints._rule_set import list_rules
+from ..constraints._tree_rules import TreeRule
+from ..decoding._deadline import Deadline, StepBudget
+from ..decoding._evidence import only_possible
+from ..decoding._label_program import Infeasible
+from ..decoding._labelled_tree import compile_kernels
+from ..decoding._tree_batches import as_arcs
+from ..modules._parsing import FORBIDDEN, ParserScores
+from ..structures._classes import Classes
+from ..structures._dependency_trees import LabelledTrees, Trees
+from ..structures._rules import ValidOutputs, no_output, out_of_time
+from ..structures._structure import Evidence, as_array, as_float64
+from ._arc_probabilities import HardArcs, SoftArcs
+from ._calibration import best_temperature
+from ._outputs import Choices, Outputs
+
+# The columns of the codes. Those of any tags follow.
+HEADS, RELATIONS, FIRST_TAG = 0, 1, 2
+# Slack rescaling multiplies each arc's gradient by the rival's number of errors, which
+# would drown out the relations and the rules.
+_SLACK_WEIGHT = 0.25
+# What an arc loses by leaving a bracket. Only the one that must will do so.
+_BRACKET_PENALTY = 1e6
+# The trees that the teacher may try for one sentence under the rules.
+_TEACHER_STEPS = 30
+# The most (word, head) pairs whose relations are scored at once.
+_PAIRS_AT_ONCE = 2**16
+
+
+class TreeOutputs(Outputs):
+    def __init__(
+        self,
+        labels: LabelIndex,
+        choices: Choices,
+        *,
+        projective: bool,
+        tag_sizes: list[int],
+    ) -> None:
+        super().__init__(labels, Trees(projective=projective), choices)
+        self.tag_sizes = tag_sizes
+        hinge = self.loss.hinge
+        # A loss of its own keeps the relations out of the counts of the tree search.
+        self.relation_loss = replace(
+            self.loss, hinge=hinge and type(hinge)(hinge.rescaling, hinge.exact)
+        )
+
+    @cached_property
+    def valid_for_teacher(self) -> ValidOutputs:
+        own = [
+            x for x in list_rules(self.choices.constraints) if isinstance(x, TreeRule)
+        ]
+        return ValidOutputs(self.space, self.labels, own)
+
+    def required(self, codes: np.ndarray) -> np.ndarray:
+        return codes[..., : FIRST_TAG if len(self.labels) else RELATIONS]
+
+    def _given(self, batch: Batch) -> Evidence:
+        if batch.codes is None:
+            return Evidence(None, batch.lengths)
+        heads = batch.codes[..., HEADS]
+        return Evidence(
+            np.where(heads[..., None] < 0, -1, as_arcs(heads, batch.lengths)),
+            batch.lengths,
+        )
+
+    def forward(self, scores: ParserScores, batch: Batch) -> Tensor:
+        if not self.are_finite(scores):
+            return scores.arcs.new_tensor(torch.nan)
+        codes: Any = batch.codes
+        hinge = self.loss.hinge
+        # Outside of the valid space, the log loss lets each word choose its head alone.
+        heads = (
+            self.model
+            if hinge or self.choices.on_valid
+            else Classes(scores.arcs.shape[2])
+        )
+        loss = self.loss(heads, scores.arcs, self._given(batch)).sum()
+        if hinge and hinge.rescaling != "margin":
+            loss = _SLACK_WEIGHT * loss
+        if len(self.labels) and (has_relation := codes[..., RELATIONS] >= 0).any():
+            # Each gold arc is a sample of its own, as in Kiperwasser and Goldberg.
+            gold = batch.tensor(codes[..., HEADS].copy())
+            logits = scores.relations(gold.where(gold >= 0, scores.arcs.argmax(-1)))
+            known = codes[..., RELATIONS][has_relation, None] == np.arange(
+                len(self.labels)
+            )
+            problem = (
+                logits[torch.from_numpy(has_relation)],
+                Evidence(known.view(np.int8)),
+            )
+            loss = loss + self.relation_loss(Classes(len(self.labels)), *problem).sum()
+        for column, logits in enumerate(self._tag_logits(scores), FIRST_TAG):
+            tags = batch.tensor(codes[..., column].ravel())
+            loss = loss + functional.cross_entropy(
+                logits.flatten(0, 1), tags, ignore_index=-1, reduction="sum"
+            )
+        return loss
+
+    def _tag_logits(self, scores: ParserScores) -> tuple[Tensor, ...]:
+        return scores.tags.split(self.tag_sizes, -1) if self.tag_sizes else ()
+
+    def _arcs(
+        self, scores: ParserScores, batch: Batch, temperature: float = 1.0
+    ) -> np.ndarray:
+        if (brackets := getattr(batch.source, "brackets", None)) is None:
+            return as_array(scores.arcs) / temperature
+        arcs = as_float64(scores.arcs) / temperature
+        for own, row in zip(arcs, batch.rows, strict=True):
+            for start, end in brackets[row]:
+                own[start:end, : start + 1] -= _BRACKET_PENALTY
+                own[start:end, end + 1 :] -= _BRACKET_PENALTY
+        return arcs
+
+    def _refuse_unmet(self, heads: np.ndarray, batch: Batch) -> None:
+        brackets = getattr(batch.source, "brackets", None)
+        for own, row in zip(heads, batch.rows, strict=True):
+            spans = brackets[row] if brackets else ()
+            exits = (((own[a:b] <= a) | (own[a:b] > b)).sum() for a, b in spans)
+            if own[0] < 0 or any(count > 1 for count in exits):
+                kind = "tree without crossing arcs" if self.space.projective else "tree"  # type: ignore[attr-defined]
+                raise ValueError(
+                    f"No {kind} for X[{row}] has all of its known arcs and brackets."
+                )
+
+    def _best(self, scores: ParserScores, batch: Batch, *, given: bool) -> np.ndarray:
+        """Return the best codes, with heads of -1 where no tree agrees with the targets."""
+        evidence = self._given(batch) if given else Evidence(None, batch.lengths)
+        chosen = self.space.maximise(self._arcs(scores, batch), evidence)
+        heads = chosen.argmax(-1)
+        codes = np.full((*heads.shape, FIRST_TAG + len(self.tag_sizes)), -1)
+        if len(self.labels):
+            codes[..., RELATIONS] = as_array(
+                scores.relations(batch.tensor(heads))
+            ).argmax(-1)
+        for column, logits in enumerate(self._tag_logits(scores), FIRST_TAG):
+            codes[..., column] = as_array(logits).argmax(-1)
+        if given and batch.codes is not None:
+            codes = np.where(batch.codes >= 0, batch.codes, codes)
+        codes[..., HEADS] = np.where(chosen[:, :1, 0] < 0, -1, heads)
+        return codes
+
+    def decode(
+        self, scores: ParserScores, batch: Batch, *, given: bool = False
+    ) -> np.ndarray:
+        codes = self._best(scores, batch, given=given)
+        if given:
+            self._refuse_unmet(codes[..., HEADS], batch)
+        return codes
+
+    @torch.no_grad()
+    def enforce(
+        self,
+        scores: ParserScores,
+        batch: Batch,
+        time_limit: float | None,
+        *,
+        given: bool = False,
+    ) -> np.ndarray:
+        codes = self.decode(scores, batch, given=given)
+        for i in self._invalid(self.valid, codes, batch):
+            compile_kernels(self._arcs(scores, batch).dtype)
+            try:
+                self._repair(
+                    self.valid,
+                    codes,
+                    scores,
+                    batch,
+                    i,
+                    Deadline(time_limit),
+                    given=given,
+                )
+            except TimeoutError:
+                raise out_of_time(batch.rows[i], time_limit) from None
+            except Infeasible:
+                raise no_output(batch.rows[i], self.valid.names, given) from None
+        if given:
+            self._refuse_unmet(codes[..., HEADS], batch)
+        return codes
+
+    def _invalid(
+        self, valid: ValidOutputs, codes: np.ndarray, batch: Batch
+    ) -> list[int]:
+        if not isinstance(trees := valid.structure, LabelledTrees):
+            return []
+        labels = np.full(len(self.labels), -1)
+        labels[trees.relations] = range(len(trees.relations))
+        return [
+            i
+            for i, (own, n) in enumerate(zip(codes, batch.lengths, strict=True))
+            if own[0, HEADS] >= 0
+            and trees.conflict(own[:n, HEADS], labels[own[:n, RELATIONS]])
+        ]
+
+    def _repair(
+        self,
+        valid: ValidOutputs,
+        codes: np.ndarray,
+        scores: ParserScores,
+        batch: Batch,
+        i: int,
+        deadline: Deadline,
+        *,
+        given: bool,
+    ) -> None:
+        """Change relations or move arcs of sentence i, whichever lowers the score less.
+
+        A labelled arc scores as the arc, less what its relation scores below the arc's best.
+        """
+        trees: Any = valid.structure
+        n, arcs = batch.lengths[i], self._arcs(scores, batch)[i]
+        wanted = np.full(n, -1)
+        if given and batch.codes is not None:
+            arcs, wanted = (
+                only_possible(arcs, self._given(batch)[i].known),
+                batch.codes[i, :n, RELATIONS],
+            )
+        options = np.empty((len(trees.relations) + 1, n, n + 1), arcs.dtype)
+        best_other = np.empty((n, n + 1), np.int32)
+        for words in np.array_split(np.arange(n), n * n // _PAIRS_AT_ONCE + 1):
+            deadline.check()
+            logits = as_array(scores.all_relations(slice(i, i + 1), n, words)[0])
+            logits[logits == FORBIDDEN] = -np.inf
+            logits -= logits.max(-1, keepdims=True)
+            for word in np.flatnonzero(wanted[words] >= 0):
+                logits[word] = np.where(
+                    np.arange(logits.shape[2]) == wanted[words[word]], 0, -np.inf
+                )
+            options[:-1, words] = logits[..., trees.relations].transpose(2, 0, 1)
+            logits[..., trees.relations] = -np.inf
+            options[-1, words], best_other[words] = logits.max(-1), logits.argmax(-1)
+        options += arcs[:n, : n + 1]
+        heads, labels = trees.best_labelled(options, deadline)
+        named = np.array([*trees.relations, -1])[labels]
+        codes[i, :n, HEADS] = heads
+        codes[i, :n, RELATIONS] = np.where(
+            named < 0, best_other[np.arange(n), heads], named
+        )
+
+    def teaching_loss(
+        self, student: ParserScores, teacher: ParserScores, batch: Batch, balance: Any
+    ) -> Tensor:
+        valid, codes = self.valid_for_teacher, self._best(teacher, batch, given=True)
+        with torch.no_grad():
+            for i in self._invalid(valid, codes, batch):
+                with suppress(TimeoutError, Infeasible):
+                    self._repair(
+                        valid,
+                        codes,
+                        teacher,
+                        batch,
+                        i,
+                        StepBudget(_TEACHER_STEPS),
+                        given=True,
+                    )
+        # A sentence without a valid tree teaches nothing.
+        codes[self._invalid(valid, codes, batch)] = -1
+        codes[
+            (codes[:, :1, HEADS] < 0)
+            | (np.arange(codes.shape[1]) >= batch.lengths[:, None])
+        ] = -1
+        return self(student, batch.with_codes(codes))
+
+    def marginals(
+        self, scores: ParserScores, batch: Batch, *, given: bool
+    ) -> np.ndarray:
+        if given:
+            self.decode(scores, batch, given=True)
+        evidence = self._given(batch) if given else Evidence(None, batch.lengths)
+        arcs = self._arcs(scores, batch, self.learned.get("temperature", 1.0))
+        return self.space.add_up(arcs, evidence)[1].clip(0, 1)
+
+    def calibrate(self, scored: list[tuple[ParserScores, Batch]]) -> None:
+        problems = [
+            (as_float64(scores.arcs), self._given(batch)) for scores, batch in scored
+        ]
+
+        def squared_error(temperature: float) -> float:
+            """Judge each word's marginals, since those are what users read."""
+            total = 0.0
+            for arcs, gold in problems:
+                marginals = self.space.add_up(arcs / temperature, gold.knowing(None))[1]
+                total += ((marginals - gold.known)[gold.known >= 0] ** 2).sum()  # type: ignore[operator]
+            return total
+
+        self.learned["temperature"] = best_temperature(squared_error)
+
+    def probabilities(
+        self, scores: ParserScores, batch: Batch
+    ) -> Iterator[Probabilities]:
+        arcs = None
+        if self.choices.on_valid:
+            arcs = functools.cache(
+                lambda: self.space.marginals(scores.arcs, self.evidence(batch))
+            )
+        for part in batch.parts:
+            yield SoftArcs(part, self.labels, scores, arcs)
+
+    def indicators(self, codes: np.ndarray, batch: Batch) -> Iterator[Probabilities]:
+        output = batch.tensor(codes)
+        for part in batch.parts:
+            yield HardArcs(part, self.labels, part.of(output))
+
+    def are_finite(self, scores: ParserScores) -> bool:
+        return bool(scores.arcs.detach().max() < torch.inf)

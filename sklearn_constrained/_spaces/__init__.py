@@ -1,1 +1,0 @@
-"""Output spaces: all that differs between one label, label sets, tags and trees."""

@@ -1,0 +1,78 @@
+"""The multipliers, and the counters of their schedule."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+BUFFER_PREFIX = "dual_"
+# The automatic rate spreads over at least this many steps, however short the first fit.
+_SHORTEST_HORIZON = 100
+
+
+class _Vector:
+    """A buffer with a value for each constraint."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = BUFFER_PREFIX + name
+
+    def __get__(self, state: "DualState", owner: type) -> Tensor:
+        return state.buffers[self.name]
+
+
+class _Counter(_Vector):
+    def __get__(self, state: "DualState", owner: type) -> int:  # type: ignore[override]
+        return int(state.buffers[self.name])
+
+    def __set__(self, state: "DualState", value: int) -> None:
+        state.buffers[self.name].fill_(value)
+
+
+class DualState:
+    """Lives in buffers of the module: checkpoints hold those, and optimizers do not."""
+
+    multipliers = _Vector()
+    # For the automatic rate: what it has seen since the last dual step, and its guess at
+    # how fast each of the user's rules changes with a logit.
+    gathered = _Vector()
+    slopes = _Vector()
+    primal_steps = _Counter()
+    steps = _Counter()
+    # The number of primal steps after which the next dual step comes.
+    next_step = _Counter()
+    # The primal steps that the first fit planned after its warm-up.
+    horizon = _Counter()
+
+    def __init__(self, module: nn.Module) -> None:
+        self.buffers: Any = module._buffers
+
+    @classmethod
+    def reset(cls, module: nn.Module, n_constraints: int) -> None:
+        if (like := next(module.parameters(), None)) is None:
+            raise ValueError("`module` has no weights to train.")
+        for field in vars(cls).values():
+            if isinstance(field, _Counter):
+                module.register_buffer(field.name, like.new_zeros((), dtype=torch.long))
+            elif isinstance(field, _Vector):
+                module.register_buffer(field.name, like.new_zeros(n_constraints))
+
+    @classmethod
+    def counter_names(cls) -> list[str]:
+        return [
+            field.name for field in vars(cls).values() if isinstance(field, _Counter)
+        ]
+
+    @property
+    def is_past_warmup(self) -> bool:
+        return self.steps > 0 or self.primal_steps >= self.next_step
+
+    def plan(self, warmup: int | float, planned_steps: int) -> None:
+        """Fix the end of the warm-up, unless an earlier call has."""
+        is_first = self.primal_steps == 0
+        if isinstance(warmup, int) and self.steps == 0:
+            self.next_step = warmup
+        elif is_first:
+            # Rounding first keeps 0.29 * 100 from falling to 28.
+            self.next_step = int(round(warmup * planned_steps, 6))
+        if is_first:
+            self.horizon = max(planned_steps - self.next_step, _SHORTEST_HORIZON)

@@ -1,0 +1,173 @@
+"""Check rates on samples that tell what new data will do.
+
+A network that knows its training samples by heart meets a bound on them for free. So the
+multipliers ascend on samples that the weights do not train on, as in Cotter et al.,
+"Training Well-Generalizing Classifiers for Fairness Metrics and Other Data-Dependent
+Constraints" (ICML 2019).
+"""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from torch import Tensor, nn
+
+from .._data._batches import Batch, Samples
+from ..constraints._group_rates import BoundRate
+from ..constraints._labels import abridged
+from ..constraints._rule_set import RuleSet
+from ._dual_state import DualState
+
+# A rate counts as met within this much of its bound.
+SLACK = 0.01
+# Bounds are tightened until, 9 times in 10, new data exceed them by less than SLACK.
+_STANDARD_ERRORS = 1.28
+_FEWEST_IN_GROUP = 20
+# The most samples times labels that are checked, and the samples in a step.
+_MOST_CELLS, _STEP_SIZE = 2**22, 512
+# The shifts of a label's score that are tried, nearest first.
+_OFFSETS = np.append(0, np.geomspace(0.02, 30, 120))
+
+
+class RateMonitor:
+    def __init__(
+        self,
+        rules: RuleSet,
+        outputs: Any,
+        samples: Samples,
+        device: Any,
+        *,
+        is_held_out: bool,
+    ) -> None:
+        self.rules, self.outputs, self.is_held_out = rules, outputs, is_held_out
+        self.samples = samples.at_most(min(_MOST_CELLS // len(outputs.labels), 50_000))
+        self.whole = self.samples.take(self.samples.rows, device)
+        self.margins = torch.zeros(len(rules), dtype=torch.float64)
+
+    def _rates(self) -> Iterator[tuple[Any, slice]]:
+        pairs = zip(self.rules.rules, self.rules.spans, strict=True)
+        return ((rule, span) for rule, span in pairs if rule.is_rate)
+
+    def _predictions(self, scores: Tensor, batch: Batch) -> Any:
+        return next(self.outputs.indicators(self.outputs.decode(scores, batch), batch))
+
+    def _all_scores(self, module: nn.Module) -> Tensor:
+        batches = self.samples.batches(len(self.outputs.labels), self.whole.device)
+        return torch.cat([module(batch.inputs) for batch in batches])
+
+    @torch.no_grad()
+    def signal(self, module: nn.Module, seed: int, step: int, others: Tensor) -> Tensor:
+        """Replace the rates in `others` by their excess on some held-out samples."""
+        rows = self.samples.rows
+        if len(rows) > _STEP_SIZE:
+            rows = np.random.default_rng([seed, step]).choice(
+                rows, _STEP_SIZE, replace=False
+            )
+        batch = self.samples.take(rows, self.whole.device)
+        p = self._predictions(module.eval()(batch.inputs), batch)
+        module.train()
+        signal = others.clone()
+        for rule, span in self._rates():
+            if isinstance(rule, BoundRate):
+                excess = rule.excess(*rule.measure(p))
+                signal[span] = (excess + self.margins[span].to(excess)).nan_to_num(0)
+            else:
+                signal[span] = rule.values(p)
+        return signal
+
+    @torch.no_grad()
+    def update_margins(self, module: nn.Module) -> None:
+        p = self._predictions(self._all_scores(module), self.whole)
+        for rule, span in self._rates():
+            if isinstance(rule, BoundRate):
+                self.margins[span] = _margins(rule, *rule.measure(p))
+
+    @torch.no_grad()
+    def correct_thresholds(self, module: nn.Module) -> None:
+        """Shift the score of each label that has a floor or a ceiling, as little as needed.
+
+        A gap between groups is left alone, since predicting nothing would close it.
+        """
+        bounded: dict[int, list[BoundRate]] = {}
+        for rule, _ in self._rates():
+            if isinstance(rule, BoundRate) and not rule.compares_groups:
+                bounded.setdefault(rule.label, []).append(rule)
+        if not bounded:
+            return
+        scores, offsets = self._all_scores(module), np.zeros(len(self.outputs.labels))
+        self.outputs.learned["offsets"] = offsets
+        for label, rules in bounded.items():
+            signs = sorted({1 if x.rates[0][0] == "recall" else -1 for x in rules})
+            least, best = np.inf, 0.0
+            for offsets[label] in np.outer(_OFFSETS, signs).ravel():
+                p = self._predictions(self.outputs.adjusted(scores), self.whole)
+                measured = [(rule, *rule.measure(p)) for rule in rules]
+                excess = torch.cat(
+                    [x[0].excess(*x[1:]).cpu() + _margins(*x) for x in measured]
+                )
+                if (worst := float(excess.nan_to_num(1).max())) < least:
+                    least, best = worst, offsets[label]
+                if least <= 0:
+                    break
+            offsets[label] = best
+
+    @torch.no_grad()
+    def excess(self, module: nn.Module) -> dict[str, float]:
+        """Return how far the predictions exceed each bound, where that can be measured."""
+        p = self._predictions(
+            self.outputs.adjusted(self._all_scores(module)), self.whole
+        )
+        # The user's own rate may be in other units, such as percent.
+        units = DualState(module).slopes.clamp(min=1)
+        return {
+            name: value
+            for rule, span in self._rates()
+            for name, value in zip(
+                self.rules.names[span],
+                (rule.values(p) / units[span]).tolist(),
+                strict=True,
+            )
+        }
+
+    @torch.no_grad()
+    def warn(self, module: nn.Module) -> None:
+        where = f"{len(self.whole):,} {'held-out' if self.is_held_out else 'training'} samples"
+        missed = sorted(self.excess(module).items(), key=lambda item: -item[1])
+        if cases := [
+            f"{name} by {value:.3f}" for name, value in missed if value > SLACK
+        ]:
+            warnings.warn(
+                f"On {where}, the model misses {abridged(cases, 3, '; ')}. Train for longer, "
+                "add dropout, or loosen the bound.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        p = self._predictions(
+            self.outputs.adjusted(self._all_scores(module)), self.whole
+        )
+        for rule, _ in self._rates():
+            if not isinstance(rule, BoundRate):
+                continue
+            rates, sizes = (x.cpu() for x in rule.measure(p))
+            is_noisy = (
+                rule.compares_groups
+                and (rule.standard_errors(rates, sizes) > rule.bounds + SLACK).any()
+            )
+            if is_noisy or sizes.min() < _FEWEST_IN_GROUP:
+                measure, group = rule.rates[sizes.argmin()]
+                warnings.warn(
+                    f"A group is too small to tell whether {rule.title} will hold on new data: "
+                    f"the {measure} of {group!r} rests on {sizes.min():.0f} of {where}. Merge "
+                    "small groups, loosen the bound, or add data.",
+                    stacklevel=2,
+                )
+
+
+def _margins(rule: BoundRate, rates: Tensor, sizes: Tensor) -> Tensor:
+    errors = rule.standard_errors(rates, sizes).cpu()
+    # A gap keeps half of its tolerance, and a floor half of its distance from 1.
+    room = rule.bounds.where(rule.bounds >= 0, 1 + rule.bounds) / 2
+    return (_STANDARD_ERRORS * errors - SLACK).clamp(min=0).minimum(room)

@@ -1,0 +1,71 @@
+"""The rates of groups, as a report gives them."""
+
+import math
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..constraints._group_rates import BoundRate
+from ..constraints._labels import abridged
+from ..constraints._probabilities import Probabilities
+from ..constraints._protocol import BoundRule
+
+# The normal quantile of a 95% interval.
+_Z = 1.959964
+
+
+class GroupRate(NamedTuple):
+    """One group's rate in a :class:`ViolationReport`.
+
+    Attributes
+    ----------
+    group : object
+        A value of the rule's column, a tuple for several columns, or else the label.
+    measure : str
+        "positive rate", "recall", "false positive rate" or "precision".
+    size : int
+        The samples that the rate is a share of.
+    rate, low, high : float
+        The rate and its 95% Wilson interval. NaN if `size` is 0.
+    """
+
+    group: Any
+    measure: str
+    size: int
+    rate: float
+    low: float
+    high: float
+
+
+def group_rates(rule: BoundRate, p: Probabilities) -> list[GroupRate]:
+    rates, sizes = (values.tolist() for values in rule.measure(p))
+    return [
+        GroupRate(group, measure, round(size), *_with_interval(rate, size))
+        for (measure, group), rate, size in zip(rule.rates, rates, sizes, strict=True)
+    ]
+
+
+def _with_interval(rate: float, size: float) -> tuple[float, float, float]:
+    if not size:
+        return math.nan, math.nan, math.nan
+    centre = (rate * size + _Z**2 / 2) / (size + _Z**2)
+    radius = _Z * math.sqrt(rate * (1 - rate) * size + _Z**2 / 4) / (size + _Z**2)
+    return rate, max(centre - radius, 0.0), min(centre + radius, 1.0)
+
+
+def excesses(rule: BoundRule, p: Probabilities) -> np.ndarray:
+    """Return how far each bound is exceeded. Where it cannot be told, warn and give NaN."""
+    if not isinstance(rule, BoundRate):
+        return rule.values(p).numpy()
+    rates, sizes = rule.measure(p)
+    if absent := [
+        f"the {m} of {g!r}"
+        for (m, g), n in zip(rule.rates, sizes, strict=True)
+        if not n
+    ]:
+        warnings.warn(
+            f"{rule.title} is not measurable for every group: no sample counts toward {abridged(absent)}.",
+            stacklevel=4,
+        )
+    return rule.excess(rates, sizes).numpy()

@@ -1,0 +1,80 @@
+"""Dependency trees with one root, and their relations under rules."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..constraints._tree_rules import RelationFormula
+from ..decoding._deadline import Deadline
+from ..decoding._evidence import only_possible
+from ..decoding._labelled_tree import best_labelled_tree
+from ..decoding._tree_batches import best_arcs, sum_trees
+from ._structure import Evidence, Structure
+
+
+class Trees(Structure):
+    """Scores (batch, word, head), where head 0 is the root."""
+
+    unit = "arc"
+    accepts = (RelationFormula,)
+
+    def __init__(self, *, projective: bool) -> None:
+        self.projective = projective
+
+    @property
+    def unrestricted(self) -> Structure:
+        """A gold tree may have crossing arcs, even where predictions may not."""
+        return Trees(projective=False) if self.projective else self
+
+    def restrict(self, formulas: Sequence[Any]) -> Structure:
+        return LabelledTrees(formulas, projective=self.projective)
+
+    def _problem(self, scores: np.ndarray, evidence: Evidence) -> tuple[Any, ...]:
+        arcs = only_possible(scores, evidence.known)
+        return arcs, evidence.lengths, self.projective, torch.get_num_threads()
+
+    def maximise(
+        self, scores: np.ndarray, evidence: Evidence, time_limit: float | None = None
+    ) -> np.ndarray:
+        return best_arcs(*self._problem(scores, evidence))
+
+    def add_up(
+        self, scores: np.ndarray, evidence: Evidence
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return sum_trees(*self._problem(scores, evidence))
+
+
+class LabelledTrees(Trees):
+    """Rules on relations leave every unlabelled tree possible, and so change no sum.
+
+    `relations` are those that rules name. Of the others only each arc's best can win,
+    so a search sees them as one more label.
+    """
+
+    def __init__(
+        self, formulas: Sequence[RelationFormula], *, projective: bool
+    ) -> None:
+        super().__init__(projective=projective)
+        self.formulas = list(formulas)
+        self.relations = sorted({formula.relation for formula in formulas})
+
+    def summable(self, time_limit: float | None) -> tuple[Structure, list[Any]]:
+        return Trees(projective=self.projective), self.formulas
+
+    def conflict(self, heads: np.ndarray, labels: np.ndarray) -> Any:
+        """Return two bans if a tree breaks a rule. `labels` index `relations`."""
+        for formula in self.formulas:
+            label = self.relations.index(formula.relation)
+            if len(words := np.flatnonzero(labels == label)) and (
+                bans := formula.conflict(heads, words, label)
+            ):
+                return bans
+        return None
+
+    def best_labelled(
+        self, scores: np.ndarray, deadline: Deadline
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the heads and labels of one sentence, for `scores[label, word, head]`."""
+        return best_labelled_tree(scores, self.conflict, self.projective, deadline)

@@ -1,0 +1,221 @@
+"""The contract of a structure: a set of outputs that can be searched and summed over.
+
+An output is made of parts, such as labels, tags or arcs. It is held as 0/1 values in the
+shape of the scores, and scores the sum of its parts.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from ..constraints._probabilities import safe_log
+from ..decoding._evidence import ruled_out
+
+# The step of the central difference that differentiates marginals. In float64 it leaves
+# an error of about 1e-9.
+_PERTURBATION = 3e-5
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is still possible for each sample of a batch."""
+
+    # Shaped like the scores: 1 where a part holds, 0 where it does not, -1 where open.
+    known: np.ndarray | None = None
+    # The words of each sentence.
+    lengths: np.ndarray | None = None
+    # For each condition on the input, the samples or words for which it holds.
+    facts: Mapping[Any, np.ndarray] = field(default_factory=dict)
+
+    def __getitem__(self, rows: Any) -> "Evidence":
+        known, lengths = (
+            x if x is None else x[rows] for x in (self.known, self.lengths)
+        )
+        return Evidence(known, lengths, {k: v[rows] for k, v in self.facts.items()})
+
+    def knowing(self, known: np.ndarray | None) -> "Evidence":
+        return Evidence(known, self.lengths, self.facts)
+
+    def of_parts(self, columns: Any) -> "Evidence":
+        return self if self.known is None else self.knowing(self.known[..., columns])
+
+    def known_or_open(self, shape: tuple[int, ...]) -> np.ndarray:
+        return np.full(shape, -1, np.int8) if self.known is None else self.known
+
+    def words(self, width: int) -> np.ndarray:
+        """Mark, in (batch, word), what is no padding."""
+        return np.arange(width) < self.lengths[:, None]  # type: ignore[index]
+
+
+class OutOfTime(TimeoutError):
+    """The search for one row of a batch passed its time limit."""
+
+    def __init__(self, row: int) -> None:
+        super().__init__(f"The search for row {row} passed its time limit.")
+        self.row = row
+
+
+class Structure(ABC):
+    """A subclass maximises and sums on arrays; tensors and gradients follow from that.
+
+    A sample without any output has a log partition of minus infinity, marginals of 0,
+    and -1 throughout its best output.
+    """
+
+    # What a label belongs to, and the kinds of formula that `restrict` takes.
+    unit: ClassVar[str] = "sample"
+    accepts: ClassVar[tuple[type, ...]] = ()
+
+    @abstractmethod
+    def maximise(
+        self, scores: np.ndarray, evidence: Evidence, time_limit: float | None = None
+    ) -> np.ndarray:
+        """Return the best outputs. A search may take `time_limit` seconds a sample."""
+
+    def add_up(
+        self, scores: np.ndarray, evidence: Evidence
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the log partitions and the marginals."""
+        raise NotImplementedError(f"{type(self).__name__} can only be maximised.")
+
+    def covariance(
+        self, scores: np.ndarray, evidence: Evidence, direction: np.ndarray
+    ) -> np.ndarray:
+        """Differentiate the marginals along `direction`, by perturbation (Domke, 2010)."""
+        axes = tuple(range(1, scores.ndim))
+        step = _PERTURBATION / abs(direction).max(axes, keepdims=True, initial=1e-100)
+        up, down = (
+            self.add_up(scores + s * direction, evidence)[1] for s in (step, -step)
+        )
+        return (up - down) / (2 * step)
+
+    def restrict(self, formulas: Sequence[Any]) -> "Structure":
+        """Return the outputs that satisfy the formulas."""
+        raise NotImplementedError(f"{type(self).__name__} takes no rules.")
+
+    def summable(self, time_limit: float | None) -> tuple["Structure", list[Any]]:
+        """Return a superset that can be summed over, and the formulas that it drops."""
+        return self, []
+
+    @property
+    def unrestricted(self) -> "Structure":
+        """The outputs without rules, which hold any gold output."""
+        return self
+
+    def independent_factors(self) -> list[tuple["Structure", Any]]:
+        """List structures, each with its columns, whose outputs combine freely."""
+        return [(self, slice(None))]
+
+    def hamming_costs(self, known: np.ndarray) -> np.ndarray:
+        """Return what each part adds to the number of errors against `known`."""
+        return ruled_out(known).astype(np.float64)
+
+    def slack_maximiser(
+        self, scores: np.ndarray, gold: np.ndarray, costs: np.ndarray
+    ) -> np.ndarray | None:
+        """Return the outputs with the largest slack loss, if that needs no search."""
+        return None
+
+    def log_partition(self, scores: Tensor, evidence: Evidence) -> Tensor:
+        return _LogPartition.apply(scores, self, evidence)
+
+    def marginals(self, scores: Tensor, evidence: Evidence) -> Tensor:
+        return _Marginals.apply(scores, self, evidence)
+
+    def log_marginals(
+        self, scores: Tensor, evidence: Evidence, *, of_not: bool
+    ) -> Tensor:
+        marginals = self.marginals(scores, evidence)
+        return safe_log(1 - marginals if of_not else marginals)
+
+    def log_prob(self, scores: Tensor, evidence: Evidence) -> Tensor:
+        """Return the log probability of all outputs that agree with the evidence."""
+        total = self.log_partition(scores, evidence.knowing(None))
+        return self.log_partition(scores, evidence) - total
+
+    def argmax(self, scores: Tensor, evidence: Evidence) -> Tensor:
+        return like(self.maximise(as_array(scores), evidence), scores)
+
+    def top_k(self, scores: np.ndarray, evidence: Evidence, k: int) -> np.ndarray:
+        """Return (batch, k, ...): the best outputs in order, by Lawler's method (1972)."""
+        results = np.full((len(scores), k, *scores.shape[1:]), -1, np.int8)
+        for row, start in enumerate(evidence.known_or_open(scores.shape)):
+            candidates: list[tuple[float, np.ndarray, np.ndarray]] = []
+            branches: Any = [start]
+            for rank in range(k):
+                for known in branches:
+                    (best,) = self.maximise(
+                        scores[[row]], evidence[[row]].knowing(known[None])
+                    )
+                    if best.flat[0] >= 0:
+                        candidates.append((scores[row][best == 1].sum(), best, known))
+                candidates = sorted(candidates, key=lambda x: -x[0])[: k - rank]
+                if not candidates:
+                    break
+                _, results[row, rank], known = candidates.pop(0)
+                branches = _all_but(results[row, rank], known)
+        return results
+
+
+def _all_but(output: np.ndarray, known: np.ndarray) -> Any:
+    """Divide the other outputs by the first open part in which they differ."""
+    known = known.copy()
+    for part in np.flatnonzero(known < 0):
+        known.flat[part] = 1 - output.flat[part]
+        yield known.copy()
+        known.flat[part] = output.flat[part]
+
+
+def as_array(scores: Tensor) -> np.ndarray:
+    """Keep float32 and float64, in which kernels work. Widen anything else."""
+    scores = scores.detach().cpu()
+    return (scores if scores.dtype == torch.float64 else scores.float()).numpy()
+
+
+def as_float64(scores: Tensor) -> np.ndarray:
+    return np.ascontiguousarray(as_array(scores), np.float64)
+
+
+def like(values: np.ndarray, scores: Tensor) -> Tensor:
+    # The cast comes first, since a device may lack float64.
+    return torch.from_numpy(values).to(scores.dtype).to(scores.device)
+
+
+class _LogPartition(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, scores: Tensor, structure: Structure, evidence: Evidence
+    ) -> Tensor:
+        log_z, marginals = structure.add_up(as_float64(scores), evidence)
+        ctx.save_for_backward(scores)
+        ctx.problem, ctx.marginals = (structure, evidence), like(marginals, scores)
+        return like(log_z, scores)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        marginals = ctx.marginals
+        if torch.is_grad_enabled():
+            marginals = _Marginals.apply(*ctx.saved_tensors, *ctx.problem)
+        return marginals * gradient.view(-1, *[1] * (marginals.ndim - 1)), None, None
+
+
+class _Marginals(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, scores: Tensor, structure: Structure, evidence: Evidence
+    ) -> Tensor:
+        ctx.structure, ctx.problem = structure, (as_float64(scores), evidence)
+        return like(structure.add_up(*ctx.problem)[1].clip(0, 1), scores)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        # The Jacobian is the parts' covariance, which is its own transpose.
+        change = ctx.structure.covariance(*ctx.problem, as_float64(gradient))
+        return like(change, gradient), None, None

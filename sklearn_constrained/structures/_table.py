@@ -1,0 +1,47 @@
+"""Which of a few listed outputs satisfy some logic, given each sample's conditions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from ..constraints._inequalities import Statement
+from ._propositions import Propositions
+from ._structure import Evidence
+
+_CELLS_AT_ONCE = 2**22
+_MOST_KEPT_PATTERNS = 1024
+
+
+class ValidRows:
+    """`outputs[row, label]` lists the outputs."""
+
+    def __init__(
+        self, outputs: sparse.csr_array, statements: Sequence[Statement]
+    ) -> None:
+        self.outputs, self.logic = outputs, Propositions(statements, outputs.shape[1])
+        self._by_pattern: dict[bytes, np.ndarray] = {}
+
+    def invalid(self, evidence: Evidence) -> np.ndarray | None:
+        """Mark the invalid rows on a last axis, for all samples or each; None if none is."""
+        if not self.logic.conditions:
+            invalid = self._invalid_given(np.zeros(0, bool))
+            return invalid if invalid.any() else None
+        facts = np.stack([evidence.facts[c] for c in self.logic.conditions], -1)
+        patterns, inverse = np.unique(
+            facts.reshape(-1, facts.shape[-1]), axis=0, return_inverse=True
+        )
+        table = np.array(list(map(self._invalid_given, patterns)))
+        return table[inverse.reshape(facts.shape[:-1])]
+
+    def _invalid_given(self, pattern: np.ndarray) -> np.ndarray:
+        if (invalid := self._by_pattern.get(pattern.tobytes())) is None:
+            step, chunks = _CELLS_AT_ONCE // self.logic.n_variables + 1, []
+            for start in range(0, self.outputs.shape[0], step):
+                rows = self.outputs[start : start + step].toarray()
+                facts = np.broadcast_to(pattern, (len(rows), len(pattern)))
+                chunks.append(~self.logic.hold_in(np.hstack([rows, facts])))
+            invalid = np.concatenate(chunks)
+            if len(self._by_pattern) < _MOST_KEPT_PATTERNS:
+                self._by_pattern[pattern.tobytes()] = invalid
+        return invalid

@@ -1,0 +1,146 @@
+"""The valid label sets, for a training loop of your own."""
+
+from collections.abc import Callable, Hashable, Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..constraints._labels import LabelIndex
+from ._label_sets import LabelSets
+from ._rules import ValidOutputs, refuse_callables
+from ._structure import Evidence, Structure, as_float64, like
+
+
+class ValidLabelSets:
+    """All sets of labels that satisfy some logic rules, to search and to sum over.
+
+    A set scores the sum of its labels' scores, and has the probability ``exp(score) / Z``,
+    where ``Z`` adds up the valid sets. Each method takes scores of shape (batch, labels).
+    Tensors give differentiable tensors and arrays give arrays, in their own precision.
+
+    The rules are compiled on first use. If they are too tangled to sum over, `argmax` and
+    `top_k` still work, and the other methods raise ValueError.
+
+    Parameters
+    ----------
+    constraints : logic rule, str or list of them
+        About labels alone, without conditions on the input.
+    label_names : list
+        The labels, in the order of the scores.
+
+    Examples
+    --------
+    >>> valid = ValidLabelSets("puppy -> dog", ["puppy", "dog"])
+    >>> valid.marginals([[0.0, 0.0]]).round(2)  # nothing, dog, or both
+    array([[0.33, 0.67]])
+    >>> valid.argmax([[3.0, -1.0]])
+    array([[1., 1.]])
+    """
+
+    def __init__(self, constraints: Any, label_names: Iterable[Hashable]) -> None:
+        self.constraints, self.label_names = constraints, list(label_names)
+        refuse_callables(
+            constraints,
+            "ValidLabelSets",
+            "Use Predicate, or leave it out.",
+            and_rates=True,
+        )
+        labels = LabelIndex({None: self.label_names}, exclusive=False)
+        valid = ValidOutputs(LabelSets(len(labels)), labels, constraints)
+        if valid.conditions:
+            raise ValueError(
+                "ValidLabelSets sees no input, so its rules cannot hold a Column. "
+                "ConstrainedClassifier enforces such rules."
+            )
+        self._valid, self._structure = valid, valid.structure
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.constraints, self.label_names
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        ValidLabelSets.__init__(self, *state)
+
+    def __repr__(self) -> str:
+        return f"ValidLabelSets({len(self._valid.names)} constraints, {len(self.label_names)} labels)"
+
+    def _apply(self, method: Callable[[Structure, Tensor], Tensor], scores: Any) -> Any:
+        tensor = (
+            scores if isinstance(scores, Tensor) else torch.from_numpy(np.array(scores))
+        )
+        tensor = tensor if tensor.is_floating_point() else tensor.double()
+        if tensor.ndim != 2 or tensor.shape[1] != len(self.label_names):
+            raise ValueError(
+                f"scores must have the shape (batch, {len(self.label_names)}), got "
+                f"{tuple(tensor.shape)}."
+            )
+        if len(tensor) and not tensor.detach().max() < torch.inf:
+            row = int((~(tensor < torch.inf)).any(1).nonzero()[0])
+            raise ValueError(f"scores[{row}] holds NaN or plus infinity.")
+        result = method(self._structure, tensor)
+        return result if isinstance(scores, Tensor) else result.numpy()
+
+    def log_partition(self, scores: Any) -> Any:
+        """Return ``log Z``, of shape (batch,)."""
+        return self._apply(
+            lambda valid, own: valid.log_partition(own, Evidence()), scores
+        )
+
+    def marginals(self, scores: Any) -> Any:
+        """Return each label's probability, of shape (batch, labels)."""
+        return self._apply(lambda valid, own: valid.marginals(own, Evidence()), scores)
+
+    def argmax(self, scores: Any) -> Any:
+        """Return the best valid set as 0/1 values, of shape (batch, labels)."""
+        return self._apply(
+            lambda valid, own: _found(valid.argmax(own, Evidence()), 1), scores
+        )
+
+    def top_k(self, scores: Any, k: int) -> Any:
+        """Return the `k` best valid sets, best first, of shape (batch, k, labels)."""
+        check_k(k)
+
+        def best(valid: Structure, own: Tensor) -> Tensor:
+            return _found(
+                like(valid.top_k(as_float64(own), Evidence(), int(k)), own), k
+            )
+
+        return self._apply(best, scores)
+
+    def log_prob(self, scores: Any, y: Any) -> Any:
+        """Return the log probability of each row of `y`, of shape (batch,).
+
+        An entry of -1 is unknown, and is summed over. A row that no valid set agrees with
+        gives minus infinity, and no gradient.
+        """
+        known = np.asarray(y.detach().cpu() if isinstance(y, Tensor) else y)
+
+        def log_prob(valid: Structure, own: Tensor) -> Tensor:
+            if known.shape != own.shape or not np.isin(known, (-1, 0, 1)).all():
+                raise ValueError(
+                    f"y must hold 0, 1 or -1, in the shape {tuple(own.shape)}."
+                )
+            # Both totals can be large, so their difference is taken in float64.
+            wide = own.cpu().double()
+            result = valid.log_prob(wide, Evidence(known.astype(np.int8)))
+            return (
+                result.where(result > -torch.inf, -torch.inf)
+                .to(own.dtype)
+                .to(own.device)
+            )
+
+        return self._apply(log_prob, scores)
+
+
+def check_k(k: Any) -> None:
+    if not isinstance(k, Integral) or k < 1:
+        raise ValueError(f"k must be an integer of at least 1, got {k!r}.")
+
+
+def _found(outputs: Tensor, k: int) -> Tensor:
+    if (outputs < 0).any():
+        row = int((outputs < 0).nonzero()[0, 0])
+        raise ValueError(f"scores[{row}] has fewer than {k} valid label sets.")
+    return outputs

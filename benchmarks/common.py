@@ -57,4 +57,12 @@ def spread(results, key, digits=1):
 
 
 def print_table(rows):
+    rows = [dict.fromkeys(key for own in rows for key in own) | row for row in rows]
     print(tabulate(rows, "keys", "github", disable_numparse=True), end="\n\n")
+
+
+def calibration_error(confidence, is_right):
+    """Return the mean distance between confidence and accuracy, over ten bins."""
+    confidence = np.asarray(confidence)
+    bins = np.minimum((10 * confidence).astype(int), 9)
+    return float(abs(np.bincount(bins, confidence - is_right)).sum() / len(confidence))

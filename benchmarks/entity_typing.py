@@ -1,95 +1,98 @@
-"""The paper's typing table, on Few-NERD."""
+"""Entity typing on Few-NERD: each way to use rules, beside only enforcing them."""
 
 import numpy as np
 from common import SEEDS, print_table, remembered, spread
-from sklearn.metrics import label_ranking_average_precision_score
-from skorch.callbacks import Callback
+from scenarios import SCENARIOS, best_on_dev, use_scenario
 from typing_data import load
 
 from sklearn_constrained import ConstrainedNeuralClassifier
-from sklearn_constrained.constraints import ExactlyOne, Hierarchy
+from sklearn_constrained.constraints import ExactlyOne, Hierarchy, MutuallyExclusive
 from sklearn_constrained.metrics import violation_report
 
 NETWORK = {"hidden_layer_sizes": [256, 256], "dropout": 0.2, "input_dropout": 0.3}
+# The share of the labels, and the settings that all scenarios have there.
+CASES = {
+    "0.5%": (0.005, {"max_epochs": 200}),
+    "0.5%, other frequencies": (0.005, {"max_epochs": 200}),
+    "5%": (0.05, {"max_epochs": 60}),
+    "5%, the paper's rules": (0.05, {"max_epochs": 60}),
+    "5%, and all coarse types": (0.05, {"max_epochs": 8}),
+    "10%": (0.1, {"max_epochs": 30, "batch_size": 66}),
+    "100%": (1.0, {"max_epochs": 8}),
+}
 
 
-class FixedMultipliers(Callback):
-    """With `alpha_lambda=0`, turns the Lagrangian into a penalty of constant weight."""
-
-    def __init__(self, weight):
-        self.weight = weight
-
-    def on_train_begin(self, net, **kwargs):
-        net.module_.dual_multipliers.fill_(self.weight)
-
-
-def run(scenario, share, seed, split, coarse_only=False, weight=1.0, **params):
+def run(scenario, case, seed, split, strength=None, **params):
     train, test = load("train"), load(split)
+    (share, settings), n_coarse = CASES[case], len(train.coarse)
     rules = [
         Hierarchy(train.edges, exhaustive=True, exclusive=True),
         ExactlyOne(train.coarse),
     ]
-    is_labelled = np.random.default_rng(seed).permutation(len(train.X)) < share * len(
-        train.X
+    if "paper" in case:
+        rules = [
+            Hierarchy(train.edges, exclusive=True),
+            MutuallyExclusive(train.coarse),
+        ]
+    rng = np.random.default_rng(seed)
+    is_labelled = rng.permutation(len(train.X)) < share * len(train.X)
+    X, Y, is_unlabelled, weights = (
+        train.X[is_labelled],
+        train.Y[is_labelled],
+        ~is_labelled,
+        None,
     )
-    X, Y, unlabelled = train.X[is_labelled], train.Y[is_labelled], None
-    if coarse_only:
-        X, Y = train.X, train.Y.copy()
-        Y[~is_labelled, len(train.coarse) :] = -1
-    elif scenario == "SCL":
-        unlabelled = train.X[~is_labelled]
+    if "coarse" in case:
+        X, Y, is_unlabelled = train.X, train.Y.copy(), None
+        Y[~is_labelled, n_coarse:] = -1
+    if "frequencies" in case:
+        # A fifth of the types keep their unlabelled and test mentions, and the others few.
+        kept = np.where(rng.permutation(len(train.labels) - n_coarse) % 5, 0.02, 1)
+        is_unlabelled &= rng.random(len(train.X)) < train.Y[:, n_coarse:] @ kept
+        weights = test.Y[:, n_coarse:] @ kept
     model = ConstrainedNeuralClassifier(
-        constraints=None if scenario == "B" else rules,
         label_names=train.labels,
         missing_label=-1,
         average=True,
+        module_params=NETWORK,
         random_state=seed,
-        **params,
-    )
-    if scenario == "penalty":
-        model.set_params(alpha_lambda=0, warmup=0, callbacks=[FixedMultipliers(weight)])
-    model.fit(X, Y, X_unlabeled=unlabelled)
-    average_precision = label_ranking_average_precision_score(
-        test.Y, model.decision_function(test.X)
+    ).set_params(**settings | params)
+    if not use_scenario(model, scenario, rules, strength):
+        model.set_params(self_training=0)
+        is_unlabelled = None
+    model.fit(
+        X, Y, X_unlabeled=None if is_unlabelled is None else train.X[is_unlabelled]
     )
     results = {}
-    for inference in ("argmax", "constrained"):
-        model.set_params(constraints=rules, inference=inference)
-        results[inference] = {
-            "MAP": 100 * average_precision,
-            "exact match": 100 * model.score(test.X, test.Y),
-            "violations": violation_report(model, test.X).total,
-        }
-    return results
+    if model.output_space == "all":
+        results["violations"] = violation_report(model, test.X, constraints=rules).total
+        results["exact match"] = 100 * model.score(test.X, test.Y, weights)
+    model.set_params(constraints=rules, inference="constrained")
+    return results | {"enforced": 100 * model.score(test.X, test.Y, weights)}
 
 
-def table(share, scenarios, **params):
-    params |= {"module_params": NETWORK}
-    runs = {
-        scenario: [
-            remembered(run, scenario, share, seed, "test", **params) for seed in SEEDS
-        ]
-        for scenario in scenarios
-    }
+def table(case, scenarios, **given):
     rows = []
-    for inference, suffix in (("argmax", ""), ("constrained", "+CI")):
-        for scenario, results in runs.items():
-            own = [result[inference] for result in results]
-            figures = {
-                key: spread(own, key, int(key != "violations")) for key in own[0]
-            }
-            if not suffix or scenario in ("B", scenarios[-1]):
-                rows.append({f"{share:.0%} labelled": scenario + suffix, **figures})
+    for scenario in scenarios:
+        tuned = (
+            given
+            if given and scenario != "no rules"
+            else best_on_dev(run, scenario, case)
+        )
+        runs = [
+            remembered(run, scenario, case, seed, "test", **tuned) for seed in SEEDS
+        ]
+        figures = {key: spread(runs, key, int(key != "violations")) for key in runs[0]}
+        rows.append({case: f"{scenario} {tuned.get('strength', '')}", **figures})
     print_table(rows)
 
 
-def main():
-    # With all labels, SCL is CL.
-    table(0.05, ["B", "penalty", "CL", "SCL"], max_epochs=60)
-    table(0.05, ["B", "SCL"], coarse_only=True, max_epochs=8)
-    table(0.1, ["B", "penalty", "CL", "SCL"], max_epochs=30, batch_size=66)
-    table(1.0, ["B", "penalty", "CL"], max_epochs=8)
-
-
 if __name__ == "__main__":
-    main()
+    usual = ["no rules", "valid + teacher"]
+    table("0.5%", SCENARIOS)
+    table("0.5%, other frequencies", usual)
+    table("5%", ["no rules", "multipliers + teacher", "valid + teacher"])
+    table("5%, and all coarse types", ["no rules", "valid", "valid + teacher"])
+    table("5%, the paper's rules", ["no rules", "Algorithm 1"], strength=100.0)
+    table("10%", usual)
+    table("100%", ["no rules", "valid"])

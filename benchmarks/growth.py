@@ -11,13 +11,16 @@ import time
 import numpy as np
 from common import data_folder, print_table
 from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 
 from sklearn_constrained import (
+    ConstrainedClassifier,
     ConstrainedNeuralClassifier,
     ConstrainedSequenceTagger,
     StructuredSVMParser,
 )
-from sklearn_constrained.constraints import Hierarchy, Implies
+from sklearn_constrained.constraints import AllOf, AnyOf, Hierarchy, Implies, Not
 from sklearn_constrained.datasets import make_treebank
 from sklearn_constrained.metrics import violation_report
 
@@ -47,7 +50,6 @@ def sparse_features(size):
         X,
         RNG.random((5000, 1)) > [0.7, 0.3],
         Implies(0, 1),
-        module_params={"hidden_layer_sizes": 64},
     )
 
 
@@ -92,7 +94,38 @@ def srl_percent(size):
     return lambda: tagger.fit(X, y)
 
 
+def valid_tree(size):
+    rule = Hierarchy([(i, (i - 1) // 5) for i in range(1, size)])
+    Y = rule.close(np.eye(1000, size, size - 1000, dtype=np.int8), range(size))
+    return classify(RNG.random((1000, 20), np.float32), Y, rule, output_space="valid")
+
+
+def circuit_rules(size):
+    rules = [
+        Implies(AllOf([i, i + 1]), AnyOf([i + 2, Not(i + 3)])) for i in range(size)
+    ]
+    Y = np.arange(1000)[:, None].repeat(size + 3, 1) % 2
+    return classify(RNG.random((1000, 20), np.float32), Y, rules, output_space="valid")
+
+
+def wrapped_rows(size):
+    X, rules = RNG.normal(size=(size, 10)), [Implies(i, i + 1) for i in range(9)]
+    inner = OneVsRestClassifier(LogisticRegression())
+    model = ConstrainedClassifier(inner, constraints=rules).fit(X[:500], X[:500] > 0)
+    return lambda: (model.predict(X), model.predict_proba(X))
+
+
+def taught_rows(size):
+    X = RNG.random((size, 50), np.float32)
+    model = ConstrainedNeuralClassifier(constraints=Implies(0, 1), max_epochs=30)
+    return lambda: model.fit(X[:500], X[:500, :1] > [0.7, 0.3], X_unlabeled=X)
+
+
 CASES = {
+    "valid_tree": (1000, 10_000),
+    "circuit_rules": (100, 1000),
+    "wrapped_rows": (10_000, 100_000),
+    "taught_rows": (100_000, 1_000_000),
     "mapped_rows": (100_000, 1_000_000),
     "sparse_features": (50_000, 500_000),
     "typenet_rules": (1687, 16_867),

@@ -2,12 +2,12 @@
 
 from common import SEEDS, print_table, remembered, spread
 from hmc_data import load, micro_auprc
-from sklearn.model_selection import GridSearchCV, ShuffleSplit
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 
-from sklearn_constrained import ConstrainedNeuralClassifier
-from sklearn_constrained.constraints import Hierarchy
-from sklearn_constrained.metrics import make_violation_scorer, violation_report
-from sklearn_constrained.model_selection import best_feasible
+from sklearn_constrained import ConstrainedClassifier, ConstrainedNeuralClassifier
+from sklearn_constrained.constraints import ExactlyOne, Hierarchy
+from sklearn_constrained.metrics import violation_report
 
 PUBLISHED = {
     "cellcycle_FUN": 0.255,
@@ -42,62 +42,76 @@ def settings(name):
     }
 
 
-def measure(model, data):
-    rule = Hierarchy(data.edges)
-    return {
-        "AU(PRC)": micro_auprc(data, model.predict_proba(data.X_eval)),
-        "violations": violation_report(model, data.X_eval, constraints=rule).total,
-    }
-
-
-def run(name, split, use_rules, seed, **params):
+def run(name, split, output_space, seed):
     data = load(name, split)
     rule = Hierarchy(data.edges)
     model = ConstrainedNeuralClassifier(
-        constraints=rule if use_rules else None,
+        constraints=rule if output_space == "valid" else None,
+        output_space=output_space,
         label_names=data.labels,
         random_state=seed,
-        **params,
-    )
-    results = measure(model.fit(data.X, data.Y), data)
-    model.set_params(constraints=rule, inference="constrained")
-    return results | {"under CI": violation_report(model, data.X_eval).total}
-
-
-def search_with_a_callable():
-    data = load("ImCLEF07A", "test")
-    children, parents = map(list, zip(*data.edges, strict=True))
-
-    def child_implies_parent(p):
-        return p[children] - p[parents]
-
-    model = ConstrainedNeuralClassifier(label_names=data.labels, random_state=0)
-    plain = measure(model.fit(data.X, data.Y), data)
-    search = GridSearchCV(
-        model.set_params(constraints=child_implies_parent),
-        {"alpha_lambda": ["auto", 1.0, 10.0, 100.0], "alpha_w": [0.001, 0.005]},
-        scoring={"f1": "f1_micro", "violations": make_violation_scorer()},
-        refit=best_feasible("f1", violations="violations", tolerance=0.002),
-        cv=ShuffleSplit(1, test_size=0.2, random_state=0),
+        **settings(name),
     ).fit(data.X, data.Y)
-    return {"without": plain, "with": measure(search, data), **search.best_params_}
+    p = model.predict_proba(data.X_eval)
+    children, parents = (
+        [data.labels.index(x) for x in own] for own in zip(*data.edges, strict=True)
+    )
+    return {
+        "AU(PRC)": micro_auprc(data, p),
+        "violations": violation_report(model, data.X_eval, constraints=rule).total,
+        "children above parents": int((p[:, children] > p[:, parents]).sum()),
+    }
 
 
-def main():
+def one_path(way, seed):
+    """Predict ImCLEF07A under the rules that a sample lies on one path from top to leaf."""
+    data = load("ImCLEF07A", "test")
+    tops = sorted(set(data.labels) - {child for child, _ in data.edges})
+    rules = [Hierarchy(data.edges, exhaustive=True, exclusive=True), ExactlyOne(tops)]
+    if "linear" in way:
+        inner = OneVsRestClassifier(LogisticRegression(max_iter=1000))
+        model = ConstrainedClassifier(
+            inner, constraints=rules, label_names=data.labels
+        ).fit(data.X, data.Y)
+        model = model if "enforced" in way else model.estimator_
+    else:
+        model = ConstrainedNeuralClassifier(
+            label_names=data.labels, random_state=seed, **settings("ImCLEF07A")
+        )
+        if way == "valid":
+            model.set_params(constraints=rules, output_space="valid")
+        model.fit(data.X, data.Y).set_params(constraints=rules, inference="constrained")
+    return {
+        "exact match": 100 * (model.predict(data.X_eval) == data.Y_eval).all(1).mean(),
+        "Brier": ((model.predict_proba(data.X_eval) - data.Y_eval) ** 2).sum(1).mean(),
+    }
+
+
+def paths():
+    rows = []
+    for way in ("linear", "linear, enforced", "no rules, enforced", "valid"):
+        runs = [
+            remembered(one_path, way, seed)
+            for seed in SEEDS[: 1 if "linear" in way else None]
+        ]
+        rows.append({"ImCLEF07A": way} | {key: spread(runs, key, 3) for key in runs[0]})
+    print_table(rows)
+
+
+def rankings(seeds=SEEDS[:1]):
     rows = []
     for name, published in PUBLISHED.items():
-        for use_rules in (False, True):
-            runs = [
-                remembered(run, name, "test", use_rules, seed, **settings(name))
-                for seed in SEEDS
-            ]
+        for space in ("all", "valid"):
+            runs = [remembered(run, name, "test", space, seed) for seed in seeds]
             figures = {
-                key: spread(runs, key, 4 if key == "AU(PRC)" else 1) for key in runs[0]
+                key: spread(runs, key, 4 * (key == "AU(PRC)")) for key in runs[0]
             }
-            rows.append({"": name, "rules": use_rules, **figures, "C-HMCNN": published})
+            rows.append(
+                {"": name, "output_space": space, **figures, "C-HMCNN": published}
+            )
     print_table(rows)
-    print(remembered(search_with_a_callable))
 
 
 if __name__ == "__main__":
-    main()
+    paths()
+    rankings()

@@ -1,36 +1,45 @@
-"""Parser accuracy by the official scorer: treebanks, losses and tree rules."""
+"""The parser by the official scorer: treebanks, losses, partial trees and rules."""
 
 import io
-import resource
 import sys
 import time
 
-import torch
-from common import SEEDS, data_folder, print_table, remembered, spread
+import numpy as np
+from common import (
+    SEEDS,
+    calibration_error,
+    data_folder,
+    print_table,
+    remembered,
+    spread,
+)
+from sklearn.metrics import roc_auc_score
 from udtools import udeval
 
 from sklearn_constrained import StructuredSVMParser, constraints
-from sklearn_constrained.datasets import read_conllu, write_conllu
-from sklearn_constrained.metrics import attachment_scores, violation_report
+from sklearn_constrained.datasets import Tree, read_conllu, write_conllu
+from sklearn_constrained.metrics import violation_report
 
 EWT, WOLOF = "ud_english_ewt", "ud_wolof_wtb"
 WITH_UPOS = {"features": ["form", "upos"]}
-LARGER = {"hidden_size": 200, "n_layers": 3}
-TUNED_WITH_UPOS = WITH_UPOS | {"module_params": LARGER, "max_epochs": 30}
-TUNED_WORDS_ONLY = {
-    "module_params": LARGER | {"dropout": 0.4, "word_dropout": 1.0},
-    "rescaling": "margin",
-    "max_epochs": 36,
-}
+VIETNAMESE, LATIN = "ud_vietnamese_vtb", "ud_latin_circse"
+WITH_TAGGING = {"tasks": ["upos"]}
 BERT = {"encoder": "google-bert/bert-base-cased", "max_epochs": 12}
-LENGTHS = {"1-15": range(1, 16), "16-30": range(16, 31), "31+": range(31, 2000)}
 LOSSES = {
+    "margin": {},
+    "slack-margin": {"rescaling": "slack-margin"},
     "log loss": {"rescaling": None},
-    "margin": {"rescaling": "margin"},
-    "slack": {"rescaling": "slack"},
-    "slack, exact": {"rescaling": "slack", "slack_search": "exact"},
-    "slack-margin": {},
 }
+# The setting of Kiperwasser and Goldberg, on the first 1,500 sentences of EWT.
+PAPER = WITH_UPOS | {
+    "n_sentences": 1500,
+    "arc_scorer": "mlp",
+    "module_params": {"dropout": 0.0, "hidden_size": 125},
+    "batch_size": 2,
+    "alpha_w": 0.001,
+    "max_epochs": 12,
+}
+UNEVEN_COSTS = {"nsubj": 10, "obj": 10, "root": 10}
 
 
 def read(treebank, split):
@@ -52,105 +61,141 @@ def evaluate(parser, treebank, split):
     sentences, gold = read(treebank, split)
     predicted = parser.predict(sentences)
     scores = official_scores(sentences, gold, predicted)
-    for name, lengths in LENGTHS.items():
-        within = [tree if len(tree) in lengths else None for tree in gold]
-        if any(within):
-            scores[name] = 100 * attachment_scores(within, predicted).las
+    tables = parser.predict_proba(sentences)
+    confidence = np.concatenate(
+        [
+            p[range(len(p)), tree.heads]
+            for p, tree in zip(tables, predicted, strict=True)
+        ]
+    )
+    is_right = np.concatenate(
+        [np.equal(a.heads, b.heads) for a, b in zip(gold, predicted, strict=True)]
+    )
+    is_costly = np.concatenate(
+        [np.isin(tree.relations, list(UNEVEN_COSTS)) for tree in gold]
+    )
+    scores["UAS of costly words"] = 100 * is_right[is_costly].mean()
+    scores["calibration error"] = 100 * calibration_error(confidence, is_right)
+    scores["AUC"] = 100 * roc_auc_score(is_right, confidence)
+    if parser.tasks:
+        pairs = zip(sentences, predicted, strict=True)
+        scores["UPOS"] = (
+            100
+            * np.concatenate(
+                [np.equal(own.field("upos"), tree.tags["upos"]) for own, tree in pairs]
+            ).mean()
+        )
     return scores
 
 
-def train(treebank, seed, **params):
-    data = read(treebank, "train")
-    start = time.perf_counter()
-    parser = StructuredSVMParser(random_state=seed, **params).fit(*data)
+def hide_heads(trees, seed):
+    """Forget the head and the relation of half of the words."""
+    rng = np.random.default_rng(seed)
+    for tree in trees:
+        is_kept = rng.random(len(tree)) < 0.5
+        yield Tree(
+            *(
+                np.where(is_kept, own, None).tolist()
+                for own in (tree.heads, tree.relations)
+            )
+        )
+
+
+def train(treebank, seed, n_sentences=None, hides_heads=False, **params):
+    sentences, trees = (own[:n_sentences] for own in read(treebank, "train"))
+    trees = list(hide_heads(trees, seed)) if hides_heads else trees
+    start = time.process_time()
+    parser = StructuredSVMParser(random_state=seed, **params).fit(sentences, trees)
     return {
-        "seconds": time.perf_counter() - start,
-        "threads": torch.get_num_threads(),
-        "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-        "epochs": parser.n_iter_,
-        "oracle calls": parser.history_[-1].get("oracle_calls", 0),
+        "CPU seconds": time.process_time() - start,
         **{split: evaluate(parser, treebank, split) for split in ("dev", "test")},
     }
 
 
-def train_with_rules(treebank, seed, split, use_rules, n_sentences, **params):
+def train_with_rules(seed, use_rules):
     rules = [
         constraints.UniqueDependent(["nsubj", "obj", "iobj", "csubj", "ccomp"]),
         constraints.Leaf(["punct"]),
     ]
-    sentences, trees = read(treebank, "train")
+    sentences, trees = read(EWT, "train")
     parser = StructuredSVMParser(
-        constraints=rules if use_rules else None, random_state=seed, **params
+        constraints=rules if use_rules else None,
+        max_epochs=20,
+        random_state=seed,
+        **WITH_UPOS,
     )
     parser.fit(
-        sentences[:n_sentences],
-        trees[:n_sentences],
-        X_unlabeled=sentences[n_sentences:] or None,
+        sentences[:500], trees[:500], X_unlabeled=sentences[500:] if use_rules else None
     )
-    results = {}
-    for inference in ("argmax", "constrained"):
-        parser.set_params(constraints=rules, inference=inference)
-        report = violation_report(parser, *read(treebank, split))
-        results[inference] = evaluate(parser, treebank, split) | {
-            "violations": report.total,
-            "gold violations": sum(row.gold for row in report.values()),
-        }
-    return results
+    test = read(EWT, "test")
+    violations = violation_report(parser, test[0], constraints=rules).total
+    results = {"violations": violations, "LAS": 100 * parser.score(*test)}
+    parser.set_params(constraints=rules, inference="constrained")
+    return results | {"LAS enforced": 100 * parser.score(*test)}
 
 
-def default_run():
-    """Run this alone, on two threads, for its time and memory."""
-    print(remembered(train, EWT, 0, **WITH_UPOS))
-
-
-def treebanks():
+def table(split, cases):
     rows = []
-    for name, treebank, seeds, params in [
-        ("Wolof, UPOS", WOLOF, SEEDS, WITH_UPOS),
-        ("Vietnamese, UPOS", "ud_vietnamese_vtb", SEEDS, WITH_UPOS),
-        ("Latin, UPOS", "ud_latin_circse", SEEDS, WITH_UPOS),
-        ("EWT, UPOS", EWT, [0], WITH_UPOS),
-        ("EWT, UPOS, tuned", EWT, [0], TUNED_WITH_UPOS),
-        ("EWT, words only", EWT, [0], {}),
-        ("EWT, words only, tuned", EWT, [0], TUNED_WORDS_ONLY),
-        ("EWT, words only, BERT", EWT, [0], BERT),
-    ]:
-        runs = [remembered(train, treebank, s, **params)["test"] for s in seeds]
-        rows.append({"": name} | {key: spread(runs, key) for key in ("LAS", "UAS")})
+    for name, treebank, params in cases:
+        run = remembered(train, treebank, 0, **params)
+        figures = run[split] | {"CPU seconds": run["CPU seconds"]}
+        rows.append(
+            {split: f"{treebank}, {name}"} | {k: f"{v:.1f}" for k, v in figures.items()}
+        )
     print_table(rows)
 
 
+def treebanks():
+    cases = [("gold UPOS", own, WITH_UPOS) for own in (EWT, WOLOF, VIETNAMESE, LATIN)]
+    cases += [
+        ("words, tagging task", own, WITH_TAGGING) for own in (EWT, WOLOF, VIETNAMESE)
+    ]
+    cases += [("words", own, {}) for own in (WOLOF, VIETNAMESE)]
+    table(
+        "test",
+        [*cases, ("half of the heads", WOLOF, WITH_UPOS | {"hides_heads": True})],
+    )
+
+
 def losses():
-    for treebank, budget in [(WOLOF, {}), (EWT, {"max_epochs": 6})]:
-        rows = []
-        for name, loss in LOSSES.items():
-            params = WITH_UPOS | loss | budget
-            runs = [remembered(train, treebank, seed, **params) for seed in SEEDS]
-            tests = [run["test"] for run in runs]
-            scores = {key: spread(tests, key) for key in tests[0]}
-            rows.append(
-                {treebank: name, **scores, "calls": spread(runs, "oracle calls")}
-            )
-        print_table(rows)
+    table(
+        "dev",
+        [
+            (name, own, WITH_UPOS | loss)
+            for own in (WOLOF, VIETNAMESE, LATIN)
+            for name, loss in LOSSES.items()
+        ],
+    )
+
+
+def paper():
+    rescalings = "margin", "slack", "slack-margin"
+    table("dev", [(name, EWT, PAPER | {"rescaling": name}) for name in rescalings])
+
+
+def costs():
+    uneven = WITH_UPOS | {"cost": UNEVEN_COSTS, "max_epochs": 12}
+    table(
+        "dev",
+        [
+            (name, WOLOF, uneven | {"rescaling": name})
+            for name in ("margin", "slack-margin")
+        ],
+    )
+
+
+def pretrained():
+    table("test", [("BERT", EWT, BERT)])
 
 
 def tree_rules():
-    rows, params = [], WITH_UPOS | {"max_epochs": 20}
-    for use_rules in (False, True):
-        runs = [
-            remembered(train_with_rules, EWT, seed, "test", use_rules, 500, **params)
-            for seed in SEEDS
-        ]
-        for inference in runs[0]:
-            results = [run[inference] for run in runs]
-            keys = "LAS", "violations", "gold violations"
-            scores = {key: spread(results, key) for key in keys}
-            rows.append(
-                {"trained on rules": use_rules, "inference": inference, **scores}
-            )
+    rows = []
+    for name, use_rules in {"no rules": False, "multipliers + teacher": True}.items():
+        runs = [remembered(train_with_rules, seed, use_rules) for seed in SEEDS]
+        rows.append({"": name} | {key: spread(runs, key) for key in runs[0]})
     print_table(rows)
 
 
 if __name__ == "__main__":
-    for table in sys.argv[1:] or ["default_run", "treebanks", "losses", "tree_rules"]:
-        globals()[table]()
+    for name in sys.argv[1:] or ["treebanks", "losses", "paper", "costs", "tree_rules"]:
+        globals()[name]()

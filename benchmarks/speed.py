@@ -1,6 +1,6 @@
 """Speed beside the peers: interleaved in one run, on one thread unless a row says so.
 
-Usage: python speed.py [fitting] [decoding] [threads] [start] [parsing] [losses]
+Usage: python speed.py [PART ...], with the parts that `main` lists.
 """
 
 import os
@@ -13,11 +13,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from common import print_table, race
+from scipy import sparse
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
 from sklearn_constrained import ConstrainedNeuralClassifier, StructuredSVMParser
-from sklearn_constrained.constraints import Implies
+from sklearn_constrained.constraints import Hierarchy, Implies
 from sklearn_constrained.datasets import make_treebank
 from sklearn_constrained.decoding import best_trees
 
@@ -34,9 +35,11 @@ def fitting(n_rows=6400, epochs=8):
     Y = (X[:, :1] > np.linspace(2, -2, 500)).astype(np.int8)
     rules = [Implies(a, b) for a, b in zip(children, parents, strict=True)]
 
-    def ours(constraints):
+    tree = Hierarchy([(i, min(i + 1 + (499 - i) // 2, 499)) for i in range(499)])
+
+    def ours(constraints, **params):
         ConstrainedNeuralClassifier(
-            constraints=constraints, batch_size=64, max_epochs=epochs
+            constraints=constraints, batch_size=64, max_epochs=epochs, **params
         ).fit(X, Y)
 
     class Problem(cooper.ConstrainedMinimizationProblem):
@@ -62,7 +65,7 @@ def fitting(n_rows=6400, epochs=8):
         net = torch.nn.Sequential(
             torch.nn.Linear(100, 256), torch.nn.ReLU(), torch.nn.Linear(256, 500)
         )
-        optimizer = torch.optim.Adam(net.parameters())
+        optimizer = torch.optim.Adam(net.parameters(), fused=True)
         inputs, targets = torch.from_numpy(X), torch.from_numpy(Y).float()
         if with_cooper:
             problem = Problem()
@@ -86,12 +89,14 @@ def fitting(n_rows=6400, epochs=8):
         {
             "bare torch loop, no rules": lambda: loop(False),
             "ours, 500 rules": lambda: ours(rules),
+            "ours, valid space of a tree": lambda: ours(tree, output_space="valid"),
             "Cooper, 500 rules": lambda: loop(True),
             "ours, no rules": lambda: ours(None),
             "MLPClassifier": lambda: MLPClassifier(
                 256, batch_size=64, max_iter=epochs
             ).fit(X, Y),
-        }
+        },
+        rounds=3,
     )
     bare = times["bare torch loop, no rules"]
     print_table(
@@ -100,6 +105,27 @@ def fitting(n_rows=6400, epochs=8):
             for name, t in times.items()
         ]
     )
+
+
+def sparse_steps(n_rows=12_800):
+    """Time an epoch after the first, so that making the weights does not count."""
+    rows, y = [], np.arange(n_rows) % 60
+    for n_features in (30_000, 300_000):
+        X = sparse.random_array(
+            (n_rows, n_features),
+            density=12 / n_features,
+            dtype=np.float32,
+            format="csr",
+            rng=0,
+        )
+        model = ConstrainedNeuralClassifier(max_epochs=6, batch_size=128).fit(X, y)
+        rows.append(
+            {
+                "features": n_features,
+                "ms a step": f"{10 * np.median(model.history_[1:, 'dur']):.2f}",
+            }
+        )
+    print_table(rows)
 
 
 def decoding():
@@ -192,13 +218,26 @@ print(time.perf_counter() - start)
 
 
 def main(parts):
+    import speed_of_structures
     import speed_on_treebanks
 
     on_data = {
+        "enforcing": speed_of_structures.enforcing,
+        "circuits": speed_of_structures.circuits,
         "parsing": speed_on_treebanks.parsing,
         "losses": speed_on_treebanks.losses,
     }
-    every_part = {f.__name__: f for f in (fitting, decoding, threads, start)} | on_data
+    every_part = {
+        f.__name__: f
+        for f in (
+            fitting,
+            sparse_steps,
+            decoding,
+            speed_of_structures.marginals,
+            threads,
+            start,
+        )
+    } | on_data
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     with threadpool_limits(1):

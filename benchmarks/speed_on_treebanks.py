@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from common import print_table, race
-from parsing import LOSSES, WITH_UPOS, WOLOF, read
+from parsing import WITH_UPOS, WOLOF, read
 from tagging_data import ENGLISH, read_ner
 
 from sklearn_constrained import ConstrainedSequenceTagger, StructuredSVMParser
@@ -55,8 +55,8 @@ def parsing():
     from ufal import udpipe
 
     peer, peer_seconds = _train_udpipe()
-    train, (sentences, gold) = read(WOLOF, "train"), read(WOLOF, "test")
-    theirs = list(_udpipe_sentences("test"))
+    train, (sentences, gold) = read(WOLOF, "train"), read(WOLOF, "dev")
+    theirs = list(_udpipe_sentences("dev"))
 
     def parse_with_peer():
         for sentence in theirs:
@@ -108,10 +108,14 @@ def losses():
     """Time single epochs of parsers that go on from one trained for 8 epochs."""
     train = [part[:500] for part in read(WOLOF, "train")]
     start = StructuredSVMParser(max_epochs=8, random_state=0, **WITH_UPOS).fit(*train)
+    losses = {
+        "margin": {},
+        "slack-margin": {"rescaling": "slack-margin"},
+        "slack, exact": {"rescaling": "slack", "slack_search": "exact"},
+    }
     parsers = {
         name: copy.deepcopy(start).set_params(max_epochs=1, warm_start=True, **loss)
-        for name, loss in LOSSES.items()
-        if name in ("margin", "slack-margin", "slack, exact")
+        for name, loss in losses.items()
     }
     race({name: lambda p=parser: p.fit(*train) for name, parser in parsers.items()})
     times = {

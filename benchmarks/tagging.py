@@ -1,13 +1,18 @@
-"""The paper's SRL and NER experiments."""
+"""Semantic roles and named entities: each way to use rules, beside only enforcing them.
+
+Usage: python tagging.py [srl] [ner]
+"""
 
 import sys
-import time
+import warnings
 
-from common import SEEDS, print_table, remembered, spread
+from common import SEEDS, calibration_error, print_table, remembered, spread
 from crf import crf_f1
+from scenarios import SCENARIOS, best_on_dev, use_scenario
 from tagging_data import ENGLISH, HUNGARIAN, ner_rules, ner_splits, srl_rules, srl_split
 
 from sklearn_constrained import ConstrainedSequenceTagger
+from sklearn_constrained.constraints._tag_schemes import spans_of, split_tags
 from sklearn_constrained.metrics import violation_report
 
 # Chosen on dev data for the baseline, and shared by all scenarios.
@@ -16,6 +21,7 @@ NER = {
     "module_params": {"n_layers": 1, "dropout": 0.5},
     "batch_size": 16,
     "alpha_w": 0.005,
+    "warmup": 0.6,
 }
 SRL_EPOCHS = {0.01: 30, 0.05: 7, 0.1: 4}
 NER_EPOCHS = {
@@ -27,90 +33,81 @@ NER_EPOCHS = {
 }
 
 
-def compare(scenario, labelled, unlabelled, test, rules, **params):
-    tagger = ConstrainedSequenceTagger(
-        constraints=None if scenario == "B" else rules, warmup=0.3, **params
-    )
-    tagger.fit(*labelled, X_unlabeled=unlabelled if scenario == "SCL" else None)
+def compare(scenario, labelled, unlabelled, test, rules, strength=None, **params):
+    tagger = ConstrainedSequenceTagger(**{"warmup": 0.3} | params)
+    uses_unlabelled = use_scenario(tagger, scenario, rules, strength)
+    # Some gold spans break the boundary rule, and AtMostOnce is never summed over.
+    with warnings.catch_warnings(action="ignore"):
+        tagger.fit(*labelled, X_unlabeled=unlabelled if uses_unlabelled else None)
     results = {}
-    for inference in ("argmax", "constrained"):
-        tagger.set_params(constraints=rules, inference=inference)
-        violations = violation_report(tagger, test[0]).total
-        start = time.process_time()
-        f1 = 100 * tagger.score(*test)
-        results[inference] = {
-            "F1": f1,
-            "violations": violations,
-            "CPU seconds": time.process_time() - start,
-        }
-    return results
+    if tagger.output_space == "all":
+        results["violations"] = violation_report(
+            tagger, test[0], constraints=rules
+        ).total
+        results["F1"] = 100 * tagger.score(*test)
+    tagger.set_params(constraints=rules, inference="constrained")
+    return (
+        results
+        | {"enforced": 100 * tagger.score(*test)}
+        | span_calibration(tagger, *test)
+    )
+
+
+def span_calibration(tagger, X, y):
+    confidence, is_right = [], []
+    for spans, tags in zip(tagger.predict_spans(X[:2500]), y, strict=False):
+        tags = tags["ner"] if isinstance(tags, dict) else tags
+        gold = spans_of(list(map(split_tags(tags).get, tags)))
+        confidence += [span.probability for span in spans]
+        is_right += [(span.label, span.start, span.end - 1) in gold for span in spans]
+    return {"calibration error": 100 * calibration_error(confidence, is_right)}
 
 
 def run_srl(scenario, share, seed, split, **params):
     X, y, unlabelled = srl_split("train", share, seed)
+    params = SRL | {"max_epochs": SRL_EPOCHS[share], "random_state": seed} | params
     return compare(
-        scenario,
-        (X, y),
-        unlabelled,
-        srl_split(split)[:2],
-        srl_rules(y),
-        random_state=seed,
-        **params,
+        scenario, (X, y), unlabelled, srl_split(split)[:2], srl_rules(y), **params
     )
 
 
 def run_ner(scenario, name, size, seed, split, **params):
     labelled, unlabelled, held = ner_splits(name, size, seed)
     if scenario == "CRF":
-        return {"argmax": {"F1": crf_f1(*labelled, *held[split])}}
+        return {"F1": crf_f1(*labelled, *held[split])}
+    params = NER | {"max_epochs": NER_EPOCHS[name, size], "random_state": seed} | params
     return compare(
-        scenario,
-        labelled,
-        unlabelled,
-        held[split],
-        ner_rules(labelled[1]),
-        random_state=seed,
-        **params,
+        scenario, labelled, unlabelled, held[split], ner_rules(labelled[1]), **params
     )
 
 
-def print_scenarios(title, runs):
+def table(title, run, case, scenarios):
     rows = []
-    for inference, suffix in (("argmax", ""), ("constrained", "+CI")):
-        for scenario, results in runs.items():
-            if inference in results[0]:
-                own = [result[inference] for result in results]
-                figures = {
-                    key: spread(own, key, int(key != "violations")) for key in own[0]
-                }
-                rows.append({title: scenario + suffix, **figures})
+    for scenario in scenarios:
+        tuned = best_on_dev(run, scenario, *case)
+        runs = [
+            remembered(run, scenario, *case, seed, "test", **tuned) for seed in SEEDS
+        ]
+        figures = {key: spread(runs, key, int(key != "violations")) for key in runs[0]}
+        rows.append({title: f"{scenario} {tuned.get('strength', '')}", **figures})
     print_table(rows)
 
 
-def srl(shares=SRL_EPOCHS):
-    for share in shares:
-        params = SRL | {"max_epochs": SRL_EPOCHS[share]}
-        runs = {
-            scenario: [
-                remembered(run_srl, scenario, share, seed, "test", **params)
-                for seed in SEEDS
-            ]
-            for scenario in ("B", "CL", "SCL")
-        }
-        print_scenarios(f"SRL, {share:.0%}", runs)
+def srl():
+    table("SRL, 1%", run_srl, [0.01], SCENARIOS)
+    table("SRL, 5%", run_srl, [0.05], ["no rules", "valid", "valid + teacher"])
+    table("SRL, 10%", run_srl, [0.1], ["no rules", "valid + teacher"])
 
 
-def ner(cases=NER_EPOCHS):
-    for name, size in cases:
-        params = NER | {"max_epochs": NER_EPOCHS[name, size]}
-        runs = {
-            scenario: [
-                remembered(run_ner, scenario, name, size, seed, "test", **params)
-                for seed in SEEDS
-            ]
-            for scenario in ("CRF", "B", "SCL")
-        }
-        print_scenarios(f"{name}, {size}", runs)
+def ner():
+    for name, size in sorted(NER_EPOCHS, key=lambda case: case[1]):
+        scenarios = [
+            "CRF",
+            "no rules",
+            *["multipliers + teacher"] * (size == 400),
+            "valid + teacher",
+        ]
+        table(f"{name}, {size}", run_ner, [name, size], scenarios)
 
 
 if __name__ == "__main__":

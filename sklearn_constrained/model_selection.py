@@ -55,9 +55,11 @@ class BestFeasible:
         if scores[chosen] < (best * _MOST_LOST if best > 0 else best / _MOST_LOST):
             warnings.warn(
                 f"Feasibility cost most of the score: the chosen candidate has {self.score} of "
-                f"{scores[chosen]:.3g}, where {best:.3g} was to be had. It may obey the rules by "
+                f"{scores[chosen]:.3g}, where {best:.3g} was to be had. It may "
+                "obey the rules by "
                 "predicting almost nothing. Raise the tolerance, or search with "
-                "output_space='valid' or inference='constrained', which break no built-in rule.",
+                "output_space='valid' or inference='constrained', which break no "
+                "built-in rule.",
                 stacklevel=2,
             )
         return chosen
@@ -77,7 +79,8 @@ def best_feasible(score: str, *, violations: str, tolerance: float) -> BestFeasi
     """Make a ``refit`` rule: the best score among candidates with few violations.
 
     If no candidate is within the tolerance, it warns and takes the least violating. It
-    also warns if its choice has less than half of the best score. A search with a callable ``refit`` has no ``score`` and no ``best_score_``, so use
+    also warns if its choice has less than half of the best score. A search with a
+    callable ``refit`` has no ``score`` and no ``best_score_``, so use
     its ``best_estimator_``.
 
     Parameters

@@ -129,6 +129,8 @@ class Samples(ABC):
     dtype: torch.dtype = torch.float32
     targets: Any = None
     weights: np.ndarray | None = None
+    # How much larger than a labelled batch the teacher's is. Sentences are too slow for more.
+    taught_per_labelled = 1
     # Set by a fit that has found every gold output to be whole and valid.
     is_whole_and_valid = False
 
@@ -176,6 +178,10 @@ class Samples(ABC):
 
     def lengths_of(self, rows: np.ndarray) -> Any:
         return None
+
+    @abstractmethod
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and the mean square of some features of the inputs."""
 
     @abstractmethod
     def known_shares(self) -> np.ndarray:

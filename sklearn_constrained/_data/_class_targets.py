@@ -137,7 +137,7 @@ def _is_mark(values: np.ndarray, missing_label: Any) -> np.ndarray:
         # An array of strings has turned NaN into text.
         return values == "nan" if values.dtype.kind == "U" else find_missing(values)
     if values.dtype == object:
-        return np.where(find_missing(values), None, values) == missing_label
+        return np.where(find_missing(values), np.array(None), values) == missing_label
     if values.dtype.kind == "U":
         return values == str(missing_label)
     return values == missing_label

@@ -4,6 +4,7 @@ import copy
 import itertools
 import unicodedata
 import warnings
+import zlib
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -23,7 +24,7 @@ _N_RESERVED = {"values": 2, "characters": 3}
 _AFFIX = 8
 # The most padded words, and the most (dependent, head) pairs, in any batch.
 _PREDICTION_WORDS, _MAX_PAIRS = 2000, 2**21
-_CHUNK_NUMBERS = 2**23
+_CHUNK_NUMBERS, _HASHED_FORMS = 2**23, 256
 # The share of forms that a student sees only the spelling of.
 _STUDENT_DROPOUT = 0.3
 
@@ -215,6 +216,14 @@ class Sentences(Samples):
             self._context[name] = np.array(values, dtype=object if is_text else None)
         positions = self.positions(rows)
         return self._context[name][positions[positions >= 0]]
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        # Forms are hashed, since the vocabulary knows only those of the labelled sentences.
+        shares = np.zeros((len(self.rows), _HASHED_FORMS))
+        for own, row in zip(shares, self.rows, strict=True):
+            for form in (forms := self.sentences[row]._columns.get("form", ())):
+                own[zlib.crc32(ascii(form).encode()) % _HASHED_FORMS] += 1 / len(forms)
+        return shares.mean(0), (shares**2).mean(0)
 
     def known_shares(self) -> np.ndarray:
         in_use = np.isin(np.arange(len(self.lengths)), self.rows).repeat(self.lengths)

@@ -65,7 +65,8 @@ def part_columns(
         place = {label: i for i, label in enumerate(np.asarray(seen).tolist())}
         if strangers := set(place) - set(wanted):
             raise ValueError(
-                f"The estimator has the classes {sorted(strangers)}, which y lacks. List them in label_names."
+                f"The estimator has the classes {sorted(strangers)}, which y "
+                "lacks. List them in label_names."
             )
         padded = np.column_stack([values[:, : len(place)], np.full(len(values), never)])
         return padded[:, [place.get(label, -1) for label in wanted]]
@@ -94,7 +95,8 @@ def part_columns(
     )
     if values.shape[1:] != (len(targets.classes),):
         raise ValueError(
-            f"The estimator gave values of the shape {values.shape}, but y has {len(targets.classes)} labels."
+            f"The estimator gave values of the shape {values.shape}, but y has "
+            f"{len(targets.classes)} labels."
         )
     if targets.form != "columns":
         return values

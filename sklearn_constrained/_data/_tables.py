@@ -23,7 +23,7 @@ _CHUNK_NUMBERS, _CHUNK_ROWS = 2**21, 4096
 # Hidden layers over images can be far larger than the images.
 _CHUNK_IMAGES = 128
 # The share of its input that a student loses, in rows with at least this many features.
-_STUDENT_DROPOUT, _MANY_FEATURES = 0.3, 50
+_STUDENT_DROPOUT, _MANY_FEATURES = 0.5, 100
 
 
 def as_table(X: Any) -> Any:
@@ -77,6 +77,7 @@ class Table(Samples):
     keep_sparse: bool = False
     targets: Any = None
     weights: np.ndarray | None = None
+    taught_per_labelled = 3
 
     @classmethod
     def read(
@@ -107,7 +108,8 @@ class Table(Samples):
                 raise
             raise ValueError(
                 f"{name} must hold numbers: {error}. Encode text and categories first, with a "
-                "ColumnTransformer in a Pipeline, or list the column in context_columns if only "
+                "ColumnTransformer in a Pipeline, or list the column in "
+                "context_columns if only "
                 "rules read it."
             ) from None
         return cls(features, columns, raw, np.arange(features.shape[0]))
@@ -165,8 +167,7 @@ class Table(Samples):
         return np.atleast_1d(1 - n_unknown / len(self.rows))
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """Estimate the mean and the mean square of each feature."""
-        rows = self.rows[:: math.ceil(len(self.rows) / 500)]
+        rows = self.rows
         values = self.features[rows].astype(np.float64)
         if self.columns is not None:
             values = values[:, self.columns]
@@ -204,7 +205,9 @@ def _sparse_rows(matrix: Any, rows: np.ndarray, dtype: type) -> Tensor:
     )
     values = matrix.data[places].astype(dtype, copy=False)
     return _sparse(
-        *map(torch.from_numpy, (indices, values)), (len(rows), matrix.shape[1])
+        torch.from_numpy(indices),
+        torch.from_numpy(values),
+        (len(rows), matrix.shape[1]),
     )
 
 
@@ -216,8 +219,8 @@ def _sparse(indices: Tensor, values: Tensor, shape: Any) -> Tensor:
 
 def warn_of_other_scale(labelled: Table, unlabelled: Table) -> None:
     """Catch unlabelled data that skipped a Pipeline's scaler."""
-    mean, square = labelled.moments()
-    other_mean, other_square = unlabelled.moments()
+    mean, square = labelled.at_most(500).moments()
+    other_mean, other_square = unlabelled.at_most(500).moments()
     variance = (square - mean**2).sum()
     other_variance = (other_square - other_mean**2).sum()
     shift = ((mean - other_mean) ** 2).sum()

@@ -82,7 +82,8 @@ def learn_tags(targets: list[Tags], declared: Any) -> dict[str, Any]:
     )
     schema: dict[str, Any] = {"tags": {}, "numbered": [], "schemes": {}}
     for task in seen | dict(declared):
-        own, names = seen.get(task, set()), list(map(plain, declared.get(task, ())))
+        own: Any = seen.get(task, set())
+        names = list(map(plain, declared.get(task, ())))
         sentences = [tags[task] for tags in targets if task in tags]
         if (
             own
@@ -92,7 +93,8 @@ def learn_tags(targets: list[Tags], declared: Any) -> dict[str, Any]:
         ):
             if strangers := sorted(own - set(range(len(names)))):
                 raise ValueError(
-                    f"y has the tag {strangers[0]}, but label_names has only {len(names)} names."
+                    f"y has the tag {strangers[0]}, but label_names has only "
+                    f"{len(names)} names."
                 )
             schema["numbered"].append(task)
             sentences = [

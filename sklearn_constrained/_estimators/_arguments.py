@@ -48,6 +48,7 @@ def optimizer_arguments(
 ) -> dict[str, Any]:
     """Return skorch's keywords for the optimizer."""
     params = dict(params or {})
+    optimizer = torch.optim.Adam if optimizer == "auto" else optimizer
     if groups:
         params["param_groups"] = [*params.get("param_groups", []), *groups]
     if "lr" in params:

@@ -45,7 +45,9 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
         The cost of an error under `rescaling`; None means 1. In a matrix, rows are
         true and columns predicted classes, in the order of `classes_`.
     module : torch module class or instance, default=None
-        None is :class:`~sklearn_constrained.modules.MLP`. A class gets ``n_features``
+        None is :class:`~sklearn_constrained.modules.MLP`. For a sparse X of 2,000 columns
+        or more, such as TF-IDF, it has no hidden layer and trains by AdaGrad, unless you
+        set `module_params`, `optimizer` or `optimizer_params`. A class gets ``n_features``
         and ``n_outputs`` if its signature names them; an instance is copied with its
         weights. ``forward(X)`` returns logits of shape (batch, n_outputs): one for a
         binary task, and otherwise one for each label or class of each output.
@@ -54,7 +56,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
         if there is a teacher, or a rate constraint, whose rate swings from step to step.
     max_epochs : int or "auto", default="auto"
         The passes over the labelled samples. ``"auto"`` aims at 2,000 steps, within
-        10 to 200 epochs.
+        10 to 200 epochs; a rate constraint takes 500, and the linear model for sparse X 200.
     batch_size : int or "auto", default="auto"
         The samples in a step; -1 means all. ``"auto"`` grows from 32 to 256 with the
         data.
@@ -137,7 +139,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
         inference_time_limit: float | None = 10.0,
         module: Any = None,
         module_params: dict[str, Any] | None = None,
-        optimizer: Any = torch.optim.Adam,
+        optimizer: Any = "auto",
         optimizer_params: dict[str, Any] | None = None,
         average: bool | str = "auto",
         early_stopping: bool = False,
@@ -307,7 +309,9 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
         n_outputs = self._new_outputs().n_scores
         module = build_module(
             self._module_kind,
-            self._architecture["module_params"],
+            {"hidden_layer_sizes": ()}
+            if self._is_sparse_linear
+            else self._architecture["module_params"],
             n_features=self._schema["n_features"],
             n_outputs=n_outputs,
         ).to(self._dtype)
@@ -334,4 +338,9 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
         return BatchSize(min(max(len(samples.rows) // 50, 32), 256))
 
     def _automatic_epochs(self, data: TrainingData) -> int:
-        return min(max(math.ceil(2000 / data.steps_per_epoch), 10), 200)
+        if self._is_sparse_linear:
+            n_steps = 600 if data.unlabelled else 200
+            return min(max(math.ceil(n_steps / data.steps_per_epoch), 3), 200)
+        # A network that has learned its samples by heart hides its rates on new ones.
+        n_steps = 500 if data.for_rates else 2000
+        return min(max(math.ceil(n_steps / data.steps_per_epoch), 10), 200)

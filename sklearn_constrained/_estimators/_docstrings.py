@@ -42,8 +42,8 @@ inference_time_limit : float or None, default=10.0
     The seconds that constrained inference may spend on a sample before it raises.
 module_params : dict, default=None
     Arguments of `module`. ``set_params(module__NAME=...)`` sets one.
-optimizer : torch optimizer class, default=torch.optim.Adam
-    It gets `alpha_w` as its ``lr``.
+optimizer : torch optimizer class or "auto"
+    It gets `alpha_w` as its ``lr``. The default is Adam; see `module` for sparse X.
 optimizer_params : dict, default=None
     Its other arguments. ``set_params(optimizer__NAME=...)`` sets one.
 early_stopping : bool, default=False

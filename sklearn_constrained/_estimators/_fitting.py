@@ -215,7 +215,7 @@ class ConstrainedEstimator(NeuralEstimator):
     def _train(
         self, data: TrainingData, peers: Peers, checkpoint: Any, *, partial: bool
     ) -> None:
-        earlier = vars(self).get("net_")
+        earlier: Any = vars(self).get("net_")
         outputs = self._new_outputs()
         rules = self._bind_rules(outputs, data.labelled)
         keeps_rules = earlier is not None and rules.names == self.constraint_names_

@@ -84,7 +84,8 @@ class LabelPredictions(ABC):
             if len(short := np.flatnonzero(chosen[:, -1, 0] < 0)):
                 count = (chosen[short[0], :, 0] >= 0).sum()
                 raise ValueError(
-                    f"X[{batch.rows[short[0]]}] has only {count} valid outputs, fewer than k={k}."
+                    f"X[{batch.rows[short[0]]}] has only {count} valid outputs, "
+                    f"fewer than k={k}."
                 )
             flat = targets.decode(outputs.codes(chosen.reshape(-1, chosen.shape[2])))
             flat = flat.toarray() if targets.schema.get("sparse") else flat

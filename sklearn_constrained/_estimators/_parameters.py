@@ -35,7 +35,7 @@ class SharedParameters(BaseEstimator):
         "inference_time_limit": [POSITIVE, None],
         "module": [callable, None],
         "module_params": [dict, None],
-        "optimizer": [callable],
+        "optimizer": [callable, StrOptions({"auto"})],
         "optimizer_params": [dict, None],
         "average": ["boolean", StrOptions({"auto"})],
         "early_stopping": ["boolean"],

@@ -1,7 +1,8 @@
 """The dependency parser."""
 
+from collections.abc import Mapping
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import nn
 
 from .._data._encoded_sentences import Sentences
 from .._outputs._tree_outputs import FIRST_TAG, TreeOutputs
-from ..constraints._labels import LabelIndex
+from ..constraints._labels import LabelIndex, unknown
 from ..datasets._sentence import Sentence, object_array
 from ..datasets._tree import Tree, as_tree, find_defect, has_crossing_arcs
 from ..metrics._attachment import attachment_scores
@@ -19,11 +20,15 @@ from ..modules._encoder import DROPOUT, BiLSTMEncoder
 from ..modules._parsing import ParserHead
 from ._arguments import unit_cost
 from ._docstrings import with_shared_docs
+from ._parameters import POSITIVE
 from ._sentence_estimator import SentenceEstimator
 
 # Eisner's algorithm is the more accurate until this share of trees is out of its reach.
 _MOST_CROSSING_TREES = 0.1
 _UNKNOWN = None, "_"
+# A treebank of this many words repays a wider encoder with more dropout.
+_MANY_WORDS = 100_000
+_LARGER_ENCODER = {"hidden_size": 160, "dropout": 0.4, "word_dropout": 1.0}
 
 
 @with_shared_docs
@@ -39,10 +44,12 @@ class StructuredSVMParser(SentenceEstimator):
     {constraint_parameters}
     alpha_w : float, default=0.002
         The learning rate of the weights.
-    rescaling : {"margin", "slack", "slack-margin"} or None, default="slack-margin"
-        The structured hinge loss, or None for the log loss of each word's head.
-    cost : float, default=None
-        The cost of a wrong head or relation; None means 1.
+    rescaling : {"margin", "slack", "slack-margin"} or None, default="margin"
+        The structured hinge loss of the tree, or None for the log loss of each word's head.
+        Relations always train on the log loss.
+    cost : float or dict, default=None
+        The cost of a wrong head; None means 1. A dict such as ``{"nsubj": 3, "punct": 0.2}``
+        gives it by the word's gold relation, and 1 for the others.
     arc_scorer : {"biaffine", "mlp"}, default="biaffine"
         ``"mlp"`` is the scorer of Kiperwasser and Goldberg (2016). The biaffine scorer
         shares the default module's ``dropout``; over another module its rate is 0.33.
@@ -77,6 +84,7 @@ class StructuredSVMParser(SentenceEstimator):
         "arc_scorer": [StrOptions({"biaffine", "mlp"})],
         "decoder": [StrOptions({"auto", "eisner", "mst"})],
         "tasks": [list, tuple],
+        "cost": [POSITIVE, Mapping, None],
     }
     _architecture_params = (
         *SentenceEstimator._architecture_params,
@@ -95,8 +103,8 @@ class StructuredSVMParser(SentenceEstimator):
         beta: float = 0.0,
         alpha_w: float = 2e-3,
         alpha_lambda: float | str = "auto",
-        rescaling: str | None = "slack-margin",
-        cost: float | None = None,
+        rescaling: str | None = "margin",
+        cost: float | Mapping[str, float] | None = None,
         slack_search: str = "hull",
         inference: str = "argmax",
         inference_time_limit: float | None = 10.0,
@@ -214,7 +222,8 @@ class StructuredSVMParser(SentenceEstimator):
             samples.brackets = [list(() if own is None else own) for own in brackets]
             if len(samples.brackets) != len(samples.lengths):
                 raise ValueError(
-                    f"Got brackets for {len(samples.brackets)} of {len(samples.lengths)} sentences."
+                    f"Got brackets for {len(samples.brackets)} of "
+                    f"{len(samples.lengths)} sentences."
                 )
             for row, (spans, n) in enumerate(
                 zip(samples.brackets, samples.lengths, strict=True)
@@ -287,6 +296,9 @@ class StructuredSVMParser(SentenceEstimator):
         )
         forbidden[forbidden.all(1)] = False
         self._schema["forbidden_relations"] = forbidden
+        self._schema["hinge_on_relations"] = False
+        if sum(map(len, targets)) >= _MANY_WORDS:
+            self._schema["module_defaults"] = dict(_LARGER_ENCODER)
         crossing = np.mean([has_crossing_arcs(tree.heads) for tree in targets])
         self._schema["decoder"] = "mst" if crossing > _MOST_CROSSING_TREES else "eisner"
         self._schema["task_tags"] = {
@@ -296,7 +308,8 @@ class StructuredSVMParser(SentenceEstimator):
     def _tags_of(self, task: str, sentences: list[Sentence]) -> list[Any]:
         if task in self.features:
             raise ValueError(
-                f"{task!r} is in both tasks and features. The parser would read what it is to predict."
+                f"{task!r} is in both tasks and features. The parser would read "
+                "what it is to predict."
             )
         tags = {
             tag for sentence in sentences for tag in sentence._columns.get(task, ())
@@ -345,16 +358,42 @@ class StructuredSVMParser(SentenceEstimator):
         forbidden = torch.tensor(self._schema["forbidden_relations"])
         is_default = self._architecture["module"] in (None, BiLSTMEncoder)
         params = self._architecture["module_params"] if is_default else None
-        dropout = (params or {}).get("dropout", DROPOUT)
+        defaults = (
+            self._schema["module_defaults"]
+            if self._architecture["module"] is None
+            else {}
+        )
+        dropout = (defaults | (params or {})).get("dropout", DROPOUT)
         n_tags = sum(map(len, self._schema["task_tags"].values()))
         return ParserHead(
             width, self._architecture["arc_scorer"], dropout, forbidden, n_tags
         )
 
     def _new_outputs(self) -> TreeOutputs:
+        relations = LabelIndex({None: self.relations_}, exclusive=False)
+        by_relation = isinstance(self.cost, Mapping)
         return TreeOutputs(
-            LabelIndex({None: self.relations_}, exclusive=False),
-            self._choices(float(unit_cost(self.cost, None))),
+            relations,
+            self._choices(1.0 if by_relation else float(unit_cost(self.cost, None))),
+            hinge_on_relations=self._schema["hinge_on_relations"],
+            relation_costs=_costs_by_relation(self.cost, self.relations_)
+            if by_relation
+            else None,
             projective=self.decoder_ == "eisner",
             tag_sizes=list(map(len, self._schema["task_tags"].values())),
         )
+
+
+def _costs_by_relation(cost: Any, relations: list[str]) -> np.ndarray:
+    """Return a cost for each relation and for an unknown one. Subtypes follow their type."""
+    types = [str(name).partition(":")[0] for name in relations]
+    for name, value in cost.items():
+        if name not in relations and name not in types:
+            raise unknown("relation in cost:", name, relations)
+        if not (isinstance(value, Real) and 0 < value < np.inf):
+            raise ValueError(f"cost[{name!r}] must be a number above 0, got {value!r}.")
+    own = [
+        cost.get(name, cost.get(kind, 1))
+        for name, kind in zip(relations, types, strict=True)
+    ]
+    return np.array([*own, 1], float)

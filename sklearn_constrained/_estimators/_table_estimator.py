@@ -1,6 +1,8 @@
 """How the classifier reads X and y, and divides them."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from .._data._splitting import class_weights, hold_out
 from .._data._tables import Table, as_table, locate_context, warn_of_other_scale
 from .._data._targets import Targets
 from .._devices import has_float64
+from .._training._peers import Peers
+from .._training._row_adagrad import RowAdagrad
 from .._training._training_data import TrainingData
 from ..constraints._rule_set import RuleSet
 from ..modules import MLP
@@ -23,6 +27,8 @@ from ._prepared import prepared
 
 # Fewer held-out rows than this tell less about a rate than the training rows do.
 _FEWEST_FOR_RATES = 50
+# A sparse X counts as a bag of words with this many columns, of which few are in use.
+_FEWEST_WORDS, _MOST_DENSITY = 2000, 0.05
 
 
 class TableEstimator(ConstrainedEstimator):
@@ -36,6 +42,39 @@ class TableEstimator(ConstrainedEstimator):
     @property
     def _dtype(self) -> torch.dtype:
         return torch.float64 if self._schema["float64"] else torch.float32
+
+    def _has_default_network(self) -> bool:
+        chosen = self.module is not None or self.module_params or self.optimizer_params
+        return self.optimizer == "auto" and not chosen
+
+    @property
+    def _is_sparse_linear(self) -> bool:
+        """Whether the defaults chose a linear model, which suits a bag of words best."""
+        return self._schema.get("row_norm") is not None
+
+    def _optimizer_arguments(
+        self, module: Any, data: TrainingData, peers: Peers
+    ) -> dict[str, Any]:
+        if self._is_sparse_linear and self._has_default_network():
+            return {
+                "optimizer": RowAdagrad,
+                "optimizer__row_norm": self._schema["row_norm"],
+            }
+        return super()._optimizer_arguments(module, data, peers)
+
+    @contextmanager
+    def _while_training(self, labelled: Any) -> Iterator[None]:
+        net = self.net_
+        # Clipping, pooling over processes and callbacks expect dense gradients.
+        needs_dense = self.max_grad_norm or net.peers.size > 1 or self.callbacks
+        if net.optimizer is not RowAdagrad or needs_dense:
+            yield
+            return
+        net.module_.first.sparse_gradient = True
+        try:
+            yield
+        finally:
+            net.module_.first.sparse_gradient = False
 
     def _targets(self) -> Targets:
         cache = self.net_.prepared_ if self.__sklearn_is_fitted__() else {}
@@ -83,6 +122,11 @@ class TableEstimator(ConstrainedEstimator):
         )
         if reset:
             self._schema["n_features"] = table.n_features
+            self._schema["row_norm"] = (
+                _row_norm_of_text(table.features)
+                if self._has_default_network()
+                else None
+            )
             self._schema["float64"] = bool(
                 table.features.dtype == np.float64
             ) and has_float64(self.device)
@@ -200,6 +244,17 @@ class TableEstimator(ConstrainedEstimator):
 
     def _check_unlabelled(self, labelled: Table, unlabelled: Table) -> None:
         warn_of_other_scale(labelled, unlabelled)
+
+
+def _row_norm_of_text(X: Any) -> float | None:
+    """Return the typical length of a row if X is wide and sparse, and otherwise None."""
+    if (
+        not sparse.issparse(X)
+        or X.shape[1] < _FEWEST_WORDS
+        or X.nnz > _MOST_DENSITY * math.prod(X.shape)
+    ):
+        return None
+    return math.sqrt(np.square(X.data, dtype=np.float64).sum() / X.shape[0]) or None
 
 
 def _strata(codes: Any, rows: np.ndarray) -> np.ndarray | None:

@@ -57,7 +57,8 @@ class ConstrainedSequenceTagger(SentenceEstimator):
     Attributes
     ----------
     tags_ : list or dict
-        The sorted tags, or the names of numbered ones. If y held dicts, a dict from each task to its tags.
+        The sorted tags, or the names of numbered ones. If y held dicts, a dict from
+        each task to its tags.
     {fitted_attributes}
 
     Examples

@@ -196,7 +196,11 @@ class ConstrainedClassifier(
         probabilities : ndarray of shape (n_samples, n_classes or n_labels)
             A list of such arrays for several outputs.
         """
-        return self._fitted()._targets().by_output(self._part_probabilities(X))
+        targets, p = self._fitted()._targets(), self._part_probabilities(X)
+        if targets.kind == "multilabel":
+            # scikit-learn expects the probabilities of labels strictly between 0 and 1.
+            p = p.clip(np.finfo(p.dtype).tiny, 1 - np.finfo(p.dtype).epsneg)
+        return targets.by_output(p)
 
     def __getstate__(self) -> dict[str, Any]:
         attributes = {k: v for k, v in vars(self).items() if k != "_prepared"}
@@ -209,7 +213,7 @@ class ConstrainedClassifier(
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(state["format_version"], "This pickle")
-        vars(self).update(
+        self.__dict__.update(
             state["attributes"], constraints=pickle.loads(state["objects"])
         )
         if "_schema" in vars(self):

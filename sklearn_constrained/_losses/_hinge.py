@@ -58,7 +58,9 @@ class Hinge:
             for_slack = structure.slack_maximiser(values, gold, costs)
         rivals = most_violating(
             oracle,
-            *map(_rows, (values, gold, costs)),
+            _rows(values),
+            _rows(gold),
+            _rows(costs),
             self.rescaling,
             exact=self.exact,
             for_slack=None if for_slack is None else _rows(for_slack),

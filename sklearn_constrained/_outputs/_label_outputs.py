@@ -126,7 +126,7 @@ class LabelOutputs(Outputs):
         )
 
     def teaching_loss(
-        self, student: Tensor, teacher: Tensor, batch: Batch, balance: Any
+        self, student: Tensor, teacher: Tensor, batch: Batch, sharpen: Any
     ) -> Tensor:
         valid, scores = self.valid_for_teacher, self.part_scores(teacher)
         evidence = self.gold_evidence(batch, valid)
@@ -140,7 +140,7 @@ class LabelOutputs(Outputs):
                 self.model, self.part_scores(student), evidence.knowing(known)
             )
             return _total(losses, batch)
-        target = balance.targets(
+        target = sharpen(
             lambda own: valid.summable.marginals(own, evidence), scores, batch
         )
         losses = cross_entropy(

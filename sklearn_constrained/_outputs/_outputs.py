@@ -96,7 +96,7 @@ class Outputs(nn.Module, ABC):
 
     @abstractmethod
     def teaching_loss(
-        self, student: Any, teacher: Any, batch: Batch, balance: Any
+        self, student: Any, teacher: Any, batch: Batch, sharpen: Any
     ) -> Tensor:
         """Return the student's loss against the teacher's outputs under the rules."""
 

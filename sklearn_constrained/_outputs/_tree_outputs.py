@@ -52,11 +52,14 @@ class TreeOutputs(Outputs):
         *,
         projective: bool,
         tag_sizes: list[int],
+        hinge_on_relations: bool = False,
+        relation_costs: np.ndarray | None = None,
     ) -> None:
         super().__init__(labels, Trees(projective=projective), choices)
-        self.tag_sizes = tag_sizes
-        hinge = self.loss.hinge
-        # A loss of its own keeps the relations out of the counts of the tree search.
+        self.tag_sizes, self.relation_costs = tag_sizes, relation_costs
+        # A hinge on the relations costs a small treebank several points of LAS. Models of
+        # format version 1 have one, and keep it.
+        hinge = self.loss.hinge if hinge_on_relations else None
         self.relation_loss = replace(
             self.loss, hinge=hinge and type(hinge)(hinge.rescaling, hinge.exact)
         )
@@ -91,27 +94,41 @@ class TreeOutputs(Outputs):
             if hinge or self.choices.on_valid
             else Classes(scores.arcs.shape[2])
         )
-        loss = self.loss(heads, scores.arcs, self._given(batch)).sum()
+        gold_arcs: Any = self._given(batch)
+        if hinge and self.relation_costs is not None:
+            # The last cost is that of a word whose relation is unknown.
+            costs = (
+                heads.hamming_costs(gold_arcs.known)
+                * self.relation_costs[codes[..., RELATIONS], None]
+            )
+            loss = hinge(heads, scores.arcs, gold_arcs, costs).sum()
+        else:
+            loss = self.loss(heads, scores.arcs, gold_arcs).sum()
         if hinge and hinge.rescaling != "margin":
             loss = _SLACK_WEIGHT * loss
         if len(self.labels) and (has_relation := codes[..., RELATIONS] >= 0).any():
-            # Each gold arc is a sample of its own, as in Kiperwasser and Goldberg.
-            gold = batch.tensor(codes[..., HEADS].copy())
-            logits = scores.relations(gold.where(gold >= 0, scores.arcs.argmax(-1)))
-            known = codes[..., RELATIONS][has_relation, None] == np.arange(
-                len(self.labels)
-            )
-            problem = (
-                logits[torch.from_numpy(has_relation)],
-                Evidence(known.view(np.int8)),
-            )
-            loss = loss + self.relation_loss(Classes(len(self.labels)), *problem).sum()
+            loss = loss + self._relations_loss(scores, batch, has_relation)
         for column, logits in enumerate(self._tag_logits(scores), FIRST_TAG):
             tags = batch.tensor(codes[..., column].ravel())
             loss = loss + functional.cross_entropy(
                 logits.flatten(0, 1), tags, ignore_index=-1, reduction="sum"
             )
         return loss
+
+    def _relations_loss(
+        self, scores: ParserScores, batch: Batch, has_relation: np.ndarray
+    ) -> Tensor:
+        """Treat each gold arc as a sample of its own, as Kiperwasser and Goldberg do."""
+        codes: Any = batch.codes
+        heads = batch.tensor(codes[..., HEADS].copy())
+        logits = scores.relations(heads.where(heads >= 0, scores.arcs.argmax(-1)))
+        logits = logits[torch.from_numpy(has_relation)]
+        known = codes[..., RELATIONS][has_relation, None] == np.arange(len(self.labels))
+        losses = self.relation_loss(
+            Classes(len(self.labels)), logits, Evidence(known.view(np.int8))
+        )
+        # Where the head is only a guess, the relation may not be allowed on that arc.
+        return losses[logits[torch.from_numpy(known)] > FORBIDDEN].sum()
 
     def _tag_logits(self, scores: ParserScores) -> tuple[Tensor, ...]:
         return scores.tags.split(self.tag_sizes, -1) if self.tag_sizes else ()
@@ -254,7 +271,7 @@ class TreeOutputs(Outputs):
         )
 
     def teaching_loss(
-        self, student: ParserScores, teacher: ParserScores, batch: Batch, balance: Any
+        self, student: ParserScores, teacher: ParserScores, batch: Batch, sharpen: Any
     ) -> Tensor:
         valid, codes = self.valid_for_teacher, self._best(teacher, batch, given=True)
         with torch.no_grad():

@@ -25,7 +25,7 @@ def _from_version_1(attributes: dict[str, Any], net: dict[str, Any]) -> None:
     if "tags" in schema:
         schema |= {"numbered": [], "schemes": {}}
     if "forbidden_relations" in schema:
-        schema["task_tags"] = {}
+        schema |= {"task_tags": {}, "hinge_on_relations": True}
     # The automatic rate now goes on from the multipliers themselves, and the slack search
     # keeps no trees.
     weights = net["weights"]

@@ -174,7 +174,7 @@ class PrimalDualNet(NeuralNet):
         finally:
             self._set_training(False)
             self.module_.zero_grad()
-            self.teacher_ = None
+            self.teacher_: Any = None
             if self.verbose:
                 dict(self.callbacks_)["progress"].close()
         return self
@@ -196,14 +196,14 @@ class PrimalDualNet(NeuralNet):
         self.guesses_slopes_ = is_automatic and not rules.is_built_in.all()
         # A rule that may read the input must not be judged on a student's noisy one.
         self.rules_need_clean_input_ = not rules.is_enforceable.all()
-        self.rate_monitor_ = data.for_rates and RateMonitor(
+        self.rate_monitor_: Any = data.for_rates and RateMonitor(
             rules,
             self.criterion_,
             data.for_rates,
             self.device,
             is_held_out=data.holds_out_rates,
         )
-        self.steers_by_monitor_ = data.holds_out_rates
+        self.has_held_out_rates_ = data.holds_out_rates
         self.weights_ = list(self.module_.parameters())
 
     def fit_loop(
@@ -213,8 +213,8 @@ class PrimalDualNet(NeuralNet):
         datasets = {"dataset_train": X, "dataset_valid": X.validation}
         while len(self.history) < self.last_epoch_:
             seed_torch(self.device, self.seed, len(self.history) + 1, self.peers.rank)
-            if self.steers_by_monitor_:
-                self.rate_monitor_.update_margins(self.module_.eval())
+            if self.has_held_out_rates_:
+                self.rate_monitor_.update_margins(self.module_.eval(), X.labelled)
             with self.average_.in_training() if self.average_ else nullcontext():
                 self.notify("on_epoch_begin", **datasets)
                 self._prepare_teacher(X)
@@ -225,7 +225,7 @@ class PrimalDualNet(NeuralNet):
                 self._synchronise()
             self._record_epoch()
             is_last = len(self.history) == self.last_epoch_
-            if self.steers_by_monitor_ and (is_last or X.validation is not None):
+            if self.has_held_out_rates_ and (is_last or X.validation is not None):
                 self.rate_monitor_.correct_thresholds(self.module_)
             if (
                 X.for_calibration is not None
@@ -247,9 +247,12 @@ class PrimalDualNet(NeuralNet):
             vars(self).get("teacher_") is None or len(self.average_.spare) > n_tracked
         )
         if self.plan.self_training and is_stale:
-            weight = self.plan.self_training * data.unlabelled_ratio
             self.teacher_ = Teacher(
-                self.average_, self.criterion_, data.labelled, weight, self.peers
+                self.average_,
+                self.criterion_,
+                data,
+                self.plan.self_training,
+                self.peers,
             )
 
     @torch.no_grad()
@@ -351,7 +354,7 @@ class PrimalDualNet(NeuralNet):
             student = None
             if self.plan.self_training:
                 student = self.module_(extra.source.with_noise(extra.inputs))
-                loss = loss + self.teacher_.loss(student, extra)  # type: ignore[union-attr]
+                loss = loss + self.teacher_.loss(student, extra)
             if self.has_multipliers_:
                 is_usable = student is not None and not self.rules_need_clean_input_
                 scored.append(
@@ -362,9 +365,9 @@ class PrimalDualNet(NeuralNet):
         is_active = self.dual_.is_past_warmup
         with torch.set_grad_enabled(is_active):
             h, violations = self.meter_.measure(scored, self.guesses_slopes_)
-        if self.steers_by_monitor_ and is_active:
-            violations.signal = self.rate_monitor_.signal(
-                self.module_, self.seed, self.dual_.primal_steps, violations.signal
+        if self.has_held_out_rates_ and is_active:
+            violations.signal = violations.signal + self.rate_monitor_.margins.to(
+                violations.signal
             )
         return self.algorithm_.lagrangian(
             loss, h, violations if self.is_new_batch_ else None

@@ -20,7 +20,7 @@ def borrowed_generator(device: torch.device | str) -> Iterator[None]:
     others = (
         {"devices": []} if on_cpu else {"devices": [device], "device_type": device.type}
     )
-    with _GENERATOR_LOCK, torch.random.fork_rng(**others):  # type: ignore[arg-type]
+    with _GENERATOR_LOCK, torch.random.fork_rng(**others):
         yield
 
 

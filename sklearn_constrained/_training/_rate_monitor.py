@@ -1,9 +1,9 @@
 """Check rates on samples that tell what new data will do.
 
-A network that knows its training samples by heart meets a bound on them for free. So the
-multipliers ascend on samples that the weights do not train on, as in Cotter et al.,
-"Training Well-Generalizing Classifiers for Fairness Metrics and Other Data-Dependent
-Constraints" (ICML 2019).
+A network that knows its training samples by heart meets a bound on them for free (Cotter
+et al., "Training Well-Generalizing Classifiers for Fairness Metrics and Other Data-Dependent
+Constraints", ICML 2019). So each bound is tightened by as much as held-out samples do worse,
+beyond their noise. Steering by those samples alone would chase that noise.
 """
 
 import warnings
@@ -23,11 +23,11 @@ from ._dual_state import DualState
 
 # A rate counts as met within this much of its bound.
 SLACK = 0.01
-# Bounds are tightened until, 9 times in 10, new data exceed them by less than SLACK.
+# Thresholds are moved until, 9 times in 10, new data exceed them by less than SLACK.
 _STANDARD_ERRORS = 1.28
 _FEWEST_IN_GROUP = 20
-# The most samples times labels that are checked, and the samples in a step.
-_MOST_CELLS, _STEP_SIZE = 2**22, 512
+# The most samples times labels that are checked.
+_MOST_CELLS = 2**22
 # The shifts of a label's score that are tried, nearest first.
 _OFFSETS = np.append(0, np.geomspace(0.02, 30, 120))
 
@@ -54,36 +54,27 @@ class RateMonitor:
     def _predictions(self, scores: Tensor, batch: Batch) -> Any:
         return next(self.outputs.indicators(self.outputs.decode(scores, batch), batch))
 
-    def _all_scores(self, module: nn.Module) -> Tensor:
-        batches = self.samples.batches(len(self.outputs.labels), self.whole.device)
+    def _all_scores(self, module: nn.Module, samples: Samples | None = None) -> Tensor:
+        batches = (samples or self.samples).batches(
+            len(self.outputs.labels), self.whole.device
+        )
         return torch.cat([module(batch.inputs) for batch in batches])
 
     @torch.no_grad()
-    def signal(self, module: nn.Module, seed: int, step: int, others: Tensor) -> Tensor:
-        """Replace the rates in `others` by their excess on some held-out samples."""
-        rows = self.samples.rows
-        if len(rows) > _STEP_SIZE:
-            rows = np.random.default_rng([seed, step]).choice(
-                rows, _STEP_SIZE, replace=False
-            )
-        batch = self.samples.take(rows, self.whole.device)
-        p = self._predictions(module.eval()(batch.inputs), batch)
-        module.train()
-        signal = others.clone()
+    def update_margins(self, module: nn.Module, training: Samples) -> None:
+        """Set `margins`, which the multipliers see on top of the excess in each batch."""
+        training = training.at_most(4 * len(self.samples.rows))
+        batch = training.take(training.rows, self.whole.device)
+        seen = self._predictions(self._all_scores(module, training), batch)
+        new = self._predictions(self._all_scores(module), self.whole)
         for rule, span in self._rates():
             if isinstance(rule, BoundRate):
-                excess = rule.excess(*rule.measure(p))
-                signal[span] = (excess + self.margins[span].to(excess)).nan_to_num(0)
+                measured = rule.measure(new)
+                worse = rule.excess(*measured) - rule.excess(*rule.measure(seen))
+                worse -= rule.standard_errors(*measured)
             else:
-                signal[span] = rule.values(p)
-        return signal
-
-    @torch.no_grad()
-    def update_margins(self, module: nn.Module) -> None:
-        p = self._predictions(self._all_scores(module), self.whole)
-        for rule, span in self._rates():
-            if isinstance(rule, BoundRate):
-                self.margins[span] = _margins(rule, *rule.measure(p))
+                worse = rule.values(new) - rule.values(seen)
+            self.margins[span] = worse.nan_to_num(0).clamp(min=0).cpu()
 
     @torch.no_grad()
     def correct_thresholds(self, module: nn.Module) -> None:
@@ -168,6 +159,6 @@ class RateMonitor:
 
 def _margins(rule: BoundRate, rates: Tensor, sizes: Tensor) -> Tensor:
     errors = rule.standard_errors(rates, sizes).cpu()
-    # A gap keeps half of its tolerance, and a floor half of its distance from 1.
+    # A ceiling keeps half of its height, and a floor half of its distance from 1.
     room = rule.bounds.where(rule.bounds >= 0, 1 + rule.bounds) / 2
     return (_STANDARD_ERRORS * errors - SLACK).clamp(min=0).minimum(room)

@@ -3,7 +3,6 @@
 Tarvainen and Valpola, "Mean Teachers Are Better Role Models" (NeurIPS 2017).
 """
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -14,15 +13,19 @@ from torch import Tensor
 from .._data._batches import Batch, Samples
 from .._outputs._label_outputs import LabelOutputs
 from .._outputs._outputs import Outputs
-from ..structures._structure import like
+from ..structures._structure import as_array, like
 from ._averaging import WeightAverage
 from ._peers import Peers
+from ._training_data import TrainingData
 
 # The teacher's scores are multiplied by this, so that the student grows surer than it.
-_SHARPENING = float(os.environ.get("SHARP", 2))
-# The running means of the frequencies span about this many steps.
+_SHARPENING = 2.0
+# The teacher's label frequencies are a running mean over about this many steps.
 _MEMORY = 50
+# Added to frequencies, so that labels that hardly occur are left alone.
 _FLOOR = 1e-4
+# The labelled samples that are counted, and those of each kind that are compared.
+_COUNTED, _COMPARED = 20_000, 1000
 
 
 class Teacher:
@@ -30,59 +33,63 @@ class Teacher:
         self,
         average: WeightAverage,
         outputs: Outputs,
-        labelled: Samples,
+        data: TrainingData,
         weight: float,
         peers: Peers,
     ) -> None:
-        self.module, self.outputs, self.weight = average.as_module(), outputs, weight
-        self.balance = None
-        if isinstance(outputs, LabelOutputs):
-            self.balance = Balance(outputs, labelled, peers)
+        self.module, self.outputs = average.as_module(), outputs
+        self.weight = weight * data.unlabelled_ratio
+        self.sharpener = (
+            Sharpener(outputs, data, peers)
+            if isinstance(outputs, LabelOutputs)
+            else None
+        )
 
     def loss(self, student_scores: Any, batch: Batch) -> Tensor:
         with torch.no_grad():
             scores = self.module(batch.inputs)
-        loss = self.outputs.teaching_loss(student_scores, scores, batch, self.balance)
+        loss = self.outputs.teaching_loss(student_scores, scores, batch, self.sharpener)
         return loss * (self.weight * (not batch.is_filler) / batch.total_size)
 
 
-class Balance:
-    """Keeps the teacher's labels at their frequencies, where sharpening would drift."""
+class Sharpener:
+    """Sharpens the teacher's marginals, and corrects them toward the label frequencies.
 
-    def __init__(self, outputs: LabelOutputs, labelled: Samples, peers: Peers) -> None:
-        self.learned, self.peers, self.is_set = outputs.learned, peers, outputs.is_set
-        has, seen = np.zeros(outputs.n_parts), np.zeros(outputs.n_parts)
-        for batch in labelled.at_most(20_000).batches(outputs.n_parts, "cpu"):
+    Sharpening alone lets frequent labels crowd out rare ones. The correction holds only as
+    far as the unlabelled samples look like the labelled ones.
+    """
+
+    def __init__(self, outputs: LabelOutputs, data: TrainingData, peers: Peers) -> None:
+        self.learned, self.peers = outputs.learned, peers
+        n_true, n_known = np.zeros((2, outputs.n_parts))
+        for batch in data.labelled.at_most(_COUNTED).batches(outputs.n_parts, "cpu"):
             known = outputs.known(batch.codes).reshape(-1, outputs.n_parts)  # type: ignore[arg-type]
-            has, seen = has + (known == 1).sum(0), seen + (known >= 0).sum(0)
-        self.labelled, self.seen = (has + 0.5) / (seen + 1), seen
+            n_true, n_known = (
+                n_true + (known == 1).sum(0),
+                n_known + (known >= 0).sum(0),
+            )
+        self.frequencies = (n_true + 0.5) / (n_known + 1)
+        likeness = min(_likeness(data.labelled, own) for own in data.unlabelled)
+        self.trust = likeness * (n_known > 0)
 
-    def targets(
+    def __call__(
         self, marginals: Callable[[Tensor], Tensor], scores: Tensor, batch: Batch
     ) -> Tensor:
-        mode = os.environ.get("BAL", "lab")
-        plain = marginals(scores)
-        mean = plain.flatten(0, -2).sum(0).double().cpu().numpy() / batch.size
-        old = self.learned.get("frequencies", mean if mode != "lab" else self.labelled)
-        q = self.learned["frequencies"] = old + (mean - old) / _MEMORY
-        shift = np.log((self.labelled + _FLOOR) / (q + _FLOOR)) * float(
-            os.environ.get("POW", 1)
+        totals = marginals(scores).flatten(0, -2).sum(0) * (not batch.is_filler)
+        self.peers.add_up([totals])
+        own = self.learned.get("frequencies", self.frequencies)
+        own = self.learned["frequencies"] = (
+            own + (as_array(totals) / batch.total_size - own) / _MEMORY
         )
-        if mode == "none":
-            shift = 0 * shift
-        if mode == "keep":
-            s = self.learned.get("sharp", q)
-            shift = np.log((q + _FLOOR) / (s + _FLOOR))
-        target = marginals(_SHARPENING * (scores + like(shift, scores)))
-        if mode == "keep":
-            m = (
-                marginals(_SHARPENING * scores)
-                .flatten(0, -2)
-                .sum(0)
-                .double()
-                .cpu()
-                .numpy()
-                / batch.size
-            )
-            self.learned["sharp"] = s + (m - s) / _MEMORY
-        return target
+        shift = self.trust * np.log((self.frequencies + _FLOOR) / (own + _FLOOR))
+        return marginals(_SHARPENING * (scores + like(shift, scores)))
+
+
+def _likeness(one: Samples, other: Samples) -> float:
+    """Return 1 if chance explains how far two means of the inputs differ, and less if not."""
+    one, other = one.at_most(_COMPARED), other.at_most(_COMPARED)
+    (mean, square), (other_mean, other_square) = one.moments(), other.moments()
+    by_chance = (square - mean**2).sum() / len(one.rows)
+    by_chance += (other_square - other_mean**2).sum() / len(other.rows)
+    distance = ((mean - other_mean) ** 2).sum()
+    return 1.0 if distance <= 2 * by_chance else float(2 * by_chance / distance) ** 2

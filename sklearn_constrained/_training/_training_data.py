@@ -62,10 +62,13 @@ class BatchIterator:
     def __init__(self, data: TrainingData, net: Any) -> None:
         self.data, self.net = data, net
         rng = np.random.default_rng(net.seed)
+        size = data.batch_size
+        if net.plan.self_training:
+            size = size._replace(count=size.count * data.labelled.taught_per_labelled)
         self.unlabelled = [
             (samples, rows)
             for samples in data.unlabelled
-            for rows in samples.split(data.batch_size, rng)
+            for rows in samples.split(size, rng)
         ]
 
     def __len__(self) -> int:

@@ -1,6 +1,7 @@
 """Measure rates within groups, and how sure each measurement is."""
 
 from collections.abc import Hashable, Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ def find_groups(column: Any, scope: Scope) -> list[Any]:
 
 def _numbers_first(group: Any) -> list[Any]:
     values = group if isinstance(group, tuple) else [group]
-    return [(isinstance(value, str), value) for value in values]
+    return [(0, x) if isinstance(x, Real | np.bool_) else (1, str(x)) for x in values]
 
 
 class BoundRate(BoundRule):

@@ -84,7 +84,7 @@ def mark_spans(parts: Mapping[Any, Part | None]) -> bool:
     """Tell a set of span tags, perhaps with a few strays, from plain tags."""
     inside = [part for part in parts.values() if part not in (None, OUTSIDE)]
     n_strays = list(parts.values()).count(None)
-    if any(role for _, role in inside):  # type: ignore[misc]
+    if any(role for _, role in inside):
         return n_strays < len(parts) - n_strays
     # Single letters could be anything, such as the sizes S, M and L.
     positions = {part[0] for part in parts.values() if part}

@@ -116,9 +116,8 @@ class _Parser:
         while not tokens or tokens[-1].kind != "end":
             if (match := _TOKEN.match(line, position)) is None:
                 rest = line[position:].lstrip()
-                cause = (
-                    "is never closed" if rest[0] in "\"'`“„‘" else "has no meaning here"
-                )  # noqa: RUF001
+                is_quote = rest[0] in "\"'`\u201c\u201e\u2018"
+                cause = "is never closed" if is_quote else "has no meaning here"
                 hint = " To compare, write ==." if rest[0] == "=" else ""
                 raise self._error(
                     len(line) - len(rest) + 1, f"{rest[0]!r} {cause}.{hint}"

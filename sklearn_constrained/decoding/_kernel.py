@@ -13,7 +13,11 @@ _WORK_PER_THREAD = 300_000
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile with Numba: without the GIL, and cached where a folder is writable."""
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+    options: dict[str, Any] = {
+        "nogil": True,
+        "error_model": "numpy",
+        "fastmath": {"contract"},
+    }
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:

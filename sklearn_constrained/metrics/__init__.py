@@ -27,23 +27,23 @@ from ._spans import span_f1_score, span_f1_scorer, span_report
 __all__ = [
     "AttachmentScores",
     "ConstraintSummary",
+    "GroupRate",
+    "HierarchicalScores",
     "ViolationReport",
     "ViolationScorer",
     "attachment_scores",
+    "hierarchical_f1_score",
+    "hierarchical_scores",
     "las_score",
     "las_scorer",
     "make_violation_scorer",
     "span_f1_score",
     "span_f1_scorer",
+    "span_report",
     "uas_score",
     "uas_scorer",
     "violation_report",
     "violation_report_from_predictions",
-    "GroupRate",
-    "HierarchicalScores",
-    "hierarchical_f1_score",
-    "hierarchical_scores",
-    "span_report",
 ]
 
 _publish(globals())

@@ -65,7 +65,8 @@ def excesses(rule: BoundRule, p: Probabilities) -> np.ndarray:
         if not n
     ]:
         warnings.warn(
-            f"{rule.title} is not measurable for every group: no sample counts toward {abridged(absent)}.",
+            f"{rule.title} is not measurable for every group: no sample counts "
+            f"toward {abridged(absent)}.",
             stacklevel=4,
         )
     return rule.excess(rates, sizes).numpy()

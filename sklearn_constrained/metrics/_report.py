@@ -123,7 +123,10 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         tables = []
         if by_sample:
             total = sum(row.count for _, row in by_sample)
-            title = f"{total} violations; {self.n_violating} of {self.n_samples} samples break a rule."
+            title = (
+                f"{total} violations; {self.n_violating} of {self.n_samples} samples "
+                "break a rule."
+            )
             if len(by_sample) > _SHOWN_ROWS:
                 title += (
                     f" The {_SHOWN_ROWS} most broken of {len(by_sample)} constraints:"
@@ -143,10 +146,13 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
                 key=lambda item: (
                     not math.isnan(item[1].rate),
                     -item[1].rate,
-                    -item[1].gap,
+                    -(item[1].gap or 0),
                 )
-            )  # type: ignore[operator]
-            title = f"{sum(row.count for _, row in by_rate)} of {len(by_rate)} bounds on rates are exceeded."
+            )
+            title = (
+                f"{sum(row.count for _, row in by_rate)} of {len(by_rate)} bounds on "
+                "rates are exceeded."
+            )
             rows = [
                 {
                     "constraint": n,
@@ -172,7 +178,8 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
     def _repr_html_(self) -> str:
         # The "html" format escapes the cells.
         return "".join(
-            f"<p>{html.escape(title)}</p>{tabulate(rows, 'keys', 'html', disable_numparse=True)}"
+            f"<p>{html.escape(title)}</p>"
+            + tabulate(rows, "keys", "html", disable_numparse=True)
             for title, rows in self._tables()
         )
 

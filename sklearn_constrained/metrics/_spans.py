@@ -120,7 +120,8 @@ def span_counts(
                 f"{name}[{i}] has the tag {strays[0]!r}, which marks no span.{hint}"
             )
         warnings.warn(
-            f"Most tags mark spans, but not {abridged(list(map(repr, strays)))}, which count as outside of any span.",
+            f"Most tags mark spans, but not {abridged(list(map(repr, strays)))}, "
+            "which count as outside of any span.",
             stacklevel=3,
         )
     if strict is not None and (strict := scheme_named(strict)) in ("AUTO", "BIO"):

@@ -75,6 +75,9 @@ class MLP(nn.Module):
 class _InputLayer(nn.Module):
     """A linear layer with a row of weights per feature, so sparse input reads few."""
 
+    # Set while an optimizer trains it that can take gradients for a few rows alone.
+    sparse_gradient = False
+
     def __init__(self, n_features: int, width: int) -> None:
         super().__init__()
         bound = n_features**-0.5
@@ -88,5 +91,10 @@ class _InputLayer(nn.Module):
 
     def sparse(self, columns: Tensor, starts: Tensor, values: Tensor) -> Tensor:
         return self.bias + functional.embedding_bag(
-            columns, self.weight, starts, mode="sum", per_sample_weights=values
+            columns,
+            self.weight,
+            starts,
+            mode="sum",
+            per_sample_weights=values,
+            sparse=self.sparse_gradient,
         )

@@ -22,8 +22,8 @@ class Circuit(Structure):
     def _problem(
         self, scores: np.ndarray, evidence: Evidence
     ) -> tuple[np.ndarray, ...]:
-        known = np.require(evidence.known_or_open(scores.shape), np.int8, "CW")
-        return self.gates, np.require(scores, np.float64, "CW"), known
+        known = np.require(evidence.known_or_open(scores.shape), np.int8, ["C", "W"])
+        return self.gates, np.require(scores, np.float64, ["C", "W"]), known
 
     def add_up(
         self, scores: np.ndarray, evidence: Evidence

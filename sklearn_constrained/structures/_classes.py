@@ -148,7 +148,7 @@ class ValidClasses(Classes):
             probabilities + lost / (~impossible).sum(-1, keepdims=True)
         ) * ~impossible
 
-    def slack_maximiser(self, *problem: np.ndarray) -> None:  # type: ignore[override]
+    def slack_maximiser(self, *problem: np.ndarray) -> None:
         return None
 
 

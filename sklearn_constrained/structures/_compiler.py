@@ -40,9 +40,9 @@ def compile_logic(
         except TooLarge:
             return FALSE, n_measured
         # The root has at most the nodes that it had when measured, and all made since.
-        if n_nodes + compiler.n_new_nodes > MAX_GATES:
-            if (n_nodes := compiler.measure(root)) > MAX_GATES:
-                return FALSE, n_measured
+        may_be_large = n_nodes + compiler.n_new_nodes > MAX_GATES
+        if may_be_large and (n_nodes := compiler.measure(root)) > MAX_GATES:
+            return FALSE, n_measured
         n_measured = position
     try:
         return _to_gates(builder, root, order), len(statements)
@@ -90,9 +90,12 @@ class _Compiler:
         n_nodes = self.manager.count()
         if n_nodes > _MOST_NODES or self.deadline.remaining < 0:
             raise TooLarge
-        if n_nodes**2 > _MOST_PAIRS and n_nodes * (size := other.count()) > _MOST_PAIRS:
-            if one.count() * size > _MOST_PAIRS:
-                raise TooLarge
+        if (
+            n_nodes**2 > _MOST_PAIRS
+            and n_nodes * (size := other.count()) > _MOST_PAIRS
+            and one.count() * size > _MOST_PAIRS
+        ):
+            raise TooLarge
         return one | other if is_or else one & other
 
     def node(self, node: Any) -> Any:

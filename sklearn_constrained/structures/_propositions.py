@@ -39,7 +39,7 @@ class Propositions:
         return rule.values(p).numpy() > 0
 
     def hold_in(self, models: np.ndarray) -> np.ndarray:
-        return ~self.broken_in(models).any(1)
+        return ~np.any(self.broken_in(models), axis=1)
 
     def components(self) -> list[tuple[np.ndarray, list[int]]]:
         """Group the statements that share variables; list the variables and positions."""

@@ -27,7 +27,8 @@ def refuse_callables(
         if not is_enforceable(rule) and not isinstance(rule, exempt):
             reason = "a rate" if isinstance(rule, RateConstraint) else "not built in"
             raise ValueError(
-                f"{subject} cannot enforce the constraint {name_of(rule)} as it is {reason}. {advice}"
+                f"{subject} cannot enforce the constraint {name_of(rule)} as it "
+                f"is {reason}. {advice}"
             )
 
 

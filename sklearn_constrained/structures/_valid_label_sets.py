@@ -64,7 +64,10 @@ class ValidLabelSets:
         ValidLabelSets.__init__(self, *state)
 
     def __repr__(self) -> str:
-        return f"ValidLabelSets({len(self._valid.names)} constraints, {len(self.label_names)} labels)"
+        return (
+            f"ValidLabelSets({len(self._valid.names)} constraints, "
+            f"{len(self.label_names)} labels)"
+        )
 
     def _apply(self, method: Callable[[Structure, Tensor], Tensor], scores: Any) -> Any:
         tensor = (

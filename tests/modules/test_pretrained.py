@@ -5,7 +5,15 @@ import sys
 import pytest
 import torch
 from examples import PIECES, make_task, predictions, tagger, write_tiny_bert
-from transformers import BertModel
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+from transformers import (
+    BertModel,
+    PreTrainedTokenizerFast,
+    T5Config,
+    T5Model,
+    XLNetConfig,
+    XLNetModel,
+)
 
 from sklearn_constrained import load
 from sklearn_constrained.modules._pretrained import PretrainedWords
@@ -71,3 +79,35 @@ def test_missing_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[pretrained\]"'):
         tagger(encoder="any").fit([["a"]], [["x"]])
+
+
+def test_a_byte_level_tokenizer_reads_running_text(folder):
+    text = "the cat sat"
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.train_from_iterator([text], trainers.BpeTrainer(show_progress=False))
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
+    encoder, seen = PretrainedWords.download(folder, fine_tune=False), []
+    encoder.model.embeddings.word_embeddings.register_forward_pre_hook(
+        lambda _, ids: seen.extend(ids[0][0].tolist())
+    )
+    encoder([tuple(text.split())])
+    assert seen[-2:] == tokenizer.encode(text).ids[1:]
+
+
+def test_a_model_without_a_position_limit_works_and_one_with_a_decoder_is_refused(
+    folder,
+):
+    XLNetModel(
+        XLNetConfig(vocab_size=99, d_model=8, n_layer=1, n_head=1, d_inner=8)
+    ).save_pretrained(folder)
+    assert PretrainedWords.download(folder, fine_tune=False)([("a", "b")]).shape == (
+        1,
+        2,
+        8,
+    )
+    T5Model(
+        T5Config(vocab_size=99, d_model=8, d_kv=8, d_ff=8, num_layers=1, num_heads=1)
+    ).save_pretrained(folder)
+    with pytest.raises(ValueError, match="plain encoder"):
+        PretrainedWords.download(folder, fine_tune=False)

@@ -4,23 +4,32 @@ import os
 import pickle
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 from examples import make_task
 from skorch.callbacks import Callback
 
-KINDS = ("classifier", "tagger", "parser")
+from sklearn_constrained._data import _encoded_sentences, _tables
+
+KINDS = ("classifier", "valid", "tagger", "parser")
 
 
+# Two processes would draw other noise for the student than one does.
+@patch.object(_tables, "_STUDENT_DROPOUT", 0.0)
+@patch.object(_encoded_sentences, "_STUDENT_DROPOUT", 0.0)
 def fit(kind, batch_size):
-    model, X, y = make_task(kind)
+    model, X, y = make_task("classifier" if kind == "valid" else kind)
     # 29 rows leave a last batch with one row, too few for two processes.
     model.set_params(
         batch_size=batch_size, module__dropout=0.0, early_stopping=True, alpha_w=0.005
     )
     # Adam's own eps lets the rounding error of a gradient that cancels become a step.
     model.set_params(optimizer__eps=1e-4)
-    if kind != "classifier":
+    if kind in ("tagger", "parser"):
         model.set_params(module__word_dropout=0.0)
+    if kind == "valid":
+        rules = [*model.constraints, lambda p: p["puppy"] - p["animal"] ** 2]
+        model.set_params(output_space="valid", constraints=rules)
     if kind == "parser":
         model.set_params(
             constraints=[*model.constraints, lambda p: p.tensor[..., 0].sum(1) - 1]

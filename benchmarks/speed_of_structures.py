@@ -1,0 +1,211 @@
+"""The parts of speed.py that time exact reasoning under rules."""
+
+import contextlib
+import functools
+import operator
+import time
+
+import numpy as np
+import torch
+from common import data_folder, print_table, race
+from hmc_data import load
+
+from sklearn_constrained import ConstrainedNeuralClassifier, StructuredSVMParser
+from sklearn_constrained import constraints as c
+from sklearn_constrained.constraints._labels import LabelIndex
+from sklearn_constrained.datasets import make_treebank
+from sklearn_constrained.structures import ValidLabelSets
+from sklearn_constrained.structures._chains import TagSequences
+from sklearn_constrained.structures._dependency_trees import Trees
+from sklearn_constrained.structures._rules import ValidOutputs
+from sklearn_constrained.structures._structure import Evidence
+
+RNG = np.random.default_rng(0)
+
+
+def seconds(run):
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
+def tree_of(n_labels):
+    return c.Hierarchy([(i, (i - 1) // 5) for i in range(1, n_labels)])
+
+
+def enforcing():
+    def one_row(rules, labels, n_rows=1):
+        valid, scores = (
+            ValidLabelSets(rules, labels),
+            RNG.normal(size=(n_rows, len(labels))),
+        )
+        return race({"": lambda: valid.argmax(scores)}, 3)[""] / n_rows
+
+    def fit(edges, n_labels):
+        model = ConstrainedNeuralClassifier(
+            constraints=c.Hierarchy(edges),
+            max_epochs=1,
+            module_params={"hidden_layer_sizes": 4},
+        )
+        return seconds(
+            lambda: model.fit(
+                RNG.random((8, 2)), np.repeat([[0], [1]], 4, 0).repeat(n_labels, 1)
+            )
+        )
+
+    def long_parse():
+        parser = StructuredSVMParser(max_epochs=1, decoder="mst").fit(
+            *make_treebank(50)
+        )
+        parser.set_params(
+            constraints=c.UniqueDependent(parser.relations_),
+            inference="constrained",
+            inference_time_limit=5,
+        )
+        start = time.perf_counter()
+        with contextlib.suppress(TimeoutError):
+            parser.predict([["dog"] * 2000])
+        return time.perf_counter() - start
+
+    ontology = load("cellcycle_GO", "test")
+    fit([(1, 0)], 2)
+    times = {
+        "AtMost(5) of 20,000 labels, a row": one_row(
+            c.AtMost(5, range(20_000)), range(20_000)
+        ),
+        "A tree of 2,000 labels, a row": one_row(tree_of(2000), range(2000)),
+        "A tree of 20,000 labels, a row": one_row(tree_of(20_000), range(20_000)),
+        "cellcycle_GO, a row": one_row(
+            c.Hierarchy(ontology.edges), ontology.labels, 20
+        ),
+        "A fit with a chain of 2,000 labels and one more edge": fit(
+            [*((i + 1, i) for i in range(1999)), (1000, 0)], 2000
+        ),
+        "A fit with 50,000 implications": fit(
+            [(i + 10, i + j) for i in range(5000) for j in range(10)], 5010
+        ),
+        "A parse of 2,000 words, with a limit of 5 s": long_parse(),
+    }
+    print_table([{"": name, "ms": f"{1000 * t:,.1f}"} for name, t in times.items()])
+
+
+def circuits():
+    import klay
+    from pysdd.sdd import SddManager
+
+    def row(name, clauses, rules, labels):
+        valid, n = ValidLabelSets(rules, labels), len(labels)
+        scores, direction = torch.randn(2, 256, n)
+        compiling = seconds(lambda: valid.log_partition(scores[:1]))
+        manager, circuit = SddManager(n, auto_gc_and_minimize=True), klay.Circuit()
+        root = manager.true()
+        for clause in clauses:
+            root &= functools.reduce(operator.or_, map(manager.literal, clause))
+        circuit.add_sdd(root)
+        peer = torch.vmap(circuit.to_torch_module("log", eps=1e-16, compile=False))
+
+        def theirs(x):
+            log_p = torch.nn.functional.logsigmoid
+            return (
+                torch.autograd.grad(
+                    peer(log_p(x), log_p(-x)).sum(), x, create_graph=True
+                )[0]
+                + x.sigmoid()
+            )
+
+        def step(marginals):
+            return lambda: marginals(scores.clone().requires_grad_()).backward(
+                direction
+            )
+
+        torch.testing.assert_close(
+            theirs(scores.clone().requires_grad_()),
+            valid.marginals(scores),
+            atol=1e-2,
+            rtol=0,
+        )
+        times = race({"ours": step(valid.marginals), "klay": step(theirs)})
+        return {
+            "256 marginals and their gradient": name,
+            "compiling, s": f"{compiling:.2f}",
+            "ours, ms": f"{1000 * times['ours']:.1f}",
+            "klay / ours": f"{times['klay'] / times['ours']:.1f}",
+        }
+
+    lines = (
+        (data_folder("road_r_rules") / "requirements_dimacs.txt")
+        .read_text()
+        .splitlines()[1:]
+    )
+    road = [[int(x) for x in line.split()[:-1]] for line in lines if line.strip()]
+    rules = [
+        c.AtLeastOne([x if x > 0 else c.Not(-x) for x in clause]) for clause in road
+    ]
+    ValidLabelSets("a or b -> c and not d", "abcd").marginals(np.zeros((1, 4)))
+    print_table([row("road_r_rules", road, rules, range(1, 42))])
+    data = load("cellcycle_FUN", "test")
+    edges = [
+        [-1 - data.labels.index(child), 1 + data.labels.index(parent)]
+        for child, parent in data.edges
+    ]
+    print_table([row("cellcycle_FUN", edges, c.Hierarchy(data.edges), data.labels)])
+
+
+def marginals(n=25, batch=64):
+    import torch_struct
+    from supar import structs
+
+    tags = ["O", *(f"{edge}-{role}" for role in "ABCDEFGH" for edge in "BI")]
+    labels = LabelIndex({None: tags}, exclusive=True)
+    chain = ValidOutputs(
+        TagSequences(labels), labels, [c.ValidTransitions("IOB2")]
+    ).structure
+    is_banned = torch.tensor(
+        [[b[0] == "I" and a[1:] != b[1:] for b in tags] for a in tags]
+    )
+    words, arcs = torch.randn(batch, n, len(tags)), torch.randn(batch, n + 1, n + 1)
+    sizes, evidence = torch.full((batch,), n), Evidence(None, np.full(batch, n))
+    moves = -1e4 * is_banned.float()
+    with_start = torch.nn.functional.pad(moves, (0, 1, 0, 1))
+
+    def fresh(x):
+        return x.clone().requires_grad_()
+
+    races = {
+        "tag chains": (
+            lambda: chain.marginals(words, evidence),
+            lambda: structs.LinearChainCRF(fresh(words), with_start, sizes).marginals,
+            lambda: (
+                torch_struct.LinearChainCRF(words[:, 1:, :, None] + moves.T).marginals
+            ),
+        ),
+        "projective trees": (
+            lambda: Trees(projective=True).marginals(arcs[:, 1:], evidence),
+            lambda: structs.DependencyCRF(fresh(arcs), sizes).marginals,
+            lambda: (
+                torch_struct.DependencyCRF(
+                    arcs[:, 1:, 1:].clone(), sizes, multiroot=False
+                ).marginals
+            ),
+        ),
+        "all trees": (
+            lambda: Trees(projective=False).marginals(arcs[:, 1:], evidence),
+            lambda: structs.MatrixTree(fresh(arcs), sizes).marginals,
+            lambda: (
+                torch_struct.NonProjectiveDependencyCRF(
+                    arcs[:, 1:, 1:].clone()
+                ).marginals
+            ),
+        ),
+    }
+    rows = []
+    for name, runs in races.items():
+        ours, *peers = race(dict(enumerate(runs))).values()
+        rows.append(
+            {
+                f"Marginals at {n} words": name,
+                "ours, µs": f"{1e6 * ours / batch:.0f}",
+                "best peer / ours": f"{min(peers) / ours:.1f}",
+            }
+        )
+    print_table(rows)

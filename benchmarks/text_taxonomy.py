@@ -1,0 +1,109 @@
+"""Few-NERD from raw text with TF-IDF, beside linear models on the leaves and hiclass.
+
+Run it alone, since it reports times. Usage: python text_taxonomy.py [dev]
+"""
+
+import sys
+import time
+
+import numpy as np
+from common import SEEDS, calibration_error, print_table, race, remembered, spread
+from hiclass import LocalClassifierPerParentNode
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
+from typing_data import read_mentions
+
+from sklearn_constrained import ConstrainedNeuralClassifier
+from sklearn_constrained.constraints import Hierarchy
+from sklearn_constrained.metrics import hierarchical_f1_score
+
+
+def text(mention):
+    """Return the mention's words, marked, and four words on each side."""
+    words, start, end = mention["tokens"], mention["start"], mention["end"]
+    marked = [f"m_{word}" for word in words[start:end]]
+    return " ".join([*words[max(start - 4, 0) : start], *marked, *words[end : end + 4]])
+
+
+def load(split, n_rows=None, seed=0):
+    mentions = read_mentions(split)
+    chosen = np.random.default_rng(seed).permutation(len(mentions))[:n_rows]
+    return [text(mentions[i]) for i in chosen], np.array(
+        [mentions[i]["types"] for i in chosen]
+    )
+
+
+def contender(name, paths, seed):
+    if name == "ours":
+        taxonomy = Hierarchy(
+            [(fine, coarse) for coarse, fine in np.unique(paths, axis=0).tolist()]
+        )
+        return ConstrainedNeuralClassifier(constraints=taxonomy, random_state=seed)
+    if name == "hiclass":
+        return LocalClassifierPerParentNode(LogisticRegression())
+    return LinearSVC(random_state=seed) if name == "LinearSVC" else LogisticRegression()
+
+
+def run(name, n_rows, seed, split, **params):
+    (texts, paths), (new_texts, new_paths) = load("train", n_rows, seed), load(split)
+    vectoriser = TfidfVectorizer()
+    X, X_new = vectoriser.fit_transform(texts), vectoriser.transform(new_texts)
+    y = paths if name == "hiclass" else paths[:, 1]
+    if name == "ours":
+        # The first fit of a process pays for imports that the peers have made already.
+        contender(name, paths, seed).set_params(max_epochs=1).fit(X[:50], y[:50])
+    model = contender(name, paths, seed).set_params(**params)
+    start = time.perf_counter()
+    model.fit(X, y)
+    seconds = time.perf_counter() - start
+    leaves = model.predict(X_new).reshape(len(new_paths), -1)[:, -1]
+    taxonomy = Hierarchy(
+        [
+            (fine, coarse)
+            for coarse, fine in np.unique([*paths, *new_paths], axis=0).tolist()
+        ]
+    )
+    is_right = leaves == new_paths[:, 1]
+    results = {
+        "accuracy": is_right.mean(),
+        "hierarchical F1": hierarchical_f1_score(
+            new_paths[:, 1], leaves, hierarchy=taxonomy
+        ),
+        "seconds": seconds,
+    }
+    if name in ("ours", "logistic regression"):
+        confidence = model.predict_proba(X_new).max(1)
+        results["calibration error"] = calibration_error(confidence, is_right)
+    return results
+
+
+def one_row():
+    texts, paths = load("train", 2000)
+    pipelines = {
+        name: make_pipeline(TfidfVectorizer(), contender(name, paths, 0)).fit(
+            texts, paths[:, 1]
+        )
+        for name in ("ours", "logistic regression")
+    }
+    times = race(
+        {name: lambda x=x: x.predict(texts[:1]) for name, x in pipelines.items()}, 300
+    )
+    print_table(
+        [{"one row": name, "ms": f"{1000 * own:.2f}"} for name, own in times.items()]
+    )
+
+
+if __name__ == "__main__":
+    split = sys.argv[1] if sys.argv[1:] else "test"
+    for n_rows, seeds in [(6000, SEEDS), (None, SEEDS[:1])]:
+        rows = []
+        for name in ("ours", "LinearSVC", "logistic regression", "hiclass"):
+            runs = [remembered(run, name, n_rows, seed, split) for seed in seeds]
+            rows.append(
+                {f"{n_rows or 'All'} mentions": name}
+                | {key: spread(runs, key, 3) for key in runs[0]}
+            )
+        print_table(rows)
+    one_row()

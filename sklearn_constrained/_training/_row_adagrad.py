@@ -1,0 +1,49 @@
+"""AdaGrad for a linear model on wide, sparse rows (Duchi et al., JMLR 2011)."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# At the default alpha_w, a feature's first step moves the scores of a typical row by 2.
+_GAIN = 2000.0
+# A bias is in every row, so it can learn far more slowly than the weights of a rare word.
+_BIAS_GAIN = 300.0
+
+
+class RowAdagrad(torch.optim.Optimizer):
+    """Keeps one step size for each feature, and touches only the features of the batch.
+
+    `row_norm` is the typical length of a row of X, so that its scale does not matter.
+    """
+
+    def __init__(self, params: Iterable[Any], lr: float, row_norm: float) -> None:
+        super().__init__(params, {"lr": lr, "row_norm": row_norm})
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    gain = _BIAS_GAIN if weight.ndim == 1 else _GAIN / group["row_norm"]
+                    self._update(weight, weight.grad, gain * group["lr"])
+        return loss
+
+    def _update(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
+        state = self.state[weight]
+        if not state:
+            state["squares"] = weight.new_zeros(len(weight))
+        if gradient.is_sparse:
+            rows, places = gradient._indices()[0].unique(return_inverse=True)
+            values = weight.new_zeros(len(rows), weight.shape[1]).index_add_(
+                0, places, gradient._values()
+            )
+        else:
+            rows = torch.arange(len(weight), device=weight.device)
+            values = gradient.view(len(weight), -1)
+        squares = state["squares"].index_add_(0, rows, values.square().sum(1))[rows]
+        steps = values * (-rate / (squares.sqrt() + 1e-10))[:, None]
+        weight.view(len(weight), -1).index_add_(0, rows, steps)

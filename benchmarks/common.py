@@ -32,7 +32,7 @@ def remembered(run, *args, **kwargs):
     result = run(*args, **kwargs)
     CACHE.mkdir(exist_ok=True)
     with log.open("a") as file:
-        print(json.dumps({"call": call, "result": result}), file=file)
+        print(json.dumps({"call": call, "result": result}, default=float), file=file)
     print(call, result, file=sys.stderr, flush=True)
     return result
 

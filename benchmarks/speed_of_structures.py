@@ -15,7 +15,7 @@ from sklearn_constrained import constraints as c
 from sklearn_constrained.constraints._labels import LabelIndex
 from sklearn_constrained.datasets import make_treebank
 from sklearn_constrained.structures import ValidLabelSets
-from sklearn_constrained.structures._chains import TagSequences
+from sklearn_constrained.structures._chains import Tags
 from sklearn_constrained.structures._dependency_trees import Trees
 from sklearn_constrained.structures._rules import ValidOutputs
 from sklearn_constrained.structures._structure import Evidence
@@ -157,9 +157,7 @@ def marginals(n=25, batch=64):
 
     tags = ["O", *(f"{edge}-{role}" for role in "ABCDEFGH" for edge in "BI")]
     labels = LabelIndex({None: tags}, exclusive=True)
-    chain = ValidOutputs(
-        TagSequences(labels), labels, [c.ValidTransitions("IOB2")]
-    ).structure
+    chain = ValidOutputs(Tags(labels), labels, [c.ValidTransitions("IOB2")]).structure
     is_banned = torch.tensor(
         [[b[0] == "I" and a[1:] != b[1:] for b in tags] for a in tags]
     )

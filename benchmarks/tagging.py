@@ -46,11 +46,9 @@ def compare(scenario, labelled, unlabelled, test, rules, strength=None, **params
         ).total
         results["F1"] = 100 * tagger.score(*test)
     tagger.set_params(constraints=rules, inference="constrained")
-    return (
-        results
-        | {"enforced": 100 * tagger.score(*test)}
-        | span_calibration(tagger, *test)
-    )
+    results["enforced"] = 100 * tagger.score(*test)
+    is_calibrated = scenario in ("no rules", "valid", "valid + teacher")
+    return results | (span_calibration(tagger, *test) if is_calibrated else {})
 
 
 def span_calibration(tagger, X, y):

@@ -8,6 +8,7 @@ autodoc_typehints = "none"
 autodoc_default_options = {
     "members": True,
     "exclude-members": "set_fit_request, set_partial_fit_request, set_score_request, "
+    "set_predict_request, set_predict_proba_request, "
     "get_metadata_routing",
 }
 numpydoc_show_class_members = False

@@ -1,22 +1,23 @@
 """A tour of both methods: python -m sklearn_constrained.demo [--treebank DIR]."""
 
 import argparse
+import copy
 import time
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.datasets import load_digits
-from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import train_test_split
+from sklearn.multiclass import OneVsRestClassifier
 from tabulate import tabulate
 
-from . import ConstrainedNeuralClassifier, StructuredSVMParser
+from . import ConstrainedClassifier, ConstrainedNeuralClassifier, StructuredSVMParser
 from .constraints import AnyOf, ExactlyOne, Iff
 from .datasets import make_treebank, read_conllu
-from .metrics import attachment_scores, make_violation_scorer, violation_report
-from .model_selection import best_feasible
+from .metrics import attachment_scores, violation_report
 
 _DIGITS = [str(digit) for digit in range(10)]
 _PROPERTIES = {"even": "02468", "prime": "2357", "large": "56789"}
@@ -39,37 +40,41 @@ def _show_rules(n_labelled: int = 100) -> None:
     )
     print(*(f"  {rule}" for rule in rules), sep="\n", flush=True)
 
-    plain = ConstrainedNeuralClassifier(
-        label_names=[*_DIGITS, *_PROPERTIES], max_epochs=100, random_state=0
-    )
-    grid = {"alpha_w": [0.003, 0.01]}
-    baseline = GridSearchCV(plain, grid, cv=2).fit(X, Y).best_estimator_
-    search = GridSearchCV(
-        clone(plain).set_params(constraints=rules),
-        grid | {"warmup": [0.1, 0.4]},
-        scoring={"accuracy": "accuracy", "violations": make_violation_scorer()},
-        refit=best_feasible("accuracy", violations="violations", tolerance=0.25),
-        cv=2,
-    ).fit(X, Y, X_unlabeled=X_unlabeled)
-    print(f"The search chose {search.best_params_}.\n")
+    names = [*_DIGITS, *_PROPERTIES]
 
-    def row(name: str, model: Any) -> list[Any]:
-        return [
+    def network(**params: Any) -> Any:
+        return ConstrainedNeuralClassifier(
+            label_names=names, alpha_w=0.003, max_epochs=150, random_state=0, **params
+        )
+
+    linear = ConstrainedClassifier(
+        OneVsRestClassifier(LogisticRegression()), constraints=rules, label_names=names
+    )
+    plain = network().fit(X, Y)
+    models = {
+        "linear model, rules enforced": linear.fit(X, Y),
+        "without rules": plain,
+        "and rules enforced": copy.deepcopy(plain).set_params(
+            constraints=rules, inference="constrained"
+        ),
+        "trained by multipliers": network(constraints=rules, self_training=0).fit(
+            X, Y, X_unlabeled=X_unlabeled
+        ),
+        "valid space": network(constraints=rules, output_space="valid").fit(X, Y),
+        "valid space and teacher": network(constraints=rules, output_space="valid").fit(
+            X, Y, X_unlabeled=X_unlabeled
+        ),
+    }
+    rows = [
+        [
             name,
             model.score(X_test, Y_test),
             violation_report(model, X_test, constraints=rules).total,
         ]
-
-    model = search.best_estimator_
-    rows = [row("without rules", baseline), row("trained with rules", model)]
-    rows.append(
-        row("and constrained inference", model.set_params(inference="constrained"))
-    )
-    print(
-        tabulate(rows, ["", "exact match", "violations"], floatfmt=".3f"),
-        end="\n\n",
-        flush=True,
-    )
+        for name, model in models.items()
+    ]
+    table = tabulate(rows, ["", "exact match", "violations"], floatfmt=".3f")
+    print(f"\n{table}\n", flush=True)
 
 
 def _read_split(folder: Path, split: str) -> tuple[list[Any], list[Any]]:

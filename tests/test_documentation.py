@@ -98,9 +98,10 @@ def test_demo_runs_on_a_folder_of_conllu_files(tmp_path, capsys):
         )
     demo.main(["--treebank", str(tmp_path)])
     printed = capsys.readouterr().out
-    before, after, enforced = map(
-        int, re.findall(r"(?m)^(?:without|trained|and) .* (\d+)$", printed)
+    before, enforced, after, *valid = map(
+        int, re.findall(r"(?m)^(?:without|trained|and|valid) .* (\d+)$", printed)
     )
     assert before > after > enforced == 0
+    assert valid == [0, 0]
     assert "5 training sentences" in printed
     assert "slack-margin" in printed

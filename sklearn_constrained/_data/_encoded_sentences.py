@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -76,7 +76,7 @@ def _as_numbers(
         rows = [x.detach().cpu().numpy() if torch.is_tensor(x) else x for x in values]
         numbers = np.array(rows, np.float64).reshape(len(values), width or -1)
     except (ValueError, TypeError):
-        numbers = np.full(1, np.inf)
+        numbers = np.full((1, 1), np.inf)
     if np.isinf(numbers).any():
         raise ValueError(
             f"In {name}, the field {field!r} must hold a finite number, or a vector of "
@@ -177,10 +177,10 @@ class Sentences(Samples):
 
         self.numbers = {}
         for field, (mean, spread) in vocabulary["numbers"].items():
-            values = _as_numbers(
+            numbers = _as_numbers(
                 read_field(sentences, field, name), field, name, len(mean)
             )
-            scaled = np.nan_to_num((values - mean) / spread).astype(np.float32)
+            scaled = np.nan_to_num((numbers - mean) / spread).astype(np.float32)
             self.numbers[field] = np.pad(scaled, ((0, 1), (0, 0)))
 
     def as_new_text(self) -> "Sentences":
@@ -210,7 +210,9 @@ class Sentences(Samples):
         if name not in self._context:
             # A word without the field has a missing value.
             values = [
-                v for s in self.sentences for v in s._columns.get(name, [None] * len(s))
+                v
+                for s in self.sentences
+                for v in s._columns.get(cast(str, name), [None] * len(s))
             ]
             is_text = any(isinstance(value, str | None) for value in values)
             self._context[name] = np.array(values, dtype=object if is_text else None)

@@ -82,27 +82,28 @@ def learn_tags(targets: list[Tags], declared: Any) -> dict[str, Any]:
     )
     schema: dict[str, Any] = {"tags": {}, "numbered": [], "schemes": {}}
     for task in seen | dict(declared):
-        own: Any = seen.get(task, set())
+        found = seen.get(task, set())
         names = list(map(plain, declared.get(task, ())))
         sentences = [tags[task] for tags in targets if task in tags]
         if (
-            own
+            found
             and names
-            and set(map(type, own)) == {int}
+            and set(map(type, found)) == {int}
             and set(map(type, names)) == {str}
         ):
-            if strangers := sorted(own - set(range(len(names)))):
+            if strangers := sorted(found - set(range(len(names)))):
                 raise ValueError(
                     f"y has the tag {strangers[0]}, but label_names has only "
                     f"{len(names)} names."
                 )
             schema["numbered"].append(task)
             sentences = [
-                [names[x] if type(x) is int else None for x in own] for own in sentences
+                [names[x] if type(x) is int else None for x in found]
+                for found in sentences
             ]
         else:
             names = sorted(
-                own.union(names), key=lambda tag: (isinstance(tag, str), tag)
+                found.union(names), key=lambda tag: (isinstance(tag, str), tag)
             )
         if names:
             schema["tags"][task] = names

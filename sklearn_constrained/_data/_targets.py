@@ -142,8 +142,8 @@ class Targets:
                 else self.taxonomy.most_specific(marks)
             )
             make = list if self.schema["as_lists"] else set
-            rows = np.split(marks.sorted_indices().indices, marks.indptr[1:-1])
-            return object_array([make(names[node] for node in own) for own in rows])
+            sets = np.split(marks.sorted_indices().indices, marks.indptr[1:-1])
+            return object_array([make(names[node] for node in own) for own in sets])
         if self.form == "columns":
             codes = codes[:, : len(self.schema["names"])]
         values = plain_targets.decode_targets(codes, self.schema)

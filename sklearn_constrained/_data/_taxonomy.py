@@ -51,7 +51,7 @@ class Taxonomy:
             is_next = (
                 (lambda name: name in self.position and name not in self._children)
                 if depth == 1
-                else (lambda name, above=node: (name, above) in self._edges)
+                else (lambda name, above=node: (name, above) in self._edges)  # type: ignore[misc]
             )
             if (node := next(filter(is_next, names), None)) is None:
                 return None

@@ -315,6 +315,9 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
             n_features=self._schema["n_features"],
             n_outputs=n_outputs,
         ).to(self._dtype)
+        if self._is_sparse_linear:
+            # A word that training never sees must add nothing to a score.
+            nn.init.zeros_(module.get_parameter("first.weight"))
         if samples is not None:
             batch = samples.take(samples.rows[:2], own_device(self.device))
             with torch.no_grad():

@@ -81,8 +81,8 @@ def check_result(net: Any, data: TrainingData) -> None:
 def _warn_of_collapse(net: Any, samples: Samples) -> None:
     """The cheapest way to break no rule is to predict almost nothing."""
     outputs = net.criterion_
-    gold: list[np.ndarray] = []
-    predicted: list[np.ndarray] = []
+    gold: list[bytes] = []
+    predicted: list[bytes] = []
     for batch in samples.batches(len(outputs.labels), net.device):
         codes = outputs.decode(outputs.adjusted(net.module_(batch.inputs)), batch)
         n_entries = (

@@ -390,7 +390,7 @@ def _costs_by_relation(cost: Any, relations: list[str]) -> np.ndarray:
     for name, value in cost.items():
         if name not in relations and name not in types:
             raise unknown("relation in cost:", name, relations)
-        if not (isinstance(value, Real) and 0 < value < np.inf):
+        if not (isinstance(value, Real) and 0 < float(value) < np.inf):
             raise ValueError(f"cost[{name!r}] must be a number above 0, got {value!r}.")
     own = [
         cost.get(name, cost.get(kind, 1))

@@ -239,7 +239,7 @@ class TableEstimator(ConstrainedEstimator):
             pools = (
                 x.only(np.setdiff1d(x.rows, held)) if x.targets is not None else x
                 for x in data.unlabelled
-            )  # type: ignore[attr-defined]
+            )
             data.unlabelled = [x for x in pools if len(x.rows)]
 
     def _check_unlabelled(self, labelled: Table, unlabelled: Table) -> None:

@@ -197,11 +197,7 @@ class PrimalDualNet(NeuralNet):
         # A rule that may read the input must not be judged on a student's noisy one.
         self.rules_need_clean_input_ = not rules.is_enforceable.all()
         self.rate_monitor_: Any = data.for_rates and RateMonitor(
-            rules,
-            self.criterion_,
-            data.for_rates,
-            self.device,
-            is_held_out=data.holds_out_rates,
+            rules, self.criterion_, data, self.device
         )
         self.has_held_out_rates_ = data.holds_out_rates
         self.weights_ = list(self.module_.parameters())
@@ -214,7 +210,7 @@ class PrimalDualNet(NeuralNet):
         while len(self.history) < self.last_epoch_:
             seed_torch(self.device, self.seed, len(self.history) + 1, self.peers.rank)
             if self.has_held_out_rates_:
-                self.rate_monitor_.update_margins(self.module_.eval(), X.labelled)
+                self.rate_monitor_.update_margins(self.module_.eval())
             with self.average_.in_training() if self.average_ else nullcontext():
                 self.notify("on_epoch_begin", **datasets)
                 self._prepare_teacher(X)

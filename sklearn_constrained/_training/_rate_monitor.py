@@ -37,13 +37,18 @@ class RateMonitor:
         self,
         rules: RuleSet,
         outputs: Any,
-        samples: Samples,
+        data: Any,
         device: Any,
-        *,
-        is_held_out: bool,
     ) -> None:
-        self.rules, self.outputs, self.is_held_out = rules, outputs, is_held_out
-        self.samples = samples.at_most(min(_MOST_CELLS // len(outputs.labels), 50_000))
+        self.rules, self.outputs, self.is_held_out = (
+            rules,
+            outputs,
+            data.holds_out_rates,
+        )
+        self.samples = data.for_rates.at_most(
+            min(_MOST_CELLS // len(outputs.labels), 50_000)
+        )
+        self.training = data.labelled.at_most(4 * len(self.samples.rows))
         self.whole = self.samples.take(self.samples.rows, device)
         self.margins = torch.zeros(len(rules), dtype=torch.float64)
 
@@ -60,21 +65,33 @@ class RateMonitor:
         )
         return torch.cat([module(batch.inputs) for batch in batches])
 
+    def _predict(self, module: nn.Module, samples: Samples, *, as_final: bool) -> Any:
+        scores = self._all_scores(module, samples)
+        batch = (
+            self.whole
+            if samples is self.samples
+            else samples.take(samples.rows, self.whole.device)
+        )
+        return self._predictions(
+            self.outputs.adjusted(scores) if as_final else scores, batch
+        )
+
     @torch.no_grad()
-    def update_margins(self, module: nn.Module, training: Samples) -> None:
-        """Set `margins`, which the multipliers see on top of the excess in each batch."""
-        training = training.at_most(4 * len(self.samples.rows))
-        batch = training.take(training.rows, self.whole.device)
-        seen = self._predictions(self._all_scores(module, training), batch)
-        new = self._predictions(self._all_scores(module), self.whole)
+    def _excesses(self, module: nn.Module, *, as_final: bool) -> tuple[Tensor, Tensor]:
+        """Return the excess on training samples, and on held-out ones less its noise."""
+        seen, new = torch.zeros(2, len(self.rules), dtype=torch.float64)
+        on_seen = self._predict(module, self.training, as_final=as_final)
+        on_new = self._predict(module, self.samples, as_final=as_final)
         for rule, span in self._rates():
+            seen[span], new[span] = rule.values(on_seen), rule.values(on_new)
             if isinstance(rule, BoundRate):
-                measured = rule.measure(new)
-                worse = rule.excess(*measured) - rule.excess(*rule.measure(seen))
-                worse -= rule.standard_errors(*measured)
-            else:
-                worse = rule.values(new) - rule.values(seen)
-            self.margins[span] = worse.nan_to_num(0).clamp(min=0).cpu()
+                new[span] -= rule.standard_errors(*rule.measure(on_new)).cpu()
+        return seen, new
+
+    def update_margins(self, module: nn.Module) -> None:
+        """Set `margins`, which the multipliers see on top of the excess in each batch."""
+        seen, new = self._excesses(module, as_final=False)
+        self.margins = (new - seen).nan_to_num(0).clamp(min=0)
 
     @torch.no_grad()
     def correct_thresholds(self, module: nn.Module) -> None:
@@ -108,19 +125,13 @@ class RateMonitor:
     @torch.no_grad()
     def excess(self, module: nn.Module) -> dict[str, float]:
         """Return how far the predictions exceed each bound, where that can be measured."""
-        p = self._predictions(
-            self.outputs.adjusted(self._all_scores(module)), self.whole
-        )
         # The user's own rate may be in other units, such as percent.
-        units = DualState(module).slopes.clamp(min=1)
+        units = DualState(module).slopes.clamp(min=1).cpu()
+        worst = (torch.fmax(*self._excesses(module, as_final=True)) / units).tolist()
         return {
             name: value
-            for rule, span in self._rates()
-            for name, value in zip(
-                self.rules.names[span],
-                (rule.values(p) / units[span]).tolist(),
-                strict=True,
-            )
+            for _, span in self._rates()
+            for name, value in zip(self.rules.names[span], worst[span], strict=True)
         }
 
     @torch.no_grad()
@@ -131,14 +142,12 @@ class RateMonitor:
             f"{name} by {value:.3f}" for name, value in missed if value > SLACK
         ]:
             warnings.warn(
-                f"On {where}, the model misses {abridged(cases, 3, '; ')}. Train for longer, "
+                f"The model misses {abridged(cases, 3, '; ')}. Train for longer, "
                 "add dropout, or loosen the bound.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
-        p = self._predictions(
-            self.outputs.adjusted(self._all_scores(module)), self.whole
-        )
+        p = self._predict(module, self.samples, as_final=True)
         for rule, _ in self._rates():
             if not isinstance(rule, BoundRate):
                 continue

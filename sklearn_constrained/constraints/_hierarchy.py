@@ -77,7 +77,7 @@ class Hierarchy(LogicRule):
             )
         is_table = hasattr(self.edges, "columns")
         self.edges = as_list(
-            self.edges.to_numpy() if is_table else self.edges, self, "edges"
+            np.asarray(self.edges) if is_table else self.edges, self, "edges"
         )
         for position, edge in enumerate(self.edges):
             if not isinstance(edge, list | tuple | np.ndarray) or len(edge) != 2:

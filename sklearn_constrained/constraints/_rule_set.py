@@ -144,7 +144,9 @@ class RuleSet:
         for rule in self.rules:
             if rule in skipped:
                 total = p.tensor.new_zeros(len(rule.names))
-            elif (total := rule.fast_totals(p)) is None:
+            elif (fast := rule.fast_totals(p)) is not None:
+                total = fast
+            else:
                 values = rule.values(p)
                 own = (
                     _credit(values, p)
@@ -158,23 +160,47 @@ class RuleSet:
                 guesses.append(
                     torch.zeros_like(total)
                     if is_known
-                    else _guess_slopes(rule, values.detach())
+                    else _guess_slopes(rule, values, p)
                 )
         if slopes is not None:
             slopes.append(torch.cat(guesses))
         return totals[0] if len(totals) == 1 else torch.cat(totals)
 
 
-def _guess_slopes(rule: BoundRule, values: Tensor) -> Tensor:
+def _guess_slopes(rule: BoundRule, values: Tensor, p: Probabilities) -> Tensor:
     """Judge by their range how fast a rule's values change with a logit.
 
     A linear form spans 1 and has a slope of a quarter.
     """
     if rule.is_rate:
-        return 2 * values.abs()
-    lowest, highest = values.flatten(0, -2).aminmax(dim=0)
+        return 2 * values.detach().abs()
+    lowest, highest = values.detach().flatten(0, -2).aminmax(dim=0)
     size = highest.maximum(-lowest).minimum(_WIDEST_RANGE * highest.relu())
-    return size * SLOPES["linear"]
+    slopes = size * SLOPES["linear"]
+    # A rule that is only just broken has a narrow range, so its gradient sets a floor.
+    tables = {
+        k: v
+        for k, v in getattr(p, "_tables", {}).items()
+        if k in ("p", "log", "log_not") and v.requires_grad
+    }
+    if tables and values.requires_grad and highest.max() > 0:
+        gradients = torch.autograd.grad(
+            values.flatten()[values.argmax()],
+            [*tables.values()],
+            retain_graph=True,
+            materialize_grads=True,
+        )
+        by_logit = [
+            (own * (table * (1 - table) if name == "p" else 1 - table.exp()).detach())
+            .abs()
+            .max()
+            for (name, table), own in zip(tables.items(), gradients, strict=True)
+        ]
+        worst = highest.argmax()
+        slopes[worst] = slopes[worst].maximum(
+            torch.stack(by_logit).max().nan_to_num(0, 0)
+        )
+    return slopes
 
 
 def _hinge(values: Tensor, p: Probabilities) -> Tensor:

@@ -150,7 +150,7 @@ class BoundTransitions(BoundSequence):
             claims["are closed"] = OPENS, CONTINUES, True
         if tags.name == "IOB1":
             claims["begin with B only after another"] = "B", OPENS, False
-        is_long = tags.matrix("".join(own for own, _, _ in claims.values())).any(0)
+        is_long: Any = tags.matrix("".join(own for own, _, _ in claims.values())).any(0)
         roles = [role for role, long in zip(tags.roles, is_long, strict=True) if long]
         self.names = [
             rule._named(f"{r} spans {claim}") for claim in claims for r in roles

@@ -1,5 +1,6 @@
 """Read rules from text. Nothing in it is ever run as Python."""
 
+import itertools
 import json
 import re
 from collections.abc import Callable
@@ -166,7 +167,11 @@ class _Parser:
 
     def rule(self) -> LogicRule:
         name = None
-        if self._peek(1).kind == ":":
+        words = list(itertools.takewhile(lambda x: x.kind == "word", self.tokens))
+        if len(words) > 1 and self._peek(len(words)).kind == ":":
+            name = " ".join(str(word.value) for word in words)
+            self.position = len(words) + 1
+        elif self._peek(1).kind == ":":
             name = self._expect("a name", "word", "name", "value").value
             self.position += 1
         if kind := self._function(_GROUP_RULES):

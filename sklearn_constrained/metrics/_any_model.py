@@ -1,6 +1,7 @@
 """Get predictions and label names from any classifier, or from arrays."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -111,7 +112,7 @@ def given_predictions(
         outputs,
         samples,
         codes,
-        probabilities and (lambda: probabilities(targets)),
+        None if probabilities is None else partial(probabilities, targets),
         constraints,
     )
 

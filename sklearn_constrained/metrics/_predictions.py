@@ -37,6 +37,7 @@ class Chunk(NamedTuple):
         views = zip(
             batch.parts, outputs.indicators(codes, batch), soft, gold, strict=True
         )
+        own: list[Any]
         for part, *own in views:
             yield cls(part.rows, len(part.rows) * (part.length or 1), *own)
 

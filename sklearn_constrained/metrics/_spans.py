@@ -96,9 +96,9 @@ def span_counts(
     if label_names is not None:
         names = dict(enumerate(label_names))
         rows = [
-            (i, *([names.get(x, x) for x in side] for side in sides))
-            for i, *sides in rows
-        ]  # type: ignore[misc]
+            (i, [names.get(x, x) for x in one], [names.get(x, x) for x in other])
+            for i, one, other in rows
+        ]
     rows = [
         (i, gold, ["O" if g is None else x for g, x in zip(gold, guess, strict=True)])
         for i, gold, guess in rows

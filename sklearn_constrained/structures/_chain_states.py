@@ -47,7 +47,8 @@ class ChainStates:
         self, adjacencies: Sequence[Adjacency], roles: list[SpanStarts]
     ) -> Any:
         """Bit k of a gap's kind means that the k-th rule with exemptions applies there."""
-        spans = {x.columns.start: x.columns for x in (*adjacencies, *roles)}
+        demands: list[Any] = [*adjacencies, *roles]
+        spans = {x.columns.start: x.columns for x in demands}
         traits = [_tags_in(self.tags, columns) for columns in spans.values()]
         _, examples, alike = np.unique(
             np.column_stack([*traits, self.begins, np.zeros(len(self.tags))]),
@@ -112,7 +113,7 @@ class ChainStates:
 
     def tracking(self, positions: list[int]) -> tuple[np.ndarray, int, np.ndarray]:
         """Return the arguments with which `best_sequences` keeps some of the counts."""
-        counts = [self._counts[position] for position in positions]
+        counts: list[Any] = [self._counts[position] for position in positions]
         roles = sorted({role for count in counts for role in count if role is not None})
         bit = {role: 1 << i for i, role in enumerate(roles)}
         masks, may_end, once = (

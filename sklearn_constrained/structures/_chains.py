@@ -1,5 +1,6 @@
 """Tags for the words of a sentence, under rules on words, neighbours and whole spans."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -136,7 +137,9 @@ class Chain(Structure):
                     scores[..., span], evidence.known[..., span]
                 )
         if not self._are_tags:
-            scores = sum(scores[..., columns] for columns in self._own_columns.T)
+            scores = functools.reduce(
+                np.add, (scores[..., columns] for columns in self._own_columns.T)
+            )
         if (invalid := self._valid.invalid(evidence)) is not None:
             scores = np.where(invalid[..., self.states.joint_rows], -np.inf, scores)
         return np.ascontiguousarray(scores)

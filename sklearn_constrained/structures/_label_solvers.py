@@ -101,7 +101,9 @@ class Closure(_RowByRow):
         return None if None in pairs else cls(np.array(pairs), n_variables)
 
     def _hold_in(self, models: np.ndarray) -> np.ndarray:
-        return (models[:, self.pairs[:, 0]] <= models[:, self.pairs[:, 1]]).all(1)
+        return np.all(
+            models[:, self.pairs[:, 0]] <= models[:, self.pairs[:, 1]], axis=1
+        )
 
     def _best(
         self, scores: np.ndarray, known: np.ndarray, seconds: float | None

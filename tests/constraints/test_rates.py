@@ -11,6 +11,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn_constrained import constraints as c
 from sklearn_constrained.metrics import make_violation_scorer, violation_report
 
+# These fits are short, and the tests state how near each must come to its bound.
+pytestmark = pytest.mark.filterwarnings("ignore:The model misses")
+
 RNG = np.random.default_rng(0)
 GROUP = RNG.choice(["f", "m"], 1500)
 X = pd.DataFrame(

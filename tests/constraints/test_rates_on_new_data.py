@@ -67,9 +67,7 @@ def test_a_bound_holds_on_new_rows(rule, excess):
     assert after < 0.03 < before
 
 
-@pytest.mark.filterwarnings(
-    "ignore:On .* the model misses", "ignore:A group is too small"
-)
+@pytest.mark.filterwarnings("ignore:The model misses", "ignore:A group is too small")
 def test_early_stopping_keeps_the_rate_and_its_multipliers():
     X, y = people(4000, 0)
     model = fitted(c.DemographicParity("group", 0.02), (X, y), early_stopping=True)
@@ -110,9 +108,7 @@ def test_the_report_gives_each_group_once_with_its_interval():
     )
 
 
-@pytest.mark.filterwarnings(
-    "ignore:On .* the model misses", "ignore:A group is too small"
-)
+@pytest.mark.filterwarnings("ignore:The model misses", "ignore:A group is too small")
 def test_an_absent_group_is_not_measurable():
     X, y = people(300, 0)
     model = classifier(

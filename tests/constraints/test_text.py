@@ -168,3 +168,9 @@ def test_nesting_has_a_limit(depth):
             model.fit(X, Y)
     else:
         assert (np.diff(model.fit(X, Y).predict(X)[:, :2]) >= 0).all()
+
+
+def test_a_name_may_have_several_words():
+    assert c.parse_rules("large loans: a -> b") == [
+        c.Implies("a", "b", name="large loans")
+    ]

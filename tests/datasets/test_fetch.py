@@ -10,10 +10,11 @@ from sklearn_constrained.datasets import _fetch, fetch_treebank
 ADDRESS = "/UniversalDependencies/UD_English-EWT/archive/r2.16.tar.gz"
 
 
-def archive():
+def archive(includes_text="yes"):
     line = "1\t{}\t_\t_\t_\t_\t0\troot\t_\t_\n\n".format
     files = {
-        "README.md": "About\nLicense: CC BY-SA 4.0\nContributors: The Treebank Team\n",
+        "README.md": f"About\nIncludes text: {includes_text}\n"
+        "License: CC BY-SA 4.0\nContributors: The Treebank Team\n",
         "en_ewt-ud-train-b.conllu": line("second"),
         "en_ewt-ud-train-a.conllu": line("first"),
         "en_ewt-ud-test.conllu": line("test"),
@@ -85,3 +86,9 @@ def test_a_broken_download_is_not_cached(replies, body, tmp_path):
 def test_an_unknown_treebank_is_named(replies, name, message):
     with pytest.raises(ValueError, match=message):
         fetch_treebank(name)
+
+
+def test_a_treebank_without_its_words_is_announced(replies):
+    replies.append(archive(includes_text="no"))
+    with pytest.warns(UserWarning, match="comes without its words"):
+        fetch_treebank("en_ewt")

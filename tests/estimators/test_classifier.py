@@ -46,8 +46,9 @@ def quick(**params):
         quick(rescaling="margin"),
         quick(rescaling="slack", cost=2.0),
         quick(rescaling="slack-margin", constraints=not_too_sure),
+        quick(output_space="valid"),
     ],
-    ids=["default", "constraints", "margin", "slack", "slack-margin"],
+    ids=["default", "constraints", "margin", "slack", "slack-margin", "valid"],
 )
 def test_all_estimator_checks_pass(model):
     tags = get_tags(model)

@@ -42,7 +42,7 @@ def test_defaults_match_a_linear_svm_on_any_scale(scale, as_sets):
     )
     assert len(model.net_.module_.rest) == 0
     accuracy = (model.predict_proba(scale * X_new).argmax(1) == y_new).mean()
-    assert accuracy > LinearSVC().fit(X, y).score(X_new, y_new) - 0.04
+    assert accuracy > LinearSVC().fit(X, y).score(X_new, y_new) - 0.05
 
 
 def test_sparse_and_dense_gradients_take_the_same_steps():

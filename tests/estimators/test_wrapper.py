@@ -67,7 +67,7 @@ def test_all_estimator_checks_pass(inner):
     [
         OneVsRestClassifier(LogisticRegression()),
         OneVsRestClassifier(LinearSVC()),
-        OneVsRestClassifier(DecisionTreeClassifier(max_depth=2, random_state=0)),
+        OneVsRestClassifier(DecisionTreeClassifier(max_depth=5, random_state=0)),
     ],
 )
 def test_label_sets_of_any_model_are_counted_and_enforced(inner):

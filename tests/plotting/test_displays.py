@@ -1,3 +1,5 @@
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
 from examples import animal_classifier, classifier, make_animals
@@ -5,7 +7,11 @@ from matplotlib import pyplot
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_constrained.constraints import Constraint, Implies
-from sklearn_constrained.metrics import make_violation_scorer, violation_report
+from sklearn_constrained.metrics import (
+    make_violation_scorer,
+    violation_report,
+    violation_report_from_predictions,
+)
 from sklearn_constrained.model_selection import best_feasible
 from sklearn_constrained.plotting import (
     SearchDisplay,
@@ -83,3 +89,11 @@ def test_report_compares_before_and_after():
     ]
     assert [bar.get_width() for bar in display.ax_.patches] == totals
     display.figure_.canvas.draw()
+
+
+def test_control_characters_in_a_label_leave_an_svg_whole(tmp_path):
+    report = violation_report_from_predictions(
+        [[1, 0]], constraints=Implies("a\x01", "<b>"), label_names=["a\x01", "<b>"]
+    )
+    ViolationReportDisplay(report).plot().figure_.savefig(tmp_path / "report.svg")
+    assert ElementTree.parse(tmp_path / "report.svg").getroot().tag.endswith("svg")

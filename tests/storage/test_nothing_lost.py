@@ -112,3 +112,10 @@ def test_a_warm_start_takes_new_optimizer_settings():
         .fit(X, Y)
     )
     assert all("max_exp_avg_sq" in own for own in model.net_.optimizer_.state.values())
+
+
+def test_a_save_clears_what_a_killed_one_left(tmp_path):
+    (leftover := tmp_path / ".sklearn-constrained-0.tmp").mkdir()
+    (leftover / "draft").write_text("half of a model")
+    classifier().fit(X, Y).save(tmp_path / "model")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]

@@ -28,7 +28,7 @@ def fit(kind, batch_size):
     if kind in ("tagger", "parser"):
         model.set_params(module__word_dropout=0.0)
     if kind == "valid":
-        rules = [*model.constraints, lambda p: p["puppy"] - p["animal"] ** 2]
+        rules = [*model.constraints, lambda p: p["cat"] - p["animal"] ** 4]
         model.set_params(output_space="valid", constraints=rules)
     if kind == "parser":
         model.set_params(

@@ -58,7 +58,10 @@ def enforcing():
             *make_treebank(50)
         )
         parser.set_params(
-            constraints=c.UniqueDependent(parser.relations_),
+            constraints=[
+                c.UniqueDependent(parser.relations_),
+                c.Leaf(["det", "obj", "nsubj"]),
+            ],
             inference="constrained",
             inference_time_limit=5,
         )
@@ -102,29 +105,19 @@ def circuits():
         for clause in clauses:
             root &= functools.reduce(operator.or_, map(manager.literal, clause))
         circuit.add_sdd(root)
-        peer = torch.vmap(circuit.to_torch_module("log", eps=1e-16, compile=False))
+        peer = torch.vmap(circuit.to_torch_module("log", compile=False))
 
-        def theirs(x):
-            log_p = torch.nn.functional.logsigmoid
-            return (
-                torch.autograd.grad(
-                    peer(log_p(x), log_p(-x)).sum(), x, create_graph=True
-                )[0]
-                + x.sigmoid()
-            )
+        def theirs():
+            """Return only the marginals, since klay cannot differentiate twice."""
+            x, log_p = scores.clone().requires_grad_(), torch.nn.functional.logsigmoid
+            peer(log_p(x), log_p(-x)).sum().backward()
+            return x.grad + scores.sigmoid()
 
-        def step(marginals):
-            return lambda: marginals(scores.clone().requires_grad_()).backward(
-                direction
-            )
+        def ours():
+            valid.marginals(scores.clone().requires_grad_()).backward(direction)
 
-        torch.testing.assert_close(
-            theirs(scores.clone().requires_grad_()),
-            valid.marginals(scores),
-            atol=1e-2,
-            rtol=0,
-        )
-        times = race({"ours": step(valid.marginals), "klay": step(theirs)})
+        torch.testing.assert_close(theirs(), valid.marginals(scores), atol=1e-2, rtol=0)
+        times = race({"ours": ours, "klay": theirs})
         return {
             "256 marginals and their gradient": name,
             "compiling, s": f"{compiling:.2f}",
@@ -182,7 +175,7 @@ def marginals(n=25, batch=64):
             lambda: structs.DependencyCRF(fresh(arcs), sizes).marginals,
             lambda: (
                 torch_struct.DependencyCRF(
-                    arcs[:, 1:, 1:].clone(), sizes, multiroot=False
+                    fresh(arcs)[:, 1:, 1:].clone(), sizes, multiroot=False
                 ).marginals
             ),
         ),

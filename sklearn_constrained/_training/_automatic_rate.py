@@ -16,8 +16,6 @@ from ._measuring import Violations
 FULL_STRENGTH = 5.0
 # About one sample in a thousand.
 SMALL_VIOLATION = 1e-3
-# The steps of a rate start this much larger, to get near its level, and then calm down.
-_FIRST_GAIN = 4.0
 _TINY = 1e-30
 
 
@@ -62,9 +60,8 @@ class AutomaticRate:
         ).sqrt_()
         if self.rules.has_rates:
             # A rate takes plain signed steps, whose mean is 0 where it is just met.
-            gain = max(_FIRST_GAIN * (1 - state.primal_steps / state.horizon), 1)
             raised = (
-                (strengths + gain * alpha * state.gathered)
+                (strengths + alpha * state.gathered)
                 .clamp_(min=0)
                 .where(self.is_rate, raised)
             )

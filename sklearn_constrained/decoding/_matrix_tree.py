@@ -12,6 +12,9 @@ from numba import uint64
 from ._kernel import kernel
 from ._log_space import log_add, share
 
+# Where a word's scores lie this close together, their exponentials lose no precision.
+_WIDEST_GAP = 60.0
+
 
 @kernel
 def sum_spanning(
@@ -20,6 +23,9 @@ def sum_spanning(
     """Write the log partition and the arc marginals of each sentence."""
     for row in range(len(scores)):
         n = lengths[row]
+        log_z[row] = _sum_without_logs(scores[row], n, marginals[row])
+        if np.isfinite(log_z[row]):
+            continue
         # Words are eliminated from the last to the first; column 0 is the root.
         arcs, words = scores[row, :n, : n + 1].copy(), np.arange(n)
         pivots = np.empty(n)
@@ -34,6 +40,48 @@ def sum_spanning(
                         marginals[row, word, head] = min(
                             max(flows[i, j] * direct, 0), 1
                         )
+
+
+@kernel
+def _sum_without_logs(scores: np.ndarray, n: int, marginals: np.ndarray) -> float:
+    """Take the same steps on the exponentials, which is faster, or return NaN if unsafe."""
+    weights, log_z = np.zeros((n, n + 1)), 0.0
+    for i in range(n):
+        largest = scores[i, 0]
+        for j in range(n + 1):
+            largest = largest if j == i + 1 else max(largest, scores[i, j])
+        for j in range(n + 1):
+            if j != i + 1:
+                if not largest - scores[i, j] < _WIDEST_GAP:
+                    return np.nan
+                weights[i, j] = np.exp(scores[i, j] - largest)
+        log_z += largest
+    arcs, pivots = weights.copy(), np.empty(n)
+    for k in range(n - 1, 0, -1):
+        pivots[k] = arcs[k, 1 : k + 1].sum()
+        for i in range(k):
+            through = arcs[i, k + 1] / pivots[k]
+            for j in range(uint64(k + 1)):
+                arcs[i, j] += through * arcs[k, j]
+    pivots[0] = arcs[0, 0]
+    if not arcs[:, 0].max() < 1e100:
+        return np.nan
+    slopes = np.zeros((n, n + 1))
+    slopes[0, 0] = 1 / pivots[0]
+    for k in range(1, n):
+        pivot_slope = 1.0
+        for i in range(k):
+            through, total = arcs[i, k + 1] / pivots[k], 0.0
+            for j in range(uint64(k + 1)):
+                slopes[k, j] += through * slopes[i, j]
+                total += slopes[i, j] * arcs[k, j]
+            slopes[i, k + 1] += total / pivots[k]
+            pivot_slope -= total * through
+        slopes[k, 1 : k + 1] += pivot_slope / pivots[k]
+    for i in range(n):
+        for j in range(n + 1):
+            marginals[i, j] = min(max(slopes[i, j] * weights[i, j], 0), 1)
+    return log_z + np.log(pivots).sum()
 
 
 @kernel

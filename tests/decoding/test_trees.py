@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from enumeration import all_trees, hinge_losses, is_projective, is_tree, tree_scores
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logsumexp, softmax
 
 from sklearn_constrained.decoding import best_trees, most_violating_trees
+from sklearn_constrained.decoding._tree_batches import sum_trees
 
 both_decoders = pytest.mark.parametrize("projective", [True, False])
 RESCALINGS = ["margin", "slack", "slack-margin"]
@@ -193,3 +195,16 @@ def test_bad_input_is_named(changes, message):
     }
     with pytest.raises(ValueError, match=message):
         most_violating_trees(**arguments | changes, projective=True)
+
+
+@pytest.mark.parametrize("scale", [1, 5, 12, 40])
+def test_spanning_marginals_equal_enumeration_with_and_without_logs(scale):
+    scores, trees = (
+        scale * np.random.default_rng(0).normal(size=(50, 5, 6)),
+        all_trees(5, False),
+    )
+    totals = np.array([tree_scores(own, trees) for own in scores])
+    log_z, marginals = sum_trees(scores, np.full(50, 5), False, 1)
+    np.testing.assert_allclose(log_z, logsumexp(totals, 1))
+    expected = np.einsum("bt,twh->bwh", softmax(totals, 1), np.eye(6)[trees])
+    np.testing.assert_allclose(marginals, expected, atol=1e-9)

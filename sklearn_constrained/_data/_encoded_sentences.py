@@ -177,10 +177,10 @@ class Sentences(Samples):
 
         self.numbers = {}
         for field, (mean, spread) in vocabulary["numbers"].items():
-            numbers = _as_numbers(
+            given = _as_numbers(
                 read_field(sentences, field, name), field, name, len(mean)
             )
-            scaled = np.nan_to_num((numbers - mean) / spread).astype(np.float32)
+            scaled = np.nan_to_num((given - mean) / spread).astype(np.float32)
             self.numbers[field] = np.pad(scaled, ((0, 1), (0, 0)))
 
     def as_new_text(self) -> "Sentences":

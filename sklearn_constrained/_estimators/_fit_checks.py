@@ -103,7 +103,7 @@ def _warn_of_collapse(net: Any, samples: Samples) -> None:
             f"training samples that have {len(set(gold))}. The rules may have outweighed the "
             "labels. Lower alpha_lambda, raise warmup, or use output_space='valid'.",
             ConvergenceWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
 
 

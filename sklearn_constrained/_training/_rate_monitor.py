@@ -145,7 +145,7 @@ class RateMonitor:
                 f"The model misses {abridged(cases, 3, '; ')}. Train for longer, "
                 "add dropout, or loosen the bound.",
                 ConvergenceWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
         p = self._predict(module, self.samples, as_final=True)
         for rule, _ in self._rates():
@@ -162,7 +162,7 @@ class RateMonitor:
                     f"A group is too small to tell whether {rule.title} will hold on new data: "
                     f"the {measure} of {group!r} rests on {sizes.min():.0f} of {where}. Merge "
                     "small groups, loosen the bound, or add data.",
-                    stacklevel=2,
+                    stacklevel=3,
                 )
 
 

@@ -59,7 +59,7 @@ def test_examples_run(page):
     )
 
 
-@pytest.mark.filterwarnings("ignore:No candidate is within")
+@pytest.mark.filterwarnings("ignore:No candidate is within", "ignore:The model misses")
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem
 )

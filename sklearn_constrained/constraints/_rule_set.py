@@ -183,9 +183,11 @@ def _guess_slopes(rule: BoundRule, values: Tensor, p: Probabilities) -> Tensor:
         for k, v in getattr(p, "_tables", {}).items()
         if k in ("p", "log", "log_not") and v.requires_grad
     }
-    if tables and values.requires_grad and highest.max() > 0:
+    if tables and values.requires_grad and len(slopes) == 1 and highest > 0:
+        # Each sample's worst instance counts, so that sharding a batch changes nothing.
+        worst = values.flatten(1).max(1).values.relu().sum()
         gradients = torch.autograd.grad(
-            values.flatten()[values.argmax()],
+            worst,
             [*tables.values()],
             retain_graph=True,
             materialize_grads=True,
@@ -196,10 +198,7 @@ def _guess_slopes(rule: BoundRule, values: Tensor, p: Probabilities) -> Tensor:
             .max()
             for (name, table), own in zip(tables.items(), gradients, strict=True)
         ]
-        worst = highest.argmax()
-        slopes[worst] = slopes[worst].maximum(
-            torch.stack(by_logit).max().nan_to_num(0, 0)
-        )
+        slopes = slopes.maximum(torch.stack(by_logit).max().nan_to_num(0, 0))
     return slopes
 
 

@@ -59,10 +59,8 @@ class RateMonitor:
     def _predictions(self, scores: Tensor, batch: Batch) -> Any:
         return next(self.outputs.indicators(self.outputs.decode(scores, batch), batch))
 
-    def _all_scores(self, module: nn.Module, samples: Samples | None = None) -> Tensor:
-        batches = (samples or self.samples).batches(
-            len(self.outputs.labels), self.whole.device
-        )
+    def _all_scores(self, module: nn.Module, samples: Samples) -> Tensor:
+        batches = samples.batches(len(self.outputs.labels), self.whole.device)
         return torch.cat([module(batch.inputs) for batch in batches])
 
     def _predict(self, module: nn.Module, samples: Samples, *, as_final: bool) -> Any:
@@ -105,7 +103,8 @@ class RateMonitor:
                 bounded.setdefault(rule.label, []).append(rule)
         if not bounded:
             return
-        scores, offsets = self._all_scores(module), np.zeros(len(self.outputs.labels))
+        scores = self._all_scores(module, self.samples)
+        offsets = np.zeros(len(self.outputs.labels))
         self.outputs.learned["offsets"] = offsets
         for label, rules in bounded.items():
             signs = sorted({1 if x.rates[0][0] == "recall" else -1 for x in rules})

@@ -112,7 +112,7 @@ def train(treebank, seed, n_sentences=None, hides_heads=False, **params):
     }
 
 
-def train_with_rules(seed, use_rules):
+def train_with_rules(seed, use_rules, split="test", **params):
     rules = [
         constraints.UniqueDependent(["nsubj", "obj", "iobj", "csubj", "ccomp"]),
         constraints.Leaf(["punct"]),
@@ -122,12 +122,12 @@ def train_with_rules(seed, use_rules):
         constraints=rules if use_rules else None,
         max_epochs=20,
         random_state=seed,
-        **WITH_UPOS,
+        **WITH_UPOS | params,
     )
     parser.fit(
         sentences[:500], trees[:500], X_unlabeled=sentences[500:] if use_rules else None
     )
-    test = read(EWT, "test")
+    test = read(EWT, split)
     violations = violation_report(parser, test[0], constraints=rules).total
     results = {"violations": violations, "LAS": 100 * parser.score(*test)}
     parser.set_params(constraints=rules, inference="constrained")

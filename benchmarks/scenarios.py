@@ -9,12 +9,16 @@ SCENARIOS = {
     "fixed penalty": (True, True, {"alpha_lambda": 0}),
     "Algorithm 1": (True, True, {}),
     "teacher without rules": (False, True, {}),
+    "teacher": (True, True, {"alpha_lambda": 0, "self_training": 1}),
     "multipliers + teacher": (True, True, {}),
     "valid": (True, False, {"output_space": "valid"}),
     "valid + teacher": (True, True, {"output_space": "valid"}),
 }
 # The weights of the penalty, and the values of alpha_lambda, that are tried on dev data.
-STRENGTHS = {"fixed penalty": [0.3, 1.0, 3.0], "Algorithm 1": [0.1, 1.0, 10.0]}
+STRENGTHS = {
+    "fixed penalty": [0.03, 0.1, 0.3, 1.0, 3.0],
+    "Algorithm 1": [0.001, 0.01, 0.1, 1.0, 10.0],
+}
 
 
 class FixedMultipliers(Callback):

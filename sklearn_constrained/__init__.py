@@ -5,7 +5,7 @@ from ._estimators._loading import load
 from ._estimators._parser import StructuredSVMParser
 from ._estimators._tagger import ConstrainedSequenceTagger
 from ._estimators._wrapper import ConstrainedClassifier
-from ._outputs._span_confidence import Span as _Span
+from ._outputs._tag_outputs import Span as _Span
 from ._public import _new_instance
 from ._public import publish as _publish
 from ._storage._model_file import _NotStored

@@ -14,8 +14,8 @@ constraints : rule, str or list of them, default=None
 output_space : {"all", "valid"}, default="all"
     ``"valid"`` makes a model of only the outputs that satisfy the built-in rules on
     single samples: the loss compares gold with valid rivals, probabilities sum over valid
-    outputs, and ``predict`` breaks none of those rules. Other rules get multipliers, as
-    all do under ``"all"``.
+    outputs, and ``predict`` breaks none of those rules. Rates and your own rules get
+    multipliers, as all rules do under ``"all"``.
 self_training : float or "auto", default="auto"
     The weight of a loss that draws unlabelled samples and unknown entries toward the
     averaged network's predictions under the rules. ``"auto"`` is 1 if `alpha_lambda` is
@@ -91,8 +91,8 @@ module : torch module class or instance, default=None
 average : bool or "auto", default="auto"
     Whether to predict with a running average of the weights. ``"auto"`` does.
 max_epochs : int or "auto", default="auto"
-    The passes over the labelled sentences. ``"auto"`` aims at 6,000 steps, within 10
-    to 40 epochs.
+    The passes over the labelled sentences. ``"auto"`` aims at 6,000 steps, or 8,000
+    for a parser with `tasks`, within 10 to 40 epochs.
 batch_size : int or "auto", default="auto"
     The sentences in a step. ``"auto"`` counts words, from 100 to 600 as the data grow.
     A batch holds sentences of similar length.""",

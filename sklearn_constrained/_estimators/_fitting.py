@@ -290,7 +290,7 @@ class ConstrainedEstimator(NeuralEstimator):
     def _note_exact(
         self, rules: RuleSet, outputs: Outputs, *, warn: bool
     ) -> torch.Tensor:
-        """Mark the constraints that the model cannot break, and so need no multiplier."""
+        """Mark the constraints that the model cannot break, which need no multiplier."""
         is_exact, own = (
             torch.zeros(len(rules), dtype=torch.bool),
             outputs.exact_constraints(),
@@ -307,6 +307,9 @@ class ConstrainedEstimator(NeuralEstimator):
             self._schema["unsummed"] = unsummed
             if warn and unsummed:
                 checks.warn_of_unsummed(unsummed)
+            if self.alpha_lambda == "auto":
+                # `predict` enforces those too, so a penalty could only bias the model.
+                return rules.is_enforceable
         return is_exact
 
     def _plan(self, data: TrainingData, rules: RuleSet) -> Plan:

@@ -17,10 +17,12 @@ from ..datasets._sentence import Sentence, object_array
 from ..datasets._tree import Tree, as_tree, find_defect, has_crossing_arcs
 from ..metrics._attachment import attachment_scores
 from ..modules._encoder import DROPOUT, BiLSTMEncoder
+from ..modules._int8 import int8_twin
 from ..modules._parsing import ParserHead
 from ._arguments import unit_cost
 from ._docstrings import with_shared_docs
 from ._parameters import POSITIVE
+from ._prepared import prepared
 from ._sentence_estimator import SentenceEstimator
 
 # Eisner's algorithm is the more accurate until this share of trees is out of its reach.
@@ -59,6 +61,9 @@ class StructuredSVMParser(SentenceEstimator):
     tasks : tuple of str, default=()
         Fields of the training words, such as ``"upos"``, that the parser also learns to
         predict. New sentences do not need them, and their trees carry them as ``tags``.
+    inference_precision : {"float32", "int8"}, default="float32"
+        ``"int8"`` parses faster on a CPU, and changes a few doubtful arcs. Where it cannot
+        run, it warns and uses float32. It can be changed after the fit.
     {sentence_parameters}
     {training_parameters}
 
@@ -83,6 +88,7 @@ class StructuredSVMParser(SentenceEstimator):
         **SentenceEstimator._parameter_constraints,
         "arc_scorer": [StrOptions({"biaffine", "mlp"})],
         "decoder": [StrOptions({"auto", "eisner", "mst"})],
+        "inference_precision": [StrOptions({"float32", "int8"})],
         "tasks": [list, tuple],
         "cost": [POSITIVE, Mapping, None],
     }
@@ -136,6 +142,7 @@ class StructuredSVMParser(SentenceEstimator):
         output_space: str = "all",
         self_training: float | str = "auto",
         tasks: tuple[str, ...] = (),
+        inference_precision: str = "float32",
     ) -> None:
         self._store(locals())
 
@@ -353,6 +360,19 @@ class StructuredSVMParser(SentenceEstimator):
             )
             columns.append([number.get(value, -1) for value in values])
         samples.set_targets(np.array(columns, np.int64).T)
+
+    def _wanted_steps(self) -> int:
+        """Tags that the parser must predict take longer to learn than tags that it reads."""
+        return 8000 if self.tasks else super()._wanted_steps()
+
+    def _module(self) -> tuple[nn.Module, torch.device]:
+        module, device = super()._module()
+        if self.inference_precision == "float32":
+            return module, device
+        # Validation predicts while the weights still change.
+        key = str(device), self.net_.dual_.primal_steps
+        twin = prepared(self.net_.prepared_, "int8", key, lambda: int8_twin(module))
+        return twin, device
 
     def _head(self, width: int) -> nn.Module:
         forbidden = torch.tensor(self._schema["forbidden_relations"])

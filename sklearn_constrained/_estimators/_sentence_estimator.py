@@ -214,6 +214,7 @@ class SentenceEstimator(ConstrainedEstimator):
             share = min(_CALIBRATION_SHARE, _MOST_FOR_CALIBRATION / len(data))
             held = hold_out(labelled.rows, share, self._schema["seed"] + 1)[1]
             data.for_calibration = labelled.only(held).as_new_text()
+            data.withhold_from_teacher(held)
             data.calibration_epoch = int(_CALIBRATION_TIME * n_epochs)
 
     def _new_module(self, samples: Samples | None) -> nn.Module:
@@ -280,8 +281,12 @@ class SentenceEstimator(ConstrainedEstimator):
         n_words = int(samples.lengths[samples.rows].sum())
         return BatchSize(min(max(n_words // 50, 100), 600), in_words=True)
 
+    def _wanted_steps(self) -> int:
+        return 6000
+
     def _automatic_epochs(self, data: TrainingData) -> int:
-        return min(max(math.ceil(6000 / data.steps_per_epoch), 10), 40)
+        n_epochs = math.ceil(self._wanted_steps() / data.steps_per_epoch)
+        return min(max(n_epochs, 10), 40)
 
     def _by_sentence(
         self,

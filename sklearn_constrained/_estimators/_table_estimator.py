@@ -236,11 +236,7 @@ class TableEstimator(ConstrainedEstimator):
                 table.only(held),
                 True,
             )
-            pools = (
-                x.only(np.setdiff1d(x.rows, held)) if x.targets is not None else x
-                for x in data.unlabelled
-            )
-            data.unlabelled = [x for x in pools if len(x.rows)]
+            data.withhold_from_teacher(held)
 
     def _check_unlabelled(self, labelled: Table, unlabelled: Table) -> None:
         warn_of_other_scale(labelled, unlabelled)

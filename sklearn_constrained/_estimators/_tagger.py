@@ -16,8 +16,7 @@ from .._data._tag_targets import (
     spellings,
     tag_index,
 )
-from .._outputs._label_outputs import LabelOutputs
-from .._outputs._span_confidence import Span, confident_spans
+from .._outputs._tag_outputs import Span, TagOutputs
 from ..constraints._rule_set import RuleSet
 from ..constraints._span_formulas import TagOutsideSchemeError, TaskTags
 from ..constraints._tag_schemes import mark_spans, split_tags
@@ -212,7 +211,7 @@ class ConstrainedSequenceTagger(SentenceEstimator):
             codes = outputs.enforce(
                 scores, batch, model.inference_time_limit, given=True
             )
-            for i, span in confident_spans(outputs, tags, scores, codes, batch):
+            for i, span in outputs.confident_spans(tags, scores, codes, batch):
                 results[batch.rows[i]].append(span)
         return object_array(results)
 
@@ -280,7 +279,7 @@ class ConstrainedSequenceTagger(SentenceEstimator):
     def _head(self, width: int) -> nn.Module:
         return TagHead(width, sum(map(len, self._schema["tags"].values())))
 
-    def _new_outputs(self) -> LabelOutputs:
+    def _new_outputs(self) -> TagOutputs:
         labels = tag_index(self._schema)
         cost = unit_cost(self.cost, len(labels) if len(labels.outputs) == 1 else None)
-        return LabelOutputs(labels, Tags(labels), self._choices(cost))
+        return TagOutputs(labels, Tags(labels), self._choices(cost))

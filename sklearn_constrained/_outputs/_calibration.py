@@ -1,18 +1,31 @@
 """Temperature scaling (Guo et al., "On Calibration of Modern Neural Networks", 2017)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+import numpy as np
+import torch
 from scipy import optimize
+from torch import Tensor
 
-_RANGE = 0.05, 20.0
 
-
-def best_temperature(log_loss: Callable[[float], float]) -> float:
+def best_temperature(
+    loss: Callable[[float], float], limits: tuple[float, float] = (0.05, 20)
+) -> float:
     """Return the divisor of the scores under which held-out samples lose least."""
     result = optimize.minimize_scalar(
-        lambda x: log_loss(math.exp(x)),
-        bounds=tuple(map(math.log, _RANGE)),
+        lambda x: loss(math.exp(x)),
+        bounds=tuple(map(math.log, limits)),
         options={"xatol": 0.01},
     )
     return math.exp(result.x)
+
+
+def spread(tables: Iterable[tuple[Tensor, np.ndarray]]) -> float:
+    """Return how far apart a typical word's scores lie, in padded batches with lengths."""
+    by_word = []
+    for scores, lengths in tables:
+        own = scores.cpu()[np.arange(scores.shape[1]) < lengths[:, None]].double()
+        own = own.where(own.isfinite(), torch.nan)
+        by_word.append((own - own.nanmean(1, keepdim=True)).abs().nanmean(1))
+    return float(torch.cat(by_word).mean())

@@ -168,10 +168,12 @@ class LabelOutputs(Outputs):
         return self.valid.projection(marginals, evidence).astype(marginals.dtype)
 
     def tempered(self, scores: Tensor) -> Tensor:
-        temperatures = self.learned.get("temperatures")
-        return scores if temperatures is None else scores / like(temperatures, scores)
+        if (temperatures := self.learned.get("temperatures")) is None:
+            return scores
+        return scores / like(self.growth * temperatures, scores)
 
     def calibrate(self, scored: list[tuple[Tensor, Batch]]) -> None:
+        super().calibrate(scored)
         temperatures = np.ones(self.n_parts)
         problems = [(scores, self.gold_evidence(batch)) for scores, batch in scored]
         for factor, columns in self.model.independent_factors():

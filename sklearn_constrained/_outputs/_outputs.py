@@ -18,6 +18,7 @@ from ..constraints._labels import LabelIndex
 from ..constraints._probabilities import Context, Probabilities, safe_log
 from ..structures._rules import ValidOutputs
 from ..structures._structure import Evidence, Structure
+from ._calibration import spread
 
 
 @dataclass
@@ -134,7 +135,20 @@ class Outputs(nn.Module, ABC):
         return scores
 
     def calibrate(self, scored: list[tuple[Any, Batch]]) -> None:
-        """Choose the temperatures that fit these held-out samples best."""
+        """Choose the temperatures that fit these held-out sentences best."""
+        self.learned |= {"spread": self._spread(scored), "growth": 1.0}
+
+    def note_growth(self, scored: list[tuple[Any, Batch]]) -> None:
+        """Let the temperatures follow the scores, which have spread since `calibrate`."""
+        if earlier := self.learned.get("spread"):
+            self.learned["growth"] = self._spread(scored) / earlier
+
+    @property
+    def growth(self) -> float:
+        return self.learned.get("growth", 1.0)
+
+    def _spread(self, scored: list[tuple[Any, Batch]]) -> float:
+        return spread((getattr(x, "arcs", x), batch.lengths) for x, batch in scored)
 
     def pop_statistics(self, gather: Callable[[Any], list[Any]]) -> dict[str, float]:
         """Return entries for the epoch's history row, and start counting anew."""

@@ -300,10 +300,13 @@ class TreeOutputs(Outputs):
         if given:
             self.decode(scores, batch, given=True)
         evidence = self._given(batch) if given else Evidence(None, batch.lengths)
-        arcs = self._arcs(scores, batch, self.learned.get("temperature", 1.0))
+        arcs = self._arcs(
+            scores, batch, self.growth * self.learned.get("temperature", 1.0)
+        )
         return self.space.add_up(arcs, evidence)[1].clip(0, 1)
 
     def calibrate(self, scored: list[tuple[ParserScores, Batch]]) -> None:
+        super().calibrate(scored)
         problems = [
             (as_float64(scores.arcs), self._given(batch)) for scores, batch in scored
         ]

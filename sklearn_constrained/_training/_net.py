@@ -167,8 +167,10 @@ class PrimalDualNet(NeuralNet):
                     raise
             self._set_training(False)
             self.notify("on_train_end", X=X, y=y)
-            if X.for_calibration is not None and not X.calibration_epoch:
-                self._calibrate(X.for_calibration)
+            if X.for_calibration is not None and X.calibration_epoch:
+                self.criterion_.note_growth(self._scored(X.for_calibration))
+            elif X.for_calibration is not None:
+                self.criterion_.calibrate(self._scored(X.for_calibration))
             if checkpoint is not None and self.peers.rank == 0:
                 checkpoint.remove()
         finally:
@@ -227,7 +229,7 @@ class PrimalDualNet(NeuralNet):
                 X.for_calibration is not None
                 and len(self.history) == X.calibration_epoch
             ):
-                self._calibrate(X.for_calibration)
+                self.criterion_.calibrate(self._scored(X.for_calibration))
             self.notify("on_epoch_end", **datasets)
             if checkpoint is not None:
                 checkpoint.write(self)
@@ -252,9 +254,9 @@ class PrimalDualNet(NeuralNet):
             )
 
     @torch.no_grad()
-    def _calibrate(self, samples: Samples) -> None:
+    def _scored(self, samples: Samples) -> list[tuple[Any, Batch]]:
         batches = samples.batches(len(self.criterion_.labels), self.device)
-        self.criterion_.calibrate([(self.module_(x.inputs), x) for x in batches])
+        return [(self.module_(x.inputs), x) for x in batches]
 
     def _synchronise(self) -> None:
         """Pool what each process learned on its own, such as batch-norm statistics."""

@@ -32,6 +32,14 @@ class TrainingData(Dataset[Batch]):
     def __len__(self) -> int:
         return len(self.labelled.rows)
 
+    def withhold_from_teacher(self, rows: np.ndarray) -> None:
+        """Keep held-out samples of X new to the network, even if partly labelled."""
+        pools = (
+            x if x.targets is None else x.only(np.setdiff1d(x.rows, rows))
+            for x in self.unlabelled
+        )
+        self.unlabelled = [x for x in pools if len(x.rows)]
+
     @cached_property
     def unlabelled_ratio(self) -> float:
         """The samples that the teacher has for each labelled one, up to 1."""

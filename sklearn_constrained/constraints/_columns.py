@@ -1,6 +1,7 @@
 """Conditions on the input: columns of X, or fields of the words."""
 
 import operator
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from .._missing import find_missing, is_missing
 from ._labels import plain
 from ._protocol import Parameters, abridge, as_list
 
+# How many values of a column are searched for another spelling.
+_SPELLINGS_READ = 100_000
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
     "<=": operator.le,
@@ -155,6 +158,22 @@ class Compared(Condition):
         except TypeError:
             raise self._mismatch(present[0]) from None
         return result
+
+    def warn_of_misspelling(self, context: Mapping[Hashable, Any]) -> None:
+        """A text that the column spells otherwise would switch the rule off."""
+        options = self.value if self.operator == "in" else [self.value]
+        if not (texts := {x for x in options if isinstance(x, str)}):
+            return
+        values = read_column(context, self.column).ravel()[:_SPELLINGS_READ].tolist()
+        present = {x for x in values if isinstance(x, str)}
+        spelled = {x.strip().casefold(): x for x in present - texts}
+        for text in sorted(texts - present):
+            if other := spelled.get(text.strip().casefold()):
+                warnings.warn(
+                    f"A rule compares the column {self.column!r} with {text!r}, but the "
+                    f"column has {other!r}, which is not equal to it.",
+                    stacklevel=2,
+                )
 
     def _mismatch(self, example: Any) -> ValueError:
         return ValueError(

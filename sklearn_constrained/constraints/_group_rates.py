@@ -52,6 +52,19 @@ def _numbers_first(group: Any) -> list[Any]:
     return [(0, x) if isinstance(x, Real | np.bool_) else (1, str(x)) for x in values]
 
 
+def _steepened(p: Tensor, threshold: Any, label: int) -> Tensor:
+    """Keep the values, but give them the gradient of a sigmoid that is twice as steep.
+
+    Among many groups, some have hardly a sample near the threshold, and would spend their
+    multipliers on probabilities that change no prediction. Two groups do better without,
+    since a network learns the samples near its threshold by heart.
+    """
+    threshold = threshold[label] if np.ndim(threshold) else threshold
+    above, below = (p * (1 - threshold)) ** 2, ((1 - p) * threshold) ** 2
+    steep = above / (above + below)
+    return p.detach() + (steep - steep.detach())
+
+
 class BoundRate(BoundRule):
     """Limits on how often a label is predicted, or rightly so, within some groups."""
 
@@ -73,6 +86,7 @@ class BoundRate(BoundRule):
         self.measures = [(x.higher or x.lower)[0] for x in limits]  # type: ignore[index]
         self._is_floor = limits[0].higher is None
         self.compares_groups = None not in limits[0][1:3]
+        self._has_many_groups = len({group for _, group in self.rates}) > 2
 
     def _members(self, p: Probabilities, like: Tensor) -> Tensor:
         if self.column is None:
@@ -88,6 +102,8 @@ class BoundRate(BoundRule):
     def measure(self, p: Probabilities) -> tuple[Tensor, Tensor]:
         """Return each of `rates`, and the size of the group that it is a share of."""
         predicted, gold = p._select("p", self.label), p._gold(self.label)
+        if predicted.requires_grad and self._has_many_groups:
+            predicted = _steepened(predicted, p._threshold, self.label)
         gold = torch.full_like(predicted, -1) if gold is None else gold
         has, lacks = (gold == 1).to(predicted), (gold == 0).to(predicted)
         # For each measure: whom it counts, and whom it is taken among.

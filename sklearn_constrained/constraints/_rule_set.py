@@ -261,8 +261,10 @@ def _check_columns(statements: list[Statement], scope: Scope) -> None:
     """Report an unknown column now, while the rule that names it is at hand."""
     for statement in statements if scope.context else ():
         for leaf in statement.leaves():
-            if isinstance(leaf, Compared) and leaf.column not in scope.context:
-                raise unknown("column or word field", leaf.column, scope.context)
+            if isinstance(leaf, Compared):
+                if leaf.column not in scope.context:
+                    raise unknown("column or word field", leaf.column, scope.context)
+                leaf.warn_of_misspelling(scope.context)
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -148,6 +148,8 @@ class _Parser:
         hint = ""
         if token.kind == "word" and self.tokens[self.position - 1].kind == "word":
             hint = " Put a label with spaces in quotes, and such a name in backticks."
+        elif wanted == "a label" and token.kind != "end":
+            hint = " Put a label with signs, such as >50K, in quotes."
         raise self._error(token.column, f"expected {wanted}, found {found}.{hint}")
 
     def _function(self, names: Any) -> Any:

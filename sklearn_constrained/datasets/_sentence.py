@@ -1,6 +1,7 @@
 """A sentence as a sequence of words with named fields."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, count
 from typing import Any, overload
 
 import numpy as np
@@ -40,15 +41,11 @@ class Sentence(Sequence[dict[str, Any]]):
         self._other_lines: tuple[tuple[int, str], ...] = ()
         # Columns take a fraction of the memory of a dict per word. None is "absent".
         self._columns: dict[str, tuple[Any, ...]] = {"form": words}
-        if set(map(type, words)) == {str}:
+        if (kinds := set(map(type, words))) == {str}:
             return
-        words = tuple(getattr(word, "text", word) for word in words)
-        rows = [{"form": word} if isinstance(word, str) else word for word in words]
-        for number, row in enumerate(rows, start=1):
-            if not isinstance(row, Mapping):
-                raise TypeError(f"Word {number} is {row!r}, not a string or a dict.")
-        names = dict.fromkeys(name for row in rows for name in row)
-        self._columns = {name: tuple(row.get(name) for row in rows) for name in names}
+        rows = words if kinds == {dict} else list(map(_fields_of, words, count(1)))
+        names = dict.fromkeys(chain.from_iterable(rows))
+        self._columns = {name: tuple([row.get(name) for row in rows]) for name in names}
 
     @classmethod
     def _from_columns(
@@ -107,6 +104,13 @@ class Sentence(Sequence[dict[str, Any]]):
 
     def __repr__(self) -> str:
         return f"Sentence({[word.get('form', word) for word in self]})"
+
+
+def _fields_of(word: Any, number: int) -> Mapping[str, Any]:
+    word = getattr(word, "text", word)
+    if not isinstance(word, str | Mapping):
+        raise TypeError(f"Word {number} is {word!r}, not a string or a dict.")
+    return {"form": word} if isinstance(word, str) else word
 
 
 def as_sentences(X: Any, name: str, *, allow_empty: bool = False) -> list[Sentence]:

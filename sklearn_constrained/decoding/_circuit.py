@@ -28,7 +28,7 @@ def literal(variable: int, is_on: bool) -> int:
 
 
 @inlined
-def _n_lanes(gates: np.ndarray, scores: np.ndarray) -> int:
+def n_lanes(gates: np.ndarray, scores: np.ndarray) -> int:
     fitting = _MOST_VALUES // (len(gates) + 2 * scores.shape[1])
     return max(min(_MOST_LANES, fitting, len(scores)), 1)
 
@@ -54,7 +54,7 @@ def sum_models(
     If `direction` has rows, return the marginals' derivative along it in their place.
     """
     n_rows, n_variables = scores.shape
-    first, lanes = literal(n_variables, False), _n_lanes(gates, scores)
+    first, lanes = literal(n_variables, False), n_lanes(gates, scores)
     values = np.empty((first + len(gates), lanes))
     shares = np.empty((len(gates), lanes))
     log_z, marginals = np.empty(n_rows), np.empty(scores.shape)
@@ -173,7 +173,7 @@ def _flow_changes(
 def best_models(gates: np.ndarray, scores: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Return each row's best model, or -1 throughout if it has none."""
     n_rows, n_variables = scores.shape
-    first, lanes = literal(n_variables, False), _n_lanes(gates, scores)
+    first, lanes = literal(n_variables, False), n_lanes(gates, scores)
     values = np.empty((first + len(gates), lanes))
     models = np.zeros(scores.shape, np.int8)
     pending = np.empty(len(gates) + 2, np.int64)

@@ -6,7 +6,7 @@ Eisner, "Three New Probabilistic Models for Dependency Parsing" (COLING 1996).
 import numpy as np
 from numba import uint64
 
-from ._kernel import kernel
+from ._kernel import inlined, kernel
 from ._log_space import log_add, share
 
 # The kinds of span. A complete span hangs from the word at one of its ends; an arc
@@ -20,13 +20,14 @@ _SPLITS = (
     (_FROM_LEFT, _FROM_RIGHT, 0, 1),
     (_FROM_LEFT, _FROM_RIGHT, 0, 1),
 )
+_ONE = np.uint64(1)
 
 
 @kernel
 def eisner(arcs: np.ndarray, n: int, heads: np.ndarray) -> bool:
     """Write the best tree of `arcs[dependent, head]` to `heads`; False if none."""
     chart = fill_chart(arcs.reshape(1, *arcs.shape), np.zeros(1, np.int64), n)
-    return read_tree(chart, 0, arcs, n, heads)
+    return read_tree(chart, 0, arcs, n, heads, np.empty((n + 1, 2), np.int64))
 
 
 @kernel
@@ -46,12 +47,16 @@ def fill_chart(scores: np.ndarray, rows: np.ndarray, n: int) -> np.ndarray:
     for width in range(1, n):
         count = (n - width) * lanes
         _best_split(from_left, from_right, 0, width - 1, 1, lanes, best[:count])
-        for lane in range(lanes):
-            arcs = scores[rows[lane]]
-            for start in range(n - width):
-                i = uint64(start * lanes + lane)
-                arc_from_left[width, i] = best[i] + arcs[start + width, start + 1]
-                arc_from_right[width, i] = best[i] + arcs[start, start + width + 1]
+        for start in range(uint64(n - width)):
+            own, end, first = (
+                uint64(width),
+                start + uint64(width),
+                start * uint64(lanes),
+            )
+            for lane in range(uint64(lanes)):
+                i, row = first + lane, uint64(rows[lane])
+                arc_from_left[own, i] = best[i] + scores[row, end, start + _ONE]
+                arc_from_right[own, i] = best[i] + scores[row, start, end + _ONE]
         _best_split(
             arc_from_left, from_left, 1, width, 0, lanes, from_left[width, :count]
         )
@@ -93,37 +98,66 @@ def _best_split(
 
 @kernel
 def read_tree(
-    charts: np.ndarray, lane: int, arcs: np.ndarray, n: int, heads: np.ndarray
+    chart: np.ndarray,
+    lane: int,
+    arcs: np.ndarray,
+    n: int,
+    heads: np.ndarray,
+    pending: np.ndarray,
 ) -> bool:
-    """Find the splits of the winning spans again, which beats storing all splits."""
-    chart = charts[..., lane]
+    """Find the splits of the winning spans again, which beats storing all splits.
+
+    `pending` is room for n + 1 complete spans, each as its head and its far end.
+    """
     root, best = -1, -np.inf
     for word in range(n):
-        sides = chart[_FROM_RIGHT, word, 0] + chart[_FROM_LEFT, n - 1 - word, word]
-        if sides + arcs[word, 0] > best:
-            root, best = word, sides + arcs[word, 0]
+        score = _span(chart, _FROM_RIGHT, 0, word, lane) + _span(
+            chart, _FROM_LEFT, word, n - 1, lane
+        )
+        score += arcs[word, 0]
+        root, best = (word, score) if score > best else (root, best)
     if root < 0:
         return False
     heads[root] = 0
-    spans = [(_FROM_RIGHT + 0, 0, root), (_FROM_LEFT + 0, root, n - 1)]
-    while spans:
-        kind, start, end = spans.pop()
-        if start == end:
-            continue
-        left, right, least, gap = _SPLITS[kind]
-        first, last = start + least, end + least - 1
-        if kind == _ARC_FROM_LEFT:
-            heads[end] = start + 1
-        elif kind == _ARC_FROM_RIGHT:
-            heads[start] = end + 1
-        split, best = first, -np.inf
-        for k in range(first, last + 1):
-            score = chart[left, k - start, start] + chart[right, end - k - gap, k + gap]
-            if score > best:
-                split, best = k, score
-        spans.append((left, start, split))
-        spans.append((right, split + gap, end))
+    pending[0, 0], pending[0, 1], pending[1, 0], pending[1, 1] = root, 0, root, n - 1
+    n_pending = 2
+    while n_pending:
+        n_pending -= 1
+        head, edge = pending[n_pending, 0], pending[n_pending, 1]
+        # Each turn takes the head's outermost dependent on that side.
+        while edge != head:
+            if edge > head:
+                word = _split(chart, _FROM_LEFT, head, edge, lane)
+                border = _split(chart, _ARC_FROM_LEFT, head, word, lane)
+                inner, own_inner = border, border + 1
+            else:
+                word = _split(chart, _FROM_RIGHT, edge, head, lane)
+                border = _split(chart, _ARC_FROM_RIGHT, word, head, lane)
+                inner, own_inner = border + 1, border
+            heads[word] = head + 1
+            for end in (edge, own_inner):
+                pending[n_pending, 0], pending[n_pending, 1] = word, end
+                n_pending += end != word
+            edge = inner
     return True
+
+
+@inlined
+def _span(chart: np.ndarray, kind: int, start: int, end: int, lane: int) -> float:
+    return chart[uint64(kind), uint64(end - start), uint64(start), uint64(lane)]
+
+
+@inlined
+def _split(chart: np.ndarray, kind: int, start: int, end: int, lane: int) -> int:
+    """Return the last word of the left part, in the best split of a span."""
+    left, right, least, gap = _SPLITS[kind]
+    split, best = start + least, np.float32(-np.inf)
+    for k in range(start + least, end + least):
+        score = _span(chart, left, start, k, lane) + _span(
+            chart, right, k + gap, end, lane
+        )
+        split, best = (k, score) if score > best else (split, best)
+    return split
 
 
 @kernel

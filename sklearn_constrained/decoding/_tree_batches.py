@@ -4,6 +4,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import uint64
 from numpy.typing import ArrayLike
 
 from ._eisner import fill_chart, read_tree, sum_projective
@@ -258,10 +259,10 @@ def _raise_first(problems: np.ndarray) -> None:
 @kernel
 def _has_bad_score(arcs: np.ndarray, n: int) -> bool:
     n_bad = 0
-    for word in range(n):
-        for head in range(n + 1):
+    for word in range(uint64(n)):
+        for head in range(uint64(n + 1)):
             n_bad += not arcs[word, head] < np.inf
-        n_bad -= not arcs[word, word + 1] < np.inf
+        n_bad -= not arcs[word, word + uint64(1)] < np.inf
     return n_bad > 0
 
 
@@ -325,9 +326,11 @@ def _eisner_rows(
         rows, first = waiting[first:last], last
         for row in rows:
             n = max(n, lengths[row])
-        chart = fill_chart(scores, rows, n)
+        chart, pending = fill_chart(scores, rows, n), np.empty((n + 1, 2), np.int64)
         for lane, row in enumerate(rows):
-            if not read_tree(chart, lane, scores[row], lengths[row], heads[row]):
+            if not read_tree(
+                chart, lane, scores[row], lengths[row], heads[row], pending
+            ):
                 problems[row] = _NO_TREE
 
 

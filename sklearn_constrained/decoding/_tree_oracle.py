@@ -1,9 +1,10 @@
 """The best tree of one sentence, by the cheapest method that is exact."""
 
 import numpy as np
+from numba import uint64
 
 from ._eisner import eisner
-from ._kernel import kernel
+from ._kernel import inlined, kernel
 from ._spanning_tree import spanning_tree
 
 
@@ -20,15 +21,35 @@ def best_heads_form_a_tree(
     arcs: np.ndarray, n: int, projective: bool, heads: np.ndarray
 ) -> bool:
     """Give each word its best head, which under a trained model is often enough."""
+    n_roots = 0
     for word in range(n):
-        choice, best = -1, -np.inf
+        choice, best = -1, np.float32(-np.inf)
         for head in range(n + 1):
-            if arcs[word, head] > best and head != word + 1:
-                choice, best = head, arcs[word, head]
-        if choice < 0 or (0 < choice <= word and heads[choice - 1] == word + 1):
+            score = arcs[uint64(word), uint64(head)]
+            is_better = (score > best) & (head != word + 1)
+            choice, best = (head, score) if is_better else (choice, best)
+        n_roots += choice == 0
+        if choice < 0 or n_roots > 1:
             return False
         heads[word] = choice
+        # Most sentences that need a search show it within a few words.
+        if _clashes(heads, word + 1, projective):
+            return False
     return is_tree(heads, n, projective)
+
+
+@inlined
+def _clashes(heads: np.ndarray, word: int, projective: bool) -> bool:
+    """Tell whether a word's arc closes a cycle of two, or crosses that of the word before."""
+    head = heads[word - 1]
+    if 0 < head < word and heads[head - 1] == word:
+        return True
+    if not projective or word == 1:
+        return False
+    other, left, right = heads[word - 2], min(word, head), max(word, head)
+    if left < word - 1:
+        return not left <= other <= right
+    return left < other < right and left > word - 1
 
 
 @kernel

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ..decoding._circuit import FALSE, TRUE, best_models, sum_models, top_models
+from ..decoding._circuit_probabilities import sum_probabilities
 from ._structure import Evidence, Structure
 
 
@@ -28,7 +29,13 @@ class Circuit(Structure):
     def add_up(
         self, scores: np.ndarray, evidence: Evidence
     ) -> tuple[np.ndarray, np.ndarray]:
-        return sum_models(*self._problem(scores, evidence), np.empty((0, 0)))
+        gates, scores, known = self._problem(scores, evidence)
+        log_z, marginals = sum_probabilities(gates, scores, known)
+        if (rest := np.isnan(log_z)).any():
+            log_z[rest], marginals[rest] = sum_models(
+                gates, scores[rest], known[rest], np.empty((0, 0))
+            )
+        return log_z, marginals
 
     def covariance(
         self, scores: np.ndarray, evidence: Evidence, direction: np.ndarray

@@ -121,7 +121,13 @@ def taught_rows(size):
     return lambda: model.fit(X[:500], X[:500, :1] > [0.7, 0.3], X_unlabeled=X)
 
 
+def checked_implications(size):
+    rules = [Implies(i, i + 1) for i in range(size)]
+    return classify(np.eye(4), np.tile([[0], [1]], (2, size + 1)), rules)
+
+
 CASES = {
+    "checked_implications": (5000, 50_000),
     "valid_tree": (1000, 10_000),
     "circuit_rules": (100, 1000),
     "wrapped_rows": (10_000, 100_000),

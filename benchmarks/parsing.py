@@ -1,5 +1,6 @@
 """The parser by the official scorer: treebanks, losses, partial trees and rules."""
 
+import copy
 import io
 import sys
 import time
@@ -77,6 +78,9 @@ def evaluate(parser, treebank, split):
     scores["UAS of costly words"] = 100 * is_right[is_costly].mean()
     scores["calibration error"] = 100 * calibration_error(confidence, is_right)
     scores["AUC"] = 100 * roc_auc_score(is_right, confidence)
+    if not parser.encoder:
+        rounded = copy.copy(parser).set_params(inference_precision="int8")
+        scores["LAS, int8"] = 100 * rounded.score(sentences, gold)
     if parser.tasks:
         pairs = zip(sentences, predicted, strict=True)
         scores["UPOS"] = (
@@ -140,7 +144,7 @@ def table(split, cases):
         run = remembered(train, treebank, 0, **params)
         figures = run[split] | {"CPU seconds": run["CPU seconds"]}
         rows.append(
-            {split: f"{treebank}, {name}"} | {k: f"{v:.1f}" for k, v in figures.items()}
+            {split: f"{treebank}, {name}"} | {k: f"{v:.2f}" for k, v in figures.items()}
         )
     print_table(rows)
 

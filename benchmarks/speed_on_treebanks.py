@@ -88,12 +88,15 @@ def parsing():
     X, y = read_ner(ENGLISH, "dev")
     tagger = ConstrainedSequenceTagger(max_epochs=1).fit(X, y)
     strings = [list(s.field("form")) for s in X]
+    rounded = copy.deepcopy(parser).set_params(inference_precision="int8")
     times = race(
         {
             "UDPipe 1": parse_with_peer,
             "parser": lambda: parser.predict(words),
+            "parser, int8": lambda: rounded.predict(words),
             "tagger": lambda: tagger.predict(strings),
-        }
+        },
+        rounds=7,
     )
     sizes = dict.fromkeys(times, sum(map(len, words))) | {"tagger": sum(map(len, X))}
     print_table(

@@ -7,7 +7,15 @@ import sys
 import time
 
 import numpy as np
-from common import SEEDS, calibration_error, print_table, race, remembered, spread
+from common import (
+    SEEDS,
+    calibration_error,
+    data_folder,
+    print_table,
+    race,
+    remembered,
+    spread,
+)
 from hiclass import LocalClassifierPerParentNode
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -17,6 +25,7 @@ from typing_data import read_mentions
 
 from sklearn_constrained import ConstrainedNeuralClassifier
 from sklearn_constrained.constraints import Hierarchy
+from sklearn_constrained.datasets import read_conllu
 from sklearn_constrained.metrics import hierarchical_f1_score
 
 
@@ -79,6 +88,45 @@ def run(name, n_rows, seed, split, **params):
     return results
 
 
+def genres(split):
+    """Return passages of three sentences from the English Web Treebank, and their genres."""
+    sentences = read_conllu(data_folder("ud_english_ewt") / f"{split}.conllu.gz")[0]
+    kinds = [own.metadata["sent_id"].partition("-")[0] for own in sentences]
+    starts = [i for i in range(0, len(kinds) - 2, 3) if kinds[i] == kinds[i + 2]]
+    texts = [
+        " ".join(word for own in sentences[i : i + 3] for word in own.field("form"))
+        for i in starts
+    ]
+    return texts, np.array(kinds)[starts]
+
+
+def run_with_few_labels(task, seed, split):
+    if task == "genres":
+        (texts, y), (new_texts, new_y) = genres("train"), genres(split)
+        model = ConstrainedNeuralClassifier(random_state=seed)
+    else:
+        (texts, paths), (new_texts, new_paths) = load("train", 8000, seed), load(split)
+        model, y, new_y = contender("ours", paths, seed), paths[:, 1], new_paths[:, 1]
+    vectoriser = TfidfVectorizer().fit(texts)
+    X, new = vectoriser.transform(texts), (vectoriser.transform(new_texts), new_y)
+    few, rest = np.split(np.random.default_rng(seed).permutation(len(y)), [200])
+    return {
+        "LinearSVC": LinearSVC().fit(X[few], y[few]).score(*new),
+        "ours": model.fit(X[few], y[few]).score(*new),
+        "with the teacher": model.fit(X[few], y[few], X_unlabeled=X[rest]).score(*new),
+    }
+
+
+def few_labels(split):
+    rows = []
+    for task in ("genres", "mentions"):
+        runs = [remembered(run_with_few_labels, task, seed, split) for seed in SEEDS]
+        rows.append(
+            {"200 labels": task} | {key: spread(runs, key, 3) for key in runs[0]}
+        )
+    print_table(rows)
+
+
 def one_row():
     texts, paths = load("train", 2000)
     pipelines = {
@@ -106,4 +154,5 @@ if __name__ == "__main__":
                 | {key: spread(runs, key, 3) for key in runs[0]}
             )
         print_table(rows)
+    few_labels(split)
     one_row()

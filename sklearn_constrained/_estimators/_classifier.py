@@ -127,7 +127,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
         self,
         *,
         constraints: Any = None,
-        warmup: float = 0.1,
+        warmup: float | str = "auto",
         d: int = 0,
         beta: float = 0.0,
         alpha_w: float = 1e-3,

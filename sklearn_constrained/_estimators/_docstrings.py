@@ -20,9 +20,10 @@ self_training : float or "auto", default="auto"
     The weight of a loss that draws unlabelled samples and unknown entries toward the
     averaged network's predictions under the rules. ``"auto"`` is 1 if `alpha_lambda` is
     ``"auto"``, and else 0.
-warmup : int or float, default=0.1
-    The steps on the weights before the first dual step. A float is a share of the
-    planned steps, or under ``partial_fit`` of those of the first call.
+warmup : int, float or "auto", default="auto"
+    The steps on the weights before the first dual step, and before the teacher begins. A
+    float is a share of the planned steps, or under ``partial_fit`` of those of the first
+    call. ``"auto"`` is 0.1, or 0.6 for a tagger or a parser that has a teacher.
 d : int, default=0
     The gap between dual steps starts at one step and grows by `d` each time.
 beta : float, default=0.0

@@ -42,7 +42,8 @@ def check_rules(
 def warn_of_unsummed(names: list[str]) -> None:
     warnings.warn(
         f"output_space='valid' cannot sum over {len(names)} constraints: {abridged(names, 3)}. "
-        "The loss leaves them out, but predict enforces them. exact_constraints_ lists the rest.",
+        "The loss leaves them out, but predict enforces them. exact_constraints_ lists "
+        "the rest.",
         stacklevel=2,
     )
 

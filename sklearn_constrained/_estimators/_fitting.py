@@ -30,6 +30,8 @@ from . import _fit_checks as checks
 from ._arguments import optimizer_arguments, unwrap_split_guard
 from ._base import NeuralEstimator
 
+_WARMUP = 0.1
+
 
 class Prepared(NamedTuple):
     """The training data, split and encoded."""
@@ -49,6 +51,7 @@ class ConstrainedEstimator(NeuralEstimator):
     __metadata_request__fit: ClassVar = dict.fromkeys(
         ["X_unlabeled", "X_val", "y_val"], True
     )
+    _warmup_for_teacher: ClassVar[float] = _WARMUP
 
     @abstractmethod
     def _prepare(
@@ -315,8 +318,11 @@ class ConstrainedEstimator(NeuralEstimator):
     def _plan(self, data: TrainingData, rules: RuleSet) -> Plan:
         self_training = self._teacher_weight() if data.unlabelled else 0.0
         is_usual = self._averages(data, rules) or self_training > 0
+        warmup = self.warmup
+        if warmup == "auto":
+            warmup = self._warmup_for_teacher if self_training else _WARMUP
         return Plan(
-            warmup=(int if isinstance(self.warmup, Integral) else float)(self.warmup),
+            warmup=(int if isinstance(warmup, Integral) else float)(warmup),
             d=int(self.d),
             beta=float(self.beta),
             alpha_lambda=self.alpha_lambda,

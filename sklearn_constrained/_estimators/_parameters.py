@@ -19,6 +19,7 @@ class SharedParameters(BaseEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "constraints": [callable, str, list, tuple, None],
         "warmup": [
+            StrOptions({"auto"}),
             Interval(Integral, 0, None, closed="left"),
             Interval(RealNotInt, 0, 1, closed="left"),
         ],

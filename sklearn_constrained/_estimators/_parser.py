@@ -104,7 +104,7 @@ class StructuredSVMParser(SentenceEstimator):
         self,
         *,
         constraints: Any = None,
-        warmup: float = 0.1,
+        warmup: float | str = "auto",
         d: int = 0,
         beta: float = 0.0,
         alpha_w: float = 2e-3,

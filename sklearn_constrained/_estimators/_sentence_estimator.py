@@ -55,6 +55,8 @@ class SentenceEstimator(ConstrainedEstimator):
     # The `module_params` of the default module.
     _encoder_defaults: ClassVar[dict[str, Any]] = {}
     _has_arcs: ClassVar[bool] = False
+    # An encoder learns slowly, and an early teacher would fix its first mistakes in place.
+    _warmup_for_teacher = 0.6
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

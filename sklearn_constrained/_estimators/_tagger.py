@@ -86,7 +86,7 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         self,
         *,
         constraints: Any = None,
-        warmup: float = 0.1,
+        warmup: float | str = "auto",
         d: int = 0,
         beta: float = 0.0,
         alpha_w: float = 3e-3,

@@ -25,7 +25,8 @@ def spread(tables: Iterable[tuple[Tensor, np.ndarray]]) -> float:
     """Return how far apart a typical word's scores lie, in padded batches with lengths."""
     by_word = []
     for scores, lengths in tables:
-        own = scores.cpu()[np.arange(scores.shape[1]) < lengths[:, None]].double()
+        is_word = np.arange(scores.shape[1]) < lengths[:, None]
+        own = scores.cpu()[torch.from_numpy(is_word)].double()
         own = own.where(own.isfinite(), torch.nan)
         by_word.append((own - own.nanmean(1, keepdim=True)).abs().nanmean(1))
     return float(torch.cat(by_word).mean())

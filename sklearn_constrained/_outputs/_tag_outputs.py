@@ -65,7 +65,7 @@ class TagOutputs(LabelOutputs):
         except ValueError:
             # `predict_spans` would refuse these rules, or sentences without their fields.
             return
-        problems, is_right = [], list[bool]()
+        problems, is_right = list[Any](), list[bool]()
         for (scores, batch), evidence in zip(scored, given, strict=True):
             best = self.valid.summable.maximise(as_array(scores), evidence)
             own, gold = (

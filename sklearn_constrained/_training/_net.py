@@ -268,7 +268,8 @@ class PrimalDualNet(NeuralNet):
         self.peers.add_up(buffer.div_(self.peers.size) for buffer in buffers)
 
     def _record_epoch(self) -> None:
-        if not all(weight.isfinite().all() for weight in trainable(self.module_)):
+        # A sum is one pass without a copy, which a wide linear model notices.
+        if not all(weight.sum().isfinite() for weight in trainable(self.module_)):
             raise self._divergence("the weights are")
         row = self.history[-1]
         losses = [batch["train_loss"] for batch in row["batches"]]

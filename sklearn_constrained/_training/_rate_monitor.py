@@ -15,7 +15,7 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor, nn
 
-from .._data._batches import Batch, Samples
+from .._data._batches import Batch
 from ..constraints._group_rates import BoundRate
 from ..constraints._labels import abridged
 from ..constraints._rule_set import RuleSet
@@ -40,16 +40,11 @@ class RateMonitor:
         data: Any,
         device: Any,
     ) -> None:
-        self.rules, self.outputs, self.is_held_out = (
-            rules,
-            outputs,
-            data.holds_out_rates,
-        )
-        self.samples = data.for_rates.at_most(
-            min(_MOST_CELLS // len(outputs.labels), 50_000)
-        )
-        self.training = data.labelled.at_most(4 * len(self.samples.rows))
-        self.whole = self.samples.take(self.samples.rows, device)
+        self.rules, self.outputs = rules, outputs
+        self.is_held_out = data.holds_out_rates
+        new = data.for_rates.at_most(min(_MOST_CELLS // len(outputs.labels), 50_000))
+        seen = data.labelled.at_most(4 * len(new.rows))
+        self.seen, self.new = (x.take(x.rows, device) for x in (seen, new))
         self.margins = torch.zeros(len(rules), dtype=torch.float64)
 
     def _rates(self) -> Iterator[tuple[Any, slice]]:
@@ -59,27 +54,22 @@ class RateMonitor:
     def _predictions(self, scores: Tensor, batch: Batch) -> Any:
         return next(self.outputs.indicators(self.outputs.decode(scores, batch), batch))
 
-    def _all_scores(self, module: nn.Module, samples: Samples) -> Tensor:
-        batches = samples.batches(len(self.outputs.labels), self.whole.device)
+    def _scores(self, module: nn.Module, whole: Batch) -> Tensor:
+        batches = whole.source.batches(len(self.outputs.labels), whole.device)
         return torch.cat([module(batch.inputs) for batch in batches])
 
-    def _predict(self, module: nn.Module, samples: Samples, *, as_final: bool) -> Any:
-        scores = self._all_scores(module, samples)
-        batch = (
-            self.whole
-            if samples is self.samples
-            else samples.take(samples.rows, self.whole.device)
-        )
+    def _predict(self, module: nn.Module, whole: Batch, *, as_final: bool) -> Any:
+        scores = self._scores(module, whole)
         return self._predictions(
-            self.outputs.adjusted(scores) if as_final else scores, batch
+            self.outputs.adjusted(scores) if as_final else scores, whole
         )
 
     @torch.no_grad()
     def _excesses(self, module: nn.Module, *, as_final: bool) -> tuple[Tensor, Tensor]:
         """Return the excess on training samples, and on held-out ones less its noise."""
         seen, new = torch.zeros(2, len(self.rules), dtype=torch.float64)
-        on_seen = self._predict(module, self.training, as_final=as_final)
-        on_new = self._predict(module, self.samples, as_final=as_final)
+        on_seen = self._predict(module, self.seen, as_final=as_final)
+        on_new = self._predict(module, self.new, as_final=as_final)
         for rule, span in self._rates():
             seen[span], new[span] = rule.values(on_seen), rule.values(on_new)
             if isinstance(rule, BoundRate):
@@ -103,14 +93,14 @@ class RateMonitor:
                 bounded.setdefault(rule.label, []).append(rule)
         if not bounded:
             return
-        scores = self._all_scores(module, self.samples)
+        scores = self._scores(module, self.new)
         offsets = np.zeros(len(self.outputs.labels))
         self.outputs.learned["offsets"] = offsets
         for label, rules in bounded.items():
             signs = sorted({1 if x.rates[0][0] == "recall" else -1 for x in rules})
             least, best = np.inf, 0.0
             for offsets[label] in np.outer(_OFFSETS, signs).ravel():
-                p = self._predictions(self.outputs.adjusted(scores), self.whole)
+                p = self._predictions(self.outputs.adjusted(scores), self.new)
                 measured = [(rule, *rule.measure(p)) for rule in rules]
                 excess = torch.cat(
                     [x[0].excess(*x[1:]).cpu() + _margins(*x) for x in measured]
@@ -135,7 +125,7 @@ class RateMonitor:
 
     @torch.no_grad()
     def warn(self, module: nn.Module) -> None:
-        where = f"{len(self.whole):,} {'held-out' if self.is_held_out else 'training'} samples"
+        where = f"{len(self.new):,} {'held-out' if self.is_held_out else 'training'} samples"
         missed = sorted(self.excess(module).items(), key=lambda item: -item[1])
         if cases := [
             f"{name} by {value:.3f}" for name, value in missed if value > SLACK
@@ -146,7 +136,7 @@ class RateMonitor:
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        p = self._predict(module, self.samples, as_final=True)
+        p = self._predict(module, self.new, as_final=True)
         for rule, _ in self._rates():
             if not isinstance(rule, BoundRate):
                 continue

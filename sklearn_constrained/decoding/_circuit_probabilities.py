@@ -37,14 +37,14 @@ def sum_probabilities(
         if not is_exact.any():
             break
         slopes.fill(0.0)
-        for lane in np.flatnonzero(is_exact):
-            log_z[start + lane] = log_scales[lane] + np.log(roots[lane])
-            slopes[-1, lane] = 1 / roots[lane]
+        for row in np.flatnonzero(is_exact):
+            log_z[start + row] = log_scales[row] + np.log(roots[row])
+            slopes[-1, row] = 1 / roots[row]
         _differentiate_downward(gates, values, slopes, stop - start)
-        for variable in range(uint64(n_variables)):
-            on = uint64(literal(np.int64(variable), True))
+        for variable in range(n_variables):
+            on = uint64(literal(variable, True))
             for lane in range(uint64(stop - start)):
-                marginals[uint64(start) + lane, variable] = (
+                marginals[uint64(start) + lane, uint64(variable)] = (
                     slopes[on, lane] * values[on, lane]
                 )
     return log_z, marginals

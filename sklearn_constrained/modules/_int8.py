@@ -25,14 +25,15 @@ def _round_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rounded = np.empty(rows.shape, np.uint8)
     scales = np.empty((len(rows), 1), np.float32)
     bits = rows.view(np.int32)
+    width: Any = uint64(rows.shape[1])
     for row in range(uint64(len(rows))):
         # The bits of absolute values sort as the values do, with NaN last, and vectorise.
         largest = np.int32(1 << 24)
-        for i in range(uint64(rows.shape[1])):
+        for i in range(width):
             largest = max(largest, np.int32(bits[row, i] & 0x7FFFFFFF))
         scales[row, 0] = np.int32(largest).view(np.float32) / _LARGEST_INPUT
         factor, middle = np.float32(1 / scales[row, 0]), np.float32(_ZERO_POINT + 0.5)
-        for i in range(uint64(rows.shape[1])):
+        for i in range(width):
             rounded[row, i] = np.int32(rows[row, i] * factor + middle)
     return rounded, scales
 

@@ -5,6 +5,7 @@ projected once. It also skips padding.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -40,7 +41,7 @@ def _polynomial(c: tuple[float, ...], x: float) -> float:
 
 
 @inlined
-def _tanh(x: float) -> float:
+def _tanh(x: Any) -> float:
     """Vectorise, as the C library's does not. NaN stays NaN."""
     x = _SATURATION if x > _SATURATION else x
     x = -_SATURATION if x < -_SATURATION else x
@@ -64,7 +65,7 @@ def _advance(
     column: int,
 ) -> None:
     """Let each sentence read one of `words`, and write its new state from `column` on."""
-    size = uint64(cells.shape[1])
+    size: Any = uint64(cells.shape[1])
     for sentence, word in enumerate(words):
         gates, own = recurrent[sentence], projected[row_of[word]]
         cell, new, state = cells[sentence], hidden[sentence], states[word, column:]

@@ -161,3 +161,10 @@ def test_a_predicate_gets_the_classes_of_outputs_and_is_tabulated_once():
     for _ in range(2):
         assert (np.diff(model.predict(RNG.normal(size=(30, 6)))) >= 0).all()
     assert len(calls) == 9
+
+
+def test_a_value_that_the_column_spells_otherwise_warns():
+    with pytest.warns(UserWarning, match="'land' with 'de', but the column has 'DE'"):
+        classifier(
+            constraints='land in ["de", "US"] -> approved', context_columns=["land"]
+        ).fit(X, np.where(X.pay > 0, "approved", "refused"))

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from examples import classifier
 from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
@@ -116,3 +117,32 @@ def test_an_absent_group_is_not_measurable():
     ).fit(X, y)
     with pytest.warns(UserWarning, match="not measurable"):
         assert "not measurable" in str(violation_report(model, X[X.group]))
+
+
+@pytest.mark.parametrize(("groups", "slope"), [("ab", 1), ("abc", 0.96)])
+def test_many_groups_train_on_a_steeper_sigmoid(groups, slope):
+    # At p = 1/4 the steeper sigmoid is s = 1/10, with the slope 2 s (1 - s) / (p (1 - p)).
+    p = torch.full((len(groups), 1), 0.25, requires_grad=True)
+    context = {"group": np.array([*groups])}
+    values = c.DemographicParity("group", 0.1, label="yes")(
+        c.Probabilities(p, ["yes"], context=context)
+    )
+    assert values.tolist() == pytest.approx([-0.1] * len(values))
+    (gradient,) = torch.autograd.grad(values[0], p)
+    assert gradient.max() == pytest.approx(slope)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_parity_holds_among_ten_groups_of_adult(data_folder):
+    table = pd.read_csv(data_folder / "adult" / "train.csv.gz")
+    group = 5 * table.sex.eq("Male") + np.digitize(table.age, [26, 33, 41, 50])
+    numbers = table[["age", "education-num", "hours-per-week"]]
+    kinds = pd.get_dummies(table[["relationship", "occupation"]], dtype=float)
+    X = ((numbers - numbers.mean()) / numbers.std()).join(kinds).assign(group=group)
+    model = Classifier(
+        constraints=c.DemographicParity("group", 0.05),
+        context_columns=["group"],
+        random_state=0,
+    ).fit(X[:6000], table.income.eq(">50K")[:6000])
+    rates = pd.Series(model.predict(X)).groupby(group).mean()
+    assert 0.02 < np.ptp(rates) < 0.08

@@ -113,6 +113,7 @@ def test_a_file_as_an_editor_saves_it(encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("a -> not >50K", "column 10: expected a label, .* in quotes"),
         ("a -> b\na -> ", "line 2, column 6: expected a label, found the end"),
         ("new york -> city", "line 1, column 5: .*in quotes"),
         ("a -> b -> c", "column 8: expected the end of the rule"),
@@ -122,7 +123,7 @@ def test_a_file_as_an_editor_saves_it(encoding):
         ("(" * 5000, "nests more than 100 levels"),
         ("a" * 1_000_001, "longer than 1,000,000"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_mistake_is_placed(text, message):
     with pytest.raises(ValueError, match=message):

@@ -9,6 +9,7 @@ import torch
 from enumeration import all_trees, tree_scores
 from examples import parser
 from scipy.special import softmax
+from skorch.callbacks import Callback
 
 from sklearn_constrained.datasets import Tree, make_treebank, read_conllu, write_conllu
 
@@ -118,3 +119,31 @@ def test_calibration_lowers_the_error_of_a_hinge_loss():
     calibrated = error()
     model._outputs().learned["temperature"] = 1.0
     assert calibrated < error()
+
+
+def test_temperatures_follow_scores_that_grow_after_calibration():
+    class Doubling(Callback):
+        def on_train_end(self, net, **kwargs):
+            for weight in net.module_.head.arcs.query.parameters():
+                weight.data *= 2
+
+    X, y = make_treebank(100, random_state=1)
+    plain, doubled = (
+        parser(max_epochs=4, callbacks=own).fit(X, y).predict_proba(X[:1])[0]
+        for own in (None, [Doubling()])
+    )
+    np.testing.assert_allclose(doubled, plain, atol=1e-5)
+
+
+def test_the_teacher_never_sees_the_sentences_for_calibration():
+    class Check(Callback):
+        def on_train_begin(self, net, X, **kwargs):
+            (taught,) = X.unlabelled
+            self.rows = {*taught.rows}, {*X.for_calibration.rows}
+
+    X, y = make_treebank(100, random_state=1)
+    y = [[None, *tree.heads[1:]] for tree in y]
+    model = parser(max_epochs=4, callbacks=[("check", Check())]).fit(X, y)
+    taught, held = dict(model.net_.callbacks_)["check"].rows
+    assert len(held) == 10
+    assert taught == set(range(100)) - held

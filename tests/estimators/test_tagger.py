@@ -110,3 +110,31 @@ def test_gold_tags_may_begin_with_inside():
 def test_bad_tags_are_named(y, rule, message):
     with pytest.raises(ValueError, match=message):
         tagger(constraints=rule).fit([["a"], ["a", "b"]], y)
+
+
+def test_spans_are_calibrated_on_held_out_sentences():
+    def names(n, seed):
+        """A name is right 7 times in 10, which the few training sentences hide."""
+        rng = np.random.default_rng(seed)
+        X = [["we", "saw", f"n{i}", "here"] for i in rng.integers(40, size=n)]
+        return X, [
+            ["O", "O", "B-PER" if x else "B-LOC", "O"] for x in rng.random(n) < 0.7
+        ]
+
+    X_val, y_val = names(300, 1)
+    model = tagger(max_epochs=25).fit(*names(40, 0), X_val=X_val, y_val=y_val)
+    X, y = names(500, 2)
+
+    def brier():
+        pairs = zip(model.predict_spans(X), y, strict=True)
+        return np.mean(
+            [
+                (x.probability - (f"B-{x.label}" == y[2])) ** 2
+                for own, y in pairs
+                for x in own
+            ]
+        )
+
+    calibrated = brier()
+    del model._outputs().learned["span_temperature"]
+    assert calibrated < brier()

@@ -19,6 +19,7 @@ from examples import (
 )
 from numpy.testing import assert_allclose
 from scipy.special import softmax
+from sklearn.base import clone
 from truth import logic_holds
 
 from sklearn_constrained import constraints as c
@@ -139,7 +140,7 @@ def test_other_rules_keep_their_multipliers_and_see_the_marginals():
     assert (model.multipliers_ > 0).tolist() == [False] * 3 + [True] * 2
 
 
-def test_rules_too_tangled_to_sum_are_trained_and_enforced(monkeypatch, tmp_path):
+def test_rules_too_tangled_to_sum_are_enforced(monkeypatch, tmp_path):
     monkeypatch.setattr(_compiler, "MAX_VARIABLES", 0)
     graph = c.Hierarchy(
         [("puppy", "dog"), ("dog", "animal"), ("puppy", "animal"), ("cat", "animal")]
@@ -149,6 +150,9 @@ def test_rules_too_tangled_to_sum_are_trained_and_enforced(monkeypatch, tmp_path
     ):
         model = animal_classifier(constraints=graph, output_space="valid").fit(X, Y)
     assert len(model.exact_constraints_) == 3
+    assert not model.net_.has_multipliers_
+    with pytest.warns(UserWarning, match="cannot sum"):
+        assert clone(model).set_params(alpha_lambda=1).fit(X, Y).net_.has_multipliers_
     assert violation_report(model, 5 * X).total == 0
     # A machine that could compile more must still give the same model.
     monkeypatch.undo()

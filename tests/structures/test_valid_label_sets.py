@@ -145,3 +145,15 @@ for rules in (
         3,
         1,
     ), result.stderr
+
+
+def test_rows_whose_valid_outputs_are_all_unlikely_are_summed_in_logs():
+    # 600 pairs, each with the weights 1, e^b and e^(a + b).
+    valid = ValidLabelSets(
+        [c.Implies(i, i + 1) for i in range(0, 1200, 2)], range(1200)
+    )
+    a, b = np.array([[0.5, 30.0, -4.0], [1.0, -30.0, 2.0]])
+    scores = np.tile(np.column_stack([a, b]), 600)
+    total = 1 + np.exp(b) + np.exp(a + b)
+    assert_allclose(valid.log_partition(scores), 600 * np.log(total))
+    assert_allclose(valid.marginals(scores)[:, 0], np.exp(a + b) / total)

@@ -116,3 +116,13 @@ def test_a_collapse_is_announced():
     )
     with pytest.warns(UserWarning, match="collapsed: it gives 1 distinct"):
         model.fit(X, Y)
+
+
+@pytest.mark.parametrize("is_taught", [False, True])
+def test_sentences_wait_longer_for_a_teacher(task, is_taught):
+    model, X, y = task
+    model.set_params(warmup="auto", max_epochs=2)
+    model.fit(X, y, X_unlabeled=X if is_taught else None)
+    share = 0.6 if is_taught and hasattr(model, "features") else 0.1
+    n_steps = model.history_[-1, "primal_steps"]
+    assert model.dual_history_["step"][0] == int(round(share * n_steps, 6))

@@ -108,10 +108,11 @@ def hide_heads(trees, seed):
 def train(treebank, seed, n_sentences=None, hides_heads=False, **params):
     sentences, trees = (own[:n_sentences] for own in read(treebank, "train"))
     trees = list(hide_heads(trees, seed)) if hides_heads else trees
-    start = time.process_time()
+    start, cpu_start = time.perf_counter(), time.process_time()
     parser = StructuredSVMParser(random_state=seed, **params).fit(sentences, trees)
     return {
-        "CPU seconds": time.process_time() - start,
+        "seconds": time.perf_counter() - start,
+        "CPU seconds": time.process_time() - cpu_start,
         **{split: evaluate(parser, treebank, split) for split in ("dev", "test")},
     }
 

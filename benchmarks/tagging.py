@@ -16,12 +16,16 @@ from sklearn_constrained.constraints._tag_schemes import spans_of, split_tags
 from sklearn_constrained.metrics import violation_report
 
 # Chosen on dev data for the baseline, and shared by all scenarios.
-SRL = {"features": ["form", "predicate"], "batch_size": 12, "alpha_w": 0.005}
+SRL = {
+    "features": ["form", "predicate"],
+    "batch_size": 12,
+    "alpha_w": 0.005,
+    "warmup": 0.3,
+}
 NER = {
     "module_params": {"n_layers": 1, "dropout": 0.5},
     "batch_size": 16,
     "alpha_w": 0.005,
-    "warmup": 0.6,
 }
 SRL_EPOCHS = {0.01: 30, 0.05: 7, 0.1: 4}
 NER_EPOCHS = {
@@ -34,7 +38,7 @@ NER_EPOCHS = {
 
 
 def compare(scenario, labelled, unlabelled, test, rules, strength=None, **params):
-    tagger = ConstrainedSequenceTagger(**{"warmup": 0.3} | params)
+    tagger = ConstrainedSequenceTagger(**params)
     uses_unlabelled = use_scenario(tagger, scenario, rules, strength)
     # Some gold spans break the boundary rule, and AtMostOnce is never summed over.
     with warnings.catch_warnings(action="ignore"):

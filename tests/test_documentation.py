@@ -62,7 +62,10 @@ def test_examples_run(page):
     )
 
 
-@pytest.mark.filterwarnings("ignore:No candidate is within", "ignore:The model misses")
+# After one epoch, a model is rightly warned of.
+@pytest.mark.filterwarnings(
+    "ignore:No candidate is within|The model misses|Feasibility cost"
+)
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem
 )

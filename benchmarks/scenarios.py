@@ -16,8 +16,8 @@ SCENARIOS = {
 }
 # The weights of the penalty, and the values of alpha_lambda, that are tried on dev data.
 STRENGTHS = {
-    "fixed penalty": [0.03, 0.1, 0.3, 1.0, 3.0],
-    "Algorithm 1": [0.001, 0.01, 0.1, 1.0, 10.0],
+    "fixed penalty": [0.3, 1.0, 3.0],
+    "Algorithm 1": [0.1, 1.0, 10.0],
 }
 
 

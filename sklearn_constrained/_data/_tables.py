@@ -190,6 +190,9 @@ def _checked_numbers(X: Any, **options: Any) -> Any:
     )
     if not (is_text and min(X.shape) and math.isfinite(X.data.sum())):
         X = check_array(X, accept_sparse="csr", **options)
+    if X.dtype == object:
+        # scikit-learn 1.7 lets the text columns of pandas 3 through.
+        X = check_array(X, dtype=np.float64, **options)
     if sparse.issparse(X) and not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()

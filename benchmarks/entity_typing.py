@@ -91,7 +91,7 @@ if __name__ == "__main__":
     usual = ["no rules", "valid + teacher"]
     table("0.5%", SCENARIOS)
     table("0.5%, other frequencies", usual)
-    table("5%", ["no rules", "multipliers + teacher", "valid + teacher"])
+    table("5%", ["no rules", "teacher", "multipliers + teacher", "valid + teacher"])
     table("5%, and all coarse types", ["no rules", "valid", "valid + teacher"])
     table("5%, the paper's rules", ["no rules", "Algorithm 1"], strength=100.0)
     table("10%", usual)

@@ -98,7 +98,7 @@ def table(title, run, case, scenarios):
 def srl():
     table("SRL, 1%", run_srl, [0.01], SCENARIOS)
     table("SRL, 5%", run_srl, [0.05], ["no rules", "valid", "valid + teacher"])
-    table("SRL, 10%", run_srl, [0.1], ["no rules", "valid + teacher"])
+    table("SRL, 10%", run_srl, [0.1], ["no rules", "valid"])
 
 
 def ner():
@@ -107,7 +107,7 @@ def ner():
             "CRF",
             "no rules",
             *["multipliers + teacher"] * (size == 400),
-            "valid + teacher",
+            "valid",
         ]
         table(f"{name}, {size}", run_ner, [name, size], scenarios)
 

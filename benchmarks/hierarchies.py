@@ -98,11 +98,11 @@ def paths():
     print_table(rows)
 
 
-def rankings(seeds=SEEDS[:1]):
+def rankings():
     rows = []
     for name, published in PUBLISHED.items():
         for space in ("all", "valid"):
-            runs = [remembered(run, name, "test", space, seed) for seed in seeds]
+            runs = [remembered(run, name, "test", space, seed) for seed in SEEDS]
             figures = {
                 key: spread(runs, key, 4 * (key == "AU(PRC)")) for key in runs[0]
             }

@@ -148,7 +148,7 @@ class Outputs(nn.Module, ABC):
         return self.learned.get("growth", 1.0)
 
     def _spread(self, scored: list[tuple[Any, Batch]]) -> float:
-        return spread((getattr(x, "arcs", x), batch.lengths) for x, batch in scored)
+        return spread((scores, batch.lengths) for scores, batch in scored)
 
     def pop_statistics(self, gather: Callable[[Any], list[Any]]) -> dict[str, float]:
         """Return entries for the epoch's history row, and start counting anew."""

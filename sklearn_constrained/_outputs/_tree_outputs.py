@@ -305,6 +305,9 @@ class TreeOutputs(Outputs):
         )
         return self.space.add_up(arcs, evidence)[1].clip(0, 1)
 
+    def _spread(self, scored: list[tuple[ParserScores, Batch]]) -> float:
+        return super()._spread([(scores.arcs, batch) for scores, batch in scored])
+
     def calibrate(self, scored: list[tuple[ParserScores, Batch]]) -> None:
         super().calibrate(scored)
         problems = [

@@ -138,11 +138,14 @@ class Compared(Condition):
         column, kind, value = vars(comparison).values()
         return cls(column, kind, frozenset(value) if kind == "in" else value)
 
+    @property
+    def _options(self) -> Iterable[Any]:
+        return self.value if self.operator == "in" else [self.value]
+
     def holds(self, context: Mapping[Hashable, Any]) -> np.ndarray:
         values = read_column(context, self.column)
         is_present = ~find_missing(values)
         result, present = np.zeros(values.shape, bool), values[is_present]
-        options = self.value if self.operator == "in" else [self.value]
         # Text never equals a number, which would switch the rule off without a word.
         if len(present) and values.dtype.kind not in "Mm":
             kinds = (
@@ -151,7 +154,7 @@ class Compared(Condition):
                 else {type(present[0])}
             )
             is_text = {issubclass(kind, str) for kind in kinds}
-            if not is_text & {isinstance(option, str) for option in options}:
+            if not is_text & {isinstance(option, str) for option in self._options}:
                 raise self._mismatch(present[0])
         try:
             result[is_present] = OPERATORS[self.operator](present, self.value)
@@ -161,8 +164,7 @@ class Compared(Condition):
 
     def warn_of_misspelling(self, context: Mapping[Hashable, Any]) -> None:
         """A text that the column spells otherwise would switch the rule off."""
-        options = self.value if self.operator == "in" else [self.value]
-        if not (texts := {x for x in options if isinstance(x, str)}):
+        if not (texts := {x for x in self._options if isinstance(x, str)}):
             return
         values = read_column(context, self.column).ravel()[:_SPELLINGS_READ].tolist()
         present = {x for x in values if isinstance(x, str)}

@@ -12,7 +12,7 @@ from scenarios import SCENARIOS, best_on_dev, use_scenario
 from tagging_data import ENGLISH, HUNGARIAN, ner_rules, ner_splits, srl_rules, srl_split
 
 from sklearn_constrained import ConstrainedSequenceTagger
-from sklearn_constrained.constraints._tag_schemes import spans_of, split_tags
+from sklearn_constrained.constraints.spans._tag_schemes import spans_of, split_tags
 from sklearn_constrained.metrics import violation_report
 
 # Chosen on dev data for the baseline, and shared by all scenarios.

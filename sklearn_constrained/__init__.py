@@ -1,14 +1,16 @@
 """scikit-learn estimators for neural networks that must obey rules."""
 
-from ._estimators._classifier import ConstrainedNeuralClassifier
-from ._estimators._loading import load
-from ._estimators._parser import StructuredSVMParser
-from ._estimators._tagger import ConstrainedSequenceTagger
-from ._estimators._wrapper import ConstrainedClassifier
-from ._outputs._tag_outputs import Span as _Span
-from ._public import _new_instance
-from ._public import publish as _publish
-from ._storage._model_file import _NotStored
+from ._estimators import (
+    ConstrainedClassifier,
+    ConstrainedNeuralClassifier,
+    ConstrainedSequenceTagger,
+    StructuredSVMParser,
+    load,
+)
+from ._outputs import Span as _Span
+from ._storage import _NotStored
+from ._utils import _new_instance
+from ._utils import publish as _publish
 
 __version__ = "0.1.0"
 __all__ = [

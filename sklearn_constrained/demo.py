@@ -14,7 +14,11 @@ from sklearn.model_selection import train_test_split
 from sklearn.multiclass import OneVsRestClassifier
 from tabulate import tabulate
 
-from . import ConstrainedClassifier, ConstrainedNeuralClassifier, StructuredSVMParser
+from ._estimators import (
+    ConstrainedClassifier,
+    ConstrainedNeuralClassifier,
+    StructuredSVMParser,
+)
 from .constraints import AnyOf, ExactlyOne, Iff
 from .datasets import make_treebank, read_conllu
 from .metrics import attachment_scores, violation_report

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator, KFold, StratifiedKFold
 
-from ._data._class_targets import RawTargets
+from ._targets import RawTargets
 
 __all__ = ["BestFeasible", "SemiSupervisedKFold", "best_feasible"]
 

@@ -1,1 +1,7 @@
 """The estimators: parameters, validation, and fit, predict and score."""
+
+from ._classifier import ConstrainedNeuralClassifier
+from ._loading import load
+from ._parser import StructuredSVMParser
+from ._tagger import ConstrainedSequenceTagger
+from ._wrapper import ConstrainedClassifier

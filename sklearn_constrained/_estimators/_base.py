@@ -11,15 +11,13 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from .._data._batches import Batch, Samples
-from .._devices import checked_device
-from .._losses._hinge import Hinge
-from .._losses._task_loss import TaskLoss
-from .._outputs._outputs import Choices, Outputs
-from .._storage._model_file import save_model
-from .._storage._pickling import PickleMixin
-from ..metrics._predictions import Chunk, Predictions
-from ..structures._rules import refuse_callables
+from .._inputs import Batch, Samples
+from .._losses import Hinge, TaskLoss
+from .._outputs import Choices, Outputs
+from .._storage import PickleMixin, save_model
+from .._utils import checked_device
+from ..metrics import Chunk, Predictions
+from ..structures import refuse_callables
 from ._parameters import SharedParameters
 from ._prepared import prepared
 

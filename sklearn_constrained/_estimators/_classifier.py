@@ -12,13 +12,11 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from torch import Tensor, nn
 
-from .._data._batches import Batch, BatchSize, Samples
-from .._data._tables import Table
-from .._devices import own_device
-from .._outputs._label_outputs import LabelOutputs, table_outputs
-from .._training._training_data import TrainingData
-from ..constraints._rule_set import RuleSet
-from ..structures._structure import as_array
+from .._inputs import Batch, BatchSize, Samples, Table
+from .._outputs import LabelOutputs, table_outputs
+from .._training import TrainingData
+from .._utils import as_array, own_device
+from ..constraints import RuleSet
 from ._arguments import build_module, unit_cost
 from ._docstrings import with_shared_docs
 from ._label_predictions import LabelPredictions

@@ -8,14 +8,12 @@ import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
 
-from .._data._batches import Samples
-from .._outputs._outputs import Outputs
-from .._training._automatic_rate import FULL_STRENGTH
-from .._training._training_data import TrainingData
-from ..constraints._labels import abridged
-from ..constraints._rule_set import RuleSet
-from ..constraints._tally import check_gold
-from ..structures._rules import check_logic
+from .._inputs import Samples
+from .._outputs import Outputs
+from .._training import FULL_STRENGTH, TrainingData
+from .._utils import abridged
+from ..constraints import RuleSet, check_gold
+from ..structures import check_logic
 
 # How many training samples the checks of the gold labels and of the result read.
 _GOLD_SAMPLES, _RESULT_SAMPLES = 5000, 1000

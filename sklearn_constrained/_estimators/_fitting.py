@@ -13,19 +13,21 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring
 from sklearn.utils import check_random_state
 
-from .._data._batches import BatchSize, Samples
-from .._devices import checked_device, own_device
-from .._outputs._outputs import Outputs
-from .._storage._checkpoints import Checkpoint
-from .._storage._model_file import check_all_stored
-from .._training._dual_state import DualState
-from .._training._net import Plan, PrimalDualNet
-from .._training._peers import Peers
-from .._training._randomness import borrowed_generator, seed_torch
-from .._training._skorch_callbacks import adapted
-from .._training._training_data import TrainingData
-from ..constraints._protocol import Scope
-from ..constraints._rule_set import RuleSet, list_rules
+from .._inputs import BatchSize, Samples
+from .._outputs import Outputs
+from .._storage import Checkpoint, check_all_stored
+from .._training import (
+    DualState,
+    Peers,
+    Plan,
+    PrimalDualNet,
+    TrainingData,
+    adapted,
+    borrowed_generator,
+    seed_torch,
+)
+from .._utils import checked_device, own_device
+from ..constraints import RuleSet, Scope, list_rules
 from . import _fit_checks as checks
 from ._arguments import optimizer_arguments, unwrap_split_guard
 from ._base import NeuralEstimator

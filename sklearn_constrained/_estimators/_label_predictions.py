@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from sklearn.utils.validation import _check_sample_weight
 
-from .._data._batches import Batch
-from .._data._targets import Targets
-from .._data._taxonomy import Taxonomy
-from ..structures._valid_label_sets import check_k
+from .._inputs import Batch
+from .._targets import Targets, Taxonomy
+from ..structures import check_k
 
 
 class LabelPredictions(ABC):

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from .._storage._model_file import load_model
+from .._storage import load_model
 from ._classifier import ConstrainedNeuralClassifier
 from ._parser import StructuredSVMParser
 from ._tagger import ConstrainedSequenceTagger

@@ -10,15 +10,13 @@ import torch
 from sklearn.utils._param_validation import StrOptions
 from torch import nn
 
-from .._data._encoded_sentences import Sentences
-from .._outputs._tree_outputs import FIRST_TAG, TreeOutputs
-from ..constraints._labels import LabelIndex, unknown
-from ..datasets._sentence import Sentence, object_array
-from ..datasets._tree import Tree, as_tree, find_defect, has_crossing_arcs
-from ..metrics._attachment import attachment_scores
-from ..modules._encoder import DROPOUT, BiLSTMEncoder
-from ..modules._int8 import int8_twin
-from ..modules._parsing import ParserHead
+from .._inputs import Sentences
+from .._outputs import FIRST_TAG, TreeOutputs
+from .._sentences import Sentence, Tree, as_tree, find_defect, has_crossing_arcs
+from .._utils import object_array, unknown
+from ..constraints import LabelIndex
+from ..metrics import attachment_scores
+from ..modules import DROPOUT, BiLSTMEncoder, ParserHead, int8_twin
 from ._arguments import unit_cost
 from ._docstrings import with_shared_docs
 from ._parameters import POSITIVE

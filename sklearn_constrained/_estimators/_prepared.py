@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..constraints._protocol import MAX_NESTING, Parameters
+from ..constraints import MAX_NESTING, Parameters
 
 _PLAIN = frozenset([type(None), bool, int, float, str, tuple])
 _Value = TypeVar("_Value")

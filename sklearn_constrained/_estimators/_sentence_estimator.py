@@ -14,17 +14,20 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
 from torch import Tensor, nn
 
-from .._data._batches import Batch, BatchSize, Samples
-from .._data._encoded_sentences import Sentences, learn_vocabulary, vocabulary_sizes
-from .._data._splitting import hold_out
-from .._devices import own_device
-from .._training._peers import Peers
-from .._training._training_data import TrainingData
-from ..constraints._rule_set import RuleSet
-from ..datasets._sentence import Sentence, as_sentences
-from ..modules import BiLSTMEncoder
-from ..modules._network import SentenceNetwork
-from ..modules._pretrained import PretrainedWords
+from .._inputs import (
+    Batch,
+    BatchSize,
+    Samples,
+    Sentences,
+    hold_out,
+    learn_vocabulary,
+    vocabulary_sizes,
+)
+from .._sentences import Sentence, as_sentences
+from .._training import Peers, TrainingData
+from .._utils import own_device
+from ..constraints import RuleSet
+from ..modules import BiLSTMEncoder, PretrainedWords, SentenceNetwork
 from ._arguments import build_module, optimizer_arguments
 from ._docstrings import with_shared_docs
 from ._fitting import ConstrainedEstimator, Prepared

@@ -11,16 +11,18 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
-from .._data._class_targets import one_column, unknown_counts
-from .._data._columns import Columns
-from .._data._splitting import class_weights, hold_out
-from .._data._tables import Table, as_table, locate_context, warn_of_other_scale
-from .._data._targets import Targets
-from .._devices import has_float64
-from .._training._peers import Peers
-from .._training._row_adagrad import RowAdagrad
-from .._training._training_data import TrainingData
-from ..constraints._rule_set import RuleSet
+from .._inputs import (
+    Columns,
+    Table,
+    as_table,
+    hold_out,
+    locate_context,
+    warn_of_other_scale,
+)
+from .._targets import Targets, class_weights, one_column, unknown_counts
+from .._training import Peers, RowAdagrad, TrainingData
+from .._utils import has_float64
+from ..constraints import RuleSet
 from ..modules import MLP
 from ._fitting import ConstrainedEstimator, Prepared
 from ._prepared import prepared

@@ -8,22 +8,21 @@ import numpy as np
 import torch
 from torch import nn
 
-from .._data._encoded_sentences import Sentences
-from .._data._tag_targets import (
-    encode_tags,
-    learn_tags,
-    read_tags,
-    spellings,
-    tag_index,
+from .._inputs import Sentences
+from .._outputs import Span, TagOutputs
+from .._sentences import Sentence
+from .._targets import encode_tags, learn_tags, read_tags, spellings, tag_index
+from .._utils import object_array
+from ..constraints import (
+    RuleSet,
+    TagOutsideSchemeError,
+    TaskTags,
+    mark_spans,
+    split_tags,
 )
-from .._outputs._tag_outputs import Span, TagOutputs
-from ..constraints._rule_set import RuleSet
-from ..constraints._span_formulas import TagOutsideSchemeError, TaskTags
-from ..constraints._tag_schemes import mark_spans, split_tags
-from ..datasets._sentence import Sentence, object_array
-from ..metrics._spans import span_counts, word_accuracy
-from ..modules._network import TagHead
-from ..structures._chains import Tags
+from ..metrics import span_counts, word_accuracy
+from ..modules import TagHead
+from ..structures import Tags
 from ._arguments import unit_cost
 from ._docstrings import with_shared_docs
 from ._sentence_estimator import SentenceEstimator

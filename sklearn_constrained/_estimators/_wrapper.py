@@ -18,20 +18,14 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import check_is_fitted
 
-from .._data._batches import Batch
-from .._data._class_targets import one_column
-from .._data._given import GivenSamples, part_columns
-from .._data._targets import Targets
-from .._losses._task_loss import TaskLoss
-from .._outputs._label_outputs import LabelOutputs, table_outputs
-from .._outputs._outputs import Choices
-from .._storage._archive import FORMAT_VERSION, check_version
-from .._storage._pickling import dump_objects
-from ..constraints._protocol import Scope
-from ..constraints._rule_set import RuleSet
-from ..metrics._predictions import Predictions
-from ..structures._classes import Classes
-from ..structures._rules import check_logic, refuse_callables
+from .._inputs import Batch, GivenSamples
+from .._losses import TaskLoss
+from .._outputs import Choices, LabelOutputs, table_outputs
+from .._storage import FORMAT_VERSION, check_version, dump_objects
+from .._targets import Targets, one_column, part_columns
+from ..constraints import RuleSet, Scope
+from ..metrics import Predictions
+from ..structures import Classes, check_logic, refuse_callables
 from ._label_predictions import LabelPredictions
 from ._prepared import prepared
 

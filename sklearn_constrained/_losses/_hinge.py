@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..decoding._slack_search import most_violating
-from ..structures._structure import Evidence, Structure, as_float64, like
+from .._utils import as_float64, like
+from ..structures import Evidence, Structure, most_violating
 
 
 def margin_loss(margin: Tensor, cost: Tensor) -> Tensor:

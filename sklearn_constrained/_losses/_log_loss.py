@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..structures._structure import Evidence, Structure
+from ..structures import Evidence, Structure
 
 
 def log_loss(

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..structures._classes import Classes
-from ..structures._label_sets import LabelSets
-from ..structures._structure import Evidence, Structure, like
+from .._utils import like
+from ..structures import Classes, Evidence, LabelSets, Structure
 from ._hinge import Hinge
 from ._log_loss import log_loss
 

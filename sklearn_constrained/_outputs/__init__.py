@@ -1,1 +1,6 @@
 """Join a module's scores to a structure: the loss, predictions, and what rules see."""
+
+from ._label_outputs import LabelOutputs, table_outputs
+from ._outputs import Choices, Outputs
+from ._tag_outputs import Span, TagOutputs
+from ._tree_outputs import FIRST_TAG, TreeOutputs

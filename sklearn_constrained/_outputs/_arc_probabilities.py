@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._data._batches import Part
-from ..constraints._labels import LabelIndex
-from ..constraints._probabilities import TINY, safe_log
-from ..modules._parsing import ParserScores
+from .._inputs import Part
+from ..constraints import TINY, LabelIndex, safe_log
+from ..modules import ParserScores
 from ._outputs import PartProbabilities
 
 

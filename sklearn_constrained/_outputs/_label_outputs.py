@@ -10,16 +10,21 @@ from scipy import special
 from torch import Tensor
 from torch.nn import functional
 
-from .._data._batches import Batch
-from .._data._targets import Targets
-from .._losses._log_loss import cross_entropy, log_loss
-from ..constraints._labels import LabelIndex
-from ..constraints._probabilities import Probabilities, safe_log
-from ..structures._classes import Classes
-from ..structures._label_sets import LabelSets, SeveralClasses
-from ..structures._propositions import Propositions, conditions_in
-from ..structures._rules import ValidOutputs
-from ..structures._structure import Evidence, Structure, as_array, like
+from .._inputs import Batch
+from .._losses import cross_entropy, log_loss
+from .._targets import Targets
+from .._utils import as_array, like
+from ..constraints import LabelIndex, Probabilities, safe_log
+from ..structures import (
+    Classes,
+    Evidence,
+    LabelSets,
+    Propositions,
+    SeveralClasses,
+    Structure,
+    ValidOutputs,
+    conditions_in,
+)
 from ._calibration import best_temperature
 from ._outputs import Choices, Outputs, PartProbabilities
 

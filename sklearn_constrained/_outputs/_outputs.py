@@ -11,13 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._data._batches import Batch, Part
-from .._devices import has_float64
-from .._losses._task_loss import TaskLoss
-from ..constraints._labels import LabelIndex
-from ..constraints._probabilities import Context, Probabilities, safe_log
-from ..structures._rules import ValidOutputs
-from ..structures._structure import Evidence, Structure
+from .._inputs import Batch, Context, Part
+from .._losses import TaskLoss
+from .._utils import has_float64
+from ..constraints import LabelIndex, Probabilities, safe_log
+from ..structures import Evidence, Structure, ValidOutputs
 from ._calibration import spread
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._data._batches import Batch
-from ..constraints._span_formulas import TaskTags
-from ..constraints._tag_schemes import CONTINUES, OPENS, spans_of
-from ..structures._structure import Evidence, as_array
+from .._inputs import Batch
+from .._utils import as_array
+from ..constraints import CONTINUES, OPENS, TaskTags, spans_of
+from ..structures import Evidence
 from ._calibration import best_temperature
 from ._label_outputs import LabelOutputs
 

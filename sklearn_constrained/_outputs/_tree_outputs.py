@@ -12,21 +12,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .._data._batches import Batch
-from ..constraints._labels import LabelIndex
-from ..constraints._probabilities import Probabilities
-from ..constraints._rule_set import list_rules
-from ..constraints._tree_rules import TreeRule
-from ..decoding._deadline import Deadline, StepBudget
-from ..decoding._evidence import only_possible
-from ..decoding._label_program import Infeasible
-from ..decoding._labelled_tree import compile_kernels
-from ..decoding._tree_batches import as_arcs
-from ..modules._parsing import FORBIDDEN, ParserScores
-from ..structures._classes import Classes
-from ..structures._dependency_trees import LabelledTrees, Trees
-from ..structures._rules import ValidOutputs, no_output, out_of_time
-from ..structures._structure import Evidence, as_array, as_float64
+from .._inputs import Batch
+from .._utils import Deadline, StepBudget, as_array, as_float64
+from ..constraints import LabelIndex, Probabilities, TreeRule, list_rules
+from ..modules import FORBIDDEN, ParserScores
+from ..structures import (
+    Classes,
+    Evidence,
+    Infeasible,
+    LabelledTrees,
+    Trees,
+    ValidOutputs,
+    as_arcs,
+    compile_kernels,
+    no_output,
+    only_possible,
+    out_of_time,
+)
 from ._arc_probabilities import HardArcs, SoftArcs
 from ._calibration import best_temperature
 from ._outputs import Choices, Outputs

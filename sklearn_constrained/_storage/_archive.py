@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from .._files import replacing
+from .._utils import replacing
 
 FORMAT_VERSION = 2
 # The tensor that holds the JSON. Version 1 kept it in the header, whose size is limited.

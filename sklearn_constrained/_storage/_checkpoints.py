@@ -7,8 +7,7 @@ from typing import Any
 import joblib
 import torch
 
-from .._training._net import PrimalDualNet
-from .._training._skorch_callbacks import schedulers
+from .._training import PrimalDualNet, schedulers
 from ._archive import convert, read_archive, write_archive
 from ._fingerprint import Fingerprint, NoFingerprint
 from ._model_file import by_name, describe, rebuild

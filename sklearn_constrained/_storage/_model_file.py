@@ -10,11 +10,8 @@ import torch
 
 from .. import constraints as rule_package
 from .. import modules as module_package
-from .._public import ADDRESSES
-from ..constraints._columns import _Comparison
-from ..constraints._predicate import Predicate
-from ..constraints._protocol import Parameters, TrainOnly
-from ..constraints._rule_set import name_of
+from .._utils import ADDRESSES
+from ..constraints import Parameters, Predicate, TrainOnly, _Comparison, name_of
 from ._archive import Path, convert, read_archive, write_archive
 from ._migration import drop_placeholders, upgrade
 from ._pickling import USER_OBJECTS, net_state, restore_net

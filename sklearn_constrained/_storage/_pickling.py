@@ -12,11 +12,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from .._devices import is_available, own_device
-from .._public import ADDRESSES
-from .._training._dual_state import DualState
-from .._training._net import Plan, PrimalDualNet
-from .._training._randomness import borrowed_generator
+from .._training import DualState, Plan, PrimalDualNet, borrowed_generator
+from .._utils import ADDRESSES, is_available, own_device
 from ._archive import FORMAT_VERSION, check_version, convert
 from ._migration import upgrade
 

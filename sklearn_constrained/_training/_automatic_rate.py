@@ -8,7 +8,7 @@ units of the rule's slope: how fast its value changes with a logit.
 import torch
 from torch import Tensor
 
-from ..constraints._rule_set import RuleSet
+from ..constraints import RuleSet
 from ._dual_state import DualState
 from ._measuring import Violations
 

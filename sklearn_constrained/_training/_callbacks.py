@@ -9,7 +9,7 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from skorch.callbacks import Callback
 
-from .._progress import progress_bar
+from .._utils import progress_bar
 from ._dual_state import DualState
 from ._rate_monitor import SLACK
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._data._batches import Batch
-from .._outputs._outputs import Outputs
-from ..constraints._rule_set import RuleSet
+from .._inputs import Batch
+from .._outputs import Outputs
+from ..constraints import RuleSet
 from ._peers import Peers
 
 

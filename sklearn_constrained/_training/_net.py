@@ -13,8 +13,8 @@ from skorch.callbacks import EarlyStopping, EpochTimer
 from skorch.history import History
 from torch import Tensor
 
-from .._data._batches import Batch, Samples
-from ..constraints._rule_set import RuleSet
+from .._inputs import Batch, Samples
+from ..constraints import RuleSet
 from ._algorithm import FixedRate, PrimalDual
 from ._automatic_rate import AutomaticRate
 from ._averaging import WeightAverage, trainable

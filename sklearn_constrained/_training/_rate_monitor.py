@@ -15,10 +15,9 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor, nn
 
-from .._data._batches import Batch
-from ..constraints._group_rates import BoundRate
-from ..constraints._labels import abridged
-from ..constraints._rule_set import RuleSet
+from .._inputs import Batch
+from .._utils import abridged
+from ..constraints import BoundRate, RuleSet
 from ._dual_state import DualState
 
 # A rate counts as met within this much of its bound.

@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._data._batches import Batch, Samples
-from .._outputs._label_outputs import LabelOutputs
-from .._outputs._outputs import Outputs
-from ..structures._structure import as_array, like
+from .._inputs import Batch, Samples
+from .._outputs import LabelOutputs, Outputs
+from .._utils import as_array, like
 from ._averaging import WeightAverage
 from ._peers import Peers
 from ._training_data import TrainingData

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from .._data._batches import Batch, BatchSize, Samples
+from .._inputs import Batch, BatchSize, Samples
 
 
 @dataclass

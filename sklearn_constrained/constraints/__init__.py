@@ -4,16 +4,36 @@ A constraint is any callable that takes :class:`Probabilities` and returns a ten
 with the batch on its first axis. At most 0 means satisfied.
 """
 
-from .._public import publish as _publish
-from ._boundaries import candidate_boundaries
-from ._columns import Column, _Comparison
-from ._hierarchy import Hierarchy
-from ._logic import AtLeastOne, AtMost, ExactlyOne, Iff, Implies, MutuallyExclusive
-from ._operands import AllOf, AnyOf, Not
-from ._predicate import Predicate
-from ._probabilities import Probabilities
-from ._protocol import Constraint, RateConstraint, TrainOnly
-from ._rates import (
+from .._utils import publish as _publish
+from ._columns import Column, Condition, _Comparison
+from ._inequalities import BoundLogic, Inequality, Statement
+from ._labels import LabelIndex
+from ._operands import AllOf, AnyOf, Gate, Node, Not
+from ._probabilities import TINY, Probabilities, safe_log
+from ._protocol import (
+    MAX_NESTING,
+    BoundRule,
+    Constraint,
+    Parameters,
+    RateConstraint,
+    Scope,
+    TrainOnly,
+)
+from ._rule_set import TOLERANCE, RuleSet, is_enforceable, list_rules, name_of
+from ._tally import Tally, check_gold, count_broken
+from .logic._hierarchy import Hierarchy, is_empty, split_path
+from .logic._logic import (
+    AtLeastOne,
+    AtMost,
+    ExactlyOne,
+    Iff,
+    Implies,
+    MutuallyExclusive,
+)
+from .logic._predicate import Predicate
+from .logic._text import parse_rules, read_rules
+from .rates._group_rates import BoundRate
+from .rates._rates import (
     DemographicParity,
     EqualizedOdds,
     EqualOpportunity,
@@ -21,9 +41,27 @@ from ._rates import (
     MinPrecision,
     MinRecall,
 )
-from ._span_rules import AtMostOnce, Requires, SpanBoundaries, ValidTransitions
-from ._text import parse_rules, read_rules
-from ._tree_rules import Leaf, UniqueDependent
+from .spans._boundaries import candidate_boundaries
+from .spans._span_formulas import (
+    Adjacency,
+    SpanCount,
+    SpanStarts,
+    TagOutsideSchemeError,
+    TaskTags,
+)
+from .spans._span_rules import AtMostOnce, Requires, SpanBoundaries, ValidTransitions
+from .spans._tag_schemes import (
+    CONTINUES,
+    OPENS,
+    OUTSIDE,
+    find_scheme,
+    is_sure_of_io,
+    mark_spans,
+    scheme_named,
+    spans_of,
+    split_tags,
+)
+from .trees._tree_rules import Leaf, RelationFormula, TreeRule, UniqueDependent
 
 __all__ = [
     "AllOf",

@@ -10,8 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 from torch import Tensor
 
-from .._missing import find_missing, is_missing
-from ._labels import plain
+from .._utils import find_missing, is_missing, plain
 from ._protocol import Parameters, abridge, as_list
 
 # How many values of a column are searched for another spelling.

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..decoding._kernel import kernel
+from .._utils import kernel
 from ._forms import FLOOR
 
 # A product of this many factors from FLOOR to 1 + FLOOR stays within float64.

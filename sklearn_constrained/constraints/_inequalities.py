@@ -17,9 +17,9 @@ from ._forms import SLOPES, SampleRule, excess
 from ._implications import implication_totals
 from ._labels import LabelIndex
 from ._operands import Node, leaves_of, probability, resolve
-from ._printing import Writer, rule_text
 from ._probabilities import Probabilities
 from ._protocol import BoundRule, Constraint, Scope
+from .logic._printing import Writer, rule_text
 
 # The width of the ramp in `_is_predicted`, as a share of the threshold.
 _RAMP = 0.2

@@ -1,12 +1,13 @@
 """What a constraint sees."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._labels import LabelIndex, unknown
+from .._inputs import Context
+from ._labels import LabelIndex
 
 # A finite stand-in for log 0, so that the difference of two such logs is 0, not NaN.
 TINY = 1e-30
@@ -166,26 +167,3 @@ class _View:
 
     def __getitem__(self, key: Any) -> Tensor:
         return self._p._select(self._scale, self._p._labels.locate(key))
-
-
-class Context(Mapping[Hashable, Any]):
-    """Side data, fetched when a rule asks for it."""
-
-    def __init__(
-        self, names: Collection[Hashable], fetch: Callable[[Any], Any]
-    ) -> None:
-        self._names, self._fetch = names, fetch
-
-    def __getitem__(self, name: Hashable) -> Any:
-        if name not in self._names:
-            raise unknown("context column or word field", name, self._names)
-        return self._fetch(name)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[Hashable]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)

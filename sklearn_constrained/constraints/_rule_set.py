@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._utils import UnknownLabelError, unknown
 from ._columns import Compared
 from ._forms import SLOPES, SampleRule
 from ._inequalities import BoundLogic, LogicRule, Statement
-from ._labels import UnknownLabelError, unknown
 from ._probabilities import Probabilities
 from ._protocol import (
     BoundRule,
@@ -28,7 +28,7 @@ from ._protocol import (
     TrainOnly,
     check_nesting,
 )
-from ._text import parse_lines
+from .logic._text import parse_lines
 
 # On hard predictions, a value above this is a violation.
 TOLERANCE = 1e-6

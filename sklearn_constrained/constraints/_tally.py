@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._labels import abridged
+from .._utils import abridged
 from ._probabilities import Probabilities
 from ._rule_set import RuleSet, broken, per_sample
 

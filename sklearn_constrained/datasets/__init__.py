@@ -1,14 +1,12 @@
 """Sentences and trees, file formats, and generated data."""
 
-from .._public import publish as _publish
+from .._sentences import ArcDiagram, Sentence, Tree
+from .._utils import publish as _publish
 from ._arff import read_hierarchical_arff
 from ._conll import read_conll, write_conll
 from ._conllu import read_conllu, write_conllu
-from ._diagram import ArcDiagram
 from ._fetch import fetch_treebank
 from ._generators import make_treebank
-from ._sentence import Sentence
-from ._tree import Tree
 
 __all__ = [
     "ArcDiagram",

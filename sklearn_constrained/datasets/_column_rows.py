@@ -5,7 +5,7 @@ import re
 from functools import cached_property
 from typing import Any
 
-from ._text import Text
+from .._utils import Text
 
 _SPACES = re.compile(" +")
 _DOCUMENT_MARK = re.compile(r"-DOC(START|END)-(\s|$)|# ?(begin|end) document\b", re.I)

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from .._sentences import Sentence, as_sentences
+from .._utils import File, check_field, read_text, write_text
 from ._column_rows import ColumnRows
-from ._sentence import Sentence, as_sentences
-from ._text import File, check_field, read_text, write_text
 
 
 def read_conll(

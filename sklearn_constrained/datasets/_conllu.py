@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ._sentence import Sentence, as_sentences
-from ._text import File, Text, check_field, read_text, write_text
-from ._tree import Tree, as_tree, find_defect
+from .._sentences import Sentence, Tree, as_sentences, as_tree, find_defect
+from .._utils import File, Text, check_field, read_text, write_text
 
 _COLUMNS = (
     "id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"

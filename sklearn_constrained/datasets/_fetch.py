@@ -16,8 +16,7 @@ from typing import Any
 from sklearn.datasets import get_data_home
 from sklearn.utils import Bunch
 
-from .._files import replacing
-from .._progress import progress_bar
+from .._utils import progress_bar, replacing
 from ._conllu import read_conllu
 
 _URL = "https://github.com/UniversalDependencies/{repository}/archive/r{release}.tar.gz"

@@ -7,8 +7,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, validate_params
 
-from ._sentence import Sentence
-from ._tree import Tree
+from .._sentences import Sentence, Tree
 
 _WORDS = {
     "NOUN": "dog cat child farmer pilot cook judge nurse telescope hammer spoon key "

@@ -1,7 +1,7 @@
 """Search over structured outputs: NumPy arrays in, NumPy arrays out."""
 
-from .._public import publish as _publish
-from ._tree_batches import ViolatingTrees, best_trees, most_violating_trees
+from .._utils import publish as _publish
+from ._trees import ViolatingTrees, best_trees, most_violating_trees
 
 __all__ = ["ViolatingTrees", "best_trees", "most_violating_trees"]
 

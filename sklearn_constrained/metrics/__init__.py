@@ -1,6 +1,7 @@
 """Violations of constraints, and scores for taxonomies, trees and spans."""
 
-from .._public import publish as _publish
+from .._utils import publish as _publish
+from ._any_model import innermost, stated
 from ._attachment import (
     AttachmentScores,
     attachment_scores,
@@ -14,6 +15,7 @@ from ._hierarchical import (
     hierarchical_f1_score,
     hierarchical_scores,
 )
+from ._predictions import Chunk, Predictions
 from ._rates import GroupRate
 from ._report import (
     ConstraintSummary,
@@ -22,7 +24,13 @@ from ._report import (
     violation_report_from_predictions,
 )
 from ._scorer import ViolationScorer, make_violation_scorer
-from ._spans import span_f1_score, span_f1_scorer, span_report
+from ._spans import (
+    span_counts,
+    span_f1_score,
+    span_f1_scorer,
+    span_report,
+    word_accuracy,
+)
 
 __all__ = [
     "AttachmentScores",

@@ -11,14 +11,11 @@ from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._data._class_targets import RawTargets
-from .._data._given import GivenSamples, part_columns
-from .._data._targets import Targets
-from .._data._taxonomy import Taxonomy
-from .._losses._task_loss import TaskLoss
-from .._outputs._label_outputs import table_outputs
-from .._outputs._outputs import Choices
-from ..constraints._hierarchy import is_empty
+from .._inputs import GivenSamples
+from .._losses import TaskLoss
+from .._outputs import Choices, table_outputs
+from .._targets import RawTargets, Targets, Taxonomy, part_columns
+from ..constraints import is_empty
 from ._predictions import Predictions
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sklearn.metrics import make_scorer
 
-from ..datasets._tree import as_tree
+from .._sentences import as_tree
 
 
 class AttachmentScores(NamedTuple):

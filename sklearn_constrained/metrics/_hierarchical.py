@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._data._taxonomy import Taxonomy
+from .._targets import Taxonomy
 
 
 class HierarchicalScores(NamedTuple):

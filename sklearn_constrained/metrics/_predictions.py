@@ -9,11 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._data._batches import Batch, Samples
-from ..constraints._labels import LabelIndex
-from ..constraints._probabilities import Context, Probabilities, safe_log
-from ..constraints._protocol import BoundRule, Scope
-from ..constraints._rule_set import RuleSet, list_rules
+from .._inputs import Batch, Context, Samples
+from ..constraints import (
+    BoundRule,
+    LabelIndex,
+    Probabilities,
+    RuleSet,
+    Scope,
+    list_rules,
+    safe_log,
+)
 
 
 class Chunk(NamedTuple):

@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..constraints._group_rates import BoundRate
-from ..constraints._labels import abridged
-from ..constraints._probabilities import Probabilities
-from ..constraints._protocol import BoundRule
+from .._utils import abridged
+from ..constraints import BoundRate, BoundRule, Probabilities
 
 # The normal quantile of a 95% interval.
 _Z = 1.959964

@@ -11,11 +11,8 @@ import torch
 from scipy import sparse
 from tabulate import tabulate
 
-from .._markup import printable
-from ..constraints._group_rates import BoundRate
-from ..constraints._labels import unknown
-from ..constraints._rule_set import TOLERANCE
-from ..constraints._tally import Tally
+from .._utils import printable, unknown
+from ..constraints import TOLERANCE, BoundRate, Tally
 from ._any_model import given_predictions, predictions_of
 from ._predictions import Judgement
 from ._rates import GroupRate, excesses, group_rates

@@ -7,8 +7,7 @@ import torch
 from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import _check_sample_weight
 
-from ..constraints._rule_set import TOLERANCE, list_rules
-from ..constraints._tally import count_broken
+from ..constraints import TOLERANCE, count_broken, list_rules
 from ._any_model import predictions_of
 from ._predictions import Judgement
 from ._rates import excesses

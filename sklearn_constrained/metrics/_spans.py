@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from sklearn.metrics import make_scorer
 
-from .._data._tag_targets import IGNORED
-from ..constraints._labels import abridged, plain
-from ..constraints._tag_schemes import (
+from .._targets import IGNORED
+from .._utils import abridged, plain
+from ..constraints import (
     OUTSIDE,
     find_scheme,
     mark_spans,

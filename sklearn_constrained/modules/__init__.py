@@ -1,10 +1,14 @@
 """The default torch modules, and the input of a custom sentence encoder."""
 
-from .._public import publish as _publish
+from .._utils import publish as _publish
 from ._dropout import _Dropout
-from ._encoder import BiLSTMEncoder, _BiLSTM, _Speller
+from ._encoder import DROPOUT, BiLSTMEncoder, _BiLSTM, _Speller
+from ._int8 import int8_twin
 from ._mlp import MLP, _InputLayer
-from ._sentence_batch import SentenceBatch
+from ._network import SentenceNetwork, TagHead
+from ._parsing import FORBIDDEN, ParserHead, ParserScores
+from ._pretrained import PretrainedWords
+from ._sentence_batch import PADDING, UNKNOWN, SentenceBatch
 
 __all__ = ["MLP", "BiLSTMEncoder", "SentenceBatch"]
 

@@ -9,7 +9,7 @@ import torch
 from numba import uint64
 from torch import Tensor, nn
 
-from ..decoding._kernel import kernel
+from .._utils import kernel
 from ._encoder import _BiLSTM
 
 _ZERO_POINT, _LARGEST_INPUT = 128, 127

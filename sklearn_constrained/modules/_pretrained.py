@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from .._optional import import_extra
+from .._utils import import_extra
 
 _MAX_WINDOW = 512
 # Architectures whose unused layers can simply be dropped.

@@ -13,7 +13,7 @@ from numba import uint64
 from numpy.polynomial import Polynomial
 from torch import Tensor, nn
 
-from ..decoding._kernel import inlined, kernel
+from .._utils import inlined, kernel
 
 _HALF, _ONE = np.float32(0.5), np.float32(1)
 # Beyond this, tanh is 1 in float32.

@@ -1,6 +1,6 @@
 """Pictures of training, searches and reports. They need the ``plot`` extra."""
 
-from .._public import publish as _publish
+from .._utils import publish as _publish
 from ._report import ViolationReportDisplay
 from ._search import SearchDisplay
 from ._training import TrainingDisplay

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from .._markup import printable
-from .._optional import import_extra
+from .._utils import import_extra, printable
 
 
 def new_axes(n_rows: int = 1, *, width: float = 7, height: float = 4) -> Any:

@@ -6,9 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..constraints._rule_set import list_rules
-from ..metrics import ViolationReport, violation_report
-from ..metrics._any_model import stated
+from ..constraints import list_rules
+from ..metrics import ViolationReport, stated, violation_report
 from ._axes import as_text, new_axes
 
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ..metrics._any_model import innermost
+from ..metrics import innermost
 from ._axes import as_text, new_axes
 
 _NAMED_LINES = 5

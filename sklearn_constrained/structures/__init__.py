@@ -1,7 +1,30 @@
 """Sets of outputs that can be searched and summed over, under rules."""
 
-from .._public import publish as _publish
-from ._valid_label_sets import ValidLabelSets
+from .._utils import publish as _publish
+from ._chains import Tags
+from ._classes import Classes
+from ._compile._propositions import Propositions, conditions_in
+from ._dependency_trees import LabelledTrees, Trees
+from ._kernels._evidence import only_possible
+from ._kernels._label_program import Infeasible
+from ._kernels._labelled_tree import compile_kernels
+from ._kernels._slack_search import RESCALINGS, most_violating
+from ._kernels._tree_batches import (
+    BAD_GOLD,
+    BAD_SCORE,
+    FORBIDDEN_GOLD,
+    NO_TREE,
+    OK,
+    as_arcs,
+    best_arcs,
+    best_heads,
+    find_problem,
+)
+from ._kernels._tree_oracle import is_tree
+from ._label_sets import LabelSets, SeveralClasses
+from ._rules import ValidOutputs, check_logic, no_output, out_of_time, refuse_callables
+from ._structure import Evidence, Structure
+from ._valid_label_sets import ValidLabelSets, check_k
 
 __all__ = ["ValidLabelSets"]
 

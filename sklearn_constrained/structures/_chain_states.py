@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..constraints._span_formulas import Adjacency, SpanCount, SpanStarts
-from ..decoding._chain import Transitions
+from ..constraints import Adjacency, SpanCount, SpanStarts
+from ._kernels._chain import Transitions
 from ._structure import Evidence
 
 

@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..constraints._inequalities import Statement
-from ..constraints._labels import LabelIndex
-from ..constraints._span_formulas import Adjacency, SpanCount
-from ..decoding._chain import best_sequences, sum_sequences
-from ..decoding._deadline import Deadline
-from ..decoding._evidence import only_possible
+from .._utils import Deadline
+from ..constraints import Adjacency, LabelIndex, SpanCount, Statement
 from ._chain_states import ChainStates
 from ._classes import Classes
+from ._kernels._chain import best_sequences, sum_sequences
+from ._kernels._evidence import only_possible
 from ._product import Product
 from ._structure import Evidence, OutOfTime, Structure
 from ._table import ValidRows

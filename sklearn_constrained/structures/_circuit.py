@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..decoding._circuit import FALSE, TRUE, best_models, sum_models, top_models
-from ..decoding._circuit_probabilities import sum_probabilities
+from ._kernels._circuit import FALSE, TRUE, best_models, sum_models, top_models
+from ._kernels._circuit_probabilities import sum_probabilities
 from ._structure import Evidence, Structure
 
 

@@ -8,9 +8,9 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from ..constraints._inequalities import Statement
-from ..decoding._evidence import only_possible, ruled_out
-from ..decoding._slack_search import entries_to_change
+from ..constraints import Statement
+from ._kernels._evidence import only_possible, ruled_out
+from ._kernels._slack_search import entries_to_change
 from ._structure import Evidence, Structure
 from ._table import ValidRows
 

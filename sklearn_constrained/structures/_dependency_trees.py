@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..constraints._tree_rules import RelationFormula
-from ..decoding._deadline import Deadline
-from ..decoding._evidence import only_possible
-from ..decoding._labelled_tree import best_labelled_tree
-from ..decoding._tree_batches import best_arcs, sum_trees
+from .._utils import Deadline
+from ..constraints import RelationFormula
+from ._kernels._evidence import only_possible
+from ._kernels._labelled_tree import best_labelled_tree
+from ._kernels._tree_batches import best_arcs, sum_trees
 from ._structure import Evidence, Structure
 
 

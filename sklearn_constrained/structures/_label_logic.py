@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..constraints._inequalities import Statement
-from ..decoding._deadline import Deadline
+from .._utils import Deadline
+from ..constraints import Statement
 from ._circuit import Circuit, CircuitBuilder, TooLarge
-from ._compiler import MAX_COMPILE_SECONDS, compile_logic
-from ._label_solvers import AtMostK, Closure, IntegerProgram
-from ._label_tree import LabelTree
+from ._compile._compiler import MAX_COMPILE_SECONDS, compile_logic
+from ._compile._label_solvers import AtMostK, Closure, IntegerProgram
+from ._compile._label_tree import LabelTree
+from ._compile._propositions import Propositions, renumbered
 from ._product import Product
-from ._propositions import Propositions, renumbered
 from ._structure import Evidence, Structure
 
 

@@ -7,14 +7,14 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from ..constraints._inequalities import Statement
-from ..constraints._labels import LabelIndex
-from ..decoding._slack_search import entries_to_change
+from .._utils import like
+from ..constraints import LabelIndex, Statement
 from ._classes import Classes
+from ._compile._propositions import one_class_each
+from ._kernels._slack_search import entries_to_change
 from ._label_logic import LabelLogic
 from ._product import Product
-from ._propositions import one_class_each
-from ._structure import Evidence, Structure, like
+from ._structure import Evidence, Structure
 
 
 class LabelSets(Structure):

@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from ..constraints._inequalities import Statement
-from ..constraints._labels import LabelIndex
-from ..decoding._projection import MAX_SWEEPS, cap_at_conclusions, project
-from ._linear_forms import as_matrix, implied_rows
-from ._propositions import Propositions, implications_in, one_class_each
+from ..constraints import LabelIndex, Statement
+from ._compile._linear_forms import as_matrix, implied_rows
+from ._compile._propositions import Propositions, implications_in, one_class_each
+from ._kernels._projection import MAX_SWEEPS, cap_at_conclusions, project
 from ._structure import Evidence
 
 

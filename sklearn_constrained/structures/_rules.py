@@ -7,14 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from ..constraints._inequalities import Statement
-from ..constraints._labels import LabelIndex, abridged
-from ..constraints._protocol import RateConstraint, Scope, TrainOnly
-from ..constraints._rule_set import RuleSet, is_enforceable, list_rules, name_of
-from ._compiler import MAX_COMPILE_SECONDS
-from ._diagnosis import find_contradiction, impossible_labels, smallest_conflict
+from .._utils import abridged
+from ..constraints import (
+    LabelIndex,
+    RateConstraint,
+    RuleSet,
+    Scope,
+    Statement,
+    TrainOnly,
+    is_enforceable,
+    list_rules,
+    name_of,
+)
+from ._compile._compiler import MAX_COMPILE_SECONDS
+from ._compile._diagnosis import (
+    find_contradiction,
+    impossible_labels,
+    smallest_conflict,
+)
+from ._compile._propositions import conditions_in
 from ._projection import Projection
-from ._propositions import conditions_in
 from ._structure import Evidence, OutOfTime, Structure
 
 

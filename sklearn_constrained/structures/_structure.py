@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ..constraints._probabilities import safe_log
-from ..decoding._evidence import ruled_out
+from .._utils import as_array, as_float64, like
+from ..constraints import safe_log
+from ._kernels._evidence import ruled_out
 
 # The step of the central difference that differentiates marginals. In float64 it leaves
 # an error of about 1e-9.
@@ -170,21 +171,6 @@ def _all_but(output: np.ndarray, known: np.ndarray) -> Any:
         known.flat[part] = 1 - output.flat[part]
         yield known.copy()
         known.flat[part] = output.flat[part]
-
-
-def as_array(scores: Tensor) -> np.ndarray:
-    """Keep float32 and float64, in which kernels work. Widen anything else."""
-    scores = scores.detach().cpu()
-    return (scores if scores.dtype == torch.float64 else scores.float()).numpy()
-
-
-def as_float64(scores: Tensor) -> np.ndarray:
-    return np.ascontiguousarray(as_array(scores), np.float64)
-
-
-def like(values: np.ndarray, scores: Tensor) -> Tensor:
-    # The cast comes first, since a device may lack float64.
-    return torch.from_numpy(values).to(scores.dtype).to(scores.device)
 
 
 class _LogPartition(torch.autograd.Function):

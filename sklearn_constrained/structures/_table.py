@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from ..constraints._inequalities import Statement
-from ._propositions import Propositions
+from ..constraints import Statement
+from ._compile._propositions import Propositions
 from ._structure import Evidence
 
 _CELLS_AT_ONCE = 2**22

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..constraints._labels import LabelIndex
+from .._utils import as_float64, like
+from ..constraints import LabelIndex
 from ._label_sets import LabelSets
 from ._rules import ValidOutputs, refuse_callables
-from ._structure import Evidence, Structure, as_float64, like
+from ._structure import Evidence, Structure
 
 
 class ValidLabelSets:

@@ -1,4 +1,4 @@
-from sklearn_constrained.decoding._kernel import kernel
+from sklearn_constrained._utils._kernel import kernel
 
 
 def test_a_kernel_runs_where_it_cannot_be_cached():

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
 from sklearn_constrained.decoding import best_trees, most_violating_trees
-from sklearn_constrained.decoding._tree_batches import sum_trees
+from sklearn_constrained.structures._kernels._tree_batches import sum_trees
 
 both_decoders = pytest.mark.parametrize("projective", [True, False])
 RESCALINGS = ["margin", "slack", "slack-margin"]

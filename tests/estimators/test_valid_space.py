@@ -26,7 +26,8 @@ from sklearn_constrained import constraints as c
 from sklearn_constrained import load
 from sklearn_constrained.datasets import make_treebank
 from sklearn_constrained.metrics import violation_report
-from sklearn_constrained.structures import _compiler, _label_logic
+from sklearn_constrained.structures import _label_logic
+from sklearn_constrained.structures._compile import _compiler
 
 X, Y = make_animals()
 VALID = np.array(

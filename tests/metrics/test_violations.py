@@ -6,7 +6,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from sklearn_constrained._data import _tables
+from sklearn_constrained._inputs import _tables
 from sklearn_constrained.constraints import Implies, MutuallyExclusive
 from sklearn_constrained.metrics import make_violation_scorer, violation_report
 from sklearn_constrained.model_selection import SemiSupervisedKFold, best_feasible

@@ -18,9 +18,9 @@ from truth import logic_holds, random_logic_rule, sequence_holds, tags_of, tree_
 
 from sklearn_constrained import constraints as c
 from sklearn_constrained.datasets import Sentence, Tree
-from sklearn_constrained.decoding._label_program import LabelProgram
 from sklearn_constrained.metrics import violation_report
-from sklearn_constrained.structures import _compiler
+from sklearn_constrained.structures._compile import _compiler
+from sklearn_constrained.structures._kernels._label_program import LabelProgram
 
 LABELS = list("abcdef")
 SUBSETS = np.array(list(itertools.product((0, 1), repeat=6)))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, sparse
 
 from sklearn_constrained import constraints as c
-from sklearn_constrained.decoding import _deadline
+from sklearn_constrained._utils import _deadline
 from sklearn_constrained.structures import ValidLabelSets, _label_logic
 
 PETS = ValidLabelSets("puppy -> dog", ["puppy", "dog"])

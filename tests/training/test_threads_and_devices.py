@@ -8,8 +8,9 @@ from examples import animal_classifier, make_animals, predictions
 from sklearn.base import clone
 
 import sklearn_constrained
-from sklearn_constrained import _devices, constraints, modules, structures
+from sklearn_constrained import constraints, modules, structures
 from sklearn_constrained._estimators import _table_estimator
+from sklearn_constrained._utils import _devices
 
 X, Y = make_animals()
 

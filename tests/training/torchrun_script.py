@@ -9,7 +9,7 @@ from unittest.mock import patch
 from examples import make_task
 from skorch.callbacks import Callback
 
-from sklearn_constrained._data import _encoded_sentences, _tables
+from sklearn_constrained._inputs import _encoded_sentences, _tables
 
 KINDS = ("classifier", "valid", "tagger", "parser")
 

@@ -1,1 +1,0 @@
-"""Check and encode X and y, and slice them into batches."""

@@ -1,0 +1,14 @@
+"""Small helpers that know nothing of rules or models."""
+
+from ._arrays import as_array, as_float64, like, object_array
+from ._deadline import Deadline, StepBudget
+from ._devices import checked_device, has_float64, is_available, own_device
+from ._files import replacing
+from ._kernel import inlined, kernel, run_in_threads
+from ._markup import printable
+from ._missing import find_missing, is_missing
+from ._names import UnknownLabelError, abridged, plain, unknown
+from ._optional import import_extra
+from ._progress import progress_bar
+from ._public import ADDRESSES, _new_instance, publish
+from ._text_files import LINE_END, File, Text, check_field, read_text, write_text

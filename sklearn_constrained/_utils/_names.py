@@ -1,0 +1,36 @@
+"""Name things in messages."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+class UnknownLabelError(ValueError, KeyError):
+    """A rule asked for a label or a context column that the model lacks."""
+
+    __str__ = ValueError.__str__
+    key: Any = None
+
+
+def plain(value: Any) -> Any:
+    """Unwrap a NumPy scalar, so that names and messages show the bare value."""
+    is_bare = isinstance(value, np.generic) and value.dtype.kind not in "Mm"
+    return value.item() if is_bare else value
+
+
+def abridged(items: Sequence[Any], most: int = 5, separator: str = ", ") -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return separator.join(map(str, items[:most])) + more
+
+
+def unknown(kind: str, key: Any, known: Iterable[Any]) -> UnknownLabelError:
+    """Make an error that offers the nearest known names."""
+    shown = {str(name): repr(name) for name in known}
+    near = difflib.get_close_matches(str(key), shown, n=5, cutoff=0)
+    offer = ", ".join(shown[name] for name in near)
+    hint = f"The nearest are {offer}." if near else "There are none."
+    error = UnknownLabelError(f"Unknown {kind} {plain(key)!r}. {hint}")
+    error.key = key
+    return error

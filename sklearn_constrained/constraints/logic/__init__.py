@@ -1,0 +1,1 @@
+"""Logic rules over labels and columns, and their text."""

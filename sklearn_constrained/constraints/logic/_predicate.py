@@ -1,0 +1,117 @@
+"""A plain Python test as a rule that can be enforced."""
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..._utils import is_missing
+from .._columns import Column, Condition, read_column
+from .._inequalities import Inequality, LogicRule, Statement
+from .._labels import LabelIndex
+from .._operands import Gate, resolve
+from .._protocol import as_list
+
+MAX_COMBINATIONS = 4096
+
+
+@dataclass(repr=False)
+class Predicate(LogicRule):
+    """A function of a few labels, classes or columns must return true.
+
+    It is called once for each combination of its labels and classes, of which there may
+    be 4,096. So it is trained on, counted and enforced like any built-in rule.
+
+    Parameters
+    ----------
+    function : callable
+        Takes one argument for each operand, and depends on nothing else.
+    operands : list
+        An operand as in :class:`Implies` arrives as a bool, and the name of one of
+        several outputs as its class. A bare :class:`Column` arrives as its value, or
+        None if that is missing; the function is then called for each distinct value.
+    form : {"log", "linear"}, default="log"
+        The soft form that training uses.
+    name : str, default=None
+        Shown in reports, plots and errors.
+
+    Examples
+    --------
+    >>> from sklearn_constrained.constraints import Probabilities
+    >>> odd = Predicate(lambda a, b, c: a ^ b ^ c, ["a", "b", "c"], form="linear")
+    >>> odd(Probabilities([[1, 0, 0], [1, 1, 0]], ["a", "b", "c"]))
+    tensor([[0.],
+            [1.]])
+    """
+
+    function: Callable[..., Any]
+    operands: list[Any]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not callable(self.function):
+            raise ValueError(f"Predicate takes a function, got {self.function!r}.")
+        self.operands = as_list(self.operands, self, "operands")
+
+    def _title(self) -> str:
+        called = getattr(self.function, "__name__", type(self.function).__name__)
+        return self.name or f"Predicate({called}, {self.operands!r})"
+
+    def _statements(self) -> Iterator[Statement]:
+        yield Statement(self._title(), [])
+
+    def _resolve(self, labels: LabelIndex) -> list[Statement]:
+        options = [_options(operand, labels) for operand in self.operands]
+        if (count := math.prod(map(len, options))) > MAX_COMBINATIONS:
+            raise ValueError(
+                f"{self._title()} has {count:,} combinations of operands, more than "
+                f"{MAX_COMBINATIONS:,}. Split it into smaller rules."
+            )
+        forbidden = []
+        for combination in itertools.product(*options):
+            arguments, nodes = zip(*combination, strict=True)
+            if any(isinstance(argument, Column) for argument in arguments):
+                nodes = (*nodes, _Fails(self.function, arguments))
+            elif self.function(*arguments):
+                continue
+            forbidden.append(Gate("all", tuple(n for n in nodes if n is not None)))
+        # The combinations exclude each other, so their sum is the chance of any.
+        return [Statement(self._title(), [Inequality(tuple(forbidden), (), 0)])]
+
+
+def _options(operand: Any, labels: LabelIndex) -> list[tuple[Any, Any]]:
+    """List the arguments that an operand can give, each with the node that means it."""
+    name = operand.name if isinstance(operand, Column) else operand
+    if isinstance(name, str) and name in labels.outputs:
+        return [(value, labels.column((name, value))) for value in labels.outputs[name]]
+    if isinstance(operand, Column):
+        return [(operand, None)]
+    node = resolve(operand, labels)
+    return [(False, Gate("not", (node,))), (True, node)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Fails(Condition):
+    """The function is false for these labels, given the values of its columns."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def holds(self, context: Mapping[Hashable, Any]) -> np.ndarray:
+        columns = np.broadcast_arrays(
+            *(
+                read_column(context, x.name)
+                if isinstance(x, Column)
+                else np.array(x, object)
+                for x in self.arguments
+            )
+        )
+        rows = list(zip(*(column.ravel().tolist() for column in columns), strict=True))
+        fails = {
+            row: not self.function(*(None if is_missing(x) else x for x in row))
+            for row in set(rows)
+        }
+        return np.array([fails[row] for row in rows], bool).reshape(columns[0].shape)

@@ -1,0 +1,85 @@
+"""Write rules as the text that `parse_rules` reads."""
+
+import json
+import math
+import re
+from typing import Any
+
+from ..._utils import plain
+from .._columns import _Comparison
+from .._operands import AllOf, AnyOf, Not
+from .._protocol import check_nesting
+
+# A word may hold single hyphens, dots and slashes, as "B-PER" and "a/b" do.
+WORD = r"\w+(?:[-./]\w+)*"
+NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+KEYWORDS = ("not", "and", "or", "in", "true", "false")
+
+
+class _NoText(Exception):
+    """The grammar cannot state a value."""
+
+
+class Writer:
+    def operands(self, operands: list[Any]) -> str:
+        return ", ".join(map(self.operand, operands))
+
+    def operand(self, operand: Any, *, is_inner: bool = False) -> str:
+        if isinstance(operand, Not):
+            return f"not {self.operand(operand.x, is_inner=True)}"
+        if isinstance(operand, AnyOf | AllOf):
+            is_any = isinstance(operand, AnyOf)
+            inner = [self.operand(x, is_inner=True) for x in operand.labels]
+            if len(inner) == 1:
+                return f"{'any_of' if is_any else 'all_of'}({inner[0]})"
+            text = (" or " if is_any else " and ").join(inner)
+            return f"({text})" if is_inner else text
+        if isinstance(operand, tuple) and len(operand) == 2:
+            return f"{self.name(operand[0])} == {self.value(operand[1])}"
+        if isinstance(operand, _Comparison):
+            value = (
+                f"[{', '.join(map(self.value, operand.value))}]"
+                if operand.operator == "in"
+                else self.value(operand.value)
+            )
+            return f"{self.name(operand.column)} {operand.operator} {value}"
+        return operand if _is_word(operand) else self.value(operand)
+
+    def value(self, value: Any) -> str:
+        value = plain(value)
+        if type(value) is str:
+            return json.dumps(value, ensure_ascii=not value.isprintable())
+        if type(value) in (bool, int) or (
+            type(value) is float and math.isfinite(value)
+        ):
+            return repr(value)
+        raise _NoText
+
+    def name(self, name: Any) -> str:
+        name = plain(name)
+        if _is_word(name) or type(name) is int:
+            return str(name)
+        if type(name) is not str or not name.isprintable():
+            raise _NoText
+        return f"`{name.replace('`', '``')}`"
+
+
+def _is_word(text: Any) -> bool:
+    return (
+        type(text) is str
+        and bool(re.fullmatch(WORD, text))
+        and not re.fullmatch(NUMBER, text)
+        and text.lower() not in KEYWORDS
+    )
+
+
+def rule_text(rule: Any) -> str | None:
+    """Return a logic rule as text, or None if the grammar cannot state it."""
+    check_nesting(rule)
+    try:
+        text = rule._text(Writer()) if rule.form == "log" else None
+        if text is None or rule.name is None:
+            return text
+        return f"{Writer().name(rule.name)}: {text}"
+    except _NoText:
+        return None

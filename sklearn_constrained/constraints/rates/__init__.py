@@ -1,0 +1,1 @@
+"""Rules about rates over a data set."""

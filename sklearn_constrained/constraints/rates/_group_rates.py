@@ -1,0 +1,149 @@
+"""Measure rates within groups, and how sure each measurement is."""
+
+from collections.abc import Hashable, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._utils import find_missing
+from .._columns import read_column
+from .._probabilities import Probabilities
+from .._protocol import BoundRule, Scope
+
+# A measure, such as "recall", and the group in which it is taken.
+Rate = tuple[str, Any]
+
+
+class Limit(NamedTuple):
+    """The constraint `higher - lower <= bound`, where None counts as 0."""
+
+    name: str
+    higher: Rate | None
+    lower: Rate | None
+    bound: float
+
+
+def _group_columns(column: Any, context: Mapping[Hashable, Any]) -> list[np.ndarray]:
+    names = column if isinstance(column, list) else [column]
+    return [read_column(context, name) for name in names]
+
+
+def find_groups(column: Any, scope: Scope) -> list[Any]:
+    """List the values of a column, or the combinations of values of several."""
+    key = tuple(column) if isinstance(column, list) else column
+    if key in scope.groups and not scope.widen:
+        return scope.groups[key]
+    columns = _group_columns(column, scope.context)
+    if any(find_missing(values).any() for values in columns):
+        raise ValueError(f"The group column {column!r} has missing values.")
+    lists = [values.ravel().tolist() for values in columns]
+    found = set(zip(*lists, strict=True) if isinstance(column, list) else lists[0])
+    groups = sorted(found.union(scope.groups.get(key, ())), key=_numbers_first)
+    if not scope.widen:
+        scope.groups[key] = groups
+    return groups
+
+
+def _numbers_first(group: Any) -> list[Any]:
+    values = group if isinstance(group, tuple) else [group]
+    return [(0, x) if isinstance(x, Real | np.bool_) else (1, str(x)) for x in values]
+
+
+def _steepened(p: Tensor, threshold: Any, label: int) -> Tensor:
+    """Keep the values, but give them the gradient of a sigmoid that is twice as steep.
+
+    Among many groups, some have hardly a sample near the threshold, and would spend their
+    multipliers on probabilities that change no prediction. Two groups do better without,
+    since a network learns the samples near its threshold by heart.
+    """
+    threshold = threshold[label] if np.ndim(threshold) else threshold
+    above, below = (p * (1 - threshold)) ** 2, ((1 - p) * threshold) ** 2
+    steep = above / (above + below)
+    return p.detach() + (steep - steep.detach())
+
+
+class BoundRate(BoundRule):
+    """Limits on how often a label is predicted, or rightly so, within some groups."""
+
+    is_rate = True
+
+    def __init__(
+        self, title: str, label: int, column: Any, limits: list[Limit]
+    ) -> None:
+        self.title, self.label, self.column = title, label, column
+        self.names = [limit.name for limit in limits]
+        named = (rate for limit in limits for rate in (limit.higher, limit.lower))
+        self.rates: list[Rate] = list(dict.fromkeys(filter(None, named)))
+        self.needs_targets = any(m != "positive rate" for m, _ in self.rates)
+        place = {rate: i for i, rate in enumerate([*self.rates, None])}
+        self._higher, self._lower = torch.tensor(
+            [(place[limit.higher], place[limit.lower]) for limit in limits]
+        ).T
+        self.bounds = torch.tensor([x.bound for x in limits], dtype=torch.float64)
+        self.measures = [(x.higher or x.lower)[0] for x in limits]  # type: ignore[index]
+        self._is_floor = limits[0].higher is None
+        self.compares_groups = None not in limits[0][1:3]
+        self._has_many_groups = len({group for _, group in self.rates}) > 2
+
+    def _members(self, p: Probabilities, like: Tensor) -> Tensor:
+        if self.column is None:
+            return torch.ones_like(like)[None]
+        columns = _group_columns(self.column, p.context)
+        members = np.ones((len(self.rates), *columns[0].shape), bool)
+        for own, (_, group) in zip(members, self.rates, strict=True):
+            values = group if isinstance(group, tuple) else [group] * len(columns)
+            for column, value in zip(columns, values, strict=True):
+                own &= column == value
+        return torch.from_numpy(members).to(like)
+
+    def measure(self, p: Probabilities) -> tuple[Tensor, Tensor]:
+        """Return each of `rates`, and the size of the group that it is a share of."""
+        predicted, gold = p._select("p", self.label), p._gold(self.label)
+        if predicted.requires_grad and self._has_many_groups:
+            predicted = _steepened(predicted, p._threshold, self.label)
+        gold = torch.full_like(predicted, -1) if gold is None else gold
+        has, lacks = (gold == 1).to(predicted), (gold == 0).to(predicted)
+        # For each measure: whom it counts, and whom it is taken among.
+        shares = {
+            "positive rate": (predicted, torch.ones_like(predicted)),
+            "recall": (predicted * has, has),
+            "false positive rate": (predicted * lacks, lacks),
+            "precision": (predicted * has, predicted * (has + lacks)),
+        }
+        weights = self._members(p, predicted)
+        weights = weights if p._weights is None else weights * p._weights
+        hits, sizes = (
+            (weights * torch.stack(side)).flatten(1).sum(1)
+            for side in zip(
+                *(shares[measure] for measure, _ in self.rates), strict=True
+            )
+        )
+        return hits / sizes.where(sizes > 0, 1), sizes
+
+    def _by_limit(self, values: Tensor, for_none: float) -> tuple[Tensor, Tensor]:
+        values = torch.cat([values, values.new_full((1,), for_none)])
+        return values[self._higher], values[self._lower]
+
+    def excess(self, rates: Tensor, sizes: Tensor) -> Tensor:
+        """Return how far each limit is exceeded, and NaN where a group is absent."""
+        higher, lower = self._by_limit(rates, 0)
+        is_measurable = torch.minimum(*self._by_limit(sizes, 1)) > 0
+        return (higher - lower - self.bounds.to(rates)).where(is_measurable, torch.nan)
+
+    def limited(self, excess: np.ndarray) -> np.ndarray:
+        """Return the gap or the rate that has each excess."""
+        return (excess + self.bounds.numpy()) * (-1 if self._is_floor else 1)
+
+    def standard_errors(self, rates: Tensor, sizes: Tensor) -> Tensor:
+        """Return the sampling error of each limit's excess."""
+        # A hit and a miss are added, so that a rate of 0 in a small group is not certain.
+        smoothed = (rates * sizes + 1) / (sizes + 2)
+        return torch.add(
+            *self._by_limit(smoothed * (1 - smoothed) / (sizes + 2), 0)
+        ).sqrt()
+
+    def values(self, p: Probabilities) -> Tensor:
+        return self.excess(*self.measure(p)).nan_to_num(0)

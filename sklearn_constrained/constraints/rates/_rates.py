@@ -1,0 +1,179 @@
+"""Rules about rates over the data set."""
+
+import itertools
+from collections.abc import Hashable
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any, ClassVar
+
+from .._protocol import BoundRule, BuiltInRule, RateConstraint, Scope
+from ._group_rates import BoundRate, Limit, find_groups
+
+# Each ordered pair of groups has a multiplier, so their number must stay small.
+MAX_GROUPS = 50
+
+
+def _check_share(rule: object, name: str) -> None:
+    value = getattr(rule, name)
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise ValueError(
+            f"The {name} of {type(rule).__name__} must be from 0 to 1, got {value!r}."
+        )
+
+
+def _groups(rule: Any, scope: Scope, fewest: int) -> list[Any]:
+    groups = find_groups(rule.column, scope)
+    # Scored data may lack a group, which the report then calls not measurable.
+    if len(groups) > MAX_GROUPS or (len(groups) < fewest and not scope.widen):
+        found = (
+            f"only the value {groups[0]!r}"
+            if len(groups) == 1
+            else f"{len(groups)} values"
+        )
+        raise ValueError(
+            f"{rule._title()} compares {fewest} to {MAX_GROUPS} groups, but the column "
+            f"{rule.column!r} has {found}."
+        )
+    return groups if len(groups) >= fewest else [*groups, "any other group"]
+
+
+@dataclass(repr=False)
+class _GroupGap(BuiltInRule, RateConstraint):
+    column: Any
+    tolerance: float
+    _: KW_ONLY
+    label: Hashable = None
+    _measures: ClassVar[tuple[str, ...]]
+
+    def __post_init__(self) -> None:
+        _check_share(self, "tolerance")
+
+    def _bind(self, scope: Scope) -> BoundRule:
+        labels = scope.labels
+        if self.label is None and (len(labels) > 2 or len(labels.outputs) > 1):
+            raise ValueError(f"{self!r} needs label=..., since the task is not binary.")
+        column = len(labels) - 1 if self.label is None else labels.column(self.label)
+        groups, limits = _groups(self, scope, 2), []
+        for measure in self._measures:
+            subject = f"{measure} of " if len(self._measures) > 1 else ""
+            for a, b in itertools.permutations(groups, 2):
+                name = f"{self._title()}: {subject}{a} above {b}"
+                limits.append(Limit(name, (measure, a), (measure, b), self.tolerance))
+        return BoundRate(self._title(), column, self.column, limits)
+
+
+class DemographicParity(_GroupGap):
+    """Groups are predicted positive at about the same rate.
+
+    Parameters
+    ----------
+    column : str, int or list
+        A column of X, each of whose values is a group. For a list, each combination of
+        values is.
+    tolerance : float
+        The largest gap between two groups.
+    label : label, default=None
+        The outcome. By default the second class of a binary task.
+    name : str, default=None
+        Shown in reports, plots and errors.
+
+    Examples
+    --------
+    >>> from sklearn_constrained.constraints import Probabilities
+    >>> p = Probabilities([[0, 1], [1, 0]], ["no", "yes"], context={"sex": ["f", "m"]})
+    >>> DemographicParity("sex", 0.25)(p)  # f above m, and m above f
+    tensor([ 0.7500, -1.2500])
+    """
+
+    _measures = ("positive rate",)
+
+
+class EqualOpportunity(_GroupGap):
+    """Groups have about the same recall.
+
+    Parameters
+    ----------
+    column, tolerance, label, name
+        As in :class:`DemographicParity`.
+    """
+
+    _measures = ("recall",)
+
+
+class EqualizedOdds(_GroupGap):
+    """Groups have about the same recall, and about the same false positive rate.
+
+    Parameters
+    ----------
+    column, tolerance, label, name
+        As in :class:`DemographicParity`.
+    """
+
+    _measures = ("recall", "false positive rate")
+
+
+@dataclass(repr=False)
+class _RateBound(BuiltInRule, RateConstraint):
+    label: Hashable
+    value: float
+    _: KW_ONLY
+    column: Any = None
+    _measure: ClassVar[str]
+    _is_floor: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        _check_share(self, "value")
+
+    def _bind(self, scope: Scope) -> BoundRule:
+        title, limits = self._title(), []
+        for group in [self.label] if self.column is None else _groups(self, scope, 1):
+            name = title if self.column is None else f"{title}: {group}"
+            rate = self._measure, group
+            limits.append(
+                Limit(name, None, rate, -self.value)
+                if self._is_floor
+                else Limit(name, rate, None, self.value)
+            )
+        return BoundRate(title, scope.labels.column(self.label), self.column, limits)
+
+
+class MinRecall(_RateBound):
+    """A label is found in at least a given share of the samples that have it.
+
+    Parameters
+    ----------
+    label : label
+        The label or class.
+    value : float
+        The bound, from 0 to 1.
+    column : str, int or list, default=None
+        If given, the bound holds within each group, as in :class:`DemographicParity`.
+    name : str, default=None
+        Shown in reports, plots and errors.
+    """
+
+    _measure = "recall"
+
+
+class MinPrecision(_RateBound):
+    """At least a given share of the samples that are given a label really have it.
+
+    Parameters
+    ----------
+    label, value, column, name
+        As in :class:`MinRecall`.
+    """
+
+    _measure = "precision"
+
+
+class MaxRate(_RateBound):
+    """A label is predicted for at most a given share of all samples.
+
+    Parameters
+    ----------
+    label, value, column, name
+        As in :class:`MinRecall`.
+    """
+
+    _measure, _is_floor = "positive rate", False

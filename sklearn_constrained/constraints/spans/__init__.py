@@ -1,0 +1,1 @@
+"""Rules about the spans of a tag sequence."""

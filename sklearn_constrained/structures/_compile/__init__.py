@@ -1,0 +1,1 @@
+"""Turn logic into circuits, cuts and integer programs."""

@@ -1,0 +1,102 @@
+"""Logic that describes a tree of labels, which has a circuit of linear size."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from ...constraints import Statement
+from .._circuit import CircuitBuilder
+from .._kernels._circuit import FALSE, TRUE
+from ._propositions import as_implication, implications_in
+
+# The node above the roots, which is always chosen.
+_TOP = -1
+
+
+@dataclass
+class LabelTree:
+    """Labels that need their parent, which may need a child or allow only one."""
+
+    children: dict[int, list[int]]
+    needs_child: set[int]
+    one_child: set[int]
+    top_down: list[int]
+
+    @classmethod
+    def recognise(
+        cls, statements: Sequence[Statement], variables: np.ndarray
+    ) -> "LabelTree | None":
+        """Read a tree from statements that hang together; None if they say anything else."""
+        parent: dict[int, int] = {}
+        groups = []
+        for inequality in (x for own in statements for x in own.inequalities):
+            child, above = as_implication(inequality) or (_TOP, _TOP)
+            if (
+                child != above
+                and parent.get(child, above) == above
+                and parent.get(above) != child
+            ):
+                parent[child] = above
+            else:
+                groups.append(inequality)
+        children = defaultdict(list)
+        for variable in variables.tolist():
+            children[parent.get(variable, _TOP)].append(variable)
+
+        tree = cls(children, set(), set(), [_TOP])
+        for left, right, bound in groups:
+            group = right or left
+            owner = parent.get(group[0], _TOP) if group else _TOP
+            if len(group) != len(children[owner]) or set(group) != set(children[owner]):
+                return None
+            if not right and bound == 1:
+                tree.one_child.add(owner)
+            elif right and (left, bound) == (
+                ((), -1) if owner == _TOP else ((owner,), 0)
+            ):
+                tree.needs_child.add(owner)
+            else:
+                return None
+        for node in tree.top_down:
+            tree.top_down.extend(children[node])
+        return tree if len(tree.top_down) > len(variables) else None
+
+    @staticmethod
+    def largest_among(statements: Sequence[Statement]) -> list[int]:
+        """Return the positions of implications that give each label at most one parent."""
+        connected, has_parent, kept = DisjointSet(), set(), []
+        for position, statement in enumerate(statements):
+            edge, *others = implications_in([statement])
+            if edge and not others and edge[0] not in has_parent:
+                connected.add(edge[0])
+                connected.add(edge[1])
+                if connected.merge(*edge):
+                    has_parent.add(edge[0])
+                    kept.append(position)
+        return kept
+
+    def build(self, builder: CircuitBuilder) -> int:
+        # For each node, its subtree with the node off, with it on, and with either.
+        subtrees: dict[int, tuple[int, int, int]] = {}
+        for node in reversed(self.top_down):
+            needs, only_one = node in self.needs_child, node in self.one_child
+            # The children so far: with none on, and in any way that the node allows.
+            none, allowed = TRUE, FALSE if needs else TRUE
+            for off, on, either in map(subtrees.pop, self.children[node]):
+                if only_one:
+                    allowed = builder.gate(allowed, off, none, on)
+                elif needs:
+                    allowed = builder.gate(allowed, either, none, on)
+                else:
+                    allowed = builder.gate(allowed, either)
+                none = builder.gate(none, off)
+            if node != _TOP:
+                subtrees[node] = (
+                    builder.gate(builder.off(node), none),
+                    builder.gate(builder.on(node), allowed),
+                    builder.decide(node, none, allowed),
+                )
+        return allowed

@@ -64,7 +64,7 @@ def run(scenario, case, seed, split, strength=None, **params):
         X, Y, X_unlabeled=None if is_unlabelled is None else train.X[is_unlabelled]
     )
     results = {}
-    if model.output_space == "all":
+    if model.inference == "argmax":
         results["violations"] = violation_report(model, test.X, constraints=rules).total
         results["exact match"] = 100 * model.score(test.X, test.Y, weights)
     model.set_params(constraints=rules, inference="constrained")
@@ -88,11 +88,11 @@ def table(case, scenarios, **given):
 
 
 if __name__ == "__main__":
-    usual = ["no rules", "valid + teacher"]
+    usual = ["no rules", "default", "default + unlabelled"]
     table("0.5%", SCENARIOS)
     table("0.5%, other frequencies", usual)
-    table("5%", ["no rules", "teacher", "multipliers + teacher", "valid + teacher"])
-    table("5%, and all coarse types", ["no rules", "valid", "valid + teacher"])
+    table("5%", [*usual, "teacher", "multipliers + teacher"])
+    table("5%, and all coarse types", usual)
     table("5%, the paper's rules", ["no rules", "Algorithm 1"], strength=100.0)
     table("10%", usual)
-    table("100%", ["no rules", "valid"])
+    table("100%", ["no rules", "default"])

@@ -14,6 +14,7 @@ from common import (
     remembered,
     spread,
 )
+from scenarios import use_scenario
 from sklearn.metrics import roc_auc_score
 from udtools import udeval
 
@@ -117,24 +118,21 @@ def train(treebank, seed, n_sentences=None, hides_heads=False, **params):
     }
 
 
-def train_with_rules(seed, use_rules, split="test", **params):
+def train_with_rules(scenario, seed, split="test", **params):
     rules = [
         constraints.UniqueDependent(["nsubj", "obj", "iobj", "csubj", "ccomp"]),
         constraints.Leaf(["punct"]),
     ]
     sentences, trees = read(EWT, "train")
-    parser = StructuredSVMParser(
-        constraints=rules if use_rules else None,
-        max_epochs=20,
-        random_state=seed,
-        **WITH_UPOS | params,
+    parser = StructuredSVMParser(max_epochs=20, random_state=seed, **WITH_UPOS | params)
+    unlabelled = (
+        sentences[500:] if use_scenario(parser, scenario, rules, None) else None
     )
-    parser.fit(
-        sentences[:500], trees[:500], X_unlabeled=sentences[500:] if use_rules else None
-    )
-    test = read(EWT, split)
-    violations = violation_report(parser, test[0], constraints=rules).total
-    results = {"violations": violations, "LAS": 100 * parser.score(*test)}
+    parser.fit(sentences[:500], trees[:500], X_unlabeled=unlabelled)
+    test, results = read(EWT, split), {}
+    if parser.inference == "argmax":
+        violations = violation_report(parser, test[0], constraints=rules).total
+        results = {"violations": violations, "LAS": 100 * parser.score(*test)}
     parser.set_params(constraints=rules, inference="constrained")
     return results | {"LAS enforced": 100 * parser.score(*test)}
 
@@ -195,8 +193,8 @@ def pretrained():
 
 def tree_rules():
     rows = []
-    for name, use_rules in {"no rules": False, "multipliers + teacher": True}.items():
-        runs = [remembered(train_with_rules, seed, use_rules) for seed in SEEDS]
+    for name in "no rules", "multipliers + teacher", "default", "default + unlabelled":
+        runs = [remembered(train_with_rules, name, seed) for seed in SEEDS]
         rows.append({"": name} | {key: spread(runs, key) for key in runs[0]})
     print_table(rows)
 

@@ -3,16 +3,18 @@
 from common import remembered
 from skorch.callbacks import Callback
 
+# The paper's setting, in which the network alone must learn to obey.
+BARE = {"inference": "argmax"}
 # For each: whether it trains on the rules, whether on unlabelled data, and its parameters.
 SCENARIOS = {
-    "no rules": (False, False, {}),
-    "fixed penalty": (True, True, {"alpha_lambda": 0}),
-    "Algorithm 1": (True, True, {}),
-    "teacher without rules": (False, True, {}),
-    "teacher": (True, True, {"alpha_lambda": 0, "self_training": 1}),
-    "multipliers + teacher": (True, True, {}),
-    "valid": (True, False, {"output_space": "valid"}),
-    "valid + teacher": (True, True, {"output_space": "valid"}),
+    "no rules": (False, False, BARE),
+    "fixed penalty": (True, True, BARE | {"alpha_lambda": 0}),
+    "Algorithm 1": (True, True, BARE),
+    "teacher without rules": (False, True, BARE),
+    "teacher": (True, True, BARE | {"alpha_lambda": 0, "self_training": 1}),
+    "multipliers + teacher": (True, True, BARE),
+    "default": (True, False, {}),
+    "default + unlabelled": (True, True, {}),
 }
 # The weights of the penalty, and the values of alpha_lambda, that are tried on dev data.
 STRENGTHS = {

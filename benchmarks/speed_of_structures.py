@@ -15,10 +15,10 @@ from sklearn_constrained import constraints as c
 from sklearn_constrained.constraints._labels import LabelIndex
 from sklearn_constrained.datasets import make_treebank
 from sklearn_constrained.structures import ValidLabelSets
-from sklearn_constrained.structures._chains import Tags
 from sklearn_constrained.structures._dependency_trees import Trees
 from sklearn_constrained.structures._rules import ValidOutputs
 from sklearn_constrained.structures._structure import Evidence
+from sklearn_constrained.structures._tags import Tags
 
 RNG = np.random.default_rng(0)
 

@@ -44,14 +44,14 @@ def compare(scenario, labelled, unlabelled, test, rules, strength=None, **params
     with warnings.catch_warnings(action="ignore"):
         tagger.fit(*labelled, X_unlabeled=unlabelled if uses_unlabelled else None)
     results = {}
-    if tagger.output_space == "all":
+    if tagger.inference == "argmax":
         results["violations"] = violation_report(
             tagger, test[0], constraints=rules
         ).total
         results["F1"] = 100 * tagger.score(*test)
     tagger.set_params(constraints=rules, inference="constrained")
     results["enforced"] = 100 * tagger.score(*test)
-    is_calibrated = scenario in ("no rules", "valid", "valid + teacher")
+    is_calibrated = scenario in ("no rules", "default", "default + unlabelled")
     return results | (span_calibration(tagger, *test) if is_calibrated else {})
 
 
@@ -97,8 +97,8 @@ def table(title, run, case, scenarios):
 
 def srl():
     table("SRL, 1%", run_srl, [0.01], SCENARIOS)
-    table("SRL, 5%", run_srl, [0.05], ["no rules", "valid", "valid + teacher"])
-    table("SRL, 10%", run_srl, [0.1], ["no rules", "valid"])
+    table("SRL, 5%", run_srl, [0.05], ["no rules", "default", "default + unlabelled"])
+    table("SRL, 10%", run_srl, [0.1], ["no rules", "default"])
 
 
 def ner():
@@ -107,7 +107,8 @@ def ner():
             "CRF",
             "no rules",
             *["multipliers + teacher"] * (size == 400),
-            "valid",
+            "default",
+            "default + unlabelled",
         ]
         table(f"{name}, {size}", run_ner, [name, size], scenarios)
 

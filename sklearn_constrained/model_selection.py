@@ -2,9 +2,8 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator, KFold, StratifiedKFold
@@ -17,13 +16,25 @@ __all__ = ["BestFeasible", "SemiSupervisedKFold", "best_feasible"]
 _MOST_LOST = 0.5
 
 
-@dataclass(frozen=True)
-class BestFeasible:
-    """The ``refit`` callable that :func:`best_feasible` returns."""
+class BestFeasible(str):
+    """The ``refit`` callable that :func:`best_feasible` returns.
+
+    It is also the name of its scorer, by which the search's own ``score`` works.
+    """
+
+    def __new__(
+        cls, score: str = "", violations: str = "", tolerance: float = 0
+    ) -> Self:
+        rule = super().__new__(cls, score)
+        vars(rule).update(score=score, violations=violations, tolerance=tolerance)
+        return rule
 
     score: str
     violations: str
     tolerance: float
+
+    def __repr__(self) -> str:
+        return f"best_feasible({self.score!r}, violations={self.violations!r}, tolerance={self.tolerance})"
 
     def __call__(self, cv_results: Mapping[str, Any]) -> int:
         """Return the position of the chosen candidate."""
@@ -56,10 +67,8 @@ class BestFeasible:
             warnings.warn(
                 f"Feasibility cost most of the score: the chosen candidate has {self.score} of "
                 f"{scores[chosen]:.3g}, where {best:.3g} was to be had. It may "
-                "obey the rules by "
-                "predicting almost nothing. Raise the tolerance, or search with "
-                "output_space='valid' or inference='constrained', which break no "
-                "built-in rule.",
+                "obey the rules by predicting almost nothing. Raise the tolerance, or search "
+                "with inference='auto', which breaks no built-in rule.",
                 stacklevel=2,
             )
         return chosen
@@ -79,9 +88,8 @@ def best_feasible(score: str, *, violations: str, tolerance: float) -> BestFeasi
     """Make a ``refit`` rule: the best score among candidates with few violations.
 
     If no candidate is within the tolerance, it warns and takes the least violating. It
-    also warns if its choice has less than half of the best score. A search with a
-    callable ``refit`` has no ``score`` and no ``best_score_``, so use
-    its ``best_estimator_``.
+    also warns if its choice has less than half of the best score. The search's ``score``
+    uses the scorer `score`. As with any callable ``refit``, there is no ``best_score_``.
 
     Parameters
     ----------

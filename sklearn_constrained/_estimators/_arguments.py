@@ -2,13 +2,15 @@
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+
+from .._utils import abridged, by_names
 
 
 def build_module(
@@ -54,9 +56,10 @@ def optimizer_arguments(
     if "lr" in params:
         raise ValueError("Set the learning rate with alpha_w, not in optimizer_params.")
     if optimizer in (torch.optim.Adam, torch.optim.AdamW) and "foreach" not in params:
-        # The same update in one pass over the weights.
+        # The same update in one pass, which takes a weight to have no gaps in memory.
+        weights = module.parameters()
         params.setdefault(
-            "fused", all(w.is_floating_point() for w in module.parameters())
+            "fused", all(w.is_floating_point() and w.is_contiguous() for w in weights)
         )
     return {"optimizer": optimizer} | {f"optimizer__{k}": v for k, v in params.items()}
 
@@ -70,12 +73,23 @@ def unwrap_split_guard(data: Any) -> Any:
     return data if is_one_sentence else data[0]
 
 
-def unit_cost(cost: Any, n_classes: int | None) -> float | np.ndarray:
-    """Check `cost`. A matrix needs a single output with `n_classes` classes."""
+def unit_cost(cost: Any, classes: Sequence[Hashable] | None) -> float | np.ndarray:
+    """Check `cost`. A matrix needs a single output, whose `classes` any names must be."""
     if cost is None or isinstance(cost, Real):
         return 1.0 if cost is None else float(cost)
-    if n_classes is None:
+    if classes is None:
         raise ValueError("cost can be a matrix only for one output of classes or tags.")
+    n_classes, cost = len(classes), by_names(cost)
+    if isinstance(cost, Mapping):
+        try:
+            cost = [
+                [cost[true][predicted] for predicted in classes] for true in classes
+            ]
+        except (KeyError, TypeError) as error:
+            raise ValueError(
+                f"cost must name its rows and columns by the classes {abridged(classes)}, "
+                f"but lacks {error}."
+            ) from None
     matrix = np.array(cost, dtype=float)
     if matrix.shape != (n_classes, n_classes):
         raise ValueError(
@@ -85,3 +99,11 @@ def unit_cost(cost: Any, n_classes: int | None) -> float | np.ndarray:
     if not np.isfinite(matrix).all() or (matrix < 0).any() or matrix.diagonal().any():
         raise ValueError("cost must be finite, not negative, and 0 on its diagonal.")
     return matrix
+
+
+def required(estimator: object, y: Any) -> Any:
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
+        )
+    return y

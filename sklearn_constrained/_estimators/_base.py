@@ -1,67 +1,133 @@
-"""What the three neural estimators share: their fitted state, and prediction."""
+"""What the neural estimators share: their parameters, their fitted state, and scoring."""
 
-import copy
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
+from skorch.history import History
+from torch import Tensor
 
 from .._inputs import Batch, Samples
 from .._losses import Hinge, TaskLoss
 from .._outputs import Choices, Outputs
-from .._storage import PickleMixin, save_model
-from .._utils import checked_device
+from .._storage import pickled_state, restore_pickle, save_model
+from .._training import DualSteps, FitRecord, PrimalDualNet
+from .._utils import has_float64, to_numpy, without_autocast
 from ..metrics import Chunk, Predictions
 from ..structures import refuse_callables
-from ._parameters import SharedParameters
+from ._parameters import NESTED, is_nested
 from ._prepared import prepared
+from ._task import Task
 
 
-class NeuralEstimator(PickleMixin, SharedParameters, ABC):
-    """All that a fit learns besides the net lies in `_schema`, a dict of plain data."""
+class NeuralEstimator(BaseEstimator):
+    """A subclass holds parameters and docs. Its `Task` knows its data and its network."""
 
-    # The parameters that shape the module. A fitted model keeps their values at `fit`.
-    _architecture_params: ClassVar[tuple[str, ...]] = ("module", "module_params")
-    # The parameters that `_new_outputs` reads.
-    _output_params: ClassVar[tuple[str, ...]] = (
-        "constraints",
-        "rescaling",
-        "slack_search",
-        "cost",
+    __metadata_request__fit: ClassVar = dict.fromkeys(
+        ["X_unlabeled", "X_val", "y_val"], True
     )
-    _schema: dict[str, Any]
-    _architecture: dict[str, Any]
-    net_: Any
+
+    constraints: Any
+    warmup: float | str
+    d: int
+    beta: float
+    alpha_w: float
+    alpha_lambda: float | str
+    output_space: str
+    self_training: float | str
+    rescaling: str | None
+    cost: Any
+    slack_search: str
+    inference: str
+    inference_time_limit: float | None
+    label_names: Any
+    module: Any
+    module_params: dict[str, Any] | None
+    optimizer: Any
+    optimizer_params: dict[str, Any] | None
+    average: bool | str
+    early_stopping: bool
+    scoring: Any
+    validation_fraction: float
+    n_iter_no_change: int
+    max_epochs: int | str
+    batch_size: int | str
+    max_grad_norm: float | None
+    warm_start: bool
+    checkpoint_dir: str | os.PathLike[str] | None
+    callbacks: list[Any] | None
+    device: str | torch.device
+    random_state: Any
+    verbose: int
+
+    net_: PrimalDualNet
     constraint_names_: list[str]
+    exact_constraints_: list[str]
+    n_relaxed_: int
+    _record: FitRecord
+    # The values at the first fit of the parameters that shaped the network.
+    _architecture: dict[str, Any]
+
+    @property
+    def _task(self) -> "Task":
+        raise NotImplementedError
 
     def __sklearn_is_fitted__(self) -> bool:
         return "net_" in vars(self)
 
-    @abstractmethod
-    def _samples(self, X: Any, y: Any = None, name: str = "X") -> Samples:
-        """Check and encode data. Targets that training lacked become unknown."""
+    def __getstate__(self) -> dict[str, Any]:
+        return pickled_state(self)
 
-    @abstractmethod
-    def _new_module(self, samples: Samples | None) -> nn.Module:
-        """Build the module; with `samples`, for a fresh fit on them."""
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        restore_pickle(self, state)
 
-    @abstractmethod
-    def _new_outputs(self) -> Outputs: ...
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, including ``module__NAME`` and ``optimizer__NAME``.
 
-    def _choices(self, cost: float | np.ndarray) -> Choices:
-        hinge = self.rescaling and Hinge(self.rescaling, self.slack_search == "exact")
-        loss = TaskLoss(hinge, cost)
-        return Choices(
-            self.constraints, loss, self._schema["on_valid"], self._schema["unsummed"]
-        )
+        Those two kinds are written into a copy of ``module_params`` or
+        ``optimizer_params``.
+
+        Parameters
+        ----------
+        **params : dict
+            The new values.
+
+        Returns
+        -------
+        self : object
+        """
+        nested = {key: params.pop(key) for key in list(filter(is_nested, params))}
+        super().set_params(**params)
+        for key, value in nested.items():
+            prefix, _, name = key.partition("__")
+            target = NESTED[prefix]
+            setattr(self, target, {**(getattr(self, target) or {}), name: value})
+        return self
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to add nested ones, such as ``module__NAME``.
+
+        Returns
+        -------
+        params : dict
+        """
+        params = super().get_params(deep)
+        for prefix, target in NESTED.items():
+            if deep and isinstance(params[target], dict):
+                params |= {f"{prefix}__{k}": v for k, v in params[target].items()}
+        return params
 
     @property
-    def history_(self) -> Any:
+    def history_(self) -> History:
         """A skorch ``History`` with a row for each epoch."""
         return self.net_.history
 
@@ -73,12 +139,15 @@ class NeuralEstimator(PickleMixin, SharedParameters, ABC):
     @property
     def multipliers_(self) -> np.ndarray:
         """The multiplier of each of ``constraint_names_``."""
-        return self.net_.dual_.multipliers.cpu().numpy().copy()
+        return to_numpy(self.net_.dual_.multipliers).copy()
 
     @property
     def dual_history_(self) -> dict[str, np.ndarray]:
-        """``step``, ``alpha``, ``violation`` and ``multipliers`` of the dual steps."""
-        return self.net_.dual_history_.as_arrays()
+        """``step``, ``alpha``, ``violation`` and ``multipliers`` of the dual steps.
+
+        The last two are matrices. ``pandas.DataFrame`` gives each constraint its columns.
+        """
+        return DualSteps(self.net_.dual_history_.as_arrays(), self.constraint_names_)
 
     def save(
         self, path: str | os.PathLike[str], *, optimizer_state: bool = True
@@ -106,6 +175,12 @@ class NeuralEstimator(PickleMixin, SharedParameters, ABC):
         check_is_fitted(self)
         save_model(self._twin(), path, optimizer_state=optimizer_state)
 
+    @property
+    def output_space_(self) -> str:
+        """The outputs that ``predict_proba`` is over: ``"valid"`` or ``"all"``."""
+        chosen = "valid" if self._record.on_valid else "all"
+        return chosen if self.output_space == "auto" else self.output_space
+
     def _twin(self) -> Self:
         """Return an estimator with the same attributes, which a fit will not replace."""
         twin = object.__new__(type(self))
@@ -122,45 +197,53 @@ class NeuralEstimator(PickleMixin, SharedParameters, ABC):
             for name, value in vars(model).items()
             if "_" not in (name[0], name[-1])
         ]
-        prepared(model.net_.prepared_, "checks", params, model._check_for_prediction)
+        prepared(model.net_.prepared_, "checks", params, model._check_params)
         return model
 
-    def _check_for_prediction(self) -> None:
-        """Some parameters may change after the fit."""
+    def _check_params(self) -> None:
+        """Some parameters may change after the fit, so prediction checks them too."""
         self._validate_params()
         if self.inference == "constrained":
             advice = "Wrap it in TrainOnly(...) to use it in training alone."
             refuse_callables(self.constraints, "inference='constrained'", advice)
 
-    def _outputs(self) -> Any:
+    def _choices(self, cost: float | np.ndarray) -> Choices:
+        hinge = (
+            Hinge(self.rescaling, self.slack_search == "exact")
+            if self.rescaling
+            else None
+        )
+        return Choices(
+            self.constraints,
+            TaskLoss(hinge, cost),
+            on_valid=self.output_space_ == "valid",
+            unsummed=self._record.unsummed,
+            enforces=self.inference != "argmax" or self.output_space == "valid",
+            time_limit=self.inference_time_limit,
+        )
+
+    def _outputs(self, ready: Outputs | None = None) -> Any:
+        """Return the outputs under the present parameters. A fit has its own `ready`."""
+
         def make() -> Outputs:
-            outputs = self._new_outputs()
-            outputs.learned = self.net_.criterion_.learned
+            outputs = ready or self._task.new_outputs()
+            outputs.adjustments = self.net_.criterion_.adjustments
+            if self.inference == "constrained":
+                outputs.valid.refuse_unenforced()
             return outputs
 
-        return self._keep_outputs(make)
-
-    def _keep_outputs(self, make: Any) -> Any:
-        params = [getattr(self, name) for name in self._output_params]
+        params = [getattr(self, name) for name in self._task.output_params]
         return prepared(self.net_.prepared_, "outputs", params, make)
-
-    def _module(self) -> tuple[nn.Module, torch.device]:
-        """Return the module on `device`. Other threads may be running it, so it never moves."""
-
-        def make() -> tuple[nn.Module, torch.device]:
-            module, device = self.net_.module_, checked_device(self.device)
-            is_there = device == torch.device(self.net_.device)
-            return module if is_there else copy.deepcopy(module).to(device), device
-
-        return prepared(self.net_.prepared_, "module", str(self.device), make)
 
     def _scores(
         self, samples: Samples, outputs: Outputs, width: int = 0
     ) -> Iterator[tuple[Any, Batch]]:
         """Yield the module's scores in chunks, with room for `width` more numbers a unit."""
-        module, device = self._module()
+        module, device = self._task.module_for_prediction()
+        if not has_float64(device):
+            samples.dtype = torch.float32
         for batch in samples.batches(len(outputs.labels) + width, device):
-            with torch.no_grad():
+            with torch.no_grad(), without_autocast(device):
                 scores = module(batch.inputs)
             # A view of a weight keeps its need for a gradient, even here.
             scores = scores.detach() if isinstance(scores, Tensor) else scores
@@ -171,36 +254,26 @@ class NeuralEstimator(PickleMixin, SharedParameters, ABC):
                 )
             yield outputs.adjusted(scores), batch
 
-    def _decode(
-        self, outputs: Outputs, scores: Any, batch: Batch, *, given: bool = False
-    ) -> np.ndarray:
-        is_valid = outputs.choices.on_valid or self.output_space == "valid"
-        if is_valid or self.inference == "constrained":
-            return outputs.enforce(
-                scores, batch, self.inference_time_limit, given=given
-            )
-        return outputs.decode(scores, batch, given=given)
-
     def _predictions(self, X: Any, y: Any) -> Predictions:
         """Return all that the metrics need, to judge `predict` by any rules."""
         model = self._fitted()
-        samples, outputs = model._samples(X, y), model._outputs()
+        samples, outputs = model._task.samples(X, y), model._outputs()
 
         def chunks(width: int) -> Iterator[Chunk]:
             for scores, batch in model._scores(samples, outputs, width):
-                codes = model._decode(outputs, scores, batch)
-                yield from Chunk.of_batch(
-                    outputs, batch, codes, outputs.probabilities(scores, batch)
-                )
+                codes = outputs.predict(scores, batch)
+                soft = outputs.probabilities(scores, batch)
+                yield from Chunk.of_batch(outputs, batch, codes, soft)
 
+        enforced = outputs.valid.names if outputs.choices.enforces else []
         return Predictions(
-            outputs.labels,
-            outputs.space.unit,
+            outputs,
             samples,
             chunks,
             model.constraints,
-            model._schema["groups"],
-            dict(
+            guaranteed=set(enforced),
+            groups=model._record.groups,
+            multipliers=dict(
                 zip(model.constraint_names_, model.multipliers_.tolist(), strict=True)
             ),
         )

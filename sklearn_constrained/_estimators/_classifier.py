@@ -1,7 +1,7 @@
 """The classifier."""
 
-import math
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Hashable, Iterator
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -9,22 +9,32 @@ import numpy as np
 import torch
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval, StrOptions
-from torch import Tensor, nn
+from sklearn.utils._param_validation import Interval, MissingValues, StrOptions
+from torch import Tensor
 
-from .._inputs import Batch, BatchSize, Samples, Table
-from .._outputs import LabelOutputs, table_outputs
-from .._training import TrainingData
-from .._utils import as_array, own_device
-from ..constraints import RuleSet
-from ._arguments import build_module, unit_cost
+from .._inputs import Batch, TableInputs
+from .._targets import ClassTargets, TableTargets
+from .._utils import as_array
+from ._base import NeuralEstimator
 from ._docstrings import with_shared_docs
-from ._label_predictions import LabelPredictions
-from ._table_estimator import TableEstimator
+from ._fitting import fit_estimator
+from ._label_predictions import (
+    predict,
+    predict_deepest,
+    predict_node_proba,
+    predict_top_k,
+    score,
+)
+from ._parameters import LABEL_NAMES, SHARED_PARAMETERS, THRESHOLD, takes_nested
+from ._table_task import TableTask
+from ._task import Given
+
+# Logits stay within the log of this, since a calibrator cannot fit far larger ones.
+_NEGLIGIBLE = 1e-7
 
 
 @with_shared_docs
-class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredictions):
+class ConstrainedNeuralClassifier(ClassifierMixin, NeuralEstimator):
     """A neural classifier that learns to obey rules about its outputs.
 
     It handles binary, multiclass, multilabel and multi-output targets. With a
@@ -41,7 +51,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
         The structured hinge loss, or None for the log loss.
     cost : float or array-like of shape (n_classes, n_classes), default=None
         The cost of an error under `rescaling`; None means 1. In a matrix, rows are
-        true and columns predicted classes, in the order of `classes_`.
+        true and columns predicted classes: by name in a DataFrame, and else as in `classes_`.
     module : torch module class or instance, default=None
         None is :class:`~sklearn_constrained.modules.MLP`. For a sparse X of 2,000 columns
         or more, such as TF-IDF, it has no hidden layer and trains by AdaGrad, unless you
@@ -75,6 +85,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
         as unlabelled.
     context_columns : list of str or int, default=None
         Columns of X that rules read, as ``p.context[column]``, and the network does not.
+        None hides the group column of each rate, and ``[]`` hides nothing.
         ``predict`` can do without those that no enforced rule reads.
     rate_fraction : float, default=0.25
         With a rate constraint and ``alpha_lambda="auto"``, the share of the samples that
@@ -98,10 +109,8 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
     >>> import numpy as np
     >>> X = np.linspace(-2, 2, 200)[:, None]
     >>> Y = np.hstack([X > 1, X > 0])
-    >>> def puppies_are_dogs(p):
-    ...     return p["puppy"] - p["dog"]
     >>> model = ConstrainedNeuralClassifier(
-    ...     constraints=puppies_are_dogs, label_names=["puppy", "dog"], random_state=0
+    ...     constraints="puppy -> dog", label_names=["puppy", "dog"], random_state=0
     ... )
     >>> model.fit(X, Y).predict([[0.5], [1.5]])
     array([[False,  True],
@@ -109,18 +118,22 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
     """
 
     __metadata_request__partial_fit: ClassVar = {"X_unlabeled": True}
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **TableEstimator._parameter_constraints,
+    _parameter_constraints: ClassVar = SHARED_PARAMETERS | {
         "class_weight": [dict, list, StrOptions({"balanced"}), None],
-        "threshold": [Interval(Real, 0, 1, closed="neither"), Mapping, "array-like"],
+        "threshold": THRESHOLD,
         "rate_fraction": [Interval(Real, 0, 1, closed="left")],
-        "label_names": ["array-like", Mapping, None],
-        "missing_label": [Real, str, None],
+        "label_names": LABEL_NAMES,
+        "missing_label": [MissingValues()],
         "context_columns": ["array-like", str, int, None],
     }
-    _output_params = (*TableEstimator._output_params, "threshold")
-    score = LabelPredictions.score
 
+    classes_: Any
+    label_names_: list[Hashable]
+    n_features_in_: int
+    _inputs: TableInputs
+    _targets: TableTargets
+
+    @takes_nested
     def __init__(
         self,
         *,
@@ -133,7 +146,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
         rescaling: str | None = None,
         cost: Any = None,
         slack_search: str = "hull",
-        inference: str = "argmax",
+        inference: str = "auto",
         inference_time_limit: float | None = 10.0,
         module: Any = None,
         module_params: dict[str, Any] | None = None,
@@ -158,11 +171,51 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
         label_names: Any = None,
         missing_label: Any = None,
         context_columns: Any = None,
-        output_space: str = "all",
+        output_space: str = "auto",
         self_training: float | str = "auto",
         rate_fraction: float = 0.25,
     ) -> None:
-        self._store(locals())
+        self.constraints = constraints
+        self.warmup = warmup
+        self.d = d
+        self.beta = beta
+        self.alpha_w = alpha_w
+        self.alpha_lambda = alpha_lambda
+        self.rescaling = rescaling
+        self.cost = cost
+        self.slack_search = slack_search
+        self.inference = inference
+        self.inference_time_limit = inference_time_limit
+        self.module = module
+        self.module_params = module_params
+        self.optimizer = optimizer
+        self.optimizer_params = optimizer_params
+        self.average = average
+        self.early_stopping = early_stopping
+        self.scoring = scoring
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.max_grad_norm = max_grad_norm
+        self.warm_start = warm_start
+        self.checkpoint_dir = checkpoint_dir
+        self.callbacks = callbacks
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+        self.class_weight = class_weight
+        self.threshold = threshold
+        self.label_names = label_names
+        self.missing_label = missing_label
+        self.context_columns = context_columns
+        self.output_space = output_space
+        self.self_training = self_training
+        self.rate_fraction = rate_fraction
+
+    @property
+    def _task(self) -> TableTask:
+        return TableTask(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -199,7 +252,8 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
         -------
         self : object
         """
-        return self._fit(X, y, X_unlabeled, X_val, y_val, sample_weight=sample_weight)
+        fit_estimator(self, Given(X, y, X_unlabeled, X_val, y_val, sample_weight))
+        return self
 
     def partial_fit(
         self,
@@ -228,13 +282,24 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
             raise ValueError(
                 "partial_fit cannot know the weights of class_weight='balanced'."
             )
-        extra = {"sample_weight": sample_weight, "classes": classes}
-        return self._fit(X, y, X_unlabeled, None, None, partial=True, **extra)
+        fit_estimator(
+            self,
+            Given(
+                X, y, X_unlabeled, None, None, sample_weight, classes, is_partial=True
+            ),
+        )
+        return self
+
+    predict = predict
+    predict_top_k = predict_top_k
+    predict_node_proba = predict_node_proba
+    predict_deepest = predict_deepest
+    score = score
 
     def predict_proba(self, X: Any) -> Any:
-        """Return the model's probabilities, which `inference` does not change.
+        """Return the model's probabilities.
 
-        With ``output_space="valid"`` they are marginals over the valid outputs.
+        Where ``output_space_`` is ``"valid"``, they are marginals over the valid outputs.
 
         Parameters
         ----------
@@ -248,10 +313,10 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
             `rescaling`.
         """
         model = self._fitted()
-        return model._targets().by_output(model._part_probabilities(X))
+        return model._targets.by_output(model._part_probabilities(X))
 
     def decision_function(self, X: Any) -> Any:
-        """Return the logits, which with ``output_space="valid"`` are those of the marginals.
+        """Return the logits, which in the valid space are those of the marginals.
 
         Parameters
         ----------
@@ -264,84 +329,37 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator, LabelPredicti
             Of shape (n_samples,) for a binary task, and a list for several outputs.
         """
         model = self._fitted()
-        outputs, targets = model._outputs(), model._targets()
+        outputs, targets = model._outputs(), model._targets
         if outputs.model is outputs.space:
-            scored = model._scores(model._samples(X), outputs)
             logits = np.concatenate(
-                [as_array(outputs.part_scores(own)) for own, _ in scored]
+                [as_array(outputs.part_scores(x)) for x, _ in model._scored(X)]
             )
         else:
             # A raw score means little where the rules decide together with it.
             p = model._part_probabilities(X)
-            limits = np.finfo(p.dtype)
-            logits = np.log(p.clip(min=limits.tiny))
-            logits -= np.log((1 - p).clip(min=limits.epsneg)) if outputs.is_set else 0
-        if targets.kind == "single" and logits.shape[1] == 2:
+            logits = np.log(p + _NEGLIGIBLE) - (
+                np.log(1 - p + _NEGLIGIBLE) if outputs.is_set else 0
+            )
+        if isinstance(targets, ClassTargets) and logits.shape[1] == 2:
             return logits[:, 1] - logits[:, 0]
         return targets.by_output(logits)
 
-    def _best(self, X: Any) -> Iterator[np.ndarray]:
-        outputs = self._outputs()
-        for scores, batch in self._scores(self._samples(X), outputs):
-            yield self._decode(outputs, scores, batch)
+    def _scored(self, X: Any) -> Iterator[tuple[Tensor, Batch]]:
+        return self._scores(self._task.samples(X), self._outputs())
 
-    def _part_scores(self, X: Any) -> Iterator[tuple[np.ndarray, Batch]]:
-        outputs = self._outputs()
-        for scores, batch in self._scores(self._samples(X), outputs):
-            yield outputs.gains(scores), batch
+    def _best(self, X: Any) -> Iterator[np.ndarray]:
+        return itertools.starmap(self._outputs().predict, self._scored(X))
+
+    def _gains(self, X: Any) -> Iterator[tuple[np.ndarray, Batch]]:
+        gains = self._outputs().gains
+        return ((gains(scores), batch) for scores, batch in self._scored(X))
 
     def _part_probabilities(self, X: Any) -> np.ndarray:
-        outputs = self._outputs()
         return np.concatenate(
-            [outputs.marginals(*own) for own in self._scores(self._samples(X), outputs)]
+            list(itertools.starmap(self._outputs().marginals, self._scored(X)))
         )
 
-    def _new_outputs(self) -> LabelOutputs:
-        targets = self._targets()
-        cost = unit_cost(
-            self.cost, len(targets.classes) if targets.kind == "single" else None
+    def _gold(self, y: Any, *, unseen: int) -> Any:
+        return self._task.completed(
+            self._targets.encode(y, self.missing_label, unseen=unseen)
         )
-        return table_outputs(targets, self._choices(cost), self.threshold)
-
-    def _new_module(self, samples: Samples | None) -> nn.Module:
-        n_outputs = self._new_outputs().n_scores
-        module = build_module(
-            self._module_kind,
-            {"hidden_layer_sizes": ()}
-            if self._is_sparse_linear
-            else self._architecture["module_params"],
-            n_features=self._schema["n_features"],
-            n_outputs=n_outputs,
-        ).to(self._dtype)
-        if self._is_sparse_linear:
-            # A word that training never sees must add nothing to a score.
-            nn.init.zeros_(module.get_parameter("first.weight"))
-        if samples is not None:
-            batch = samples.take(samples.rows[:2], own_device(self.device))
-            with torch.no_grad():
-                logits = module.to(batch.device).eval()(batch.inputs)
-            shape = (
-                tuple(logits.shape)
-                if isinstance(logits, Tensor)
-                else type(logits).__name__
-            )
-            if shape != (len(batch), n_outputs):
-                raise ValueError(
-                    f"`module` must return logits of shape (batch, {n_outputs}), but "
-                    f"for a batch of {len(batch)} it returned {shape}."
-                )
-        return module
-
-    def _averages(self, data: TrainingData, rules: RuleSet) -> bool:
-        return rules.has_rates
-
-    def _automatic_batch_size(self, samples: Table) -> BatchSize:
-        return BatchSize(min(max(len(samples.rows) // 50, 32), 256))
-
-    def _automatic_epochs(self, data: TrainingData) -> int:
-        if self._is_sparse_linear:
-            n_steps = 600 if data.unlabelled else 200
-            return min(max(math.ceil(n_steps / data.steps_per_epoch), 3), 200)
-        # A network that has learned its samples by heart hides its rates on new ones.
-        n_steps = 500 if data.for_rates else 2000
-        return min(max(math.ceil(n_steps / data.steps_per_epoch), 10), 200)

@@ -8,14 +8,15 @@ _Documented = TypeVar("_Documented")
 
 _SECTIONS = {
     "constraint_parameters": """\
-constraints : rule, str or list of them, default=None
+constraints : rule, str, or a list or a dict of them, default=None
     The rules; see :mod:`sklearn_constrained.constraints`. A string is read by
-    :func:`~sklearn_constrained.constraints.parse_rules`.
-output_space : {"all", "valid"}, default="all"
+    :func:`~sklearn_constrained.constraints.parse_rules`, and a dict gives each rule a name.
+output_space : {"auto", "all", "valid"}, default="auto"
     ``"valid"`` makes a model of only the outputs that satisfy the built-in rules on
-    single samples: the loss compares gold with valid rivals, probabilities sum over valid
-    outputs, and ``predict`` breaks none of those rules. Rates and your own rules get
-    multipliers, as all rules do under ``"all"``.
+    single samples: the loss compares gold with valid rivals, and probabilities sum over
+    valid outputs. Rates and your own rules get multipliers, as all rules do under ``"all"``.
+    ``"auto"`` is ``"valid"`` where some rule can be summed over, unless `inference` is
+    ``"argmax"`` or `alpha_lambda` is a number.
 self_training : float or "auto", default="auto"
     The weight of a loss that draws unlabelled samples and unknown entries toward the
     averaged network's predictions under the rules. ``"auto"`` is 1 if `alpha_lambda` is
@@ -36,9 +37,10 @@ alpha_lambda : float or "auto", default="auto"
 slack_search : {"hull", "exact"}, default="hull"
     How the most violating output is found under slack rescaling. The paper's hull
     search can miss it for trees, and for tags with a cost matrix.
-inference : {"argmax", "constrained"}, default="argmax"
-    ``"constrained"`` predicts the best output that satisfies the built-in per-sample
-    rules. It can be changed after the fit.
+inference : {"auto", "argmax", "constrained"}, default="auto"
+    ``"auto"`` predicts the best output that obeys every rule that can be enforced, and
+    trains on the others. ``"constrained"`` refuses those others, and ``"argmax"`` is the
+    bare network. It can be changed after the fit.
 inference_time_limit : float or None, default=10.0
     The seconds that constrained inference may spend on a sample before it raises.
 module_params : dict, default=None
@@ -61,7 +63,8 @@ max_grad_norm : float, default=None
     Clips the norm of the gradient.
 warm_start : bool, default=False
     Whether ``fit`` continues from the last fit, dual schedule included. If the
-    constraints have other names, their multipliers and schedule start anew.
+    constraints have other names, their multipliers and schedule start anew. A change to
+    what shaped the network, such as `module_params`, is refused.
 checkpoint_dir : str or path, default=None
     A folder in which ``fit`` keeps its state after each epoch. After an interruption,
     the same call goes on from there. A finished fit removes its file.
@@ -104,8 +107,10 @@ constraint_names_ : list of str
     The names of the K constraints.
 exact_constraints_ : list of str
     Those that the model's probabilities obey exactly, and that need no multiplier.
+output_space_ : {"all", "valid"}
+    What `output_space` came to.
 n_relaxed_ : int
-    With ``output_space="valid"``, the training samples whose gold breaks such a rule.""",
+    In the valid space, the training samples whose gold breaks such a rule.""",
     "fit_parameters": """\
 X_unlabeled : like X, default=None
     Samples for the rules and the teacher. Pass ``(X_unlabeled,)`` to keep a

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
 
-from .._inputs import Samples
-from .._outputs import Outputs
+from .._inputs import Samples, Table, likeness
+from .._outputs import Outputs, rules_across_rows
+from .._targets import RENUMBERING, ClassTargets, TableTargets
 from .._training import FULL_STRENGTH, TrainingData
 from .._utils import abridged
-from ..constraints import RuleSet, check_gold
+from ..constraints import RuleSet, UserRule, check_gold
 from ..structures import check_logic
+from ._task import Given
 
 # How many training samples the checks of the gold labels and of the result read.
 _GOLD_SAMPLES, _RESULT_SAMPLES = 5000, 1000
@@ -29,6 +31,9 @@ def check_rules(
         return
     check_logic(rules, outputs.labels, warn=True)
     some, width = samples.at_most(_GOLD_SAMPLES), len(outputs.labels) + len(rules)
+    if any(isinstance(rule, UserRule) for rule in rules.rules):
+        first = next(some.batches(width, device))
+        rules_across_rows(rules, outputs, first, np.maximum(first.codes, 0))  # type: ignore[arg-type]
     check_gold(
         rules,
         lambda: (
@@ -46,14 +51,16 @@ def warn_of_unsummed(names: list[str]) -> None:
     )
 
 
-def count_relaxed(outputs: Outputs, data: TrainingData, device: Any) -> int:
-    """Count the samples whose gold breaks a rule of the sum. Warn if there are any."""
+def count_relaxed(
+    outputs: Outputs, data: TrainingData, device: Any, *, warn: bool
+) -> int:
+    """Count the samples whose gold breaks a rule of the sum."""
     broken, is_whole = [], True
     for batch in data.labelled.batches(len(outputs.labels), device):
         broken += batch.rows[outputs.breaks_rules(batch)].tolist()
         is_whole &= all((part.of(batch.codes) >= 0).all() for part in batch.parts)
     data.labelled.is_whole_and_valid = is_whole and not broken
-    if broken:
+    if broken and warn:
         warnings.warn(
             f"The gold outputs of {len(broken)} of {len(data)} samples break a rule, such as "
             f"that of X[{min(broken)}]. Each of them counts as valid for its own sample.",
@@ -62,7 +69,17 @@ def count_relaxed(outputs: Outputs, data: TrainingData, device: Any) -> int:
     return len(broken)
 
 
-def check_result(net: Any, data: TrainingData) -> None:
+def check_result(net: Any, data: TrainingData, *, is_partial: bool) -> None:
+    if net.has_multipliers_ and not net.dual_.steps:
+        warnings.warn(
+            f"No dual step happened, so the constraints had no effect: the warm-up "
+            f"lasts {net.dual_.next_step} steps, and training took "
+            f"{net.dual_.primal_steps}. Lower warmup or raise max_epochs.",
+            ConvergenceWarning,
+            stacklevel=5,
+        )
+    if is_partial:
+        return
     if net.rate_monitor_:
         net.rate_monitor_.warn(net.module_)
     if (
@@ -83,7 +100,7 @@ def _warn_of_collapse(net: Any, samples: Samples) -> None:
     gold: list[bytes] = []
     predicted: list[bytes] = []
     for batch in samples.batches(len(outputs.labels), net.device):
-        codes = outputs.decode(outputs.adjusted(net.module_(batch.inputs)), batch)
+        codes = outputs.predict(outputs.adjusted(net.module_(batch.inputs)), batch)
         n_entries = (
             len(batch) if batch.lengths is None else codes.shape[0] * codes.shape[1]
         )
@@ -100,7 +117,7 @@ def _warn_of_collapse(net: Any, samples: Samples) -> None:
         warnings.warn(
             f"The model has collapsed: it gives {len(set(predicted))} distinct outputs on "
             f"training samples that have {len(set(gold))}. The rules may have outweighed the "
-            "labels. Lower alpha_lambda, raise warmup, or use output_space='valid'.",
+            "labels. Lower alpha_lambda, raise warmup, or state them as built-in rules.",
             ConvergenceWarning,
             stacklevel=3,
         )
@@ -110,3 +127,48 @@ def _variety(outputs: list[bytes]) -> float:
     """Return how many equally frequent outputs would have the same entropy."""
     shares = np.array(list(Counter(outputs).values())) / len(outputs)
     return float(np.exp(-shares @ np.log(shares)))
+
+
+def refuse_mark_as_class(
+    targets: TableTargets, table: Table, missing_label: object, given: Given
+) -> None:
+    """Raise where one of the classes may really be the mark of unlabelled rows."""
+    if (
+        not isinstance(targets, ClassTargets)
+        or len(classes := targets.classes.tolist()) < 3
+    ):
+        return
+    codes = table.targets
+    if missing_label is None and (marks := [x for x in (-1, "-1") if x in classes]):
+        is_marked = codes == classes.index(marks[0])
+        if is_marked.mean() >= 0.5 or _are_any_rows(table, is_marked):
+            raise ValueError(
+                f"y holds -1 for {is_marked.mean():.0%} of the samples, which look unlabelled. "
+                "If they are, set missing_label=-1. If -1 is a class, list it in label_names."
+            )
+    is_renumbered = isinstance(given.y, np.ndarray) and given.y.dtype == np.intp
+    is_unused = (
+        missing_label is not None and codes.min() >= 0 and given.X_unlabeled is None
+    )
+    if (
+        is_renumbered
+        and is_unused
+        and classes == list(range(len(classes)))
+        and not given.is_partial
+    ):
+        raise ValueError(
+            f"missing_label is {missing_label!r}, but y holds only 0 to {classes[-1]}."
+            f"{RENUMBERING} If all of these are classes, list them in label_names."
+        )
+
+
+def _are_any_rows(table: Table, is_marked: np.ndarray) -> bool:
+    """Tell whether the inputs of some rows are like all others, while classes differ."""
+    marked = table.only(table.rows[is_marked])
+    others = table.only(table.rows[~is_marked])
+    is_first = table.targets[others.rows] == table.targets[others.rows[0]]
+    first = others.only(others.rows[is_first])
+    rest = others.only(others.rows[~is_first])
+    return len(marked.rows) >= _FEWEST_SAMPLES and likeness(
+        first, rest
+    ) < 0.01 * likeness(marked, others)

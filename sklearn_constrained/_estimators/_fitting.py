@@ -1,23 +1,24 @@
 """The course of a fit."""
 
-import copy
-import warnings
-from abc import abstractmethod
-from contextlib import AbstractContextManager, nullcontext
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 import torch
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring
 from sklearn.utils import check_random_state
+from torch import Tensor
 
 from .._inputs import BatchSize, Samples
-from .._outputs import Outputs
+from .._outputs import Outputs, PathOutputs
 from .._storage import Checkpoint, check_all_stored
 from .._training import (
     DualState,
+    FitRecord,
     Peers,
     Plan,
     PrimalDualNet,
@@ -26,178 +27,176 @@ from .._training import (
     borrowed_generator,
     seed_torch,
 )
-from .._utils import checked_device, own_device
-from ..constraints import RuleSet, Scope, list_rules
-from . import _fit_checks as checks
-from ._arguments import optimizer_arguments, unwrap_split_guard
+from .._utils import checked_device, without_autocast
+from ..constraints import RuleSet, list_rules
+from ._arguments import unwrap_split_guard
 from ._base import NeuralEstimator
-
-_WARMUP = 0.1
-
-
-class Prepared(NamedTuple):
-    """The training data, split and encoded."""
-
-    labelled: Samples
-    # Samples of X of whose targets nothing is known, and those of which only some are.
-    unlabelled: Samples
-    partly_labelled: Samples
-    # Raw X and y of the training samples, and of any that early stopping has split off.
-    raw: Any
-    held_out: tuple[Any, Any] | None
+from ._fit_checks import check_result, check_rules, count_relaxed, warn_of_unsummed
+from ._prepared import reads_the_same
+from ._task import WARMUP, Given
 
 
-class ConstrainedEstimator(NeuralEstimator):
-    """Trains a `PrimalDualNet`. A subclass supplies the data, module and outputs."""
+def fit_estimator(estimator: NeuralEstimator, given: Given) -> None:
+    """Train a twin, and take over its state in one step.
 
-    __metadata_request__fit: ClassVar = dict.fromkeys(
-        ["X_unlabeled", "X_val", "y_val"], True
+    So a fit that fails changes nothing, and other threads never see half a model.
+    """
+    estimator._check_params()
+    device = checked_device(estimator.device)
+    check_all_stored(estimator.get_params(deep=False))
+    given = _checked(estimator, given)
+    checkpoint = None
+    if estimator.checkpoint_dir is not None and not given.is_partial:
+        checkpoint = Checkpoint.if_possible(estimator, list(given))
+    with (
+        borrowed_generator(device),
+        without_autocast(device),
+        torch.inference_mode(False),
+        _unchanged_on_failure(estimator.random_state),
+    ):
+        twin = estimator._twin()
+        _Fit(twin, given, device, checkpoint).run()
+        estimator.__dict__ = twin.__dict__
+
+
+def _checked(estimator: NeuralEstimator, given: Given) -> Given:
+    data = [*given[:2], *map(unwrap_split_guard, given[2:5])]
+    given = Given(
+        *(list(x) if isinstance(x, Iterator) else x for x in data), *given[5:]
     )
-    _warmup_for_teacher: ClassVar[float] = _WARMUP
+    if (given.X_val is None) != (given.y_val is None):
+        raise ValueError("Pass both X_val and y_val, or neither.")
+    if given.is_partial and estimator.early_stopping:
+        raise ValueError("partial_fit does not support early_stopping=True.")
+    is_plain = estimator.cost is None or (
+        np.isscalar(estimator.cost) and estimator.cost == 1
+    )
+    if estimator.rescaling is None and not is_plain:
+        raise ValueError(
+            "cost needs a hinge loss, so set rescaling too. The log loss has no cost."
+        )
+    return given
 
-    @abstractmethod
-    def _prepare(
-        self, X: Any, y: Any, *, is_fresh: bool, split_seed: int | None, **weights: Any
-    ) -> Prepared:
-        """Check and encode the training data; if fresh, learn the schema from it."""
 
-    @abstractmethod
-    def _automatic_batch_size(self, samples: Any) -> BatchSize: ...
+@contextmanager
+def _unchanged_on_failure(random_state: object) -> Iterator[None]:
+    """Let the same call draw the same seed, and so find its checkpoint."""
+    generator = (
+        random_state if isinstance(random_state, np.random.RandomState) else None
+    )
+    state = generator and generator.get_state(legacy=False)
+    try:
+        yield
+    except BaseException:
+        if generator and state:
+            generator.set_state(state)
+        raise
 
-    @abstractmethod
-    def _automatic_epochs(self, data: TrainingData) -> int: ...
 
-    def _check_unlabelled(self, labelled: Any, unlabelled: Any) -> None:
-        """Warn if `X_unlabeled` looks unlike X."""
+def new_seed(random_state: Any) -> int:
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    return int(check_random_state(random_state).randint(2**31 - 1))
 
-    def _set_aside(
-        self, data: TrainingData, outputs: Any, rules: RuleSet, *, partial: bool
+
+class _Fit:
+    def __init__(
+        self,
+        model: NeuralEstimator,
+        given: Given,
+        device: torch.device,
+        checkpoint: Checkpoint | None,
     ) -> None:
-        """Choose the samples that check rates or calibrate, and weigh the classes."""
+        self.model, self.task, self.given = model, model._task, given
+        self.device = device
+        self.checkpoint = checkpoint
+        self.peers = Peers.find(device)
+        goes_on = model.__sklearn_is_fitted__() and (
+            model.warm_start or given.is_partial
+        )
+        self.earlier = model.net_ if goes_on else None
+        is_automatic = model.self_training == "auto"
+        self.teacher_weight = float(
+            model.alpha_lambda == "auto" if is_automatic else model.self_training
+        )
 
-    def _averages(self, data: TrainingData, rules: RuleSet) -> bool:
-        """Resolve `average="auto"`."""
-        return True
-
-    def _optimizer_arguments(
-        self, module: Any, data: TrainingData, peers: Peers
-    ) -> dict[str, Any]:
-        return optimizer_arguments(self.optimizer, self.optimizer_params, [], module)
-
-    def _while_training(self, labelled: Any) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def _fit(
-        self,
-        X: Any,
-        y: Any,
-        X_unlabeled: Any,
-        X_val: Any,
-        y_val: Any,
-        *,
-        partial: bool = False,
-        **extra: Any,
-    ) -> Self:
-        """Train a twin, and take over its state in one step.
-
-        So a fit that fails changes nothing, and other threads never see half a model.
-        """
-        self._check_for_prediction()
-        device = checked_device(self.device)
-        check_all_stored(self.get_params(deep=False))
-        X_unlabeled, X_val, y_val = map(unwrap_split_guard, (X_unlabeled, X_val, y_val))
-        if (X_val is None) != (y_val is None):
-            raise ValueError("Pass both X_val and y_val, or neither.")
-        if partial and self.early_stopping:
-            raise ValueError("partial_fit does not support early_stopping=True.")
-        peers, checkpoint = Peers.find(device), None
-        if self.checkpoint_dir is not None and not partial:
-            checkpoint = Checkpoint.if_possible(
-                self, [X, y, X_unlabeled, X_val, y_val, extra]
-            )
-        with borrowed_generator(device):
-            twin = self._twin()
-            is_fresh = not (
-                twin.__sklearn_is_fitted__() and (self.warm_start or partial)
-            )
-            twin._begin(
-                peers.gather(self._new_seed(checkpoint))[0] if is_fresh else None
-            )
-            split_seed = (
-                twin._schema["seed"] if self.early_stopping and X_val is None else None
-            )
-            prepared = twin._prepare(
-                X, y, is_fresh=is_fresh, split_seed=split_seed, **extra
-            )
-            data = twin._training_data(
-                prepared, X_unlabeled, prepared.held_out or (X_val, y_val), peers
-            )
-            twin._train(data, peers, checkpoint, partial=partial)
-            self.__dict__ = twin.__dict__
-        return self
-
-    def _new_seed(self, checkpoint: Checkpoint | None) -> int:
-        if checkpoint is not None and checkpoint.stored is not None:
-            return checkpoint.stored["seed"]
-        if self.random_state is None:
-            return int(np.random.default_rng().integers(2**31))
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
-
-    def _begin(self, seed: int | None) -> None:
-        """Forget the earlier model if there is a new seed, and else copy what will change."""
-        if seed is None:
-            self._schema = self._schema | {"groups": dict(self._schema["groups"])}
+    def run(self) -> None:
+        if self.earlier is None:
+            self._forget()
         else:
-            for name in list(vars(self)):
-                if name.endswith("_") and not name.startswith("_"):
-                    delattr(self, name)
-            self._schema = {
-                "seed": seed,
-                "groups": {},
-                "unsummed": None,
-                "module_defaults": {},
-            }
-            self._architecture = {
-                name: getattr(self, name) for name in self._architecture_params
-            }
-        self._schema["on_valid"] = self.output_space == "valid"
+            self._go_on()
+        data = self._training_data()
+        outputs, rules, keeps_rules = self._outputs_and_rules(data)
+        is_spared = self._spare_multipliers(rules, outputs, warn=not keeps_rules)
+        if outputs.choices.on_valid:
+            is_chosen = self.model.output_space == "valid"
+            self.model.n_relaxed_ = count_relaxed(
+                outputs, data, self.device, warn=is_chosen
+            )
+        self.task.set_aside(data, outputs, rules, is_partial=self.given.is_partial)
+        net = self._new_net(data, outputs, rules, is_spared, keeps_rules=keeps_rules)
+        self.model.net_, self.model.constraint_names_ = net, rules.names
+        self.model._outputs(ready=outputs)
+        with self.task.while_training(data.labelled):
+            net.partial_fit(data, checkpoint=self.checkpoint)
+            check_result(net, data, is_partial=self.given.is_partial)
+        # The monitor holds training data, which a fitted model must not keep alive.
+        net.rate_monitor_ = None
 
-    def _teacher_weight(self) -> float:
-        if self.self_training == "auto":
-            return float(self.alpha_lambda == "auto")
-        return float(self.self_training)
+    def _forget(self) -> None:
+        model, seed = self.model, new_seed(self.model.random_state)
+        if self.checkpoint is not None and self.checkpoint.stored is not None:
+            seed = self.checkpoint.stored["seed"]
+        for name in [
+            x for x in vars(model) if x.endswith("_") and not x.startswith("_")
+        ]:
+            delattr(model, name)
+        model._record = FitRecord(self.peers.gather(seed)[0])
+        model._architecture = {
+            x: getattr(model, x) for x in self.task.architecture_params
+        }
 
-    def _training_data(
-        self,
-        prepared: Prepared,
-        X_unlabeled: Any,
-        validation: tuple[Any, Any],
-        peers: Peers,
-    ) -> TrainingData:
-        labelled = prepared.labelled
-        if self.batch_size == "auto":
-            batch_size = self._automatic_batch_size(labelled)
-        elif self.batch_size == -1:
-            batch_size = BatchSize(len(labelled.rows))
-        else:
-            batch_size = BatchSize(int(self.batch_size) * peers.size)
-        pools = [prepared.unlabelled]
-        if X_unlabeled is not None:
-            pools.append(self._samples(X_unlabeled, name="X_unlabeled"))
-            self._check_unlabelled(labelled, pools[-1])
-        if self._teacher_weight():
-            pools.append(prepared.partly_labelled)
-        elif not list_rules(self.constraints):
+    def _go_on(self) -> None:
+        model = self.model
+        for name, value in model._architecture.items():
+            if not reads_the_same(value, getattr(model, name)):
+                raise ValueError(
+                    f"{name} has changed since the first fit, whose network training would go "
+                    f"on with. Set it back to {value!r:.80}, or fit without warm_start."
+                )
+        model._record = replace(model._record, groups=dict(model._record.groups))
+
+    def _training_data(self) -> TrainingData:
+        model, task, given, peers = self.model, self.task, self.given, self.peers
+        splits = model.early_stopping and given.X_val is None
+        split = task.prepare(
+            given,
+            is_fresh=self.earlier is None,
+            split_seed=model._record.seed if splits else None,
+        )
+        labelled, pools = split.labelled, [split.unlabelled]
+        if given.X_unlabeled is not None:
+            pools.append(
+                task.other_samples(labelled, given.X_unlabeled, None, "X_unlabeled")
+            )
+        if self.teacher_weight:
+            pools.append(split.partly_labelled)
+        elif not list_rules(model.constraints):
             pools = []
-        data = TrainingData(labelled, batch_size, [x for x in pools if len(x.rows)])
+        data = TrainingData(
+            labelled, self._batch_size(labelled), [x for x in pools if len(x.rows)]
+        )
+        validation = split.held_out or (given.X_val, given.y_val)
         if validation[0] is not None:
             # Bad validation data should fail now, not after the first epoch.
-            data.validation = self._samples(*validation, name="X_val")
-            check_scoring(self, self.scoring)
+            data.validation = task.other_samples(
+                None if splits else labelled, *validation, "X_val"
+            )
+            check_scoring(model, model.scoring)
 
         def score(scoring: Any, on_train: bool) -> float:
-            own = prepared.raw() if on_train else validation
-            return peers.gather(check_scoring(self, scoring)(self, *own))[0]
+            samples = split.raw() if on_train else validation
+            return peers.gather(check_scoring(model, scoring)(model, *samples))[0]
 
         data.score = score
         shapes = peers.gather([len(x.rows) for x in (labelled, *data.unlabelled)])
@@ -208,129 +207,116 @@ class ConstrainedEstimator(NeuralEstimator):
             )
         return data
 
-    def _bind_rules(self, outputs: Outputs, samples: Samples) -> RuleSet:
-        scope = Scope(
-            outputs.labels,
-            outputs.space.unit,
-            self._schema["groups"],
-            samples.whole_context(),
+    def _batch_size(self, labelled: Samples) -> BatchSize:
+        if self.model.batch_size == "auto":
+            return self.task.automatic_batch_size(labelled)
+        if self.model.batch_size == -1:
+            return BatchSize(len(labelled.rows))
+        return BatchSize(int(self.model.batch_size) * self.peers.size)
+
+    @property
+    def _only_enforces(self) -> bool:
+        """Whether guaranteed rules are left to the valid space and to `predict`.
+
+        A penalty could only bias the model. A numeric rate asks for Algorithm 1 as it is.
+        """
+        model = self.model
+        is_default = model.output_space == "auto" and model.inference != "argmax"
+        return model.alpha_lambda == "auto" and (
+            is_default or model.output_space == "valid"
         )
-        return RuleSet(self.constraints, scope)
 
-    def _train(
-        self, data: TrainingData, peers: Peers, checkpoint: Any, *, partial: bool
-    ) -> None:
-        earlier: Any = vars(self).get("net_")
-        outputs = self._new_outputs()
-        rules = self._bind_rules(outputs, data.labelled)
-        keeps_rules = earlier is not None and rules.names == self.constraint_names_
+    def _outputs_and_rules(self, data: TrainingData) -> tuple[Outputs, RuleSet, bool]:
+        """Also tell whether the rules are those of the earlier fit."""
+        model, earlier, outputs = self.model, self.earlier, self.task.new_outputs()
+        rules = self.task.bind_rules(outputs, data.labelled)
+        keeps_rules = earlier is not None and rules.names == model.constraint_names_
         if not keeps_rules:
-            self._schema["unsummed"] = outputs.choices.unsummed = None
-            checks.check_rules(rules, outputs, data.labelled, own_device(self.device))
-        elif outputs.choices.on_valid and earlier.criterion_.choices.on_valid:
+            outputs.choices.unsummed = None
+            check_rules(rules, outputs, data.labelled, self.device)
+        elif outputs.choices.enforces:
             # Compiling again for each call would dwarf a `partial_fit`.
-            outputs.valid = self._outputs().valid
-        if self.inference == "constrained":
-            # A rule that cannot be enforced should fail now, not after the fit.
-            _ = outputs.valid
-        is_exact = self._note_exact(rules, outputs, warn=not keeps_rules)
-        if outputs.choices.on_valid:
-            self.n_relaxed_ = checks.count_relaxed(
-                outputs, data, own_device(self.device)
+            outputs.valid = model._outputs().valid
+        if model.output_space == "auto":
+            outputs.choices.on_valid = self._only_enforces and bool(
+                outputs.valid.is_summed.any()
             )
-        self._set_aside(data, outputs, rules, partial=partial)
-        n_epochs = self._n_epochs(data, partial=partial)
+        if model.inference == "constrained" or model.output_space == "valid":
+            outputs.valid.refuse_unenforced()
+        unsummed = outputs.valid.unsummed if outputs.choices.on_valid else None
+        model._record = replace(
+            model._record, on_valid=outputs.choices.on_valid, unsummed=unsummed
+        )
+        return outputs, rules, keeps_rules
 
-        seed_torch(own_device(self.device), self._schema["seed"])
+    def _spare_multipliers(
+        self, rules: RuleSet, outputs: Outputs, *, warn: bool
+    ) -> Tensor:
+        """Mark the constraints that need no multiplier."""
+        model = self.model
+        is_exact, is_guaranteed = np.zeros((2, len(rules)), bool)
+        if outputs.choices.enforces or isinstance(outputs, PathOutputs):
+            is_guaranteed[rules.is_enforceable.numpy()] = outputs.valid.is_enforced
+            is_exact[is_guaranteed] = outputs.exact_constraints()
+        model.exact_constraints_ = list(itertools.compress(rules.names, is_exact))
+        if warn and model.output_space == "valid" and model._record.unsummed:
+            warn_of_unsummed(model._record.unsummed)
+        return torch.from_numpy(is_guaranteed if self._only_enforces else is_exact)
+
+    def _new_net(
+        self,
+        data: TrainingData,
+        outputs: Outputs,
+        rules: RuleSet,
+        is_spared: Tensor,
+        *,
+        keeps_rules: bool,
+    ) -> PrimalDualNet:
+        model, task, earlier = self.model, self.task, self.earlier
+        n_epochs = 1 if self.given.is_partial else task.n_epochs(data)
+        seed_torch(self.device, model._record.seed)
         module = (
-            self._new_module(data.labelled)
+            task.new_module(data.labelled)
             if earlier is None
-            else copy.deepcopy(earlier.module_)
+            else task.continued_module(earlier.module_)
         )
         if not keeps_rules:
             DualState.reset(module, len(rules))
-        self.net_ = net = PrimalDualNet(
+        net = PrimalDualNet(
             module,
             outputs,
             plan=self._plan(data, rules),
             rules=rules,
-            is_exact=is_exact,
-            seed=self._schema["seed"],
-            peers=peers,
-            lr=self.alpha_w,
+            is_exact=is_spared,
+            seed=model._record.seed,
+            peers=self.peers,
+            lr=model.alpha_w,
             max_epochs=n_epochs,
-            callbacks=adapted(self.callbacks, data),
-            device=own_device(self.device),
-            verbose=int(self.verbose) * (peers.rank == 0),
-            **self._optimizer_arguments(module, data, peers),
+            callbacks=adapted(model.callbacks, data),
+            device=self.device,
+            verbose=int(model.verbose) * (self.peers.rank == 0),
+            **task.optimizer_arguments(module),
         ).initialize()
         if earlier is not None:
             net.load_progress(earlier.progress(), with_dual=keeps_rules)
-        self.constraint_names_ = rules.names
-        self._keep_outputs(lambda: outputs)
-        with self._while_training(data.labelled):
-            net.partial_fit(data, checkpoint=checkpoint)
-            if not partial:
-                checks.check_result(net, data)
-        if net.has_multipliers_ and not net.dual_.steps:
-            warnings.warn(
-                f"No dual step happened, so the constraints had no effect: the warm-up "
-                f"lasts {net.dual_.next_step} steps, and training took "
-                f"{net.dual_.primal_steps}. Lower warmup or raise max_epochs.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
-        # The monitor holds training data, which a fitted model must not keep alive.
-        net.rate_monitor_ = None
-
-    def _n_epochs(self, data: TrainingData, *, partial: bool = False) -> int:
-        if partial:
-            return 1
-        return (
-            self._automatic_epochs(data)
-            if self.max_epochs == "auto"
-            else int(self.max_epochs)
-        )
-
-    def _note_exact(
-        self, rules: RuleSet, outputs: Outputs, *, warn: bool
-    ) -> torch.Tensor:
-        """Mark the constraints that the model cannot break, which need no multiplier."""
-        is_exact, own = (
-            torch.zeros(len(rules), dtype=torch.bool),
-            outputs.exact_constraints(),
-        )
-        if len(own):
-            is_exact[rules.is_enforceable] = torch.from_numpy(own)
-        self.exact_constraints_ = [
-            n for n, x in zip(rules.names, is_exact.tolist(), strict=True) if x
-        ]
-        if outputs.choices.on_valid:
-            unsummed = [
-                n for n, x in zip(outputs.valid.names, own, strict=True) if not x
-            ]
-            self._schema["unsummed"] = unsummed
-            if warn and unsummed:
-                checks.warn_of_unsummed(unsummed)
-            if self.alpha_lambda == "auto":
-                # `predict` enforces those too, so a penalty could only bias the model.
-                return rules.is_enforceable
-        return is_exact
+        if not keeps_rules:
+            outputs.adjustments.offsets = None
+        return net
 
     def _plan(self, data: TrainingData, rules: RuleSet) -> Plan:
-        self_training = self._teacher_weight() if data.unlabelled else 0.0
-        is_usual = self._averages(data, rules) or self_training > 0
-        warmup = self.warmup
+        model, warmup = self.model, self.model.warmup
+        self_training = self.teacher_weight if data.unlabelled else 0.0
+        is_usual = self.task.averages(rules) or self_training > 0
         if warmup == "auto":
-            warmup = self._warmup_for_teacher if self_training else _WARMUP
+            warmup = self.task.warmup_for_teacher if self_training else WARMUP
         return Plan(
-            warmup=(int if isinstance(warmup, Integral) else float)(warmup),
-            d=int(self.d),
-            beta=float(self.beta),
-            alpha_lambda=self.alpha_lambda,
+            warmup=int(warmup) if isinstance(warmup, Integral) else float(warmup),
+            d=int(model.d),
+            beta=float(model.beta),
+            alpha_lambda=model.alpha_lambda,
             self_training=self_training,
-            average=bool(is_usual if self.average == "auto" else self.average),
-            max_grad_norm=self.max_grad_norm,
-            scoring=self.scoring,
-            patience=self.n_iter_no_change if self.early_stopping else None,
+            average=bool(is_usual if model.average == "auto" else model.average),
+            max_grad_norm=model.max_grad_norm,
+            scoring=model.scoring,
+            patience=model.n_iter_no_change if model.early_stopping else None,
         )

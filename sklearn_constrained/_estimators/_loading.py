@@ -27,8 +27,9 @@ def load(
     module : torch module class or instance, default=None
         The estimator's ``module``, if it was your own.
     constraints : callable or list of callables, default=None
-        All of the estimator's constraints, if any were your own callables. Without
-        them the model predicts, but cannot count violations or train.
+        Your own callables among the estimator's constraints, of which the file has only
+        the names. The built-in rules stay. Without yours the model predicts, but cannot
+        count violations or train.
 
     Returns
     -------

@@ -2,37 +2,28 @@
 
 from collections.abc import Mapping
 from functools import partial
-from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import sklearn.utils
 import torch
 from sklearn.utils._param_validation import StrOptions
-from torch import nn
 
-from .._inputs import Sentences
-from .._outputs import FIRST_TAG, TreeOutputs
-from .._sentences import Sentence, Tree, as_tree, find_defect, has_crossing_arcs
-from .._utils import object_array, unknown
-from ..constraints import LabelIndex
+from .._inputs import SentenceInputs
+from .._targets import FIRST_TAG, TreeTargets
+from .._utils import object_array
 from ..metrics import attachment_scores
-from ..modules import DROPOUT, BiLSTMEncoder, ParserHead, int8_twin
-from ._arguments import unit_cost
+from ._base import NeuralEstimator
 from ._docstrings import with_shared_docs
-from ._parameters import POSITIVE
-from ._prepared import prepared
-from ._sentence_estimator import SentenceEstimator
-
-# Eisner's algorithm is the more accurate until this share of trees is out of its reach.
-_MOST_CROSSING_TREES = 0.1
-_UNKNOWN = None, "_"
-# A treebank of this many words repays a wider encoder with more dropout.
-_MANY_WORDS = 100_000
-_LARGER_ENCODER = {"hidden_size": 160, "dropout": 0.4, "word_dropout": 1.0}
+from ._fitting import fit_estimator
+from ._parameters import POSITIVE, SENTENCE_PARAMETERS, takes_nested
+from ._sentence_task import with_sentence_tags
+from ._task import Given
+from ._tree_task import TreeTask
 
 
 @with_shared_docs
-class StructuredSVMParser(SentenceEstimator):
+class StructuredSVMParser(NeuralEstimator):
     """A graph-based dependency parser, trained with a structured hinge loss.
 
     X holds sentences, and y a :class:`~sklearn_constrained.datasets.Tree` for each, or
@@ -62,6 +53,8 @@ class StructuredSVMParser(SentenceEstimator):
     inference_precision : {"float32", "int8"}, default="float32"
         ``"int8"`` parses faster on a CPU, and changes a few doubtful arcs. Where it cannot
         run, it warns and uses float32. It can be changed after the fit.
+    label_names : list of str, default=None
+        Relations to know besides those in y, so that a rule can name one that a fold lacks.
     {sentence_parameters}
     {training_parameters}
 
@@ -82,22 +75,20 @@ class StructuredSVMParser(SentenceEstimator):
     (2, 3, 0, 5, 3, 3)
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **SentenceEstimator._parameter_constraints,
+    _parameter_constraints: ClassVar = SENTENCE_PARAMETERS | {
         "arc_scorer": [StrOptions({"biaffine", "mlp"})],
         "decoder": [StrOptions({"auto", "eisner", "mst"})],
         "inference_precision": [StrOptions({"float32", "int8"})],
         "tasks": [list, tuple],
-        "cost": [POSITIVE, Mapping, None],
+        "cost": [POSITIVE, Mapping, "array-like", None],
+        "label_names": ["array-like", None],
     }
-    _architecture_params = (
-        *SentenceEstimator._architecture_params,
-        "arc_scorer",
-        "tasks",
-    )
-    _output_params = (*SentenceEstimator._output_params, "decoder")
-    _has_arcs = True
 
+    relations_: list[str]
+    _inputs: SentenceInputs
+    _targets: TreeTargets
+
+    @takes_nested
     def __init__(
         self,
         *,
@@ -110,7 +101,7 @@ class StructuredSVMParser(SentenceEstimator):
         rescaling: str | None = "margin",
         cost: float | Mapping[str, float] | None = None,
         slack_search: str = "hull",
-        inference: str = "argmax",
+        inference: str = "auto",
         inference_time_limit: float | None = 10.0,
         arc_scorer: str = "biaffine",
         decoder: str = "auto",
@@ -137,19 +128,95 @@ class StructuredSVMParser(SentenceEstimator):
         device: str | torch.device = "cpu",
         random_state: Any = None,
         verbose: int = 0,
-        output_space: str = "all",
+        output_space: str = "auto",
         self_training: float | str = "auto",
         tasks: tuple[str, ...] = (),
         inference_precision: str = "float32",
+        label_names: Any = None,
     ) -> None:
-        self._store(locals())
+        self.constraints = constraints
+        self.warmup = warmup
+        self.d = d
+        self.beta = beta
+        self.alpha_w = alpha_w
+        self.alpha_lambda = alpha_lambda
+        self.rescaling = rescaling
+        self.cost = cost
+        self.slack_search = slack_search
+        self.inference = inference
+        self.inference_time_limit = inference_time_limit
+        self.arc_scorer = arc_scorer
+        self.decoder = decoder
+        self.features = features
+        self.max_sentence_length = max_sentence_length
+        self.encoder = encoder
+        self.fine_tune = fine_tune
+        self.alpha_encoder = alpha_encoder
+        self.module = module
+        self.module_params = module_params
+        self.optimizer = optimizer
+        self.optimizer_params = optimizer_params
+        self.average = average
+        self.early_stopping = early_stopping
+        self.scoring = scoring
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.max_grad_norm = max_grad_norm
+        self.warm_start = warm_start
+        self.checkpoint_dir = checkpoint_dir
+        self.callbacks = callbacks
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+        self.output_space = output_space
+        self.self_training = self_training
+        self.tasks = tasks
+        self.inference_precision = inference_precision
+        self.label_names = label_names
 
     @property
     def decoder_(self) -> str:
         """The decoder in use."""
         if not hasattr(self, "relations_"):
             raise AttributeError("decoder_ exists only after a fit.")
-        return self._schema["decoder"] if self.decoder == "auto" else self.decoder
+        chosen = "eisner" if self._targets.projective else "mst"
+        return chosen if self.decoder == "auto" else self.decoder
+
+    @property
+    def _task(self) -> TreeTask:
+        return TreeTask(self)
+
+    def __sklearn_tags__(self) -> sklearn.utils.Tags:
+        return with_sentence_tags(super().__sklearn_tags__())
+
+    @with_shared_docs
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        X_unlabeled: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+    ) -> Self:
+        """Train the network and the multipliers.
+
+        Parameters
+        ----------
+        X : list of sentences
+            Each a list of strings, a list of dicts or a ``Sentence``.
+        y : list
+            The tree of each sentence. None makes a sentence unlabelled.
+        {fit_parameters}
+
+        Returns
+        -------
+        self : object
+        """
+        fit_estimator(self, Given(X, y, X_unlabeled, X_val, y_val))
+        return self
 
     def predict(self, X: Any, *, known: Any = None, brackets: Any = None) -> np.ndarray:
         """Parse sentences.
@@ -169,32 +236,15 @@ class StructuredSVMParser(SentenceEstimator):
         trees : ndarray of Tree, of shape (n_sentences,)
         """
         model = self._fitted()
-        samples, task_tags = (
-            model._samples_around(X, known, brackets),
-            model._schema["task_tags"],
+        task, targets = model._task, model._targets
+        samples = task.samples_within(X, known, brackets)
+        predict = partial(
+            model._outputs().predict, given=known is not None or brackets is not None
         )
-        decode = partial(
-            model._decode,
-            model._outputs(),
-            given=known is not None or brackets is not None,
+        codes = task.by_sentence(
+            samples, predict, np.zeros((0, FIRST_TAG + len(targets.task_tags)), int)
         )
-        trees = []
-        results = model._by_sentence(
-            samples, decode, np.zeros((0, FIRST_TAG + len(task_tags)), int)
-        )
-        for sentence, codes in zip(samples.sentences, results, strict=True):
-            heads, relations, *columns = codes.T.tolist()
-            names = (
-                [model.relations_[i] for i in relations] if model.relations_ else None
-            )
-            tags = {
-                task: tuple(values[i] for i in own)
-                for (task, values), own in zip(task_tags.items(), columns, strict=True)
-            }
-            trees.append(
-                Tree._parsed(heads, names, sentence._columns.get("form"), tags)
-            )
-        return object_array(trees)
+        return object_array(list(map(targets.decode, codes, samples.sentences)))
 
     def predict_proba(
         self, X: Any, *, known: Any = None, brackets: Any = None
@@ -216,32 +266,9 @@ class StructuredSVMParser(SentenceEstimator):
         compute = partial(
             model._outputs().marginals, given=known is not None or brackets is not None
         )
-        tables = model._by_sentence(
-            model._samples_around(X, known, brackets), compute, np.zeros((0, 1))
-        )
-        return object_array([own[:, : len(own) + 1].copy() for own in tables])
-
-    def _samples_around(self, X: Any, known: Any, brackets: Any) -> Sentences:
-        samples = self._samples_knowing(X, known)
-        if brackets is not None:
-            samples.brackets = [list(() if own is None else own) for own in brackets]
-            if len(samples.brackets) != len(samples.lengths):
-                raise ValueError(
-                    f"Got brackets for {len(samples.brackets)} of "
-                    f"{len(samples.lengths)} sentences."
-                )
-            for row, (spans, n) in enumerate(
-                zip(samples.brackets, samples.lengths, strict=True)
-            ):
-                for span in spans:
-                    is_pair = np.shape(span) == (2,) and all(
-                        isinstance(x, Integral) for x in span
-                    )
-                    if not (is_pair and 0 <= span[0] < span[1] <= n):
-                        raise ValueError(
-                            f"brackets[{row}] has {span!r}, not (start, end) within 0 to {n}."
-                        )
-        return samples
+        samples = model._task.samples_within(X, known, brackets)
+        tables = model._task.by_sentence(samples, compute, np.zeros((0, 1)))
+        return object_array([p[:, : len(p) + 1].copy() for p in tables])
 
     def score(self, X: Any, y: Any) -> float:
         """Return the labelled attachment score, or without relations the unlabelled.
@@ -258,160 +285,5 @@ class StructuredSVMParser(SentenceEstimator):
         las : float
             From 0 to 1, as the Universal Dependencies scorer computes it.
         """
-        return attachment_scores(y, self.predict(X)).las
-
-    def _read_targets(
-        self, y: list[Any], sentences: list[Sentence], name: str
-    ) -> list[Tree | None]:
-        trees = [
-            None if item is None else as_tree(item, f"{name}[{i}]")
-            for i, item in enumerate(y)
-        ]
-        for i, (tree, sentence) in enumerate(zip(trees, sentences, strict=True)):
-            if tree is None:
-                continue
-            if len(tree) != len(sentence):
-                raise ValueError(
-                    f"{name}[{i}] has {len(tree)} heads, but its sentence has "
-                    f"{len(sentence)} words."
-                )
-            if defect := find_defect(tree.heads):
-                raise ValueError(f"{name}[{i}] is not a tree: {defect}.")
-            if tree.heads.count(None) == len(tree) and not any(tree.relations or ()):
-                trees[i] = None
-        return trees
-
-    def _learn_targets(self, targets: list[Tree], sentences: list[Sentence]) -> None:
-        named = {relation for tree in targets for relation in tree.relations or ()}
-        self.relations_ = sorted(named - {*_UNKNOWN})
-        attached = {
-            (relation, head == 0)
-            for tree in targets
-            for head, relation in zip(tree.heads, tree.relations or (), strict=False)
-            if head is not None
-        }
-        seen = {relation for relation, _ in attached}
-        # A relation never seen on an arc from the root, or never elsewhere, stays so.
-        forbidden = np.array(
-            [
-                [r in seen and (r, at_root) not in attached for r in self.relations_]
-                for at_root in (True, False)
-            ],
-            bool,
-        )
-        forbidden[forbidden.all(1)] = False
-        self._schema["forbidden_relations"] = forbidden
-        self._schema["hinge_on_relations"] = False
-        if sum(map(len, targets)) >= _MANY_WORDS:
-            self._schema["module_defaults"] = dict(_LARGER_ENCODER)
-        crossing = np.mean([has_crossing_arcs(tree.heads) for tree in targets])
-        self._schema["decoder"] = "mst" if crossing > _MOST_CROSSING_TREES else "eisner"
-        self._schema["task_tags"] = {
-            task: self._tags_of(task, sentences) for task in self.tasks
-        }
-
-    def _tags_of(self, task: str, sentences: list[Sentence]) -> list[Any]:
-        if task in self.features:
-            raise ValueError(
-                f"{task!r} is in both tasks and features. The parser would read "
-                "what it is to predict."
-            )
-        tags = {
-            tag for sentence in sentences for tag in sentence._columns.get(task, ())
-        }
-        if not tags - {*_UNKNOWN}:
-            raise ValueError(
-                f"tasks has {task!r}, but no word of X has a value in that field."
-            )
-        # Among features, "_" is a word that has none.
-        return sorted(tags - ({None} if task == "feats" else {*_UNKNOWN}), key=str)
-
-    def _set_targets(
-        self, samples: Sentences, targets: list[Tree | None], name: str, *, strict: bool
-    ) -> None:
-        number = dict.fromkeys(_UNKNOWN, -1) | {
-            x: i for i, x in enumerate(self.relations_)
-        }
-        heads: list[int] = []
-        relations: list[int] = []
-        for row, (tree, length) in enumerate(
-            zip(targets, samples.lengths.tolist(), strict=True)
-        ):
-            names = tree.relations if tree is not None and tree.relations else ()
-            if strict and (new := [x for x in names if x not in number]):
-                raise ValueError(
-                    f"{name}[{row}] has the relation {new[0]!r}, which the first fit lacked."
-                )
-            heads += (
-                [-1] * length
-                if tree is None
-                else [-1 if x is None else x for x in tree.heads]
-            )
-            relations += [number.get(x, -1) for x in names] or [-1] * length
-        columns = [heads, relations]
-        for task, tags in self._schema["task_tags"].items():
-            number = {} if name == "known" else {tag: i for i, tag in enumerate(tags)}
-            values = (
-                v
-                for s in samples.sentences
-                for v in s._columns.get(task, [None] * len(s))
-            )
-            columns.append([number.get(value, -1) for value in values])
-        samples.set_targets(np.array(columns, np.int64).T)
-
-    def _wanted_steps(self) -> int:
-        """Tags that the parser must predict take longer to learn than tags that it reads."""
-        return 8000 if self.tasks else super()._wanted_steps()
-
-    def _module(self) -> tuple[nn.Module, torch.device]:
-        module, device = super()._module()
-        if self.inference_precision == "float32":
-            return module, device
-        # Validation predicts while the weights still change.
-        key = str(device), self.net_.dual_.primal_steps
-        twin = prepared(self.net_.prepared_, "int8", key, lambda: int8_twin(module))
-        return twin, device
-
-    def _head(self, width: int) -> nn.Module:
-        forbidden = torch.tensor(self._schema["forbidden_relations"])
-        is_default = self._architecture["module"] in (None, BiLSTMEncoder)
-        params = self._architecture["module_params"] if is_default else None
-        defaults = (
-            self._schema["module_defaults"]
-            if self._architecture["module"] is None
-            else {}
-        )
-        dropout = (defaults | (params or {})).get("dropout", DROPOUT)
-        n_tags = sum(map(len, self._schema["task_tags"].values()))
-        return ParserHead(
-            width, self._architecture["arc_scorer"], dropout, forbidden, n_tags
-        )
-
-    def _new_outputs(self) -> TreeOutputs:
-        relations = LabelIndex({None: self.relations_}, exclusive=False)
-        by_relation = isinstance(self.cost, Mapping)
-        return TreeOutputs(
-            relations,
-            self._choices(1.0 if by_relation else float(unit_cost(self.cost, None))),
-            hinge_on_relations=self._schema["hinge_on_relations"],
-            relation_costs=_costs_by_relation(self.cost, self.relations_)
-            if by_relation
-            else None,
-            projective=self.decoder_ == "eisner",
-            tag_sizes=list(map(len, self._schema["task_tags"].values())),
-        )
-
-
-def _costs_by_relation(cost: Any, relations: list[str]) -> np.ndarray:
-    """Return a cost for each relation and for an unknown one. Subtypes follow their type."""
-    types = [str(name).partition(":")[0] for name in relations]
-    for name, value in cost.items():
-        if name not in relations and name not in types:
-            raise unknown("relation in cost:", name, relations)
-        if not (isinstance(value, Real) and 0 < float(value) < np.inf):
-            raise ValueError(f"cost[{name!r}] must be a number above 0, got {value!r}.")
-    own = [
-        cost.get(name, cost.get(kind, 1))
-        for name, kind in zip(relations, types, strict=True)
-    ]
-    return np.array([*own, 1], float)
+        scores = attachment_scores(y, self.predict(X))
+        return scores.las if self.relations_ else scores.uas

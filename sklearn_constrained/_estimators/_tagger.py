@@ -1,35 +1,29 @@
 """The sequence tagger."""
 
-from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import sklearn.utils
 import torch
-from torch import nn
 
-from .._inputs import Sentences
-from .._outputs import Span, TagOutputs
-from .._sentences import Sentence
-from .._targets import encode_tags, learn_tags, read_tags, spellings, tag_index
+from .._inputs import SentenceInputs
+from .._outputs import Span
+from .._targets import TagTargets
 from .._utils import object_array
-from ..constraints import (
-    RuleSet,
-    TagOutsideSchemeError,
-    TaskTags,
-    mark_spans,
-    split_tags,
-)
+from ..constraints import TaskTags, mark_spans, split_tags
 from ..metrics import span_counts, word_accuracy
-from ..modules import TagHead
-from ..structures import Tags
-from ._arguments import unit_cost
+from ._base import NeuralEstimator
 from ._docstrings import with_shared_docs
-from ._sentence_estimator import SentenceEstimator
+from ._fitting import fit_estimator
+from ._parameters import SENTENCE_PARAMETERS, takes_nested
+from ._sentence_task import with_sentence_tags
+from ._tag_task import TagTask
+from ._task import Given
 
 
 @with_shared_docs
-class ConstrainedSequenceTagger(SentenceEstimator):
+class ConstrainedSequenceTagger(NeuralEstimator):
     """A neural tagger that learns to obey rules about its tags.
 
     X holds sentences. For each, y holds a list of tags, or a dict of such lists for
@@ -45,7 +39,7 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         The structured hinge loss of a sentence, or None for the log loss of each word.
     cost : float or array-like of shape (n_tags, n_tags), default=None
         The cost of a wrong tag under `rescaling`; None means 1. In a matrix, rows are
-        true and columns predicted tags of a single task, in the order of `tags_`.
+        true and columns predicted tags of a single task, by name or in the order of `tags_`.
     label_names : list or dict, default=None
         Tags to know besides those in y, so that a rule can name one that a fold lacks.
         If y holds numbers, the name of each. For several tasks, a dict of such lists.
@@ -69,18 +63,13 @@ class ConstrainedSequenceTagger(SentenceEstimator):
     ['O', 'O', 'B-PER', 'I-PER']
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **SentenceEstimator._parameter_constraints,
-        "label_names": ["array-like", Mapping, None],
-    }
-    # Tags need less of the sentence than trees do, and more of an unknown word's spelling.
-    _encoder_defaults: ClassVar = {
-        "word_dim": 64,
-        "character_dim": 96,
-        "hidden_size": 96,
-        "word_dropout": 1.0,
-    }
+    _parameter_constraints: ClassVar = SENTENCE_PARAMETERS
 
+    tags_: Any
+    _inputs: SentenceInputs
+    _targets: TagTargets
+
+    @takes_nested
     def __init__(
         self,
         *,
@@ -93,7 +82,7 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         rescaling: str | None = None,
         cost: Any = None,
         slack_search: str = "hull",
-        inference: str = "argmax",
+        inference: str = "auto",
         inference_time_limit: float | None = 10.0,
         label_names: Any = None,
         features: tuple[str, ...] = ("form",),
@@ -119,10 +108,80 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         device: str | torch.device = "cpu",
         random_state: Any = None,
         verbose: int = 0,
-        output_space: str = "all",
+        output_space: str = "auto",
         self_training: float | str = "auto",
     ) -> None:
-        self._store(locals())
+        self.constraints = constraints
+        self.warmup = warmup
+        self.d = d
+        self.beta = beta
+        self.alpha_w = alpha_w
+        self.alpha_lambda = alpha_lambda
+        self.rescaling = rescaling
+        self.cost = cost
+        self.slack_search = slack_search
+        self.inference = inference
+        self.inference_time_limit = inference_time_limit
+        self.label_names = label_names
+        self.features = features
+        self.max_sentence_length = max_sentence_length
+        self.encoder = encoder
+        self.fine_tune = fine_tune
+        self.alpha_encoder = alpha_encoder
+        self.module = module
+        self.module_params = module_params
+        self.optimizer = optimizer
+        self.optimizer_params = optimizer_params
+        self.average = average
+        self.early_stopping = early_stopping
+        self.scoring = scoring
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.max_grad_norm = max_grad_norm
+        self.warm_start = warm_start
+        self.checkpoint_dir = checkpoint_dir
+        self.callbacks = callbacks
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+        self.output_space = output_space
+        self.self_training = self_training
+
+    @property
+    def _task(self) -> TagTask:
+        return TagTask(self)
+
+    def __sklearn_tags__(self) -> sklearn.utils.Tags:
+        return with_sentence_tags(super().__sklearn_tags__())
+
+    @with_shared_docs
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        X_unlabeled: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+    ) -> Self:
+        """Train the network and the multipliers.
+
+        Parameters
+        ----------
+        X : list of sentences
+            Each a list of strings, a list of dicts or a ``Sentence``.
+        y : list
+            The tags of each sentence. None makes a sentence unlabelled.
+        {fit_parameters}
+
+        Returns
+        -------
+        self : object
+        """
+        fit_estimator(self, Given(X, y, X_unlabeled, X_val, y_val))
+        return self
 
     def predict(self, X: Any, *, known: Any = None) -> np.ndarray:
         """Tag sentences.
@@ -140,24 +199,17 @@ class ConstrainedSequenceTagger(SentenceEstimator):
             For each sentence a list of tags, or a dict of such lists, as in :meth:`fit`.
         """
         model = self._fitted()
-        tags = spellings(model._schema).values()
-        decode = partial(model._decode, model._outputs(), given=known is not None)
-        results = []
-        for codes in model._by_sentence(
-            model._samples_knowing(X, known), decode, np.zeros(0, int)
-        ):
-            columns = zip(
-                tags, codes.reshape(len(codes), len(tags)).T.tolist(), strict=True
-            )
-            results.append(
-                model._by_task([names[i] for i in own] for names, own in columns)
-            )
-        return object_array(results)
+        task = model._task
+        predict = partial(model._outputs().predict, given=known is not None)
+        codes = task.by_sentence(
+            task.samples_knowing(X, known), predict, np.zeros(0, int)
+        )
+        return object_array(list(map(model._targets.decode, codes)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return each word's probabilities, which `inference` does not change.
+        """Return each word's probabilities.
 
-        With ``output_space="valid"`` they are marginals over the valid sequences.
+        Where ``output_space_`` is ``"valid"``, they are marginals over the valid sequences.
 
         Parameters
         ----------
@@ -171,14 +223,14 @@ class ConstrainedSequenceTagger(SentenceEstimator):
             `tags_`, or a dict of such arrays.
         """
         model = self._fitted()
-        outputs = model._outputs()
-        tables = model._by_sentence(
-            model._samples(X),
-            outputs.marginals,
-            np.zeros((0, outputs.n_parts), np.float32),
-        )
+        task, outputs = model._task, model._outputs()
+        empty = np.zeros((0, outputs.n_parts), np.float32)
+        tables = task.by_sentence(task.samples(X), outputs.marginals, empty)
         return object_array(
-            [model._by_task(p[:, x].copy() for x in outputs.spans) for p in tables]
+            [
+                model._targets.by_task(p[:, x].copy() for x in outputs.spans)
+                for p in tables
+            ]
         )
 
     def predict_spans(
@@ -201,15 +253,13 @@ class ConstrainedSequenceTagger(SentenceEstimator):
             span with this label.
         """
         model = self._fitted()
-        outputs, samples = model._outputs(), model._samples_knowing(X, known)
+        outputs, samples = model._outputs(), model._task.samples_knowing(X, known)
         tags = TaskTags(outputs.labels, task, None)
         if not tags.has_scheme:
             raise ValueError("predict_spans needs tags that mark spans, such as B-PER.")
         results: list[list[Span]] = [[] for _ in samples.sentences]
         for scores, batch in model._scores(samples, outputs):
-            codes = outputs.enforce(
-                scores, batch, model.inference_time_limit, given=True
-            )
+            codes = outputs.enforce(scores, batch, given=True)
             for i, span in outputs.confident_spans(tags, scores, codes, batch):
                 results[batch.rows[i]].append(span)
         return object_array(results)
@@ -230,55 +280,8 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         """
         model = self._fitted()
         predicted = model.predict(X)
-        task, tags = next(iter(model._schema["tags"].items()))
+        task, tags = next(iter(model._targets.tags.items()))
         if not mark_spans(split_tags(tags)):
             return word_accuracy(y, predicted, task)
-        names = tags if task in model._schema["numbered"] else None
+        names = tags if task in model._targets.numbered else None
         return span_counts(y, predicted, task, names, None, known_tags=tags).total().f1
-
-    def _by_task(self, values: Iterable[Any]) -> Any:
-        by_task = dict(zip(self._schema["tags"], values, strict=True))
-        return by_task.get(None, by_task)
-
-    def _read_targets(
-        self, y: list[Any], sentences: list[Sentence], name: str
-    ) -> list[Any]:
-        pairs = enumerate(zip(y, sentences, strict=True))
-        return [
-            read_tags(item, len(sentence), f"{name}[{i}]")
-            for i, (item, sentence) in pairs
-        ]
-
-    def _learn_targets(self, targets: list[Any], sentences: list[Sentence]) -> None:
-        self._schema |= learn_tags(targets, self.label_names)
-        self.tags_ = self._by_task(map(list, self._schema["tags"].values()))
-
-    def _set_targets(
-        self, samples: Sentences, targets: list[Any], name: str, *, strict: bool
-    ) -> None:
-        codes, samples.allowed = encode_tags(
-            targets, samples.lengths, self._schema, name, strict=strict
-        )
-        samples.set_targets(codes)
-
-    def _bind_rules(self, outputs: Any, samples: Any) -> RuleSet:
-        try:
-            return super()._bind_rules(outputs, samples)
-        except TagOutsideSchemeError as error:
-            codes = samples.targets.reshape(len(samples.targets), -1)
-            columns = codes + [span.start for span in outputs.labels.spans.values()]
-            words = np.flatnonzero(((columns == error.column) & (codes >= 0)).any(1))
-            if not len(words):
-                raise
-            row = np.searchsorted(samples.starts, words[0], "right") - 1
-            raise ValueError(
-                f"y[{row}], word {words[0] - samples.starts[row] + 1}: {error}"
-            ) from None
-
-    def _head(self, width: int) -> nn.Module:
-        return TagHead(width, sum(map(len, self._schema["tags"].values())))
-
-    def _new_outputs(self) -> TagOutputs:
-        labels = tag_index(self._schema)
-        cost = unit_cost(self.cost, len(labels) if len(labels.outputs) == 1 else None)
-        return TagOutputs(labels, Tags(labels), self._choices(cost))

@@ -1,16 +1,14 @@
 """Rules on any classifier."""
 
-import pickle
-from collections.abc import Iterator, Mapping
-from numbers import Real
+from collections.abc import Iterator
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import special
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.utils import Tags, get_tags
-from sklearn.utils._param_validation import HasMethods, Interval
+from sklearn.utils._param_validation import HasMethods
 from sklearn.utils.metadata_routing import (
     MetadataRouter,
     MethodMapping,
@@ -18,34 +16,38 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import check_is_fitted
 
-from .._inputs import Batch, GivenSamples
-from .._losses import TaskLoss
+from .._inputs import Batch, Columns, Context, GivenSamples
 from .._outputs import Choices, LabelOutputs, table_outputs
-from .._storage import FORMAT_VERSION, check_version, dump_objects
-from .._targets import Targets, one_column, part_columns
+from .._storage import pickled_wrapper, unpickled_wrapper
+from .._targets import LabelTargets, TableTargets, Taxonomy, one_column
 from ..constraints import RuleSet, Scope
-from ..metrics import Predictions
-from ..structures import Classes, check_logic, refuse_callables
-from ._label_predictions import LabelPredictions
+from ..metrics import Predictions, chunks_of
+from ..structures import ValidClasses, check_logic, refuse_callables
+from ._arguments import required
+from ._label_predictions import (
+    predict,
+    predict_deepest,
+    predict_node_proba,
+    predict_top_k,
+    score,
+)
+from ._parameters import LABEL_NAMES, RULES, THRESHOLD
 from ._prepared import prepared
+from ._wrapped import Reading, estimates, fit_inner, targets_for, unlabelled_mark
 
-# Trees give probabilities of exactly 0 and 1, which a rule must still be able to overturn.
-_SMALLEST_PROBABILITY = 1e-12
-_TIME_LIMIT = 10.0
 _ADVICE = (
     "State it as a Predicate, train on it with ConstrainedNeuralClassifier, or wrap it in "
     "TrainOnly(...) to have it only counted."
 )
 
 
-class ConstrainedClassifier(
-    MetaEstimatorMixin, LabelPredictions, ClassifierMixin, BaseEstimator
-):
+class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     """Enforce rules on the predictions of any classifier.
 
-    ``predict`` returns the valid output that the classifier's probabilities favour, and
-    ``predict_proba`` the nearest probabilities that agree with the rules. A ``Column`` in a
-    rule reads X as it comes, so around a Pipeline it reads the raw columns.
+    ``predict`` keeps the classifier's answer if that is valid, and otherwise returns the
+    valid output that its probabilities favour. ``predict_proba`` gives the nearest
+    probabilities that agree with the rules. A ``Column`` in a rule reads X as it comes, so
+    around a Pipeline it reads the raw columns.
 
     Parameters
     ----------
@@ -59,7 +61,7 @@ class ConstrainedClassifier(
         As in :class:`ConstrainedNeuralClassifier`. By default the names come from y.
     threshold : float, dict or array-like, default=0.5
         The probability above which a label, or the second of two classes, is predicted
-        where no rule is in the way.
+        where no rule is in the way. 0.5 leaves that to the estimator's own ``predict``.
 
     Attributes
     ----------
@@ -78,16 +80,15 @@ class ConstrainedClassifier(
     ['no', 'yes']
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "estimator": [
-            HasMethods(["fit", "predict_proba"]),
-            HasMethods(["fit", "decision_function"]),
-        ],
-        "constraints": [callable, str, list, tuple, None],
-        "label_names": ["array-like", Mapping, None],
-        "threshold": [Interval(Real, 0, 1, closed="neither"), Mapping, "array-like"],
+    _parameter_constraints: ClassVar = {
+        "estimator": [HasMethods(["fit", "predict"])],
+        "constraints": RULES,
+        "label_names": LABEL_NAMES,
+        "threshold": THRESHOLD,
     }
-    missing_label = None
+
+    _targets: TableTargets
+    _reading: Reading
 
     def __init__(
         self,
@@ -131,38 +132,39 @@ class ConstrainedClassifier(
         -------
         self : object
         """
-        self._validate_params()
-        refuse_callables(self.constraints, type(self).__name__, _ADVICE, and_rates=True)
-        if y is None:
-            raise ValueError(
-                "ConstrainedClassifier requires y to be passed, but the target y is None."
-            )
-        y, estimator = one_column(y), clone(self.estimator)
-        names = self.label_names
-        if (
-            names is None
-            and estimator is self.estimator
-            and len(getattr(y, "shape", ())) < 2
-        ):
-            # A frozen estimator may know classes that this y lacks.
-            known = getattr(estimator, "classes_", None)
-            names = known if np.ndim(y) == 1 and isinstance(known, np.ndarray) else None
-        targets = Targets.learn(y, names, None, self.constraints)
-        if targets.form in ("paths", "sets"):
-            y = targets.encode(y, None, unseen=None)
-        outputs = self._new_outputs(targets)
-        context = GivenSamples(X, 0).whole_context()
+        self._check_params()
+        y, estimator = one_column(required(self, y)), clone(self.estimator)
+        is_frozen = estimator is self.estimator
+        targets = targets_for(
+            estimator, y, self.label_names, self.constraints, is_frozen=is_frozen
+        )
+        labels = self._new_outputs(targets).labels
+        context = Context(Columns.of_table(X))
         check_logic(
-            RuleSet(self.constraints, Scope(outputs.labels, context=context)),
-            outputs.labels,
-            warn=True,
+            RuleSet(self.constraints, Scope(labels, context=context)), labels, warn=True
         )
         if get_config()["enable_metadata_routing"]:
             params = process_routing(self, "fit", **params).estimator.fit
-        self.estimator_ = estimator.fit(X, y, **params)
-        self._schema, self._prepared = targets.schema, dict[str, Any]()
-        self.classes_, self.label_names_ = targets.classes, targets.labels.keys
+        self._reading = fit_inner(
+            estimator,
+            X,
+            y,
+            targets,
+            Taxonomy.of(self.constraints),
+            params,
+            is_frozen=is_frozen,
+        )
+        self.estimator_ = estimator
+        self._targets = targets
+        self._prepared = dict[str, Any]()
+        self.classes_, self.label_names_ = targets.classes_, labels.keys
         return self
+
+    predict = predict
+    predict_top_k = predict_top_k
+    predict_node_proba = predict_node_proba
+    predict_deepest = predict_deepest
+    score = score
 
     @property
     def n_features_in_(self) -> int:
@@ -190,128 +192,91 @@ class ConstrainedClassifier(
         probabilities : ndarray of shape (n_samples, n_classes or n_labels)
             A list of such arrays for several outputs.
         """
-        targets, p = self._fitted()._targets(), self._part_probabilities(X)
-        if targets.kind == "multilabel":
+        targets, p = self._fitted()._targets, self._part_probabilities(X)
+        if isinstance(targets, LabelTargets):
             # scikit-learn expects the probabilities of labels strictly between 0 and 1.
             p = p.clip(np.finfo(p.dtype).tiny, 1 - np.finfo(p.dtype).epsneg)
         return targets.by_output(p)
 
     def __getstate__(self) -> dict[str, Any]:
-        attributes = {k: v for k, v in vars(self).items() if k != "_prepared"}
-        rules = dump_objects(attributes.pop("constraints"))
-        return {
-            "format_version": FORMAT_VERSION,
-            "attributes": attributes,
-            "objects": rules,
-        }
+        return pickled_wrapper(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version(state["format_version"], "This pickle")
-        self.__dict__.update(
-            state["attributes"], constraints=pickle.loads(state["objects"])
-        )
-        if "_schema" in vars(self):
-            self._prepared = {}
+        vars(self).update(unpickled_wrapper(state))
+        if "estimator_" in vars(self):
+            self._reading, self._prepared = Reading(*self._reading), {}
 
     def _fitted(self) -> Self:
         check_is_fitted(self, "estimator_")
         return self
 
-    def _targets(self) -> Targets:
-        return prepared(self._prepared, "targets", None, lambda: Targets(self._schema))
+    def _check_params(self) -> None:
+        self._validate_params()
+        refuse_callables(self.constraints, type(self).__name__, _ADVICE, and_rates=True)
 
-    def _new_outputs(self, targets: Targets) -> LabelOutputs:
-        return table_outputs(
-            targets, Choices(self.constraints, TaskLoss()), self.threshold
-        )
+    def _new_outputs(self, targets: TableTargets) -> LabelOutputs:
+        return table_outputs(targets, Choices(self.constraints), self.threshold)
 
     def _outputs(self) -> LabelOutputs:
         def make() -> LabelOutputs:
-            self._validate_params()
-            refuse_callables(
-                self.constraints, type(self).__name__, _ADVICE, and_rates=True
-            )
-            return self._new_outputs(self._targets())
+            self._check_params()
+            return self._new_outputs(self._targets)
 
         return prepared(
             self._prepared, "outputs", [self.constraints, self.threshold], make
         )
 
-    def _estimates(self, X: Any) -> tuple[np.ndarray, np.ndarray, GivenSamples]:
-        """Return the estimator's probability of each class or label, and its score."""
-        targets, has_proba = self._targets(), hasattr(self.estimator_, "predict_proba")
-        answer = (
-            self.estimator_.predict_proba
-            if has_proba
-            else self.estimator_.decision_function
-        )(X)
-        values = part_columns(
-            answer, self.estimator_.classes_, targets, are_logits=not has_proba
-        )
-        if targets.kind == "multilabel":
-            p = values if has_proba else special.expit(values)
-            scores = (
-                special.logit(p.clip(_SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY))
-                if has_proba
-                else values
-            )
-        else:
-            spans = self._outputs().spans
-            p = (
-                values
-                if has_proba
-                else np.hstack([special.softmax(values[:, x], 1) for x in spans])
-            )
-            scores = (
-                np.log(p.clip(min=_SMALLEST_PROBABILITY**2))
-                if has_proba
-                else values.clip(min=-1e30)
-            )
-        return (
-            p,
-            scores,
-            GivenSamples(X, len(p), getattr(self, "feature_names_in_", None)),
-        )
+    def _samples(self, X: Any, n_rows: int) -> GivenSamples:
+        return GivenSamples(X, n_rows, getattr(self, "feature_names_in_", None))
 
-    def _part_scores(self, X: Any) -> Iterator[tuple[np.ndarray, Batch]]:
-        _, scores, samples = self._estimates(X)
-        for batch in samples.batches(scores.shape[1], "cpu"):
-            yield scores[batch.rows] - self._outputs().cutoffs, batch
+    def _gold(self, y: Any, *, unseen: int) -> Any:
+        codes = self._targets.encode(y, unlabelled_mark(self.estimator_), unseen=unseen)
+        return self._targets.completed(codes, Taxonomy.of(self.constraints))
+
+    def _gains(self, X: Any) -> Iterator[tuple[np.ndarray, Batch]]:
+        outputs = self._outputs()
+        answers = self._reading.answers(self.estimator_, self._targets)
+        gains = estimates(self.estimator_, X, answers)[1] - outputs.cutoffs
+        if self._reading.keeps_choices and np.all(outputs.threshold == 0.5):
+            gains = answers.favouring(self.estimator_.predict(X), gains)
+        for batch in self._samples(X, len(gains)).batches(gains.shape[1], "cpu"):
+            yield gains[batch.rows], batch
 
     def _best(self, X: Any) -> Iterator[np.ndarray]:
         outputs = self._outputs()
-        for scores, batch in self._part_scores(X):
-            evidence = outputs.evidence(batch, outputs.valid)
-            yield outputs.codes(
-                outputs.valid.best(scores, evidence, batch.rows, _TIME_LIMIT)
-            )
+        for gains, batch in self._gains(X):
+            yield outputs.best(gains, outputs.evidence(batch, outputs.valid), batch)
 
     def _part_probabilities(self, X: Any) -> np.ndarray:
-        (p, scores, samples), outputs = self._estimates(X), self._outputs()
-        valid = outputs.valid
+        outputs = self._outputs()
+        answers = self._reading.answers(self.estimator_, self._targets)
+        (p, scores), valid = estimates(self.estimator_, X, answers), outputs.valid
         if not valid.formulas:
             return p
-        for batch in samples.batches(p.shape[1], "cpu"):
+        for batch in self._samples(X, len(p)).batches(p.shape[1], "cpu"):
             evidence = outputs.evidence(batch, valid)
             if valid.conditions:
-                valid.best(scores[batch.rows], evidence, batch.rows, _TIME_LIMIT)
-            if isinstance(outputs.space, Classes):
-                p[batch.rows] = valid.structure.nearest(p[batch.rows], evidence)  # type: ignore[attr-defined]
-            else:
-                p[batch.rows] = valid.projection(p[batch.rows], evidence)
+                # This raises for a row without any valid output.
+                outputs.best(scores[batch.rows], evidence, batch)
+            nearest = (
+                valid.structure.nearest
+                if isinstance(valid.structure, ValidClasses)
+                else valid.projection
+            )
+            p[batch.rows] = nearest(p[batch.rows], evidence)
         return p
 
     def _predictions(self, X: Any, y: Any) -> Predictions:
         """Return all that the metrics need, to judge `predict` by any rules."""
-        outputs, targets = self._fitted()._outputs(), self._targets()
-        codes = np.concatenate(list(self._best(X)))
-        samples = GivenSamples(X, len(codes), getattr(self, "feature_names_in_", None))
+        outputs, codes = self._fitted()._outputs(), np.concatenate(list(self._best(X)))
+        samples = self._samples(X, len(codes))
         if y is not None:
-            samples.set_targets(targets.encode(y, None, unseen=-1))
-        return Predictions.of_codes(
-            outputs,
-            samples,
-            codes,
-            lambda: self._part_probabilities(X),
-            self.constraints,
+            samples.set_targets(
+                self._targets.encode(y, unlabelled_mark(self.estimator_), unseen=-1)
+            )
+        chunks = chunks_of(
+            outputs, samples, codes, partial(self._part_probabilities, X)
+        )
+        return Predictions(
+            outputs, samples, chunks, self.constraints, set(outputs.valid.names)
         )

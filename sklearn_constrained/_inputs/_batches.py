@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._context import Context
+from ._columns import Columns, Context
 
 
 class BatchSize(NamedTuple):
@@ -61,16 +61,7 @@ class Batch:
 
     @cached_property
     def context(self) -> Context:
-        """The side data, with a sentence's last word repeated as its padding."""
-
-        def fetch(name: Hashable) -> np.ndarray:
-            values = self.source.context(name, self.rows)
-            if self.lengths is None:
-                return values
-            words = np.minimum(np.arange(self.lengths.max()), self.lengths[:, None] - 1)
-            return values[(self.lengths.cumsum() - self.lengths)[:, None] + words]
-
-        return Context(self.source.context_names, fetch)
+        return self.source.context(self.rows, self.device)
 
     def tensor(self, values: np.ndarray) -> Tensor:
         """Keep positions as integers, and give all else the network's float type."""
@@ -125,7 +116,7 @@ class Samples(ABC):
 
     # The samples in use, as positions in the user's X.
     rows: np.ndarray
-    context_names: Collection[Hashable]
+    columns: Columns
     dtype: torch.dtype = torch.float32
     targets: Any = None
     weights: np.ndarray | None = None
@@ -149,8 +140,13 @@ class Samples(ABC):
     def batches(self, width: int, device: torch.device | str) -> Iterator[Batch]:
         return (self.take(rows, device) for rows in self.split_for_prediction(width))
 
-    def whole_context(self) -> Context:
-        return Context(self.context_names, lambda name: self.context(name, self.rows))
+    def context(self, rows: np.ndarray, device: torch.device | str = "cpu") -> Context:
+        """Return the side data of some rows, laid out like their batch."""
+        return Context(self.columns, rows, device)
+
+    def flat_context(self, rows: np.ndarray) -> Context:
+        """Return the side data of rows, or of all words as one long sentence."""
+        return self.context(rows)
 
     @abstractmethod
     def split(
@@ -176,6 +172,10 @@ class Samples(ABC):
         """Mark the labels that are left where a target is a set of them."""
         return None
 
+    def positions(self, rows: np.ndarray) -> np.ndarray:
+        """Return where the targets of some rows lie."""
+        return rows
+
     def lengths_of(self, rows: np.ndarray) -> Any:
         return None
 
@@ -189,7 +189,3 @@ class Samples(ABC):
 
     def size_of(self, rows: np.ndarray) -> int:
         return len(rows)
-
-    @abstractmethod
-    def context(self, name: Hashable, rows: np.ndarray) -> np.ndarray:
-        """Return side data for rows, or for all the words of sentences, end to end."""

@@ -1,71 +1,158 @@
-"""The raw columns of X, as rules read them."""
+"""The raw input as one typed table. Whatever reads a column, reads it here."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from numbers import Integral
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+import torch
 from scipy import sparse
-from sklearn.utils import _safe_indexing
+from torch import Tensor
 
-from .._utils import plain
+from .._utils import (
+    UnknownLabelError,
+    column_names,
+    column_of,
+    has_float64,
+    object_array,
+    tidy,
+    unknown,
+)
+from ._typed_column import TypedColumn
+
+# The most truth values of conditions that a table remembers.
+_MOST_FACTS = 2**26
+# Word fields that hold running text, in which "US" and "us" are different words.
+_RUNNING_TEXT = ("form", "lemma")
+
+
+class Test(Protocol):
+    def evaluate(self, context: "Context") -> np.ndarray: ...
 
 
 class Columns(Collection[Hashable]):
-    """Finds a column by its name, or by its position in the X of the fit.
+    """The columns of a table, or the fields of words. Each is typed when it is first read.
 
-    `absent` holds the positions of the columns that this X came without.
+    `read` takes a position, and gives None for a column that this X came without.
     """
 
-    def __init__(self, X: Any, names: Any = None, absent: Collection[int] = ()) -> None:
-        self.X, self.absent = X, sorted(absent)
-        is_table = len(getattr(X, "shape", ())) == 2
-        self.width = X.shape[1] + len(absent) if is_table else 0
-        self._names = getattr(X, "columns", ()) if names is None else names
-        self._read: dict[Hashable, np.ndarray] = {}
+    def __init__(
+        self,
+        names: Sequence[Hashable],
+        read: Callable[[int], object],
+        *,
+        are_fields: bool = False,
+    ) -> None:
+        self.names, self._read, self.are_fields = names, read, are_fields
+        self._typed: dict[int, TypedColumn] = {}
+        self._facts: dict[Test, np.ndarray] = {}
+        self._n_facts = 0
 
     @classmethod
-    def of_raw(cls, X: Any) -> "Columns":
-        """Take whatever a Pipeline may. A list of dicts has their keys as columns."""
+    def of_table(cls, X: Any, names: Sequence[Hashable] | None = None) -> "Columns":
+        """Take whatever a Pipeline may. `names` serve if X has none, and is as wide."""
         if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
-            names = list(dict.fromkeys(name for row in X for name in row))
-            return cls(
-                np.array([[row.get(n) for n in names] for row in X], object), names
-            )
+            keys = list(dict.fromkeys(key for row in X for key in row))
+            return cls(keys, lambda i: object_array([row.get(keys[i]) for row in X]))
         if isinstance(X, list | tuple):
             X = np.array(X, object)
-        return cls(X.tocsr() if sparse.issparse(X) else X)
+        X = X.tocsr() if sparse.issparse(X) else X
+        width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 0
+        if names is None or len(names) != width:
+            names = range(width)
+        return cls(column_names(X) or names, partial(column_of, X))
 
-    def _position(self, name: object) -> int | None:
-        names = list(self._names)
-        if name in names:
-            return names.index(name)
-        if isinstance(name, Integral) and -self.width <= int(name) < self.width:
-            return int(name) % self.width
-        return None
+    @classmethod
+    def of_dict(cls, columns: Mapping[Hashable, object]) -> "Columns":
+        return cls(list(columns), list(columns.values()).__getitem__, are_fields=True)
+
+    @cached_property
+    def _positions(self) -> dict[Hashable, int]:
+        named = () if isinstance(self.names, range) else self.names
+        # An exact name wins over one that only reads the same.
+        return {tidy(x): i for i, x in enumerate(named)} | {
+            x: i for i, x in enumerate(named)
+        }
+
+    def position(self, name: object) -> int | None:
+        """Find a column by its name, or else by its position."""
+        for spelling in (name, tidy(name)):
+            if spelling in self._positions:
+                return self._positions[spelling]
+        if self.are_fields or not isinstance(name, Integral):
+            return None
+        # Among columns that are named by numbers, a number is a name.
+        if int(name) >= 0 and any(isinstance(x, Integral) for x in self._positions):
+            return None
+        return int(name) % len(self) if -len(self) <= int(name) < len(self) else None
 
     def __contains__(self, name: object) -> bool:
-        return name in self._read or self._position(name) is not None
+        return self.position(name) is not None
 
     def __iter__(self) -> Iterator[Hashable]:
-        return iter(self._names if len(self._names) else range(self.width))
+        return iter(self.names)
 
     def __len__(self) -> int:
-        return self.width
+        return len(self.names)
 
-    def read(self, name: Hashable) -> np.ndarray:
-        if name not in self._read:
-            position: Any = self._position(name)
-            if position in self.absent:
-                raise ValueError(f"A rule reads the column {name!r}, which X lacks.")
-            position -= sum(other < position for other in self.absent)
-            values = _safe_indexing(self.X, [position], axis=1)
-            values = np.asarray(
-                values.toarray() if sparse.issparse(values) else values
-            ).ravel()
-            if values.dtype == object and all(
-                isinstance(plain(v), int | float) for v in values
-            ):
-                values = np.array(values.tolist())
-            self._read[name] = values
-        return self._read[name]
+    def holds_running_text(self, name: Hashable) -> bool:
+        return self.are_fields and name in _RUNNING_TEXT
+
+    def typed(self, name: Hashable) -> TypedColumn:
+        if (position := self.position(name)) is None:
+            raise unknown("column or word field", name, self.names[:10_000])
+        if position not in self._typed:
+            if (values := self._read(position)) is None:
+                error = UnknownLabelError(
+                    f"A rule reads the column {name!r}, which X lacks."
+                )
+                error.key = name
+                raise error
+            self._typed[position] = (
+                values if isinstance(values, TypedColumn) else TypedColumn.of(values)
+            )
+        return self._typed[position]
+
+    def passes(self, test: Test, rows: Any) -> np.ndarray:
+        """Test all rows at once and remember it, as long as there is room."""
+        if test not in self._facts:
+            if self._n_facts > _MOST_FACTS:
+                return test.evaluate(Context(self, rows))
+            self._facts[test] = test.evaluate(Context(self))
+            self._n_facts += self._facts[test].size
+        return self._facts[test][rows]
+
+
+class Context(Mapping[Hashable, Any]):
+    """Some rows of the columns. A user's rule gets numbers as tensors on `device`."""
+
+    def __init__(
+        self, columns: Columns, rows: Any = ..., device: torch.device | str = "cpu"
+    ) -> None:
+        self.columns, self._rows, self._device = columns, rows, device
+
+    def typed(self, name: Hashable) -> TypedColumn:
+        column = self.columns.typed(name)
+        return column if self._rows is ... else column[self._rows]
+
+    def passes(self, test: Test) -> np.ndarray:
+        return self.columns.passes(test, self._rows)
+
+    def __getitem__(self, name: Hashable) -> Tensor | np.ndarray:
+        column = self.typed(name)
+        values = column.as_array().copy()
+        if not column.holds_numbers:
+            return values
+        if values.dtype == np.float64 and not has_float64(self._device):
+            values = values.astype(np.float32)
+        return torch.from_numpy(values).to(self._device)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.columns
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self.columns)
+
+    def __len__(self) -> int:
+        return len(self.columns)

@@ -1,7 +1,6 @@
-"""The samples and the answers of a classifier that is not one of ours."""
+"""The samples of a classifier that is not one of ours."""
 
-from collections.abc import Hashable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -14,13 +13,12 @@ class GivenSamples(Table):
     """Rows whose X only rules read, so it may be anything."""
 
     def __init__(self, X: Any, n_rows: int, names: Any = None) -> None:
-        columns = Columns.of_raw(X)
+        columns = Columns.of_table(X, None if names is None else list(names))
         if (
-            names is not None
-            and not hasattr(X, "columns")
-            and len(names) == len(columns)
+            len(columns)
+            and (n := X.shape[0] if hasattr(X, "shape") else len(X)) != n_rows
         ):
-            columns = Columns(columns.X, names)
+            raise ValueError(f"Got {n_rows} predictions, but {n} rows of X.")
         super().__init__(
             np.empty((n_rows, 0)), None, columns, np.arange(n_rows), torch.float64
         )
@@ -32,13 +30,5 @@ class GivenSamples(Table):
             )
         self.targets = codes
 
-    def context(self, name: Hashable, rows: np.ndarray) -> np.ndarray:
-        values = self.context_names.read(name)
-        if len(self.rows) and len(values) != len(self.features):
-            raise ValueError(
-                f"Got {len(self.features)} predictions, but {len(values)} rows of X."
-            )
-        return values[rows]
-
-    def inputs_of(self, rows: np.ndarray, device: Any) -> Any:
+    def inputs_of(self, rows: np.ndarray, device: torch.device | str) -> NoReturn:
         raise ValueError("p.inputs exists only for neural estimators. Read p.context.")

@@ -1,19 +1,15 @@
 """The classifier's X: arrays, sparse matrices and data frames, sliced into batches."""
 
 import math
-import warnings
-from collections.abc import Collection, Hashable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
-from sklearn.utils import _safe_indexing, check_array
 from torch import Tensor
 
-from .._utils import plain, unknown
+from .._utils import dense
 from ..modules import _Dropout
 from ._batches import BatchSize, Samples
 from ._columns import Columns
@@ -26,52 +22,14 @@ _CHUNK_IMAGES = 128
 _STUDENT_DROPOUT, _MANY_FEATURES = 0.5, 100
 
 
-def as_table(X: Any) -> Any:
-    """Give X a shape, keeping the column types of a list of mixed rows."""
-    if isinstance(X, Tensor):
-        return X.detach().cpu().numpy()
-    if hasattr(X, "shape"):
-        return X.tocsr() if sparse.issparse(X) else X
-    array = np.asarray(X)
-    return np.asarray(X, dtype=object) if array.dtype.kind == "U" else array
-
-
-def locate_context(X: Any, context_columns: Any) -> dict[Hashable, int]:
-    """Map each of `context_columns` to its position in X."""
-    if context_columns is None:
-        return {}
-    if len(X.shape) != 2:
-        raise ValueError(f"context_columns needs an X with two axes, got {X.shape}.")
-    names, n_columns = list(getattr(X, "columns", [])), X.shape[1]
-    positions: dict[Hashable, int] = {}
-    is_single = isinstance(context_columns, str | Integral)
-    for column in map(plain, [context_columns] if is_single else context_columns):
-        if isinstance(column, int):
-            if not -n_columns <= column < n_columns:
-                raise ValueError(
-                    f"context_columns has {column}, but X has {n_columns} columns."
-                )
-            positions[column] = column % n_columns
-        elif not names:
-            raise ValueError(
-                f"context_columns names {column!r}, but X has no column names. Give its "
-                "position, or in a Pipeline call set_output(transform='pandas')."
-            )
-        elif column not in names:
-            raise unknown("column in context_columns:", column, names)
-        else:
-            positions[column] = names.index(column)
-    return positions
-
-
 @dataclass
 class Table(Samples):
     """X stays as it came, perhaps memory-mapped; a batch is copied and cast on demand."""
 
     features: Any
     # The columns of `features` that the network reads; None means all.
-    columns: np.ndarray | None
-    context_names: Columns
+    visible: np.ndarray | None
+    columns: Columns
     rows: np.ndarray
     dtype: torch.dtype = torch.float32
     keep_sparse: bool = False
@@ -79,47 +37,9 @@ class Table(Samples):
     weights: np.ndarray | None = None
     taught_per_labelled = 3
 
-    @classmethod
-    def read(
-        cls,
-        raw: Columns,
-        hidden: Collection[int],
-        *,
-        allow_nd: bool,
-        name: str,
-        estimator: Any,
-    ) -> "Table":
-        """Check the columns that the network reads: all but the positions `hidden`."""
-        X, columns = raw.X, None
-        if hidden:
-            columns = np.setdiff1d(np.arange(X.shape[1]), list(hidden))
-            is_plain = (
-                isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and len(columns)
-            )
-            # A column that only rules read may have missing values.
-            if not is_plain or np.isnan(X[:, list(hidden)]).any():
-                X, columns = _safe_indexing(X, columns, axis=1), None
-        try:
-            features = _checked_numbers(
-                X, allow_nd=allow_nd, input_name=name, estimator=estimator
-            )
-        except ValueError as error:
-            if "could not convert" not in str(error):
-                raise
-            raise ValueError(
-                f"{name} must hold numbers: {error}. Encode text and categories first, with a "
-                "ColumnTransformer in a Pipeline, or list the column in "
-                "context_columns if only "
-                "rules read it."
-            ) from None
-        return cls(features, columns, raw, np.arange(features.shape[0]))
-
     @property
     def n_features(self) -> int:
-        return self.features.shape[1] if self.columns is None else len(self.columns)
-
-    def context(self, name: Hashable, rows: np.ndarray) -> np.ndarray:
-        return self.context_names.read(name)[rows]
+        return self.features.shape[1] if self.visible is None else len(self.visible)
 
     def split(
         self, batch_size: BatchSize, rng: np.random.Generator | None = None
@@ -138,15 +58,15 @@ class Table(Samples):
         return self.split(BatchSize(min(max(_CHUNK_NUMBERS // width, 1), most)))
 
     def codes_of(self, rows: np.ndarray) -> np.ndarray | None:
-        return None if self.targets is None else _dense(self.targets[rows])
+        return None if self.targets is None else dense(self.targets[rows])
 
     def inputs_of(self, rows: np.ndarray, device: torch.device | str) -> Tensor:
         dtype = np.float64 if self.dtype == torch.float64 else np.float32
         if self.keep_sparse and sparse.issparse(self.features):
             return _sparse_rows(self.features, rows, dtype).to(device)
-        values = _dense(self.features[rows])
-        if self.columns is not None:
-            values = values[:, self.columns]
+        values = dense(self.features[rows])
+        if self.visible is not None:
+            values = values[:, self.visible]
         return torch.from_numpy(np.ascontiguousarray(values, dtype)).to(device)
 
     def with_noise(self, inputs: Tensor) -> Tensor:
@@ -169,34 +89,14 @@ class Table(Samples):
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         rows = self.rows
         values = self.features[rows].astype(np.float64)
-        if self.columns is not None:
-            values = values[:, self.columns]
+        if self.visible is not None:
+            values = values[:, self.visible]
         values = (
             sparse.csr_array(values)
             if sparse.issparse(values)
             else values.reshape(len(rows), -1)
         )
         return values.mean(0), (values * values).mean(0)
-
-
-def _dense(values: Any) -> np.ndarray:
-    return values.toarray() if sparse.issparse(values) else values
-
-
-def _checked_numbers(X: Any, **options: Any) -> Any:
-    # A finite sum clears a vectoriser's output in a fraction of `check_array`'s time.
-    is_text = (
-        sparse.issparse(X) and X.format == "csr" and X.dtype.kind == "f" and X.ndim == 2
-    )
-    if not (is_text and min(X.shape) and math.isfinite(X.data.sum())):
-        X = check_array(X, accept_sparse="csr", **options)
-    if X.dtype == object:
-        # scikit-learn 1.7 lets the text columns of pandas 3 through.
-        X = check_array(X, dtype=np.float64, **options)
-    if sparse.issparse(X) and not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X
 
 
 def _sparse_rows(matrix: Any, rows: np.ndarray, dtype: type) -> Tensor:
@@ -218,21 +118,3 @@ def _sparse(indices: Tensor, values: Tensor, shape: Any) -> Tensor:
     return torch.sparse_coo_tensor(
         indices, values, shape, is_coalesced=True, check_invariants=False
     )
-
-
-def warn_of_other_scale(labelled: Table, unlabelled: Table) -> None:
-    """Catch unlabelled data that skipped a Pipeline's scaler."""
-    mean, square = labelled.at_most(500).moments()
-    other_mean, other_square = unlabelled.at_most(500).moments()
-    variance = (square - mean**2).sum()
-    other_variance = (other_square - other_mean**2).sum()
-    shift = ((mean - other_mean) ** 2).sum()
-    has_spread = min(len(labelled.rows), len(unlabelled.rows)) >= 10
-    if has_spread and (
-        shift > 2 * variance or not variance / 9 <= other_variance <= 9 * variance
-    ):
-        warnings.warn(
-            "X_unlabeled is on another scale than X. A Pipeline does not transform it "
-            "unless you enable metadata routing and pass transform_input=['X_unlabeled'].",
-            stacklevel=2,
-        )

@@ -22,6 +22,14 @@ class TaskLoss:
     # For each part, its weight where gold lacks it and where gold has it.
     class_weights: np.ndarray | None = None
 
+    @property
+    def least_margin(self) -> float:
+        """By how much the hinge loss wants gold to lead a rival with one error."""
+        if self.hinge is None or self.hinge.rescaling != "margin":
+            return 1.0
+        costs = np.ravel(self.cost)
+        return float(costs[costs > 0].min()) if costs.any() else 1.0
+
     def __call__(
         self,
         structure: Structure,
@@ -64,9 +72,7 @@ class TaskLoss:
         )
 
     def _costs(self, structure: Structure, known: Any) -> np.ndarray:
-        errors = np.empty(known.shape)
-        for factor, columns in structure.unrestricted.independent_factors():
-            errors[..., columns] = factor.hamming_costs(known[..., columns])
+        errors = structure.unrestricted.hamming_costs(known)
         if np.ndim(self.cost) == 0:
             return self.cost * errors
         # Where any of several tags would be right, the others cost what errors usually do.
@@ -107,7 +113,7 @@ class TaskLoss:
         # optimum that weights would (Menon et al., "Long-tail learning via logit adjustment").
         if not table.all():
             raise ValueError(
-                "With output_space='valid', class weights must be above 0."
+                "In the valid space, class weights must be above 0. Or set output_space='all'."
             )
         return self._plain(
             structure, scores - like(np.log(table[1] / table[0]), scores), evidence

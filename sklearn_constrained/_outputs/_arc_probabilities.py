@@ -33,6 +33,7 @@ class SoftArcs(_Arcs):
         part: Part,
         labels: LabelIndex,
         scores: ParserScores,
+        arc_logits: Tensor,
         marginals: Callable[[], Tensor] | None,
     ) -> None:
         def compute(name: str) -> Tensor:
@@ -42,7 +43,7 @@ class SoftArcs(_Arcs):
             if marginals is not None:
                 arcs = part.of(marginals())[..., : n + 1]
                 return arcs if name == "p" else safe_log(arcs)
-            arcs = part.of(scores.arcs)[..., : n + 1]
+            arcs = part.of(arc_logits)[..., : n + 1]
             return arcs.softmax(-1) if name == "p" else arcs.log_softmax(-1)
 
         super().__init__(part, labels, compute, hard=False)

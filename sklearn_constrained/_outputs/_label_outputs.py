@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from .._inputs import Batch
 from .._losses import cross_entropy, log_loss
-from .._targets import Targets
+from .._targets import ClassTargets, LabelTargets, TableTargets
 from .._utils import as_array, like
 from ..constraints import LabelIndex, Probabilities, safe_log
 from ..structures import (
@@ -28,6 +28,9 @@ from ..structures import (
 from ._calibration import best_temperature
 from ._outputs import Choices, Outputs, PartProbabilities
 
+# Anything from 0.1 to 1 did about as well on development data.
+_PRIOR = 0.3
+
 
 class LabelOutputs(Outputs):
     """The module gives a score to each label. A subclass may derive other parts."""
@@ -40,11 +43,9 @@ class LabelOutputs(Outputs):
         threshold: Any = 0.5,
     ) -> None:
         super().__init__(labels, space, choices)
-        self.threshold, self.n_scores, self.n_parts = (
-            threshold,
-            len(labels),
-            len(labels),
-        )
+        self.threshold = threshold
+        self.n_scores = len(labels)
+        self.n_parts = len(labels)
         self.is_set = isinstance(space, LabelSets)
         # What a part's score must exceed to be predicted.
         self.cutoffs = special.logit(threshold) if self.is_set else 0.0
@@ -82,12 +83,12 @@ class LabelOutputs(Outputs):
     def gold_evidence(
         self, batch: Batch, valid: ValidOutputs | None = None
     ) -> Evidence:
-        evidence = self.evidence(batch, valid)
+        return self.evidence(batch, valid).knowing(self._known_of(batch))
+
+    def _known_of(self, batch: Batch) -> np.ndarray | None:
         if batch.codes is None:
-            return evidence
-        return evidence.knowing(
-            self.known(batch.codes, batch.source.allowed_of(batch.rows))
-        )
+            return None
+        return self.known(batch.codes, batch.source.allowed_of(batch.rows))
 
     def forward(self, scores: Tensor, batch: Batch) -> Tensor:
         problem = self.model, self.part_scores(scores), self.gold_evidence(batch)
@@ -95,6 +96,19 @@ class LabelOutputs(Outputs):
             self.loss(*problem, is_one_valid_output=batch.source.is_whole_and_valid),
             batch,
         )
+
+    def prior(self, scores: Tensor, batch: Batch) -> Tensor | float:
+        """Keep scores near their mean, with a weight that fades as the labels grow.
+
+        Rules leave gold few rivals, so a few labels are soon learned by heart.
+        """
+        is_coupled = self.choices.on_valid and isinstance(
+            self.space, LabelSets | SeveralClasses
+        )
+        if not is_coupled or self.loss.hinge is not None or not self.valid.formulas:
+            return 0.0
+        spread = (scores - scores.mean(0)).nan_to_num(0, 0, 0).square().sum(1)
+        return _PRIOR / len(batch.source.rows) * _total(spread, batch)
 
     def breaks_rules(self, batch: Batch) -> np.ndarray:
         evidence: Any = self.gold_evidence(batch)
@@ -114,26 +128,24 @@ class LabelOutputs(Outputs):
     def decode(
         self, scores: Tensor, batch: Batch, *, given: bool = False
     ) -> np.ndarray:
-        evidence = self.gold_evidence(batch) if given else self.evidence(batch)
-        return self.codes(self.model.maximise(self.gains(scores), evidence))
+        evidence = Evidence(self._known_of(batch) if given else None, batch.lengths)
+        return self.codes(self.space.maximise(self.gains(scores), evidence))
 
     def enforce(
-        self,
-        scores: Tensor,
-        batch: Batch,
-        time_limit: float | None,
-        *,
-        given: bool = False,
+        self, scores: Tensor, batch: Batch, *, given: bool = False
     ) -> np.ndarray:
         evidence = (self.gold_evidence if given else self.evidence)(batch, self.valid)
+        return self.best(self.gains(scores), evidence, batch)
+
+    def best(self, gains: np.ndarray, evidence: Evidence, batch: Batch) -> np.ndarray:
         return self.codes(
-            self.valid.best(self.gains(scores), evidence, batch.rows, time_limit)
+            self.valid.best(gains, evidence, batch.rows, self.choices.time_limit)
         )
 
     def teaching_loss(
         self, student: Tensor, teacher: Tensor, batch: Batch, sharpen: Any
     ) -> Tensor:
-        valid, scores = self.valid_for_teacher, self.part_scores(teacher)
+        valid, scores = self.valid, self.part_scores(teacher)
         evidence = self.gold_evidence(batch, valid)
         if self.loss.hinge is not None:
             # A hinge loss leaves no probabilities to sharpen, so the best output is taught.
@@ -173,9 +185,9 @@ class LabelOutputs(Outputs):
         return self.valid.projection(marginals, evidence).astype(marginals.dtype)
 
     def tempered(self, scores: Tensor) -> Tensor:
-        if (temperatures := self.learned.get("temperatures")) is None:
+        if (temperatures := self.adjustments.temperatures) is None:
             return scores
-        return scores / like(self.growth * temperatures, scores)
+        return scores / like(self.adjustments.growth * temperatures, scores)
 
     def calibrate(self, scored: list[tuple[Tensor, Batch]]) -> None:
         super().calibrate(scored)
@@ -191,10 +203,10 @@ class LabelOutputs(Outputs):
                     float(log_loss(f, s / t, e).sum()) for s, e in own
                 )  # type: ignore[misc]
             )
-        self.learned["temperatures"] = temperatures
+        self.adjustments.temperatures = temperatures
 
     def adjusted(self, scores: Tensor) -> Tensor:
-        offsets = self.learned.get("offsets")
+        offsets = self.adjustments.offsets
         return (
             scores
             if offsets is None
@@ -202,7 +214,11 @@ class LabelOutputs(Outputs):
         )
 
     def _soft(self, scores: Tensor, batch: Batch, scale: str) -> Tensor:
-        problem = self.part_scores(scores), self.evidence(batch)
+        scores = self.part_scores(scores)
+        if self.scale_for_rules != 1:
+            cutoffs = like(np.asarray(self.cutoffs), scores)
+            scores = cutoffs + self.scale_for_rules * (scores - cutoffs)
+        problem = scores, self.evidence(batch)
         if scale == "p":
             return self.by_label(self.model.marginals(*problem))
         return self.model.log_marginals(*problem, of_not=scale == "log_not")
@@ -245,10 +261,12 @@ class TwoClassOutputs(LabelOutputs):
 class PathOutputs(LabelOutputs):
     """A class is a place in a taxonomy, and scores the sum of the nodes on its path."""
 
-    def __init__(self, targets: Targets, choices: Choices) -> None:
+    def __init__(self, targets: ClassTargets, choices: Choices, threshold: Any) -> None:
         members: Any = targets.members
         super().__init__(targets.labels, Classes(members.shape[0], members), choices)
         self.n_parts = members.shape[0]
+        if threshold != 0.5:
+            self.cutoffs = np.array([0, special.logit(threshold)])
         self.spans = [slice(0, self.n_parts)]
         self._classes, self._nodes = (
             torch.from_numpy(x.astype(np.int64)) for x in members.nonzero()
@@ -296,14 +314,16 @@ class PathOutputs(LabelOutputs):
         return p
 
 
-def table_outputs(targets: Targets, choices: Choices, threshold: Any) -> LabelOutputs:
+def table_outputs(
+    targets: TableTargets, choices: Choices, threshold: Any = 0.5
+) -> LabelOutputs:
     labels, threshold = targets.labels, targets.thresholds(threshold)
-    if targets.kind == "multilabel":
+    if isinstance(targets, LabelTargets):
         return LabelOutputs(labels, LabelSets(len(labels)), choices, threshold)
-    if targets.kind == "multioutput":
+    if not isinstance(targets, ClassTargets):
         return LabelOutputs(labels, SeveralClasses(labels), choices)
     if targets.members is not None:
-        return PathOutputs(targets, choices)
+        return PathOutputs(targets, choices, threshold)
     if len(labels) == 2:
         return TwoClassOutputs(labels, choices, threshold)
     return LabelOutputs(labels, Classes(len(labels)), choices)

@@ -1,9 +1,8 @@
 """What the engine and the estimators ask of a task's outputs."""
 
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +12,13 @@ from torch import Tensor, nn
 
 from .._inputs import Batch, Context, Part
 from .._losses import TaskLoss
-from .._utils import has_float64
 from ..constraints import LabelIndex, Probabilities, safe_log
-from ..structures import Evidence, Structure, ValidOutputs
+from ..structures import TIME_LIMIT, Evidence, Structure, ValidOutputs
+from ._adjustments import Adjustments
 from ._calibration import spread
+
+# Under a hinge loss, rules take a lead of one margin for odds of about 50 to 1.
+_LOGITS_PER_MARGIN = 4.0
 
 
 @dataclass
@@ -24,10 +26,13 @@ class Choices:
     """What the estimator's parameters choose."""
 
     constraints: Any
-    loss: TaskLoss
+    loss: TaskLoss = field(default_factory=TaskLoss)
     # Whether the model lives on the valid outputs, and what its fit left out of their sum.
     on_valid: bool = False
     unsummed: Sequence[str] | None = None
+    # Whether predictions obey the rules, and the seconds that this may take for a sample.
+    enforces: bool = True
+    time_limit: float | None = TIME_LIMIT
 
 
 class Outputs(nn.Module, ABC):
@@ -40,8 +45,7 @@ class Outputs(nn.Module, ABC):
         super().__init__()
         self.labels, self.space, self.choices = labels, space, choices
         self.loss = choices.loss
-        # What a fit learns outside of the module, as plain data, such as a temperature.
-        self.learned: dict[str, Any] = {}
+        self.adjustments = Adjustments()
 
     @cached_property
     def valid(self) -> ValidOutputs:
@@ -49,23 +53,18 @@ class Outputs(nn.Module, ABC):
             self.space, self.labels, self.choices.constraints, self.choices.unsummed
         )
 
-    @cached_property
-    def valid_for_teacher(self) -> ValidOutputs:
-        """Like `valid`, but a fit goes on with rules that cannot be enforced."""
-        try:
-            return self.valid
-        except ValueError as error:
-            warnings.warn(f"The teacher ignores the rules. {error}", stacklevel=2)
-            return ValidOutputs(self.space, self.labels, None)
-
     @property
     def model(self) -> Structure:
         """The outputs that the model's probabilities are over."""
         return self.valid.summable if self.choices.on_valid else self.space
 
     def exact_constraints(self) -> np.ndarray:
-        """Mark, among the enforceable constraints, those that `model` cannot break."""
-        return self.valid.is_summed if self.choices.on_valid else np.zeros(0, bool)
+        """Mark, among the constraints of `valid`, those that `model` cannot break."""
+        return (
+            self.valid.is_summed
+            if self.choices.on_valid
+            else np.zeros(len(self.valid.names), bool)
+        )
 
     def evidence(self, batch: Batch, valid: ValidOutputs | None = None) -> Evidence:
         """Return what a batch's inputs settle, for `valid` or else for `model`."""
@@ -80,18 +79,28 @@ class Outputs(nn.Module, ABC):
 
     @abstractmethod
     def decode(self, scores: Any, batch: Batch, *, given: bool = False) -> np.ndarray:
-        """Return the best outputs of `model`; if `given`, that agree with the targets."""
+        """Return the bare network's outputs; if `given`, those that agree with the targets."""
 
     @abstractmethod
-    def enforce(
-        self,
-        scores: Any,
-        batch: Batch,
-        time_limit: float | None,
-        *,
-        given: bool = False,
-    ) -> np.ndarray:
+    def enforce(self, scores: Any, batch: Batch, *, given: bool = False) -> np.ndarray:
         """Return the best outputs that satisfy all enforceable rules."""
+
+    def predict(self, scores: Any, batch: Batch, *, given: bool = False) -> np.ndarray:
+        method = self.enforce if self.choices.enforces else self.decode
+        return method(scores, batch, given=given)
+
+    def prior(self, scores: Any, batch: Batch) -> Tensor | float:
+        """Return any penalty on the scores themselves, summed over the batch."""
+        return 0.0
+
+    @property
+    def scale_for_rules(self) -> float:
+        """What turns scores into logits. A hinge loss stops pushing at a margin of 1."""
+        return (
+            1.0
+            if self.loss.hinge is None
+            else _LOGITS_PER_MARGIN / self.loss.least_margin
+        )
 
     @abstractmethod
     def teaching_loss(
@@ -134,16 +143,12 @@ class Outputs(nn.Module, ABC):
 
     def calibrate(self, scored: list[tuple[Any, Batch]]) -> None:
         """Choose the temperatures that fit these held-out sentences best."""
-        self.learned |= {"spread": self._spread(scored), "growth": 1.0}
+        self.adjustments.spread, self.adjustments.growth = self._spread(scored), 1.0
 
     def note_growth(self, scored: list[tuple[Any, Batch]]) -> None:
         """Let the temperatures follow the scores, which have spread since `calibrate`."""
-        if earlier := self.learned.get("spread"):
-            self.learned["growth"] = self._spread(scored) / earlier
-
-    @property
-    def growth(self) -> float:
-        return self.learned.get("growth", 1.0)
+        if earlier := self.adjustments.spread:
+            self.adjustments.growth = self._spread(scored) / earlier
 
     def _spread(self, scored: list[tuple[Any, Batch]]) -> float:
         return spread((scores, batch.lengths) for scores, batch in scored)
@@ -172,26 +177,26 @@ class PartProbabilities(Probabilities):
         hard: bool,
     ) -> None:
         self._part, self._labels, self._compute, self.hard = part, labels, compute, hard
-        self._tables: dict[str, Tensor] = {}
+        self._computed: dict[str, Tensor] = {}
+        self._tables = self._computed
         self._weights = part.batch.weights
 
     @cached_property
     def targets(self) -> Tensor | None:  # type: ignore[override]
         return self._part.of(self._part.batch.targets)
 
-    @property
+    @cached_property
     def context(self) -> Context:  # type: ignore[override]
-        return Context(self._part.batch.source.context_names, self._fetch_context)
+        batch = self._part.batch
+        return (
+            batch.context
+            if len(batch.parts) == 1
+            else batch.source.context(self._part.rows, batch.device)
+        )
 
-    def _fetch_context(self, name: Hashable) -> Any:
-        values = self._part.batch.source.context(name, self._part.rows)
-        if self._part.length is not None:
-            values = values.reshape(-1, self._part.length, *values.shape[1:])
-        if values.dtype.kind not in "biuf":
-            return values
-        if values.dtype == np.float64 and not has_float64(self.tensor.device):
-            values = values.astype(np.float32)
-        return torch.from_numpy(np.ascontiguousarray(values)).to(self.tensor.device)
+    @property
+    def _unit(self) -> str:
+        return "sample" if self._part.length is None else "word"
 
     @property
     def inputs(self) -> Any:
@@ -206,9 +211,11 @@ class PartProbabilities(Probabilities):
         if scale not in self._tables:
             if self.hard and scale != "p":
                 values = self._table("p")
-                self._tables[scale] = safe_log(values if scale == "log" else 1 - values)
+                self._computed[scale] = safe_log(
+                    values if scale == "log" else 1 - values
+                )
             else:
-                self._tables[scale] = self._compute(scale)
+                self._computed[scale] = self._compute(scale)
         return self._tables[scale]
 
     def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:

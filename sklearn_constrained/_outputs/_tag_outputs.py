@@ -9,10 +9,11 @@ from torch import Tensor
 
 from .._inputs import Batch
 from .._utils import as_array
-from ..constraints import CONTINUES, OPENS, TaskTags, spans_of
-from ..structures import Evidence
+from ..constraints import CONTINUES, OPENS, LabelIndex, TaskTags, spans_of
+from ..structures import Evidence, Tags
 from ._calibration import best_temperature
 from ._label_outputs import LabelOutputs
+from ._outputs import Choices
 
 _SPANS_AT_ONCE = 128
 # Fewer spans say too little about a temperature, and more would only take longer.
@@ -38,13 +39,16 @@ class _Found(NamedTuple):
 
 
 class TagOutputs(LabelOutputs):
+    def __init__(self, labels: LabelIndex, choices: Choices) -> None:
+        super().__init__(labels, Tags(labels), choices)
+
     def confident_spans(
         self, tags: TaskTags, scores: Tensor, codes: np.ndarray, batch: Batch
     ) -> Iterator[tuple[int, Span]]:
         """Yield each span of `codes`, with its sentence's position in the batch."""
         scores, codes = self.tempered(scores), self._of_task(tags, codes)
         if tags.columns == self.spans[0]:
-            scores = scores / self.learned.get("span_temperature", 1.0)
+            scores = scores / self.adjustments.span_temperature
         spans = _find_spans(tags, codes, batch)
         evidence = self.gold_evidence(batch, self.valid)
         confidences = self._confidences(tags, scores, evidence, codes, spans)
@@ -57,7 +61,7 @@ class TagOutputs(LabelOutputs):
         Most words lie outside of any span, and what suits them leaves spans too sure.
         """
         super().calibrate(scored)
-        self.learned.pop("span_temperature", None)
+        self.adjustments.span_temperature = 1.0
         if not (tags := TaskTags(self.labels, None, None)).has_scheme:
             return
         try:
@@ -86,7 +90,9 @@ class TagOutputs(LabelOutputs):
             return float(((np.concatenate(confidences) - is_right) ** 2).sum())
 
         if len(is_right) >= _FEWEST_SPANS:
-            self.learned["span_temperature"] = best_temperature(squared_error, (0.5, 3))
+            self.adjustments.span_temperature = best_temperature(
+                squared_error, (0.5, 3)
+            )
 
     def _of_task(self, tags: TaskTags, codes: Any) -> np.ndarray:
         return codes.reshape(*codes.shape[:2], -1)[..., self.spans.index(tags.columns)]

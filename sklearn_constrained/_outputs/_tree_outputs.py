@@ -4,7 +4,6 @@ import functools
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._inputs import Batch
+from .._targets import FIRST_TAG, HEADS, RELATIONS, TreeTargets
 from .._utils import Deadline, StepBudget, as_array, as_float64
-from ..constraints import LabelIndex, Probabilities, TreeRule, list_rules
+from ..constraints import Probabilities
 from ..modules import FORBIDDEN, ParserScores
 from ..structures import (
     Classes,
@@ -33,8 +33,6 @@ from ._arc_probabilities import HardArcs, SoftArcs
 from ._calibration import best_temperature
 from ._outputs import Choices, Outputs
 
-# The columns of the codes. Those of any tags follow.
-HEADS, RELATIONS, FIRST_TAG = 0, 1, 2
 # Slack rescaling multiplies each arc's gradient by the rival's number of errors, which
 # would drown out the relations and the rules.
 _SLACK_WEIGHT = 0.25
@@ -49,29 +47,17 @@ _PAIRS_AT_ONCE = 2**16
 class TreeOutputs(Outputs):
     def __init__(
         self,
-        labels: LabelIndex,
+        targets: TreeTargets,
         choices: Choices,
-        *,
-        projective: bool,
-        tag_sizes: list[int],
-        hinge_on_relations: bool = False,
         relation_costs: np.ndarray | None = None,
     ) -> None:
-        super().__init__(labels, Trees(projective=projective), choices)
-        self.tag_sizes, self.relation_costs = tag_sizes, relation_costs
-        # A hinge on the relations costs a small treebank several points of LAS. Models of
-        # format version 1 have one, and keep it.
-        hinge = self.loss.hinge if hinge_on_relations else None
+        super().__init__(targets.labels, Trees(projective=targets.projective), choices)
+        self.targets, self.relation_costs = targets, relation_costs
+        self.tag_sizes = list(map(len, targets.task_tags.values()))
+        hinge = self.loss.hinge if targets.hinge_on_relations else None
         self.relation_loss = replace(
             self.loss, hinge=hinge and type(hinge)(hinge.rescaling, hinge.exact)
         )
-
-    @cached_property
-    def valid_for_teacher(self) -> ValidOutputs:
-        own = [
-            x for x in list_rules(self.choices.constraints) if isinstance(x, TreeRule)
-        ]
-        return ValidOutputs(self.space, self.labels, own)
 
     def required(self, codes: np.ndarray) -> np.ndarray:
         return codes[..., : FIRST_TAG if len(self.labels) else RELATIONS]
@@ -84,6 +70,18 @@ class TreeOutputs(Outputs):
             np.where(heads[..., None] < 0, -1, as_arcs(heads, batch.lengths)),
             batch.lengths,
         )
+
+    def _known(self, batch: Batch) -> Evidence:
+        """Like `_given`, but a known relation also tells whether its word is the root."""
+        evidence = self._given(batch)
+        if evidence.known is None or batch.codes is None or not len(self.labels):
+            return evidence
+        relations = batch.codes[..., RELATIONS]
+        is_open = (relations >= 0) & (batch.codes[..., HEADS] < 0)
+        never_root, only_root = self.targets.forbidden[:, relations] & is_open
+        evidence.known[..., 0][never_root] = 0
+        evidence.known[..., 1:][only_root] = 0
+        return evidence
 
     def forward(self, scores: ParserScores, batch: Batch) -> Tensor:
         if not self.are_finite(scores):
@@ -153,14 +151,16 @@ class TreeOutputs(Outputs):
             spans = brackets[row] if brackets else ()
             exits = (((own[a:b] <= a) | (own[a:b] > b)).sum() for a, b in spans)
             if own[0] < 0 or any(count > 1 for count in exits):
-                kind = "tree without crossing arcs" if self.space.projective else "tree"  # type: ignore[attr-defined]
+                kind = (
+                    "tree without crossing arcs" if self.targets.projective else "tree"
+                )
                 raise ValueError(
                     f"No {kind} for X[{row}] has all of its known arcs and brackets."
                 )
 
     def _best(self, scores: ParserScores, batch: Batch, *, given: bool) -> np.ndarray:
         """Return the best codes, with heads of -1 where no tree agrees with the targets."""
-        evidence = self._given(batch) if given else Evidence(None, batch.lengths)
+        evidence = self._known(batch) if given else Evidence(None, batch.lengths)
         chosen = self.space.maximise(self._arcs(scores, batch), evidence)
         heads = chosen.argmax(-1)
         codes = np.full((*heads.shape, FIRST_TAG + len(self.tag_sizes)), -1)
@@ -188,11 +188,11 @@ class TreeOutputs(Outputs):
         self,
         scores: ParserScores,
         batch: Batch,
-        time_limit: float | None,
         *,
         given: bool = False,
     ) -> np.ndarray:
         codes = self.decode(scores, batch, given=given)
+        time_limit = self.choices.time_limit
         for i in self._invalid(self.valid, codes, batch):
             compile_kernels(self._arcs(scores, batch).dtype)
             try:
@@ -246,10 +246,8 @@ class TreeOutputs(Outputs):
         n, arcs = batch.lengths[i], self._arcs(scores, batch)[i]
         wanted = np.full(n, -1)
         if given and batch.codes is not None:
-            arcs, wanted = (
-                only_possible(arcs, self._given(batch)[i].known),
-                batch.codes[i, :n, RELATIONS],
-            )
+            arcs = only_possible(arcs, self._known(batch)[i].known)
+            wanted = batch.codes[i, :n, RELATIONS]
         options = np.empty((len(trees.relations) + 1, n, n + 1), arcs.dtype)
         best_other = np.empty((n, n + 1), np.int32)
         for words in np.array_split(np.arange(n), n * n // _PAIRS_AT_ONCE + 1):
@@ -275,7 +273,7 @@ class TreeOutputs(Outputs):
     def teaching_loss(
         self, student: ParserScores, teacher: ParserScores, batch: Batch, sharpen: Any
     ) -> Tensor:
-        valid, codes = self.valid_for_teacher, self._best(teacher, batch, given=True)
+        valid, codes = self.valid, self._best(teacher, batch, given=True)
         with torch.no_grad():
             for i in self._invalid(valid, codes, batch):
                 with suppress(TimeoutError, Infeasible):
@@ -301,9 +299,9 @@ class TreeOutputs(Outputs):
     ) -> np.ndarray:
         if given:
             self.decode(scores, batch, given=True)
-        evidence = self._given(batch) if given else Evidence(None, batch.lengths)
+        evidence = self._known(batch) if given else Evidence(None, batch.lengths)
         arcs = self._arcs(
-            scores, batch, self.growth * self.learned.get("temperature", 1.0)
+            scores, batch, self.adjustments.growth * self.adjustments.temperature
         )
         return self.space.add_up(arcs, evidence)[1].clip(0, 1)
 
@@ -324,18 +322,18 @@ class TreeOutputs(Outputs):
                 total += ((marginals - gold.known)[gold.known >= 0] ** 2).sum()  # type: ignore[operator]
             return total
 
-        self.learned["temperature"] = best_temperature(squared_error)
+        self.adjustments.temperature = best_temperature(squared_error)
 
     def probabilities(
         self, scores: ParserScores, batch: Batch
     ) -> Iterator[Probabilities]:
-        arcs = None
+        arcs, marginals = self.scale_for_rules * scores.arcs, None
         if self.choices.on_valid:
-            arcs = functools.cache(
-                lambda: self.space.marginals(scores.arcs, self.evidence(batch))
+            marginals = functools.cache(
+                lambda: self.space.marginals(arcs, self.evidence(batch))
             )
         for part in batch.parts:
-            yield SoftArcs(part, self.labels, scores, arcs)
+            yield SoftArcs(part, self.labels, scores, arcs, marginals)
 
     def indicators(self, codes: np.ndarray, batch: Batch) -> Iterator[Probabilities]:
         output = batch.tensor(codes)

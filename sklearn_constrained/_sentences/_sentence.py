@@ -1,8 +1,11 @@
 """A sentence as a sequence of words with named fields."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count
 from typing import Any, overload
+
+from .._utils import is_frame
 
 
 class Sentence(Sequence[dict[str, Any]]):
@@ -27,7 +30,13 @@ class Sentence(Sequence[dict[str, Any]]):
     ('Dogs', 'bark')
     """
 
+    # The columns of the CoNLL-U Plus file that it came from, if any.
+    _declared_columns: tuple[str, ...] = ()
+
     def __init__(self, words: Iterable[Any]) -> None:
+        if not isinstance(words, Iterable):
+            # A sentence of Stanza keeps them in an attribute.
+            words = getattr(words, "words", words)
         if isinstance(words, str | bytes | Mapping) or not isinstance(words, Iterable):
             raise TypeError(
                 f"A sentence is a list of words, not {words!r:.60}. "
@@ -74,7 +83,9 @@ class Sentence(Sequence[dict[str, Any]]):
                 raise ValueError(
                     f"{name} has {len(values)} values for {len(self)} words."
                 )
-        return self._from_columns(self._columns | fields, self._other_lines)
+        sentence = copy.copy(self)
+        sentence._columns = self._columns | {k: tuple(v) for k, v in fields.items()}
+        return sentence
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -113,8 +124,11 @@ def _fields_of(word: Any, number: int) -> Mapping[str, Any]:
 
 def as_sentences(X: Any, name: str, *, allow_empty: bool = False) -> list[Sentence]:
     """Convert each item of `X`; an error names the item as `name[i]`."""
-    is_table = hasattr(X, "columns")
-    if is_table or isinstance(X, str | bytes | Mapping) or not isinstance(X, Iterable):
+    if (
+        is_frame(X)
+        or isinstance(X, str | bytes | Mapping)
+        or not isinstance(X, Iterable)
+    ):
         raise ValueError(f"{name} must be a list of sentences, not {type(X).__name__}.")
     sentences = []
     for position, words in enumerate(X):

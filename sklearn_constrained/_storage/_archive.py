@@ -6,6 +6,7 @@ In the JSON, an object `{kind: content}` stands for a value that JSON lacks.
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,14 +15,14 @@ import safetensors.numpy
 
 from .._utils import replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # The tensor that holds the JSON. Version 1 kept it in the header, whose size is limited.
 _CONTENT = "content"
 # The most bytes by which an array of text may exceed the text that it holds.
 _MOST_PADDING = 2**28
 _NAME = "sklearn-constrained"
 
-Path = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 
 
 def convert(value: Any, kind: Any, function: Callable[[Any], Any]) -> Any:
@@ -36,7 +37,7 @@ def convert(value: Any, kind: Any, function: Callable[[Any], Any]) -> Any:
     return value
 
 
-def write_archive(path: Path, content: Any, describe: Callable[[Any], Any]) -> None:
+def write_archive(path: FilePath, content: Any, describe: Callable[[Any], Any]) -> None:
     """Write `content`. `describe` turns any other object into plain data."""
     arrays: dict[str, np.ndarray] = {}
 
@@ -82,7 +83,7 @@ def write_archive(path: Path, content: Any, describe: Callable[[Any], Any]) -> N
             raise OSError(f"Could not write {path}: {error}") from error
 
 
-def read_archive(path: Path, rebuild: Callable[[Any], Any]) -> tuple[Any, int]:
+def read_archive(path: FilePath, rebuild: Callable[[Any], Any]) -> tuple[Any, int]:
     """Return what `write_archive` wrote, and its version. `rebuild` undoes `describe`."""
     metadata = _checked_metadata(path)
     try:
@@ -127,46 +128,30 @@ def _array(dtype: str, shape: tuple[int, ...], items: list[Any]) -> np.ndarray:
     return np.fromiter(items, object).astype(dtype).reshape(shape)
 
 
-def _checked_metadata(path: Path) -> dict[str, Any]:
-    """Tell a foreign, a truncated and a newer file apart, which safetensors does not."""
-    foreign = ValueError(f"{path} is not a file saved by {_NAME}.")
-    truncated = ValueError(f"{path} is truncated: it ends before its content does.")
-    size = os.path.getsize(path)
+def _checked_metadata(path: FilePath) -> dict[str, Any]:
+    foreign = f"{path} is not a file saved by {_NAME}."
     with open(path, "rb") as file:
         start = file.read(10)
-        header_size = int.from_bytes(start[:8], "little")
-        if size == 0:
-            raise ValueError(f"{path} is empty.")
-        if start[:1] == b"\x80" and start[1:2] in b"\2\3\4\5" and start[8:] != b'{"':
-            raise ValueError(
-                f"{foreign} It looks like a pickle; joblib.load opens those."
-            )
-        if not b'{"'.startswith(start[8:]) or header_size >= 2**32:
-            raise foreign
-        if size < 8 + header_size:
-            raise truncated
-        file.seek(8)
-        try:
-            header = json.loads(file.read(header_size))
-            metadata = dict(header.pop("__metadata__", {}))
-            end = max(
-                (entry["data_offsets"][1] + 0 for entry in header.values()), default=0
-            )
-            version = int(metadata.get("format_version", 0))
-        except (
-            ValueError,
-            TypeError,
-            LookupError,
-            AttributeError,
-            OverflowError,
-            RecursionError,
-        ):
-            raise ValueError(f"{path} is damaged: its header cannot be read.") from None
+    if not start:
+        raise ValueError(f"{path} is empty.")
+    if not b'{"'.startswith(start[8:]):
+        is_pickle = start[:1] == b"\x80"
+        raise ValueError(
+            foreign + " It looks like a pickle; joblib.load opens those." * is_pickle
+        )
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+    except safetensors.SafetensorError as error:
+        is_short = re.search("too small|header length|not fully covered", str(error))
+        raise ValueError(
+            f"{path} is {'truncated' if is_short else 'damaged'}: {error}"
+        ) from None
     if metadata.get("format") != _NAME:
-        raise foreign
-    check_version(version, str(path))
-    if size < 8 + header_size + end:
-        raise truncated
+        raise ValueError(foreign)
+    if not metadata.get("format_version", "").isdecimal():
+        raise ValueError(f"{path} is damaged: its header cannot be read.")
+    check_version(int(metadata["format_version"]), str(path))
     return metadata
 
 

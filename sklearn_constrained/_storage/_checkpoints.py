@@ -6,15 +6,17 @@ from typing import Any
 
 import joblib
 import torch
+from scipy import sparse
 
 from .._training import PrimalDualNet, schedulers
-from ._archive import convert, read_archive, write_archive
+from .._utils import to_numpy
+from ._archive import FORMAT_VERSION, convert, read_archive, write_archive
 from ._fingerprint import Fingerprint, NoFingerprint
 from ._model_file import by_name, describe, rebuild
 from ._pickling import load_weights, net_state, with_tensors
 
 # These do not change what a fit learns.
-_IGNORED = ("verbose", "checkpoint_dir", "device", "inference", "inference_time_limit")
+_IGNORED = ("verbose", "checkpoint_dir", "device", "inference_time_limit")
 
 
 class Checkpoint:
@@ -23,20 +25,21 @@ class Checkpoint:
 
     def __init__(self, estimator: Any, data: Any) -> None:
         params = estimator.get_params(deep=False)
-        # Callbacks often read globals that change as they log, and do not change the fit.
-        callbacks = Fingerprint(reads_code=False)(params.pop("callbacks"))
-        settings = Fingerprint(reads_code=True)(
+        callbacks = Fingerprint(reads_classes=False)(params.pop("callbacks"))
+        settings = Fingerprint(reads_classes=True)(
             {k: v for k, v in params.items() if k not in _IGNORED}
         )
         earlier = estimator.warm_start and getattr(estimator, "net_", None)
         start = net_state(earlier)["weights"] if earlier else None
-        data = convert(data, torch.Tensor, lambda tensor: tensor.detach().cpu().numpy())
+        data = convert(data, torch.Tensor, to_numpy)
+        data = convert(data, sparse.sparray | sparse.spmatrix, _entries)
         key = joblib.hash((settings, callbacks, start, data), "sha1", coerce_mmap=True)
         folder = Path(estimator.checkpoint_dir)
         folder.mkdir(parents=True, exist_ok=True)
         self.path = folder / f"{type(estimator).__name__}-{key}.checkpoint"
         try:
-            self.stored = read_archive(self.path, rebuild)[0]
+            stored, version = read_archive(self.path, rebuild)
+            self.stored = stored if version == FORMAT_VERSION else None
         except FileNotFoundError:
             self.stored = None
 
@@ -92,6 +95,12 @@ class Checkpoint:
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)
+
+
+def _entries(matrix: Any) -> tuple[object, ...]:
+    """Leave out the flags that SciPy caches on a matrix."""
+    rows = matrix.tocsr()
+    return rows.data, rows.indices, rows.indptr, rows.shape
 
 
 def _without_placeholders(state: dict[str, Any]) -> dict[str, Any]:

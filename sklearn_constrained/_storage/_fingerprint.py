@@ -1,5 +1,7 @@
 """Reduce parameters to data that is the same in every process, and differs if they do."""
 
+import os
+import site
 import sys
 import sysconfig
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
@@ -8,8 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
-_LIBRARY_FOLDERS = tuple(
-    sysconfig.get_path(x) for x in ("stdlib", "purelib", "platlib")
+from .._utils import to_numpy
+
+_LIBRARY_FOLDERS = (
+    *(sysconfig.get_path(x) for x in ("stdlib", "purelib", "platlib")),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    # Wherever torch was installed, so were other libraries.
+    os.path.dirname(torch.__path__[0]),
 )
 _PACKAGE = __name__.partition(".")[0]
 _PLAIN = type(None), bool, int, float, complex, str, bytes, range, type(...)
@@ -28,10 +36,14 @@ def _is_installed(module_name: Any) -> bool:
 
 
 class Fingerprint:
-    """With `reads_code`, the methods and globals of the user's own code count too."""
+    """The user's own functions count with the globals that they read.
 
-    def __init__(self, *, reads_code: bool) -> None:
-        self.reads_code = reads_code
+    Without `reads_classes`, a class counts by the code of its methods alone. A callback often
+    logs to its class or to a global, which does not change the fit.
+    """
+
+    def __init__(self, *, reads_classes: bool) -> None:
+        self.reads_classes = reads_classes
         self._path: list[int] = []
         # Holding each object keeps its id from being used again.
         self._code_seen: dict[int, Any] = {}
@@ -57,10 +69,7 @@ class Fingerprint:
         if type(value) in (set, frozenset):
             return sorted(map(repr, map(self, value)))
         if isinstance(value, torch.Tensor):
-            own = value.detach().cpu().to_dense()
-            return str(value.dtype), (
-                own.float() if own.dtype == torch.bfloat16 else own
-            ).numpy()
+            return str(value.dtype), to_numpy(value)
         if isinstance(value, np.ndarray):
             return self(value.tolist()) if value.dtype == object else value
         if isinstance(value, CodeType):
@@ -101,23 +110,25 @@ class Fingerprint:
                 k: v for k, v in vars(value).items() if k[:2] != "__" or callable(v)
             }
             members.pop("_abc_impl", None)
-            return self([members, value.__bases__]) if self.reads_code else None
-        own = [value.__code__, value.__defaults__, value.__kwdefaults__, vars(value)]
-        own.append([cell.cell_contents for cell in cells if cell != type(cell)()])
-        if self.reads_code:
-            names = _names_in(value.__code__)
-            used = {
-                name: value.__globals__[name]
-                for name in names
-                if name in value.__globals__
-            }
-            own.append(used)
-            for module in used.values():
-                if isinstance(module, ModuleType) and not _is_installed(
-                    module.__name__
-                ):
-                    own.append({n: vars(module)[n] for n in names if n in vars(module)})
-        return self(own)
+            if not self.reads_classes:
+                members = {
+                    k: v.__code__
+                    for k, v in members.items()
+                    if isinstance(v, FunctionType)
+                }
+            return self([members, value.__bases__])
+        names = _names_in(value.__code__)
+        used = {
+            name: value.__globals__[name] for name in names if name in value.__globals__
+        }
+        attributes = [
+            {name: vars(module)[name] for name in names if name in vars(module)}
+            for module in used.values()
+            if isinstance(module, ModuleType) and not _is_installed(module.__name__)
+        ]
+        closure = [cell.cell_contents for cell in cells if cell != type(cell)()]
+        defaults = value.__defaults__, value.__kwdefaults__
+        return self([value.__code__, defaults, vars(value), closure, used, attributes])
 
 
 def _names_in(code: CodeType) -> list[str]:

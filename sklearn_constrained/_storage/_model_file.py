@@ -7,14 +7,25 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
+from sklearn import config_context
 
 from .. import constraints as rule_package
 from .. import modules as module_package
-from .._utils import ADDRESSES
-from ..constraints import Parameters, Predicate, TrainOnly, _Comparison, name_of
-from ._archive import Path, convert, read_archive, write_archive
-from ._migration import drop_placeholders, upgrade
+from .._utils import ADDRESSES, abridged, by_names, to_numpy
+from ..constraints import (
+    NamedRule,
+    Parameters,
+    Predicate,
+    TrainOnly,
+    _Comparison,
+    list_rules,
+    name_of,
+    unwrap,
+)
+from ._archive import FilePath, convert, read_archive, write_archive
+from ._migration import upgrade
 from ._pickling import USER_OBJECTS, net_state, restore_net
+from ._records import with_records, without_records
 from ._size_budget import SizeBudget
 
 
@@ -26,10 +37,15 @@ def _classes_in(package: Any, base: type) -> dict[str, type]:
 
 
 # All that a file can name.
-_RULES = _classes_in(rule_package, Parameters) | {"_Comparison": _Comparison}
+_RULES = _classes_in(rule_package, Parameters) | {
+    x.__name__: x for x in (_Comparison, NamedRule)
+}
 _CLASSES = _classes_in(module_package, torch.nn.Module) | _classes_in(
     torch.optim, torch.optim.Optimizer
 )
+
+
+_ROUTED = ("fit", "partial_fit", "predict", "predict_proba", "score")
 
 
 class _NotStored:
@@ -76,9 +92,7 @@ def describe(value: Any) -> tuple[str, Any]:
         and not callable(value)
         and not isinstance(value, np.generic)
     ):
-        return "data", np.asarray(
-            value.detach().cpu() if torch.is_tensor(value) else value
-        )
+        return "data", to_numpy(value) if torch.is_tensor(value) else np.asarray(value)
     raise ValueError(
         f"A model file cannot hold {value!r:.60}, of the type {type(value).__name__}. Use "
         "strings or numbers as labels, groups and values, or store the model with pickle."
@@ -126,24 +140,29 @@ def rebuild(description: tuple[str, Any]) -> Any:
     return builders[kind](content)
 
 
-def save_model(estimator: Any, path: Path, *, optimizer_state: bool) -> None:
+def save_model(estimator: Any, path: FilePath, *, optimizer_state: bool) -> None:
     if type(estimator) not in ADDRESSES:
         raise ValueError(
             f"{type(estimator).__name__} is a subclass, which only pickle can store."
         )
-    attributes = dict(vars(estimator))
+    attributes = without_records(vars(estimator))
+    attributes |= {
+        x: by_names(attributes[x]) for x in ("cost", "threshold") if x in attributes
+    }
     state = net_state(attributes.pop("net_"))
     if not optimizer_state:
         state |= {"optimizer": None, "average": None}
     state["history"] = by_name(state["history"])
     attributes |= {name: by_name(attributes[name]) for name in USER_OBJECTS}
-    requests = attributes.pop("_metadata_request", None)
+    routing = (
+        attributes.pop("_metadata_request", None) and estimator.get_metadata_routing()
+    )
     content = {
         "estimator": type(estimator).__name__,
         "attributes": attributes,
         "net": state,
     }
-    content["requests"] = requests._serialize() if requests else {}
+    content["requests"] = {x: getattr(routing, x).requests for x in _ROUTED if routing}
     try:
         write_archive(path, content, describe)
     except RecursionError:
@@ -153,7 +172,7 @@ def save_model(estimator: Any, path: Path, *, optimizer_state: bool) -> None:
 
 
 def load_model(
-    path: Path, estimators: dict[str, type], module: Any, constraints: Any
+    path: FilePath, estimators: dict[str, type], module: Any, constraints: Any
 ) -> Any:
     try:
         content, version = read_archive(path, rebuild)
@@ -162,8 +181,7 @@ def load_model(
                 f"{path} is a checkpoint, not a model. Run its fit again to resume."
             )
         estimator = estimators[content["estimator"]]()
-        upgrade(version, content["attributes"], content["net"])
-        drop_placeholders(content["attributes"], _NotStored)
+        upgrade(version, content["attributes"], content["net"], _NotStored)
         _restore(estimator, content, path, module, constraints)
     except KeyError as error:
         raise ValueError(
@@ -181,17 +199,15 @@ def load_model(
 
 
 def _restore(
-    estimator: Any, content: Any, path: Path, module: Any, constraints: Any
+    estimator: Any, content: Any, path: FilePath, module: Any, constraints: Any
 ) -> None:
-    vars(estimator).update(content["attributes"])
-    for method, requests in content["requests"].items():
-        estimator._metadata_request = estimator._get_metadata_request()
-        for name, alias in requests.items():
-            getattr(estimator._metadata_request, method).add_request(
-                param=name, alias=alias
-            )
+    vars(estimator).update(with_records(content["attributes"]))
+    with config_context(enable_metadata_routing=True):
+        for method, requests in content["requests"].items():
+            if requests and method in _ROUTED:
+                getattr(estimator, f"set_{method}_request")(**requests)
     if constraints is not None:
-        estimator.constraints = constraints
+        estimator.constraints = _filled_in(estimator.constraints, constraints)
     if module is not None:
         given = {"module": module}
         given |= {"module_params": None} if isinstance(module, torch.nn.Module) else {}
@@ -204,6 +220,55 @@ def _restore(
     convert(estimator._architecture["module_params"], _NotStored, _refuse_argument)
     n_stored = sum(weight.size for weight in content["net"]["weights"].values())
     restore_net(estimator, content["net"], SizeBudget(n_stored))
+
+
+def _filled_in(stored: Any, given: Any) -> Any:
+    """Put the user's own rules where the file has only their names, and keep all others."""
+    rules = [rule for rule in list_rules(given) if _code_in(rule) is not None]
+    if len(rules) < len(list_rules(given)):
+        lost = {repr(x) for x in list_rules(stored) if _code_in(x) is None}
+        if lost := lost - set(map(repr, list_rules(given))):
+            raise ValueError(
+                f"constraints= has built-in rules, but not the file's {abridged(sorted(lost), 3)}. "
+                "Give only your own functions, or all rules. set_params replaces them."
+            )
+        return given
+
+    def fill(item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return type(item)(map(fill, item))
+        if isinstance(item, dict):
+            return {name: fill(rule) for name, rule in item.items()}
+        if isinstance(item, TrainOnly):
+            return replace(item, rule=fill(item.rule))
+        if not isinstance(missing := _code_in(item), _NotStored):
+            return item
+        codes = (name_of(_code_in(rule)) for rule in rules)
+        if (
+            found := next(
+                (i for i, x in enumerate(codes) if x == missing.__name__), None
+            )
+        ) is None:
+            return item
+        code = _code_in(rules.pop(found))
+        return replace(item, function=code) if isinstance(item, Predicate) else code
+
+    filled = fill(stored)
+    if rules:
+        raise ValueError(
+            f"it has no rule named {name_of(_code_in(rules[0]))}. set_params adds one."
+        )
+    return filled
+
+
+def _code_in(rule: Any) -> Any:
+    """Return the user's own object in a rule, or None if a file holds all of it."""
+    rule = unwrap(rule)
+    if isinstance(rule, Predicate):
+        return rule.function
+    return (
+        None if isinstance(rule, str | None) or type(rule) in _RULES.values() else rule
+    )
 
 
 def _refuse_argument(missing: _NotStored) -> NoReturn:

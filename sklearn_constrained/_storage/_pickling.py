@@ -12,10 +12,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from .._training import DualState, Plan, PrimalDualNet, borrowed_generator
-from .._utils import ADDRESSES, is_available, own_device
+from .._training import DualState, Plan, PrimalDualNet, PrivateGenerator
+from .._utils import ADDRESSES, is_available, own_device, to_numpy
 from ._archive import FORMAT_VERSION, check_version, convert
-from ._migration import upgrade
+from ._migration import upgrade, upgrade_wrapper
+from ._records import with_records, without_records
 
 # These may hold lambdas or classes from a notebook, which only cloudpickle can store.
 USER_OBJECTS = (
@@ -29,9 +30,7 @@ def net_state(net: PrimalDualNet) -> dict[str, Any]:
     """Describe a net by NumPy arrays and built-in types, which outlive torch versions."""
     state = {"weights": net.module_.state_dict(), **net.progress()}
     for key in _WITH_TENSORS:
-        state[key] = convert(
-            state[key], torch.Tensor, lambda t: t.detach().cpu().numpy()
-        )
+        state[key] = convert(state[key], torch.Tensor, to_numpy)
     return state
 
 
@@ -42,14 +41,20 @@ def with_tensors(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def load_weights(module: nn.Module, weights: dict[str, Any]) -> None:
+    present = module.state_dict()
+    sparse_ones = (
+        name for name in weights if name in present and present[name].is_sparse
+    )
     try:
-        module.load_state_dict(weights)
+        module.load_state_dict(
+            weights | {name: weights[name].to_sparse() for name in sparse_ones}
+        )
     except RuntimeError as error:
         raise ValueError(f"The stored weights do not fit `module`. {error}") from None
 
 
 def restore_net(estimator: Any, state: dict[str, Any], budget: Any = None) -> None:
-    """Give an estimator that has its schema the net that `net_state` described."""
+    """Give an estimator that has its records the net that `net_state` described."""
     state = with_tensors(state)
     if not is_available(estimator.device):
         warnings.warn(
@@ -58,14 +63,14 @@ def restore_net(estimator: Any, state: dict[str, Any], budget: Any = None) -> No
             stacklevel=2,
         )
         estimator.device = "cpu"
-    with borrowed_generator("cpu"), budget or nullcontext():
-        module = estimator._new_module(None)
-    DualState.reset(module, len(estimator.constraint_names_))
-    load_weights(module, state["weights"])
+    with PrivateGenerator(), budget or nullcontext():
+        module = estimator._task.new_module(None)
+        DualState.reset(module, len(estimator.constraint_names_))
+        load_weights(module, state["weights"])
     average = state["average"]
     estimator.net_ = PrimalDualNet(
         module.eval(),
-        estimator._new_outputs(),
+        estimator._task.new_outputs(),
         plan=Plan(
             average=bool(average and average["predicts"]),
             self_training=float(bool(average)),
@@ -89,27 +94,45 @@ def dump_objects(objects: Any) -> bytes:
     return buffer.getvalue()
 
 
-class PickleMixin:
-    def __getstate__(self) -> dict[str, Any]:
-        attributes = dict(vars(self))
-        net = attributes.pop("net_", None)
-        objects = {
-            name: attributes.pop(name) for name in USER_OBJECTS if name in attributes
-        }
-        return {
-            "format_version": FORMAT_VERSION,
-            "attributes": attributes,
-            "objects": dump_objects(objects),
-            "net": None if net is None else net_state(net),
-        }
+def pickled_state(estimator: Any) -> dict[str, Any]:
+    attributes = without_records(vars(estimator))
+    net = attributes.pop("net_", None)
+    objects = {
+        name: attributes.pop(name) for name in USER_OBJECTS if name in attributes
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "attributes": attributes,
+        "objects": dump_objects(objects),
+        "net": None if net is None else net_state(net),
+    }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version(state["format_version"], "This pickle")
-        upgrade(state["format_version"], state["attributes"], state["net"])
-        # Parameters that came after the pickle was made take their defaults.
-        for kind in type(self).__mro__:
-            if kind in ADDRESSES:
-                vars(self).update(vars(kind()))
-        vars(self).update(state["attributes"], **pickle.loads(state["objects"]))
-        if state["net"] is not None:
-            restore_net(self, state["net"])
+
+def restore_pickle(estimator: Any, state: dict[str, Any]) -> None:
+    check_version(state["format_version"], "This pickle")
+    attributes = state["attributes"] | pickle.loads(state["objects"])
+    upgrade(state["format_version"], attributes, state["net"], type(...))
+    # Parameters that came after the pickle was made take their defaults.
+    ours = next(kind for kind in type(estimator).__mro__ if kind in ADDRESSES)
+    vars(estimator).update(vars(ours()), **with_records(attributes))
+    if state["net"] is not None:
+        restore_net(estimator, state["net"])
+
+
+def pickled_wrapper(wrapper: Any) -> dict[str, Any]:
+    attributes = without_records(vars(wrapper))
+    if attributes.pop("_prepared", None) is not None:
+        attributes["_reading"] = tuple(attributes["_reading"])
+    rules = dump_objects(attributes.pop("constraints"))
+    return {
+        "format_version": FORMAT_VERSION,
+        "attributes": attributes,
+        "objects": rules,
+    }
+
+
+def unpickled_wrapper(state: dict[str, Any]) -> dict[str, Any]:
+    check_version(state["format_version"], "This pickle")
+    attributes = state["attributes"] | {"constraints": pickle.loads(state["objects"])}
+    upgrade_wrapper(state["format_version"], attributes)
+    return with_records(attributes)

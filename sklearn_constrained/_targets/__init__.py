@@ -1,15 +1,12 @@
 """The labels and their order: translate between y and codes."""
 
-from ._answers import part_columns
-from ._class_targets import RawTargets, one_column, unknown_counts
+from ._answers import Answers
 from ._class_weights import class_weights
-from ._tag_targets import (
-    IGNORED,
-    encode_tags,
-    learn_tags,
-    read_tags,
-    spellings,
-    tag_index,
-)
-from ._targets import Targets
+from ._classes import RENUMBERING, ClassTargets, PathTargets, SeveralClassTargets
+from ._label_sets import LabelTargets, SetTargets
+from ._learning import is_table_of_labels, learn_targets
+from ._raw import COLLECTIONS, RawTargets, known_items, one_column, unknown_counts
+from ._table_targets import TableTargets, join_chunks
+from ._tags import TagTargets, read_tags
 from ._taxonomy import Taxonomy
+from ._trees import FIRST_TAG, HEADS, RELATIONS, TreeTargets, checked_tree

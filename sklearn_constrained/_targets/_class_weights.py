@@ -6,10 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from .._inputs import Table
-from ._targets import Targets
+from ._classes import ClassTargets, SeveralClassTargets
+from ._label_sets import LabelTargets
+from ._table_targets import TableTargets
 
 
-def class_weights(class_weight: Any, table: Table, targets: Targets) -> np.ndarray:
+def class_weights(class_weight: Any, table: Table, targets: TableTargets) -> np.ndarray:
     """Return each class's or label's weight where gold lacks it, and where it has it."""
     codes = table.targets[table.rows]
     codes = codes.tocsc() if sparse.issparse(codes) else codes.reshape(len(codes), -1)
@@ -21,9 +23,9 @@ def class_weights(class_weight: Any, table: Table, targets: Targets) -> np.ndarr
         raise ValueError(
             f"class_weight must have a dict for each of the {n_outputs} columns of y."
         )
-    is_multilabel, weights = targets.kind == "multilabel", []
+    is_multilabel, weights = isinstance(targets, LabelTargets), []
     for i, spec in enumerate(specs):
-        classes = [0, 1] if is_multilabel else targets.schema["classes"][i].tolist()
+        classes = _classes_of(targets, i, spec)
         if spec != "balanced":
             weights.append(_factors(spec, classes))
             continue
@@ -37,6 +39,15 @@ def class_weights(class_weight: Any, table: Table, targets: Targets) -> np.ndarr
     if is_multilabel:
         return np.transpose(weights)
     return np.stack([np.ones(sum(map(len, weights))), np.concatenate(weights)])
+
+
+def _classes_of(targets: TableTargets, output: int, weights: object) -> list[Any]:
+    if isinstance(targets, SeveralClassTargets):
+        return targets.classes[output].tolist()
+    if not isinstance(targets, ClassTargets):
+        return [0, 1]
+    is_by_name = isinstance(weights, dict) and set(weights) <= set(targets.class_names)
+    return targets.class_names if is_by_name else targets.classes.tolist()
 
 
 def _factors(spec: dict[Any, float], classes: list[Any]) -> np.ndarray:

@@ -1,39 +1,60 @@
 """Targets that name places in a taxonomy: labels, paths, levels or sets of labels."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from .._utils import plain, unknown
-from ..constraints import Hierarchy, is_empty, list_rules, split_path
+from .._utils import unknown
+from ..constraints import (
+    USUAL_SEPARATORS,
+    Hierarchy,
+    as_label,
+    is_empty,
+    list_rules,
+    split_path,
+)
+from ._raw import COLLECTIONS
 
-_USUAL_SEPARATORS = (">", "/", "::", "|")
 
-
+@dataclass(frozen=True)
 class Taxonomy:
-    def __init__(
-        self, nodes: list[Hashable], edges: list[Any], sep: str | None
-    ) -> None:
-        self.nodes, self.edges, self.sep = nodes, edges, sep
-        self.position = {node: i for i, node in enumerate(nodes)}
-        self._edges = set(edges)
-        self._children = {child for child, _ in edges}
+    nodes: list[Hashable]
+    edges: list[tuple[Hashable, Hashable]]
+    sep: str | None
 
     @classmethod
     def of(cls, constraints: Any) -> "Taxonomy | None":
-        """Join the hierarchies among some constraints."""
-        own = [rule for rule in list_rules(constraints) if isinstance(rule, Hierarchy)]
-        if not own:
+        """Join the hierarchies among some constraints, other than those in `TrainOnly`."""
+        rules = [
+            rule for rule in list_rules(constraints) if isinstance(rule, Hierarchy)
+        ]
+        if not rules:
             return None
-        nodes = list(dict.fromkeys(node for rule in own for node in rule._nodes()))
-        edges = list(dict.fromkeys(edge for rule in own for edge in rule._pairs()))
-        return cls(nodes, edges, next((rule.sep for rule in own if rule.sep), None))
+        nodes = list(dict.fromkeys(node for rule in rules for node in rule._nodes()))
+        edges = list(dict.fromkeys(edge for rule in rules for edge in rule._pairs()))
+        return cls(nodes, edges, next((rule.sep for rule in rules if rule.sep), None))
 
-    def state(self) -> dict[str, Any]:
-        return {"nodes": self.nodes, "edges": self.edges, "sep": self.sep}
+    @cached_property
+    def position(self) -> dict[Hashable, int]:
+        return {as_label(node): i for i, node in enumerate(self.nodes)}
+
+    @cached_property
+    def _links(self) -> set[tuple[Hashable, Hashable]]:
+        """The edges, with None above each node that has no parent."""
+        edges = {(as_label(child), as_label(parent)) for child, parent in self.edges}
+        return edges | {
+            (top, None) for top in self.position.keys() - dict(edges).keys()
+        }
+
+    @cached_property
+    def root(self) -> int | None:
+        """The node above all others, if there is one."""
+        tops = [node for node, parent in self._links if parent is None]
+        return self.position[tops[0]] if len(tops) == 1 and self.edges else None
 
     @cached_property
     def ancestry(self) -> sparse.csr_array:
@@ -43,28 +64,35 @@ class Taxonomy:
 
     def follow(self, steps: Sequence[Any]) -> int | None:
         """Return the node at the end of a path from the top, or None if there is none."""
-        node = None
+        starts = (
+            [None] if self.root is None else [None, as_label(self.nodes[self.root])]
+        )
+        ends = (self._follow_from(start, steps) for start in starts)
+        return next((end for end in ends if end is not None), None)
+
+    def _follow_from(self, node: Hashable, steps: Sequence[Any]) -> int | None:
+        separators = [self.sep] if self.sep else USUAL_SEPARATORS
         for depth, step in enumerate(steps, start=1):
-            separators = [self.sep] if self.sep else _USUAL_SEPARATORS
-            names = [step, *(sep.join(map(str, steps[:depth])) for sep in separators)]
-            is_next = (
-                (lambda name: name in self.position and name not in self._children)
-                if depth == 1
-                else (lambda name, above=node: (name, above) in self._edges)  # type: ignore[misc]
-            )
-            if (node := next(filter(is_next, names), None)) is None:
+            if isinstance(step, list | set | np.ndarray):
                 return None
-        return self.position.get(node)
+            whole = (sep.join(map(str, steps[:depth])) for sep in separators)
+            below = (x for x in (*_spellings(step), *whole) if (x, node) in self._links)
+            if (node := next(below, None)) is None:
+                return None
+        return self.position.get(node) if steps else None
 
     def find(self, value: Any) -> int | None:
         """Return the node that a label or a path names."""
         if isinstance(value, tuple | list | np.ndarray):
             return self.follow(split_path(value, ""))
-        if (value := plain(value)) in self.position or not isinstance(value, str):
-            return self.position.get(value)
+        named = [
+            self.position[x] for x in _spellings(as_label(value)) if x in self.position
+        ]
+        if named or not isinstance(value, str):
+            return named[0] if named else None
         paths = (
             split_path(value, sep)
-            for sep in ([self.sep] if self.sep else _USUAL_SEPARATORS)
+            for sep in ([self.sep] if self.sep else USUAL_SEPARATORS)
         )
         return next(
             (node for node in map(self.follow, paths) if node is not None), None
@@ -86,10 +114,10 @@ class Taxonomy:
             is_set = is_group and (
                 isinstance(item, set | frozenset) or self.find(item) is None
             )
-            items = [x for x in item if not is_empty(x)] if is_set else [item]
+            items = [x for x in item if not _is_padding(x)] if is_set else [item]
             rows.append(sorted({self.locate(x, f"{name}[{row}]") for x in items}))
         starts = np.cumsum([0, *map(len, rows)])
-        columns = np.array([node for own in rows for node in own], np.int64)
+        columns = np.array([node for nodes in rows for node in nodes], np.int64)
         return sparse.csr_array(
             (np.ones(len(columns), bool), columns, starts), (len(rows), len(self.nodes))
         )
@@ -100,3 +128,14 @@ class Taxonomy:
     def most_specific(self, marks: sparse.csr_array) -> sparse.csr_array:
         above = self.ancestry > sparse.eye_array(len(self.nodes), dtype=bool)
         return marks > marks @ above
+
+
+def _spellings(label: Any) -> list[Any]:
+    """A code may have been read as text from one file, and as a number from another."""
+    if isinstance(label, str) and label.isdecimal():
+        return [label, int(label)]
+    return [label, str(label)] if type(label) is int else [label]
+
+
+def _is_padding(item: Any) -> bool:
+    return all(map(is_empty, item)) if isinstance(item, COLLECTIONS) else is_empty(item)

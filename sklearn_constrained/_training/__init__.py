@@ -1,10 +1,12 @@
 """The one training engine: Algorithm 1 as a skorch net."""
 
 from ._automatic_rate import FULL_STRENGTH
+from ._dual_history import DualSteps
 from ._dual_state import DualState
 from ._net import Plan, PrimalDualNet
 from ._peers import Peers
-from ._randomness import borrowed_generator, seed_torch
+from ._randomness import PrivateGenerator, borrowed_generator, seed_torch
+from ._record import FitRecord
 from ._row_adagrad import RowAdagrad
 from ._skorch_callbacks import adapted, schedulers
 from ._training_data import TrainingData

@@ -74,7 +74,7 @@ class Validation(Callback):
                 {
                     "weights": dict(weights),
                     "spare": spare,
-                    "learned": net.criterion_.learned,
+                    "adjustments": vars(net.criterion_.adjustments),
                 }
             )
         if self.epochs_without_gain_ >= self.patience:
@@ -95,7 +95,7 @@ class Validation(Callback):
         )
         for name, weight in best["spare"].items():
             net.average_.spare[name].copy_(torch.as_tensor(weight))
-        net.criterion_.learned.update(best["learned"])
+        net.criterion_.adjustments.take_over(best["adjustments"])
         self.best_state_ = None
         if self.best_[0] < 0:
             warnings.warn(

@@ -1,12 +1,39 @@
 """A record of the dual steps that stays within a fixed memory."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from .._utils import to_numpy
+
 MAX_BYTES = 32 * 2**20
 _KEYS = ("step", "alpha", "violation", "multipliers")
+
+
+class DualSteps(dict[str, np.ndarray]):
+    """A table with a row for each dual step, and two columns for each constraint.
+
+    ``"violation"`` and ``"multipliers"`` give those of all constraints as one matrix.
+    """
+
+    def __init__(self, arrays: dict[str, np.ndarray], names: Sequence[str]) -> None:
+        super().__init__(step=arrays["step"], alpha=arrays["alpha"])
+        self._matrices = {key: arrays[key] for key in ("violation", "multipliers")}
+        for key, matrix in self._matrices.items():
+            self.update(
+                zip((f"{key}: {name}" for name in names), matrix.T, strict=True)
+            )
+
+    def __missing__(self, key: str) -> np.ndarray:
+        return self._matrices[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._matrices or super().__contains__(key)
+
+    def __reduce__(self) -> tuple[type, tuple[object]]:
+        return dict, (self | self._matrices,)
 
 
 class DualHistory:
@@ -22,7 +49,7 @@ class DualHistory:
     ) -> None:
         if (self.n_seen - 1) % self.stride:
             self.rows.pop()
-        vectors = violation.cpu().numpy().copy(), multipliers.cpu().numpy().copy()
+        vectors = to_numpy(violation).copy(), to_numpy(multipliers).copy()
         self.rows.append((step, alpha, *vectors))
         self.n_seen += 1
         # The constant covers the Python objects around each row.

@@ -52,9 +52,16 @@ class DualState:
             raise ValueError("`module` has no weights to train.")
         for field in vars(cls).values():
             if isinstance(field, _Counter):
-                module.register_buffer(field.name, like.new_zeros((), dtype=torch.long))
+                module.register_buffer(
+                    field.name, torch.zeros((), dtype=torch.long, device=like.device)
+                )
             elif isinstance(field, _Vector):
-                module.register_buffer(field.name, like.new_zeros(n_constraints))
+                module.register_buffer(
+                    field.name,
+                    torch.zeros(
+                        n_constraints, dtype=like.dtype.to_real(), device=like.device
+                    ),
+                )
 
     @classmethod
     def counter_names(cls) -> list[str]:

@@ -1,8 +1,11 @@
 """Measure the violations of a batch, and add them up over an epoch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,14 +32,27 @@ class Meter:
     """
 
     def __init__(
-        self, rules: RuleSet, outputs: Outputs, is_exact: Tensor, peers: Peers
+        self,
+        rules: RuleSet,
+        outputs: Outputs,
+        is_exact: Tensor,
+        peers: Peers,
+        unlabelled_share: float,
     ) -> None:
         self.rules, self.outputs, self.peers = rules, outputs, peers
         pairs = zip(rules.rules, rules.spans, strict=True)
         self._skipped = {rule for rule, span in pairs if is_exact[span].all()}
         self._is_exact = is_exact if is_exact.any() else None
+        self._shares = 1 - unlabelled_share, unlabelled_share
+        self._counts_all_rows = rules.spread(
+            [x.counts_all_rows for x in rules.rules]
+        ).bool()
         self._sums: Any = 0
         self._size = 0
+        self._is_penalised = rules.is_enforceable & ~is_exact
+        self._trains_enforced = outputs.choices.enforces and bool(
+            self._is_penalised.any()
+        )
 
     def measure(
         self, scored: list[tuple[Any, Batch]], with_slopes: bool
@@ -47,18 +63,21 @@ class Meter:
         violations of all processes.
         """
         soft, counted, slopes = [], [], list[Tensor]()
-        for scores, batch in scored:
+        size = sum(batch.total_size for _, batch in scored)
+        for (scores, batch), share in zip(scored, self._shares, strict=False):
+            factor: Tensor | float = float(not batch.is_filler)
+            if len(scored) > 1 and self.rules.has_rates:
+                # A share of the population is not one of the batches, whose sizes are arbitrary.
+                by_rule = torch.where(
+                    self._counts_all_rows, share * size / batch.total_size, 1
+                )
+                factor = factor * by_rule.to(batch.device)
             for p in self.outputs.probabilities(scores, batch):
                 totals = self.rules.totals(
                     p, slopes if with_slopes else None, self._skipped
                 )
-                soft.append(0 * totals if batch.is_filler else totals)
-            with torch.no_grad():
-                best = self.outputs.decode(scores, batch)
-                for p in self.outputs.indicators(best, batch):
-                    totals = self.rules.totals(p, None, self._skipped)
-                    counted.append(0 * totals if batch.is_filler else totals)
-        size = sum(batch.total_size for _, batch in scored)
+                soft.append(_times(factor, totals))
+            counted += [_times(factor, totals) for totals in self._count(scores, batch)]
         own = sum(soft[1:], soft[0])
         if self._is_exact is not None:
             own = own.masked_fill(self._is_exact.to(own.device), 0)
@@ -73,6 +92,24 @@ class Meter:
             signal = sums[1].where(self.rules.is_rate.to(signal.device), signal)
         return own / size, Violations(signal / size, largest)
 
+    @torch.no_grad()
+    def _count(self, scores: Any, batch: Batch) -> list[Tensor]:
+        """Count on the predictions, but on the bare network's what it is trained to obey."""
+
+        def totals(decode: Callable[[Any, Batch], np.ndarray]) -> list[Tensor]:
+            views = self.outputs.indicators(decode(scores, batch), batch)
+            return [self.rules.totals(p, None, self._skipped) for p in views]
+
+        if not self._trains_enforced:
+            return totals(self.outputs.predict)
+        bare = totals(self.outputs.decode)
+        if not (self.rules.has_rates or self.outputs.choices.on_valid):
+            return bare
+        is_bare = self._is_penalised.to(batch.device)
+        return list(
+            map(partial(torch.where, is_bare), bare, totals(self.outputs.predict))
+        )
+
     def pop_totals(self) -> dict[str, float]:
         """Return the entries of the epoch's history row, and start counting anew."""
         if not self._size:
@@ -86,3 +123,7 @@ class Meter:
         if self.rules.has_rates:
             row["rate_excess"] = max(float(counted[is_rate].max()) / size, 0.0)
         return row
+
+
+def _times(factor: Tensor | float, totals: Tensor) -> Tensor:
+    return totals if isinstance(factor, float) and factor == 1 else factor * totals

@@ -1,6 +1,5 @@
 """The skorch net that alternates steps on the weights and on the multipliers."""
 
-import copy
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -120,7 +119,7 @@ class PrimalDualNet(NeuralNet):
             "dual_history": self.dual_history_.state(),
             "optimizer": optimizer,
             "average": self.average_.state() if self.average_ else None,
-            "learned": self.criterion_.learned,
+            "adjustments": vars(self.criterion_.adjustments),
             "frozen": [
                 n for n, w in self.module_.named_parameters() if not w.requires_grad
             ],
@@ -131,7 +130,7 @@ class PrimalDualNet(NeuralNet):
         self.optimizer_state_ = progress["optimizer"]
         if "optimizer_" in vars(self) and self.optimizer_state_ is not None:
             adopt_state(self.optimizer_, self.module_, self.optimizer_state_)
-        self.criterion_.learned.update(copy.deepcopy(progress["learned"]))
+        self.criterion_.adjustments.take_over(progress["adjustments"])
         if with_dual:
             self.dual_history_.restore(progress["dual_history"])
         if self.average_ and progress["average"] is not None:
@@ -167,10 +166,7 @@ class PrimalDualNet(NeuralNet):
                     raise
             self._set_training(False)
             self.notify("on_train_end", X=X, y=y)
-            if X.for_calibration is not None and X.calibration_epoch:
-                self.criterion_.note_growth(self._scored(X.for_calibration))
-            elif X.for_calibration is not None:
-                self.criterion_.calibrate(self._scored(X.for_calibration))
+            self._adjust(X)
             if checkpoint is not None and self.peers.rank == 0:
                 checkpoint.remove()
         finally:
@@ -180,6 +176,17 @@ class PrimalDualNet(NeuralNet):
             if self.verbose:
                 dict(self.callbacks_)["progress"].close()
         return self
+
+    def _adjust(self, data: TrainingData) -> None:
+        """Fit what lies beside the weights, once no callback can change those any more."""
+        if self.corrects_thresholds_:
+            self.rate_monitor_.correct_thresholds(self.module_)
+        if data.for_calibration is None:
+            return
+        if 0 < data.calibration_epoch <= len(self.history):
+            self.criterion_.note_growth(self._scored(data.for_calibration))
+        else:
+            self.criterion_.calibrate(self._scored(data.for_calibration))
 
     def _assemble(self, data: TrainingData) -> None:
         rules: Any = self.rules
@@ -194,7 +201,9 @@ class PrimalDualNet(NeuralNet):
         self.algorithm_ = PrimalDual(
             self.dual_, rate, self.dual_history_, plan.d, plan.beta
         )
-        self.meter_ = Meter(rules, self.criterion_, self.is_exact, self.peers)
+        self.meter_ = Meter(
+            rules, self.criterion_, self.is_exact, self.peers, data.unlabelled_share
+        )
         self.guesses_slopes_ = is_automatic and not rules.is_built_in.all()
         # A rule that may read the input must not be judged on a student's noisy one.
         self.rules_need_clean_input_ = not rules.is_enforceable.all()
@@ -202,6 +211,7 @@ class PrimalDualNet(NeuralNet):
             rules, self.criterion_, data, self.device
         )
         self.has_held_out_rates_ = data.holds_out_rates
+        self.corrects_thresholds_ = is_automatic and data.for_rates is not None
         self.weights_ = list(self.module_.parameters())
 
     def fit_loop(
@@ -222,8 +232,7 @@ class PrimalDualNet(NeuralNet):
             if self.peers.size > 1:
                 self._synchronise()
             self._record_epoch()
-            is_last = len(self.history) == self.last_epoch_
-            if self.has_held_out_rates_ and (is_last or X.validation is not None):
+            if self.corrects_thresholds_ and X.validation is not None:
                 self.rate_monitor_.correct_thresholds(self.module_)
             if (
                 X.for_calibration is not None
@@ -349,6 +358,8 @@ class PrimalDualNet(NeuralNet):
         forward pass with the step on the weights that follows it.
         """
         scored, extra = [(scores, batch)], batch.unlabelled
+        if torch.is_tensor(prior := self.criterion_.prior(scores, batch)):
+            loss = loss + prior * ((not batch.is_filler) / batch.total_size)
         if extra is not None:
             student = None
             if self.plan.self_training:
@@ -362,7 +373,8 @@ class PrimalDualNet(NeuralNet):
         if not self.has_multipliers_:
             return loss
         is_active = self.dual_.is_past_warmup
-        with torch.set_grad_enabled(is_active):
+        # The first step has gradients too, so that a rule without any fails at once.
+        with torch.set_grad_enabled(is_active or not self.dual_.primal_steps):
             h, violations = self.meter_.measure(scored, self.guesses_slopes_)
         if self.has_held_out_rates_ and is_active:
             violations.signal = violations.signal + self.rate_monitor_.margins.to(

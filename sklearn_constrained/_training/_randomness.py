@@ -1,15 +1,50 @@
 """Seed torch for one fit without touching the caller's random state."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 # torch has one generator for all threads, and users' modules draw from it. Fits in
 # threads of one process therefore take turns; fits in separate processes do not.
 _GENERATOR_LOCK = threading.RLock()
+# What draws the first weights of torch's layers.
+_DRAWS = frozenset(
+    "uniform_ normal_ kaiming_uniform_ bernoulli_ random_ exponential_ rand randn randint "
+    "randperm normal bernoulli multinomial".split()
+)
+
+
+def _new_lock() -> None:
+    """A forked process inherits the lock, but not the thread that would release it."""
+    global _GENERATOR_LOCK
+    _GENERATOR_LOCK = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_lock)
+
+
+class PrivateGenerator(TorchFunctionMode):
+    """Lets this thread build a module without touching, or waiting for, torch's generator."""
+
+    def __init__(self) -> None:
+        self._generator = torch.Generator()
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if getattr(function, "__name__", None) in _DRAWS and not kwargs.get(
+            "generator"
+        ):
+            kwargs = kwargs | {"generator": self._generator}
+        return function(*args, **kwargs)
 
 
 @contextmanager

@@ -8,17 +8,19 @@ beyond their noise. Steering by those samples alone would chase that noise.
 
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor, nn
 
-from .._inputs import Batch
+from .._inputs import Batch, Samples
+from .._outputs import Outputs
 from .._utils import abridged
-from ..constraints import BoundRate, RuleSet
+from ..constraints import BoundRate, BoundRule, Probabilities, RuleSet
 from ._dual_state import DualState
+from ._training_data import TrainingData
 
 # A rate counts as met within this much of its bound.
 SLACK = 0.01
@@ -30,49 +32,83 @@ _MOST_CELLS = 2**22
 # The shifts of a label's score that are tried, nearest first.
 _OFFSETS = np.append(0, np.geomspace(0.02, 30, 120))
 
+_Predicted = list[tuple[Probabilities, float]]
+
+
+class _Scored(NamedTuple):
+    """Some samples with their scores, and how many rows of the data each stands for."""
+
+    batch: Batch
+    weight: float
+    scores: Tensor
+
 
 class RateMonitor:
+    """Unlabelled samples count toward every rate that needs no labels."""
+
     def __init__(
-        self,
-        rules: RuleSet,
-        outputs: Any,
-        data: Any,
-        device: Any,
+        self, rules: RuleSet, outputs: Outputs, data: TrainingData, device: torch.device
     ) -> None:
         self.rules, self.outputs = rules, outputs
         self.is_held_out = data.holds_out_rates
-        new = data.for_rates.at_most(min(_MOST_CELLS // len(outputs.labels), 50_000))
-        seen = data.labelled.at_most(4 * len(new.rows))
-        self.seen, self.new = (x.take(x.rows, device) for x in (seen, new))
+        most = min(_MOST_CELLS // len(outputs.labels), 50_000)
+        checked = data.for_rates or data.labelled
+        n_labelled = len(data) + len(checked.rows) * self.is_held_out
+
+        def some(samples: Samples, count: int, stands_for: int) -> tuple[Batch, float]:
+            samples = samples.at_most(count)
+            return samples.take(samples.rows, device), stands_for / len(samples.rows)
+
+        pools = [x for x in data.unlabelled if x.targets is None]
+        pools = pools if any(rule.counts_all_rows for rule in rules.rules) else []
+        unlabelled = [some(x, most, len(x.rows)) for x in pools]
+        self.new = [some(checked, most, n_labelled), *unlabelled]
+        self.seen = [
+            some(data.labelled, 4 * len(self.new[0][0]), n_labelled),
+            *unlabelled,
+        ]
         self.margins = torch.zeros(len(rules), dtype=torch.float64)
 
-    def _rates(self) -> Iterator[tuple[Any, slice]]:
+    def _rates(self) -> Iterator[tuple[BoundRule, slice]]:
         pairs = zip(self.rules.rules, self.rules.spans, strict=True)
         return ((rule, span) for rule, span in pairs if rule.is_rate)
 
-    def _predictions(self, scores: Tensor, batch: Batch) -> Any:
-        return next(self.outputs.indicators(self.outputs.decode(scores, batch), batch))
+    def _score(
+        self, module: nn.Module, parts: list[tuple[Batch, float]]
+    ) -> list[_Scored]:
+        def scores(whole: Batch) -> Tensor:
+            batches = whole.source.batches(len(self.outputs.labels), whole.device)
+            return torch.cat([module(batch.inputs) for batch in batches])
 
-    def _scores(self, module: nn.Module, whole: Batch) -> Tensor:
-        batches = whole.source.batches(len(self.outputs.labels), whole.device)
-        return torch.cat([module(batch.inputs) for batch in batches])
+        return [_Scored(batch, weight, scores(batch)) for batch, weight in parts]
 
-    def _predict(self, module: nn.Module, whole: Batch, *, as_final: bool) -> Any:
-        scores = self._scores(module, whole)
-        return self._predictions(
-            self.outputs.adjusted(scores) if as_final else scores, whole
-        )
+    def _predict(self, scored: list[_Scored], *, as_final: bool = True) -> _Predicted:
+        def view(batch: Batch, scores: Tensor) -> Probabilities:
+            scores = self.outputs.adjusted(scores) if as_final else scores
+            return next(
+                self.outputs.indicators(self.outputs.predict(scores, batch), batch)
+            )
+
+        return [(view(batch, scores), weight) for batch, weight, scores in scored]
 
     @torch.no_grad()
     def _excesses(self, module: nn.Module, *, as_final: bool) -> tuple[Tensor, Tensor]:
         """Return the excess on training samples, and on held-out ones less its noise."""
         seen, new = torch.zeros(2, len(self.rules), dtype=torch.float64)
-        on_seen = self._predict(module, self.seen, as_final=as_final)
-        on_new = self._predict(module, self.new, as_final=as_final)
+        on_seen, on_new = (
+            self._predict(self._score(module, x), as_final=as_final)
+            for x in (self.seen, self.new)
+        )
         for rule, span in self._rates():
-            seen[span], new[span] = rule.values(on_seen), rule.values(on_new)
-            if isinstance(rule, BoundRate):
-                new[span] -= rule.standard_errors(*rule.measure(on_new)).cpu()
+            if not isinstance(rule, BoundRate):
+                seen[span] = rule.values(on_seen[0][0])
+                new[span] = rule.values(on_new[0][0])
+                continue
+            seen[span] = rule.excess(*_pooled(rule, on_seen)).nan_to_num(0)
+            measured = _pooled(rule, on_new)
+            new[span] = rule.excess(*measured).nan_to_num(0) - rule.standard_errors(
+                *measured
+            )
         return seen, new
 
     def update_margins(self, module: nn.Module) -> None:
@@ -92,17 +128,16 @@ class RateMonitor:
                 bounded.setdefault(rule.label, []).append(rule)
         if not bounded:
             return
-        scores = self._scores(module, self.new)
-        offsets = np.zeros(len(self.outputs.labels))
-        self.outputs.learned["offsets"] = offsets
+        scored = self._score(module, self.new)
+        self.outputs.adjustments.offsets = offsets = np.zeros(len(self.outputs.labels))
         for label, rules in bounded.items():
             signs = sorted({1 if x.rates[0][0] == "recall" else -1 for x in rules})
             least, best = np.inf, 0.0
             for offsets[label] in np.outer(_OFFSETS, signs).ravel():
-                p = self._predictions(self.outputs.adjusted(scores), self.new)
-                measured = [(rule, *rule.measure(p)) for rule in rules]
+                predicted = self._predict(scored)
+                measured = [(rule, *_pooled(rule, predicted)) for rule in rules]
                 excess = torch.cat(
-                    [x[0].excess(*x[1:]).cpu() + _margins(*x) for x in measured]
+                    [x[0].excess(*x[1:]) + _margins(*x) for x in measured]
                 )
                 if (worst := float(excess.nan_to_num(1).max())) < least:
                     least, best = worst, offsets[label]
@@ -124,7 +159,7 @@ class RateMonitor:
 
     @torch.no_grad()
     def warn(self, module: nn.Module) -> None:
-        where = f"{len(self.new):,} {'held-out' if self.is_held_out else 'training'} samples"
+        where = f"{len(self.new[0][0]):,} {'held-out' if self.is_held_out else 'training'} samples"
         missed = sorted(self.excess(module).items(), key=lambda item: -item[1])
         if cases := [
             f"{name} by {value:.3f}" for name, value in missed if value > SLACK
@@ -135,11 +170,11 @@ class RateMonitor:
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        p = self._predict(module, self.new, as_final=True)
+        predicted = self._predict(self._score(module, self.new))
         for rule, _ in self._rates():
             if not isinstance(rule, BoundRate):
                 continue
-            rates, sizes = (x.cpu() for x in rule.measure(p))
+            rates, sizes = _pooled(rule, predicted)
             is_noisy = (
                 rule.compares_groups
                 and (rule.standard_errors(rates, sizes) > rule.bounds + SLACK).any()
@@ -154,8 +189,21 @@ class RateMonitor:
                 )
 
 
+def _pooled(rule: BoundRate, predicted: _Predicted) -> tuple[Tensor, Tensor]:
+    """Return the rates over all rows, and the sizes of plain samples that are as sure."""
+    measured = [torch.stack(rule.measure(p)).cpu().double() for p, _ in predicted]
+    rates, sizes = torch.stack(measured, 1)
+    weights = torch.tensor([[weight] for _, weight in predicted], dtype=torch.float64)
+    total = (weights * sizes).sum(0)
+    pooled = (
+        (weights * sizes * rates).sum(0) / total,
+        total**2 / (weights**2 * sizes).sum(0),
+    )
+    return pooled[0].nan_to_num(0), pooled[1].nan_to_num(0)
+
+
 def _margins(rule: BoundRate, rates: Tensor, sizes: Tensor) -> Tensor:
-    errors = rule.standard_errors(rates, sizes).cpu()
+    errors = rule.standard_errors(rates, sizes)
     # A ceiling keeps half of its height, and a floor half of its distance from 1.
     room = rule.bounds.where(rule.bounds >= 0, 1 + rule.bounds) / 2
     return (_STANDARD_ERRORS * errors - SLACK).clamp(min=0).minimum(room)

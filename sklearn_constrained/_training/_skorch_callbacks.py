@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from skorch import callbacks
@@ -15,6 +16,14 @@ _REFUSED = {
     callbacks.InputShapeSetter: "A module class gets n_features by itself.",
     callbacks.LoadInitState: "Use checkpoint_dir, or warm_start.",
 }
+
+_LOGGERS = (
+    callbacks.TensorBoard,
+    callbacks.WandbLogger,
+    callbacks.NeptuneLogger,
+    callbacks.MlflowLogger,
+    callbacks.SacredLogger,
+)
 
 
 class _EpochScoring(callbacks.EpochScoring):
@@ -34,10 +43,10 @@ class _EpochScoring(callbacks.EpochScoring):
 
 def adapted(given: Sequence[Any] | None, data: TrainingData) -> list[Any]:
     """Return copies of the user's callbacks, ready for this fit."""
-    items = copy.deepcopy(list(given or []))
+    items = list(given or [])
     for position, item in enumerate(items):
         name, callback = item if isinstance(item, tuple) else (None, item)
-        callback = callback() if isinstance(callback, type) else callback
+        callback = callback() if isinstance(callback, type) else _copied(callback)
         if reason := _objection(callback, data):
             raise ValueError(
                 f"The callback {type(callback).__name__} cannot work here. {reason}"
@@ -51,6 +60,14 @@ def adapted(given: Sequence[Any] | None, data: TrainingData) -> list[Any]:
             callback.batches_per_epoch = data.steps_per_epoch
         items[position] = callback if name is None else (name, callback)
     return items
+
+
+def _copied(callback: Any) -> Any:
+    """A logger must go on writing to the user's own client, which may hold locks too."""
+    if not isinstance(callback, _LOGGERS):
+        with suppress(TypeError):
+            return copy.deepcopy(callback)
+    return copy.copy(callback)
 
 
 def _objection(callback: Any, data: TrainingData) -> str | None:

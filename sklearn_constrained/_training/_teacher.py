@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._inputs import Batch, Samples
+from .._inputs import Batch, likeness
 from .._outputs import LabelOutputs, Outputs
 from .._utils import as_array, like
 from ._averaging import WeightAverage
@@ -23,8 +23,8 @@ _SHARPENING = 2.0
 _MEMORY = 50
 # Added to frequencies, so that labels that hardly occur are left alone.
 _FLOOR = 1e-4
-# The labelled samples that are counted, and those of each kind that are compared.
-_COUNTED, _COMPARED = 20_000, 1000
+# The labelled samples that are counted.
+_COUNTED = 20_000
 
 
 class Teacher:
@@ -59,36 +59,26 @@ class Sharpener:
     """
 
     def __init__(self, outputs: LabelOutputs, data: TrainingData, peers: Peers) -> None:
-        self.learned, self.peers = outputs.learned, peers
+        self.adjustments, self.peers = outputs.adjustments, peers
         n_true, n_known = np.zeros((2, outputs.n_parts))
         for batch in data.labelled.at_most(_COUNTED).batches(outputs.n_parts, "cpu"):
             known = outputs.known(batch.codes).reshape(-1, outputs.n_parts)  # type: ignore[arg-type]
-            n_true, n_known = (
-                n_true + (known == 1).sum(0),
-                n_known + (known >= 0).sum(0),
-            )
+            n_true = n_true + (known == 1).sum(0)
+            n_known = n_known + (known >= 0).sum(0)
         self.frequencies = (n_true + 0.5) / (n_known + 1)
-        likeness = min(_likeness(data.labelled, own) for own in data.unlabelled)
-        self.trust = likeness * (n_known > 0)
+        least = min(likeness(data.labelled, pool) for pool in data.unlabelled)
+        self.trust = least * (n_known > 0)
 
     def __call__(
         self, marginals: Callable[[Tensor], Tensor], scores: Tensor, batch: Batch
     ) -> Tensor:
         totals = marginals(scores).flatten(0, -2).sum(0) * (not batch.is_filler)
         self.peers.add_up([totals])
-        own = self.learned.get("frequencies", self.frequencies)
-        own = self.learned["frequencies"] = (
-            own + (as_array(totals) / batch.total_size - own) / _MEMORY
+        predicted = self.adjustments.frequencies
+        predicted = self.frequencies if predicted is None else predicted
+        predicted = (
+            predicted + (as_array(totals) / batch.total_size - predicted) / _MEMORY
         )
-        shift = self.trust * np.log((self.frequencies + _FLOOR) / (own + _FLOOR))
+        self.adjustments.frequencies = predicted
+        shift = self.trust * np.log((self.frequencies + _FLOOR) / (predicted + _FLOOR))
         return marginals(_SHARPENING * (scores + like(shift, scores)))
-
-
-def _likeness(one: Samples, other: Samples) -> float:
-    """Return 1 if chance explains how far two means of the inputs differ, and less if not."""
-    one, other = one.at_most(_COMPARED), other.at_most(_COMPARED)
-    (mean, square), (other_mean, other_square) = one.moments(), other.moments()
-    by_chance = (square - mean**2).sum() / len(one.rows)
-    by_chance += (other_square - other_mean**2).sum() / len(other.rows)
-    distance = ((mean - other_mean) ** 2).sum()
-    return 1.0 if distance <= 2 * by_chance else float(2 * by_chance / distance) ** 2

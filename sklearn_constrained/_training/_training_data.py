@@ -46,6 +46,11 @@ class TrainingData(Dataset[Batch]):
         return min(sum(len(x.rows) for x in self.unlabelled) / len(self), 1.0)
 
     @property
+    def unlabelled_share(self) -> float:
+        n_unlabelled = sum(len(x.rows) for x in self.unlabelled)
+        return n_unlabelled / (n_unlabelled + len(self))
+
+    @property
     def labelled_share(self) -> float:
         """The share of a step's entries that have a target, in a typical column."""
         shares = self.labelled.known_shares()

@@ -1,13 +1,28 @@
 """Small helpers that know nothing of rules or models."""
 
-from ._arrays import as_array, as_float64, like, object_array
+from ._arrays import (
+    as_array,
+    as_float64,
+    dense,
+    like,
+    object_array,
+    sample_weights,
+    to_numpy,
+)
 from ._deadline import Deadline, StepBudget
-from ._devices import checked_device, has_float64, is_available, own_device
+from ._devices import (
+    checked_device,
+    has_float64,
+    is_available,
+    own_device,
+    without_autocast,
+)
 from ._files import replacing
+from ._frames import by_names, cells, column_names, column_of, is_frame
 from ._kernel import inlined, kernel, run_in_threads
 from ._markup import printable
-from ._missing import find_missing, is_missing
-from ._names import UnknownLabelError, abridged, plain, unknown
+from ._missing import IGNORED, find_missing, is_missing
+from ._names import UnknownLabelError, abridged, names_by_number, plain, tidy, unknown
 from ._optional import import_extra
 from ._progress import progress_bar
 from ._public import ADDRESSES, _new_instance, publish

@@ -2,20 +2,29 @@
 
 import math
 import time
+from collections.abc import Callable
 
 
 class Deadline:
-    def __init__(self, seconds: float | None) -> None:
-        self._last_check = time.monotonic()
+    def __init__(
+        self, seconds: float | None, clock: Callable[[], float] | None = None
+    ) -> None:
+        self._clock = clock or time.monotonic
+        self._last_check = self._clock()
         self._end = self._last_check + (seconds or math.inf)
 
     @property
     def remaining(self) -> float:
-        return self._end - time.monotonic()
+        return self._end - self._clock()
+
+    @property
+    def limit(self) -> float | None:
+        """What is left, as a time limit for another search."""
+        return None if self._end == math.inf else max(self.remaining, 1e-9)
 
     def check(self, growth: float = 1.0) -> None:
         """Raise TimeoutError unless a step `growth` times as long as the last one fits."""
-        now = time.monotonic()
+        now = self._clock()
         if now + growth * (now - self._last_check) > self._end:
             raise TimeoutError
         self._last_check = now

@@ -1,6 +1,7 @@
 """Where a model runs."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -28,6 +29,14 @@ def checked_device(device: Any) -> torch.device:
             f"device={device!r} is not available to torch on this machine."
         )
     return own_device(device)
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[object]:
+    """A caller's autocast would keep casts of the weights across the steps of a fit."""
+    is_on = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(
+        device.type
+    )
+    return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
 
 
 def has_float64(device: Any) -> bool:

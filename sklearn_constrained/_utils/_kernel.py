@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -19,9 +20,18 @@ def kernel(function: Callable[..., Any]) -> Any:
         "fastmath": {"contract"},
     }
     try:
-        return numba.njit(function, cache=True, **options)
+        compiled: Any = numba.njit(function, cache=True, **options)
     except RuntimeError:
         return numba.njit(function, **options)
+    save = compiled._cache.save_overload
+
+    def save_if_possible(*arguments: object) -> None:
+        # Numba has no public way to survive a full disk.
+        with suppress(OSError):
+            save(*arguments)
+
+    compiled._cache.save_overload = save_if_possible
+    return compiled
 
 
 def inlined(function: Callable[..., Any]) -> Any:

@@ -4,6 +4,9 @@ from typing import Any
 
 import numpy as np
 
+# The number by which torch and Hugging Face mark a position without a tag.
+IGNORED = -100
+
 
 def is_missing(value: Any) -> bool:
     """Tell None, NaN, NaT and pandas' NA, without importing pandas."""

@@ -1,7 +1,9 @@
 """Name things in messages."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,26 @@ def plain(value: Any) -> Any:
     """Unwrap a NumPy scalar, so that names and messages show the bare value."""
     is_bare = isinstance(value, np.generic) and value.dtype.kind not in "Mm"
     return value.item() if is_bare else value
+
+
+def tidy(value: Any) -> Any:
+    """Make equal what reads the same: text in any Unicode form, with any spaces round it."""
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value).strip() or value
+    return value
+
+
+def names_by_number(names: Any) -> dict[int, Any]:
+    """Read a list of names, or a dict either way round, such as `id2label` or `label2id`."""
+    if not isinstance(names, Mapping):
+        return dict(enumerate(map(plain, names)))
+    if all(isinstance(x, Integral) for x in names.values()):
+        return {int(number): name for name, number in names.items()}
+    if all(str(x).isdecimal() for x in names):
+        return {int(number): name for number, name in names.items()}
+    raise ValueError(
+        f"label_names must pair numbers with names here, got {names!r:.60}."
+    )
 
 
 def abridged(items: Sequence[Any], most: int = 5, separator: str = ", ") -> str:

@@ -1,37 +1,20 @@
 """Read text files as people save them, and write them without risk of loss."""
 
-import bz2
-import codecs
-import gzip
-import lzma
+import io
+import json
 import os
 import re
-import zlib
-from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
+
+from xopen import xopen
 
 from ._files import replacing
 
 File = str | os.PathLike[str] | IO[Any]
 
-_DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
-    b"\x1f\x8b": gzip.decompress,
-    b"\xfd7zXZ\x00": lzma.decompress,
-} | {b"BZh%d" % level: bz2.decompress for level in range(1, 10)}
-_COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
-    ".gz": gzip.compress,
-    ".bz2": bz2.compress,
-    ".xz": lzma.compress,
-}
-# UTF-32 comes first, because its little-endian mark begins with that of UTF-16.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 # Not `str.splitlines`, which also splits at characters that a word may hold.
 LINE_END = re.compile(r"\r*\n|\r")
 _BREAKS_A_LINE = re.compile(r"[\t\n\r\0]")
@@ -85,33 +68,23 @@ def read_text(source: File) -> Text:
 
 
 def _decode(content: bytes, name: str) -> str:
-    for magic, decompress in _DECOMPRESSORS.items():
-        if content.startswith(magic):
-            try:
-                content = decompress(content)
-            except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
-                raise ValueError(f"{name}: the archive is damaged: {error}") from error
-            break
-    encoding = _encoding(content)
+    try:
+        with xopen(io.BytesIO(content), "rb", threads=0) as file:
+            content = file.read()
+    except Exception as error:
+        # Each format has errors of its own, and nothing else can fail on bytes in memory.
+        raise ValueError(f"{name}: the archive is damaged: {error}") from error
+    # UTF-8, UTF-16 or UTF-32, by the mark or by the zeros beside a first ASCII character.
+    encoding = json.detect_encoding(content)
     try:
         return content.decode(encoding)
     except UnicodeDecodeError as error:
         before = content[: error.start].decode(encoding, errors="replace")
         raise ValueError(
             f"{name}, line {len(LINE_END.split(before))}: the text is not valid "
-            f"{encoding.upper()}. Pass a file opened with its encoding, such as "
+            f"{encoding.upper().removesuffix('-SIG')}. Pass a file opened with its encoding, such as "
             "open(path, encoding='cp1252')."
         ) from None
-
-
-def _encoding(content: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows by the zero byte beside a first ASCII character.
-    if len(content) >= 2 and content[:2].count(0) == 1:
-        return "utf-16-le" if content[1] == 0 else "utf-16-be"
-    return "utf-8"
 
 
 def write_text(target: File, text: str) -> None:
@@ -120,13 +93,13 @@ def write_text(target: File, text: str) -> None:
         target.write(text if hasattr(target, "encoding") else text.encode())
         return
     path = Path(target)
-    content = _COMPRESSORS.get(path.suffix.lower(), bytes)(text.encode())
-    if path.exists() and not path.is_file():
-        # A pipe or a device, such as /dev/stdout, must not be replaced.
-        path.write_bytes(content)
-        return
-    with replacing(path) as draft:
-        draft.write_bytes(content)
+    # A pipe or a device, such as /dev/stdout, must not be replaced.
+    is_device = path.exists() and not path.is_file()
+    with (
+        nullcontext(path) if is_device else replacing(path) as draft,
+        xopen(draft, "wb", threads=0) as file,
+    ):
+        file.write(text.encode())
 
 
 def check_field(field: str, place: str) -> str:

@@ -5,9 +5,11 @@ with the batch on its first axis. At most 0 means satisfied.
 """
 
 from .._utils import publish as _publish
-from ._columns import Column, Condition, _Comparison
+from ._columns import Column, _Comparison
+from ._conditions import Condition
 from ._inequalities import BoundLogic, Inequality, Statement
 from ._labels import LabelIndex
+from ._listing import NamedRule, is_enforceable, list_rules, name_of, unwrap
 from ._operands import AllOf, AnyOf, Gate, Node, Not
 from ._probabilities import TINY, Probabilities, safe_log
 from ._protocol import (
@@ -19,9 +21,10 @@ from ._protocol import (
     Scope,
     TrainOnly,
 )
-from ._rule_set import TOLERANCE, RuleSet, is_enforceable, list_rules, name_of
+from ._rule_set import TOLERANCE, RuleSet
 from ._tally import Tally, check_gold, count_broken
-from .logic._hierarchy import Hierarchy, is_empty, split_path
+from ._user_rules import UserRule, reads_other_rows
+from .logic._hierarchy import Hierarchy
 from .logic._logic import (
     AtLeastOne,
     AtMost,
@@ -31,6 +34,7 @@ from .logic._logic import (
     MutuallyExclusive,
 )
 from .logic._predicate import Predicate
+from .logic._taxonomy_sources import USUAL_SEPARATORS, as_label, is_empty, split_path
 from .logic._text import parse_rules, read_rules
 from .rates._group_rates import BoundRate
 from .rates._rates import (
@@ -40,6 +44,7 @@ from .rates._rates import (
     MaxRate,
     MinPrecision,
     MinRecall,
+    group_columns,
 )
 from .spans._boundaries import candidate_boundaries
 from .spans._span_formulas import (
@@ -97,4 +102,4 @@ __all__ = [
     "read_rules",
 ]
 
-_publish(globals(), pickled=[_Comparison])
+_publish(globals(), pickled=[_Comparison, NamedRule])

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
+from ._bounds import BoundsTable
 from ._forms import SLOPES, SampleRule, excess
 from ._implications import implication_totals
 from ._labels import LabelIndex
-from ._operands import Node, leaves_of, probability, resolve
+from ._operands import Node, leaves_of, resolve
 from ._probabilities import Probabilities
 from ._protocol import BoundRule, Constraint, Scope
 from .logic._printing import Writer, rule_text
@@ -63,10 +63,10 @@ class LogicRule(SampleRule, Constraint):
         return None
 
     def _resolve(self, labels: LabelIndex) -> list[Statement]:
+        done: dict[int, Node] = {}
+
         def look_up(operands: tuple[Any, ...]) -> tuple[Node, ...]:
-            return tuple(
-                dict.fromkeys(resolve(operand, labels) for operand in operands)
-            )
+            return tuple(dict.fromkeys(resolve(x, labels, done) for x in operands))
 
         return [
             Statement(
@@ -79,45 +79,12 @@ class LogicRule(SampleRule, Constraint):
         return BoundLogic(self._resolve(scope.labels), scope.labels, self.form)
 
 
-class _Side:
-    """One side of all inequalities."""
-
-    def __init__(
-        self, groups: list[tuple[Node, ...]], n_labels: int, upper: bool
-    ) -> None:
-        self.upper = upper
-        nodes = [node for group in groups for node in group]
-        self.gates = list(dict.fromkeys(n for n in nodes if not isinstance(n, int)))
-        rows: dict[Node, int] = {
-            gate: n_labels + i for i, gate in enumerate(self.gates)
-        }
-        self.rows = torch.tensor(
-            [rows.get(node, node) for node in nodes], dtype=torch.long
-        )
-        sizes = [len(group) for group in groups]
-        self.offsets = torch.tensor([0, *itertools.accumulate(sizes[:-1])])
-        self.is_single = set(sizes) == {1}
-
-    def with_gates(self, table: Tensor, p: Probabilities) -> Tensor:
-        """Add a row for each gate and condition to `table[label, instance]`."""
-        if not self.gates:
-            return table
-        values = [probability(gate, p, upper=self.upper) for gate in self.gates]
-        return torch.cat([table, torch.stack(values).flatten(1)])
-
-    def over_threshold(self, table: Tensor, threshold: Any) -> Tensor:
-        """Return each group's largest probability, as a multiple of its threshold."""
-        if np.ndim(threshold) == 0:
-            return self.total(table, "max") / threshold
-        own = np.pad(threshold, (0, len(self.gates)), mode="mean")
-        return self.total(table / table.new_tensor(own)[:, None], "max")
-
-    def total(self, table: Tensor, mode: str = "sum") -> Tensor:
-        """Reduce each group of rows."""
-        rows = self.rows.to(table.device)
-        if self.is_single:
-            return table.index_select(0, rows)
-        return embedding_bag(rows, table, self.offsets.to(table.device), mode=mode)
+def _thresholds(p: Probabilities, table: Tensor) -> Tensor | float:
+    """Give each row of the table a threshold; a gate takes the labels' mean."""
+    if np.ndim(p._threshold) == 0:
+        return p._threshold
+    padding = 0, len(table) - len(p._threshold)
+    return table.new_tensor(np.pad(p._threshold, padding, mode="mean"))[:, None]
 
 
 def _is_predicted(over_threshold: Tensor) -> Tensor:
@@ -138,8 +105,10 @@ class BoundLogic(BoundRule):
         parts = [statement.inequalities[0] for statement in statements]
         parts += [statements[i].inequalities[1] for i in seconds]
         self._seconds = torch.tensor(seconds, dtype=torch.long)
-        self._left = _Side([part.left for part in parts], len(labels), upper=False)
-        self._right = _Side([part.right for part in parts], len(labels), upper=True)
+        left = [[(node, False) for node in part.left] for part in parts]
+        right = [[(node, True) for node in part.right] for part in parts]
+        self._table = BoundsTable(itertools.chain(*left, *right), labels)
+        self._left, self._right = self._table.groups(left), self._table.groups(right)
         self._bounds = torch.tensor([[float(part.bound)] for part in parts])
         self._has_bounds = any(part.bound for part in parts)
         self._has_options = not labels.exclusive and any(
@@ -148,7 +117,7 @@ class BoundLogic(BoundRule):
         self._pairs = None
         sides = self._left, self._right
         if not (seconds or self._has_bounds) and all(
-            s.is_single and not s.gates for s in sides
+            side.are_single and side.rows.max() < len(labels) for side in sides
         ):
             self._pairs = np.column_stack([side.rows for side in sides]).astype(
                 np.uint32
@@ -157,14 +126,13 @@ class BoundLogic(BoundRule):
     def fast_totals(self, p: Probabilities) -> Tensor | None:
         if self._pairs is None or p._weights is not None or not p.tensor.is_cpu:
             return None
-        rows = p._select("p", slice(None)).flatten(0, -2)
+        rows = p._by_word()._select("p", slice(None)).flatten(0, -2)
         in_logs = self.form == "log" and not p.hard
         return implication_totals(rows, self._pairs, in_logs=in_logs)
 
     def values(self, p: Probabilities) -> Tensor:
-        table, shape = self._table(p)
-        lower, upper = (side.with_gates(table, p) for side in (self._left, self._right))
-        left, right = self._left.total(lower), self._right.total(upper)
+        table = self._table(p := p._by_word())
+        left, right = self._left.reduce(table), self._right.reduce(table)
         bounds = self._bounds.to(table)
         in_logs = self.form == "log" and not p.hard
         if self._has_bounds:
@@ -172,30 +140,25 @@ class BoundLogic(BoundRule):
         if in_logs and self._has_options:
             # Options at (0.4, 0.3, 0.3) add up to 1, yet none is predicted. Where that
             # breaks the rule, the best option must carry the conclusion alone.
-            premise = self._left.over_threshold(lower, p._threshold) + (bounds < 0)
-            conclusion = self._right.over_threshold(upper, p._threshold)
+            relative = table / _thresholds(p, table)
+            premise = self._left.reduce(relative, "max") + (bounds < 0)
+            conclusion = self._right.reduce(relative, "max")
             is_broken = _is_predicted(premise) * (1 - _is_predicted(conclusion))
-            right = right.lerp(self._right.total(upper, "max"), is_broken)
+            right = right.lerp(self._right.reduce(table, "max"), is_broken)
         if self._has_bounds:
             right = right + bounds.relu()
-        return self._per_statement(excess(left, right, in_logs=in_logs), shape)
+        return self._per_statement(excess(left, right, in_logs=in_logs), p)
 
     def applies(self, p: Probabilities) -> Tensor:
         """An inequality applies where its left side is in play, or it has none."""
-        table, shape = self._table(p)
-        left = self._left.total(self._left.with_gates(table, p))
+        table = self._table(p := p._by_word())
+        left = self._left.reduce(table)
         bounds = self._bounds.to(table)
-        return self._per_statement(((left > 0) | (bounds < 0)).to(table), shape)
+        return self._per_statement(((left > 0) | (bounds < 0)).to(table), p)
 
-    @staticmethod
-    def _table(p: Probabilities) -> tuple[Tensor, torch.Size]:
-        # With labels first, selecting them moves whole rows, forward and backward.
-        values = p._select("p", slice(None))
-        return values.flatten(0, -2).T.contiguous(), values.shape[:-1]
-
-    def _per_statement(self, values: Tensor, shape: torch.Size) -> Tensor:
+    def _per_statement(self, values: Tensor, p: Probabilities) -> Tensor:
         if len(self._seconds):
             owners = self._seconds.to(values.device)
             values, seconds = values[: len(self.names)], values[len(self.names) :]
             values = values.index_copy(0, owners, values[owners].maximum(seconds))
-        return values.T.unflatten(0, shape)
+        return values.T.unflatten(0, p.tensor.shape[:-1])

@@ -1,9 +1,9 @@
 """Where each label lies on the last axis of the probabilities."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from .._utils import UnknownLabelError, plain, unknown
+from .._utils import UnknownLabelError, plain, tidy, unknown
 
 
 class LabelIndex:
@@ -56,6 +56,10 @@ class LabelIndex:
                 f"{key!r} is no label. Index by a label or a list of labels; "
                 "`p.tensor` can be indexed by position."
             ) from None
+        if isinstance(key, str) and (
+            alike := [x for x in self.keys if tidy(x) == tidy(key)]
+        ):
+            return self._columns[alike[0]]
         if key in self._outputs_of:
             pairs = " or ".join(repr((name, key)) for name in self._outputs_of[key])
             raise UnknownLabelError(f"Several outputs have {key!r}. Write {pairs}.")
@@ -73,6 +77,11 @@ class LabelIndex:
 
     def output_of(self, column: int) -> Hashable:
         return next(name for name, span in self.spans.items() if column < span.stop)
+
+    def are_exclusive(self, columns: Sequence[object]) -> bool:
+        """Tell whether these are classes of one output, so that at most one holds."""
+        outputs = {self.output_of(x) if isinstance(x, int) else ... for x in columns}
+        return self.exclusive and len(outputs) == 1 and ... not in outputs
 
 
 def _is_list(key: Any) -> bool:

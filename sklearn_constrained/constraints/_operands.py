@@ -1,15 +1,19 @@
 """Operands of logic rules: labels, and AnyOf, AllOf and Not around them."""
 
+from collections.abc import MutableMapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from ._columns import Column, Compared, Condition, _Comparison
+from .._inputs import Columns, Context
+from .._utils import object_array
+from ._columns import Column, _Comparison
+from ._comparing import MEMBERSHIP
+from ._conditions import Condition
 from ._labels import LabelIndex
-from ._probabilities import Probabilities
 from ._protocol import Parameters, as_list
 
 
@@ -54,24 +58,46 @@ class Not(Parameters):
     x: Any
 
 
-class Gate(NamedTuple):
-    """An operand whose labels have been looked up; a bare label is its column."""
+class Gate:
+    """An operand whose labels have been looked up; a bare label is its column.
 
+    Equal gates are one object. So an operand that a rule uses twice, as `<->` does, is
+    worked on once, however deep that nests.
+    """
+
+    _made: ClassVar[MutableMapping[object, "Gate"]] = WeakValueDictionary()
     kind: str
     inputs: tuple["Node", ...]
+
+    def __new__(cls, kind: str, inputs: tuple["Node", ...]) -> "Gate":
+        if (gate := cls._made.get((kind, inputs))) is None:
+            gate = cls._made[kind, inputs] = super().__new__(cls)
+            gate.kind, gate.inputs = kind, inputs
+        return gate
+
+    def __getnewargs__(self) -> tuple[str, tuple["Node", ...]]:
+        return self.kind, self.inputs
+
+    @cached_property
+    def leaves(self) -> list[Any]:
+        return list(dict.fromkeys(x for inner in self.inputs for x in leaves_of(inner)))
 
 
 Node = int | Gate | Condition
 
 
-def resolve(operand: Any, labels: LabelIndex) -> Node:
+def resolve(
+    operand: Any, labels: LabelIndex, done: dict[int, Node] | None = None
+) -> Node:
+    done = {} if done is None else done
     if isinstance(operand, Not):
-        return Gate("not", (resolve(operand.x, labels),))
+        return Gate("not", (resolve(operand.x, labels, done),))
     if isinstance(operand, _Group):
-        inputs = tuple(
-            dict.fromkeys(resolve(inner, labels) for inner in operand.labels)
-        )
-        return Gate("any" if isinstance(operand, AnyOf) else "all", inputs)
+        if id(operand) not in done:
+            inputs = dict.fromkeys(resolve(x, labels, done) for x in operand.labels)
+            kind = "any" if isinstance(operand, AnyOf) else "all"
+            done[id(operand)] = Gate(kind, tuple(inputs))
+        return done[id(operand)]
     if isinstance(operand, _Comparison):
         return _resolve_comparison(operand, labels)
     if isinstance(operand, Column):
@@ -82,61 +108,27 @@ def resolve(operand: Any, labels: LabelIndex) -> Node:
 
 
 def _resolve_comparison(comparison: _Comparison, labels: LabelIndex) -> Node:
-    condition, output = Compared.of(comparison), comparison.column
+    output, value = comparison.column, comparison.value
+    if isinstance(value, Column) and {output, value.name} & set(labels.outputs):
+        raise ValueError(
+            f"{comparison!r} compares an output with a column. State that as a Predicate."
+        )
     if output is None or output not in labels.outputs:
-        return condition
-    if condition.operator == "==":
-        return labels.column((output, condition.value))
-    if condition.operator in ("!=", "in"):
+        return comparison.condition()
+    if comparison.operator == "==":
+        return labels.column((output, value))
+    if comparison.operator in ("!=", *MEMBERSHIP):
         # This raises for a class that the output lacks.
-        labels.locate((output, comparison.value))
-    classes = np.fromiter(labels.outputs[output], object)
-    columns = labels.spans[output].start + np.flatnonzero(
-        condition.holds({output: classes})
-    )
-    if not len(columns):
+        labels.locate((output, value))
+    classes = Columns.of_dict({output: object_array(labels.outputs[output])})
+    holds = comparison.condition().evaluate(Context(classes))
+    if not holds.any():
         raise ValueError(f"No class of {output!r} satisfies {comparison!r}.")
-    return Gate("any", tuple(columns.tolist()))
+    return Gate(
+        "any", tuple((labels.spans[output].start + np.flatnonzero(holds)).tolist())
+    )
 
 
 def leaves_of(node: Node) -> list[Any]:
     """List the labels and conditions under a node."""
-    if not isinstance(node, Gate):
-        return [node]
-    return [leaf for inner in node.inputs for leaf in leaves_of(inner)]
-
-
-def are_exclusive(nodes: tuple[Node, ...], labels: LabelIndex) -> bool:
-    """Tell whether the nodes are classes of one output, so at most one holds."""
-    if not labels.exclusive or not all(isinstance(node, int) for node in nodes):
-        return False
-    return len({labels.output_of(node) for node in nodes}) == 1  # type: ignore[arg-type]
-
-
-def probability(node: Node, p: Probabilities, *, upper: bool) -> Tensor:
-    """Bound a node's probability from its labels' alone (the Frechet bounds).
-
-    Rules take the lower bound of a premise and the upper bound of a conclusion, so
-    they never punish probabilities that a distribution over valid outputs could have.
-    On 0/1 values both bounds are the truth value.
-    """
-    if isinstance(node, int):
-        return p._select("p", node)
-    if isinstance(node, Condition):
-        like = p._select("p", 0)
-        holds = torch.from_numpy(node.holds(p.context)).to(like)
-        return holds[(..., *[None] * (like.ndim - holds.ndim))].expand_as(like)
-    if node.kind == "not":
-        (inner,) = node.inputs
-        if isinstance(inner, int) and not p.hard:
-            return p._select("log_not", inner).exp()
-        return 1 - probability(inner, p, upper=not upper)
-    columns = [inner for inner in node.inputs if isinstance(inner, int)]
-    gates = [inner for inner in node.inputs if not isinstance(inner, int)]
-    nested = [probability(gate, p, upper=upper)[..., None] for gate in gates]
-    values = torch.cat([p._select("p", columns), *nested], dim=-1)
-    if node.kind == "all":
-        return values.amin(-1) if upper else (1 - (1 - values).sum(-1)).clamp(min=0)
-    if upper or are_exclusive(node.inputs, p._labels):
-        return values.sum(-1).clamp(max=1)
-    return values.amax(-1)
+    return node.leaves if isinstance(node, Gate) else [node]

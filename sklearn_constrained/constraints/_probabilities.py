@@ -1,12 +1,13 @@
 """What a constraint sees."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._inputs import Context
+from .._inputs import Columns, Context
 from ._labels import LabelIndex
 
 # A finite stand-in for log 0, so that the difference of two such logs is 0, not NaN.
@@ -27,7 +28,7 @@ class Probabilities:
     Parameters
     ----------
     tensor : array-like of shape (batch, ..., n_labels)
-        The probabilities.
+        The probabilities. For a parser's rule, of shape (batch, n, n + 1, n_relations).
     labels : list or dict
         The labels of the last axis, or for several outputs a dict from each output's
         name to its labels.
@@ -64,6 +65,8 @@ class Probabilities:
 
     # The probability above which a label is predicted: one number, or one for each label.
     _threshold: Any = 0.5
+    # What an estimator has computed for the rules so far, by scale.
+    _tables: Mapping[str, Tensor] = MappingProxyType({})
 
     def __init__(
         self,
@@ -89,25 +92,36 @@ class Probabilities:
             )
         self._inputs, self.hard = inputs, hard
         self._weights: Tensor | None = None
-        self.context: Mapping[Hashable, Any] = Context(
-            context or {}, dict(context or {}).get
-        )
+        self.context = Context(Columns.of_dict(context or {}), ..., self._tensor.device)
         self.targets = None if targets is None else torch.as_tensor(targets)
 
     @classmethod
-    def _of(cls, indicators: Tensor, labels: LabelIndex) -> "Probabilities":
-        """Wrap 0/1 values whose labels are indexed already."""
-        p = cls(indicators[..., :1], [0], hard=True)
-        p._tensor, p._labels = indicators, labels
+    def _of(
+        cls, values: Tensor, labels: LabelIndex, hard: bool = True
+    ) -> "Probabilities":
+        """Wrap values whose labels are indexed already."""
+        p = Probabilities(values[..., :1], [0], hard=hard)
+        p._tensor, p._labels = values, labels
         return p
 
     @property
     def tensor(self) -> Tensor:
-        return self._tensor
+        return self._tensor.sum(-1) if self._unit == "arc" else self._tensor
 
     @property
     def _unit(self) -> str:
-        return "word" if self.tensor.ndim > 2 else "sample"
+        shape = self._tensor.shape
+        if len(shape) == 4 and shape[2] == shape[1] + 1:
+            return "arc"
+        return "word" if len(shape) > 2 else "sample"
+
+    def _by_word(self) -> "Probabilities":
+        """Give each word of a parser its relation, whichever its head is."""
+        if self._unit != "arc":
+            return self
+        p = self._of(self._select("p", slice(None)).sum(2), self._labels, self.hard)
+        p.context = self.context
+        return p
 
     @property
     def inputs(self) -> Any:
@@ -122,7 +136,8 @@ class Probabilities:
         return _View(self, "log_not")
 
     def __getitem__(self, key: Any) -> Tensor:
-        return self._select("p", self._labels.locate(key))
+        # A copy, so that a rule may change it in place.
+        return self._select("p", self._labels.locate(key)).clone()
 
     def __len__(self) -> int:
         return len(self.tensor)
@@ -166,4 +181,4 @@ class _View:
         self._p, self._scale = p, scale
 
     def __getitem__(self, key: Any) -> Tensor:
-        return self._p._select(self._scale, self._p._labels.locate(key))
+        return self._p._select(self._scale, self._p._labels.locate(key)).clone()

@@ -4,17 +4,20 @@ import copy
 import dataclasses
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from torch import Tensor
 
+from .._inputs import Context
 from ._labels import LabelIndex
 from ._probabilities import Probabilities
 
 Rule = Callable[[Probabilities], Tensor]
 MAX_NESTING, MAX_OPERANDS = 100, 1_000_000
+# A rule's name shows this many levels, since each level of `<->` doubles its length.
+_DEEPEST_SHOWN = 10
 
 
 class Constraint(ABC):
@@ -84,7 +87,7 @@ class Scope:
     unit: str = "sample"
     # The groups of each rate's column in training, and the side data to find them in.
     groups: dict[Hashable, list[Any]] = field(default_factory=dict)
-    context: Mapping[Hashable, Any] = field(default_factory=dict)
+    context: Context | None = None
     # In scoring, groups that training lacked count too, and `groups` stays as it is.
     widen: bool = False
 
@@ -94,6 +97,8 @@ class BoundRule(ABC):
 
     names: list[str]
     is_rate = False
+    # Whether it reads gold, and whether it is a share of labelled and unlabelled rows alike.
+    needs_targets = counts_all_rows = False
     # How fast the values change with a logit. None for the user's own rules.
     slope: float | None = 1.0
     # What each constraint demands, for structures to enforce. Empty if it cannot be.
@@ -130,13 +135,18 @@ class Parameters:
         return copy.deepcopy(self)
 
     def __repr__(self) -> str:
+        return self._shown(_DEEPEST_SHOWN)
+
+    def _shown(self, depth: int) -> str:
+        if not depth:
+            return f"{type(self).__name__}(...)"
         arguments = []
         for parameter in sorted(
             dataclasses.fields(self), key=lambda f: bool(f.kw_only)
         ):
             value = getattr(self, parameter.name)
             if parameter.default is dataclasses.MISSING:
-                arguments.append(abridge(value))
+                arguments.append(abridge(value, depth - 1))
             elif value != parameter.default:
                 arguments.append(f"{parameter.name}={value!r}")
         return f"{type(self).__name__}({', '.join(arguments)})"
@@ -164,10 +174,13 @@ def check_nesting(rule: Parameters) -> None:
     )
 
 
-def abridge(value: Any) -> str:
-    if isinstance(value, list) and len(value) > 6:
-        return f"[{', '.join(map(repr, value[:3]))}, and {len(value) - 3} more]"
-    return repr(value)
+def abridge(value: Any, depth: int = _DEEPEST_SHOWN) -> str:
+    if isinstance(value, list):
+        shown = [abridge(x, depth) for x in value[: 3 if len(value) > 6 else None]]
+        return (
+            f"[{', '.join(shown + [f'and {len(value) - 3} more'] * (len(value) > 6))}]"
+        )
+    return value._shown(depth) if isinstance(value, Parameters) else repr(value)
 
 
 def as_list(values: Any, owner: object, what: str = "labels") -> list[Any]:
@@ -213,8 +226,8 @@ class BuiltInRule(Named, ABC):
 class TrainOnly(Named):
     """Train on a rule and count its violations, but do not enforce it at prediction.
 
-    ``inference="constrained"`` can enforce only built-in rules, and refuses others
-    unless they are wrapped in this.
+    Use it for a built-in rule whose columns or fields will be missing at prediction. Your
+    own functions need it only under ``inference="constrained"``, which refuses them.
 
     Parameters
     ----------

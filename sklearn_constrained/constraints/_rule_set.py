@@ -1,108 +1,24 @@
 """All the constraints of a model, as one vector."""
 
-import functools
 import itertools
 from collections import Counter
 from collections.abc import Container, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._utils import UnknownLabelError, unknown
-from ._columns import Compared
-from ._forms import SLOPES, SampleRule
+from .._inputs import Context
+from ._conditions import Condition
 from ._inequalities import BoundLogic, LogicRule, Statement
+from ._listing import blame, is_enforceable, list_rules, unwrap
 from ._probabilities import Probabilities
-from ._protocol import (
-    BoundRule,
-    BuiltInRule,
-    Constraint,
-    Parameters,
-    RateConstraint,
-    Rule,
-    Scope,
-    TrainOnly,
-    check_nesting,
-)
-from .logic._text import parse_lines
+from ._protocol import BoundRule, BuiltInRule, Rule, Scope, TrainOnly
+from ._user_rules import UserRule, guess_slopes
 
 # On hard predictions, a value above this is a violation.
 TOLERANCE = 1e-6
-
-
-# A guess at a slope counts values below a rule's largest violation up to this multiple
-# of it, since a log form has no lower bound.
-_WIDEST_RANGE = 20
-
-
-def list_rules(constraints: Any) -> list[Rule]:
-    """Turn the `constraints` parameter into a list of callables."""
-    if constraints is None:
-        return []
-    is_list = isinstance(constraints, list | tuple)
-    rules: list[Rule] = []
-    for position, item in enumerate(constraints if is_list else [constraints]):
-        rule = unwrap(item)
-        if isinstance(rule, str):
-            parsed = _parse(rule, f"constraints[{position}], " if is_list else "")
-            rules += [
-                own if rule is item else replace(item, rule=own) for own in parsed
-            ]
-            continue
-        if not callable(rule) or isinstance(rule, type):
-            raise ValueError(
-                f"constraints[{position}] must be text, a function or an instance of a "
-                f"rule, got {item!r}."
-            )
-        if isinstance(rule, Parameters):
-            check_nesting(rule)
-        rules.append(item)
-    return rules
-
-
-def _parse(text: str, origin: str) -> list[LogicRule]:
-    rules = parse_lines(text, origin)
-    for rule in rules:
-        check_nesting(rule)
-    return rules
-
-
-def unwrap(rule: Any) -> Any:
-    return unwrap(rule.rule) if isinstance(rule, TrainOnly) else rule
-
-
-def is_enforceable(rule: Rule) -> bool:
-    """Tell a built-in rule on single samples, which `TrainOnly` does not wrap."""
-    return isinstance(rule, SampleRule)
-
-
-def name_of(rule: Rule) -> str:
-    if isinstance(rule, BuiltInRule):
-        return rule._title()
-    if isinstance(rule, functools.partial):
-        return name_of(rule.func)
-    return getattr(rule, "__name__", type(rule).__name__)
-
-
-@contextmanager
-def blame(rule: Rule) -> Iterator[None]:
-    """Make any error name the rule."""
-    try:
-        yield
-    except UnknownLabelError as error:
-        key = error.key[-1] if isinstance(error.key, tuple) else error.key
-        place = getattr(rule, "_places", {}).get(key)
-        origin = f" ({place})" if place else ""
-        raise UnknownLabelError(
-            f"Constraint {name_of(rule)}{origin}: {error}"
-        ) from error
-    except Exception as error:
-        error.add_note(f"Raised by the constraint {name_of(rule)}.")
-        raise
 
 
 class RuleSet:
@@ -114,18 +30,16 @@ class RuleSet:
         self.names = _distinct([name for rule in self.rules for name in rule.names])
         ends = list(itertools.accumulate((len(r.names) for r in self.rules), initial=0))
         self.spans = [slice(*pair) for pair in itertools.pairwise(ends)]
-        self.is_rate = self._spread([rule.is_rate for rule in self.rules]).bool()
-        self.is_built_in = self._spread(
-            [r.slope is not None for r in self.rules]
-        ).bool()
-        self.is_enforceable = self._spread([is_own for _, is_own in bound]).bool()
-        self.slopes = self._spread([rule.slope or 0 for rule in self.rules])
+        self.is_rate = self.spread([rule.is_rate for rule in self.rules]).bool()
+        self.is_built_in = self.spread([r.slope is not None for r in self.rules]).bool()
+        self.is_enforceable = self.spread([is_own for _, is_own in bound]).bool()
+        self.slopes = self.spread([rule.slope or 0 for rule in self.rules])
         self.has_rates = any(rule.is_rate for rule in self.rules)
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def _spread(self, values: list[Any]) -> Tensor:
+    def spread(self, values: list[Any]) -> Tensor:
         sizes = [len(rule.names) for rule in self.rules]
         return torch.from_numpy(np.repeat(np.array(values, np.float32), sizes))
 
@@ -160,46 +74,13 @@ class RuleSet:
                 guesses.append(
                     torch.zeros_like(total)
                     if is_known
-                    else _guess_slopes(rule, values, p)
+                    else guess_slopes(rule, values, p)
                 )
         if slopes is not None:
             slopes.append(torch.cat(guesses))
-        return totals[0] if len(totals) == 1 else torch.cat(totals)
-
-
-def _guess_slopes(rule: BoundRule, values: Tensor, p: Probabilities) -> Tensor:
-    """Judge by their range how fast a rule's values change with a logit.
-
-    A linear form spans 1 and has a slope of a quarter.
-    """
-    if rule.is_rate:
-        return 2 * values.detach().abs()
-    lowest, highest = values.detach().flatten(0, -2).aminmax(dim=0)
-    size = highest.maximum(-lowest).minimum(_WIDEST_RANGE * highest.relu())
-    slopes = size * SLOPES["linear"]
-    # A rule that is only just broken has a narrow range, so its gradient sets a floor.
-    tables = {
-        k: v
-        for k, v in getattr(p, "_tables", {}).items()
-        if k in ("p", "log", "log_not") and v.requires_grad
-    }
-    if tables and values.requires_grad and len(slopes) == 1 and highest > 0:
-        # Each sample's worst instance counts, so that sharding a batch changes nothing.
-        worst = values.flatten(1).max(1).values.relu().sum()
-        gradients = torch.autograd.grad(
-            worst,
-            [*tables.values()],
-            retain_graph=True,
-            materialize_grads=True,
-        )
-        by_logit = [
-            (own * (table * (1 - table) if name == "p" else 1 - table.exp()).detach())
-            .abs()
-            .max()
-            for (name, table), own in zip(tables.items(), gradients, strict=True)
-        ]
-        slopes = slopes.maximum(torch.stack(by_logit).max().nan_to_num(0, 0))
-    return slopes
+        if len(totals) == 1:
+            return totals[0]
+        return torch.cat(totals) if totals else p.tensor.new_zeros(0)
 
 
 def _hinge(values: Tensor, p: Probabilities) -> Tensor:
@@ -236,14 +117,14 @@ def _bind(rules: list[Rule], scope: Scope) -> Iterator[tuple[BoundRule, bool]]:
             for rule in map(unwrap, run):
                 with blame(rule):
                     statements += rule._resolve(scope.labels)
-                    _check_columns(statements[-1:], scope)
+                    _check_conditions(statements[-1:], scope.context)
             if statements:
                 yield BoundLogic(statements, scope.labels, form), is_enforced
             continue
         for item in run:
             with blame(rule := unwrap(item)):
                 is_built_in = isinstance(rule, BuiltInRule)
-                bound = rule._bind(scope) if is_built_in else _UserRule(rule)
+                bound = rule._bind(scope) if is_built_in else UserRule(rule)
             if name := _new_name(item):
                 is_one = len(bound.names) == 1
                 bound.names = (
@@ -257,14 +138,11 @@ def _new_name(item: Rule) -> str | None:
     return item.name if isinstance(item, TrainOnly) else None
 
 
-def _check_columns(statements: list[Statement], scope: Scope) -> None:
-    """Report an unknown column now, while the rule that names it is at hand."""
-    for statement in statements if scope.context else ():
-        for leaf in statement.leaves():
-            if isinstance(leaf, Compared):
-                if leaf.column not in scope.context:
-                    raise unknown("column or word field", leaf.column, scope.context)
-                leaf.warn_of_misspelling(scope.context)
+def _check_conditions(statements: list[Statement], context: Context | None) -> None:
+    """Report a faulty condition now, while the rule that has it is at hand."""
+    for leaf in (leaf for statement in statements for leaf in statement.leaves()):
+        if context and isinstance(leaf, Condition):
+            leaf.check(context)
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -279,63 +157,3 @@ def _distinct(names: list[str]) -> list[str]:
         taken.add(unique)
         result.append(unique)
     return result
-
-
-class _UserRule(BoundRule):
-    """A user's callable, with checks on what it returns."""
-
-    slope = None
-
-    def __init__(self, rule: Rule) -> None:
-        self.rule = rule
-        self.is_rate = isinstance(rule, RateConstraint)
-        self.is_family = isinstance(rule, Constraint | RateConstraint)
-        names: Any = getattr(rule, "names", None) if self.is_family else [name_of(rule)]
-        names = names() if callable(names) else names
-        if names is None or isinstance(names, str):
-            raise ValueError(
-                f"{name_of(rule)}.names must list a name for each constraint."
-            )
-        self.names = list(map(str, names))
-
-    def values(self, p: Probabilities) -> Tensor:
-        with blame(self.rule):
-            values = self.rule(p)
-        self._check_type_and_shape(values, p)
-        values = (
-            values.to(p.tensor) if self.is_family else values.to(p.tensor)[..., None]
-        )
-        # Minus infinity satisfies a hinged rule, but no rate.
-        is_usable = values.isfinite() if self.is_rate else values < torch.inf
-        if not is_usable.all():
-            position = (~is_usable).nonzero()[0]
-            where = " on 0/1 predictions (p.hard is true)" if p.hard else ""
-            value = "NaN" if values[tuple(position)].isnan() else "infinity"
-            raise ValueError(
-                f"Constraint {self.names[position[-1]]} gave {value}{where}."
-            )
-        return values
-
-    def _check_type_and_shape(self, values: Any, p: Probabilities) -> None:
-        name, count = name_of(self.rule), len(self.names)
-        if not isinstance(values, Tensor) or (
-            values.dtype == torch.bool and not p.hard
-        ):
-            kind = "booleans" if isinstance(values, Tensor) else type(values).__name__
-            raise ValueError(
-                f"Constraint {name} must return a tensor of numbers that has a "
-                f"gradient, such as p['a'] - p['b'], but returned {kind}."
-            )
-        shape = tuple(values.shape)
-        if self.is_rate:
-            expected, fits = f"({count},)", shape == (count,)
-        elif self.is_family:
-            expected = f"({len(p)}, ..., {count})"
-            fits = shape[:1] == (len(p),) and shape[1:][-1:] == (count,)
-        else:
-            expected, fits = f"({len(p)}, ...)", shape[:1] == (len(p),)
-        if not fits:
-            raise ValueError(
-                f"Constraint {name} returned the shape {shape} for a batch of "
-                f"{len(p)} samples; expected {expected}."
-            )

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,13 @@ _HEADINGS = re.compile(
     r"(id|form|word|token|lemma|[ux]?pos|chunk|ner?|entity|label|tag)(s|[-_ ]?tags?)?",
     re.I,
 )
+
+
+def could_be_header(fields: Sequence[str], names: Sequence[object]) -> bool:
+    return len(fields) > 1 and all(
+        field.lower() == str(name).lower() or _HEADINGS.fullmatch(field)
+        for name, field in zip(names, fields, strict=True)
+    )
 
 
 class ColumnRows:
@@ -40,6 +48,7 @@ class ColumnRows:
                 may_be_comment = bare[0] == "#" and not sentences[-1]
                 if _DOCUMENT_MARK.match(bare) or (not row and _MARKUP.fullmatch(bare)):
                     sentences.append([])
+                    header = header or False
                 elif may_be_comment and self._is_comment(number, line, comments):
                     continue
                 elif header or (header is None and row and self._is_header(row)):
@@ -101,9 +110,15 @@ class ColumnRows:
         return row
 
     def _is_header(self, row: dict[Any, str]) -> bool:
-        return len(row) > 1 and all(
-            field.lower() == str(name).lower() or _HEADINGS.fullmatch(field)
-            for name, field in row.items()
+        if not could_be_header(list(row.values()), list(row)):
+            return False
+        # A heading that other rows have as their tag is no heading.
+        rows = filter(
+            None, (self._row(line) for block in self.blocks for _, line in block)
+        )
+        later = [other for other in rows if other != row]
+        return not any(
+            row[task] == other[task] for other in later for task in self.tasks
         )
 
     @cached_property

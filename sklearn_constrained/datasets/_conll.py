@@ -5,8 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .._sentences import Sentence, as_sentences
-from .._utils import File, check_field, read_text, write_text
-from ._column_rows import ColumnRows
+from .._utils import IGNORED, File, check_field, is_missing, read_text, write_text
+from ._column_rows import ColumnRows, could_be_header
+
+# Not "_", which in many files is a real tag that means "none".
+_UNKNOWN_TAG = "<unknown>"
 
 
 def read_conll(
@@ -22,7 +25,7 @@ def read_conll(
 
     Blank lines separate sentences. Tabs separate the columns, or spaces if the file
     has no tab between two fields. Marks between documents, such as ``-DOCSTART-``, are
-    skipped.
+    skipped, and no header is looked for after one.
 
     Parameters
     ----------
@@ -34,7 +37,8 @@ def read_conll(
     targets : str, list of str or None
         The columns that go to y. The others become fields of the words.
     missing_tag : str, default=None
-        The mark for an unknown tag, such as ``"_"``. It becomes None in y.
+        A mark for an unknown tag, such as ``"_"``. It becomes None in y, as
+        ``"<unknown>"`` from :func:`write_conll` always does.
     comments : bool, default=None
         Whether lines that begin with ``#`` before a sentence are comments, or words.
         None judges each by the file's other lines, and raises if they do not settle it.
@@ -76,7 +80,10 @@ def read_conll(
     for sentence in rows.sentences(comments=comments, header=header):
         fields = {name: [sys.intern(row[name]) for row in sentence] for name in names}
         tags = {
-            task: [None if tag == missing_tag else tag for tag in fields.pop(task)]
+            task: [
+                None if tag in (missing_tag, _UNKNOWN_TAG) else tag
+                for tag in fields.pop(task)
+            ]
             for task in tasks
         }
         X.append(Sentence._from_columns(fields))
@@ -90,7 +97,7 @@ def write_conll(
     tags: Iterable[Any],
     *,
     fields: Sequence[str] = ("form",),
-    missing_tag: str = "_",
+    missing_tag: str = _UNKNOWN_TAG,
 ) -> None:
     """Write sentences with their tags as columns that tabs separate.
 
@@ -104,8 +111,8 @@ def write_conll(
         For each sentence a list of tags, or a dict with a list for each column.
     fields : list of str, default=("form",)
         The fields of the words that come before the tags.
-    missing_tag : str, default="_"
-        Written for a tag, a task or a sentence that is None.
+    missing_tag : str, default="<unknown>"
+        Written for a tag that is None, NaN or -100, and for a task or a sentence that is None.
 
     Examples
     --------
@@ -131,9 +138,25 @@ def write_conll(
                 raise ValueError(
                     f"tags[{position}] must have a tag for each of {len(sentence)} words."
                 )
-            columns.append([missing_tag if tag is None else tag for tag in column])
+            tags = column.tolist() if hasattr(column, "tolist") else column
+            columns.append(
+                [_written(x, missing_tag, f"tags[{position}]") for x in tags]
+            )
         for word, row in enumerate(zip(*columns, strict=True), start=1):
             place = f"sentences[{position}], word {word}"
             lines.append("\t".join(check_field(str(value), place) for value in row))
         lines.append("")
+    if lines and could_be_header(lines[0].split("\t"), [*fields, *tasks]):
+        lines = ["-DOCSTART-", "", *lines]
     write_text(target, "".join(f"{line}\n" for line in lines))
+
+
+def _written(tag: object, missing_tag: str, place: str) -> object:
+    if isinstance(tag, set | frozenset) and len(tag) == 1:
+        (tag,) = tag
+    if isinstance(tag, set | frozenset | list | tuple):
+        raise ValueError(
+            f"{place} holds the set or list {tag!r:.40}, but a column has one tag for a "
+            "word. Replace it by one of them, or by None."
+        )
+    return missing_tag if is_missing(tag) or tag == IGNORED else tag

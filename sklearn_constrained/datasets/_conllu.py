@@ -1,5 +1,6 @@
 """The CoNLL-U format of Universal Dependencies."""
 
+import itertools
 import re
 import sys
 from collections import Counter
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from .._sentences import Sentence, Tree, as_sentences, as_tree, find_defect
-from .._utils import File, Text, check_field, read_text, write_text
+from .._utils import File, Text, check_field, is_missing, read_text, write_text
 
 _COLUMNS = (
     "id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"
@@ -55,19 +56,24 @@ def read_conllu(source: File) -> tuple[list[Sentence], list[Tree | None]]:
     ([Sentence(['Hello'])], [Tree(heads=(0,), relations=('root',))])
     """
     text = read_text(source)
-    names = _column_names(text)
-    pairs = [_parse_sentence(text, lines, names) for lines in _split_sentences(text)]
+    declared = _declared_columns(text)
+    names = declared or _usual_columns(text)
+    pairs = [
+        _parse_sentence(text, lines, names, declared)
+        for lines in _split_sentences(text)
+    ]
+    for sentence, _ in pairs if declared else ():
+        sentence._declared_columns = declared
     return [sentence for sentence, _ in pairs], [tree for _, tree in pairs]
 
 
-def _column_names(text: Text) -> Sequence[Any]:
-    """Take the columns that the file declares, or those of its most usual width."""
-    declared = None
+def _declared_columns(text: Text) -> tuple[str, ...]:
+    declared: tuple[str, ...] = ()
     for number, line in enumerate(text.lines, start=1):
         if match := _DECLARATION.match(line):
-            names = match[1].lower().split()
+            names = tuple(match[1].lower().split())
             if (
-                names[:1] != ["id"]
+                names[:1] != ("id",)
                 or "form" not in names
                 or len(set(names)) < len(names)
             ):
@@ -75,11 +81,14 @@ def _column_names(text: Text) -> Sequence[Any]:
                     number,
                     "global.columns must be distinct, begin with ID and have FORM.",
                 )
-            if declared not in (None, names):
+            if declared not in ((), names):
                 raise text.error(number, "global.columns differs from the earlier one.")
             declared = names
-    if declared:
-        return declared
+    return declared
+
+
+def _usual_columns(text: Text) -> Sequence[Any]:
+    """Tell the format by the most usual width of its lines."""
     words = (line for line in text.lines[:1000] if line[:1].isdigit())
     widths = Counter(line.rstrip(" \t").count("\t") + 1 for line in words)
     width = widths.most_common(1)[0][0] if widths else len(_COLUMNS)
@@ -131,15 +140,19 @@ def _split_fields(
     return row
 
 
+def _with_usual_first(declared: Sequence[str]) -> list[str]:
+    """Give the order in which a sentence keeps the fields of lines that are no word."""
+    return list(dict.fromkeys([*_COLUMNS, *declared]))
+
+
 def _parse_sentence(
-    text: Text, lines: _Lines, names: Sequence[Any]
+    text: Text, lines: _Lines, names: Sequence[Any], declared: Sequence[str]
 ) -> tuple[Sentence, Tree | None]:
     words: list[dict[str, str]] = []
     numbers, other_lines = [], []
     for number, line in lines:
         if line.startswith("#"):
-            # Writing gives the ten usual columns, which a declaration would contradict.
-            if not _DECLARATION.match(line) or tuple(names) == _COLUMNS:
+            if not _DECLARATION.match(line):
                 other_lines.append((len(words), line))
             continue
         row = _split_fields(text, number, line, names)
@@ -147,7 +160,7 @@ def _parse_sentence(
             words.append(row)
             numbers.append(number)
         elif _RANGE_OR_EMPTY_NODE.fullmatch(row["id"]):
-            fields = (row.get(name, "_") for name in _COLUMNS)
+            fields = (row.get(name, "_") for name in _with_usual_first(declared))
             other_lines.append((len(words), "\t".join(fields)))
         else:
             raise text.error(
@@ -166,7 +179,7 @@ def _parse_sentence(
 def _parse_tree(
     text: Text, numbers: list[int], heads: Sequence[str], relations: Sequence[str]
 ) -> Tree | None:
-    if set(heads) == {"_"}:
+    if {*heads, *relations} == {"_"}:
         return None
     for number, head in zip(numbers, heads, strict=True):
         if head != "_" and (not _NUMBER.fullmatch(head) or int(head) > len(heads)):
@@ -196,25 +209,40 @@ def write_conllu(target: File, sentences: Iterable[Any], trees: Iterable[Any]) -
         A path is replaced only once all is written. The endings ``.gz``, ``.bz2`` and
         ``.xz`` compress.
     sentences : iterable of Sentence, list of str or list of dict
-        Fields that CoNLL-U has no column for are left out.
+        Fields that CoNLL-U has no column for are left out, except those of CoNLL-U Plus.
     trees : iterable of Tree, list of int or None
         One for each sentence. Unknown heads and relations are written as ``_``.
     """
     sentences, trees = as_sentences(sentences, "sentences"), list(trees)
     if len(sentences) != len(trees):
         raise ValueError(f"Got {len(sentences)} sentences but {len(trees)} trees.")
-    blocks = [
-        _format_sentence(sentence, tree, position)
-        for position, (sentence, tree) in enumerate(zip(sentences, trees, strict=True))
+    checked = [
+        tree if tree is None else as_tree(tree, f"trees[{i}]")
+        for i, tree in enumerate(trees)
     ]
-    write_text(target, "".join(blocks))
+    names, declaration = list(_COLUMNS), ""
+    if any(sentence._declared_columns for sentence in sentences):
+        wanted = [sentence._declared_columns or _COLUMNS for sentence in sentences]
+        wanted += [
+            ("head", "deprel", *tree.tags) for tree in checked if tree is not None
+        ]
+        names = list(dict.fromkeys(itertools.chain(*wanted)))
+        declaration = f"# global.columns = {' '.join(names).upper()}\n"
+    blocks = [
+        _format_sentence(sentence, tree, position, names)
+        for position, (sentence, tree) in enumerate(
+            zip(sentences, checked, strict=True)
+        )
+    ]
+    write_text(target, declaration + "".join(blocks))
 
 
-def _format_sentence(sentence: Sentence, tree: Any, position: int) -> str:
+def _format_sentence(
+    sentence: Sentence, tree: Tree | None, position: int, names: Sequence[str]
+) -> str:
     columns: dict[str, Sequence[Any] | None] = dict(sentence._columns)
     columns.update(id=range(1, len(sentence) + 1), head=None, deprel=None)
     if tree is not None:
-        tree = as_tree(tree, f"trees[{position}]")
         if len(tree) != len(sentence):
             raise ValueError(
                 f"trees[{position}] has {len(tree)} heads for {len(sentence)} words."
@@ -225,10 +253,14 @@ def _format_sentence(sentence: Sentence, tree: Any, position: int) -> str:
 
     blank = ["_"] * len(sentence)
     lines = []
-    for word in zip(*(columns.get(name) or blank for name in _COLUMNS), strict=True):
-        fields = ["_" if value is None else str(value) for value in word]
+    for word in zip(*(columns.get(name) or blank for name in names), strict=True):
+        fields = ["_" if is_missing(value) else str(value) for value in word]
         place = f"sentences[{position}], word {word[0]}"
         lines.append("\t".join(check_field(field, place) for field in fields))
     for words_before, line in reversed(sentence._other_lines):
+        if not line.startswith("#"):
+            kept = _with_usual_first(sentence._declared_columns)
+            row = dict(zip(kept, line.split("\t"), strict=True))
+            line = "\t".join(row.get(name, "_") for name in names)
         lines.insert(words_before, line)
     return "\n".join(lines) + "\n\n"

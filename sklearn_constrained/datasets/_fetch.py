@@ -4,19 +4,16 @@ import gzip
 import http.client
 import io
 import re
+import sys
 import tarfile
-import time
-import urllib.error
-import urllib.request
 import warnings
 import zlib
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from sklearn.datasets import get_data_home
+from sklearn.datasets import fetch_file, get_data_home
 from sklearn.utils import Bunch
 
-from .._utils import progress_bar, replacing
 from ._conllu import read_conllu
 
 _URL = "https://github.com/UniversalDependencies/{repository}/archive/r{release}.tar.gz"
@@ -24,7 +21,6 @@ _SPLITS = ("train", "dev", "test")
 # A large split comes in parts, such as "-train-a.conllu".
 _DATA_FILE = re.compile(r"[a-z_0-9]+-ud-(train|dev|test)(-\w+)*\.conllu")
 _NOTES = ("README.md", "README.txt", "LICENSE.txt")
-_TIMEOUT_SECONDS = 60
 _LANGUAGE_TABLE = """
 af Afrikaans  ar Arabic  be Belarusian  bg Bulgarian  ca Catalan  cop Coptic  cs Czech
 cu Old_Church_Slavonic  cy Welsh  da Danish  de German  el Greek  en English  es Spanish
@@ -72,7 +68,7 @@ def fetch_treebank(
     delay : float, default=1.0
         The seconds between tries.
     progress : bool, default=True
-        Whether to show a progress bar.
+        Whether to announce a download.
 
     Returns
     -------
@@ -96,12 +92,15 @@ def fetch_treebank(
             )
         folder.mkdir(exist_ok=True)
         url = _URL.format(repository=repository, release=release)
-        _download_with_retries(url, path, n_retries, delay, progress)
+        if progress:
+            print(f"Downloading {url}", file=sys.stderr)
+        _download(url, path, n_retries, delay)
     try:
         files = _unpack(path)
     except OSError as error:
+        path.unlink()
         raise OSError(
-            f"{path} is damaged; delete it to download it again. {error}"
+            f"{path} was damaged, and has been removed. Call again to download it. {error}"
         ) from error
 
     readme = (files.get("README.md") or files.get("README.txt", b"")).decode(
@@ -139,39 +138,15 @@ def _repository(name: str) -> str:
     return f"UD_{_LANGUAGES[code[1]]}-{code[2].upper()}"
 
 
-def _download_with_retries(
-    url: str, path: Path, n_retries: int, delay: float, progress: bool
-) -> None:
-    while True:
-        try:
-            with replacing(path) as draft:
-                _download(url, draft, progress)
-                _unpack(draft)
-            return
-        except (OSError, http.client.HTTPException) as error:
-            if isinstance(error, urllib.error.HTTPError):
-                error.close()
-                if error.code == 404:
-                    raise ValueError(
-                        f"There is no {url}. Check the name and the release."
-                    ) from None
-            if n_retries <= 0:
-                raise OSError(f"Could not download {url}: {error}") from error
-            warnings.warn(f"Retrying the download of {url}: {error}", stacklevel=3)
-            n_retries -= 1
-            time.sleep(delay)
-
-
-def _download(url: str, target: Path, progress: bool) -> None:
-    with (
-        urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response,
-        target.open("wb") as file,
-        progress_bar(
-            total=response.length, unit="B", unit_scale=True, disable=not progress
-        ) as bar,
-    ):
-        while chunk := response.read(2**16):
-            bar.update(file.write(chunk))
+def _download(url: str, path: Path, n_retries: int, delay: float) -> None:
+    try:
+        fetch_file(url, path.parent, path.name, n_retries=n_retries, delay=delay)
+    except (OSError, http.client.HTTPException) as error:
+        if getattr(error, "code", None) == 404:
+            raise ValueError(
+                f"There is no {url}. Check the name and the release."
+            ) from None
+        raise OSError(f"Could not download {url}: {error}") from error
 
 
 def _unpack(path: Path) -> dict[str, bytes]:

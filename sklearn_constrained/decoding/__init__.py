@@ -1,4 +1,4 @@
-"""Search over structured outputs: NumPy arrays in, NumPy arrays out."""
+"""Search over structured outputs: arrays or tensors in, NumPy arrays out."""
 
 from .._utils import publish as _publish
 from ._trees import ViolatingTrees, best_trees, most_violating_trees

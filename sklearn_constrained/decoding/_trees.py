@@ -4,8 +4,11 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
+from .._utils import as_array, to_numpy
 from ..structures import (
     BAD_GOLD,
     BAD_SCORE,
@@ -65,7 +68,7 @@ def best_trees(
 
     Parameters
     ----------
-    scores : array-like of shape (batch, n, n + 1)
+    scores : array-like or tensor of shape (batch, n, n + 1)
         ``scores[b, i, h]`` scores head ``h`` for word ``i + 1``; head 0 is the root.
         Minus infinity forbids an arc. Padding and arcs from a word to itself are
         ignored. float32 is decoded in float32, and all else in float64.
@@ -87,7 +90,7 @@ def best_trees(
     >>> best_trees([[[1, 0, 5], [4, 2, 0]]], [2], projective=True)
     array([[2, 0]])
     """
-    is_single = getattr(scores, "dtype", None) == np.float32
+    is_single = getattr(scores, "dtype", None) in (np.float32, torch.float32)
     arcs, sizes = _check_batch(scores, lengths, np.float32 if is_single else np.float64)
     heads, problems = best_heads(arcs, sizes, projective, n_threads)
     _raise_first(problems)
@@ -177,7 +180,7 @@ def most_violating_trees(
 
 
 def _integers(values: ArrayLike, name: str, shape: tuple[int, ...]) -> np.ndarray:
-    array = np.asarray(values)
+    array = to_numpy(values) if isinstance(values, Tensor) else np.asarray(values)
     if array.shape != shape or (array.size and array.dtype.kind not in "iu"):
         raise ValueError(
             f"{name} must be integers of shape {shape}, "
@@ -189,6 +192,7 @@ def _integers(values: ArrayLike, name: str, shape: tuple[int, ...]) -> np.ndarra
 def _check_batch(
     scores: ArrayLike, lengths: ArrayLike, dtype: type
 ) -> tuple[np.ndarray, np.ndarray]:
+    scores = as_array(scores) if isinstance(scores, Tensor) else scores
     arcs = np.require(scores, dtype, ["C", "W", "E"])
     if arcs.ndim != 3 or arcs.shape[2] != arcs.shape[1] + 1:
         raise ValueError(f"scores must have shape (batch, n, n + 1), got {arcs.shape}.")

@@ -15,7 +15,7 @@ from ._hierarchical import (
     hierarchical_f1_score,
     hierarchical_scores,
 )
-from ._predictions import Chunk, Predictions
+from ._predictions import Chunk, Predictions, chunks_of
 from ._rates import GroupRate
 from ._report import (
     ConstraintSummary,

@@ -1,22 +1,35 @@
 """Get predictions and label names from any classifier, or from arrays."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import OneToOneFeatureMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._inputs import GivenSamples
-from .._losses import TaskLoss
+from .._inputs import Columns, GivenSamples, Table, TypedColumn
 from .._outputs import Choices, table_outputs
-from .._targets import RawTargets, Targets, Taxonomy, part_columns
+from .._targets import (
+    COLLECTIONS,
+    Answers,
+    PathTargets,
+    RawTargets,
+    Taxonomy,
+    known_items,
+    learn_targets,
+    one_column,
+)
+from .._utils import column_names, dense, object_array
 from ..constraints import is_empty
-from ._predictions import Predictions
+from ._given_sentences import sentence_predictions
+from ._predictions import Predictions, chunks_of
 
 
 def innermost(estimator: Any) -> tuple[Any, list[Any]]:
@@ -24,7 +37,11 @@ def innermost(estimator: Any) -> tuple[Any, list[Any]]:
     steps = []
     while isinstance(estimator, Pipeline | FrozenEstimator | BaseSearchCV):
         if isinstance(estimator, Pipeline):
-            steps += [estimator[:-1]] if len(estimator) > 1 else []
+            steps += [
+                step
+                for _, step in estimator.steps[:-1]
+                if step not in (None, "passthrough")
+            ]
             estimator = estimator[-1]
         elif isinstance(estimator, FrozenEstimator):
             estimator = estimator.estimator
@@ -51,31 +68,54 @@ def predictions_of(
 ) -> Predictions:
     inner, steps = innermost(estimator)
     if hasattr(inner, "_predictions"):
-        for step in steps:
-            X = step.transform(X)
-        return inner._predictions(X, y)
+        transformed = functools.reduce(lambda X, step: step.transform(X), steps, X)
+        predictions = inner._predictions(transformed, y)
+        if steps and isinstance(predictions.samples, Table):
+            keeps_places = all(isinstance(step, OneToOneFeatureMixin) for step in steps)
+            # The model's own rules were written for the columns that it gets.
+            by_position = constraints is not None or keeps_places
+            predictions.columns = _raw_first(
+                X, predictions.samples.columns, by_position=by_position
+            )
+        return predictions
     if not hasattr(inner, "predict"):
         raise TypeError(f"Expected a fitted classifier, got {type(inner).__name__}.")
-    predicted, classes = estimator.predict(X), getattr(inner, "classes_", None)
-    if label_names is None:
-        label_names = stated(inner, "label_names")
+    classes = getattr(inner, "classes_", None)
+    label_names = stated(inner, "label_names") if label_names is None else label_names
     constraints = stated(inner, "constraints") if constraints is None else constraints
-
-    def probabilities(targets: Targets) -> np.ndarray:
-        return part_columns(
-            estimator.predict_proba(X), classes, targets, are_logits=False
-        )
-
-    has_proba = hasattr(estimator, "predict_proba") and classes is not None
-    return given_predictions(
-        predicted,
-        y,
-        X,
-        constraints,
-        label_names,
-        classes,
-        probabilities if has_proba else None,
+    proba = (
+        partial(estimator.predict_proba, X)
+        if hasattr(estimator, "predict_proba")
+        else None
     )
+    return given_predictions(
+        estimator.predict(X), y, X, constraints, label_names, classes, proba
+    )
+
+
+def _raw_first(X: Any, transformed: Columns, *, by_position: bool) -> Columns:
+    """Offer the columns that a Pipeline was given, and after them those that it made."""
+    raw = Columns.of_table(X)
+    if not len(raw) or not (by_position or column_names(X)):
+        return transformed
+    if not by_position:
+        names = list(transformed) + [x for x in raw if x not in transformed]
+    else:
+        names = list(raw) + [
+            x for x in transformed if x not in raw and isinstance(x, str)
+        ]
+
+    def read(position: int) -> TypedColumn:
+        name = names[position]
+        is_raw = name in raw and (by_position or isinstance(name, str))
+        if is_raw and not by_position and name in transformed:
+            # An encoder has replaced text by the numbers that the rule speaks of.
+            is_raw = (
+                raw.typed(name).holds_numbers == transformed.typed(name).holds_numbers
+            )
+        return (raw if is_raw else transformed).typed(name)
+
+    return Columns(names, read)
 
 
 def given_predictions(
@@ -85,69 +125,80 @@ def given_predictions(
     constraints: Any,
     label_names: Any,
     classes: Any = None,
-    probabilities: Callable[[Targets], np.ndarray] | None = None,
+    predict_proba: Callable[[], Any] | None = None,
 ) -> Predictions:
     if (
+        predictions := sentence_predictions(predicted, y, X, constraints, label_names)
+    ) is not None:
+        return predictions
+    if np.shape(predicted)[1:] == (1,) if hasattr(predicted, "shape") else False:
+        predicted = np.ravel(dense(predicted))
+    if (
         label_names is None
-        and not hasattr(predicted, "columns")
-        and hasattr(y, "columns")
-        and len(y.columns) > 1
+        and column_names(predicted) is None
+        and len(column_names(y) or ()) > 1
     ):
-        label_names = list(y.columns)
-    targets = Targets.learn(
-        predicted,
-        _all_labels(predicted, y, label_names, classes, constraints),
-        None,
-        constraints,
-    )
+        label_names = column_names(y)
+    declared = _all_labels(predicted, y, label_names, classes, constraints)
+    targets = learn_targets(predicted, declared, None, constraints)
+    if isinstance(targets, PathTargets) and y is not None:
+        both = [*known_items(predicted, None)[0], *known_items(y, None)[0]]
+        targets = learn_targets(
+            object_array(list(map(tuple, both))), None, None, constraints
+        )
     codes = targets.encode(predicted, None, unseen=None)
     samples = GivenSamples(X, codes.shape[0])
+    outputs = table_outputs(targets, Choices(None))
     if y is not None:
         samples.set_targets(targets.encode(y, None, unseen=-1))
-    outputs = table_outputs(targets, Choices(None, TaskLoss()), 0.5)
-    return Predictions.of_codes(
-        outputs,
-        samples,
-        codes,
-        None if probabilities is None else partial(probabilities, targets),
-        constraints,
+
+    def probabilities() -> np.ndarray:
+        # They only fill the column "soft", so answers that cannot be read do not stop an audit.
+        with suppress(ValueError, IndexError, TypeError):
+            return Answers(targets, classes).probabilities(
+                cast(Callable[[], Any], predict_proba)()
+            )
+        return outputs.known(dense(codes)) == 1
+
+    chunks = chunks_of(
+        outputs, samples, codes, probabilities if predict_proba else None
     )
+    return Predictions(outputs, samples, chunks, constraints)
 
 
 def _all_labels(
     predicted: Any, y: Any, label_names: Any, classes: Any, constraints: Any
 ) -> Any:
     """Name all classes, since a rule may be about one that was never predicted."""
-    if sparse.issparse(predicted) or isinstance(label_names, dict):
+    if sparse.issparse(predicted) or isinstance(label_names, Mapping):
         return label_names
     values = np.asarray(predicted, object)
-    if values.ndim == 1 and any(
-        isinstance(x, set | frozenset | list | tuple) for x in values
-    ):
+    if values.ndim == 1 and any(isinstance(x, COLLECTIONS) for x in values):
         return None
     if Taxonomy.of(constraints) and any(map(is_empty, values.flat)):
         return None
     known = [
-        RawTargets.read(own, None).values
-        for own in (predicted, y)
-        if own is not None and not sparse.issparse(own)
+        RawTargets.read(one_column(x), None).values
+        for x in (predicted, y)
+        if x is not None and not sparse.issparse(x)
     ]
     if values.ndim == 1:
-        given = label_names if classes is None else classes
-        return np.unique(np.concatenate(known)) if given is None else given
+        if classes is None:
+            return (
+                np.unique(np.concatenate(known)) if label_names is None else label_names
+            )
+        # A classifier may abstain, with a label that is none of its classes.
+        return list(dict.fromkeys([*np.asarray(classes).tolist(), *known[0].tolist()]))
     has_classes = isinstance(classes, list) and any(
-        set(own.tolist()) - {0, 1} for own in classes
+        set(x.tolist()) - {0, 1} for x in classes
     )
     if not has_classes and set(values.flat) <= {0, 1}:
         return label_names
-    names = (
-        getattr(predicted, "columns", range(values.shape[1]))
-        if label_names is None
-        else label_names
-    )
+    if label_names is None:
+        label_names = column_names(predicted) or range(values.shape[1])
     if not has_classes:
         classes = [
-            np.unique(np.concatenate([own[:, i] for own in known]))
+            np.unique(np.concatenate([x[:, i] for x in known]))
             for i in range(values.shape[1])
         ]
-    return dict(zip(names, classes, strict=True))
+    return dict(zip(label_names, classes, strict=True))

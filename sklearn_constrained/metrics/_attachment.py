@@ -16,8 +16,8 @@ class AttachmentScores(NamedTuple):
     uas : float
         The share of words with the right head.
     las : float
-        The share with the right head and relation. Where the relation is unknown, the
-        head alone counts.
+        The share with the right head and relation. Where the gold relation is unknown,
+        the head alone counts.
     """
 
     uas: float
@@ -64,8 +64,10 @@ def attachment_scores(y_true: Iterable[Any], y_pred: Iterable[Any]) -> Attachmen
         right = list(map(_same_head, gold.heads, guess.heads))
         n_words += len(gold) - gold.heads.count(None)
         n_attached += sum(right)
-        if gold.relations and guess.relations:
-            same = map(_same_type, gold.relations, guess.relations)
+        if gold.relations:
+            same = map(
+                _same_type, gold.relations, guess.relations or [None] * len(guess)
+            )
             right = list(map(min, right, same))
         n_labelled += sum(right)
     if not n_words:

@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._targets import Taxonomy
+from .._targets import Taxonomy, is_table_of_labels, known_items
+from .._utils import column_names
+
+_PLACEHOLDERS = ("root", "top", "all", "thing")
 
 
 class HierarchicalScores(NamedTuple):
@@ -21,7 +24,8 @@ def hierarchical_scores(
 ) -> HierarchicalScores:
     """Compare the labels of each sample together with all their ancestors.
 
-    These are the micro-averaged scores of Kiritchenko, Matwin, Nock and Famili (2006).
+    These are the micro-averaged scores of Kiritchenko, Matwin, Nock and Famili (2006). A node
+    above all others that is named "root", "top", "all" or "thing" earns no credit.
 
     Parameters
     ----------
@@ -46,9 +50,7 @@ def hierarchical_scores(
     """
     if (taxonomy := Taxonomy.of(hierarchy)) is None:
         raise ValueError(f"hierarchy must be a Hierarchy, got {hierarchy!r}.")
-    label_names = (
-        getattr(y_true, "columns", None) if label_names is None else label_names
-    )
+    label_names = column_names(y_true) if label_names is None else label_names
     gold, predicted = (
         taxonomy.closed(_marks(y, name, taxonomy, label_names))
         for y, name in ((y_true, "y_true"), (y_pred, "y_pred"))
@@ -57,6 +59,13 @@ def hierarchical_scores(
         raise ValueError(
             f"y_true has {gold.shape[0]} samples, but y_pred has {predicted.shape[0]}."
         )
+    if (
+        taxonomy.root is not None
+        and str(taxonomy.nodes[taxonomy.root]).lower().rpartition(":")[2]
+        in _PLACEHOLDERS
+    ):
+        others = np.delete(np.arange(len(taxonomy.nodes)), taxonomy.root)
+        gold, predicted = gold[:, others], predicted[:, others]
     n_right, n_gold, n_predicted = (
         int(x.count_nonzero()) for x in (gold * predicted, gold, predicted)
     )
@@ -76,12 +85,12 @@ def hierarchical_f1_score(
 
 
 def _marks(y: Any, name: str, taxonomy: Taxonomy, label_names: Any) -> sparse.csr_array:
-    is_table = len(getattr(y, "shape", ())) == 2
-    if not (sparse.issparse(y) or (is_table and set(np.asarray(y).flat) <= {0, 1})):
-        items = np.asarray(y, object).tolist() if hasattr(y, "shape") else y
-        return taxonomy.marks([set() if item is None else item for item in items], name)
-    names = getattr(
-        y, "columns", range(y.shape[1]) if label_names is None else label_names
+    if not is_table_of_labels(y):
+        return taxonomy.marks(
+            [set() if item is None else item for item in known_items(y, None)[0]], name
+        )
+    names = column_names(y) or (
+        range(y.shape[1]) if label_names is None else label_names
     )
     if len(names) != y.shape[1]:
         raise ValueError(

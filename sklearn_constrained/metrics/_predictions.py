@@ -1,6 +1,6 @@
 """Predictions with their label names, in chunks: all that rules need to judge a model."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -9,16 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._inputs import Batch, Context, Samples
-from ..constraints import (
-    BoundRule,
-    LabelIndex,
-    Probabilities,
-    RuleSet,
-    Scope,
-    list_rules,
-    safe_log,
-)
+from .._inputs import Batch, Columns, Context, Samples
+from .._outputs import LabelOutputs, Outputs, rules_across_rows
+from .._utils import dense
+from ..constraints import BoundRule, Probabilities, RuleSet, Scope, list_rules, safe_log
 
 
 class Chunk(NamedTuple):
@@ -29,6 +23,8 @@ class Chunk(NamedTuple):
     hard: Probabilities
     soft: Probabilities
     gold: tuple[Probabilities, Tensor] | None
+    batch: Batch
+    codes: np.ndarray
 
     @classmethod
     def of_batch(
@@ -42,53 +38,60 @@ class Chunk(NamedTuple):
         views = zip(
             batch.parts, outputs.indicators(codes, batch), soft, gold, strict=True
         )
-        own: list[Any]
-        for part, *own in views:
-            yield cls(part.rows, len(part.rows) * (part.length or 1), *own)
+        for part, hard, *others in views:
+            yield cls(
+                part.rows,
+                len(part.rows) * (part.length or 1),
+                hard,
+                *others,
+                batch,
+                codes,
+            )
+
+
+# Yields chunks that leave room for so many more numbers for each sample or word.
+Chunks = Callable[[int], Iterator[Chunk]]
 
 
 @dataclass
 class Predictions:
-    labels: LabelIndex
-    unit: str
+    outputs: Outputs
     samples: Samples
-    # Yields chunks that leave room for so many more numbers for each sample or word.
-    chunks: Callable[[int], Iterator[Chunk]]
-    # The model's own constraints, and what its training found out about them.
+    chunks: Chunks
+    # The model's own constraints, those that it enforces, and what its training found.
     constraints: Any = None
+    guaranteed: Container[str] = ()
     groups: dict[Hashable, list[Any]] = field(default_factory=dict)
     multipliers: dict[str, float] = field(default_factory=dict)
+    # What rules read, if that is not the X that the model got.
+    columns: Columns | None = None
 
-    @classmethod
-    def of_codes(
-        cls,
-        outputs: Any,
-        samples: Samples,
-        codes: Any,
-        probabilities: Callable[[], np.ndarray] | None,
-        constraints: Any,
-    ) -> "Predictions":
-        """Wrap finished predictions. Without probabilities, they stand in for those too."""
-        table = probabilities and cache(probabilities)
 
-        def soft(batch: Batch, own: np.ndarray) -> Probabilities:
-            def compute(scale: str) -> Tensor:
-                p = outputs.by_label(
-                    batch.tensor(
-                        table()[batch.rows] if table else outputs.known(own) == 1
-                    )
-                )
-                return p if scale == "p" else safe_log(p if scale == "log" else 1 - p)
+def chunks_of(
+    outputs: Outputs,
+    samples: Samples,
+    codes: Any,
+    probabilities: Callable[[], np.ndarray] | None = None,
+) -> Chunks:
+    """Wrap finished predictions. Without probabilities, they stand in for those too."""
+    table = probabilities and cache(probabilities)
 
-            return outputs.view(batch.parts[0], compute, hard=False)
+    def soft(batch: Batch, predicted: np.ndarray) -> Iterable[Probabilities]:
+        if table is None or not isinstance(outputs, LabelOutputs):
+            return outputs.indicators(predicted, batch)
 
-        def chunks(width: int) -> Iterator[Chunk]:
-            for batch in samples.batches(len(outputs.labels) + width, "cpu"):
-                own = codes[batch.rows]
-                own = own if isinstance(own, np.ndarray) else own.toarray()
-                yield from Chunk.of_batch(outputs, batch, own, [soft(batch, own)])
+        def compute(scale: str) -> Tensor:
+            p = outputs.by_label(batch.tensor(table()[batch.rows]))
+            return p if scale == "p" else safe_log(p if scale == "log" else 1 - p)
 
-        return cls(outputs.labels, outputs.space.unit, samples, chunks, constraints)
+        return [outputs.view(batch.parts[0], compute, hard=False)]
+
+    def chunks(width: int) -> Iterator[Chunk]:
+        for batch in samples.batches(len(outputs.labels) + width, "cpu"):
+            predicted = dense(codes[samples.positions(batch.rows)])
+            yield from Chunk.of_batch(outputs, batch, predicted, soft(batch, predicted))
+
+    return chunks
 
 
 class Judgement:
@@ -109,27 +112,48 @@ class Judgement:
                 "There are no constraints to check: the estimator has none, and "
                 "none were passed."
             )
-        context = self.samples.whole_context()
-        self.rules = RuleSet(
-            constraints,
-            Scope(
-                predictions.labels,
-                predictions.unit,
-                predictions.groups,
-                context,
-                widen=True,
-            ),
+        outputs, context = predictions.outputs, self._context(self.samples.rows)
+        scope = Scope(
+            outputs.labels, outputs.space.unit, predictions.groups, context, widen=True
         )
+        self.rules = RuleSet(constraints, scope)
         for rule in self.rules.rules:
-            if not has_targets and getattr(rule, "needs_targets", False):
+            if not has_targets and rule.needs_targets:
                 raise ValueError(f"The constraint {rule.names[0]} needs y.")
         self._kept: list[tuple[np.ndarray, Tensor, Any]] = []
 
+    def _context(self, rows: np.ndarray) -> Context:
+        columns = self.predictions.columns
+        return (
+            self.samples.flat_context(rows)
+            if columns is None
+            else Context(columns, rows)
+        )
+
     def __iter__(self) -> Iterator[Chunk]:
-        for chunk in self.predictions.chunks(len(self.rules)):
+        for i, chunk in enumerate(self.predictions.chunks(len(self.rules))):
+            if i == 0 and len(chunk.rows) < len(self.samples.rows):
+                self._refuse_rules_across_rows(chunk)
+            if self.predictions.columns is not None:
+                for p in (chunk.hard, chunk.soft, *(chunk.gold or ())[:1]):
+                    p.context = self._context(chunk.rows)
             if self.rules.has_rates:
                 self._keep(chunk.rows, chunk.hard)
             yield chunk
+
+    def _refuse_rules_across_rows(self, chunk: Chunk) -> None:
+        if names := rules_across_rows(
+            self.rules,
+            self.predictions.outputs,
+            chunk.batch,
+            chunk.codes,
+            self.predictions.columns,
+        ):
+            raise ValueError(
+                f"The value of the constraint {names[0]} for a sample depends on other samples, "
+                f"but rules see only {len(chunk.rows)} at a time. Judge fewer at once, or state "
+                "it as a RateConstraint, which sees all."
+            )
 
     def _keep(self, rows: np.ndarray, p: Probabilities) -> None:
         # A rate needs all predictions at once. Each word of a sentence becomes a row.
@@ -144,18 +168,14 @@ class Judgement:
         if not self._kept:
             return
         row_chunks, indicators, targets = zip(*self._kept, strict=True)
-        rows, by_sample = np.concatenate(row_chunks), self.predictions.unit == "sample"
+        rows, outputs = np.concatenate(row_chunks), self.predictions.outputs
+        by_sample = outputs.space.unit == "sample"
         # Words stand in one long sentence, so that a rule sees its usual axes.
         shape = (-1,) if by_sample else (1, -1)
-
-        def fetch(name: Any) -> Any:
-            values = self.samples.context(name, rows).reshape(shape)
-            return torch.from_numpy(values) if values.dtype.kind in "biuf" else values
-
         p = Probabilities._of(
-            torch.cat(indicators).unflatten(0, shape).double(), self.predictions.labels
+            torch.cat(indicators).unflatten(0, shape).double(), outputs.labels
         )
-        p.context = Context(self.samples.context_names, fetch)
+        p.context = self._context(rows)
         p.targets = (
             None if targets[0] is None else torch.cat(targets).unflatten(0, shape)
         )

@@ -5,12 +5,10 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from .._utils import abridged
 from ..constraints import BoundRate, BoundRule, Probabilities
-
-# The normal quantile of a 95% interval.
-_Z = 1.959964
 
 
 class GroupRate(NamedTuple):
@@ -47,9 +45,10 @@ def group_rates(rule: BoundRate, p: Probabilities) -> list[GroupRate]:
 def _with_interval(rate: float, size: float) -> tuple[float, float, float]:
     if not size:
         return math.nan, math.nan, math.nan
-    centre = (rate * size + _Z**2 / 2) / (size + _Z**2)
-    radius = _Z * math.sqrt(rate * (1 - rate) * size + _Z**2 / 4) / (size + _Z**2)
-    return rate, max(centre - radius, 0.0), min(centre + radius, 1.0)
+    interval = stats.binomtest(round(rate * size), round(size)).proportion_ci(
+        method="wilson"
+    )
+    return rate, float(interval.low), float(interval.high)
 
 
 def excesses(rule: BoundRule, p: Probabilities) -> np.ndarray:

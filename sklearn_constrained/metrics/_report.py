@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,10 +11,11 @@ import torch
 from scipy import sparse
 from tabulate import tabulate
 
+from .._storage import upgraded_report, upgraded_summary
 from .._utils import printable, unknown
 from ..constraints import TOLERANCE, BoundRate, Tally
 from ._any_model import given_predictions, predictions_of
-from ._predictions import Judgement
+from ._predictions import Judgement, Predictions
 from ._rates import GroupRate, excesses, group_rates
 
 _SHOWN_ROWS = 20
@@ -41,10 +42,11 @@ class ConstraintSummary:
         for a rate rule.
     multiplier : float or None
         None if the estimator was not trained on this constraint.
-    group_rates : dict or None
-        The rate in each group, for a built-in rate rule.
     gap : float or None
         For a rate rule, what its bound limits: the gap between two groups, or the rate.
+    status : str
+        "guaranteed" if the estimator enforces it, "only trained on" if it has a multiplier,
+        and else "only counted".
     """
 
     count: int
@@ -53,8 +55,11 @@ class ConstraintSummary:
     applied: int
     gold: int | None
     multiplier: float | None
-    group_rates: Mapping[Any, float] | None
-    gap: float | None = None
+    gap: float | None
+    status: str
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(upgraded_summary(state))
 
 
 class ViolationReport(Mapping[str, ConstraintSummary]):
@@ -78,12 +83,16 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         self,
         summaries: dict[str, ConstraintSummary],
         broken: sparse.coo_array,
-        rates: dict[str, list[GroupRate]] | None = None,
+        rates: dict[str, list[GroupRate]],
+        outcomes: dict[str, Hashable],
     ) -> None:
-        self.rates = rates or {}
+        self.rates, self._outcomes = rates, outcomes
         self._summaries, self._broken = summaries, broken.tocsc()
         self.total = sum(summary.count for summary in summaries.values())
         self.n_samples, self.n_violating = broken.shape[0], len(np.unique(broken.row))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(upgraded_report(state))
 
     def __getitem__(self, name: str) -> ConstraintSummary:
         if name not in self._summaries:
@@ -156,13 +165,18 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
                     "gap or rate": row.gap,
                     "excess": row.rate,
                     "multiplier": row.multiplier,
+                    "status": row.status,
                 }
                 for n, row in by_rate[:_SHOWN_ROWS]
             ]
             tables.append((title, rows))
-        for name, rates in getattr(self, "rates", {}).items():
+        for name, rates in self.rates.items():
+            outcome = f", of {self._outcomes[name]!r}" if name in self._outcomes else ""
             tables.append(
-                (f"{name}, with 95% intervals:", [rate._asdict() for rate in rates])
+                (
+                    f"{name}{outcome}, with 95% intervals:",
+                    [rate._asdict() for rate in rates],
+                )
             )
         return [(printable(title), _formatted(rows)) for title, rows in tables]
 
@@ -248,13 +262,14 @@ def violation_report_from_predictions(
     Parameters
     ----------
     y_pred : array-like, sparse matrix or DataFrame
-        Classes, 0/1 labels, or a class for each output.
+        Classes, 0/1 labels, or a class for each output. For sentences, the tags or the tree
+        of each.
     constraints : rule, str or list of them
     label_names : list or dict, default=None
         The names of the columns, or all classes. By default those that `y_pred` and
         `y_true` show.
     X : array-like or DataFrame, default=None
-        The columns that rules read.
+        The columns that rules read, or the sentences.
     y_true : array-like, default=None
         Needed for a rate such as recall, and to count the violations of the gold labels.
 
@@ -288,23 +303,17 @@ def _report(judgement: Judgement) -> ViolationReport:
             gold.add(*chunk.gold)
 
     counts, shares = predicted.instances, predicted.samples / judgement.n_samples
-    by_group: list[Any] = [None] * len(rules)
     gaps: list[Any] = [None] * len(rules)
-    rates = {}
+    rates, outcomes, predictions = {}, {}, judgement.predictions
     for rule, span, p in judgement.rates():
         excess = excesses(rule, p)
-        counts[span], shares[span], gaps[span] = (
-            excess > TOLERANCE,
-            excess.clip(min=0),
-            excess.tolist(),
-        )
+        counts[span] = excess > TOLERANCE
+        shares[span] = excess.clip(min=0)
+        gaps[span] = excess.tolist()
         if isinstance(rule, BoundRate):
-            rates[rule.title] = own = group_rates(rule, p)
+            rates[rule.title] = group_rates(rule, p)
+            outcomes[rule.title] = predictions.outputs.labels.keys[rule.label]
             gaps[span] = rule.limited(excess).tolist()
-            by_group[span] = [
-                {x.group: x.rate for x in own if x.measure == m} for m in rule.measures
-            ]
-
     summaries = {
         name: ConstraintSummary(
             count=int(counts[k]),
@@ -314,9 +323,9 @@ def _report(judgement: Judgement) -> ViolationReport:
             gold=int(gold.instances[k])
             if judgement.has_targets and not is_rate
             else None,
-            multiplier=judgement.predictions.multipliers.get(name),
-            group_rates=by_group[k],
+            multiplier=predictions.multipliers.get(name),
             gap=gaps[k],
+            status=_status(name, predictions, is_broken=counts[k] > 0),
         )
         for k, (name, is_rate) in enumerate(
             zip(rules.names, rules.is_rate.tolist(), strict=True)
@@ -326,4 +335,11 @@ def _report(judgement: Judgement) -> ViolationReport:
     broken = sparse.coo_array(
         (np.ones(len(rows), bool), (rows, columns)), (judgement.n_samples, len(rules))
     )
-    return ViolationReport(summaries, broken, rates)
+    return ViolationReport(summaries, broken, rates, outcomes)
+
+
+def _status(name: str, predictions: Predictions, *, is_broken: bool) -> str:
+    # Behind a Pipeline, a rule may be enforced on other columns than the audit reads.
+    if name in predictions.guaranteed and not is_broken:
+        return "guaranteed"
+    return "only trained on" if name in predictions.multipliers else "only counted"

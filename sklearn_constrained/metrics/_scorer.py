@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.utils.metadata_routing import MetadataRequest
-from sklearn.utils.validation import _check_sample_weight
 
+from .._storage import upgraded_scorer
+from .._utils import sample_weights
 from ..constraints import TOLERANCE, count_broken, list_rules
 from ._any_model import predictions_of
 from ._predictions import Judgement
@@ -16,17 +17,15 @@ from ._rates import excesses
 class ViolationScorer:
     """The scorer that :func:`make_violation_scorer` returns."""
 
-    # Pickles of earlier releases lack it.
-    label_names = None
-
     def __init__(
         self, constraints: Any, normalize: bool, label_names: Any = None
     ) -> None:
-        self.constraints, self.normalize, self.label_names = (
-            constraints,
-            normalize,
-            label_names,
-        )
+        self.constraints = constraints
+        self.normalize = normalize
+        self.label_names = label_names
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(upgraded_scorer(state))
 
     @torch.no_grad()
     def __call__(
@@ -38,7 +37,7 @@ class ViolationScorer:
         )
         judgement = Judgement(predictions, self.constraints, has_targets=y is not None)
         counts = np.zeros(judgement.n_samples)
-        weights = _check_sample_weight(sample_weight, counts, dtype=np.float64)
+        weights = sample_weights(sample_weight, len(counts))
         for chunk in judgement:
             counts[chunk.rows] = (
                 count_broken(judgement.rules, chunk.hard).sum(1).cpu().numpy()

@@ -5,10 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from sklearn.metrics import make_scorer
-
-from .._targets import IGNORED
-from .._utils import abridged, plain
+from .._utils import IGNORED, abridged, is_missing, names_by_number, plain
 from ..constraints import (
     OUTSIDE,
     find_scheme,
@@ -17,13 +14,22 @@ from ..constraints import (
     spans_of,
     split_tags,
 )
+from ._any_model import stated
+
+
+def _listed(items: Any) -> list[Any]:
+    return items.tolist() if hasattr(items, "tolist") else list(map(plain, items))
+
+
+def _is_unknown(tag: Any) -> bool:
+    return isinstance(tag, set | frozenset) or is_missing(tag) or tag == IGNORED
 
 
 def _known_tags(
     y_true: Iterable[Any], y_pred: Iterable[Any], task: Hashable
 ) -> Iterator[tuple[int, list[Any], list[Any]]]:
     """Yield the position, gold and predicted tags of each sentence with a known tag."""
-    y_true, y_pred = list(y_true), list(y_pred)
+    y_true, y_pred = _listed(y_true), _listed(y_pred)
     if len(y_true) != len(y_pred):
         raise ValueError(
             f"Got gold tags for {len(y_true)} sentences, predicted for {len(y_pred)}."
@@ -43,19 +49,21 @@ def _known_tags(
             raise ValueError(
                 f"Item {i} is a string. Give a list of tags for each sentence."
             )
-        if gold is not None:
-            gold = [
-                None if isinstance(x, set | frozenset) or x == IGNORED else plain(x)
-                for x in gold
-            ]
-        if gold is None or all(tag is None for tag in gold):
+        gold, guess = _listed(() if gold is None else gold), _listed(guess)
+        if all(map(_is_unknown, gold)):
             continue
         if len(gold) != len(guess):
             raise ValueError(
                 f"y_true[{i}] has {len(gold)} tags, but y_pred[{i}] has {len(guess)}."
             )
         is_scored = True
-        yield i, gold, list(map(plain, guess))
+        # A subword or padding is no word at all, so it does not split a span.
+        words = [word for word, tag in enumerate(gold) if tag != IGNORED]
+        yield (
+            i,
+            [None if _is_unknown(gold[x]) else gold[x] for x in words],
+            [guess[x] for x in words],
+        )
     if not is_scored:
         raise ValueError("y_true has no tag to score.")
 
@@ -94,7 +102,7 @@ def span_counts(
     """Count spans by type. `known_tags` are a model's, whose strays its fit has reported."""
     rows = list(_known_tags(y_true, y_pred, task))
     if label_names is not None:
-        names = dict(enumerate(label_names))
+        names = names_by_number(label_names)
         rows = [
             (i, [names.get(x, x) for x in one], [names.get(x, x) for x in other])
             for i, one, other in rows
@@ -155,8 +163,8 @@ def span_f1_score(
     ----------
     y_true, y_pred : iterable of lists of tags, or of dicts of such lists
         In any scheme of :class:`~sklearn_constrained.constraints.ValidTransitions`, spelt
-        like ``B-PER``, ``b_per`` or ``PER-B``. A word whose gold tag is None, -100 or a set
-        counts as ``O`` on both sides.
+        like ``B-PER``, ``b_per`` or ``PER-B``. A word whose gold tag is None or a set
+        counts as ``O`` on both sides, and a position with -100 is left out.
     task : str, default=None
         The key of the dicts. None means the first.
     strict : bool, default=False
@@ -164,8 +172,8 @@ def span_f1_score(
         begins a span.
     scheme : str, default="auto"
         The scheme for `strict`. By default that of `y_true`.
-    label_names : list, default=None
-        The name of each tag, if tags are numbers.
+    label_names : list or dict, default=None
+        The name of each tag, if tags are numbers. A dict may be either way round.
 
     Returns
     -------
@@ -232,4 +240,11 @@ def word_accuracy(
     return float(sum(hits) / len(hits))
 
 
-span_f1_scorer = make_scorer(span_f1_score)
+def span_f1_scorer(estimator: Any, X: Any, y: Any) -> float:
+    """Score a tagger by :func:`span_f1_score`, with its own names for numbered tags."""
+    predicted, names = estimator.predict(X), stated(estimator, "label_names")
+    if isinstance(names, Mapping) and isinstance(
+        first := next(iter(predicted)), Mapping
+    ):
+        names = names.get(next(iter(first)))
+    return span_f1_score(y, predicted, label_names=names)

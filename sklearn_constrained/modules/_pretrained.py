@@ -54,8 +54,6 @@ class PretrainedWords(nn.Module):
         probe = self.tokenizer.encode(["a"], is_pretokenized=True)
         inside = [i for i, word in enumerate(probe.word_ids) if word is not None]
         self.prefix, self.suffix = probe.ids[: inside[0]], probe.ids[inside[-1] + 1 :]
-        # A word such as "[SEP]" is text.
-        self.tokenizer.encode_special_tokens = True
         self.window = description["window"] - len(self.prefix) - len(self.suffix)
         self._known: dict[Words, Tensor] | None = None
 
@@ -148,6 +146,8 @@ class PretrainedWords(nn.Module):
 
     def _subwords(self, words: Words) -> tuple[list[int], list[int]]:
         """Return the subwords of a sentence, and the word that each belongs to."""
+        # A word such as "[SEP]" is text. A copy of the tokenizer forgets this.
+        self.tokenizer.encode_special_tokens = True
         composed = [unicodedata.normalize("NFC", str(word)) for word in words]
         if not self.description.get("running_text"):
             # Models of format version 1 were trained on words split one at a time.

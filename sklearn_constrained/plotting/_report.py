@@ -85,7 +85,7 @@ class ViolationReportDisplay:
                 if row.gap is None:
                     counts[name] += row.count
                 # Of the two orders of a pair of groups, the one with a positive gap is shown.
-                elif not row.gap < 0 or row.group_rates is None:
+                elif not row.gap < 0 or not name.startswith(tuple(report.rates)):
                     gaps[name] += np.nan_to_num(row.rate, nan=1) + 1e-9
         rates = [
             name for name, _ in gaps.most_common(max(top // 2, 1) if counts else top)

@@ -1,8 +1,7 @@
 """Sets of outputs that can be searched and summed over, under rules."""
 
 from .._utils import publish as _publish
-from ._chains import Tags
-from ._classes import Classes
+from ._classes import Classes, ValidClasses
 from ._compile._propositions import Propositions, conditions_in
 from ._dependency_trees import LabelledTrees, Trees
 from ._kernels._evidence import only_possible
@@ -23,7 +22,8 @@ from ._kernels._tree_batches import (
 from ._kernels._tree_oracle import is_tree
 from ._label_sets import LabelSets, SeveralClasses
 from ._rules import ValidOutputs, check_logic, no_output, out_of_time, refuse_callables
-from ._structure import Evidence, Structure
+from ._structure import TIME_LIMIT, Evidence, Structure
+from ._tags import Tags
 from ._valid_label_sets import ValidLabelSets, check_k
 
 __all__ = ["ValidLabelSets"]

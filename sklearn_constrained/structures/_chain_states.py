@@ -116,11 +116,9 @@ class ChainStates:
         counts: list[Any] = [self._counts[position] for position in positions]
         roles = sorted({role for count in counts for role in count if role is not None})
         bit = {role: 1 << i for i, role in enumerate(roles)}
-        masks, may_end, once = (
-            np.arange(2 ** len(roles)),
-            np.ones(2 ** len(roles), bool),
-            0,
-        )
+        masks = np.arange(2 ** len(roles))
+        may_end = np.ones(2 ** len(roles), bool)
+        once = 0
         for role, needs in counts:
             if needs is None:
                 once |= bit[role]

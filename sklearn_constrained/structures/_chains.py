@@ -2,8 +2,7 @@
 
 import functools
 import itertools
-import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,37 +18,46 @@ from ._product import Product
 from ._structure import Evidence, OutOfTime, Structure
 from ._table import ValidRows
 
-# The most joint tags of all tasks with rules, and of those with span rules.
-MAX_JOINT_TAGS, MAX_STATES = 200_000, 5_000
+# Each word takes a pass over all states, so a fit sums over no more than these.
+_MOST_SUMMED_STATES = 20_000
 # The most (word, joint tag) pairs that are held at once.
 _CELLS_AT_ONCE = 2**22
 
 
-class Tags(Product):
-    """Scores (batch, word, tag), with the tags of all tasks side by side."""
+def chained_tasks(formulas: Sequence[Any], labels: LabelIndex) -> set[Hashable]:
+    """Name the tasks that have span rules."""
+    spans = [x.columns for x in formulas if isinstance(x, Adjacency)]
+    spans += [x.role.columns for x in formulas if isinstance(x, SpanCount)]
+    return {labels.output_of(columns.start) for columns in spans}
 
-    unit = "word"
-    accepts = (Statement, Adjacency, SpanCount)
 
-    def __init__(self, labels: LabelIndex) -> None:
-        spans = labels.spans.values()
-        super().__init__([(Classes(x.stop - x.start), x) for x in spans], len(labels))
-        self.labels = labels
+def _named_tags(formulas: Sequence[Any]) -> set[int]:
+    leaves = (leaf for x in formulas if isinstance(x, Statement) for leaf in x.leaves())
+    return {leaf for leaf in leaves if isinstance(leaf, int)}
 
-    def restrict(self, formulas: Sequence[Any]) -> Structure:
-        chain = Chain(self.labels, formulas)
-        if not chain.tasks:
-            return self
-        others = [
-            x
-            for x, task in zip(self.factors, self.labels.outputs, strict=True)
-            if task not in chain.tasks
-        ]
-        return Product([(chain, chain.columns), *others], len(self.labels))
+
+def tasks_of(formulas: Sequence[Any], labels: LabelIndex) -> list[Hashable]:
+    """List the tasks that formulas name. One on conditions alone goes with the first."""
+    named = chained_tasks(formulas, labels)
+    named |= set(map(labels.output_of, _named_tags(formulas)))
+    return [task for task in labels.outputs if task in named] or [*labels.outputs][:1]
+
+
+def distinct_tags(
+    formulas: Sequence[Any], labels: LabelIndex
+) -> dict[Hashable, list[int]]:
+    """List each task's tags that formulas tell apart. A last one stands for all others."""
+    chained, named = chained_tasks(formulas, labels), _named_tags(formulas)
+    options = {}
+    for task in tasks_of(formulas, labels):
+        tags = range(labels.spans[task].start, labels.spans[task].stop)
+        others = [] if task in chained else [tag for tag in tags if tag not in named]
+        options[task] = sorted(set(tags) - set(others)) + others[:1]
+    return options
 
 
 class Chain(Structure):
-    """The tags of the tasks that rules name. A state is one tag for each of them."""
+    """The tags of tasks that rules link. A state is one distinct tag for each of them."""
 
     unit = "word"
 
@@ -58,34 +66,23 @@ class Chain(Structure):
         statements = [x for x in formulas if isinstance(x, Statement)]
         adjacencies = [x for x in formulas if isinstance(x, Adjacency)]
         self.counts = [x for x in formulas if isinstance(x, SpanCount)]
-        spanned = [x.columns for x in adjacencies] + [
-            x.role.columns for x in self.counts
-        ]
-        chained = {labels.output_of(columns.start) for columns in spanned}
-        leaves = {
-            leaf for x in statements for leaf in x.leaves() if isinstance(leaf, int)
-        }
-        named = chained | set(map(labels.output_of, leaves))
-        self.tasks = [task for task in labels.outputs if task in named]
-        if not self.tasks:
-            return
-        sizes = {task: len(labels.outputs[task]) for task in self.tasks}
-        if (
-            math.prod(sizes.values()) > MAX_JOINT_TAGS
-            or math.prod(map(sizes.__getitem__, chained)) > MAX_STATES
-        ):
-            raise ValueError(
-                f"The tasks {self.tasks} have too many combinations of tags to enforce "
-                "their rules. Wrap the rules of one in TrainOnly(...)."
-            )
-        options = [
-            range(labels.spans[t].start, labels.spans[t].stop) for t in self.tasks
-        ]
-        self.columns = np.concatenate(options)
-        self._unrestricted = Tags(
-            LabelIndex({t: labels.outputs[t] for t in self.tasks}, exclusive=True)
+        options = distinct_tags(formulas, labels)
+        self.tasks = list(options)
+        self.columns = np.r_[tuple(labels.spans[task] for task in self.tasks)]
+        self._spans = LabelIndex(
+            {task: labels.outputs[task] for task in self.tasks}, exclusive=True
+        ).spans
+        self._unrestricted = Product(
+            [(Classes(x.stop - x.start), x) for x in self._spans.values()],
+            len(self.columns),
         )
-        joint = np.array(list(itertools.product(*options)))
+        # The columns of tags that no rule tells apart. The first stands for them all.
+        self._alike = [
+            np.searchsorted(self.columns, others)
+            for task, tags in options.items()
+            if len(others := np.setdiff1d(np.r_[labels.spans[task]], tags[:-1])) > 1
+        ]
+        joint = np.array(list(itertools.product(*options.values())))
         self._valid = ValidRows(_indicators(joint, len(labels)), statements)
         if not self._valid.logic.conditions:
             invalid = self._valid.invalid(Evidence())
@@ -104,36 +101,30 @@ class Chain(Structure):
         return self._unrestricted
 
     def summable(self, time_limit: float | None) -> tuple[Structure, list[Any]]:
-        """Drop the counts of spans, each of which would double the states."""
-        if not self.counts:
+        """Drop the counts of spans, which each double the states, and logic with too many."""
+        is_large = len(self.states.tags) > _MOST_SUMMED_STATES
+        unsummable = (SpanCount, Statement) if is_large else SpanCount
+        if not (dropped := [x for x in self.formulas if isinstance(x, unsummable)]):
             return self, []
-        local = Chain(
-            self.labels, [x for x in self.formulas if not isinstance(x, SpanCount)]
-        )
-        free = [
-            (Classes(len(self.labels.outputs[t])), self._span_of(t))
-            for t in self.tasks
-            if t not in local.tasks
-        ]
-        if not free:
-            return local, self.counts
-        own: list[Any] = (
-            [(local, np.searchsorted(self.columns, local.columns))]
-            if local.tasks
-            else []
-        )
-        return Product(own + free, len(self.columns)), self.counts
+        if not (kept := [x for x in self.formulas if not isinstance(x, unsummable)]):
+            return self._unrestricted, dropped
+        chain = Chain(self.labels, kept)
+        if chain.tasks == self.tasks:
+            return chain, dropped
+        pairs = zip(self._unrestricted.factors, self.tasks, strict=True)
+        free = [factor for factor, task in pairs if task not in chain.tasks]
+        columns = np.searchsorted(self.columns, chain.columns)
+        return Product([(chain, columns), *free], len(self.columns)), dropped
 
-    def _span_of(self, task: Any) -> slice:
-        return self._unrestricted.labels.spans[task]
+    def _possible(self, scores: np.ndarray, evidence: Evidence) -> np.ndarray:
+        scores = scores.astype(np.float64)
+        for span in self._spans.values() if evidence.known is not None else ():
+            scores[..., span] = only_possible(
+                scores[..., span], evidence.of_parts(span).known
+            )
+        return scores
 
     def _state_scores(self, scores: np.ndarray, evidence: Evidence) -> np.ndarray:
-        scores = scores.astype(np.float64)
-        if evidence.known is not None:
-            for span in map(self._span_of, self.tasks):
-                scores[..., span] = only_possible(
-                    scores[..., span], evidence.known[..., span]
-                )
         if not self._are_tags:
             scores = functools.reduce(
                 np.add, (scores[..., columns] for columns in self._own_columns.T)
@@ -156,6 +147,13 @@ class Chain(Structure):
         if self.counts:
             return super().add_up(scores, evidence)
         log_z, marginals = np.empty(len(scores)), np.empty(scores.shape)
+        scores, shares = self._possible(scores, evidence), []
+        for columns in self._alike:
+            total = np.logaddexp.reduce(scores[..., columns], -1, keepdims=True)
+            shares.append(
+                np.exp(scores[..., columns] - np.where(total > -np.inf, total, 0))
+            )
+            scores[..., columns[:1]] = total
         for rows, problem in self._chunks(scores, evidence):
             log_z[rows], own = sum_sequences(*problem, self.states.transitions)
             if not self._are_tags:
@@ -163,12 +161,18 @@ class Chain(Structure):
                     *own.shape[:2], -1
                 )
             marginals[rows] = own
+        for columns, share in zip(self._alike, shares, strict=True):
+            marginals[..., columns] = share * marginals[..., columns[:1]]
         return log_z, marginals
 
     def maximise(
         self, scores: np.ndarray, evidence: Evidence, time_limit: float | None = None
     ) -> np.ndarray:
         states = np.empty(scores.shape[:2], np.int64)
+        scores, winners = self._possible(scores, evidence), []
+        for columns in self._alike:
+            winners.append(columns == columns[scores[..., columns].argmax(-1), None])
+            scores[..., columns[0]] = scores[..., columns].max(-1)
         for rows, problem in self._chunks(scores, evidence):
             untracked = self.states.transitions, *self.states.tracking([])
             # An empty batch compiles the kernel, which must not count against the limit.
@@ -187,6 +191,8 @@ class Chain(Structure):
                     raise OutOfTime(rows.start + i) from None
         chosen = np.zeros(scores.shape, np.int8)
         np.put_along_axis(chosen, self._own_columns[states], 1, -1)
+        for columns, winner in zip(self._alike, winners, strict=True):
+            chosen[..., columns] = winner * chosen[..., columns[:1]]
         chosen[states < 0] = 0
         chosen[states[:, 0] < 0] = -1
         return chosen

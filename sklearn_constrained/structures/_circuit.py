@@ -47,7 +47,13 @@ class Circuit(Structure):
     ) -> np.ndarray:
         return best_models(*self._problem(scores, evidence))
 
-    def top_k(self, scores: np.ndarray, evidence: Evidence, k: int) -> np.ndarray:
+    def top_k(
+        self,
+        scores: np.ndarray,
+        evidence: Evidence,
+        k: int,
+        time_limit: float | None = None,
+    ) -> np.ndarray:
         return top_models(*self._problem(scores, evidence), k)
 
 

@@ -93,7 +93,13 @@ class Classes(Structure):
         chosen[is_empty] = -1
         return chosen
 
-    def top_k(self, scores: np.ndarray, evidence: Evidence, k: int) -> np.ndarray:
+    def top_k(
+        self,
+        scores: np.ndarray,
+        evidence: Evidence,
+        k: int,
+        time_limit: float | None = None,
+    ) -> np.ndarray:
         padding = (0, 0), (0, max(k - scores.shape[1], 0))
         own = np.pad(
             self._possible_scores(scores, evidence), padding, constant_values=-np.inf
@@ -102,6 +108,10 @@ class Classes(Structure):
         chosen = _one_hot(order, scores.shape[1])
         chosen[np.take_along_axis(own, order, 1) == -np.inf] = -1
         return chosen
+
+    def hamming_costs(self, known: np.ndarray) -> np.ndarray:
+        """Each entry has one part of several, so a wrong one is one error and not two."""
+        return ruled_out(known).astype(np.float64)
 
     def slack_maximiser(
         self, scores: np.ndarray, gold: np.ndarray, costs: np.ndarray

@@ -8,7 +8,7 @@ import torch
 
 from .._utils import Deadline
 from ..constraints import RelationFormula
-from ._kernels._evidence import only_possible
+from ._kernels._evidence import only_possible, ruled_out
 from ._kernels._labelled_tree import best_labelled_tree
 from ._kernels._tree_batches import best_arcs, sum_trees
 from ._structure import Evidence, Structure
@@ -39,6 +39,10 @@ class Trees(Structure):
         self, scores: np.ndarray, evidence: Evidence, time_limit: float | None = None
     ) -> np.ndarray:
         return best_arcs(*self._problem(scores, evidence))
+
+    def hamming_costs(self, known: np.ndarray) -> np.ndarray:
+        """Each word has one head, so a wrong one is one error and not two."""
+        return ruled_out(known).astype(np.float64)
 
     def add_up(
         self, scores: np.ndarray, evidence: Evidence

@@ -1,5 +1,6 @@
 """The labels that satisfy some logic, each group of rules by the method that suits it."""
 
+import time
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,11 @@ from ._compile._label_tree import LabelTree
 from ._compile._propositions import Propositions, renumbered
 from ._product import Product
 from ._structure import Evidence, Structure
+
+
+def _budget(seconds: float | None) -> Deadline:
+    """Count the processor's time, so that a busy machine compiles the same rules."""
+    return Deadline(seconds, time.process_time)
 
 
 class LabelLogic(Structure):
@@ -52,7 +58,9 @@ class LabelLogic(Structure):
             return tree.build(builder)
         if count := AtMostK.recognise(statements):
             return count.build(builder, variables.tolist())
-        root, n_compiled = compile_logic(builder, statements, deadline)
+        root, n_compiled = compile_logic(
+            builder, statements, self.logic.n_labels, deadline
+        )
         if n_compiled < len(positions):
             raise TooLarge(positions[:n_compiled])
         return root
@@ -66,7 +74,7 @@ class LabelLogic(Structure):
         return max([component[1][i] for i in tree], compiled, key=len)
 
     def summable(self, time_limit: float | None) -> tuple[Structure, list[Any]]:
-        builder, deadline = CircuitBuilder(self.logic.n_variables), Deadline(time_limit)
+        builder, deadline = CircuitBuilder(self.logic.n_variables), _budget(time_limit)
         roots, dropped = [], set()
         for component in self.components:
             try:
@@ -92,7 +100,7 @@ class LabelLogic(Structure):
     def _circuit(self) -> Circuit | None:
         """All statements as one circuit; None if they are too tangled."""
         builder = CircuitBuilder(self.logic.n_variables)
-        deadline = Deadline(MAX_COMPILE_SECONDS)
+        deadline = _budget(MAX_COMPILE_SECONDS)
         try:
             roots = [self._compile(builder, own, deadline) for own in self.components]
         except TooLarge:
@@ -103,7 +111,7 @@ class LabelLogic(Structure):
     def _maximiser(self) -> Structure:
         """Compile only what no sort or cut solves, and search what does not compile."""
         builder = CircuitBuilder(self.logic.n_variables)
-        deadline = Deadline(MAX_COMPILE_SECONDS)
+        deadline = _budget(MAX_COMPILE_SECONDS)
         roots, searched = [], list[tuple[Structure, Any]]()
         for variables, positions in self.components:
             numbers = {variable: i for i, variable in enumerate(variables.tolist())}
@@ -172,11 +180,13 @@ class LabelLogic(Structure):
         chosen = solver.maximise(*self._with_conditions(scores, evidence), time_limit)
         return chosen[:, : self.logic.n_labels]
 
-    def top_k(self, scores: np.ndarray, evidence: Evidence, k: int) -> np.ndarray:
+    def top_k(
+        self,
+        scores: np.ndarray,
+        evidence: Evidence,
+        k: int,
+        time_limit: float | None = None,
+    ) -> np.ndarray:
         solver = self._circuit or self._maximiser
-        return solver.top_k(*self._with_conditions(scores, evidence), k)[
-            ..., : self.logic.n_labels
-        ]
-
-    def hamming_costs(self, known: np.ndarray) -> np.ndarray:
-        return self.unrestricted.hamming_costs(known)
+        chosen = solver.top_k(*self._with_conditions(scores, evidence), k, time_limit)
+        return chosen[..., : self.logic.n_labels]

@@ -69,11 +69,14 @@ class LabelSets(Structure):
         chosen, known = (scores > 0).view(np.int8), evidence.known
         return chosen if known is None else np.where(known < 0, chosen, known)
 
-    def top_k(self, scores: np.ndarray, evidence: Evidence, k: int) -> np.ndarray:
-        return self.restrict([]).top_k(scores, evidence, k)
-
-    def hamming_costs(self, known: np.ndarray) -> np.ndarray:
-        return np.subtract(known == 0, known == 1, dtype=np.float64)
+    def top_k(
+        self,
+        scores: np.ndarray,
+        evidence: Evidence,
+        k: int,
+        time_limit: float | None = None,
+    ) -> np.ndarray:
+        return self.restrict([]).top_k(scores, evidence, k, time_limit)
 
     def slack_maximiser(
         self, scores: np.ndarray, gold: np.ndarray, costs: np.ndarray
@@ -97,5 +100,11 @@ class SeveralClasses(Product):
     def restrict(self, formulas: Sequence[Any]) -> Structure:
         return LabelLogic(self, len(self.labels), formulas, one_class_each(self.labels))
 
-    def top_k(self, scores: np.ndarray, evidence: Evidence, k: int) -> np.ndarray:
-        return self.restrict([]).top_k(scores, evidence, k)
+    def top_k(
+        self,
+        scores: np.ndarray,
+        evidence: Evidence,
+        k: int,
+        time_limit: float | None = None,
+    ) -> np.ndarray:
+        return self.restrict([]).top_k(scores, evidence, k, time_limit)

@@ -60,6 +60,12 @@ class Product(Structure):
         chosen[(chosen < 0).any(tuple(range(1, scores.ndim)))] = -1
         return chosen
 
+    def hamming_costs(self, known: np.ndarray) -> np.ndarray:
+        costs = np.empty(known.shape)
+        for factor, columns in self.factors:
+            costs[..., columns] = factor.hamming_costs(known[..., columns])
+        return costs
+
     def summable(self, time_limit: float | None) -> tuple[Structure, list[Any]]:
         results = [factor.summable(time_limit) for factor, _ in self.factors]
         factors = [

@@ -1,14 +1,17 @@
 """Restrict a structure by a model's rules, and tell by name what goes wrong."""
 
+import itertools
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .._utils import abridged
+from .._inputs import Context
+from .._utils import UnknownLabelError, abridged
 from ..constraints import (
+    Condition,
     LabelIndex,
     RateConstraint,
     RuleSet,
@@ -18,9 +21,11 @@ from ..constraints import (
     is_enforceable,
     list_rules,
     name_of,
+    unwrap,
 )
 from ._compile._compiler import MAX_COMPILE_SECONDS
 from ._compile._diagnosis import (
+    CHECK_SECONDS,
     find_contradiction,
     impossible_labels,
     smallest_conflict,
@@ -34,12 +39,15 @@ def refuse_callables(
     constraints: Any, subject: str, advice: str, *, and_rates: bool = False
 ) -> None:
     """Raise if a rule that is meant to be enforced cannot be."""
-    exempt = TrainOnly if and_rates else TrainOnly | RateConstraint
-    for rule in list_rules(constraints):
-        if not is_enforceable(rule) and not isinstance(rule, exempt):
+    for item in list_rules(constraints):
+        rule = unwrap(item)
+        is_exempt = type(item) is TrainOnly or (
+            isinstance(rule, RateConstraint) and not and_rates
+        )
+        if not is_enforceable(item) and not is_exempt:
             reason = "a rate" if isinstance(rule, RateConstraint) else "not built in"
             raise ValueError(
-                f"{subject} cannot enforce the constraint {name_of(rule)} as it "
+                f"{subject} cannot enforce the constraint {getattr(item, 'name', None) or name_of(rule)} as it "
                 f"is {reason}. {advice}"
             )
 
@@ -64,7 +72,8 @@ def check_logic(rules: RuleSet, labels: LabelIndex, *, warn: bool) -> None:
 class ValidOutputs:
     """The outputs of `space` that satisfy the enforceable ones among some constraints.
 
-    `unsummed` names the constraints that an earlier fit left out of the sum.
+    `unsummed` names the constraints that an earlier fit left out of the sum, and
+    `unenforced` those built-in ones that are beyond this space.
     """
 
     def __init__(
@@ -75,22 +84,16 @@ class ValidOutputs:
         unsummed: Sequence[str] | None = None,
     ) -> None:
         self.space, self.labels, self._unsummed = space, labels, unsummed
-        own = list(filter(is_enforceable, list_rules(constraints)))
-        self.rules = RuleSet(own, Scope(labels, space.unit))
-        self.names = self.rules.names
-        self.formulas = [
-            formula for rule in self.rules.rules for formula in rule.formulas
-        ]
-        for name, formula in zip(self.names, self.formulas, strict=True):
-            if not isinstance(formula, space.accepts):
-                raise ValueError(
-                    f"This estimator cannot enforce the constraint {name}. Wrap it in "
-                    "TrainOnly(...) to use it in training alone."
-                )
+        built_in = list(filter(is_enforceable, list_rules(constraints)))
+        self.rules = RuleSet(built_in, Scope(labels, space.unit))
+        formulas = [formula for rule in self.rules.rules for formula in rule.formulas]
+        self.is_enforced = np.array(space.enforceable(formulas), bool)
+        self.formulas = list(itertools.compress(formulas, self.is_enforced))
+        self.names = list(itertools.compress(self.rules.names, self.is_enforced))
+        self.unenforced = list(itertools.compress(self.rules.names, ~self.is_enforced))
         check_logic(self.rules, labels, warn=False)
         self.statements = [x for x in self.formulas if isinstance(x, Statement)]
-        exemptions = (getattr(formula, "unless", None) for formula in self.formulas)
-        self.conditions = [*conditions_in(self.statements), *filter(None, exemptions)]
+        self.conditions = _conditions_of(self.formulas)
         self.structure = self._restricted(self.formulas)
 
     def _restricted(self, formulas: Sequence[Any]) -> Structure:
@@ -118,12 +121,36 @@ class ValidOutputs:
     def is_summed(self) -> np.ndarray:
         return self._summed[1]
 
+    @property
+    def unsummed(self) -> list[str]:
+        return list(itertools.compress(self.names, ~self.is_summed))
+
     @cached_property
     def projection(self) -> Projection:
         return Projection(self.statements, self.labels)
 
-    def facts(self, context: Mapping[Hashable, Any]) -> dict[Any, np.ndarray]:
-        return {condition: condition.holds(context) for condition in self.conditions}
+    def refuse_unenforced(self) -> None:
+        if self.unenforced:
+            raise ValueError(
+                f"This estimator cannot enforce the constraint {self.unenforced[0]}: it is of "
+                "another kind, or its tasks have too many combinations of tags. Wrap it in "
+                "TrainOnly(...) to use it in training alone."
+            )
+
+    def facts(self, context: Context) -> dict[Any, np.ndarray]:
+        facts = {}
+        for condition in self.conditions:
+            try:
+                facts[condition] = context.passes(condition)
+            except UnknownLabelError as error:
+                pairs = zip(self.names, self.formulas, strict=True)
+                name = next(n for n, x in pairs if condition in _conditions_of([x]))
+                raise UnknownLabelError(
+                    f"The constraint {name} is guaranteed, and so needs {error.key!r} for "
+                    f"every sample. {error} Either pass it, or fit with the rule in "
+                    "TrainOnly(...). inference='argmax' gives up all guarantees."
+                ) from None
+        return facts
 
     def best(
         self,
@@ -142,6 +169,29 @@ class ValidOutputs:
         )
         return chosen
 
+    def top_k(
+        self,
+        scores: np.ndarray,
+        evidence: Evidence,
+        k: int,
+        rows: np.ndarray,
+        time_limit: float | None,
+    ) -> np.ndarray:
+        """Like `best`, for the k best outputs of each sample."""
+        try:
+            chosen = self.structure.top_k(
+                scores.astype(np.float64), evidence, k, time_limit
+            )
+        except OutOfTime as error:
+            raise out_of_time(rows[error.row], time_limit) from None
+        self.refuse_empty(chosen[:, 0, 0] < 0, scores, evidence, rows)
+        if len(short := np.flatnonzero(chosen[:, -1, 0] < 0)):
+            count = (chosen[short[0], :, 0] >= 0).sum()
+            raise ValueError(
+                f"X[{rows[short[0]]}] has only {count} valid outputs, fewer than k={k}."
+            )
+        return chosen
+
     def refuse_empty(
         self,
         is_empty: np.ndarray,
@@ -156,15 +206,24 @@ class ValidOutputs:
 
         def is_satisfiable(positions: list[int]) -> bool:
             structure = self._restricted([self.formulas[k] for k in positions])
-            return (
-                structure.maximise(np.zeros_like(scores[[i]]), evidence[[i]]).flat[0]
-                >= 0
-            )
+            try:
+                best = structure.maximise(
+                    np.zeros_like(scores[[i]]), evidence[[i]], CHECK_SECONDS
+                )
+            except TimeoutError:
+                return True
+            return best.flat[0] >= 0
 
         conflict = smallest_conflict(range(len(self.formulas)), is_satisfiable)
         raise no_output(
             rows[i], [self.names[k] for k in conflict], evidence.known is not None
         )
+
+
+def _conditions_of(formulas: Sequence[Any]) -> list[Condition]:
+    exemptions = (getattr(formula, "unless", None) for formula in formulas)
+    statements = (x for x in formulas if isinstance(x, Statement))
+    return [*conditions_in(statements), *filter(None, exemptions)]
 
 
 def out_of_time(row: int, time_limit: float | None) -> TimeoutError:

@@ -14,9 +14,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from .._utils import as_array, as_float64, like
+from .._utils import Deadline, as_array, as_float64, like
 from ..constraints import safe_log
-from ._kernels._evidence import ruled_out
 
 # The step of the central difference that differentiates marginals. In float64 it leaves
 # an error of about 1e-9.
@@ -52,6 +51,10 @@ class Evidence:
     def words(self, width: int) -> np.ndarray:
         """Mark, in (batch, word), what is no padding."""
         return np.arange(width) < self.lengths[:, None]  # type: ignore[index]
+
+
+# The seconds that a search may take for one sample, unless its caller says otherwise.
+TIME_LIMIT = 10.0
 
 
 class OutOfTime(TimeoutError):
@@ -96,6 +99,10 @@ class Structure(ABC):
         )
         return (up - down) / (2 * step)
 
+    def enforceable(self, formulas: Sequence[Any]) -> list[bool]:
+        """Mark the formulas that `restrict` can take together."""
+        return [isinstance(formula, self.accepts) for formula in formulas]
+
     def restrict(self, formulas: Sequence[Any]) -> "Structure":
         """Return the outputs that satisfy the formulas."""
         raise NotImplementedError(f"{type(self).__name__} takes no rules.")
@@ -115,7 +122,7 @@ class Structure(ABC):
 
     def hamming_costs(self, known: np.ndarray) -> np.ndarray:
         """Return what each part adds to the number of errors against `known`."""
-        return ruled_out(known).astype(np.float64)
+        return np.subtract(known == 0, known == 1, dtype=np.float64)
 
     def slack_maximiser(
         self, scores: np.ndarray, gold: np.ndarray, costs: np.ndarray
@@ -140,20 +147,32 @@ class Structure(ABC):
         total = self.log_partition(scores, evidence.knowing(None))
         return self.log_partition(scores, evidence) - total
 
-    def argmax(self, scores: Tensor, evidence: Evidence) -> Tensor:
-        return like(self.maximise(as_array(scores), evidence), scores)
+    def argmax(
+        self, scores: Tensor, evidence: Evidence, time_limit: float | None = None
+    ) -> Tensor:
+        return like(self.maximise(as_array(scores), evidence, time_limit), scores)
 
-    def top_k(self, scores: np.ndarray, evidence: Evidence, k: int) -> np.ndarray:
+    def top_k(
+        self,
+        scores: np.ndarray,
+        evidence: Evidence,
+        k: int,
+        time_limit: float | None = None,
+    ) -> np.ndarray:
         """Return (batch, k, ...): the best outputs in order, by Lawler's method (1972)."""
         results = np.full((len(scores), k, *scores.shape[1:]), -1, np.int8)
         for row, start in enumerate(evidence.known_or_open(scores.shape)):
             candidates: list[tuple[float, np.ndarray, np.ndarray]] = []
             branches: Any = [start]
+            deadline = Deadline(time_limit)
             for rank in range(k):
                 for known in branches:
-                    (best,) = self.maximise(
-                        scores[[row]], evidence[[row]].knowing(known[None])
-                    )
+                    given = evidence[[row]].knowing(known[None])
+                    try:
+                        deadline.check()
+                        (best,) = self.maximise(scores[[row]], given, deadline.limit)
+                    except TimeoutError:
+                        raise OutOfTime(row) from None
                     if best.flat[0] >= 0:
                         candidates.append((scores[row][best == 1].sum(), best, known))
                 candidates = sorted(candidates, key=lambda x: -x[0])[: k - rank]

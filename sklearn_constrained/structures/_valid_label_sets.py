@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._utils import as_float64, like
+from .._utils import as_float64, like, to_numpy
 from ..constraints import LabelIndex
 from ._label_sets import LabelSets
 from ._rules import ValidOutputs, refuse_callables
-from ._structure import Evidence, Structure
+from ._structure import TIME_LIMIT, Evidence, Structure
 
 
 class ValidLabelSets:
@@ -31,6 +31,8 @@ class ValidLabelSets:
         About labels alone, without conditions on the input.
     label_names : list
         The labels, in the order of the scores.
+    time_limit : float or None, default=10.0
+        The seconds that `argmax` and `top_k` may search for one row before they raise.
 
     Examples
     --------
@@ -41,7 +43,13 @@ class ValidLabelSets:
     array([[1., 1.]])
     """
 
-    def __init__(self, constraints: Any, label_names: Iterable[Hashable]) -> None:
+    def __init__(
+        self,
+        constraints: Any,
+        label_names: Iterable[Hashable],
+        time_limit: float | None = TIME_LIMIT,
+    ) -> None:
+        self.time_limit = time_limit
         self.constraints, self.label_names = constraints, list(label_names)
         refuse_callables(
             constraints,
@@ -59,7 +67,7 @@ class ValidLabelSets:
         self._valid, self._structure = valid, valid.structure
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.constraints, self.label_names
+        return self.constraints, self.label_names, self.time_limit
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         ValidLabelSets.__init__(self, *state)
@@ -99,7 +107,10 @@ class ValidLabelSets:
     def argmax(self, scores: Any) -> Any:
         """Return the best valid set as 0/1 values, of shape (batch, labels)."""
         return self._apply(
-            lambda valid, own: _found(valid.argmax(own, Evidence()), 1), scores
+            lambda valid, own: _found(
+                valid.argmax(own, Evidence(), self.time_limit), 1
+            ),
+            scores,
         )
 
     def top_k(self, scores: Any, k: int) -> Any:
@@ -108,7 +119,11 @@ class ValidLabelSets:
 
         def best(valid: Structure, own: Tensor) -> Tensor:
             return _found(
-                like(valid.top_k(as_float64(own), Evidence(), int(k)), own), k
+                like(
+                    valid.top_k(as_float64(own), Evidence(), int(k), self.time_limit),
+                    own,
+                ),
+                k,
             )
 
         return self._apply(best, scores)
@@ -119,7 +134,7 @@ class ValidLabelSets:
         An entry of -1 is unknown, and is summed over. A row that no valid set agrees with
         gives minus infinity, and no gradient.
         """
-        known = np.asarray(y.detach().cpu() if isinstance(y, Tensor) else y)
+        known = to_numpy(y) if isinstance(y, Tensor) else np.asarray(y)
 
         def log_prob(valid: Structure, own: Tensor) -> Tensor:
             if known.shape != own.shape or not np.isin(known, (-1, 0, 1)).all():

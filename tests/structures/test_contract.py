@@ -14,13 +14,13 @@ from sklearn_constrained import constraints as c
 from sklearn_constrained._losses._hinge import Hinge
 from sklearn_constrained._losses._task_loss import TaskLoss
 from sklearn_constrained.constraints._labels import LabelIndex
-from sklearn_constrained.structures._chains import Tags
 from sklearn_constrained.structures._classes import Classes
 from sklearn_constrained.structures._compile import _compiler
 from sklearn_constrained.structures._dependency_trees import Trees
 from sklearn_constrained.structures._label_sets import LabelSets, SeveralClasses
 from sklearn_constrained.structures._rules import ValidOutputs
 from sklearn_constrained.structures._structure import Evidence
+from sklearn_constrained.structures._tags import Tags
 
 LABELS = list("abcdef")
 SUBSETS = np.array(list(itertools.product((0, 1), repeat=6)))

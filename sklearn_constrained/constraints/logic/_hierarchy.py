@@ -1,32 +1,28 @@
 """Rules from a tree or graph of labels."""
 
 import graphlib
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from ..._utils import is_missing, plain
+from ..._utils import column_names, is_frame
 from .._inequalities import Inequality, LogicRule, Statement
 from .._labels import LabelIndex
 from .._protocol import as_list
-
-
-def is_empty(cell: Any) -> bool:
-    return is_missing(cell) or (isinstance(cell, str) and not cell.strip())
-
-
-def split_path(path: Any, sep: str) -> tuple[Any, ...]:
-    """Return the steps of a path, without the empty cells that pad a short one."""
-    if isinstance(path, str):
-        return tuple(step.strip() for step in path.split(sep))
-    steps = list(map(plain, path)) if isinstance(path, Iterable) else [plain(path)]
-    while steps and is_empty(steps[-1]):
-        steps.pop()
-    return tuple(steps)
+from ._taxonomy_sources import (
+    edges_of_dict,
+    edges_of_graph,
+    edges_of_paths,
+    edges_of_table,
+    is_empty,
+    level_columns,
+    table_columns,
+    with_one_spelling,
+)
 
 
 @dataclass(repr=False)
@@ -37,7 +33,7 @@ class Hierarchy(LogicRule):
     ----------
     edges : list of (child, parent)
         A tree, a forest or any graph without cycles. A DataFrame with these two columns
-        works too. An empty parent, such as None or NaN, marks a label without one.
+        works too, in the other order if their names say so. An empty parent, such as None or NaN, marks a label without one.
     exhaustive : bool, default=False
         Also, a parent needs at least one of its children.
     exclusive : bool, default=False
@@ -75,10 +71,9 @@ class Hierarchy(LogicRule):
             raise ValueError(
                 "Use Hierarchy.from_graph, and state the graph's direction."
             )
-        is_table = hasattr(self.edges, "columns")
-        self.edges = as_list(
-            np.asarray(self.edges) if is_table else self.edges, self, "edges"
-        )
+        if is_frame(self.edges):
+            self.edges = edges_of_table(self.edges)
+        self.edges = as_list(self.edges, self, "edges")
         for position, edge in enumerate(self.edges):
             if not isinstance(edge, list | tuple | np.ndarray) or len(edge) != 2:
                 raise ValueError(f"edges[{position}] is {edge!r}, not (child, parent).")
@@ -99,8 +94,9 @@ class Hierarchy(LogicRule):
 
         Parameters
         ----------
-        paths : list of str or of tuples
-            Each from the top down. Spaces around a step are dropped.
+        paths : list of str or of tuples, or DataFrame
+            Each from the top down. Spaces around a step are dropped. So are a file's blank
+            lines, comments that begin with ``# ``, and an identifier before every line.
         sep : str, default=">"
             Separates the steps of a string.
         **options
@@ -115,23 +111,63 @@ class Hierarchy(LogicRule):
         >>> Hierarchy.from_paths(["sport > tennis", "politics"]).edges
         [('sport', None), ('tennis', 'sport'), ('politics', None)]
         """
-        if isinstance(paths, str):
-            raise ValueError(f"from_paths takes a list of paths, got {paths!r}.")
-        nodes: dict[tuple[Any, ...], None] = {}
-        for position, path in enumerate(paths):
-            steps = split_path(path, sep)
-            if not steps or any(map(is_empty, steps)):
-                raise ValueError(
-                    f"paths[{position}] is {path!r}, which has an empty step."
-                )
-            nodes.update((steps[: depth + 1], None) for depth in range(len(steps)))
-        uses = Counter(steps[-1] for steps in nodes)
-        names = {
-            steps: steps[-1] if uses[steps[-1]] == 1 else sep.join(map(str, steps))
-            for steps in nodes
-        }
-        edges = [(names[steps], names.get(steps[:-1])) for steps in nodes]
-        return cls(edges, sep=sep, **options)
+        if is_frame(paths):
+            names = column_names(paths) or []
+            paths = table_columns(paths, level_columns(names) or names)
+        return cls(edges_of_paths(paths, sep), sep=sep, **options)
+
+    @classmethod
+    def from_table(
+        cls,
+        table: Any,
+        *,
+        levels: Sequence[Hashable] | None = None,
+        child: Hashable = None,
+        parent: Hashable = None,
+        **options: Any,
+    ) -> Self:
+        """Build a hierarchy from a column for each level, or from a child and a parent column.
+
+        Parameters
+        ----------
+        table : DataFrame or array-like of shape (n_rows, n_columns)
+            Other columns are ignored.
+        levels : list, default=None
+            The columns that hold a path, from the top down. A short path ends in blanks.
+            Columns with names such as ``"Tier 1"`` and ``"level_2"`` are found without it.
+        child, parent : str or int, default=None
+            The column of each label, and that of its parent, which is blank for a root.
+        **options
+            As in the constructor.
+
+        Returns
+        -------
+        hierarchy : Hierarchy
+
+        Examples
+        --------
+        >>> rows = [["sport", "golf"], ["arts", None]]
+        >>> Hierarchy.from_table(rows, levels=[0, 1]).names
+        ['golf implies sport']
+        """
+        names = column_names(table) or []
+        if levels is None and child is None and parent is None:
+            levels = level_columns(names) or None
+            child, parent = (
+                ("child", "parent")
+                if {"child", "parent"} <= set(names)
+                else (None, None)
+            )
+        if levels is not None and child is None and parent is None:
+            return cls.from_paths(table_columns(table, levels), **options)
+        if levels is not None or child is None or parent is None:
+            raise ValueError(
+                "from_table needs either levels, or both child and parent."
+            )
+        rows = table_columns(table, [child, parent])
+        return cls(
+            [tuple(row) for row in rows if not all(map(is_empty, row))], **options
+        )
 
     @classmethod
     def from_dict(cls, mapping: Mapping[Any, Any], **options: Any) -> Self:
@@ -141,7 +177,8 @@ class Hierarchy(LogicRule):
         ----------
         mapping : dict
             If any value is a dict, a list or a set, each key maps to its children, or to
-            None if it has none. Otherwise each key maps to its parent, or to None.
+            None if it has none. Otherwise each key maps to its parent, or to None. A name
+            under two parents is refused, since it could be one label or two.
         **options
             As in the constructor.
 
@@ -156,30 +193,17 @@ class Hierarchy(LogicRule):
         >>> Hierarchy.from_dict({"dog": "animal"}).names
         ['dog implies animal']
         """
-        containers = Mapping | list | tuple | set | frozenset
-        if not any(isinstance(value, containers) for value in mapping.values()):
-            return cls(list(mapping.items()), **options)
-        edges: list[Any] = []
-        pending: list[tuple[Any, Any]] = [(None, mapping)]
-        seen = set()
-        for parent, below in pending:
-            if (parent, id(below)) in seen:
-                continue
-            seen.add((parent, id(below)))
-            if isinstance(below, Mapping):
-                edges += [(child, parent) for child in below]
-                pending += below.items()
-            elif isinstance(below, containers):
-                is_set = isinstance(below, set | frozenset)
-                pending += [
-                    (parent, x) for x in (sorted(below, key=repr) if is_set else below)
-                ]
-            elif not is_empty(below):
-                edges.append((below, parent))
-        return cls(edges, **options)
+        return cls(edges_of_dict(mapping), **options)
 
     @classmethod
-    def from_graph(cls, graph: Any, *, direction: str, **options: Any) -> Self:
+    def from_graph(
+        cls,
+        graph: Any,
+        *,
+        direction: str,
+        relations: Collection[Hashable] | None = None,
+        **options: Any,
+    ) -> Self:
         """Build a hierarchy from a directed graph, such as a ``networkx.DiGraph``.
 
         Parameters
@@ -187,6 +211,9 @@ class Hierarchy(LogicRule):
         graph : object with ``nodes`` and ``edges``
         direction : {"parent_to_child", "child_to_parent"}
             Which way its edges point. Both are in use, so there is no default.
+        relations : list of str, default=None
+            The types of edge to keep, by an edge's key or its ``relation`` or ``type``. It is
+            needed if there are several, other than ``"is_a"`` and ``"part_of"``.
         **options
             As in the constructor.
 
@@ -194,26 +221,15 @@ class Hierarchy(LogicRule):
         -------
         hierarchy : Hierarchy
         """
-        if direction not in ("parent_to_child", "child_to_parent"):
-            raise ValueError(
-                f"direction must be 'parent_to_child' or 'child_to_parent', got {direction!r}."
-            )
-        if not getattr(graph, "is_directed", lambda: True)():
-            raise ValueError("The graph must be directed.")
-        step = 1 if direction == "child_to_parent" else -1
-        edges = [tuple(edge[:2])[::step] for edge in graph.edges]
-        children = {child for child, _ in edges}
-        return cls(
-            [(n, None) for n in graph.nodes if n not in children] + edges, **options
-        )
+        return cls(edges_of_graph(graph, direction, relations), **options)
 
     def _nodes(self) -> list[Hashable]:
-        named = (plain(node) for edge in self.edges for node in edge)
+        named = itertools.chain(*with_one_spelling(self.edges))
         return list(dict.fromkeys(node for node in named if not is_empty(node)))
 
     def _pairs(self) -> list[tuple[Hashable, Hashable]]:
-        pairs = ((plain(a), plain(b)) for a, b in self.edges if not is_empty(b))
-        return list(dict.fromkeys(pairs))
+        pairs = with_one_spelling(self.edges)
+        return list(dict.fromkeys(pair for pair in pairs if not is_empty(pair[1])))
 
     def _children(self) -> dict[Hashable, list[Hashable]]:
         children: dict[Hashable, list[Hashable]] = {}
@@ -259,7 +275,7 @@ class Hierarchy(LogicRule):
                 f"Y must have a column for each label, got {values.shape}."
             )
         if label_names is None:
-            label_names = getattr(Y, "columns", range(values.shape[1]))
+            label_names = column_names(Y) or range(values.shape[1])
         labels = LabelIndex({None: label_names}, exclusive=False)
         if len(labels) != values.shape[1]:
             raise ValueError(f"Got {len(labels)} names for {values.shape[1]} columns.")

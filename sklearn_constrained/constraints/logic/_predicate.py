@@ -2,14 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..._utils import is_missing
-from .._columns import Column, Condition, read_column
+from ..._inputs import Context, distinct_rows
+from .._columns import Column, comparable
+from .._conditions import Condition
 from .._inequalities import Inequality, LogicRule, Statement
 from .._labels import LabelIndex
 from .._operands import Gate, resolve
@@ -18,7 +19,7 @@ from .._protocol import as_list
 MAX_COMBINATIONS = 4096
 
 
-@dataclass(repr=False)
+@dataclass(repr=False, eq=False)
 class Predicate(LogicRule):
     """A function of a few labels, classes or columns must return true.
 
@@ -56,6 +57,17 @@ class Predicate(LogicRule):
             raise ValueError(f"Predicate takes a function, got {self.function!r}.")
         self.operands = as_list(self.operands, self, "operands")
 
+    def __eq__(self, other: object) -> bool:
+        def key(rule: Predicate) -> object:
+            return (
+                rule.function,
+                list(map(comparable, rule.operands)),
+                rule.form,
+                rule.name,
+            )
+
+        return isinstance(other, Predicate) and key(self) == key(other)
+
     def _title(self) -> str:
         called = getattr(self.function, "__name__", type(self.function).__name__)
         return self.name or f"Predicate({called}, {self.operands!r})"
@@ -73,7 +85,7 @@ class Predicate(LogicRule):
         forbidden = []
         for combination in itertools.product(*options):
             arguments, nodes = zip(*combination, strict=True)
-            if any(isinstance(argument, Column) for argument in arguments):
+            if any(isinstance(argument, _ValueOf) for argument in arguments):
                 nodes = (*nodes, _Fails(self.function, arguments))
             elif self.function(*arguments):
                 continue
@@ -88,30 +100,29 @@ def _options(operand: Any, labels: LabelIndex) -> list[tuple[Any, Any]]:
     if isinstance(name, str) and name in labels.outputs:
         return [(value, labels.column((name, value))) for value in labels.outputs[name]]
     if isinstance(operand, Column):
-        return [(operand, None)]
+        return [(_ValueOf(operand.name), None)]
     node = resolve(operand, labels)
     return [(False, Gate("not", (node,))), (True, node)]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
+class _ValueOf:
+    column: Hashable
+
+
+@dataclass(frozen=True)
 class _Fails(Condition):
     """The function is false for these labels, given the values of its columns."""
 
-    function: Callable[..., Any]
+    function: Callable[..., Any] = field(hash=False)
     arguments: tuple[Any, ...]
 
-    def holds(self, context: Mapping[Hashable, Any]) -> np.ndarray:
-        columns = np.broadcast_arrays(
-            *(
-                read_column(context, x.name)
-                if isinstance(x, Column)
-                else np.array(x, object)
-                for x in self.arguments
-            )
-        )
-        rows = list(zip(*(column.ravel().tolist() for column in columns), strict=True))
-        fails = {
-            row: not self.function(*(None if is_missing(x) else x for x in row))
-            for row in set(rows)
-        }
-        return np.array([fails[row] for row in rows], bool).reshape(columns[0].shape)
+    def evaluate(self, context: Context) -> np.ndarray:
+        places = [i for i, x in enumerate(self.arguments) if isinstance(x, _ValueOf)]
+        columns = [context.typed(self.arguments[i].column) for i in places]
+        rows, positions = distinct_rows(columns)
+        arguments: list[Iterable[Any]] = [itertools.repeat(x) for x in self.arguments]
+        for place, values in zip(places, zip(*rows, strict=True), strict=False):
+            arguments[place] = values
+        passes = np.fromiter(map(bool, map(self.function, *arguments)), bool, len(rows))
+        return ~passes[positions]

@@ -6,12 +6,13 @@ import re
 from typing import Any
 
 from ..._utils import plain
-from .._columns import _Comparison
+from .._columns import Column, _Comparison
+from .._comparing import MEMBERSHIP
 from .._operands import AllOf, AnyOf, Not
 from .._protocol import check_nesting
 
-# A word may hold single hyphens, dots and slashes, as "B-PER" and "a/b" do.
-WORD = r"\w+(?:[-./]\w+)*"
+# A word may hold single hyphens, dots and slashes, as "B-PER" does, and end as "c#" does.
+WORD = r"\w+(?:[-./]\w+)*\#*"
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 KEYWORDS = ("not", "and", "or", "in", "true", "false")
 
@@ -37,13 +38,18 @@ class Writer:
         if isinstance(operand, tuple) and len(operand) == 2:
             return f"{self.name(operand[0])} == {self.value(operand[1])}"
         if isinstance(operand, _Comparison):
-            value = (
-                f"[{', '.join(map(self.value, operand.value))}]"
-                if operand.operator == "in"
-                else self.value(operand.value)
-            )
-            return f"{self.name(operand.column)} {operand.operator} {value}"
+            return f"{self.name(operand.column)} {self._relation(operand)}"
         return operand if _is_word(operand) else self.value(operand)
+
+    def _relation(self, comparison: _Comparison) -> str:
+        operator, value = comparison.operator, comparison.value
+        if operator in MEMBERSHIP:
+            return f"{operator} [{', '.join(map(self.value, value))}]"
+        if not isinstance(value, Column):
+            return operator if value is None else f"{operator} {self.value(value)}"
+        if not isinstance(comparison.column, str):
+            raise _NoText
+        return f"{operator} {self._in_backticks(value.name)}"
 
     def value(self, value: Any) -> str:
         value = plain(value)
@@ -59,6 +65,9 @@ class Writer:
         name = plain(name)
         if _is_word(name) or type(name) is int:
             return str(name)
+        return self._in_backticks(name)
+
+    def _in_backticks(self, name: Any) -> str:
         if type(name) is not str or not name.isprintable():
             raise _NoText
         return f"`{name.replace('`', '``')}`"

@@ -3,11 +3,13 @@
 import itertools
 import json
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..._utils import LINE_END, File, read_text
-from .._columns import OPERATORS, _Comparison
+from .._columns import Column, _Comparison
+from .._comparing import OPERATORS
 from .._inequalities import LogicRule
 from .._operands import AllOf, AnyOf, Not
 from .._protocol import MAX_NESTING
@@ -34,6 +36,13 @@ _GROUP_RULES = {
     "at_most": AtMost,
 }
 _GROUPS = {"any_of": AnyOf, "all_of": AllOf}
+_NO_VALUE = ("none", "null", "nan", "nat")
+# Signs of the formats of other tools, and what to say of each.
+_OTHER_FORMATS = {
+    r"(?m)^p +cnf ": "DIMACS. Write the clause `1 -2 0` as `a or not b`, with labels' names",
+    r":-": "a logic program, such as CCN's. Write `head :- body` as `body -> head`",
+    r"\w +[-+*] +\w.*[<>=]": "arithmetic, which rules on labels cannot hold",
+}
 
 
 def parse_rules(text: str) -> list[LogicRule]:
@@ -43,7 +52,9 @@ def parse_rules(text: str) -> list[LogicRule]:
     ``at_least_one(...)``, ``at_most(k, ...)`` and ``mutually_exclusive(...)``, and may
     begin with ``name:``. A bare word is a label. A name before ``<``, ``<=``, ``>``,
     ``>=``, ``==``, ``!=`` or ``in`` is an input column, or one of several outputs. Quotes
-    hold any other label or value, and backticks any other name. ``#`` begins a comment.
+    hold any other label or value, and backticks any other name, or a column on the right.
+    ``email is missing`` holds where a column has no value. ``#`` begins a comment, unless
+    it ends a word.
 
     Parameters
     ----------
@@ -87,7 +98,21 @@ def read_rules(source: File) -> list[LogicRule]:
 def parse_lines(text: str, origin: str) -> list[LogicRule]:
     lines = LINE_END.split(text.removeprefix("\ufeff"))
     parsers = (_Parser(line, f"{origin}line {i}") for i, line in enumerate(lines, 1))
-    return [parser.rule() for parser in parsers if parser.tokens[0].kind != "end"]
+    try:
+        return [parser.rule() for parser in parsers if parser.tokens[0].kind != "end"]
+    except ValueError as error:
+        for sign, advice in _OTHER_FORMATS.items():
+            if re.search(sign, text[:10_000]):
+                raise ValueError(f"{error} The text looks like {advice}.") from None
+        raise
+
+
+def _with_plain_letters(line: str) -> str:
+    """Stand a letter in for each accent and vowel sign, which `re` counts to no word."""
+    marks = (
+        x for x in set(line) if unicodedata.category(x)[0] == "M" or x in "\u200c\u200d"
+    )
+    return line.translate({ord(mark): "x" for mark in marks})
 
 
 class _Token(NamedTuple):
@@ -113,9 +138,9 @@ class _Parser:
                 1, f"the line is longer than {MAX_LINE_LENGTH:,} characters."
             )
         tokens: list[_Token] = []
-        position = 0
+        position, letters = 0, _with_plain_letters(line)
         while not tokens or tokens[-1].kind != "end":
-            if (match := _TOKEN.match(line, position)) is None:
+            if (match := _TOKEN.match(letters, position)) is None:
                 rest = line[position:].lstrip()
                 is_quote = rest[0] in "\"'`\u201c\u201e\u2018"
                 cause = "is never closed" if is_quote else "has no meaning here"
@@ -126,7 +151,9 @@ class _Parser:
             kind, position = str(match.lastgroup), match.end()
             column = match.start(kind) + 1
             try:
-                tokens.append(_Token(*_meaning(kind, match[kind]), column))
+                tokens.append(
+                    _Token(*_meaning(kind, line[column - 1 : position]), column)
+                )
             except ValueError as error:
                 raise self._error(column, f"cannot read this value: {error}") from None
         return tokens
@@ -244,18 +271,37 @@ class _Parser:
                 f"{subject.value!r:.40} is no function that may stand here. "
                 f"{', '.join(_GROUP_RULES)} must each be a whole rule.",
             )
+        if [str(self._peek(i).value).lower() for i in (0, 1)] == ["is", "missing"]:
+            self.position += 2
+            return _Comparison(subject.value, "is missing", None)
         is_negated = self._peek(1).kind == "in" and self._accept("not")
+        if self._accept("in"):
+            closing = "]" if self._expect("'['", "[", "(").kind == "[" else ")"
+            values = self._separated(self._value, closing)
+            return _Comparison(subject.value, "not in" if is_negated else "in", values)
         if (operator := self._accept(*OPERATORS)) is None:
             return subject.value
+        if other := self._accept("name"):
+            if not isinstance(subject.value, str):
+                raise self._error(
+                    subject.column,
+                    f"write the column {other.value!r:.40} before the number.",
+                )
+            return _Comparison(subject.value, operator.kind, Column(other.value))
+        is_bare_word = self._peek().kind == "word"
+        comparison = _Comparison(subject.value, operator.kind, self._value())
+        comparison._is_bare_word = is_bare_word
+        return comparison
 
-        def value() -> Any:
-            return self._expect("a value", "word", "value").value
-
-        if operator.kind != "in":
-            return _Comparison(subject.value, operator.kind, value())
-        closing = "]" if self._expect("'['", "[", "(").kind == "[" else ")"
-        comparison = _Comparison(subject.value, "in", self._separated(value, closing))
-        return Not(comparison) if is_negated else comparison
+    def _value(self) -> Any:
+        token = self._expect("a value", "word", "value")
+        if token.kind == "word" and token.value.lower() in _NO_VALUE:
+            raise self._error(
+                token.column,
+                f"for a missing value, write `is missing`. For the text {token.value}, "
+                "put it in quotes.",
+            )
+        return token.value
 
 
 def _meaning(kind: str, text: str) -> tuple[str, Any]:

@@ -1,6 +1,8 @@
 """Measure rates within groups, and how sure each measurement is."""
 
-from collections.abc import Hashable, Mapping
+import datetime
+from collections.abc import Hashable
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -8,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._utils import find_missing
-from .._columns import read_column
+from ..._inputs import Context, distinct_rows, on_clocks_of
+from ..._utils import tidy
 from .._probabilities import Probabilities
 from .._protocol import BoundRule, Scope
 
@@ -26,22 +28,64 @@ class Limit(NamedTuple):
     bound: float
 
 
-def _group_columns(column: Any, context: Mapping[Hashable, Any]) -> list[np.ndarray]:
-    names = column if isinstance(column, list) else [column]
-    return [read_column(context, name) for name in names]
+def _groups_in(column: Any, context: Context) -> tuple[list[Any], np.ndarray]:
+    """List the values of a column, or the combinations of several, and each row's."""
+    if not isinstance(column, list):
+        return context.typed(column).distinct
+    return distinct_rows([context.typed(name) for name in column])
+
+
+def _identity(group: Any) -> Any:
+    """Make equal the ways in which one group may be written, or stored."""
+    if isinstance(group, tuple):
+        return tuple(map(_identity, group))
+    if isinstance(group, datetime.date | np.datetime64):
+        return np.datetime64(on_clocks_of(None, group), "us").item()
+    return tidy(group)
+
+
+@dataclass(frozen=True)
+class _GroupNumbers:
+    """Gives each row its position among `groups`, and -1 if it has none."""
+
+    names: tuple[Hashable, ...]
+    is_list: bool
+    groups: tuple[Any, ...]
+
+    def evaluate(self, context: Context) -> np.ndarray:
+        column = list(self.names) if self.is_list else self.names[0]
+        found, positions = _groups_in(column, context)
+        numbers = {_identity(group): i for i, group in enumerate(self.groups)}
+        return np.array([*(numbers.get(_identity(x), -1) for x in found), -1])[
+            positions
+        ]
 
 
 def find_groups(column: Any, scope: Scope) -> list[Any]:
-    """List the values of a column, or the combinations of values of several."""
+    """List the groups in the data, with those that training has seen before."""
     key = tuple(column) if isinstance(column, list) else column
-    if key in scope.groups and not scope.widen:
+    names, context = column if isinstance(column, list) else [column], scope.context
+    if context is None:
         return scope.groups[key]
-    columns = _group_columns(column, scope.context)
-    if any(find_missing(values).any() for values in columns):
+    if any(context.typed(name).is_missing.any() for name in names):
         raise ValueError(f"The group column {column!r} has missing values.")
-    lists = [values.ravel().tolist() for values in columns]
-    found = set(zip(*lists, strict=True) if isinstance(column, list) else lists[0])
-    groups = sorted(found.union(scope.groups.get(key, ())), key=_numbers_first)
+    found = {_identity(group): group for group in _groups_in(column, context)[0]}
+    earlier = {_identity(group): group for group in scope.groups.get(key, ())}
+    # An audit may read a column raw that the model has seen encoded.
+    if scope.widen and {type(x) is str for x in found} != {
+        type(x) is str for x in earlier
+    }:
+        earlier = {}
+    by_spelling: dict[str, Any] = {}
+    for identity, group in (found | earlier).items():
+        if (
+            other := by_spelling.setdefault(str(identity).casefold(), group)
+        ) is not group:
+            raise ValueError(
+                f"The group column {column!r} has both {other!r} and {group!r}. Spell each "
+                "group in one way, and different groups in more than their case."
+            )
+    groups = sorted(by_spelling.values(), key=_numbers_first)
     if not scope.widen:
         scope.groups[key] = groups
     return groups
@@ -78,25 +122,24 @@ class BoundRate(BoundRule):
         named = (rate for limit in limits for rate in (limit.higher, limit.lower))
         self.rates: list[Rate] = list(dict.fromkeys(filter(None, named)))
         self.needs_targets = any(m != "positive rate" for m, _ in self.rates)
+        self.counts_all_rows = not self.needs_targets
         place = {rate: i for i, rate in enumerate([*self.rates, None])}
         self._higher, self._lower = torch.tensor(
             [(place[limit.higher], place[limit.lower]) for limit in limits]
         ).T
         self.bounds = torch.tensor([x.bound for x in limits], dtype=torch.float64)
-        self.measures = [(x.higher or x.lower)[0] for x in limits]  # type: ignore[index]
         self._is_floor = limits[0].higher is None
         self.compares_groups = None not in limits[0][1:3]
-        self._has_many_groups = len({group for _, group in self.rates}) > 2
+        groups = {group: None for _, group in self.rates}
+        self._has_many_groups = len(groups) > 2
+        names = tuple(column) if isinstance(column, list) else (column,)
+        self._numbers = _GroupNumbers(names, isinstance(column, list), tuple(groups))
+        self._group_of_rate = np.array([list(groups).index(x) for _, x in self.rates])
 
     def _members(self, p: Probabilities, like: Tensor) -> Tensor:
         if self.column is None:
             return torch.ones_like(like)[None]
-        columns = _group_columns(self.column, p.context)
-        members = np.ones((len(self.rates), *columns[0].shape), bool)
-        for own, (_, group) in zip(members, self.rates, strict=True):
-            values = group if isinstance(group, tuple) else [group] * len(columns)
-            for column, value in zip(columns, values, strict=True):
-                own &= column == value
+        members = np.equal.outer(self._group_of_rate, p.context.passes(self._numbers))
         return torch.from_numpy(members).to(like)
 
     def measure(self, p: Probabilities) -> tuple[Tensor, Tensor]:

@@ -1,11 +1,12 @@
 """Rules about rates over the data set."""
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, ClassVar
 
+from .._labels import LabelIndex
 from .._protocol import BoundRule, BuiltInRule, RateConstraint, Scope
 from ._group_rates import BoundRate, Limit, find_groups
 
@@ -19,6 +20,12 @@ def _check_share(rule: object, name: str) -> None:
         raise ValueError(
             f"The {name} of {type(rule).__name__} must be from 0 to 1, got {value!r}."
         )
+
+
+def _labels_of_samples(rule: BuiltInRule, scope: Scope) -> LabelIndex:
+    if scope.unit == "arc":
+        raise ValueError(f"{rule!r} is no rule for the parser.")
+    return scope.labels
 
 
 def _groups(rule: Any, scope: Scope, fewest: int) -> list[Any]:
@@ -49,7 +56,7 @@ class _GroupGap(BuiltInRule, RateConstraint):
         _check_share(self, "tolerance")
 
     def _bind(self, scope: Scope) -> BoundRule:
-        labels = scope.labels
+        labels = _labels_of_samples(self, scope)
         if self.label is None and (len(labels) > 2 or len(labels.outputs) > 1):
             raise ValueError(f"{self!r} needs label=..., since the task is not binary.")
         column = len(labels) - 1 if self.label is None else labels.column(self.label)
@@ -134,7 +141,12 @@ class _RateBound(BuiltInRule, RateConstraint):
                 if self._is_floor
                 else Limit(name, rate, None, self.value)
             )
-        return BoundRate(title, scope.labels.column(self.label), self.column, limits)
+        return BoundRate(
+            title,
+            _labels_of_samples(self, scope).column(self.label),
+            self.column,
+            limits,
+        )
 
 
 class MinRecall(_RateBound):
@@ -177,3 +189,10 @@ class MaxRate(_RateBound):
     """
 
     _measure, _is_floor = "positive rate", False
+
+
+def group_columns(rules: Iterable[object]) -> list[Hashable]:
+    """List the columns from which some rules take their groups."""
+    columns = [x.column for x in rules if isinstance(x, _GroupGap | _RateBound)]
+    lists = (x if isinstance(x, list) else [x] for x in columns if x is not None)
+    return list(dict.fromkeys(itertools.chain(*lists)))

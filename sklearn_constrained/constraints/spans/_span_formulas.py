@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..._utils import UnknownLabelError, unknown
-from .._columns import Condition
+from .._conditions import Condition
 from .._labels import LabelIndex
 from .._probabilities import Probabilities
 from ._tag_schemes import (

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._columns import Flag
+from .._conditions import Flag
 from .._forms import SLOPES, SampleRule, excess, forbidden
 from .._probabilities import Probabilities
 from .._protocol import BoundRule, Scope, as_list
@@ -38,10 +38,10 @@ class ValidTransitions(SequenceRule):
 
     Parameters
     ----------
-    scheme : str, default="BIO"
+    scheme : str, default="auto"
         ``"IOB2"``, ``"IOB1"``, ``"IO"``, ``"IOE2"`` or ``"IOBES"``, which is also called
-        BIOES, BILOU, BIOUL and BMES. ``"BIO"`` is whichever of the first three the
-        training tags are in, and ``"auto"`` whichever of all.
+        BIOES, BILOU, BIOUL and BMES. ``"auto"`` is whichever of them the training tags
+        are in, and ``"BIO"`` whichever of the first three.
     task : str, default=None
         One of the tagger's tasks. None means the first.
     form : {"log", "linear"}, default="log"
@@ -57,7 +57,7 @@ class ValidTransitions(SequenceRule):
     tensor(1.)
     """
 
-    scheme: str = "BIO"
+    scheme: str = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -242,6 +242,6 @@ class BoundBoundaries(BoundSequence):
         return torch.stack(edges, -1)
 
     def values(self, p: Probabilities) -> Tensor:
-        allowed = np.stack([own.unless.holds(p.context) for own in self.formulas], -1)
+        allowed = np.stack([p.context.passes(x.unless) for x in self.formulas], -1)
         edges = self.applies(p)
         return edges.masked_fill(torch.from_numpy(allowed).to(edges.device), 0)

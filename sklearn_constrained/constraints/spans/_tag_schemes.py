@@ -24,6 +24,7 @@ _SPELLINGS = [
     )
     for pattern in ("{position}(?:[-_:.]{role})?", "(?:{role}[-_:.])?{position}")
 ]
+_FIELD_NAME = re.compile(r"^\w{2,}=")
 # Fewer spans than this cannot show that data are in IOB1, and not just noisy.
 _ENOUGH_SPANS = 3
 
@@ -69,6 +70,8 @@ def split_tags(tags: Iterable[Any]) -> dict[Any, Part | None]:
     """Split each tag, in the spelling that most of them have; None for a stray one."""
 
     def split(tag: Any, spelling: re.Pattern[str]) -> Part | None:
+        # A column of attributes puts the name of its field before each tag.
+        tag = _FIELD_NAME.sub("", tag) if isinstance(tag, str) else tag
         if tag in ("O", "o"):
             return OUTSIDE
         if match := isinstance(tag, str) and spelling.fullmatch(tag):

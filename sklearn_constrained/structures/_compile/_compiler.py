@@ -3,10 +3,13 @@
 On a right-linear vtree each node decides one variable, so it maps to a single gate.
 """
 
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 from pysdd.sdd import SddManager, Vtree
 
 from ..._utils import Deadline
@@ -15,8 +18,11 @@ from .._circuit import CircuitBuilder, TooLarge
 from .._kernels._circuit import FALSE, TRUE
 from ._propositions import implications_in
 
-# For one group of connected rules: the gates, and the variables, as PySDD recurses on them.
-MAX_GATES, MAX_VARIABLES = 50_000, 2_000
+# For one group of connected rules: the gates, the labels, and those with the conditions.
+MAX_GATES, MAX_LABELS, MAX_VARIABLES = 50_000, 2_000, 4_500
+# PySDD recurses on the variables, and takes 48 KB of the C stack for each.
+_STACK_PER_VARIABLE, _SPARE_STACK = 52 * 2**10, 16 * 2**20
+_STACK_SIZE_LOCK = threading.Lock()
 MAX_COMPILE_SECONDS = 10.0
 # PySDD keeps its intermediate results, at about 200 bytes each, until told to drop them.
 _COLLECT_AT, _MOST_NODES = 200_000, 1_000_000
@@ -24,12 +30,40 @@ _MOST_PAIRS = 20_000_000
 
 
 def compile_logic(
-    builder: CircuitBuilder, statements: Sequence[Statement], deadline: Deadline
+    builder: CircuitBuilder,
+    statements: Sequence[Statement],
+    n_labels: int,
+    deadline: Deadline,
 ) -> tuple[int, int]:
-    """Return the root gate, which counts only if all statements fit, and how many do."""
+    """Return the root gate, which counts only if all statements fit, and how many do.
+
+    The variables from `n_labels` on are conditions, which the evidence always fixes.
+    """
     order = _depth_first(statements)
-    if len(order) > MAX_VARIABLES:
+    if len(order) > MAX_VARIABLES or sum(v < n_labels for v in order) > MAX_LABELS:
         return FALSE, 0
+    # No caller's stack is known to be deep enough, so a new thread does the work.
+    with ThreadPoolExecutor(1) as thread:
+        with _STACK_SIZE_LOCK:
+            usual = threading.stack_size(
+                _SPARE_STACK + _STACK_PER_VARIABLE * len(order)
+            )
+            try:
+                job = thread.submit(
+                    _compile, builder, statements, order, n_labels, deadline
+                )
+            finally:
+                threading.stack_size(usual)
+        return job.result()
+
+
+def _compile(
+    builder: CircuitBuilder,
+    statements: Sequence[Statement],
+    order: list[int],
+    n_labels: int,
+    deadline: Deadline,
+) -> tuple[int, int]:
     compiler = _Compiler(order, deadline)
     root, n_measured, n_nodes = compiler.manager.true(), 0, 0
     for position, statement in enumerate(statements, start=1):
@@ -44,7 +78,7 @@ def compile_logic(
             return FALSE, n_measured
         n_measured = position
     try:
-        return _to_gates(builder, root, order), len(statements)
+        return _to_gates(builder, root, order, n_labels), len(statements)
     except TooLarge:
         return FALSE, 0
 
@@ -70,6 +104,7 @@ class _Compiler:
         self.level = {variable: i for i, variable in enumerate(order, start=1)}
         self.manager = SddManager.from_vtree(Vtree(len(order), vtree_type="right"))
         self.deadline, self._count_when_measured = deadline, 0
+        self._gates: dict[Gate, Any] = {}
 
     @property
     def n_new_nodes(self) -> int:
@@ -77,9 +112,8 @@ class _Compiler:
 
     def measure(self, root: Any) -> int:
         if self.manager.count() > _COLLECT_AT:
-            root.ref()
+            self._gates.clear()
             self.manager.garbage_collect()
-            root.deref()
         self._count_when_measured = self.manager.count()
         return root.count()
 
@@ -102,13 +136,17 @@ class _Compiler:
             return self.manager.literal(self.level[node])
         if node.kind == "not":
             return ~self.node(node.inputs[0])
-        result = self.manager.false() if node.kind == "any" else self.manager.true()
-        for inner in sorted(node.inputs, key=self._depth):
-            result = self.join(result, self.node(inner), is_or=node.kind == "any")
-        return result
+        if node not in self._gates:
+            result = self.manager.false() if node.kind == "any" else self.manager.true()
+            for inner in sorted(node.inputs, key=self._depth):
+                result = self.join(result, self.node(inner), is_or=node.kind == "any")
+            self._gates[node] = result
+        return self._gates[node]
 
     def _depth(self, node: Any) -> int:
         # From the last variable up, each operation only puts a node on top.
+        while isinstance(node, Gate) and node.kind == "not":
+            node = node.inputs[0]
         return 0 if isinstance(node, Gate) else -self.level[node]
 
     def inequality(self, inequality: Inequality) -> Any:
@@ -129,8 +167,10 @@ class _Compiler:
         return reached[-1] if by_failures else ~reached[-1]
 
 
-def _to_gates(builder: CircuitBuilder, root: Any, order: list[int]) -> int:
-    """Translate, letting each variable that a path skips take either value."""
+def _to_gates(
+    builder: CircuitBuilder, root: Any, order: list[int], n_labels: int
+) -> int:
+    """Translate, letting each label that a path skips take either value."""
     end, limit = len(order), len(builder) + 4 * MAX_GATES
     # Each node's level, and its two branches.
     decisions: dict[int, tuple[int, Any, Any]] = {}
@@ -149,19 +189,25 @@ def _to_gates(builder: CircuitBuilder, root: Any, order: list[int]) -> int:
         decisions[node.id] = abs(literal) - 1, if_off.id, if_on.id
         pending += branches
 
-    # For each node, its gate from its own level, from the one before, and so on.
+    # A condition has one value, so skipping it counts nothing twice. Only labels take a gate.
+    labels = [variable for variable in order if variable < n_labels]
+    n_labels_above = np.cumsum(
+        [0, *(variable < n_labels for variable in order)]
+    ).tolist()
+    # For each node, its gate from its own level, from the label before, and so on.
     gates = {true.id: (end, [TRUE])}
 
     def from_level(level: int, node_id: int) -> int:
         if node_id == false.id:
             return FALSE
-        own_level, chain = gates[node_id]
-        while len(chain) <= own_level - level:
-            either = builder.decide(order[own_level - len(chain)], TRUE, TRUE)
+        node_level, chain = gates[node_id]
+        n_above = n_labels_above[node_level]
+        while len(chain) <= (n_skipped := n_above - n_labels_above[level]):
+            either = builder.decide(labels[n_above - len(chain)], TRUE, TRUE)
             chain.append(builder.gate(either, chain[-1]))
         if len(builder) > limit:
             raise TooLarge
-        return chain[own_level - level]
+        return chain[n_skipped]
 
     for node_id, (level, *branch_ids) in sorted(
         decisions.items(), key=lambda x: -x[1][0]

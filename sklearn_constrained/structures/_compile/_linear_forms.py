@@ -1,7 +1,8 @@
 """Logic as linear inequalities, for an integer program or for a projection."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -72,13 +73,18 @@ def build_program(statements: Sequence[Statement], n_variables: int) -> LabelPro
 def implied_rows(statements: Sequence[Statement]) -> list[Row]:
     """List inequalities over the variables alone that every valid output satisfies."""
     rows: list[Row] = []
+
+    @cache
+    def ways_to_hold(node: Any, is_positive: bool) -> list[list[Literal]]:
+        return _ways_to_hold(node, is_positive, ways_to_hold)
+
     for terms, most in _terms(statements):
         if most == 0 and len(terms) > 1:
             # No term may hold, which says more of each than their sum does.
-            ways_of_any = (way for term in terms for way in _ways_to_hold(*term))
+            ways_of_any = (way for term in terms for way in ways_to_hold(*term))
             rows += [(way, len(way) - 1) for way in ways_of_any]
             continue
-        ways = [_ways_to_hold(*term) for term in terms]
+        ways = [ways_to_hold(*term) for term in terms]
         # With each term replaced by one sufficient conjunction, the bound still holds.
         for chosen in itertools.islice(itertools.product(*ways), MAX_CLAUSES):
             literals = [literal for conjunction in chosen for literal in conjunction]
@@ -88,13 +94,15 @@ def implied_rows(statements: Sequence[Statement]) -> list[Row]:
     return rows
 
 
-def _ways_to_hold(node: Any, is_positive: bool) -> list[list[Literal]]:
+def _ways_to_hold(
+    node: Any, is_positive: bool, recurse: Callable[[Any, bool], list[list[Literal]]]
+) -> list[list[Literal]]:
     """List conjunctions of literals, each of which makes the term true."""
     if not isinstance(node, Gate):
         return [[(node, is_positive)]]
     if node.kind == "not":
-        return _ways_to_hold(node.inputs[0], not is_positive)
-    inner = [_ways_to_hold(x, is_positive) for x in node.inputs]
+        return recurse(node.inputs[0], not is_positive)
+    inner = [recurse(x, is_positive) for x in node.inputs]
     if (node.kind == "any") == is_positive:
         ways: Any = itertools.chain(*inner)
     else:

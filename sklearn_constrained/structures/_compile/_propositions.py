@@ -1,7 +1,7 @@
 """Logic over numbered variables: the labels, and after them the input's conditions."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,7 @@ def conditions_in(statements: Iterable[Statement]) -> list[Condition]:
 def renumbered(
     statements: Iterable[Statement], numbers: Mapping[Any, int]
 ) -> list[Statement]:
+    @cache
     def convert(node: Node) -> Any:
         if isinstance(node, Gate):
             return Gate(node.kind, tuple(map(convert, node.inputs)))

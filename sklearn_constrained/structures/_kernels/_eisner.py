@@ -48,11 +48,9 @@ def fill_chart(scores: np.ndarray, rows: np.ndarray, n: int) -> np.ndarray:
         count = (n - width) * lanes
         _best_split(from_left, from_right, 0, width - 1, 1, lanes, best[:count])
         for start in range(uint64(n - width)):
-            own, end, first = (
-                uint64(width),
-                start + uint64(width),
-                start * uint64(lanes),
-            )
+            own = uint64(width)
+            end = start + uint64(width)
+            first = start * uint64(lanes)
             for lane in range(uint64(lanes)):
                 i, row = first + lane, uint64(rows[lane])
                 arc_from_left[own, i] = best[i] + scores[row, end, start + _ONE]
@@ -212,11 +210,9 @@ def sum_projective(
                     marginals[lane, start, end + 1] = flows[_ARC_FROM_RIGHT, width, i]
                     own[i] += flows[_ARC_FROM_RIGHT, width, i]
             for k in range(first, first + width):
-                shift, rest, passed = (
-                    (k + gap) * lanes,
-                    width - gap - k,
-                    largest[:count],
-                )
+                shift = (k + gap) * lanes
+                rest = width - gap - k
+                passed = largest[:count]
                 one, other = inside[left, k], inside[right, rest, shift:]
                 for i in range(uint64(count)):
                     passed[i] = own[i] * share(one[i] + other[i] - total[i])

@@ -1,10 +1,16 @@
 """The best 0/1 vector under linear inequalities."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import optimize, sparse
 
-# The solver takes larger gains for infinite, so they are scaled down to this.
+from ..._utils import Deadline
+
+# The solver's tolerances are absolute, so the largest gain is always scaled to this.
 _LARGEST_GAIN = 1e6
+# Gains that exceed the sum of all smaller ones by this factor are settled first.
+_DWARFING = 1e6
 
 
 class Infeasible(Exception):
@@ -46,23 +52,18 @@ class LabelProgram:
             return columns[: self.n_labels]
         if not columns.any():
             raise Infeasible
-        gains = gains[columns]
-        result = optimize.milp(
-            -gains / max(abs(gains).max() / _LARGEST_GAIN, 1),
-            integrality=1,
-            bounds=optimize.Bounds(lower[columns], 1),
-            constraints=optimize.LinearConstraint(
+        limits = optimize.Bounds(lower[columns], 1)
+        demands = [
+            optimize.LinearConstraint(
                 self.matrix[rows][:, columns], ub=self.bounds[rows]
-            ),
-            options={"mip_rel_gap": 0, "time_limit": time_limit or np.inf},
-        )
-        if result.status == 1:
-            raise TimeoutError
-        if result.status == 2:
-            raise Infeasible
-        if not result.success:
-            raise RuntimeError(f"The integer program failed: {result.message}")
-        columns[np.flatnonzero(columns)] = result.x > 0.5
+            )
+        ]
+        deadline = Deadline(time_limit)
+        for tier in _tiers(gains[columns]):
+            chosen = _solve(tier, limits, demands, deadline)
+            reached = tier @ chosen - 1e-9 * _LARGEST_GAIN
+            demands.append(optimize.LinearConstraint(tier, lb=reached))
+        columns[np.flatnonzero(columns)] = chosen
         return columns[: self.n_labels]
 
     def _in_play(
@@ -78,3 +79,35 @@ class LabelProgram:
             if (wider == columns).all():
                 return columns, rows
             columns = wider
+
+
+def _tiers(gains: np.ndarray) -> Iterator[np.ndarray]:
+    """Split off gains, such as a mask of -1e30, beside which the others would round to 0."""
+    sizes = np.sort(abs(gains[gains != 0]))
+    cuts = sizes[1:][sizes[1:] / _DWARFING > sizes.cumsum()[:-1]]
+    tier_of = np.searchsorted(cuts, abs(gains), "right")
+    for tier in range(len(cuts), -1, -1):
+        part = np.where(tier_of == tier, gains, 0)
+        yield part / (abs(part).max() or 1) * _LARGEST_GAIN
+
+
+def _solve(
+    gains: np.ndarray,
+    limits: optimize.Bounds,
+    demands: list[optimize.LinearConstraint],
+    deadline: Deadline,
+) -> np.ndarray:
+    result = optimize.milp(
+        -gains,
+        integrality=1,
+        bounds=limits,
+        constraints=demands,
+        options={"mip_rel_gap": 0, "time_limit": deadline.limit or np.inf},
+    )
+    if result.status == 1:
+        raise TimeoutError
+    if result.status == 2:
+        raise Infeasible
+    if not result.success:
+        raise RuntimeError(f"The integer program failed: {result.message}")
+    return result.x > 0.5

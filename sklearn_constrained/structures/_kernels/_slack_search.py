@@ -154,11 +154,9 @@ class _Search:
             is_rising = h > asked * g
             for side, is_own in ((left, is_rising), (right, ~is_rising)):
                 taken, at = is_new & is_own, rows[is_new & is_own]
-                side.g[at], side.h[at], side.outputs[at] = (
-                    g[taken],
-                    h[taken],
-                    outputs[taken],
-                )
+                side.g[at] = g[taken]
+                side.h[at] = h[taken]
+                side.outputs[at] = outputs[taken]
             lowest, highest = np.fmax(left.g[rows], 1), np.fmin(right.g[rows], np.inf)
             peak = self._peak(own, reached, asked, lowest, highest)
             bounds[rows] = np.minimum(bounds[rows], peak)

@@ -1,0 +1,69 @@
+"""The tagger's targets, head and outputs."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, cast
+
+import numpy as np
+from torch import nn
+
+from .._inputs import Samples, Sentences
+from .._outputs import Outputs, TagOutputs
+from .._sentences import Sentence
+from .._targets import TagTargets, read_tags
+from ..constraints import RuleSet, TagOutsideSchemeError
+from ..modules import TagHead
+from ._arguments import unit_cost
+from ._sentence_task import SentenceTask
+
+if TYPE_CHECKING:
+    from ._tagger import ConstrainedSequenceTagger
+
+
+@dataclass
+class TagTask(SentenceTask):
+    model: "ConstrainedSequenceTagger"
+    # Tags need less of the sentence than trees do, and more of an unknown word's spelling.
+    encoder_defaults: ClassVar = {
+        "word_dim": 64,
+        "character_dim": 96,
+        "hidden_size": 96,
+        "word_dropout": 1.0,
+    }
+    read_target = staticmethod(read_tags)
+
+    def learn_targets(
+        self, targets: list[Any], sentences: list[Sentence], *, is_fresh: bool
+    ) -> None:
+        if is_fresh:
+            self.model._targets = learned = TagTargets.learn(
+                targets, self.model.label_names
+            )
+            self.model.tags_ = learned.by_task(map(list, learned.tags.values()))
+
+    def bind_rules(self, outputs: Outputs, samples: Samples) -> RuleSet:
+        try:
+            return super().bind_rules(outputs, samples)
+        except TagOutsideSchemeError as error:
+            codes = samples.targets.reshape(len(samples.targets), -1)
+            columns = codes + [span.start for span in outputs.labels.spans.values()]
+            if not len(
+                words := np.flatnonzero(
+                    ((columns == error.column) & (codes >= 0)).any(1)
+                )
+            ):
+                raise
+            starts = cast(Sentences, samples).starts
+            row = np.searchsorted(starts, words[0], "right") - 1
+            raise ValueError(
+                f"y[{row}], word {words[0] - starts[row] + 1}: {error}"
+            ) from None
+
+    def new_head(self, width: int) -> nn.Module:
+        return TagHead(width, len(self.model._targets.labels))
+
+    def new_outputs(self) -> TagOutputs:
+        labels = self.model._targets.labels
+        cost = unit_cost(
+            self.model.cost, labels.keys if len(labels.outputs) == 1 else None
+        )
+        return TagOutputs(labels, self.model._choices(cost))

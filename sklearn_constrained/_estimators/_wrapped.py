@@ -1,0 +1,141 @@
+"""Fit a classifier of another library, and read its answers in the wrapper's terms."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+from sklearn.semi_supervised import (
+    LabelPropagation,
+    LabelSpreading,
+    SelfTrainingClassifier,
+)
+
+from .._targets import (
+    Answers,
+    ClassTargets,
+    LabelTargets,
+    PathTargets,
+    SetTargets,
+    SeveralClassTargets,
+    TableTargets,
+    Taxonomy,
+    learn_targets,
+)
+from .._utils import column_names, dense
+from ..metrics import innermost, stated
+
+# Trees give probabilities of exactly 0 and 1, which a rule must still be able to overturn.
+_SMALLEST_PROBABILITY = 1e-12
+
+
+class Reading(NamedTuple):
+    """How the estimator's answers map to the wrapper's labels."""
+
+    # Whether it knows the classes by their positions, and its output for each of ours.
+    is_numbered: bool = False
+    order: list[int] | None = None
+    # Whether its own valid predictions stand, even if its scores favour others.
+    keeps_choices: bool = True
+
+    def answers(self, estimator: Any, targets: TableTargets) -> Answers:
+        classes = getattr(estimator, "classes_", None)
+        if isinstance(targets, ClassTargets) and self.is_numbered:
+            targets = ClassTargets(classes=np.arange(len(targets.classes)))
+        return Answers(targets, classes, self.order)
+
+
+def unlabelled_mark(estimator: Any) -> Any:
+    """Return what marks an unknown label in the y of a semi-supervised estimator."""
+    if isinstance(
+        innermost(estimator)[0],
+        SelfTrainingClassifier | LabelPropagation | LabelSpreading,
+    ):
+        return -1
+    return stated(estimator, "missing_label")
+
+
+def targets_for(
+    estimator: Any, y: Any, label_names: Any, constraints: Any, *, is_frozen: bool
+) -> TableTargets:
+    if label_names is None and is_frozen and len(getattr(y, "shape", ())) < 2:
+        # It may know classes that this y lacks.
+        known = getattr(estimator, "classes_", None)
+        is_plain = isinstance(known, np.ndarray) and np.asarray(y, object).ndim == 1
+        label_names = known if is_plain else None
+    return learn_targets(y, label_names, unlabelled_mark(estimator), constraints)
+
+
+def fit_inner(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    targets: TableTargets,
+    hierarchies: Taxonomy | None,
+    params: dict[str, Any],
+    *,
+    is_frozen: bool,
+) -> Reading:
+    """Fit in place, on y as it came wherever the estimator takes that."""
+    reading, mark = Reading(), unlabelled_mark(estimator)
+    if isinstance(targets, PathTargets | SetTargets):
+        y = targets.encode(y, mark, unseen=None)
+    elif isinstance(targets, LabelTargets | SeveralClassTargets):
+        inner = (
+            getattr(innermost(estimator)[0], "_targets", None) if is_frozen else None
+        )
+        names = getattr(inner, "names", None) or column_names(y)
+        if names and set(names) == set(targets.names):
+            reading = Reading(order=list(map(names.index, targets.names)))
+        if not is_frozen and hierarchies is not None and targets.taxonomy is None:
+            codes = targets.encode(y, mark, unseen=None)
+            completed = targets.completed(codes, hierarchies)
+            if (completed != codes).sum():
+                y = (
+                    np.where(dense(completed) < 0, mark, dense(completed))
+                    if mark
+                    else completed
+                )
+                reading = Reading()
+    try:
+        estimator.fit(X, y, **params)
+    except ValueError as error:
+        # XGBoost, for one, takes only the classes 0, 1, 2 and so on.
+        if type(targets) is not ClassTargets or "class" not in str(error).lower():
+            raise
+        try:
+            estimator.fit(X, targets.encode(y, mark, unseen=None), **params)
+        except ValueError:
+            raise error from None
+        reading = Reading(is_numbered=True)
+    if not hasattr(estimator, "predict_proba"):
+        if not hasattr(estimator, "decision_function"):
+            raise TypeError(
+                f"{estimator!r} has neither predict_proba nor decision_function."
+            )
+        if (
+            stated(estimator, "decision_function_shape") == "ovo"
+            and len(targets.classes_) > 2
+        ):
+            raise ValueError(
+                "The estimator scores pairs of classes. Set decision_function_shape='ovr'."
+            )
+    return reading
+
+
+def estimates(
+    estimator: Any, X: Any, answers: Answers
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the estimator's probability of each class or label, and its score."""
+    is_set = isinstance(answers.targets, LabelTargets)
+    if not hasattr(estimator, "predict_proba"):
+        scores = answers.logits(estimator.decision_function(X))
+        by_output = [special.softmax(scores[:, span], 1) for span in answers.spans]
+        return special.expit(scores) if is_set else np.hstack(by_output), scores.clip(
+            min=-1e30
+        )
+    p = answers.probabilities(estimator.predict_proba(X))
+    if is_set:
+        return p, special.logit(
+            p.clip(_SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY)
+        )
+    return p, np.log(p.clip(min=_SMALLEST_PROBABILITY**2))

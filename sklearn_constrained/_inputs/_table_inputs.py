@@ -1,0 +1,166 @@
+"""What a fit knows of its table, by which it reads every later one."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.utils import _safe_indexing, check_array
+from torch import Tensor
+
+from .._utils import abridged, column_names, column_of, plain, to_numpy, unknown
+from ._columns import Columns
+from ._tables import Table
+
+# A sparse X counts as a bag of words with this many columns, of which few are in use.
+_FEWEST_WORDS, _MOST_DENSITY = 2000, 0.05
+
+
+@dataclass(frozen=True)
+class TableInputs:
+    # The names of X's columns, if it had any, and the positions that only rules read.
+    names: list[Hashable] | None
+    hidden: list[int]
+    # What the network reads.
+    n_features: int = 0
+    float64: bool = False
+    # The typical length of a row, if the defaults chose the linear model for text.
+    row_norm: float | None = None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float64 if self.float64 else torch.float32
+
+    def absent_from(self, X: Any) -> list[int]:
+        """Return the positions of the hidden columns that X comes without."""
+        if len(X.shape) != 2 or X.shape[1] >= self.n_features + len(self.hidden):
+            return []
+        if self.names is None or (given := column_names(X)) is None:
+            return self.hidden if X.shape[1] == self.n_features else []
+        absent = [i for i in self.hidden if self.names[i] not in given]
+        others = [name for i, name in enumerate(self.names) if i not in absent]
+        return absent if given == others else []
+
+    def read(self, X: Any, name: str, *, allow_nd: bool, estimator: object) -> Table:
+        """Check the columns that the network reads, and leave the others as they are."""
+        absent, given = self.absent_from(X), column_names(X)
+        if given and self.names and not absent and given != self.names:
+            raise ValueError(
+                f"{name} has the columns {abridged(given)}, but the model was fitted on "
+                f"{abridged(self.names)}."
+            )
+        width = X.shape[1] + len(absent) if len(X.shape) == 2 else 0
+        kept: Sequence[int] = (
+            np.delete(np.arange(width), absent).tolist() if absent else range(width)
+        )
+        columns = Columns(
+            self.names or given or range(width),
+            lambda i: None if i in absent else column_of(X, kept.index(i)),
+        )
+        hidden = [kept.index(i) for i in self.hidden if i in kept]
+        features, visible = _without(X, hidden, name)
+        try:
+            features = _checked_numbers(
+                features, allow_nd=allow_nd, input_name=name, estimator=estimator
+            )
+        except ValueError as error:
+            if "could not convert" not in str(error):
+                raise
+            raise ValueError(
+                f"{name} must hold numbers: {error}. Encode text and categories first, with a "
+                "ColumnTransformer in a Pipeline, or list the column in context_columns if "
+                "only rules read it."
+            ) from None
+        return Table(
+            features, visible, columns, np.arange(features.shape[0]), self.dtype
+        )
+
+
+def as_table(X: Any) -> Any:
+    """Give X a shape, keeping the column types of a list of mixed rows."""
+    if isinstance(X, Tensor):
+        return to_numpy(X)
+    if hasattr(X, "shape"):
+        return X.tocsr() if sparse.issparse(X) else X
+    array = np.asarray(X)
+    return np.asarray(X, dtype=object) if array.dtype.kind == "U" else array
+
+
+def locate_columns(X: Any, wanted: Any, parameter: str) -> list[int]:
+    """Return the positions of columns that are given by name, by position or as a mask."""
+    keys = list(map(plain, [wanted] if isinstance(wanted, str | Integral) else wanted))
+    if keys and len(X.shape) != 2:
+        raise ValueError(f"{parameter} needs an X with two axes, got {X.shape}.")
+    columns = Columns.of_table(X)
+    if any(isinstance(key, bool) for key in keys):
+        if len(keys) != len(columns):
+            raise ValueError(
+                f"{parameter} is a mask of {len(keys)} for {len(columns)} columns."
+            )
+        return np.flatnonzero(keys).tolist()
+    positions = set()
+    for key in keys:
+        if (position := columns.position(key)) is not None:
+            positions.add(position)
+        elif column_names(X):
+            raise unknown(f"column in {parameter}:", key, columns)
+        elif isinstance(key, int):
+            raise ValueError(
+                f"{parameter} has {key}, but X has {len(columns)} columns."
+            )
+        else:
+            raise ValueError(
+                f"{parameter} names {key!r}, but X has no column names. Give its position, "
+                "or in a Pipeline call set_output(transform='pandas')."
+            )
+    return sorted(positions)
+
+
+def row_norm_of_text(X: Any) -> float | None:
+    """Return the typical length of a row if X is wide and sparse, and otherwise None."""
+    if (
+        not sparse.issparse(X)
+        or X.shape[1] < _FEWEST_WORDS
+        or X.nnz > _MOST_DENSITY * math.prod(X.shape)
+    ):
+        return None
+    return math.sqrt(np.square(X.data, dtype=np.float64).sum() / X.shape[0]) or None
+
+
+def _without(X: Any, hidden: list[int], name: str) -> tuple[Any, np.ndarray | None]:
+    """Return the features, and which of their columns to use if they are still all of X."""
+    if not hidden:
+        return X, None
+    if not len(visible := np.delete(np.arange(X.shape[1]), hidden)):
+        raise ValueError(
+            f"All columns of {name} are hidden from the network. With context_columns=[] "
+            "it reads them all, even the group column of a fairness rule."
+        )
+    # A column that only rules read may have missing values.
+    if (
+        isinstance(X, np.ndarray)
+        and X.dtype.kind in "biuf"
+        and not np.isnan(X[:, hidden]).any()
+    ):
+        return X, visible
+    return _safe_indexing(X, visible, axis=1), None
+
+
+def _checked_numbers(X: Any, **options: Any) -> Any:
+    # A finite sum clears a vectoriser's output in a fraction of `check_array`'s time.
+    is_text = (
+        sparse.issparse(X) and X.format == "csr" and X.dtype.kind == "f" and X.ndim == 2
+    )
+    if not (is_text and min(X.shape) and math.isfinite(X.data.sum())):
+        X = check_array(X, accept_sparse="csr", **options)
+    if X.dtype == object:
+        # scikit-learn 1.7 lets the text columns of pandas 3 through.
+        X = check_array(X, dtype=np.float64, **options)
+    if sparse.issparse(X) and not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X

@@ -1,0 +1,146 @@
+"""One column of the input, in the same form whichever library held it."""
+
+import datetime
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from torch import Tensor
+
+from .._utils import find_missing, object_array, plain, to_numpy
+
+
+@dataclass(frozen=True, eq=False)
+class TypedColumn:
+    """`values` are booleans, numbers, dates, durations, or else objects such as text.
+
+    Where a value `is_missing` it is only a filler, so that integers stay integers.
+    """
+
+    values: np.ndarray
+    is_missing: np.ndarray
+    # The categories from lowest to highest, if they are ordered.
+    order: tuple[Hashable, ...] | None = None
+    # Dates hold the time on the clocks of this zone.
+    time_zone: datetime.tzinfo | None = None
+
+    @classmethod
+    def of(cls, given: Any) -> "TypedColumn":
+        if nw.dependencies.is_into_series(given):
+            return cls._of_series(nw.from_native(given, series_only=True))
+        if isinstance(given, Tensor):
+            given = to_numpy(given)
+        values = np.array(given, object) if isinstance(given, list | tuple) else given
+        values = np.asarray(values)
+        if values.dtype.kind in "OUT":
+            return cls._of_objects(values.astype(object, copy=False))
+        return cls(values, find_missing(values))
+
+    @classmethod
+    def _of_series(cls, series: nw.Series[Any]) -> "TypedColumn":
+        is_missing = series.is_null().to_numpy()
+        if series.dtype.is_integer() or series.dtype == nw.Boolean:
+            filler = False if series.dtype == nw.Boolean else 0
+            whole = series.fill_null(filler) if is_missing.any() else series
+            return cls(whole.to_numpy(), is_missing)
+        if getattr(series.dtype, "time_zone", None):
+            return cls._of_objects(object_array(series.to_list()))
+        column = cls.of(series.to_numpy())
+        if nw.is_ordered_categorical(series):
+            return replace(column, order=tuple(series.cat.get_categories().to_list()))
+        return column
+
+    @classmethod
+    def _of_objects(cls, values: np.ndarray) -> "TypedColumn":
+        """Find the type that a column of objects really has."""
+        if set(map(type, values.flat)) <= {str}:
+            return cls(values, np.zeros(values.shape, bool))
+        is_missing, zone = find_missing(values), None
+        present = values[~is_missing].tolist()
+        kinds = set(map(type, present))
+        if all(issubclass(kind, Real | Decimal | np.bool_) for kind in kinds):
+            typed = np.array(present, float if Decimal in kinds else None)
+        elif all(issubclass(kind, datetime.date | np.datetime64) for kind in kinds):
+            zone = getattr(present[0], "tzinfo", None)
+            typed = np.array([on_clocks_of(zone, x) for x in present], "M8[us]")
+        elif all(issubclass(kind, datetime.timedelta) for kind in kinds):
+            typed = np.array(present, "m8[us]")
+        else:
+            return cls(values, is_missing)
+        filled = np.zeros(values.shape, typed.dtype)
+        filled[~is_missing] = typed
+        return cls(filled, is_missing, time_zone=zone)
+
+    def __getitem__(self, rows: Any) -> "TypedColumn":
+        return TypedColumn(
+            self.values[rows], self.is_missing[rows], self.order, self.time_zone
+        )
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.values.dtype.kind in "biuf"
+
+    @cached_property
+    def distinct(self) -> tuple[list[Any], np.ndarray]:
+        """The values that occur, and each row's position among them, or -1 if missing."""
+        present = self.values[~self.is_missing]
+        positions = np.full(self.values.shape, -1)
+        if present.dtype == object:
+            numbers = {x: i for i, x in enumerate(dict.fromkeys(present))}
+            values, inverse = list(numbers), list(map(numbers.__getitem__, present))
+        else:
+            values, inverse = np.unique(present, return_inverse=True)
+        positions[~self.is_missing] = inverse
+        return list(map(self._as_python, values)), positions
+
+    def _as_python(self, value: Any) -> Any:
+        if isinstance(value, np.datetime64):
+            return value.astype("M8[us]").item().replace(tzinfo=self.time_zone)
+        return (
+            value.astype("m8[us]").item()
+            if isinstance(value, np.timedelta64)
+            else plain(value)
+        )
+
+    def where(self, test: Callable[[Any], object]) -> np.ndarray:
+        """Mark the rows whose value passes a test, which sees each value once."""
+        values, positions = self.distinct
+        return np.array([*map(test, values), False], bool)[positions]
+
+    def as_array(self) -> np.ndarray:
+        """Return the values with NaN, NaT or None where they are missing."""
+        if not self.is_missing.any():
+            return self.values
+        if self.values.dtype.kind in "Mm":
+            return np.where(
+                self.is_missing, np.array("NaT", self.values.dtype), self.values
+            )
+        marker = np.array(None) if self.values.dtype == object else np.nan
+        return np.where(self.is_missing, marker, self.values)
+
+
+def distinct_rows(
+    columns: Sequence[TypedColumn],
+) -> tuple[list[tuple[Any, ...]], np.ndarray]:
+    """List the combinations of values, with None for a missing one, and each row's."""
+    numbers = np.stack([column.distinct[1] for column in columns], -1)
+    combinations, positions = np.unique(
+        numbers.reshape(-1, len(columns)), axis=0, return_inverse=True
+    )
+    values = (
+        object_array([*column.distinct[0], None])[chosen]
+        for column, chosen in zip(columns, combinations.T, strict=True)
+    )
+    return list(zip(*values, strict=True)), positions.reshape(numbers.shape[:-1])
+
+
+def on_clocks_of(zone: datetime.tzinfo | None, moment: Any) -> Any:
+    """Drop a moment's time zone, after moving it to `zone`."""
+    if getattr(moment, "tzinfo", None) is None:
+        return moment
+    return moment.astimezone(zone or datetime.UTC).replace(tzinfo=None)

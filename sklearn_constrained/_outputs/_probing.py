@@ -1,0 +1,30 @@
+"""Try the user's own rules on a batch and on a part of it."""
+
+import numpy as np
+import torch
+
+from .._inputs import Batch, Columns, Context
+from ..constraints import RuleSet, UserRule, reads_other_rows
+from ._outputs import Outputs
+
+
+@torch.no_grad()
+def rules_across_rows(
+    rules: RuleSet,
+    outputs: Outputs,
+    batch: Batch,
+    codes: np.ndarray,
+    columns: Columns | None = None,
+) -> list[str]:
+    """Name the rules whose value for a row needs other rows. One that pairs all raises."""
+    part = max(batch.parts, key=lambda x: len(x.rows))
+    if len(part.rows) < 2:
+        return []
+    views = []
+    for step in (1, 2):
+        some = batch.source.take(part.rows[::step], batch.device)
+        views.append(next(outputs.indicators(part.of(codes)[::step].copy(), some)))
+        if columns is not None:
+            views[-1].context = Context(columns, some.rows, batch.device)
+    by_sample = (x for x in rules.rules if isinstance(x, UserRule) and not x.is_rate)
+    return [rule.names[0] for rule in by_sample if reads_other_rows(rule, *views)]

@@ -1,0 +1,99 @@
+"""Read the `constraints` parameter."""
+
+import copy
+import functools
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from .._utils import UnknownLabelError
+from ._forms import SampleRule
+from ._inequalities import LogicRule
+from ._protocol import BuiltInRule, Named, Parameters, Rule, TrainOnly, check_nesting
+from .logic._text import parse_lines
+
+
+class NamedRule(TrainOnly):
+    """Only gives a name to a rule of the user's, which could not be enforced anyway."""
+
+
+def list_rules(constraints: Any) -> list[Rule]:
+    """Turn a rule, text, or a list or a dict of them into a list of callables."""
+    if isinstance(constraints, Mapping):
+        return [
+            _renamed(rule, str(name))
+            for name, item in constraints.items()
+            for rule in _rules_in(item, f"constraints[{name!r}]")
+        ]
+    if not isinstance(constraints, list | tuple):
+        return [] if constraints is None else _rules_in(constraints, "constraints")
+    return [
+        rule
+        for position, item in enumerate(constraints)
+        for rule in _rules_in(item, f"constraints[{position}]")
+    ]
+
+
+def _rules_in(item: Any, place: str) -> list[Rule]:
+    if isinstance(rule := unwrap(item), str):
+        parsed = _parse(rule, "" if place == "constraints" else f"{place}, ")
+        return [x if rule is item else replace(item, rule=x) for x in parsed]
+    if not callable(rule) or isinstance(rule, type):
+        raise ValueError(
+            f"{place} must be text, a function or an instance of a rule, got {item!r}."
+        )
+    if isinstance(rule, Parameters):
+        check_nesting(rule)
+    elif name_of(rule) == "<lambda>" and not getattr(item, "name", None):
+        return [_renamed(item, place)]
+    return [item]
+
+
+def _renamed(rule: Any, name: str) -> Rule:
+    if not isinstance(rule, Named):
+        return NamedRule(rule, name=name)
+    renamed = copy.copy(rule)
+    renamed.name = name
+    return renamed
+
+
+def _parse(text: str, origin: str) -> list[LogicRule]:
+    rules = parse_lines(text, origin)
+    for rule in rules:
+        check_nesting(rule)
+    return rules
+
+
+def unwrap(rule: Any) -> Any:
+    return unwrap(rule.rule) if isinstance(rule, TrainOnly) else rule
+
+
+def is_enforceable(rule: Rule) -> bool:
+    """Tell a built-in rule on single samples, which `TrainOnly` does not wrap."""
+    return isinstance(rule, SampleRule)
+
+
+def name_of(rule: Rule) -> str:
+    if isinstance(rule, BuiltInRule):
+        return rule._title()
+    if isinstance(rule, functools.partial):
+        return name_of(rule.func)
+    return getattr(rule, "__name__", type(rule).__name__)
+
+
+@contextmanager
+def blame(rule: Rule) -> Iterator[None]:
+    """Make any error name the rule."""
+    try:
+        yield
+    except UnknownLabelError as error:
+        key = error.key[-1] if isinstance(error.key, tuple) else error.key
+        place = getattr(rule, "_places", {}).get(key)
+        origin = f" ({place})" if place else ""
+        raise UnknownLabelError(
+            f"Constraint {name_of(rule)}{origin}: {error}"
+        ) from error
+    except Exception as error:
+        error.add_note(f"Raised by the constraint {name_of(rule)}.")
+        raise

@@ -1,0 +1,111 @@
+"""The tags or the trees of a model of another library, as rules see them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._inputs import SentenceInputs, Sentences
+from .._outputs import Choices, Outputs, TagOutputs, TreeOutputs
+from .._sentences import Tree, as_sentences
+from .._targets import TagTargets, TreeTargets, checked_tree, read_tags
+from ..constraints import (
+    OUTSIDE,
+    AtMostOnce,
+    Requires,
+    SpanBoundaries,
+    TreeRule,
+    ValidTransitions,
+    list_rules,
+    mark_spans,
+    split_tags,
+    unwrap,
+)
+from ._predictions import Predictions, chunks_of
+
+
+def sentence_predictions(
+    predicted: Any, y: Any, X: Any, constraints: Any, label_names: Any
+) -> Predictions | None:
+    """Return None unless the predictions, or the rules, are about sentences."""
+    rules = list(map(unwrap, list_rules(constraints)))
+    is_list = (
+        isinstance(predicted, list | tuple)
+        or getattr(predicted, "dtype", None) == object
+    )
+    first = next(iter(predicted), None) if is_list else None
+    are_trees = isinstance(first, Tree) or any(isinstance(x, TreeRule) for x in rules)
+    if not (
+        are_trees
+        or isinstance(first, Mapping)
+        or any(map(is_span_rule, rules))
+        or _are_span_tags(first, predicted)
+    ):
+        return None
+    predicted = predicted.tolist() if hasattr(predicted, "tolist") else list(predicted)
+    if X is None:
+        X = [
+            ["_"] * len(next(iter(x.values())) if isinstance(x, Mapping) else x)
+            for x in predicted
+        ]
+    sentences = as_sentences(X, "X", allow_empty=True)
+    read: Callable[[Any, int, str], Any] = checked_tree if are_trees else read_tags
+    sides = {}
+    for name, items in {"y_pred": predicted, "y_true": y}.items():
+        if items is None:
+            continue
+        if len(items := list(items)) != len(sentences):
+            raise ValueError(
+                f"{name} has {len(items)} items for {len(sentences)} sentences."
+            )
+        sides[name] = [
+            read(x, len(sentences[i]), f"{name}[{i}]") for i, x in enumerate(items)
+        ]
+    known = [x for side in sides.values() for x in side if x is not None]
+    if not known:
+        raise ValueError("y_pred has no sentence with a prediction.")
+    targets: TreeTargets | TagTargets
+    outputs: Outputs
+    if are_trees:
+        named = [
+            x for rule in rules if isinstance(rule, TreeRule) for x in rule.relations
+        ]
+        targets = TreeTargets.learn(
+            known, sentences, (), named if label_names is None else label_names
+        )
+        outputs = TreeOutputs(targets, Choices(None))
+    else:
+        targets = TagTargets.learn(known, label_names)
+        outputs = TagOutputs(targets.labels, Choices(None))
+    samples = Sentences(
+        sentences, SentenceInputs().encode(sentences, "X"), "X", has_arcs=are_trees
+    )
+    targets.encode(samples, sides["y_pred"], "y_pred", strict=True)
+    codes, samples.targets = samples.targets, None
+    if len(
+        words := np.flatnonzero(
+            (outputs.required(codes[:-1]) < 0).reshape(len(codes) - 1, -1).any(1)
+        )
+    ):
+        row = np.searchsorted(samples.starts, words[0], "right") - 1
+        raise ValueError(
+            f"y_pred[{row}] lacks a prediction for word {words[0] - samples.starts[row] + 1}."
+        )
+    if y is not None:
+        targets.encode(samples, sides["y_true"], "y_true", strict=False)
+    return Predictions(
+        outputs, samples, chunks_of(outputs, samples, codes), constraints
+    )
+
+
+def is_span_rule(rule: object) -> bool:
+    return isinstance(rule, ValidTransitions | AtMostOnce | Requires | SpanBoundaries)
+
+
+def _are_span_tags(first: object, predicted: Any) -> bool:
+    if not isinstance(first, list) or not all(isinstance(x, str) for x in first):
+        return False
+    parts = split_tags(
+        tag for tags in predicted for tag in tags if isinstance(tag, str)
+    )
+    return OUTSIDE in parts.values() and mark_spans(parts)

@@ -34,7 +34,8 @@ class BestFeasible(str):
     tolerance: float
 
     def __repr__(self) -> str:
-        return f"best_feasible({self.score!r}, violations={self.violations!r}, tolerance={self.tolerance})"
+        options = f"violations={self.violations!r}, tolerance={self.tolerance}"
+        return f"best_feasible({self.score!r}, {options})"
 
     def __call__(self, cv_results: Mapping[str, Any]) -> int:
         """Return the position of the chosen candidate."""

@@ -25,6 +25,7 @@ ANIMAL_RULES = [
     Implies("dog", "animal"),
     MutuallyExclusive(["dog", "cat"]),
 ]
+BARE = {"inference": "argmax"}
 SMALL_ENCODER = {
     "word_dim": 8,
     "character_dim": 6,
@@ -95,12 +96,13 @@ def parser(**params):
 
 
 def make_task(kind):
+    """The rules get multipliers, so that a fit has every kind of state."""
     if kind == "classifier":
-        return animal_classifier(), *make_animals()
+        return animal_classifier(**BARE), *make_animals()
     if kind == "tagger":
-        return tagger(constraints=[ValidTransitions()]), *make_chunks()
+        return tagger(constraints=[ValidTransitions("BIO")], **BARE), *make_chunks()
     rules = [UniqueDependent(["nsubj", "obj"]), Leaf(["det"])]
-    return parser(constraints=rules), *make_treebank(30, random_state=0)
+    return parser(constraints=rules, **BARE), *make_treebank(30, random_state=0)
 
 
 def assert_same_state(one, other, tolerance=0.0):

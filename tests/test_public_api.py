@@ -1,58 +1,61 @@
-"""Pin the public names and signatures. Lines of public_api.txt may only gain arguments.
+"""Pin what the manual shows. Lines of public_api.txt may only gain optional arguments.
 
 After an addition, rewrite it: python tests/test_public_api.py
 """
 
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 PINNED = Path(__file__).with_name("public_api.txt")
-MODULES = [
-    "",
-    ".constraints",
-    ".datasets",
-    ".decoding",
-    ".metrics",
-    ".model_selection",
-    ".modules",
-    ".plotting",
-    ".structures",
-]
+MANUAL = Path(__file__).parents[1] / "docs" / "api.md"
+# Users get these from a function or in a callback, and never construct them.
+RESULTS = re.compile(
+    "Summary|Report$|Scorer|Scores|GroupRate|Feasible|Violating|Diagram|Batch"
+)
 
 
 def signature(function):
     if not inspect.isroutine(function) and not inspect.isclass(function):
         return ""
-    parameters = inspect.signature(function).parameters.values()
     bare = [
-        p.replace(
-            annotation=p.empty,
-            default=getattr(p.default, "__name__", p.default)
-            if p.default is not p.empty
-            else p.empty,
-        )
-        for p in parameters
+        p.replace(annotation=p.empty, default=getattr(p.default, "__name__", p.default))
+        if p.default is not p.empty
+        else p.replace(annotation=p.empty)
+        for p in inspect.signature(function).parameters.values()
     ]
     return str(inspect.Signature(bare))
 
 
-def is_ours(member):
-    function = member.fget if isinstance(member, property) else member
-    return str(getattr(function, "__module__", "")).startswith("sklearn_constrained")
+def shown_members(kind, *, inherited):
+    for name, member in inspect.getmembers(kind):
+        function = member.fget if isinstance(member, property) else member
+        is_ours = str(getattr(function, "__module__", "")).startswith(
+            "sklearn_constrained"
+        )
+        if (
+            is_ours
+            and name[0] != "_"
+            and function.__doc__
+            and (inherited or name in vars(kind))
+        ):
+            yield name + signature(member)
 
 
 def public_api():
-    for suffix in MODULES:
-        module = importlib.import_module(f"sklearn_constrained{suffix}")
+    for package in re.findall(r"automodule:: (\S+)", MANUAL.read_text()):
+        module, prefix = importlib.import_module(package), package.partition(".")[2]
         for name in sorted(module.__all__):
-            value, address = getattr(module, name), f"{suffix}.{name}".lstrip(".")
-            yield address + signature(value)
-            for attribute, member in (
-                inspect.getmembers(value) if inspect.isclass(value) else ()
+            value, address = getattr(module, name), f"{prefix}.{name}".lstrip(".")
+            is_class = inspect.isclass(value)
+            yield address + (
+                "" if is_class and RESULTS.search(name) else signature(value)
+            )
+            for member in (
+                shown_members(value, inherited=not prefix) if is_class else ()
             ):
-                if not attribute.startswith("_") and is_ours(member):
-                    yield f"{address}.{attribute}{signature(member)}"
+                yield f"{address}.{member}"
 
 
 def test_public_names_and_signatures_are_pinned():

@@ -220,6 +220,7 @@ class NeuralEstimator(BaseEstimator):
             unsummed=self._record.unsummed,
             enforces=self.inference != "argmax" or self.output_space == "valid",
             time_limit=self.inference_time_limit,
+            may_settle=self.inference == "auto",
         )
 
     def _outputs(self, ready: Outputs | None = None) -> Any:

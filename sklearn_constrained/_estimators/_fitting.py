@@ -61,8 +61,8 @@ def fit_estimator(estimator: NeuralEstimator, given: Given) -> None:
 
 def _checked(estimator: NeuralEstimator, given: Given) -> Given:
     data = [*given[:2], *map(unwrap_split_guard, given[2:5])]
-    given = Given(
-        *(list(x) if isinstance(x, Iterator) else x for x in data), *given[5:]
+    given = Given._make(
+        [*(list(x) if isinstance(x, Iterator) else x for x in data), *given[5:]]
     )
     if (given.X_val is None) != (given.y_val is None):
         raise ValueError("Pass both X_val and y_val, or neither.")

@@ -67,7 +67,8 @@ class SentenceTask(Task):
         for row, sentence in enumerate(sentences):
             if len(sentence) > limit:
                 raise ValueError(
-                    f"{name}[{row}] has {len(sentence)} words, more than max_sentence_length={limit}."
+                    f"{name}[{row}] has {len(sentence)} words, more than "
+                    f"max_sentence_length={limit}."
                 )
         return sentences
 
@@ -207,7 +208,8 @@ class SentenceTask(Task):
             if len(shape) != 3 or shape[:2] != batch.counts.shape:
                 raise ValueError(
                     "`module` must return a tensor of shape (batch, word, dim), but for "
-                    f"{tuple(batch.counts.shape)} it returned {shape or type(vectors).__name__}."
+                    f"{tuple(batch.counts.shape)} it returned "
+                    f"{shape or type(vectors).__name__}."
                 )
             model._inputs = replace(model._inputs, encoder_width=shape[2])
         network.head = self.new_head(model._inputs.encoder_width)

@@ -45,7 +45,8 @@ class TreeTask(SentenceTask):
             return
         if both := [task for task in model.tasks if task in model.features]:
             raise ValueError(
-                f"{both[0]!r} is in both tasks and features. The parser would read what it is to predict."
+                f"{both[0]!r} is in both tasks and features. The parser would read "
+                "what it is to predict."
             )
         model._targets = TreeTargets.learn(
             targets, sentences, model.tasks, model.label_names

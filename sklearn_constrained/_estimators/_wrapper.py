@@ -81,7 +81,7 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     """
 
     _parameter_constraints: ClassVar = {
-        "estimator": [HasMethods(["fit", "predict"])],
+        "estimator": [HasMethods("fit")],
         "constraints": RULES,
         "label_names": LABEL_NAMES,
         "threshold": THRESHOLD,
@@ -202,7 +202,7 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         return pickled_wrapper(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(unpickled_wrapper(state))
+        self.__dict__.update(unpickled_wrapper(state))
         if "estimator_" in vars(self):
             self._reading, self._prepared = Reading(*self._reading), {}
 

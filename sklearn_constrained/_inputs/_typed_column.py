@@ -92,10 +92,13 @@ class TypedColumn:
         positions = np.full(self.values.shape, -1)
         if present.dtype == object:
             numbers = {x: i for i, x in enumerate(dict.fromkeys(present))}
-            values, inverse = list(numbers), list(map(numbers.__getitem__, present))
+            values = list(numbers)
+            positions[~self.is_missing] = list(map(numbers.__getitem__, present))
         else:
-            values, inverse = np.unique(present, return_inverse=True)
-        positions[~self.is_missing] = inverse
+            unique, positions[~self.is_missing] = np.unique(
+                present, return_inverse=True
+            )
+            values = list(unique)
         return list(map(self._as_python, values)), positions
 
     def _as_python(self, value: Any) -> Any:

@@ -29,7 +29,7 @@ from ._calibration import best_temperature
 from ._outputs import Choices, Outputs, PartProbabilities
 
 # Anything from 0.1 to 1 did about as well on development data.
-_PRIOR = 0.3
+_PRIOR = 0.15
 
 
 class LabelOutputs(Outputs):
@@ -136,6 +136,9 @@ class LabelOutputs(Outputs):
     ) -> np.ndarray:
         evidence = (self.gold_evidence if given else self.evidence)(batch, self.valid)
         return self.best(self.gains(scores), evidence, batch)
+
+    def likeliest(self, scores: Tensor, batch: Batch) -> np.ndarray:
+        return self.codes(self.model.maximise(self.gains(scores), self.evidence(batch)))
 
     def best(self, gains: np.ndarray, evidence: Evidence, batch: Batch) -> np.ndarray:
         return self.codes(

@@ -33,6 +33,8 @@ class Choices:
     # Whether predictions obey the rules, and the seconds that this may take for a sample.
     enforces: bool = True
     time_limit: float | None = TIME_LIMIT
+    # Whether a long search may end with a valid output that is not the best.
+    may_settle: bool = False
 
 
 class Outputs(nn.Module, ABC):
@@ -88,6 +90,10 @@ class Outputs(nn.Module, ABC):
     def predict(self, scores: Any, batch: Batch, *, given: bool = False) -> np.ndarray:
         method = self.enforce if self.choices.enforces else self.decode
         return method(scores, batch, given=given)
+
+    def likeliest(self, scores: Any, batch: Batch) -> np.ndarray:
+        """Return the best outputs of `model`, which takes no search."""
+        return self.decode(scores, batch)
 
     def prior(self, scores: Any, batch: Batch) -> Tensor | float:
         """Return any penalty on the scores themselves, summed over the batch."""

@@ -21,10 +21,16 @@ def rules_across_rows(
     if len(part.rows) < 2:
         return []
     views = []
-    for step in (1, 2):
-        some = batch.source.take(part.rows[::step], batch.device)
-        views.append(next(outputs.indicators(part.of(codes)[::step].copy(), some)))
+    # Rows that belong together often lie at a regular distance.
+    half = np.random.default_rng(0).permutation(len(part.rows))[::2]
+    for kept in (slice(None), half):
+        some = batch.source.take(part.rows[kept], batch.device)
+        views.append(next(outputs.indicators(part.of(codes)[kept].copy(), some)))
         if columns is not None:
             views[-1].context = Context(columns, some.rows, batch.device)
     by_sample = (x for x in rules.rules if isinstance(x, UserRule) and not x.is_rate)
-    return [rule.names[0] for rule in by_sample if reads_other_rows(rule, *views)]
+    return [
+        rule.names[0]
+        for rule in by_sample
+        if reads_other_rows(rule, views[0], views[1], half)
+    ]

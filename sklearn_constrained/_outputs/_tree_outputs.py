@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +12,7 @@ from torch.nn import functional
 
 from .._inputs import Batch
 from .._targets import FIRST_TAG, HEADS, RELATIONS, TreeTargets
-from .._utils import Deadline, StepBudget, as_array, as_float64
+from .._utils import Deadline, as_array, as_float64
 from ..constraints import Probabilities
 from ..modules import FORBIDDEN, ParserScores
 from ..structures import (
@@ -22,7 +21,6 @@ from ..structures import (
     Infeasible,
     LabelledTrees,
     Trees,
-    ValidOutputs,
     as_arcs,
     compile_kernels,
     no_output,
@@ -38,8 +36,8 @@ from ._outputs import Choices, Outputs
 _SLACK_WEIGHT = 0.25
 # What an arc loses by leaving a bracket. Only the one that must will do so.
 _BRACKET_PENALTY = 1e6
-# The trees that the teacher may try for one sentence under the rules.
-_TEACHER_STEPS = 30
+# The branches after which the teacher, and `inference="auto"`, settle for a good valid tree.
+_TEACHER_PATIENCE, _PATIENCE = 15, 500
 # The most (word, head) pairs whose relations are scored at once.
 _PAIRS_AT_ONCE = 2**16
 
@@ -193,17 +191,12 @@ class TreeOutputs(Outputs):
     ) -> np.ndarray:
         codes = self.decode(scores, batch, given=given)
         time_limit = self.choices.time_limit
-        for i in self._invalid(self.valid, codes, batch):
+        patience = _PATIENCE if self.choices.may_settle else np.inf
+        for i in self._invalid(codes, batch):
             compile_kernels(self._arcs(scores, batch).dtype)
             try:
                 self._repair(
-                    self.valid,
-                    codes,
-                    scores,
-                    batch,
-                    i,
-                    Deadline(time_limit),
-                    given=given,
+                    codes, scores, batch, i, Deadline(time_limit), patience, given=given
                 )
             except TimeoutError:
                 raise out_of_time(batch.rows[i], time_limit) from None
@@ -213,10 +206,8 @@ class TreeOutputs(Outputs):
             self._refuse_unmet(codes[..., HEADS], batch)
         return codes
 
-    def _invalid(
-        self, valid: ValidOutputs, codes: np.ndarray, batch: Batch
-    ) -> list[int]:
-        if not isinstance(trees := valid.structure, LabelledTrees):
+    def _invalid(self, codes: np.ndarray, batch: Batch) -> list[int]:
+        if not isinstance(trees := self.valid.structure, LabelledTrees):
             return []
         labels = np.full(len(self.labels), -1)
         labels[trees.relations] = range(len(trees.relations))
@@ -227,14 +218,15 @@ class TreeOutputs(Outputs):
             and trees.conflict(own[:n, HEADS], labels[own[:n, RELATIONS]])
         ]
 
+    @torch.no_grad()
     def _repair(
         self,
-        valid: ValidOutputs,
         codes: np.ndarray,
         scores: ParserScores,
         batch: Batch,
         i: int,
         deadline: Deadline,
+        patience: float,
         *,
         given: bool,
     ) -> None:
@@ -242,7 +234,7 @@ class TreeOutputs(Outputs):
 
         A labelled arc scores as the arc, less what its relation scores below the arc's best.
         """
-        trees: Any = valid.structure
+        trees: Any = self.valid.structure
         n, arcs = batch.lengths[i], self._arcs(scores, batch)[i]
         wanted = np.full(n, -1)
         if given and batch.codes is not None:
@@ -263,7 +255,7 @@ class TreeOutputs(Outputs):
             logits[..., trees.relations] = -np.inf
             options[-1, words], best_other[words] = logits.max(-1), logits.argmax(-1)
         options += arcs[:n, : n + 1]
-        heads, labels = trees.best_labelled(options, deadline)
+        heads, labels = trees.best_labelled(options, deadline, patience)
         named = np.array([*trees.relations, -1])[labels]
         codes[i, :n, HEADS] = heads
         codes[i, :n, RELATIONS] = np.where(
@@ -273,21 +265,21 @@ class TreeOutputs(Outputs):
     def teaching_loss(
         self, student: ParserScores, teacher: ParserScores, batch: Batch, sharpen: Any
     ) -> Tensor:
-        valid, codes = self.valid, self._best(teacher, batch, given=True)
-        with torch.no_grad():
-            for i in self._invalid(valid, codes, batch):
-                with suppress(TimeoutError, Infeasible):
-                    self._repair(
-                        valid,
-                        codes,
-                        teacher,
-                        batch,
-                        i,
-                        StepBudget(_TEACHER_STEPS),
-                        given=True,
-                    )
-        # A sentence without a valid tree teaches nothing.
-        codes[self._invalid(valid, codes, batch)] = -1
+        codes = self._best(teacher, batch, given=True)
+        for i in self._invalid(codes, batch):
+            try:
+                self._repair(
+                    codes,
+                    teacher,
+                    batch,
+                    i,
+                    Deadline(None),
+                    _TEACHER_PATIENCE,
+                    given=True,
+                )
+            except (TimeoutError, Infeasible):
+                # A sentence without a valid tree teaches nothing.
+                codes[i] = -1
         codes[
             (codes[:, :1, HEADS] < 0)
             | (np.arange(codes.shape[1]) >= batch.lengths[:, None])

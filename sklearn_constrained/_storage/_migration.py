@@ -145,7 +145,7 @@ def _with_places(names: list[str], constraints: Any) -> list[str]:
     """Lambdas were numbered, and are now named by their place among the constraints."""
     items = constraints if isinstance(constraints, list | tuple) else [constraints]
     places = (
-        f"constraints[{i}]" if items is constraints else "constraints"
+        f"constraints[{i}]"
         for i, item in enumerate(items)
         if name_of(unwrap(item)) == "<lambda>" and not getattr(item, "name", None)
     )

@@ -229,8 +229,9 @@ def _filled_in(stored: Any, given: Any) -> Any:
         lost = {repr(x) for x in list_rules(stored) if _code_in(x) is None}
         if lost := lost - set(map(repr, list_rules(given))):
             raise ValueError(
-                f"constraints= has built-in rules, but not the file's {abridged(sorted(lost), 3)}. "
-                "Give only your own functions, or all rules. set_params replaces them."
+                f"constraints= has built-in rules, but not the file's "
+                f"{abridged(sorted(lost), 3)}. Give only your own functions, or all rules. "
+                "set_params replaces them."
             )
         return given
 

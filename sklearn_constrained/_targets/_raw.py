@@ -113,12 +113,10 @@ def one_column(y: Any) -> Any:
 
 
 def _as_array(y: Any) -> np.ndarray:
-    if (
-        nw.dependencies.is_into_series(y)
-        and (column := TypedColumn.of(y)).is_missing.any()
-    ):
+    if nw.dependencies.is_into_series(y):
+        column = TypedColumn.of(y)
         # NumPy would turn whole numbers beside a missing one into floats.
-        if column.values.dtype.kind in "biu":
+        if column.values.dtype.kind in "biu" and column.is_missing.any():
             return np.where(column.is_missing, np.array(None), column.values)
     is_sequence = isinstance(y, list | tuple)
     try:

@@ -60,8 +60,8 @@ class TableTargets(ABC):
             raise ValueError("threshold can differ by label only for a multilabel y.")
         if threshold != 0.5:
             raise ValueError(
-                f"threshold={threshold} needs two classes, or a multilabel y. Among more, the "
-                "likeliest class is predicted; class_weight can favour one."
+                f"threshold={threshold!r} needs two classes, or a multilabel y. Among more, "
+                "the likeliest class is predicted; class_weight can favour one."
             )
         return 0.5
 

@@ -196,7 +196,8 @@ class TagTargets:
                         new := [x for x in _options(tag) if x not in number]
                     ):
                         raise ValueError(
-                            f"{name}[{row}] has the tag {new[0]!r}, which the first fit lacked."
+                            f"{name}[{row}] has the tag {new[0]!r}, which the first "
+                            "fit lacked."
                         )
                     if options := [number[x] for x in _options(tag) if x in number]:
                         if allowed is None:

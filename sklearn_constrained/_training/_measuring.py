@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,10 +48,6 @@ class Meter:
         ).bool()
         self._sums: Any = 0
         self._size = 0
-        self._is_penalised = rules.is_enforceable & ~is_exact
-        self._trains_enforced = outputs.choices.enforces and bool(
-            self._is_penalised.any()
-        )
 
     def measure(
         self, scored: list[tuple[Any, Batch]], with_slopes: bool
@@ -67,7 +62,7 @@ class Meter:
         for (scores, batch), share in zip(scored, self._shares, strict=False):
             factor: Tensor | float = float(not batch.is_filler)
             if len(scored) > 1 and self.rules.has_rates:
-                # A share of the population is not one of the batches, whose sizes are arbitrary.
+                # A rate is a share of the population, not of these two batches.
                 by_rule = torch.where(
                     self._counts_all_rows, share * size / batch.total_size, 1
                 )
@@ -94,21 +89,20 @@ class Meter:
 
     @torch.no_grad()
     def _count(self, scores: Any, batch: Batch) -> list[Tensor]:
-        """Count on the predictions, but on the bare network's what it is trained to obey."""
+        """Count on the model's likeliest outputs, but a rate on what `predict` would say."""
 
         def totals(decode: Callable[[Any, Batch], np.ndarray]) -> list[Tensor]:
             views = self.outputs.indicators(decode(scores, batch), batch)
             return [self.rules.totals(p, None, self._skipped) for p in views]
 
-        if not self._trains_enforced:
-            return totals(self.outputs.predict)
-        bare = totals(self.outputs.decode)
-        if not (self.rules.has_rates or self.outputs.choices.on_valid):
-            return bare
-        is_bare = self._is_penalised.to(batch.device)
-        return list(
-            map(partial(torch.where, is_bare), bare, totals(self.outputs.predict))
-        )
+        counted, outputs = totals(self.outputs.likeliest), self.outputs
+        if not (
+            self.rules.has_rates and outputs.choices.enforces and outputs.valid.names
+        ):
+            return counted
+        is_rate = self.rules.is_rate.to(batch.device)
+        pairs = zip(totals(outputs.predict), counted, strict=True)
+        return [torch.where(is_rate, rate, count) for rate, count in pairs]
 
     def pop_totals(self) -> dict[str, float]:
         """Return the entries of the epoch's history row, and start counting anew."""

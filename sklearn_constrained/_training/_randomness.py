@@ -14,10 +14,10 @@ from torch.overrides import TorchFunctionMode
 # threads of one process therefore take turns; fits in separate processes do not.
 _GENERATOR_LOCK = threading.RLock()
 # What draws the first weights of torch's layers.
-_DRAWS = frozenset(
-    "uniform_ normal_ kaiming_uniform_ bernoulli_ random_ exponential_ rand randn randint "
-    "randperm normal bernoulli multinomial".split()
-)
+_DRAWS = frozenset([
+    "uniform_", "normal_", "kaiming_uniform_", "bernoulli_", "random_", "exponential_",
+    "rand", "randn", "randint", "randperm", "normal", "bernoulli", "multinomial",
+])  # fmt: skip
 
 
 def _new_lock() -> None:

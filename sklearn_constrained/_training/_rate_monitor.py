@@ -159,7 +159,8 @@ class RateMonitor:
 
     @torch.no_grad()
     def warn(self, module: nn.Module) -> None:
-        where = f"{len(self.new[0][0]):,} {'held-out' if self.is_held_out else 'training'} samples"
+        kind = "held-out" if self.is_held_out else "training"
+        where = f"{len(self.new[0][0]):,} {kind} samples"
         missed = sorted(self.excess(module).items(), key=lambda item: -item[1])
         if cases := [
             f"{name} by {value:.3f}" for name, value in missed if value > SLACK

@@ -9,7 +9,7 @@ from ._arrays import (
     sample_weights,
     to_numpy,
 )
-from ._deadline import Deadline, StepBudget
+from ._deadline import Deadline
 from ._devices import (
     checked_device,
     has_float64,
@@ -19,7 +19,7 @@ from ._devices import (
 )
 from ._files import replacing
 from ._frames import by_names, cells, column_names, column_of, is_frame
-from ._kernel import inlined, kernel, run_in_threads
+from ._kernel import in_thread, inlined, kernel, run_in_threads
 from ._markup import printable
 from ._missing import IGNORED, find_missing, is_missing
 from ._names import UnknownLabelError, abridged, names_by_number, plain, tidy, unknown

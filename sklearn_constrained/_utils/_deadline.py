@@ -28,16 +28,3 @@ class Deadline:
         if now + growth * (now - self._last_check) > self._end:
             raise TimeoutError
         self._last_check = now
-
-
-class StepBudget(Deadline):
-    """A limit on steps in place of seconds, which is the same in every run."""
-
-    def __init__(self, n_steps: int) -> None:
-        super().__init__(None)
-        self._steps_left = n_steps
-
-    def check(self, growth: float = 1.0) -> None:
-        self._steps_left -= 1
-        if self._steps_left < 0:
-            raise TimeoutError

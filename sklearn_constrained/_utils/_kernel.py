@@ -1,15 +1,20 @@
 """How kernels are compiled and spread over threads."""
 
+import itertools
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
 
 # Below about this many inner-loop steps, starting a thread costs more than it saves.
 _WORK_PER_THREAD = 300_000
+
+_Result = TypeVar("_Result")
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -54,7 +59,21 @@ def run_in_threads(
     done = np.cumsum(work)
     shares = done[-1] * np.arange(1, n_threads) / n_threads
     cuts = [0, *np.searchsorted(done, shares, side="right").tolist(), len(work)]
-    with ThreadPoolExecutor(n_threads - 1) as pool:
-        others = pool.map(run_rows, cuts[1:-1], cuts[2:])
-        run_rows(cuts[0], cuts[1])
-        list(others)
+    others = [in_thread(partial(run_rows, *x)) for x in itertools.pairwise(cuts[1:])]
+    run_rows(cuts[0], cuts[1])
+    for job in others:
+        job.result()
+
+
+def in_thread(function: Callable[[], _Result]) -> Future[_Result]:
+    """Unlike an executor, this still works once the main thread has ended."""
+    job = Future[_Result]()
+
+    def run() -> None:
+        try:
+            job.set_result(function())
+        except BaseException as error:
+            job.set_exception(error)
+
+    threading.Thread(target=run).start()
+    return job

@@ -82,8 +82,8 @@ def _decode(content: bytes, name: str) -> str:
         before = content[: error.start].decode(encoding, errors="replace")
         raise ValueError(
             f"{name}, line {len(LINE_END.split(before))}: the text is not valid "
-            f"{encoding.upper().removesuffix('-SIG')}. Pass a file opened with its encoding, such as "
-            "open(path, encoding='cp1252')."
+            f"{encoding.upper().removesuffix('-SIG')}. Pass a file opened with its "
+            "encoding, such as open(path, encoding='cp1252')."
         ) from None
 
 

@@ -8,7 +8,7 @@ bounds are the truth value.
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -16,8 +16,9 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from .._utils import like
+from ._conditions import Condition
 from ._labels import LabelIndex
-from ._operands import Gate, Node
+from ._operands import Gate, Node, leaves_of
 from ._probabilities import Probabilities
 
 # A node, and whether its upper bound is meant.
@@ -61,10 +62,12 @@ class BoundsTable:
         self._layers: dict[tuple[int, str], list[Bound]] = defaultdict(list)
         for bound in wanted:
             self._add(*bound)
-        self._conditions = [x for x, _ in self._layers.pop((0, "condition"), [])]
-        self._negated = self._layers.pop((0, "not label"), [])
+        conditions = self._layers.pop((0, "condition"), [])
+        negated = self._layers.pop((0, "not label"), [])
+        self._conditions = [cast(Condition, x) for x, _ in conditions]
+        self._negated: list[int] = [leaves_of(gate)[0] for gate, _ in negated]
         layers = sorted(self._layers.items())
-        order = [(x, False) for x in self._conditions] + self._negated
+        order = conditions + negated
         order += [bound for _, bounds in layers for bound in bounds]
         self._rows = {bound: row for row, bound in enumerate(order, len(labels))}
         self._steps = [
@@ -112,7 +115,7 @@ class BoundsTable:
             facts = facts.reshape(*facts.shape, *[1] * (values.ndim - facts.ndim))
             parts.append(like(facts, values).expand(-1, *values.shape[:-1]).flatten(1))
         if self._negated:
-            columns = [gate.inputs[0] for gate, _ in self._negated]
+            columns = self._negated
             # 1 - p loses a probability near 1, and its gradient with it.
             negated = (
                 1 - values[..., columns]

@@ -104,7 +104,8 @@ class ColumnsCompared(Condition):
 
     def evaluate(self, context: Context) -> np.ndarray:
         names = self.column, self.other
-        return compare_columns(names, *map(context.typed, names), self.operator)
+        left, right = map(context.typed, names)
+        return compare_columns(names, left, right, self.operator)
 
     def check(self, context: Context) -> None:
         context.passes(self)

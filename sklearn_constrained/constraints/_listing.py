@@ -10,7 +10,7 @@ from typing import Any
 from .._utils import UnknownLabelError
 from ._forms import SampleRule
 from ._inequalities import LogicRule
-from ._protocol import BuiltInRule, Named, Parameters, Rule, TrainOnly, check_nesting
+from ._protocol import BuiltInRule, Parameters, Rule, TrainOnly, check_nesting
 from .logic._text import parse_lines
 
 
@@ -46,14 +46,16 @@ def _rules_in(item: Any, place: str) -> list[Rule]:
     if isinstance(rule, Parameters):
         check_nesting(rule)
     elif name_of(rule) == "<lambda>" and not getattr(item, "name", None):
-        return [_renamed(item, place)]
+        return [_renamed(item, "constraints[0]" if place == "constraints" else place)]
     return [item]
 
 
 def _renamed(rule: Any, name: str) -> Rule:
-    if not isinstance(rule, Named):
-        return NamedRule(rule, name=name)
-    renamed = copy.copy(rule)
+    renamed = (
+        copy.copy(rule)
+        if isinstance(rule, BuiltInRule | TrainOnly)
+        else NamedRule(rule)
+    )
     renamed.name = name
     return renamed
 

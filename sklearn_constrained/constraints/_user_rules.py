@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,7 +17,7 @@ from ._protocol import BoundRule, Constraint, RateConstraint, Rule
 # of it, since a log form has no lower bound.
 _WIDEST_RANGE = 20
 # A rule is refused once so many batches have broken it without giving any gradient.
-_MOST_IDLE_BATCHES = 5
+_MOST_IDLE_BATCHES, _ROUNDING = 5, 1e-5
 _USE_TORCH = (
     "Compute with torch alone, so that the rule keeps its gradient: torch.maximum or "
     ".relu() for a maximum, torch.where for a choice, and torch.as_tensor(mask) for a "
@@ -92,7 +93,7 @@ class UserRule(BoundRule):
     def _check_gradient(self, values: Tensor, p: Probabilities) -> None:
         """Without a gradient, a multiplier would climb and the weights never notice."""
         tables = _differentiable(p)
-        if not tables or not (values > 0).any():
+        if not tables or not (values > _ROUNDING).any():
             return
         if values.requires_grad:
             gradients = _gradients(values.relu().sum(), tables)
@@ -143,8 +144,10 @@ def _gradients(value: Tensor, tables: dict[str, Tensor]) -> tuple[Tensor, ...]:
     )
 
 
-def reads_other_rows(rule: UserRule, whole: Probabilities, half: Probabilities) -> bool:
-    """Tell from a batch and every second row of it whether a row's value needs others."""
+def reads_other_rows(
+    rule: UserRule, whole: Probabilities, half: Probabilities, rows: np.ndarray
+) -> bool:
+    """Tell from a batch and some `rows` of it whether a row's value needs others."""
     of_whole, of_half = rule.values(whole), rule.values(half)
     if of_whole.shape[1:] != of_half.shape[1:]:
         shape = tuple(of_whole.shape[: None if rule.is_family else -1])
@@ -153,7 +156,7 @@ def reads_other_rows(rule: UserRule, whole: Probabilities, half: Probabilities) 
             "samples, so it pairs each with every other. A shape (batch, 1) and a shape "
             "(batch,) broadcast to that: p[['a']] has a last axis, and p['a'] has none."
         )
-    return not torch.allclose(of_whole[::2], of_half, atol=1e-5)
+    return not torch.allclose(of_whole[rows], of_half, atol=1e-5)
 
 
 def guess_slopes(rule: BoundRule, values: Tensor, p: Probabilities) -> Tensor:

@@ -30,8 +30,7 @@ def sentence_predictions(
     """Return None unless the predictions, or the rules, are about sentences."""
     rules = list(map(unwrap, list_rules(constraints)))
     is_list = (
-        isinstance(predicted, list | tuple)
-        or getattr(predicted, "dtype", None) == object
+        isinstance(predicted, list | tuple) or getattr(predicted, "dtype", None) == "O"
     )
     first = next(iter(predicted), None) if is_list else None
     are_trees = isinstance(first, Tree) or any(isinstance(x, TreeRule) for x in rules)

@@ -38,15 +38,9 @@ class Chunk(NamedTuple):
         views = zip(
             batch.parts, outputs.indicators(codes, batch), soft, gold, strict=True
         )
-        for part, hard, *others in views:
-            yield cls(
-                part.rows,
-                len(part.rows) * (part.length or 1),
-                hard,
-                *others,
-                batch,
-                codes,
-            )
+        for part, hard, estimated, known in views:
+            size = len(part.rows) * (part.length or 1)
+            yield cls(part.rows, size, hard, estimated, known, batch, codes)
 
 
 # Yields chunks that leave room for so many more numbers for each sample or word.
@@ -150,9 +144,9 @@ class Judgement:
             self.predictions.columns,
         ):
             raise ValueError(
-                f"The value of the constraint {names[0]} for a sample depends on other samples, "
-                f"but rules see only {len(chunk.rows)} at a time. Judge fewer at once, or state "
-                "it as a RateConstraint, which sees all."
+                f"The value of the constraint {names[0]} for a sample depends on other "
+                f"samples, but rules see only {len(chunk.rows)} at a time. Judge fewer at "
+                "once, or state it as a RateConstraint, which sees all."
             )
 
     def _keep(self, rows: np.ndarray, p: Probabilities) -> None:

@@ -78,7 +78,9 @@ class LabelledTrees(Trees):
         return None
 
     def best_labelled(
-        self, scores: np.ndarray, deadline: Deadline
+        self, scores: np.ndarray, deadline: Deadline, patience: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the heads and labels of one sentence, for `scores[label, word, head]`."""
-        return best_labelled_tree(scores, self.conflict, self.projective, deadline)
+        return best_labelled_tree(
+            scores, self.conflict, self.projective, deadline, patience
+        )

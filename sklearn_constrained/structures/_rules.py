@@ -46,9 +46,9 @@ def refuse_callables(
         )
         if not is_enforceable(item) and not is_exempt:
             reason = "a rate" if isinstance(rule, RateConstraint) else "not built in"
+            name = getattr(item, "name", None) or name_of(rule)
             raise ValueError(
-                f"{subject} cannot enforce the constraint {getattr(item, 'name', None) or name_of(rule)} as it "
-                f"is {reason}. {advice}"
+                f"{subject} cannot enforce the constraint {name} as it is {reason}. {advice}"
             )
 
 

@@ -33,7 +33,8 @@ def test_names_and_multipliers_follow_the_rules():
 
 def test_instances_are_hinged_before_they_are_summed():
     def rule(p):
-        return 0 * p[["dog", "cat"]] + torch.tensor([0.0 if p.hard else 0.5, -9.0])
+        zeros = p[["dog", "cat"]] - p[["dog", "cat"]].detach()
+        return zeros + torch.tensor([0.0 if p.hard else 0.5, -9.0])
 
     model = animal_classifier(constraints=rule).fit(*make_animals())
     assert model.history_[0, "soft_violation"] == pytest.approx(0.5)
@@ -51,11 +52,11 @@ def test_instances_are_hinged_before_they_are_summed():
             r"Implies\('dog', 'anmal'\): Unknown label.*'animal'",
         ),
         (lambda p: p[0], "Unknown label 0"),
-        (lambda p: p.context["sex"], "Unknown context column"),
+        (lambda p: p.context["sex"], "Unknown column or word field 'sex'"),
         (lambda p: p["dog"].mean(), r"<lambda> returned the shape \(\)"),
         (lambda p: 0.5, "<lambda> must return a tensor"),
-        (lambda p: p["dog"] * torch.nan, "<lambda> gave NaN"),
-        (lambda p: p["puppy"] / p["dog"] - 1, r"<lambda> gave NaN on 0/1 predictions"),
+        (lambda p: p["dog"] * torch.nan, r"constraints\[0\] gave NaN"),
+        (lambda p: p["puppy"] / p["dog"] - 1, r"\[0\] gave NaN on 0/1 predictions"),
         (c.Implies, r"constraints\[0\] must be"),
         (c.ValidTransitions(), "rule for ConstrainedSequenceTagger"),
         (c.Leaf(["dog"]), "rule for StructuredSVMParser"),

@@ -23,7 +23,7 @@ MINORS = "minors: age < 1 -> not approved"
 
 
 @pytest.mark.parametrize(
-    "params", [{"inference": "constrained"}, {"output_space": "valid"}]
+    "params", [{}, {"inference": "constrained"}, {"output_space": "valid"}]
 )
 def test_a_condition_is_guaranteed(params, tmp_path):
     model = classifier(constraints=MINORS, context_columns=["land"], **params).fit(X, Y)
@@ -43,10 +43,8 @@ def test_a_condition_is_counted_and_trained_on():
         violation_report(plain, X, constraints=MINORS).instances("minors").tolist()
         == expected.tolist()
     )
-    assert (
-        classifier(constraints=MINORS, context_columns=["land"]).fit(X, Y).multipliers_
-        > 0
-    )
+    plain.set_params(constraints=MINORS, inference="argmax")
+    assert plain.fit(X, Y).multipliers_ > 0
 
 
 @pytest.mark.parametrize("missing", [None, np.nan, pd.NA])
@@ -163,8 +161,8 @@ def test_a_predicate_gets_the_classes_of_outputs_and_is_tabulated_once():
     assert len(calls) == 9
 
 
-def test_a_value_that_the_column_spells_otherwise_warns():
-    with pytest.warns(UserWarning, match="'land' with 'de', but the column has 'DE'"):
+def test_a_value_that_the_column_spells_otherwise_is_refused():
+    with pytest.raises(ValueError, match="'land' with 'de', but the column has 'DE'"):
         classifier(
             constraints='land in ["de", "US"] -> approved', context_columns=["land"]
         ).fit(X, np.where(X.pay > 0, "approved", "refused"))

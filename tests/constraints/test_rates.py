@@ -52,8 +52,8 @@ def test_gap_closes_to_its_tolerance(kind, among):
     model = trained(kind("sex", 0.1)).fit(X, Y)
     measured = gap(model.predict(X), among)
     assert measured == pytest.approx(0.1, abs=0.05)
-    rates = next(iter(violation_report(model, X, Y).values())).group_rates
-    assert abs(rates["f"] - rates["m"]) == pytest.approx(measured)
+    ((women, men),) = violation_report(model, X, Y).rates.values()
+    assert abs(women.rate - men.rate) == pytest.approx(measured)
     assert make_violation_scorer()(model, X, Y) == pytest.approx(min(0.1 - measured, 0))
 
 

@@ -92,7 +92,7 @@ def test_any_text_gives_rules_or_names_a_place(pieces):
             c.Iff(Column("net pay") >= -1.5, "B-PER", name="rule 1"),
         ),
         (
-            "land not in (DE, 'FR') -> 3",
+            "not land in (DE, 'FR') -> 3",
             c.Implies(c.Not(Column("land").isin(["DE", "FR"])), 3),
         ),
         ("At_Most(2, a, b,)", c.AtMost(2, ["a", "b"])),

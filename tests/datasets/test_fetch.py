@@ -31,15 +31,16 @@ def archive(includes_text="yes"):
 
 @pytest.fixture
 def replies(monkeypatch, tmp_path):
-    """The bodies that a server on loopback will send, one for each request."""
+    """The bodies or error codes that a server on loopback will send, one for each request."""
     bodies = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_response(200 if self.path == ADDRESS else 404)
+            body = bodies.pop(0) if self.path == ADDRESS else 404
+            self.send_response(body if isinstance(body, int) else 200)
             self.end_headers()
-            if self.path == ADDRESS:
-                self.wfile.write(bodies.pop(0))
+            if isinstance(body, bytes):
+                self.wfile.write(body)
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -57,8 +58,8 @@ def replies(monkeypatch, tmp_path):
 
 
 def test_download_is_retried_and_then_cached(replies):
-    replies += [archive()[:-4], archive()]
-    with pytest.warns(UserWarning, match="Retrying"):
+    replies += [503, archive()]
+    with pytest.warns(UserWarning, match="Retry"):
         treebank = fetch_treebank("en_ewt", delay=0)
     assert [sentence.field("form") for sentence in treebank.train[0]] == [
         ("first",),
@@ -74,7 +75,7 @@ def test_download_is_retried_and_then_cached(replies):
 )
 def test_a_broken_download_is_not_cached(replies, body, tmp_path):
     replies.append(body)
-    with pytest.raises(OSError, match="Could not download"):
+    with pytest.raises(OSError, match="damaged, and has been removed"):
         fetch_treebank("en_ewt", n_retries=0)
     assert not list(tmp_path.glob("*/*"))
 
@@ -85,7 +86,7 @@ def test_a_broken_download_is_not_cached(replies, body, tmp_path):
 )
 def test_an_unknown_treebank_is_named(replies, name, message):
     with pytest.raises(ValueError, match=message):
-        fetch_treebank(name)
+        fetch_treebank(name, n_retries=0)
 
 
 def test_a_treebank_without_its_words_is_announced(replies):

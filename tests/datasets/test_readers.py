@@ -4,7 +4,6 @@ import io
 import lzma
 import re
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -214,7 +213,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     write_conllu(path, [["old"]], [[0]])
     with pytest.raises(ValueError, match=r"sentences\[1\], word 1"):
         write_conllu(path, [["fine"], ["a\tb"]], [[0], [0]])
-    monkeypatch.setattr(Path, "write_bytes", disk_full)
+    monkeypatch.setattr("os.fsync", disk_full)
     with pytest.raises(OSError, match="disk full"):
         write_conllu(path, [["new"]], [[0]])
     assert b"old" in gzip.decompress(path.read_bytes())

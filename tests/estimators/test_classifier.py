@@ -104,7 +104,7 @@ def test_memory_mapped_input_is_not_copied(tmp_path):
     np.save(tmp_path / "X.npy", X)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     model = classifier(context_columns=[0]).fit(mapped, Y)
-    assert np.shares_memory(model._samples(mapped).features, mapped)
+    assert np.shares_memory(model._task.samples(mapped).features, mapped)
 
 
 def test_several_outputs_keep_their_own_classes():
@@ -153,7 +153,10 @@ def test_threshold_serves_prediction_and_counting():
     logits = np.log([[3.0, 1.5]] * 2)
     for threshold, expected in ((0.5, [1, 1]), (0.7, [1, 0])):
         model = classifier(
-            module=Echo, constraints=Implies(0, 1), threshold=threshold
+            module=Echo,
+            constraints=Implies(0, 1),
+            threshold=threshold,
+            inference="argmax",
         ).fit(logits, [[1, 1], [0, 0]])
         assert model.predict(logits)[0].tolist() == expected
         assert model.history_[0, "violations"] == 2 * (expected == [1, 0])
@@ -199,14 +202,14 @@ def test_nested_parameters_write_into_a_copy():
     assert model.net_.module_.first.weight.shape == (5, 3)
 
 
-def test_unlabelled_data_is_scaled_under_routing_and_warns_otherwise():
+def test_unlabelled_data_is_scaled_under_routing_and_refused_otherwise():
     def pipeline(**options):
         return Pipeline(
             [("scale", StandardScaler()), ("net", animal_classifier())], **options
         )
 
     raw = 100 + 10 * X
-    with pytest.warns(UserWarning, match="another scale"):
+    with pytest.raises(ValueError, match="another scale"):
         pipeline().fit(raw, Y, net__X_unlabeled=raw)
     with sklearn.config_context(enable_metadata_routing=True):
         routed = pipeline(transform_input=["X_unlabeled"])
@@ -229,7 +232,11 @@ def test_unlabelled_data_is_scaled_under_routing_and_warns_otherwise():
         ({"alpha_w": 0}, Y, "'alpha_w' parameter"),
         ({"alpha_lambda": "fast"}, Y, "'alpha_lambda' parameter"),
         ({"device": "nowhere"}, Y, "device='nowhere'"),
-        ({"cost": np.ones((2, 2))}, Y[:, 0], "0 on its diagonal"),
+        (
+            {"cost": np.ones((2, 2)), "rescaling": "margin"},
+            Y[:, 0],
+            "0 on its diagonal",
+        ),
         ({"module": torch.nn.Linear(5, 7)}, Y, r"logits of shape \(batch, 4\)"),
         ({"module_params": {"depth": 2}}, Y, "module_params do not suit MLP"),
         ({"context_columns": ["sex"]}, Y, "X has no column names"),
@@ -249,6 +256,6 @@ def test_bad_input_is_named(params, y, message):
         (np.vstack([Y[1:], [-1] * 4]), "missing_label=-1"),
     ],
 )
-def test_targets_that_only_look_like_several_outputs_get_a_hint(y, hint):
-    with pytest.warns(UserWarning, match=hint):
+def test_targets_that_only_look_like_several_outputs_are_refused(y, hint):
+    with pytest.raises(ValueError, match=hint):
         classifier().fit(X, y)

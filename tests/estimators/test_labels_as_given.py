@@ -73,7 +73,11 @@ def test_balanced_weights_put_each_label_at_even_odds():
 )
 def test_the_log_form_is_broken_where_the_prediction_is(threshold, is_broken):
     model = classifier(
-        module=Echo, constraints=c.AtLeastOne([0, 1]), threshold=threshold, warmup=0
+        module=Echo,
+        constraints=c.AtLeastOne([0, 1]),
+        threshold=threshold,
+        warmup=0,
+        inference="argmax",
     )
     model.fit(logit([[0.6, 0.4]] * 4), [[1, 0], [0, 1]] * 2)
     assert (model.multipliers_[0] > 0) == is_broken

@@ -54,7 +54,8 @@ def test_plain_heads_give_unlabelled_parsing():
     heads = [list(tree.heads) for tree in Y]
     model = parser().fit(X, heads)
     assert model.predict(X)[0].relations is None
-    assert model.score(X, heads) == uas_scorer(model, X, Y) == las_scorer(model, X, Y)
+    assert model.score(X, heads) == uas_scorer(model, X, Y) > 0.5
+    assert las_scorer(model, X, Y) == 0
 
 
 def test_a_relation_seen_only_in_test_counts_as_wrong():
@@ -79,12 +80,12 @@ def test_tied_contenders_do_not_depend_on_padding():
 
 def test_long_sentences_are_scored_in_chunks_and_batched_apart(monkeypatch):
     def arcs():
-        ((scores, _),) = model._scores(model._samples(X[:5]), model._outputs())
+        ((scores, _),) = model._scores(model._task.samples(X[:5]), model._outputs())
         return scores.arcs.numpy()
 
     model = parser(arc_scorer="mlp").fit(X[:10], Y[:10])
     whole = arcs()
-    samples = model._samples([*X[:49], ["word"] * 1200])
+    samples = model._task.samples([*X[:49], ["word"] * 1200])
     assert samples.split_for_prediction(10)[-1].tolist() == [49]
     monkeypatch.setattr(_parsing, "_MAX_HIDDEN_UNITS", 100)
     np.testing.assert_allclose(arcs(), whole, atol=1e-5)

@@ -18,7 +18,7 @@ WORDS = ["the", "dog", "sees", "a", "cat"]
 
 
 def scores_of(model, words, tree=None):
-    batch = next(iter(model._samples([words], tree and [tree]).batches(1, "cpu")))
+    batch = next(iter(model._task.samples([words], tree and [tree]).batches(1, "cpu")))
     with torch.no_grad():
         return model.net_.module_(batch.inputs), batch
 
@@ -117,7 +117,7 @@ def test_calibration_lowers_the_error_of_a_hinge_loss():
         )
 
     calibrated = error()
-    model._outputs().learned["temperature"] = 1.0
+    model._outputs().adjustments.temperature = 1.0
     assert calibrated < error()
 
 
@@ -145,5 +145,5 @@ def test_the_teacher_never_sees_the_sentences_for_calibration():
     y = [[None, *tree.heads[1:]] for tree in y]
     model = parser(max_epochs=4, callbacks=[("check", Check())]).fit(X, y)
     taught, held = dict(model.net_.callbacks_)["check"].rows
-    assert len(held) == 10
+    assert len(held) == 25
     assert taught == set(range(100)) - held

@@ -25,7 +25,7 @@ def task(request):
 def test_without_dropout_the_whole_network_is_deterministic(task):
     model, X, y = task
     model.set_params(module__dropout=0, module__word_dropout=0).fit(X, y)
-    batch = model._samples(X, y).take(np.arange(1), "cpu")
+    batch = model._task.samples(X, y).take(np.arange(1), "cpu")
     network, loss = model.net_.module_.train(), model._outputs()
     losses = [loss(network(batch.inputs), batch).item() for _ in range(2)]
     assert losses[0] == losses[1] > 0

@@ -99,9 +99,9 @@ def test_an_empty_sentence_gets_an_empty_result():
         assert list(map(len, model.predict([[], ["a", "dog"], []]))) == [0, 2, 0]
 
 
-def test_a_feature_that_is_blank_throughout_is_announced():
+def test_a_feature_that_is_blank_throughout_is_refused():
     model = tagger(features=("form", "upos")).fit(*make_chunks())
-    with pytest.warns(UserWarning, match="upos"):
+    with pytest.raises(ValueError, match="upos"):
         model.predict([[{"form": "dog", "upos": "_"}] * 3])
 
 

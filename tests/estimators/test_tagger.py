@@ -96,7 +96,7 @@ def test_gold_tags_may_begin_with_inside():
     [
         (
             [["O"], ["O", "E-X"]],
-            ValidTransitions(),
+            ValidTransitions("BIO"),
             r"y\[1\], word 2: The tag 'E-X' is outside the scheme BIO",
         ),
         ([["O"], ["B-X", "O"]], AtMostOnce(["Y"]), "Unknown role 'Y'.*label_names"),
@@ -104,7 +104,7 @@ def test_gold_tags_may_begin_with_inside():
         ([["O"], ["B-X", "O"]], SpanBoundaries("form", "form"), "needs booleans"),
         ([["O"], "OO"], None, r"y\[1\] is 'OO', not a list of tags"),
         ([["O"], {"ner": ["O", "O"]}], None, "mixes lists"),
-        ([["O"], ["O", np.nan]], None, r"y\[1\] holds nan"),
+        ([["O"], ["O", 0.5]], None, r"y\[1\] holds 0.5"),
     ],
 )
 def test_bad_tags_are_named(y, rule, message):
@@ -136,5 +136,5 @@ def test_spans_are_calibrated_on_held_out_sentences():
         )
 
     calibrated = brier()
-    del model._outputs().learned["span_temperature"]
+    model._outputs().adjustments.span_temperature = 1.0
     assert calibrated < brier()

@@ -217,7 +217,7 @@ def test_threshold_may_differ_by_label_and_be_searched():
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
-        (lambda p: p[1], "cannot enforce the constraint <lambda>"),
+        (lambda p: p[1], r"cannot enforce the constraint constraints\[0\]"),
         (
             c.MinRecall(1, 0.9),
             r"cannot enforce the constraint MinRecall\(1, 0.9\) as it is a rate",

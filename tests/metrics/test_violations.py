@@ -20,7 +20,11 @@ RULES = [Implies("a", "<b>", form="linear"), MutuallyExclusive(["a", "c"])]
 @pytest.fixture
 def model():
     return classifier(
-        module=Echo, constraints=RULES, label_names=["a", "<b>", "c"], missing_label=-1
+        module=Echo,
+        constraints=RULES,
+        label_names=["a", "<b>", "c"],
+        missing_label=-1,
+        inference="argmax",
     ).fit(LOGITS, GOLD)
 
 

@@ -16,7 +16,7 @@ NEW = [*X[:20], [{"form": "Unseen", "upos": "X"}]]
 
 
 def vectors(model, sentences, *, with_gradient):
-    samples = model._samples(sentences)
+    samples = model._task.samples(sentences)
     batch = samples.take(samples.rows, "cpu").inputs
     with torch.set_grad_enabled(with_gradient):
         return model.net_.module_.encode(batch)[batch.mask].detach()

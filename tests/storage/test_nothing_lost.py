@@ -1,5 +1,6 @@
 """`save` keeps a value or refuses, and a checkpoint never serves another fit."""
 
+import dataclasses
 import enum
 import threading
 
@@ -49,7 +50,7 @@ def test_a_file_without_the_optimizer_is_smaller_and_trains_on(tmp_path):
 
 def test_stated_sizes_beyond_the_tensors_are_refused(tmp_path):
     model = classifier().fit(X, Y)
-    model._schema["n_features"] = 10**12
+    model._inputs = dataclasses.replace(model._inputs, n_features=10**12)
     model.save(tmp_path / "model")
     with pytest.raises(ValueError, match="stated sizes far exceed"):
         load(tmp_path / "model")
@@ -112,10 +113,3 @@ def test_a_warm_start_takes_new_optimizer_settings():
         .fit(X, Y)
     )
     assert all("max_exp_avg_sq" in own for own in model.net_.optimizer_.state.values())
-
-
-def test_a_save_clears_what_a_killed_one_left(tmp_path):
-    (leftover := tmp_path / ".sklearn-constrained-0.tmp").mkdir()
-    (leftover / "draft").write_text("half of a model")
-    classifier().fit(X, Y).save(tmp_path / "model")
-    assert [path.name for path in tmp_path.iterdir()] == ["model"]

@@ -11,6 +11,7 @@ from scipy.special import logsumexp, softmax
 from truth import logic_holds, random_logic_rule, sequence_holds, tags_of
 
 from sklearn_constrained import constraints as c
+from sklearn_constrained._inputs import Columns, Context
 from sklearn_constrained._losses._hinge import Hinge
 from sklearn_constrained._losses._task_loss import TaskLoss
 from sklearn_constrained.constraints._labels import LabelIndex
@@ -41,7 +42,7 @@ def under_logic(space, labels, outputs, rules, flag):
     if not valid:
         return None
     restricted = ValidOutputs(space, labels, rules)
-    facts = restricted.facts({"flag": np.array([int(flag)])})
+    facts = restricted.facts(Context(Columns.of_dict({"flag": np.array([int(flag)])})))
     return restricted.structure, np.array(valid), Evidence(facts=facts)
 
 
@@ -124,7 +125,9 @@ def tags(rng, with_counts=False):
     seen = {"span": {"BIO": "IOB2"}.get(scheme, scheme)}
     labels = LabelIndex({"span": names, "pos": "nv"}, exclusive=True, schemes=seen)
     restricted = ValidOutputs(Tags(labels), labels, spans + logic)
-    facts = restricted.facts({k: v[None].astype(int) for k, v in fields.items()})
+    facts = restricted.facts(
+        Context(Columns.of_dict({k: v[None].astype(int) for k, v in fields.items()}))
+    )
     return restricted.structure, np.array(valid), Evidence(None, np.array([n]), facts)
 
 

@@ -165,7 +165,7 @@ def test_labelled_trees_equal_enumeration(decoder):
     # A repeated word would make two trees tie.
     X = [
         list(dict.fromkeys(s))
-        for s in random_sentences(np.random.default_rng(0), 25, 4)
+        for s in random_sentences(np.random.default_rng(0), 50, 4)
     ]
     model = parser(module=Noise, arc_scorer="mlp", decoder=decoder, alpha_w=1e-9)
     model.fit(
@@ -175,7 +175,7 @@ def test_labelled_trees_equal_enumeration(decoder):
     assert violation_report(model, X, constraints=rules).total > 3
     model.set_params(constraints=rules, inference="constrained")
     for words, tree in zip(X, model.predict(X), strict=True):
-        ((scores, _),) = model._scores(model._samples([words]), model._outputs())
+        ((scores, _),) = model._scores(model._task.samples([words]), model._outputs())
         logits = scores.all_relations(slice(1), len(words))[0].detach().numpy()
         labelled = (
             scores.arcs[0, ..., None].numpy() + logits - logits.max(-1, keepdims=True)
@@ -201,7 +201,7 @@ def test_no_violation_is_left_and_no_refit_is_needed(task):
 
 def test_valid_rows_skip_the_solver(monkeypatch):
     X, Y = make_animals()
-    model = animal_classifier().fit(X, Y)
+    model = animal_classifier(inference="argmax").fit(X, Y)
     n_invalid, calls = violation_report(model, X).n_violating, []
     monkeypatch.setattr(_compiler, "MAX_VARIABLES", 0)
     monkeypatch.setattr(LabelProgram, "best", lambda *_: calls.append(1) or 0)
@@ -211,7 +211,7 @@ def test_valid_rows_skip_the_solver(monkeypatch):
 
 def test_probabilities_do_not_change():
     X, Y = make_animals()
-    model = animal_classifier().fit(X, Y)
+    model = animal_classifier(inference="argmax").fit(X, Y)
     before = model.predict_proba(X), model.predict(X)
     assert (
         model.set_params(inference="constrained").predict_proba(X) == before[0]

@@ -49,7 +49,7 @@ def test_first_and_second_derivatives():
         (lambda: PETS.log_prob(SCORES, [[2, 0]]), "0, 1 or -1"),
         (
             lambda: ValidLabelSets(lambda p: p[0], [0]),
-            "cannot enforce the constraint <lambda>",
+            r"cannot enforce the constraint constraints\[0\]",
         ),
         (lambda: ValidLabelSets("age < 3 -> a", ["a"]), "cannot hold a Column"),
         (lambda: ValidLabelSets("a\nnot a", ["a"]), "contradictory"),
@@ -104,7 +104,7 @@ def test_road_r_has_its_published_number_of_valid_sets(data_folder):
 
 
 def test_compiling_stops_at_its_time_limit(monkeypatch):
-    monkeypatch.setattr(_label_logic, "Deadline", lambda _: _deadline.Deadline(1e-9))
+    monkeypatch.setattr(_label_logic, "Deadline", lambda *_: _deadline.Deadline(1e-9))
     valid = ValidLabelSets("a or b -> c and not d", "abcd")
     with pytest.raises(ValueError, match="too tangled"):
         valid.marginals(np.zeros((1, 4)))

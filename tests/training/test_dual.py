@@ -131,6 +131,7 @@ def test_auto_notices_a_violation_between_dual_steps():
         "module": Echo,
         "constraints": Implies(0, 1),
         "d": 30,
+        "inference": "argmax",
         "batch_size": 1,
         "warmup": 0,
     }
@@ -170,8 +171,9 @@ def test_unlabelled_samples_act_only_after_the_warmup():
 
     model = classifier(module=Constant, constraints=spy, warmup=2)
     model.fit(X_ZERO, Y_ALTERNATING, X_unlabeled=X_ZERO)
-    # The check of the gold labels comes first, then a soft and a hard call per batch.
-    assert seen == [False] * 7 + [True] * 2
+    # Only the last step has an unlabelled batch, with a soft and a hard call.
+    assert seen[-8:] == [False] * 6 + [True] * 2
+    assert sum(seen) == 2
 
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])

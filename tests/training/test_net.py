@@ -24,10 +24,14 @@ from sklearn_constrained.constraints import Implies, TrainOnly
 class Interrupt(Callback):
     """Acts as Ctrl-C in the given epoch, while the class is armed."""
 
-    armed = True
+    armed, epochs = True, None
 
     def __init__(self, epoch=1):
         self.epoch = epoch
+
+    def on_epoch_begin(self, net, **kwargs):
+        if self.epochs is not None:
+            self.epochs.append(len(net.history))
 
     def on_batch_end(self, net, **kwargs):
         if self.armed and len(net.history) == self.epoch:
@@ -92,6 +96,7 @@ def test_early_stopping_restores_the_best_epoch_after_the_warmup():
         early_stopping=True,
         scoring=scoring,
         n_iter_no_change=2,
+        inference="argmax",
         warmup=2,
         batch_size=-1,
         max_epochs=50,
@@ -193,11 +198,7 @@ def test_resumed_run_equals_an_unbroken_one(task, extra, tmp_path, monkeypatch):
     assert len(list(tmp_path.iterdir())) == 1
     monkeypatch.setattr(Interrupt, "armed", False)
     epochs = []
-    monkeypatch.setattr(
-        Interrupt,
-        "on_epoch_begin",
-        lambda _, net, **__: epochs.append(len(net.history)),
-    )
+    monkeypatch.setattr(Interrupt, "epochs", epochs)
     resumed = clone(model).fit(X, y, X_unlabeled=X)
     assert epochs == [3, 4]
     assert not list(tmp_path.iterdir())
@@ -205,7 +206,7 @@ def test_resumed_run_equals_an_unbroken_one(task, extra, tmp_path, monkeypatch):
     assert_same_state(resumed, unbroken)
     np.testing.assert_equal(resumed.dual_history_, unbroken.dual_history_)
     np.testing.assert_equal(
-        resumed.net_.criterion_.learned, unbroken.net_.criterion_.learned
+        *(vars(x.net_.criterion_.adjustments) for x in (resumed, unbroken))
     )
 
 

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 import sklearn_constrained
 from sklearn_constrained import constraints, modules, structures
-from sklearn_constrained._estimators import _table_estimator
+from sklearn_constrained._estimators import _table_task
 from sklearn_constrained._utils import _devices
 
 X, Y = make_animals()
@@ -50,7 +50,7 @@ def test_each_process_takes_the_gpu_of_its_rank(given, own, monkeypatch):
 @pytest.mark.parametrize("rescaling", [None, "margin", "slack-margin"])
 def test_a_device_without_float64_computes_in_float32(rescaling, monkeypatch):
     assert not _devices.has_float64("mps")
-    monkeypatch.setattr(_table_estimator, "has_float64", lambda device: False)
+    monkeypatch.setattr(_table_task, "has_float64", lambda device: False)
     model = animal_classifier(rescaling=rescaling).fit(X.astype(np.float64), Y)
     assert {
         x.dtype

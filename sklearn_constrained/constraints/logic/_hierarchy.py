@@ -33,7 +33,8 @@ class Hierarchy(LogicRule):
     ----------
     edges : list of (child, parent)
         A tree, a forest or any graph without cycles. A DataFrame with these two columns
-        works too, in the other order if their names say so. An empty parent, such as None or NaN, marks a label without one.
+        works too, in the other order if their names say so. An empty parent, such as
+        None or NaN, marks a label without one.
     exhaustive : bool, default=False
         Also, a parent needs at least one of its children.
     exclusive : bool, default=False
@@ -165,9 +166,8 @@ class Hierarchy(LogicRule):
                 "from_table needs either levels, or both child and parent."
             )
         rows = table_columns(table, [child, parent])
-        return cls(
-            [tuple(row) for row in rows if not all(map(is_empty, row))], **options
-        )
+        edges = ((a, b) for a, b in rows if not (is_empty(a) and is_empty(b)))
+        return cls(with_one_spelling(edges), **options)
 
     @classmethod
     def from_dict(cls, mapping: Mapping[Any, Any], **options: Any) -> Self:

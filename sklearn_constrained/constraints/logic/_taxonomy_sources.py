@@ -140,7 +140,9 @@ def edges_of_table(table: Any) -> list[Edge]:
             f"The column {names[0]!r} repeats and {names[1]!r} does not, as if the parents "
             f"came first. {advice}"
         )
-    return [(a, b) for a, b in rows if not (is_empty(a) and is_empty(b))]
+    return with_one_spelling(
+        (a, b) for a, b in rows if not (is_empty(a) and is_empty(b))
+    )
 
 
 def edges_of_dict(mapping: Mapping[Any, Any]) -> list[Edge]:

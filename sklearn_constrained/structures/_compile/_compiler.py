@@ -6,13 +6,12 @@ On a right-linear vtree each node decides one variable, so it maps to a single g
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from pysdd.sdd import SddManager, Vtree
 
-from ..._utils import Deadline
+from ..._utils import Deadline, in_thread
 from ...constraints import Gate, Inequality, Statement
 from .._circuit import CircuitBuilder, TooLarge
 from .._kernels._circuit import FALSE, TRUE
@@ -43,18 +42,15 @@ def compile_logic(
     if len(order) > MAX_VARIABLES or sum(v < n_labels for v in order) > MAX_LABELS:
         return FALSE, 0
     # No caller's stack is known to be deep enough, so a new thread does the work.
-    with ThreadPoolExecutor(1) as thread:
-        with _STACK_SIZE_LOCK:
-            usual = threading.stack_size(
-                _SPARE_STACK + _STACK_PER_VARIABLE * len(order)
+    with _STACK_SIZE_LOCK:
+        usual = threading.stack_size(_SPARE_STACK + _STACK_PER_VARIABLE * len(order))
+        try:
+            job = in_thread(
+                lambda: _compile(builder, statements, order, n_labels, deadline)
             )
-            try:
-                job = thread.submit(
-                    _compile, builder, statements, order, n_labels, deadline
-                )
-            finally:
-                threading.stack_size(usual)
-        return job.result()
+        finally:
+            threading.stack_size(usual)
+    return job.result()
 
 
 def _compile(

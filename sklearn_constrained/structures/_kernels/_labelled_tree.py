@@ -20,12 +20,17 @@ def compile_kernels(dtype: np.dtype) -> None:
 
 
 def best_labelled_tree(
-    scores: np.ndarray, branch: Branch, projective: bool, deadline: Deadline
+    scores: np.ndarray,
+    branch: Branch,
+    projective: bool,
+    deadline: Deadline,
+    patience: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the heads and labels with the largest sum of `scores[label, word, head]`.
 
     A branch is a list of banned slices of `scores`, and its best tree bounds all of its
-    trees. Raises Infeasible or TimeoutError.
+    trees. After `patience` branches only the best is followed, which soon gives a valid tree
+    that may not be the best. Raises Infeasible or TimeoutError.
     """
     words, arrival = np.arange(scores.shape[1]), itertools.count()
     branches: list[Any] = []
@@ -48,6 +53,8 @@ def best_labelled_tree(
         *_, bans, heads, labels = heapq.heappop(branches)
         if (split := branch(heads, labels)) is None:
             return heads, labels
+        if (patience := patience - 1) < 0:
+            branches.clear()
         for ban in split:
             add_branch((*bans, ban))
-    raise Infeasible
+    raise TimeoutError if patience < 0 else Infeasible

@@ -2,54 +2,35 @@
 
 import numpy as np
 from common import SEEDS, print_table, remembered, spread
-from scenarios import SCENARIOS, best_on_dev, use_scenario
+from scenarios import use_scenario
 from typing_data import load
 
 from sklearn_constrained import ConstrainedNeuralClassifier
-from sklearn_constrained.constraints import ExactlyOne, Hierarchy, MutuallyExclusive
+from sklearn_constrained.constraints import ExactlyOne, Hierarchy
 from sklearn_constrained.metrics import violation_report
 
 NETWORK = {"hidden_layer_sizes": [256, 256], "dropout": 0.2, "input_dropout": 0.3}
 # The share of the labels, and the settings that all scenarios have there.
 CASES = {
     "0.5%": (0.005, {"max_epochs": 200}),
-    "0.5%, other frequencies": (0.005, {"max_epochs": 200}),
     "5%": (0.05, {"max_epochs": 60}),
-    "5%, the paper's rules": (0.05, {"max_epochs": 60}),
     "5%, and all coarse types": (0.05, {"max_epochs": 8}),
-    "10%": (0.1, {"max_epochs": 30, "batch_size": 66}),
-    "100%": (1.0, {"max_epochs": 8}),
 }
 
 
-def run(scenario, case, seed, split, strength=None, **params):
+def run(scenario, case, seed, split, **params):
     train, test = load("train"), load(split)
     (share, settings), n_coarse = CASES[case], len(train.coarse)
     rules = [
         Hierarchy(train.edges, exhaustive=True, exclusive=True),
         ExactlyOne(train.coarse),
     ]
-    if "paper" in case:
-        rules = [
-            Hierarchy(train.edges, exclusive=True),
-            MutuallyExclusive(train.coarse),
-        ]
     rng = np.random.default_rng(seed)
     is_labelled = rng.permutation(len(train.X)) < share * len(train.X)
-    X, Y, is_unlabelled, weights = (
-        train.X[is_labelled],
-        train.Y[is_labelled],
-        ~is_labelled,
-        None,
-    )
+    X, Y, is_unlabelled = train.X[is_labelled], train.Y[is_labelled], ~is_labelled
     if "coarse" in case:
         X, Y, is_unlabelled = train.X, train.Y.copy(), None
         Y[~is_labelled, n_coarse:] = -1
-    if "frequencies" in case:
-        # A fifth of the types keep their unlabelled and test mentions, and the others few.
-        kept = np.where(rng.permutation(len(train.labels) - n_coarse) % 5, 0.02, 1)
-        is_unlabelled &= rng.random(len(train.X)) < train.Y[:, n_coarse:] @ kept
-        weights = test.Y[:, n_coarse:] @ kept
     model = ConstrainedNeuralClassifier(
         label_names=train.labels,
         missing_label=-1,
@@ -57,7 +38,7 @@ def run(scenario, case, seed, split, strength=None, **params):
         module_params=NETWORK,
         random_state=seed,
     ).set_params(**settings | params)
-    if not use_scenario(model, scenario, rules, strength):
+    if not use_scenario(model, scenario, rules):
         model.set_params(self_training=0)
         is_unlabelled = None
     model.fit(
@@ -66,33 +47,25 @@ def run(scenario, case, seed, split, strength=None, **params):
     results = {}
     if model.inference == "argmax":
         results["violations"] = violation_report(model, test.X, constraints=rules).total
-        results["exact match"] = 100 * model.score(test.X, test.Y, weights)
+        results["exact match"] = 100 * model.score(test.X, test.Y)
     model.set_params(constraints=rules, inference="constrained")
-    return results | {"enforced": 100 * model.score(test.X, test.Y, weights)}
+    return results | {"enforced": 100 * model.score(test.X, test.Y)}
 
 
-def table(case, scenarios, **given):
+def table(case, scenarios):
     rows = []
     for scenario in scenarios:
-        tuned = (
-            given
-            if given and scenario != "no rules"
-            else best_on_dev(run, scenario, case)
-        )
-        runs = [
-            remembered(run, scenario, case, seed, "test", **tuned) for seed in SEEDS
-        ]
+        runs = [remembered(run, scenario, case, seed, "test") for seed in SEEDS]
         figures = {key: spread(runs, key, int(key != "violations")) for key in runs[0]}
-        rows.append({case: f"{scenario} {tuned.get('strength', '')}", **figures})
+        rows.append({case: scenario, **figures})
     print_table(rows)
 
 
 if __name__ == "__main__":
     usual = ["no rules", "default", "default + unlabelled"]
-    table("0.5%", SCENARIOS)
-    table("0.5%, other frequencies", usual)
-    table("5%", [*usual, "teacher", "multipliers + teacher"])
-    table("5%, and all coarse types", usual)
-    table("5%, the paper's rules", ["no rules", "Algorithm 1"], strength=100.0)
-    table("10%", usual)
-    table("100%", ["no rules", "default"])
+    table(
+        "0.5%",
+        [*usual, "teacher without rules"],
+    )
+    table("5%", usual)
+    table("5%, and all coarse types", usual[:2])

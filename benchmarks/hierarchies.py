@@ -42,12 +42,11 @@ def settings(name):
     }
 
 
-def run(name, split, output_space, seed):
+def run(name, split, scenario, seed):
     data = load(name, split)
     rule = Hierarchy(data.edges)
     model = ConstrainedNeuralClassifier(
-        constraints=rule if output_space == "valid" else None,
-        output_space=output_space,
+        constraints=rule if scenario == "default" else None,
         label_names=data.labels,
         random_state=seed,
         **settings(name),
@@ -78,8 +77,7 @@ def one_path(way, seed):
         model = ConstrainedNeuralClassifier(
             label_names=data.labels, random_state=seed, **settings("ImCLEF07A")
         )
-        if way == "valid":
-            model.set_params(constraints=rules, output_space="valid")
+        model.set_params(constraints=rules if way == "default" else None)
         model.fit(data.X, data.Y).set_params(constraints=rules, inference="constrained")
     return {
         "exact match": 100 * (model.predict(data.X_eval) == data.Y_eval).all(1).mean(),
@@ -89,7 +87,7 @@ def one_path(way, seed):
 
 def paths():
     rows = []
-    for way in ("linear", "linear, enforced", "no rules, enforced", "valid"):
+    for way in ("linear", "linear, enforced", "no rules, enforced", "default"):
         runs = [
             remembered(one_path, way, seed)
             for seed in SEEDS[: 1 if "linear" in way else None]
@@ -101,13 +99,13 @@ def paths():
 def rankings():
     rows = []
     for name, published in PUBLISHED.items():
-        for space in ("all", "valid"):
-            runs = [remembered(run, name, "test", space, seed) for seed in SEEDS]
+        for scenario in ("no rules", "default"):
+            runs = [remembered(run, name, "test", scenario, seed) for seed in SEEDS]
             figures = {
                 key: spread(runs, key, 4 * (key == "AU(PRC)")) for key in runs[0]
             }
             rows.append(
-                {"": name, "output_space": space, **figures, "C-HMCNN": published}
+                {"": name, "scenario": scenario, **figures, "C-HMCNN": published}
             )
     print_table(rows)
 

@@ -125,9 +125,7 @@ def train_with_rules(scenario, seed, split="test", **params):
     ]
     sentences, trees = read(EWT, "train")
     parser = StructuredSVMParser(max_epochs=20, random_state=seed, **WITH_UPOS | params)
-    unlabelled = (
-        sentences[500:] if use_scenario(parser, scenario, rules, None) else None
-    )
+    unlabelled = sentences[500:] if use_scenario(parser, scenario, rules) else None
     parser.fit(sentences[:500], trees[:500], X_unlabeled=unlabelled)
     test, results = read(EWT, split), {}
     if parser.inference == "argmax":
@@ -193,7 +191,7 @@ def pretrained():
 
 def tree_rules():
     rows = []
-    for name in "no rules", "multipliers + teacher", "default", "default + unlabelled":
+    for name in "no rules", "default", "default + unlabelled":
         runs = [remembered(train_with_rules, name, seed) for seed in SEEDS]
         rows.append({"": name} | {key: spread(runs, key) for key in runs[0]})
     print_table(rows)

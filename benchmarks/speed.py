@@ -88,8 +88,8 @@ def fitting(n_rows=6400, epochs=8):
     times = race(
         {
             "bare torch loop, no rules": lambda: loop(False),
-            "ours, 500 rules": lambda: ours(rules),
-            "ours, valid space of a tree": lambda: ours(tree, output_space="valid"),
+            "ours, 500 rules": lambda: ours(rules, inference="argmax"),
+            "ours, valid space of a tree": lambda: ours(tree),
             "Cooper, 500 rules": lambda: loop(True),
             "ours, no rules": lambda: ours(None),
             "MLPClassifier": lambda: MLPClassifier(

@@ -16,7 +16,7 @@ from sklearn_constrained.constraints._labels import LabelIndex
 from sklearn_constrained.datasets import make_treebank
 from sklearn_constrained.structures import ValidLabelSets
 from sklearn_constrained.structures._dependency_trees import Trees
-from sklearn_constrained.structures._rules import ValidOutputs
+from sklearn_constrained.structures._rules import ValidOutputs, bind_enforceable
 from sklearn_constrained.structures._structure import Evidence
 from sklearn_constrained.structures._tags import Tags
 
@@ -150,7 +150,9 @@ def marginals(n=25, batch=64):
 
     tags = ["O", *(f"{edge}-{role}" for role in "ABCDEFGH" for edge in "BI")]
     labels = LabelIndex({None: tags}, exclusive=True)
-    chain = ValidOutputs(Tags(labels), labels, [c.ValidTransitions("IOB2")]).structure
+    chain = ValidOutputs(
+        Tags(labels), bind_enforceable(c.ValidTransitions("IOB2"), labels, "word")
+    ).structure
     is_banned = torch.tensor(
         [[b[0] == "I" and a[1:] != b[1:] for b in tags] for a in tags]
     )

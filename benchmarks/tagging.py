@@ -8,7 +8,7 @@ import warnings
 
 from common import SEEDS, calibration_error, print_table, remembered, spread
 from crf import crf_f1
-from scenarios import SCENARIOS, best_on_dev, use_scenario
+from scenarios import use_scenario
 from tagging_data import ENGLISH, HUNGARIAN, ner_rules, ner_splits, srl_rules, srl_split
 
 from sklearn_constrained import ConstrainedSequenceTagger
@@ -27,20 +27,14 @@ NER = {
     "batch_size": 16,
     "alpha_w": 0.005,
 }
-SRL_EPOCHS = {0.01: 30, 0.05: 7, 0.1: 4}
-NER_EPOCHS = {
-    (HUNGARIAN, 400): 30,
-    (HUNGARIAN, 1600): 10,
-    (HUNGARIAN, 6400): 8,
-    (ENGLISH, 400): 30,
-    (ENGLISH, 1600): 30,
-}
+SRL_EPOCHS = {0.01: 30, 0.05: 7}
+USUAL = ["no rules", "default", "default + unlabelled"]
 
 
-def compare(scenario, labelled, unlabelled, test, rules, strength=None, **params):
+def compare(scenario, labelled, unlabelled, test, rules, **params):
     tagger = ConstrainedSequenceTagger(**params)
-    uses_unlabelled = use_scenario(tagger, scenario, rules, strength)
-    # Some gold spans break the boundary rule, and AtMostOnce is never summed over.
+    uses_unlabelled = use_scenario(tagger, scenario, rules)
+    # Some gold spans break the boundary rule.
     with warnings.catch_warnings(action="ignore"):
         tagger.fit(*labelled, X_unlabeled=unlabelled if uses_unlabelled else None)
     results = {}
@@ -51,8 +45,7 @@ def compare(scenario, labelled, unlabelled, test, rules, strength=None, **params
         results["F1"] = 100 * tagger.score(*test)
     tagger.set_params(constraints=rules, inference="constrained")
     results["enforced"] = 100 * tagger.score(*test)
-    is_calibrated = scenario in ("no rules", "default", "default + unlabelled")
-    return results | (span_calibration(tagger, *test) if is_calibrated else {})
+    return results | (span_calibration(tagger, *test) if scenario in USUAL else {})
 
 
 def span_calibration(tagger, X, y):
@@ -77,7 +70,7 @@ def run_ner(scenario, name, size, seed, split, **params):
     labelled, unlabelled, held = ner_splits(name, size, seed)
     if scenario == "CRF":
         return {"F1": crf_f1(*labelled, *held[split])}
-    params = NER | {"max_epochs": NER_EPOCHS[name, size], "random_state": seed} | params
+    params = NER | {"max_epochs": 30, "random_state": seed} | params
     return compare(
         scenario, labelled, unlabelled, held[split], ner_rules(labelled[1]), **params
     )
@@ -86,31 +79,20 @@ def run_ner(scenario, name, size, seed, split, **params):
 def table(title, run, case, scenarios):
     rows = []
     for scenario in scenarios:
-        tuned = best_on_dev(run, scenario, *case)
-        runs = [
-            remembered(run, scenario, *case, seed, "test", **tuned) for seed in SEEDS
-        ]
+        runs = [remembered(run, scenario, *case, seed, "test") for seed in SEEDS]
         figures = {key: spread(runs, key, int(key != "violations")) for key in runs[0]}
-        rows.append({title: f"{scenario} {tuned.get('strength', '')}", **figures})
+        rows.append({title: scenario, **figures})
     print_table(rows)
 
 
 def srl():
-    table("SRL, 1%", run_srl, [0.01], SCENARIOS)
-    table("SRL, 5%", run_srl, [0.05], ["no rules", "default", "default + unlabelled"])
-    table("SRL, 10%", run_srl, [0.1], ["no rules", "default"])
+    table("SRL, 1%", run_srl, [0.01], USUAL)
+    table("SRL, 5%", run_srl, [0.05], USUAL[:2])
 
 
 def ner():
-    for name, size in sorted(NER_EPOCHS, key=lambda case: case[1]):
-        scenarios = [
-            "CRF",
-            "no rules",
-            *["multipliers + teacher"] * (size == 400),
-            "default",
-            "default + unlabelled",
-        ]
-        table(f"{name}, {size}", run_ner, [name, size], scenarios)
+    for name in (HUNGARIAN, ENGLISH):
+        table(name, run_ner, [name, 400], ["CRF", *USUAL])
 
 
 if __name__ == "__main__":

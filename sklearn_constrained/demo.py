@@ -37,7 +37,10 @@ def _show_rules(n_labelled: int = 100) -> None:
     X, X_unlabeled, Y = X[:n_labelled], X[n_labelled:], Y[:n_labelled]
     rules = [
         ExactlyOne(_DIGITS),
-        *(Iff(name, AnyOf(list(own))) for name, own in _PROPERTIES.items()),
+        *(
+            Iff(name, AnyOf(list(digits_with)))
+            for name, digits_with in _PROPERTIES.items()
+        ),
     ]
     print(
         f"Digits, with {len(X)} labelled and {len(X_unlabeled)} unlabelled images. The rules:"
@@ -58,14 +61,12 @@ def _show_rules(n_labelled: int = 100) -> None:
     models = {
         "linear model, rules enforced": linear.fit(X, Y),
         "without rules": plain,
-        "and rules enforced": copy.deepcopy(plain).set_params(
-            constraints=rules, inference="constrained"
-        ),
-        "trained by multipliers": network(constraints=rules, self_training=0).fit(
-            X, Y, X_unlabeled=X_unlabeled
-        ),
-        "valid space": network(constraints=rules, output_space="valid").fit(X, Y),
-        "valid space and teacher": network(constraints=rules, output_space="valid").fit(
+        "and rules enforced": copy.deepcopy(plain).set_params(constraints=rules),
+        "trained by multipliers": network(
+            constraints=rules, inference="argmax", self_training=0
+        ).fit(X, Y, X_unlabeled=X_unlabeled),
+        "with rules, the default": network(constraints=rules).fit(X, Y),
+        "with rules and unlabelled images": network(constraints=rules).fit(
             X, Y, X_unlabeled=X_unlabeled
         ),
     }

@@ -1,7 +1,7 @@
 """Choose among candidates by score and violations, and split partly labelled data."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from numbers import Real
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator, KFold, StratifiedKFold
 
 from ._targets import RawTargets
+from ._utils import RandomSeed
 
 __all__ = ["BestFeasible", "SemiSupervisedKFold", "best_feasible"]
 
@@ -37,7 +38,7 @@ class BestFeasible(str):
         options = f"violations={self.violations!r}, tolerance={self.tolerance}"
         return f"best_feasible({self.score!r}, {options})"
 
-    def __call__(self, cv_results: Mapping[str, Any]) -> int:
+    def __call__(self, cv_results: Mapping[str, object]) -> int:
         """Return the position of the chosen candidate."""
         scores = _mean_test_scores(cv_results, self.score)
         violations = -_mean_test_scores(cv_results, self.violations)
@@ -75,7 +76,7 @@ class BestFeasible(str):
         return chosen
 
 
-def _mean_test_scores(cv_results: Mapping[str, Any], name: str) -> np.ndarray:
+def _mean_test_scores(cv_results: Mapping[str, object], name: str) -> np.ndarray:
     prefix = "mean_test_"
     if prefix + name not in cv_results:
         names = [
@@ -148,19 +149,19 @@ class SemiSupervisedKFold(BaseCrossValidator):
         self,
         n_splits: int = 5,
         *,
-        missing_label: Any = -1,
+        missing_label: Hashable = -1,
         shuffle: bool = False,
-        random_state: Any = None,
+        random_state: RandomSeed = None,
     ) -> None:
         self.n_splits, self.missing_label = n_splits, missing_label
         self.shuffle, self.random_state = shuffle, random_state
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: object = None) -> int:
         """Return the number of folds."""
         return self.n_splits
 
     def _iter_test_indices(
-        self, X: Any = None, y: Any = None, groups: Any = None
+        self, X: Any = None, y: Any = None, groups: object = None
     ) -> Iterator[np.ndarray]:
         if y is None:
             raise ValueError("SemiSupervisedKFold needs y to find the labelled rows.")

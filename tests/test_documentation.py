@@ -105,7 +105,7 @@ def test_demo_runs_on_a_folder_of_conllu_files(tmp_path, capsys):
     demo.main(["--treebank", str(tmp_path)])
     printed = capsys.readouterr().out
     before, enforced, after, *valid = map(
-        int, re.findall(r"(?m)^(?:without|trained|and|valid) .* (\d+)$", printed)
+        int, re.findall(r"(?m)^(?:without|trained|and|with) .* (\d+)$", printed)
     )
     assert before > after > enforced == 0
     assert valid == [0, 0]

@@ -64,7 +64,7 @@ def optimizer_arguments(
     return {"optimizer": optimizer} | {f"optimizer__{k}": v for k, v in params.items()}
 
 
-def unwrap_split_guard(data: Any) -> Any:
+def unwrap_split_guard(data: object) -> Any:
     """Open `(data,)`, which keeps a search from slicing data that is as long as X."""
     if not (isinstance(data, tuple) and len(data) == 1):
         return data
@@ -73,7 +73,7 @@ def unwrap_split_guard(data: Any) -> Any:
     return data if is_one_sentence else data[0]
 
 
-def unit_cost(cost: Any, classes: Sequence[Hashable] | None) -> float | np.ndarray:
+def unit_cost(cost: object, classes: Sequence[Hashable] | None) -> float | np.ndarray:
     """Check `cost`. A matrix needs a single output, whose `classes` any names must be."""
     if cost is None or isinstance(cost, Real):
         return 1.0 if cost is None else float(cost)

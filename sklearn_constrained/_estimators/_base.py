@@ -1,6 +1,5 @@
 """What the neural estimators share: their parameters, their fitted state, and scoring."""
 
-import os
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
@@ -12,11 +11,24 @@ from skorch.history import History
 from torch import Tensor
 
 from .._inputs import Batch, Samples
-from .._losses import Hinge, TaskLoss
+from .._losses import Hinge, TaskLoss, typical_cost
 from .._outputs import Choices, Outputs
 from .._storage import pickled_state, restore_pickle, save_model
 from .._training import DualSteps, FitRecord, PrimalDualNet
-from .._utils import has_float64, to_numpy, without_autocast
+from .._utils import (
+    Cost,
+    Device,
+    FilePath,
+    LabelNames,
+    ModuleMaker,
+    OptimizerMaker,
+    RandomSeed,
+    Scoring,
+    has_float64,
+    to_numpy,
+    without_autocast,
+)
+from ..constraints import Constraints
 from ..metrics import Chunk, Predictions
 from ..structures import refuse_callables
 from ._parameters import NESTED, is_nested
@@ -31,7 +43,7 @@ class NeuralEstimator(BaseEstimator):
         ["X_unlabeled", "X_val", "y_val"], True
     )
 
-    constraints: Any
+    constraints: Constraints
     warmup: float | str
     d: int
     beta: float
@@ -40,28 +52,28 @@ class NeuralEstimator(BaseEstimator):
     output_space: str
     self_training: float | str
     rescaling: str | None
-    cost: Any
+    cost: Cost
     slack_search: str
     inference: str
     inference_time_limit: float | None
-    label_names: Any
-    module: Any
-    module_params: dict[str, Any] | None
-    optimizer: Any
-    optimizer_params: dict[str, Any] | None
+    label_names: LabelNames
+    module: ModuleMaker
+    module_params: dict[str, object] | None
+    optimizer: OptimizerMaker
+    optimizer_params: dict[str, object] | None
     average: bool | str
     early_stopping: bool
-    scoring: Any
+    scoring: Scoring
     validation_fraction: float
     n_iter_no_change: int
     max_epochs: int | str
     batch_size: int | str
     max_grad_norm: float | None
     warm_start: bool
-    checkpoint_dir: str | os.PathLike[str] | None
-    callbacks: list[Any] | None
-    device: str | torch.device
-    random_state: Any
+    checkpoint_dir: FilePath | None
+    callbacks: list[object] | None
+    device: Device
+    random_state: RandomSeed
     verbose: int
 
     net_: PrimalDualNet
@@ -85,7 +97,7 @@ class NeuralEstimator(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         restore_pickle(self, state)
 
-    def set_params(self, **params: Any) -> Self:
+    def set_params(self, **params: object) -> Self:
         """Set parameters, including ``module__NAME`` and ``optimizer__NAME``.
 
         Those two kinds are written into a copy of ``module_params`` or
@@ -149,9 +161,7 @@ class NeuralEstimator(BaseEstimator):
         """
         return DualSteps(self.net_.dual_history_.as_arrays(), self.constraint_names_)
 
-    def save(
-        self, path: str | os.PathLike[str], *, optimizer_state: bool = True
-    ) -> None:
+    def save(self, path: FilePath, *, optimizer_state: bool = True) -> None:
         """Write the fitted model to one file, which :func:`~sklearn_constrained.load` reads.
 
         The file holds tensors and JSON. Of your own functions and classes it keeps only
@@ -207,6 +217,13 @@ class NeuralEstimator(BaseEstimator):
             advice = "Wrap it in TrainOnly(...) to use it in training alone."
             refuse_callables(self.constraints, "inference='constrained'", advice)
 
+    def _in_units(self, costs: float | np.ndarray) -> float | np.ndarray:
+        """The scale of the costs would weigh a slack loss against all other terms."""
+        is_free = (
+            self.rescaling in ("slack", "slack-margin") and self._record.has_unit_costs
+        )
+        return costs / typical_cost(costs) if is_free else costs
+
     def _choices(self, cost: float | np.ndarray) -> Choices:
         hinge = (
             Hinge(self.rescaling, self.slack_search == "exact")
@@ -215,7 +232,7 @@ class NeuralEstimator(BaseEstimator):
         )
         return Choices(
             self.constraints,
-            TaskLoss(hinge, cost),
+            TaskLoss(hinge, self._in_units(cost)),
             on_valid=self.output_space_ == "valid",
             unsummed=self._record.unsummed,
             enforces=self.inference != "argmax" or self.output_space == "valid",

@@ -6,7 +6,6 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, MissingValues, StrOptions
@@ -14,7 +13,19 @@ from torch import Tensor
 
 from .._inputs import Batch, TableInputs
 from .._targets import ClassTargets, TableTargets
-from .._utils import as_array
+from .._utils import (
+    Cost,
+    Device,
+    FilePath,
+    LabelNames,
+    ModuleMaker,
+    OptimizerMaker,
+    RandomSeed,
+    Scoring,
+    Threshold,
+    as_array,
+)
+from ..constraints import Constraints
 from ._base import NeuralEstimator
 from ._docstrings import with_shared_docs
 from ._fitting import fit_estimator
@@ -54,8 +65,9 @@ class ConstrainedNeuralClassifier(ClassifierMixin, NeuralEstimator):
         true and columns predicted classes: by name in a DataFrame, and else as in `classes_`.
     module : torch module class or instance, default=None
         None is :class:`~sklearn_constrained.modules.MLP`. For a sparse X of 2,000 columns
-        or more, such as TF-IDF, it has no hidden layer and trains by AdaGrad, unless you
-        set `module_params`, `optimizer` or `optimizer_params`. A class gets ``n_features``
+        or more, such as TF-IDF, it is :class:`~sklearn_constrained.modules.SparseLinear`,
+        unless you set `module_params`, `optimizer` or `optimizer_params`.
+        A class gets ``n_features``
         and ``n_outputs`` if its signature names them; an instance is copied with its
         weights. ``forward(X)`` returns logits of shape (batch, n_outputs): one for a
         binary task, and otherwise one for each label or class of each output.
@@ -137,39 +149,39 @@ class ConstrainedNeuralClassifier(ClassifierMixin, NeuralEstimator):
     def __init__(
         self,
         *,
-        constraints: Any = None,
+        constraints: Constraints = None,
         warmup: float | str = "auto",
         d: int = 0,
         beta: float = 0.0,
         alpha_w: float = 1e-3,
         alpha_lambda: float | str = "auto",
         rescaling: str | None = None,
-        cost: Any = None,
+        cost: Cost = None,
         slack_search: str = "hull",
         inference: str = "auto",
         inference_time_limit: float | None = 10.0,
-        module: Any = None,
-        module_params: dict[str, Any] | None = None,
-        optimizer: Any = "auto",
-        optimizer_params: dict[str, Any] | None = None,
+        module: ModuleMaker = None,
+        module_params: dict[str, object] | None = None,
+        optimizer: OptimizerMaker = "auto",
+        optimizer_params: dict[str, object] | None = None,
         average: bool | str = "auto",
         early_stopping: bool = False,
-        scoring: Any = None,
+        scoring: Scoring = None,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
         max_epochs: int | str = "auto",
         batch_size: int | str = "auto",
         max_grad_norm: float | None = None,
         warm_start: bool = False,
-        checkpoint_dir: Any = None,
-        callbacks: list[Any] | None = None,
-        device: str | torch.device = "cpu",
-        random_state: Any = None,
+        checkpoint_dir: FilePath | None = None,
+        callbacks: list[object] | None = None,
+        device: Device = "cpu",
+        random_state: RandomSeed = None,
         verbose: int = 0,
         class_weight: Any = None,
-        threshold: Any = 0.5,
-        label_names: Any = None,
-        missing_label: Any = None,
+        threshold: Threshold = 0.5,
+        label_names: LabelNames = None,
+        missing_label: Hashable = None,
         context_columns: Any = None,
         output_space: str = "auto",
         self_training: float | str = "auto",
@@ -332,7 +344,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, NeuralEstimator):
         outputs, targets = model._outputs(), model._targets
         if outputs.model is outputs.space:
             logits = np.concatenate(
-                [as_array(outputs.part_scores(x)) for x, _ in model._scored(X)]
+                [as_array(outputs.logits(x)) for x, _ in model._scored(X)]
             )
         else:
             # A raw score means little where the rules decide together with it.
@@ -350,7 +362,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, NeuralEstimator):
     def _best(self, X: Any) -> Iterator[np.ndarray]:
         return itertools.starmap(self._outputs().predict, self._scored(X))
 
-    def _gains(self, X: Any) -> Iterator[tuple[np.ndarray, Batch]]:
+    def _gains(self, X: Any) -> Iterator[tuple[Tensor, Batch]]:
         gains = self._outputs().gains
         return ((gains(scores), batch) for scores, batch in self._scored(X))
 

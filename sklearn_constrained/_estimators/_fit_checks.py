@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .._inputs import Samples, Table, likeness
 from .._outputs import Outputs, rules_across_rows
 from .._targets import RENUMBERING, ClassTargets, TableTargets
-from .._training import FULL_STRENGTH, TrainingData
+from .._training import FULL_STRENGTH, PrimalDualNet, TrainingData
 from .._utils import abridged
 from ..constraints import RuleSet, UserRule, check_gold
 from ..structures import check_logic
@@ -25,7 +25,7 @@ _COLLAPSED, _FEW_OUTPUTS, _FEWEST_SAMPLES, _FEWEST_STEPS = 0.25, 8, 50, 50
 
 
 def check_rules(
-    rules: RuleSet, outputs: Outputs, samples: Samples, device: Any
+    rules: RuleSet, outputs: Outputs, samples: Samples, device: torch.device
 ) -> None:
     if not len(rules):
         return
@@ -33,7 +33,7 @@ def check_rules(
     some, width = samples.at_most(_GOLD_SAMPLES), len(outputs.labels) + len(rules)
     if any(isinstance(rule, UserRule) for rule in rules.rules):
         first = next(some.batches(width, device))
-        rules_across_rows(rules, outputs, first, np.maximum(first.codes, 0))  # type: ignore[arg-type]
+        rules_across_rows(rules, outputs, first, np.maximum(first.gold, 0))
     check_gold(
         rules,
         lambda: (
@@ -52,13 +52,15 @@ def warn_of_unsummed(names: list[str]) -> None:
 
 
 def count_relaxed(
-    outputs: Outputs, data: TrainingData, device: Any, *, warn: bool
+    outputs: Outputs, data: TrainingData, device: torch.device, *, warn: bool
 ) -> int:
     """Count the samples whose gold breaks a rule of the sum."""
     broken, is_whole = [], True
     for batch in data.labelled.batches(len(outputs.labels), device):
         broken += batch.rows[outputs.breaks_rules(batch)].tolist()
-        is_whole &= all((part.of(batch.codes) >= 0).all() for part in batch.parts)
+        is_whole &= all(
+            outputs.is_known(part.of(batch.gold)).all() for part in batch.parts
+        )
     data.labelled.is_whole_and_valid = is_whole and not broken
     if broken and warn:
         warnings.warn(
@@ -69,7 +71,7 @@ def count_relaxed(
     return len(broken)
 
 
-def check_result(net: Any, data: TrainingData, *, is_partial: bool) -> None:
+def check_result(net: PrimalDualNet, data: TrainingData, *, is_partial: bool) -> None:
     if net.has_multipliers_ and not net.dual_.steps:
         warnings.warn(
             f"No dual step happened, so the constraints had no effect: the warm-up "
@@ -88,28 +90,25 @@ def check_result(net: Any, data: TrainingData, *, is_partial: bool) -> None:
         or net.dual_.primal_steps < _FEWEST_STEPS
     ):
         return
-    slopes = net.rules.slopes.where(net.rules.is_built_in, 1)
+    slopes = net.criterion_.rules.slopes.where(net.criterion_.rules.is_built_in, 1)
     if (net.dual_.multipliers.cpu() * slopes).max() > FULL_STRENGTH / 4:
         _warn_of_collapse(net, data.labelled.at_most(_RESULT_SAMPLES))
 
 
 @torch.no_grad()
-def _warn_of_collapse(net: Any, samples: Samples) -> None:
+def _warn_of_collapse(net: PrimalDualNet, samples: Samples) -> None:
     """The cheapest way to break no rule is to predict almost nothing."""
     outputs = net.criterion_
     gold: list[bytes] = []
     predicted: list[bytes] = []
     for batch in samples.batches(len(outputs.labels), net.device):
-        codes = outputs.predict(outputs.adjusted(net.module_(batch.inputs)), batch)
+        codes = outputs.likeliest(outputs.adjusted(net.module_(batch.inputs)), batch)
         n_entries = (
             len(batch) if batch.lengths is None else codes.shape[0] * codes.shape[1]
         )
-        own, wanted = (
-            outputs.required(x).reshape(n_entries, -1) for x in (codes, batch.codes)
-        )
-        is_whole = (wanted >= 0).all(1)
-        predicted += map(bytes, own[is_whole])
-        gold += map(bytes, wanted[is_whole])
+        is_whole = outputs.is_known(batch.gold).reshape(n_entries, -1).all(1)
+        predicted += map(bytes, codes.reshape(n_entries, -1)[is_whole])
+        gold += map(bytes, batch.gold.reshape(n_entries, -1)[is_whole])
     if len(gold) < _FEWEST_SAMPLES:
         return
     variety, wanted_variety = _variety(predicted), _variety(gold)
@@ -130,7 +129,7 @@ def _variety(outputs: list[bytes]) -> float:
 
 
 def refuse_mark_as_class(
-    targets: TableTargets, table: Table, missing_label: object, given: Given
+    targets: TableTargets, table: Table, missing_label: Hashable, given: Given
 ) -> None:
     """Raise where one of the classes may really be the mark of unlabelled rows."""
     if (

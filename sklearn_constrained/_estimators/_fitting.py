@@ -1,11 +1,9 @@
 """The course of a fit."""
 
-import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +12,7 @@ from sklearn.utils import check_random_state
 from torch import Tensor
 
 from .._inputs import BatchSize, Samples
-from .._outputs import Outputs, PathOutputs
+from .._outputs import Outputs
 from .._storage import Checkpoint, check_all_stored
 from .._training import (
     DualState,
@@ -27,7 +25,7 @@ from .._training import (
     borrowed_generator,
     seed_torch,
 )
-from .._utils import checked_device, without_autocast
+from .._utils import RandomSeed, Scoring, checked_device, without_autocast
 from ..constraints import RuleSet, list_rules
 from ._arguments import unwrap_split_guard
 from ._base import NeuralEstimator
@@ -79,7 +77,7 @@ def _checked(estimator: NeuralEstimator, given: Given) -> Given:
 
 
 @contextmanager
-def _unchanged_on_failure(random_state: object) -> Iterator[None]:
+def _unchanged_on_failure(random_state: RandomSeed) -> Iterator[None]:
     """Let the same call draw the same seed, and so find its checkpoint."""
     generator = (
         random_state if isinstance(random_state, np.random.RandomState) else None
@@ -93,7 +91,7 @@ def _unchanged_on_failure(random_state: object) -> Iterator[None]:
         raise
 
 
-def new_seed(random_state: Any) -> int:
+def new_seed(random_state: RandomSeed) -> int:
     if random_state is None:
         return int(np.random.default_rng().integers(2**31))
     return int(check_random_state(random_state).randint(2**31 - 1))
@@ -164,7 +162,6 @@ class _Fit:
                     f"{name} has changed since the first fit, whose network training would go "
                     f"on with. Set it back to {value!r:.80}, or fit without warm_start."
                 )
-        model._record = replace(model._record, groups=dict(model._record.groups))
 
     def _training_data(self) -> TrainingData:
         model, task, given, peers = self.model, self.task, self.given, self.peers
@@ -194,7 +191,7 @@ class _Fit:
             )
             check_scoring(model, model.scoring)
 
-        def score(scoring: Any, on_train: bool) -> float:
+        def score(scoring: Scoring, on_train: bool) -> float:
             samples = split.raw() if on_train else validation
             return peers.gather(check_scoring(model, scoring)(model, *samples))[0]
 
@@ -229,23 +226,26 @@ class _Fit:
     def _outputs_and_rules(self, data: TrainingData) -> tuple[Outputs, RuleSet, bool]:
         """Also tell whether the rules are those of the earlier fit."""
         model, earlier, outputs = self.model, self.earlier, self.task.new_outputs()
-        rules = self.task.bind_rules(outputs, data.labelled)
+        outputs.rules = rules = self.task.bind_rules(outputs, data.labelled)
         keeps_rules = earlier is not None and rules.names == model.constraint_names_
         if not keeps_rules:
             outputs.choices.unsummed = None
             check_rules(rules, outputs, data.labelled, self.device)
         elif outputs.choices.enforces:
             # Compiling again for each call would dwarf a `partial_fit`.
-            outputs.valid = model._outputs().valid
+            vars(outputs)["valid"] = model._outputs().valid
         if model.output_space == "auto":
-            outputs.choices.on_valid = self._only_enforces and bool(
-                outputs.valid.is_summed.any()
-            )
+            outputs.choices.on_valid = self._only_enforces and len(
+                outputs.valid.unsummed
+            ) < len(outputs.valid.names)
         if model.inference == "constrained" or model.output_space == "valid":
             outputs.valid.refuse_unenforced()
         unsummed = outputs.valid.unsummed if outputs.choices.on_valid else None
         model._record = replace(
-            model._record, on_valid=outputs.choices.on_valid, unsummed=unsummed
+            model._record,
+            groups=rules.groups,
+            on_valid=outputs.choices.on_valid,
+            unsummed=unsummed,
         )
         return outputs, rules, keeps_rules
 
@@ -254,14 +254,13 @@ class _Fit:
     ) -> Tensor:
         """Mark the constraints that need no multiplier."""
         model = self.model
-        is_exact, is_guaranteed = np.zeros((2, len(rules)), bool)
-        if outputs.choices.enforces or isinstance(outputs, PathOutputs):
-            is_guaranteed[rules.is_enforceable.numpy()] = outputs.valid.is_enforced
-            is_exact[is_guaranteed] = outputs.exact_constraints()
-        model.exact_constraints_ = list(itertools.compress(rules.names, is_exact))
+        model.exact_constraints_ = outputs.exact_constraints()
         if warn and model.output_space == "valid" and model._record.unsummed:
             warn_of_unsummed(model._record.unsummed)
-        return torch.from_numpy(is_guaranteed if self._only_enforces else is_exact)
+        spared = set(
+            outputs.valid.names if self._only_enforces else model.exact_constraints_
+        )
+        return torch.tensor([name in spared for name in rules.names], dtype=torch.bool)
 
     def _new_net(
         self,
@@ -286,7 +285,6 @@ class _Fit:
             module,
             outputs,
             plan=self._plan(data, rules),
-            rules=rules,
             is_exact=is_spared,
             seed=model._record.seed,
             peers=self.peers,
@@ -299,6 +297,8 @@ class _Fit:
         ).initialize()
         if earlier is not None:
             net.load_progress(earlier.progress(), with_dual=keeps_rules)
+        if earlier is None:
+            outputs.adjustments.temperature = outputs.loss.temperature
         if not keeps_rules:
             outputs.adjustments.offsets = None
         return net

@@ -5,23 +5,25 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from .._inputs import Batch
 from .._outputs import LabelOutputs
 from .._targets import TableTargets, Taxonomy, join_chunks
 from .._utils import dense, sample_weights
+from ..constraints import Constraints
 from ..structures import check_k
 
 
 class Classifier(Protocol):
-    constraints: Any
+    constraints: Constraints
     _targets: TableTargets
 
     def _fitted(self) -> Self: ...
 
     def _outputs(self) -> LabelOutputs: ...
 
-    def _gains(self, X: Any) -> Iterator[tuple[np.ndarray, Batch]]:
+    def _gains(self, X: Any) -> Iterator[tuple[Tensor, Batch]]:
         """Yield, in chunks, what each class or label adds to an output's score."""
 
     def _best(self, X: Any) -> Iterator[np.ndarray]:
@@ -69,9 +71,10 @@ def predict_top_k(self: Classifier, X: Any, k: int) -> np.ndarray:
     model, results = self._fitted(), []
     outputs = model._outputs()
     for gains, batch in model._gains(X):
-        evidence = outputs.evidence(batch, outputs.valid)
-        limit = outputs.choices.time_limit
-        chosen = outputs.valid.top_k(gains, evidence, int(k), batch.rows, limit)
+        valid = outputs.under_rules(gains, batch)
+        chosen = outputs.valid.top_k(
+            valid, int(k), batch.rows, outputs.choices.time_limit
+        )
         flat = dense(
             model._targets.decode(outputs.codes(chosen.reshape(-1, chosen.shape[2])))
         )

@@ -1,9 +1,10 @@
 """Open a model file."""
 
-import os
 from typing import Any
 
 from .._storage import load_model
+from .._utils import FilePath, ModuleMaker
+from ..constraints import Constraints
 from ._classifier import ConstrainedNeuralClassifier
 from ._parser import StructuredSVMParser
 from ._tagger import ConstrainedSequenceTagger
@@ -16,7 +17,10 @@ _ESTIMATORS = (
 
 
 def load(
-    path: str | os.PathLike[str], *, module: Any = None, constraints: Any = None
+    path: FilePath,
+    *,
+    module: ModuleMaker = None,
+    constraints: Constraints = None,
 ) -> Any:
     """Read a model that an estimator's ``save`` wrote, without running code from it.
 

@@ -11,7 +11,18 @@ from sklearn.utils._param_validation import StrOptions
 
 from .._inputs import SentenceInputs
 from .._targets import FIRST_TAG, TreeTargets
-from .._utils import object_array
+from .._utils import (
+    Cost,
+    Device,
+    FilePath,
+    LabelNames,
+    ModuleMaker,
+    OptimizerMaker,
+    RandomSeed,
+    Scoring,
+    object_array,
+)
+from ..constraints import Constraints
 from ..metrics import attachment_scores
 from ._base import NeuralEstimator
 from ._docstrings import with_shared_docs
@@ -92,14 +103,14 @@ class StructuredSVMParser(NeuralEstimator):
     def __init__(
         self,
         *,
-        constraints: Any = None,
+        constraints: Constraints = None,
         warmup: float | str = "auto",
         d: int = 0,
         beta: float = 0.0,
         alpha_w: float = 2e-3,
         alpha_lambda: float | str = "auto",
         rescaling: str | None = "margin",
-        cost: float | Mapping[str, float] | None = None,
+        cost: Cost = None,
         slack_search: str = "hull",
         inference: str = "auto",
         inference_time_limit: float | None = 10.0,
@@ -107,32 +118,32 @@ class StructuredSVMParser(NeuralEstimator):
         decoder: str = "auto",
         features: tuple[str, ...] = ("form",),
         max_sentence_length: int = 2000,
-        encoder: Any = None,
+        encoder: FilePath | None = None,
         fine_tune: bool = False,
         alpha_encoder: float = 2e-5,
-        module: Any = None,
-        module_params: dict[str, Any] | None = None,
-        optimizer: Any = torch.optim.Adam,
-        optimizer_params: dict[str, Any] | None = None,
+        module: ModuleMaker = None,
+        module_params: dict[str, object] | None = None,
+        optimizer: OptimizerMaker = torch.optim.Adam,
+        optimizer_params: dict[str, object] | None = None,
         average: bool | str = "auto",
         early_stopping: bool = False,
-        scoring: Any = None,
+        scoring: Scoring = None,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
         max_epochs: int | str = "auto",
         batch_size: int | str = "auto",
         max_grad_norm: float | None = None,
         warm_start: bool = False,
-        checkpoint_dir: Any = None,
-        callbacks: list[Any] | None = None,
-        device: str | torch.device = "cpu",
-        random_state: Any = None,
+        checkpoint_dir: FilePath | None = None,
+        callbacks: list[object] | None = None,
+        device: Device = "cpu",
+        random_state: RandomSeed = None,
         verbose: int = 0,
         output_space: str = "auto",
         self_training: float | str = "auto",
         tasks: tuple[str, ...] = (),
         inference_precision: str = "float32",
-        label_names: Any = None,
+        label_names: LabelNames = None,
     ) -> None:
         self.constraints = constraints
         self.warmup = warmup
@@ -218,7 +229,9 @@ class StructuredSVMParser(NeuralEstimator):
         fit_estimator(self, Given(X, y, X_unlabeled, X_val, y_val))
         return self
 
-    def predict(self, X: Any, *, known: Any = None, brackets: Any = None) -> np.ndarray:
+    def predict(
+        self, X: Any, *, known: Any = None, brackets: object = None
+    ) -> np.ndarray:
         """Parse sentences.
 
         Parameters
@@ -247,7 +260,7 @@ class StructuredSVMParser(NeuralEstimator):
         return object_array(list(map(targets.decode, codes, samples.sentences)))
 
     def predict_proba(
-        self, X: Any, *, known: Any = None, brackets: Any = None
+        self, X: Any, *, known: Any = None, brackets: object = None
     ) -> np.ndarray:
         """Return how likely each word is to have each head, summed over all trees.
 

@@ -49,7 +49,7 @@ def snapshot(value: Any, depth: int = 2 * MAX_NESTING + 8, done: Any = None) -> 
 def reads_the_same(one: object, other: object) -> bool:
     """Compare two values of a parameter, of which either may have been through a file."""
 
-    def plainly(value: Any) -> object:
+    def plainly(value: object) -> object:
         if isinstance(value, Mapping):
             return {key: plainly(item) for key, item in value.items()} or None
         if isinstance(value, Collection) and not isinstance(value, str | nn.Module):
@@ -62,7 +62,7 @@ def reads_the_same(one: object, other: object) -> bool:
 
 
 def prepared(
-    cache: dict[str, Any], name: str, inputs: Any, make: Callable[[], _Value]
+    cache: dict[str, Any], name: str, inputs: object, make: Callable[[], _Value]
 ) -> _Value:
     """Return what `make` gave before, unless `inputs` have changed since."""
     key = snapshot(inputs)

@@ -26,10 +26,10 @@ if TYPE_CHECKING:
     from ._parser import StructuredSVMParser
     from ._tagger import ConstrainedSequenceTagger
 
-# To calibrate confidences, some sentences join the training only for its last part. They
-# are a tenth, within these limits. Smaller data sets and shorter fits cannot spare any.
-_FEWEST_TO_CALIBRATE, _MOST_TO_CALIBRATE, _CALIBRATION_TIME = 25, 200, 0.75
-_FEWEST_SENTENCES, _FEWEST_EPOCHS = 20, 4
+# A tenth of the sentences, within these limits, calibrate the confidences in place of
+# training. Smaller data sets cannot spare any.
+_FEWEST_TO_CALIBRATE, _MOST_TO_CALIBRATE = 10, 200
+_FEWEST_SENTENCES, _FEWEST_EPOCHS = 50, 4
 
 
 class SentenceTask(Task):
@@ -49,7 +49,7 @@ class SentenceTask(Task):
     has_arcs: ClassVar[bool] = False
 
     @abstractmethod
-    def read_target(self, item: Any, n_words: int, place: str) -> Any:
+    def read_target(self, item: object, n_words: int, place: str) -> Any:
         """Check one item of y; None if nothing is known of it."""
 
     @abstractmethod
@@ -152,10 +152,9 @@ class SentenceTask(Task):
         samples = self._encode(sentences, "X")
         unlabelled = samples.only(np.flatnonzero(~is_labelled))
         model._targets.encode(samples, targets, "y", strict=True)
-        codes = self.new_outputs().required(samples.targets[:-1])
-        is_open = np.logical_or.reduceat(
-            (codes < 0).reshape(len(codes), -1).any(1), samples.starts
-        )
+        is_known = self.new_outputs().is_known(samples.targets[:-1])
+        is_whole = is_known.reshape(len(is_known), -1).all(1)
+        is_open = ~np.logical_and.reduceat(is_whole, samples.starts)
         partly = samples.only(rows[is_open[rows]])
         return Prepared(
             samples.only(rows), unlabelled, partly, lambda: raw(rows), held_out
@@ -175,11 +174,12 @@ class SentenceTask(Task):
             data.for_calibration = labelled.at_most(_MOST_TO_CALIBRATE).as_new_text()
         else:
             count = np.clip(len(data) / 10, _FEWEST_TO_CALIBRATE, _MOST_TO_CALIBRATE)
-            share = min(count / len(data), 0.25)
-            held = hold_out(labelled.rows, share, self.model._record.seed + 1)[1]
+            kept, held = hold_out(
+                labelled.rows, count / len(data), self.model._record.seed + 1
+            )
+            data.labelled = labelled.only(kept)
             data.for_calibration = labelled.only(held).as_new_text()
             data.withhold_from_teacher(held)
-            data.calibration_epoch = int(_CALIBRATION_TIME * n_epochs)
 
     @property
     def encoder_params(self) -> dict[str, Any]:

@@ -20,9 +20,10 @@ from .._inputs import (
     TableInputs,
     as_table,
     hold_out,
+    is_bag_of_words,
     locate_columns,
     refuse_other_scale,
-    row_norm_of_text,
+    row_norm,
 )
 from .._outputs import LabelOutputs, Outputs, table_outputs
 from .._targets import (
@@ -36,7 +37,7 @@ from .._targets import (
 from .._training import RowAdagrad, TrainingData
 from .._utils import column_names, has_float64, own_device, sample_weights
 from ..constraints import RuleSet, group_columns, list_rules, unwrap
-from ..modules import MLP
+from ..modules import MLP, SparseLinear
 from ._arguments import build_module, required, unit_cost
 from ._fit_checks import refuse_mark_as_class
 from ._task import Given, Prepared, Task
@@ -56,20 +57,22 @@ class TableTask(Task):
     @property
     def _module_kind(self) -> Any:
         module = self.model._architecture["module"]
-        return MLP if module is None else module
+        if module is None:
+            return MLP if self.model._inputs.row_norm is None else SparseLinear
+        return module
 
-    @property
-    def _has_default_network(self) -> bool:
+    def _row_norm(self, features: object) -> float | None:
+        """Return the typical length of a row, if the linear model is to read them."""
         model = self.model
-        chosen = (
-            model.module is not None or model.module_params or model.optimizer_params
+        is_chosen = (
+            model.module_params or model.optimizer_params or model.optimizer != "auto"
         )
-        return model.optimizer == "auto" and not chosen
-
-    @property
-    def _is_sparse_linear(self) -> bool:
-        """Whether the defaults chose a linear model, which suits a bag of words best."""
-        return self.model._inputs.row_norm is not None
+        is_default = (
+            model.module is None and not is_chosen and is_bag_of_words(features)
+        )
+        return (
+            row_norm(features) if is_default or model.module is SparseLinear else None
+        )
 
     def _to_hide(self, X: Any) -> list[int]:
         if self.model.context_columns is not None:
@@ -88,9 +91,7 @@ class TableTask(Task):
             n_features=table.n_features,
             float64=bool(table.features.dtype == np.float64)
             and has_float64(model.device),
-            row_norm=row_norm_of_text(table.features)
-            if self._has_default_network
-            else None,
+            row_norm=self._row_norm(table.features),
         )
         table.dtype = model._inputs.dtype
         return table
@@ -126,7 +127,7 @@ class TableTask(Task):
     def _read(self, X: Any, name: str) -> Table:
         kind = self._module_kind
         table = self.model._inputs.read(
-            X, name, allow_nd=kind is not MLP, estimator=self.model
+            X, name, allow_nd=kind not in (MLP, SparseLinear), estimator=self.model
         )
         table.keep_sparse = getattr(kind, "accepts_sparse", False)
         return table
@@ -140,7 +141,7 @@ class TableTask(Task):
             )
         return codes
 
-    def completed(self, codes: Any) -> Any:
+    def completed(self, codes: object) -> Any:
         """Add the ancestors that gold lacks, since no prediction can be without them."""
         model = self.model
         if model.inference == "argmax" and model.output_space != "valid":
@@ -256,18 +257,14 @@ class TableTask(Task):
 
     def new_module(self, samples: Samples | None) -> nn.Module:
         model, n_outputs = self.model, self.new_outputs().n_scores
-        linear = {"hidden_layer_sizes": ()}
         module = build_module(
             self._module_kind,
-            linear if self._is_sparse_linear else model._architecture["module_params"],
+            model._architecture["module_params"],
             n_features=model._inputs.n_features,
             n_outputs=n_outputs,
         )
         # Unlike `to`, these leave complex weights complex.
         module = module.double() if model._inputs.float64 else module.float()
-        if self._is_sparse_linear:
-            # A word that training never sees must add nothing to a score.
-            nn.init.zeros_(module.get_parameter("first.weight"))
         if samples is not None:
             batch = samples.take(samples.rows[:2], own_device(model.device))
             with torch.no_grad():
@@ -285,10 +282,15 @@ class TableTask(Task):
         return module
 
     def optimizer_arguments(self, module: nn.Module) -> dict[str, Any]:
-        if self._is_sparse_linear and self._has_default_network:
+        model = self.model
+        if (
+            model._inputs.row_norm
+            and model.optimizer == "auto"
+            and not model.optimizer_params
+        ):
             return {
                 "optimizer": RowAdagrad,
-                "optimizer__row_norm": self.model._inputs.row_norm,
+                "optimizer__row_norm": model._inputs.row_norm,
             }
         return super().optimizer_arguments(module)
 
@@ -313,7 +315,7 @@ class TableTask(Task):
         return BatchSize(min(max(len(samples.rows) // 50, 32), 256))
 
     def automatic_epochs(self, data: TrainingData) -> int:
-        if self._is_sparse_linear:
+        if self._module_kind is SparseLinear:
             n_steps = 600 if data.unlabelled else 200
             return min(max(math.ceil(n_steps / data.steps_per_epoch), 3), 200)
         # A network that has learned its samples by heart hides its rates on new ones.

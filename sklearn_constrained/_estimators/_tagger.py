@@ -10,8 +10,18 @@ import torch
 from .._inputs import SentenceInputs
 from .._outputs import Span
 from .._targets import TagTargets
-from .._utils import object_array
-from ..constraints import TaskTags, mark_spans, split_tags
+from .._utils import (
+    Cost,
+    Device,
+    FilePath,
+    LabelNames,
+    ModuleMaker,
+    OptimizerMaker,
+    RandomSeed,
+    Scoring,
+    object_array,
+)
+from ..constraints import Constraints, TaskTags, mark_spans, split_tags
 from ..metrics import span_counts, word_accuracy
 from ._base import NeuralEstimator
 from ._docstrings import with_shared_docs
@@ -73,40 +83,40 @@ class ConstrainedSequenceTagger(NeuralEstimator):
     def __init__(
         self,
         *,
-        constraints: Any = None,
+        constraints: Constraints = None,
         warmup: float | str = "auto",
         d: int = 0,
         beta: float = 0.0,
         alpha_w: float = 3e-3,
         alpha_lambda: float | str = "auto",
         rescaling: str | None = None,
-        cost: Any = None,
+        cost: Cost = None,
         slack_search: str = "hull",
         inference: str = "auto",
         inference_time_limit: float | None = 10.0,
-        label_names: Any = None,
+        label_names: LabelNames = None,
         features: tuple[str, ...] = ("form",),
         max_sentence_length: int = 2000,
-        encoder: Any = None,
+        encoder: FilePath | None = None,
         fine_tune: bool = False,
         alpha_encoder: float = 2e-5,
-        module: Any = None,
-        module_params: dict[str, Any] | None = None,
-        optimizer: Any = torch.optim.Adam,
-        optimizer_params: dict[str, Any] | None = None,
+        module: ModuleMaker = None,
+        module_params: dict[str, object] | None = None,
+        optimizer: OptimizerMaker = torch.optim.Adam,
+        optimizer_params: dict[str, object] | None = None,
         average: bool | str = "auto",
         early_stopping: bool = False,
-        scoring: Any = None,
+        scoring: Scoring = None,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
         max_epochs: int | str = "auto",
         batch_size: int | str = "auto",
         max_grad_norm: float | None = None,
         warm_start: bool = False,
-        checkpoint_dir: Any = None,
-        callbacks: list[Any] | None = None,
-        device: str | torch.device = "cpu",
-        random_state: Any = None,
+        checkpoint_dir: FilePath | None = None,
+        callbacks: list[object] | None = None,
+        device: Device = "cpu",
+        random_state: RandomSeed = None,
         verbose: int = 0,
         output_space: str = "auto",
         self_training: float | str = "auto",
@@ -234,7 +244,7 @@ class ConstrainedSequenceTagger(NeuralEstimator):
         )
 
     def predict_spans(
-        self, X: Any, *, task: Any = None, known: Any = None
+        self, X: Any, *, task: object = None, known: Any = None
     ) -> np.ndarray:
         """Find the spans of the best tags under the rules, and how likely each one is.
 
@@ -259,7 +269,7 @@ class ConstrainedSequenceTagger(NeuralEstimator):
             raise ValueError("predict_spans needs tags that mark spans, such as B-PER.")
         results: list[list[Span]] = [[] for _ in samples.sentences]
         for scores, batch in model._scores(samples, outputs):
-            codes = outputs.enforce(scores, batch, given=True)
+            codes = outputs.best(scores, batch, given=True)
             for i, span in outputs.confident_spans(tags, scores, codes, batch):
                 results[batch.rows[i]].append(span)
         return object_array(results)

@@ -91,8 +91,7 @@ class Task(ABC):
     def bind_rules(self, outputs: Outputs, samples: Samples) -> RuleSet:
         groups, context = self.model._record.groups, samples.flat_context(samples.rows)
         return RuleSet(
-            self.model.constraints,
-            Scope(outputs.labels, outputs.space.unit, groups, context),
+            self.model.constraints, Scope(outputs.labels, outputs.unit, groups, context)
         )
 
     @abstractmethod

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from .._inputs import Sentences
+from .._losses import typical_cost
 from .._outputs import TreeOutputs
 from .._sentences import Sentence, Tree
 from .._targets import TreeTargets, checked_tree
@@ -116,11 +117,8 @@ class TreeTask(SentenceTask):
         model, cost = self.model, by_names(self.model.cost)
         targets = replace(model._targets, projective=model.decoder_ == "eisner")
         if isinstance(cost, Mapping):
-            return TreeOutputs(
-                targets,
-                model._choices(1.0),
-                _costs_by_relation(cost, targets.relations),
-            )
+            costs = model._in_units(_costs_by_relation(cost, targets.relations))
+            return TreeOutputs(targets, model._choices(1.0), np.asarray(costs))
         return TreeOutputs(targets, model._choices(unit_cost(cost, None)))
 
 
@@ -133,6 +131,5 @@ def _costs_by_relation(cost: Mapping[str, float], relations: list[str]) -> np.nd
         if not (isinstance(value, Real) and 0 < float(value) < np.inf):
             raise ValueError(f"cost[{name!r}] must be a number above 0, got {value!r}.")
     pairs = zip(relations, types, strict=True)
-    return np.array(
-        [*(cost.get(name, cost.get(kind, 1)) for name, kind in pairs), 1], float
-    )
+    costs = [cost.get(name, cost.get(kind, 1)) for name, kind in pairs]
+    return np.array([*costs, typical_cost(np.array(costs))])

@@ -22,6 +22,7 @@ from .._targets import (
     learn_targets,
 )
 from .._utils import column_names, dense
+from ..constraints import Constraints
 from ..metrics import innermost, stated
 
 # Trees give probabilities of exactly 0 and 1, which a rule must still be able to overturn.
@@ -55,7 +56,12 @@ def unlabelled_mark(estimator: Any) -> Any:
 
 
 def targets_for(
-    estimator: Any, y: Any, label_names: Any, constraints: Any, *, is_frozen: bool
+    estimator: Any,
+    y: Any,
+    label_names: object,
+    constraints: Constraints,
+    *,
+    is_frozen: bool,
 ) -> TableTargets:
     if label_names is None and is_frozen and len(getattr(y, "shape", ())) < 2:
         # It may know classes that this y lacks.

@@ -1,10 +1,12 @@
 """Rules on any classifier."""
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.utils import Tags, get_tags
@@ -15,14 +17,16 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from .._inputs import Batch, Columns, Context, GivenSamples
 from .._outputs import Choices, LabelOutputs, table_outputs
 from .._storage import pickled_wrapper, unpickled_wrapper
 from .._targets import LabelTargets, TableTargets, Taxonomy, one_column
-from ..constraints import RuleSet, Scope
+from .._utils import LabelNames, Threshold
+from ..constraints import Constraints, RuleSet, Scope
 from ..metrics import Predictions, chunks_of
-from ..structures import ValidClasses, check_logic, refuse_callables
+from ..structures import Evidence, ValidClasses, check_logic, refuse_callables
 from ._arguments import required
 from ._label_predictions import (
     predict,
@@ -94,9 +98,9 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self,
         estimator: Any,
         *,
-        constraints: Any,
-        label_names: Any = None,
-        threshold: Any = 0.5,
+        constraints: Constraints,
+        label_names: LabelNames = None,
+        threshold: Threshold = 0.5,
     ) -> None:
         self.estimator, self.constraints = estimator, constraints
         self.label_names, self.threshold = label_names, threshold
@@ -115,7 +119,7 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         return router.add(estimator=self.estimator, method_mapping=mapping)
 
-    def fit(self, X: Any, y: Any, **params: Any) -> Self:
+    def fit(self, X: Any, y: Any, **params: object) -> Self:
         """Fit the estimator, unless it is frozen, and check the rules.
 
         Parameters
@@ -233,19 +237,17 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         codes = self._targets.encode(y, unlabelled_mark(self.estimator_), unseen=unseen)
         return self._targets.completed(codes, Taxonomy.of(self.constraints))
 
-    def _gains(self, X: Any) -> Iterator[tuple[np.ndarray, Batch]]:
+    def _gains(self, X: Any) -> Iterator[tuple[Tensor, Batch]]:
         outputs = self._outputs()
         answers = self._reading.answers(self.estimator_, self._targets)
         gains = estimates(self.estimator_, X, answers)[1] - outputs.cutoffs
         if self._reading.keeps_choices and np.all(outputs.threshold == 0.5):
             gains = answers.favouring(self.estimator_.predict(X), gains)
         for batch in self._samples(X, len(gains)).batches(gains.shape[1], "cpu"):
-            yield gains[batch.rows], batch
+            yield torch.from_numpy(gains[batch.rows]), batch
 
     def _best(self, X: Any) -> Iterator[np.ndarray]:
-        outputs = self._outputs()
-        for gains, batch in self._gains(X):
-            yield outputs.best(gains, outputs.evidence(batch, outputs.valid), batch)
+        return itertools.starmap(self._outputs().best, self._gains(X))
 
     def _part_probabilities(self, X: Any) -> np.ndarray:
         outputs = self._outputs()
@@ -254,10 +256,10 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         if not valid.formulas:
             return p
         for batch in self._samples(X, len(p)).batches(p.shape[1], "cpu"):
-            evidence = outputs.evidence(batch, valid)
+            evidence = Evidence(facts=valid.facts(batch.context))
             if valid.conditions:
                 # This raises for a row without any valid output.
-                outputs.best(scores[batch.rows], evidence, batch)
+                outputs.best(torch.from_numpy(scores[batch.rows]), batch)
             nearest = (
                 valid.structure.nearest
                 if isinstance(valid.structure, ValidClasses)

@@ -7,6 +7,12 @@ from ._given import GivenSamples
 from ._scale import likeness, refuse_other_scale, scaling_of
 from ._sentence_inputs import SentenceInputs
 from ._splitting import hold_out
-from ._table_inputs import TableInputs, as_table, locate_columns, row_norm_of_text
+from ._table_inputs import (
+    TableInputs,
+    as_table,
+    is_bag_of_words,
+    locate_columns,
+    row_norm,
+)
 from ._tables import Table
 from ._typed_column import TypedColumn, distinct_rows, on_clocks_of

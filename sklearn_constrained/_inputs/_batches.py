@@ -7,12 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .._utils import Device
 from ._columns import Columns, Context
 
 
@@ -29,7 +30,7 @@ class Batch:
 
     source: "Samples"
     rows: np.ndarray
-    device: torch.device | str
+    device: Device
     unlabelled: "Batch | None" = None
     # The size with the shards of other processes, and whether this one only stands in
     # for a shard that would be empty.
@@ -48,6 +49,16 @@ class Batch:
     def codes(self) -> np.ndarray | None:
         """The targets, with -1 for padding and unknown entries; None without any."""
         return self.source.codes_of(self.rows)
+
+    @property
+    def gold(self) -> np.ndarray:
+        """The codes of a batch that is known to have some."""
+        return cast(np.ndarray, self.codes)
+
+    @property
+    def share(self) -> float:
+        """What turns a sum over this shard into its part of the mean over all shards."""
+        return (not self.is_filler) / self.total_size
 
     @cached_property
     def targets(self) -> Tensor | None:
@@ -134,13 +145,13 @@ class Samples(ABC):
         """Keep evenly spaced samples."""
         return self.only(self.rows[:: max(math.ceil(len(self.rows) / count), 1)])
 
-    def take(self, rows: np.ndarray, device: torch.device | str) -> Batch:
+    def take(self, rows: np.ndarray, device: Device) -> Batch:
         return Batch(self, rows, device)
 
-    def batches(self, width: int, device: torch.device | str) -> Iterator[Batch]:
+    def batches(self, width: int, device: Device) -> Iterator[Batch]:
         return (self.take(rows, device) for rows in self.split_for_prediction(width))
 
-    def context(self, rows: np.ndarray, device: torch.device | str = "cpu") -> Context:
+    def context(self, rows: np.ndarray, device: Device = "cpu") -> Context:
         """Return the side data of some rows, laid out like their batch."""
         return Context(self.columns, rows, device)
 
@@ -159,7 +170,7 @@ class Samples(ABC):
         """Divide `rows` into chunks that fit in memory with `width` numbers a unit."""
 
     @abstractmethod
-    def inputs_of(self, rows: np.ndarray, device: torch.device | str) -> Any: ...
+    def inputs_of(self, rows: np.ndarray, device: Device) -> Any: ...
 
     @abstractmethod
     def with_noise(self, inputs: Any) -> Any:

@@ -11,6 +11,7 @@ from scipy import sparse
 from torch import Tensor
 
 from .._utils import (
+    Device,
     UnknownLabelError,
     column_names,
     column_of,
@@ -128,7 +129,7 @@ class Context(Mapping[Hashable, Any]):
     """Some rows of the columns. A user's rule gets numbers as tensors on `device`."""
 
     def __init__(
-        self, columns: Columns, rows: Any = ..., device: torch.device | str = "cpu"
+        self, columns: Columns, rows: object = ..., device: Device = "cpu"
     ) -> None:
         self.columns, self._rows, self._device = columns, rows, device
 

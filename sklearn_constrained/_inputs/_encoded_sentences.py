@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .._sentences import Sentence
-from .._utils import object_array
+from .._utils import Device, object_array
 from ..modules import PADDING, UNKNOWN, SentenceBatch
 from ._batches import BatchSize, Samples
 from ._columns import Columns, Context
@@ -62,7 +62,7 @@ class Sentences(Samples):
         """Take the targets of all words, end to end."""
         self.targets = np.concatenate([codes, np.full((1, *codes.shape[1:]), -1)])
 
-    def context(self, rows: np.ndarray, device: torch.device | str = "cpu") -> Context:
+    def context(self, rows: np.ndarray, device: Device = "cpu") -> Context:
         """A sentence's last word stands in for its padding."""
         return Context(
             self.columns, np.maximum.accumulate(self.positions(rows), 1), device
@@ -143,7 +143,7 @@ class Sentences(Samples):
             fields=inputs.fields | {"form": forms.masked_fill(is_hidden, UNKNOWN)},
         )
 
-    def inputs_of(self, rows: np.ndarray, device: torch.device | str) -> SentenceBatch:
+    def inputs_of(self, rows: np.ndarray, device: Device) -> SentenceBatch:
         def tensor(values: np.ndarray) -> torch.Tensor:
             return torch.from_numpy(values).to(device)
 

@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
+from .._utils import Device
 from ._columns import Columns
 from ._tables import Table
 
@@ -30,5 +31,5 @@ class GivenSamples(Table):
             )
         self.targets = codes
 
-    def inputs_of(self, rows: np.ndarray, device: torch.device | str) -> NoReturn:
+    def inputs_of(self, rows: np.ndarray, device: Device) -> NoReturn:
         raise ValueError("p.inputs exists only for neural estimators. Read p.context.")

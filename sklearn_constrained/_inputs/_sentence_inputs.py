@@ -135,14 +135,14 @@ def read_field(
     return values
 
 
-def _spelling(value: Any) -> str:
+def _spelling(value: object) -> str:
     """Give composed and decomposed accents one form, and numbers of any type one name."""
     if isinstance(value, bool | np.bool_):
         value = int(value)
     return unicodedata.normalize("NFC", str(value))
 
 
-def _key(field: str, value: Any) -> str:
+def _key(field: str, value: object) -> str:
     return _spelling(value).lower() if field == "form" else _spelling(value)
 
 
@@ -175,7 +175,7 @@ def as_numbers(
     return numbers
 
 
-def _spell(forms: Iterable[Any], characters: list[str]) -> np.ndarray:
+def _spell(forms: Iterable[object], characters: list[str]) -> np.ndarray:
     """Return a row of character numbers for padding and for each form."""
     number = dict(zip(characters, itertools.count(_N_RESERVED["characters"])))
     texts = [

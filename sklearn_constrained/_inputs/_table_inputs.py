@@ -28,7 +28,7 @@ class TableInputs:
     # What the network reads.
     n_features: int = 0
     float64: bool = False
-    # The typical length of a row, if the defaults chose the linear model for text.
+    # The typical length of a row, if the module is `SparseLinear`.
     row_norm: float | None = None
 
     @property
@@ -120,15 +120,15 @@ def locate_columns(X: Any, wanted: Any, parameter: str) -> list[int]:
     return sorted(positions)
 
 
-def row_norm_of_text(X: Any) -> float | None:
-    """Return the typical length of a row if X is wide and sparse, and otherwise None."""
-    if (
-        not sparse.issparse(X)
-        or X.shape[1] < _FEWEST_WORDS
-        or X.nnz > _MOST_DENSITY * math.prod(X.shape)
-    ):
-        return None
-    return math.sqrt(np.square(X.data, dtype=np.float64).sum() / X.shape[0]) or None
+def is_bag_of_words(X: Any) -> bool:
+    is_wide = sparse.issparse(X) and X.shape[1] >= _FEWEST_WORDS
+    return is_wide and 0 < X.nnz <= _MOST_DENSITY * math.prod(X.shape)
+
+
+def row_norm(X: Any) -> float:
+    """Return the typical length of a row."""
+    values = X.data if sparse.issparse(X) else X
+    return math.sqrt(np.square(values, dtype=np.float64).sum() / X.shape[0]) or 1.0
 
 
 def _without(X: Any, hidden: list[int], name: str) -> tuple[Any, np.ndarray | None]:
@@ -150,7 +150,7 @@ def _without(X: Any, hidden: list[int], name: str) -> tuple[Any, np.ndarray | No
     return _safe_indexing(X, visible, axis=1), None
 
 
-def _checked_numbers(X: Any, **options: Any) -> Any:
+def _checked_numbers(X: Any, **options: object) -> Any:
     # A finite sum clears a vectoriser's output in a fraction of `check_array`'s time.
     is_text = (
         sparse.issparse(X) and X.format == "csr" and X.dtype.kind == "f" and X.ndim == 2

@@ -9,7 +9,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from .._utils import dense
+from .._utils import Device, dense
 from ..modules import _Dropout
 from ._batches import BatchSize, Samples
 from ._columns import Columns
@@ -60,7 +60,7 @@ class Table(Samples):
     def codes_of(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.targets is None else dense(self.targets[rows])
 
-    def inputs_of(self, rows: np.ndarray, device: torch.device | str) -> Tensor:
+    def inputs_of(self, rows: np.ndarray, device: Device) -> Tensor:
         dtype = np.float64 if self.dtype == torch.float64 else np.float32
         if self.keep_sparse and sparse.issparse(self.features):
             return _sparse_rows(self.features, rows, dtype).to(device)

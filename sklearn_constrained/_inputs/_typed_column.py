@@ -30,7 +30,7 @@ class TypedColumn:
     time_zone: datetime.tzinfo | None = None
 
     @classmethod
-    def of(cls, given: Any) -> "TypedColumn":
+    def of(cls, given: object) -> "TypedColumn":
         if nw.dependencies.is_into_series(given):
             return cls._of_series(nw.from_native(given, series_only=True))
         if isinstance(given, Tensor):
@@ -101,7 +101,7 @@ class TypedColumn:
             values = list(unique)
         return list(map(self._as_python, values)), positions
 
-    def _as_python(self, value: Any) -> Any:
+    def _as_python(self, value: object) -> Any:
         if isinstance(value, np.datetime64):
             return value.astype("M8[us]").item().replace(tzinfo=self.time_zone)
         return (

@@ -2,4 +2,4 @@
 
 from ._hinge import Hinge
 from ._log_loss import cross_entropy, log_loss
-from ._task_loss import TaskLoss
+from ._task_loss import TaskLoss, typical_cost

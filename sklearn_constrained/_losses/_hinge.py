@@ -2,14 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .._utils import as_float64, like
-from ..structures import Evidence, Structure, most_violating
+from ..structures import Distribution, has_no_output, most_violating
 
 
 def margin_loss(margin: Tensor, cost: Tensor) -> Tensor:
@@ -30,28 +29,25 @@ class Hinge:
     counts: Counter[str] = field(default_factory=Counter)
 
     def __call__(
-        self,
-        structure: Structure,
-        scores: Tensor,
-        evidence: Evidence,
-        costs: np.ndarray,
+        self, model: Distribution, known: np.ndarray, costs: np.ndarray
     ) -> Tensor:
         """Compare gold with its most violating rival; `costs` are those of each part.
 
-        Where the evidence leaves entries open, gold is the best output that agrees with it.
+        Where `known` leaves entries open, gold is the best output that agrees with it.
         """
-        values = as_float64(scores)
-        gold = structure.maximise(values, evidence)
-        if (breaks_rules := gold.reshape(len(gold), -1)[:, 0] < 0).any():
-            own = values[breaks_rules], evidence[breaks_rules]
-            gold[breaks_rules] = structure.unrestricted.maximise(*own)
+        structure, scores, evidence = model.structure, model.scores, model.evidence
+        values, gold = as_float64(scores), model.given(known).argmax()
+        if (breaks_rules := has_no_output(gold)).any():
+            gold[breaks_rules] = model.unrestricted.given(known)[breaks_rules].argmax()
 
-        def oracle(rows: np.ndarray, flat: np.ndarray, known: Any) -> np.ndarray:
-            own = flat.reshape(-1, *values.shape[1:])
+        def oracle(
+            rows: np.ndarray, flat: np.ndarray, fixed: np.ndarray | None
+        ) -> np.ndarray:
+            shape = -1, *values.shape[1:]
             given = evidence[rows].knowing(
-                known if known is None else known.reshape(own.shape)
+                None if fixed is None else fixed.reshape(shape)
             )
-            return structure.maximise(own, given).reshape(flat.shape)
+            return structure.maximise(flat.reshape(shape), given).reshape(flat.shape)
 
         for_slack = None
         if self.rescaling != "margin":

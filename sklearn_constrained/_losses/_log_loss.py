@@ -1,38 +1,33 @@
 """The log loss."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..structures import Evidence, Structure
+from ..structures import Distribution
 
 
 def log_loss(
-    structure: Structure,
-    scores: Tensor,
-    evidence: Evidence,
-    *,
-    is_one_valid_output: bool = False,
+    model: Distribution, gold: np.ndarray, *, is_one_valid_output: bool = False
 ) -> Tensor:
-    """Return minus the log probability of the outputs that agree with the evidence.
+    """Return minus the log probability of the outputs that agree with gold.
 
     Where gold breaks a rule, it joins the valid outputs for that sample, so the loss stays
     finite. `is_one_valid_output` promises whole and valid gold, which spares one sum.
     """
-    free = structure.unrestricted
-    if free is structure:
-        return -structure.log_prob(scores, evidence)
-    total = structure.log_partition(scores, evidence.knowing(None))
-    gold = (free if is_one_valid_output else structure).log_partition(scores, evidence)
-    if not (breaks_rules := gold == -torch.inf).any():
-        return total - gold
-    relaxed = functional.softplus(total - free.log_partition(scores, evidence))
-    return torch.where(breaks_rules, relaxed, total - gold)
+    if model.structure.unrestricted is model.structure:
+        return -model.log_prob(gold)
+    total, without_rules = model.log_partition(), model.unrestricted.given(gold)
+    agreeing = (
+        without_rules if is_one_valid_output else model.given(gold)
+    ).log_partition()
+    if not (breaks_rules := agreeing == -torch.inf).any():
+        return total - agreeing
+    relaxed = functional.softplus(total - without_rules.log_partition())
+    return torch.where(breaks_rules, relaxed, total - agreeing)
 
 
-def cross_entropy(
-    structure: Structure, scores: Tensor, marginals: Tensor, evidence: Evidence
-) -> Tensor:
+def cross_entropy(model: Distribution, marginals: Tensor) -> Tensor:
     """Return the log loss, averaged over a distribution that has these marginals."""
-    expected_score = (scores * marginals).flatten(1).sum(1)
-    return structure.log_partition(scores, evidence) - expected_score
+    return model.log_partition() - (model.scores * marginals).flatten(1).sum(1)

@@ -1,15 +1,22 @@
 """The loss of a task, as its parameters choose it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from .._utils import like
-from ..structures import Classes, Evidence, LabelSets, Structure
+from ..structures import Classes, Distribution, Evidence, LabelSets, Structure
 from ._hinge import Hinge
 from ._log_loss import log_loss
+
+# Under a hinge loss, a lead of one margin counts as odds of about 50 to 1.
+_LOGITS_PER_MARGIN = 4.0
+
+
+def typical_cost(costs: float | np.ndarray) -> float:
+    costs = np.ravel(costs)
+    return float(np.median(costs[costs > 0])) if costs.any() else 1.0
 
 
 @dataclass
@@ -23,55 +30,43 @@ class TaskLoss:
     class_weights: np.ndarray | None = None
 
     @property
-    def least_margin(self) -> float:
-        """By how much the hinge loss wants gold to lead a rival with one error."""
-        if self.hinge is None or self.hinge.rescaling != "margin":
+    def temperature(self) -> float:
+        """What scores are divided by to be logits. A hinge stops pushing at its margin."""
+        if self.hinge is None:
             return 1.0
         costs = np.ravel(self.cost)
-        return float(costs[costs > 0].min()) if costs.any() else 1.0
+        is_cost = self.hinge.rescaling == "margin" and costs.any()
+        return (float(costs[costs > 0].min()) if is_cost else 1) / _LOGITS_PER_MARGIN
 
     def __call__(
         self,
-        structure: Structure,
-        scores: Tensor,
-        evidence: Evidence,
+        model: Distribution,
+        gold: np.ndarray,
         *,
         is_one_valid_output: bool = False,
     ) -> Tensor:
-        factors = structure.independent_factors()
+        """Return each sample's loss. `gold` has 1 or 0 for each part, and -1 if unknown."""
         losses = []
-        for factor, columns in factors:
-            own = (
-                (scores, evidence)
-                if len(factors) == 1
-                else (scores[..., columns], evidence.of_parts(columns))
-            )
-            if len(factor.independent_factors()) > 1:
-                losses.append(self(factor, *own))
+        for factor, parts in model.factors():
+            known = gold[..., parts]
+            if len(factor.structure.independent_factors()) > 1:
+                losses.append(self(factor, known))
             elif self.class_weights is not None:
                 losses.append(
-                    self._weighted(factor, *own, self.class_weights[:, columns])
+                    self._weighted(factor, known, self.class_weights[:, parts])
                 )
             else:
-                losses.append(self._plain(factor, *own, is_one_valid_output))
+                losses.append(self._plain(factor, known, is_one_valid_output))
         return sum(losses[1:], losses[0])
 
     def _plain(
-        self,
-        structure: Structure,
-        scores: Tensor,
-        evidence: Evidence,
-        is_one_valid_output: bool = False,
+        self, model: Distribution, gold: np.ndarray, is_one_valid_output: bool = False
     ) -> Tensor:
         if self.hinge is None:
-            return log_loss(
-                structure, scores, evidence, is_one_valid_output=is_one_valid_output
-            )
-        return self.hinge(
-            structure, scores, evidence, self._costs(structure, evidence.known)
-        )
+            return log_loss(model, gold, is_one_valid_output=is_one_valid_output)
+        return self.hinge(model, gold, self._costs(model.structure, gold))
 
-    def _costs(self, structure: Structure, known: Any) -> np.ndarray:
+    def _costs(self, structure: Structure, known: np.ndarray) -> np.ndarray:
         errors = structure.unrestricted.hamming_costs(known)
         if np.ndim(self.cost) == 0:
             return self.cost * errors
@@ -84,37 +79,29 @@ class TaskLoss:
         )
 
     def _weighted(
-        self,
-        structure: Structure,
-        scores: Tensor,
-        evidence: Evidence,
-        table: np.ndarray,
+        self, model: Distribution, gold: np.ndarray, table: np.ndarray
     ) -> Tensor:
         """Weigh each label's or output's own loss by its gold class."""
-        known, weights = evidence.known_or_open(scores.shape), np.empty(scores.shape)
-        for factor, columns in structure.unrestricted.independent_factors():
-            own = np.where(known[:, columns] == 1, table[1, columns], table[0, columns])
-            weights[:, columns] = (
-                own.prod(1, keepdims=True) if isinstance(factor, Classes) else own
+        structure, scores, weights = model.structure, model.scores, np.empty(gold.shape)
+        for factor, parts in structure.unrestricted.independent_factors():
+            by_part = np.where(gold[:, parts] == 1, table[1, parts], table[0, parts])
+            is_one_class = isinstance(factor, Classes)
+            weights[:, parts] = (
+                by_part.prod(1, keepdims=True) if is_one_class else by_part
             )
         if isinstance(structure, Classes):
-            return like(weights[:, 0].copy(), scores) * self._plain(
-                structure, scores, evidence
-            )
+            return like(weights[:, 0].copy(), scores) * self._plain(model, gold)
         if self.hinge is not None:
             if isinstance(structure, LabelSets) and self.hinge.rescaling == "margin":
-                scores = scores * like(weights, scores)
-            return self.hinge(
-                structure, scores, evidence, self._costs(structure, known) * weights
-            )
+                model = model.rescored(scores * like(weights, scores))
+            return self.hinge(model, gold, self._costs(structure, gold) * weights)
         if isinstance(structure, LabelSets):
-            return -structure.log_prob(scores, evidence, weights)
+            return -structure.log_prob(scores, Evidence(gold), weights)
         # Under rules a label has no loss of its own. Training on shifted scores reaches the
         # optimum that weights would (Menon et al., "Long-tail learning via logit adjustment").
         if not table.all():
             raise ValueError(
                 "In the valid space, class weights must be above 0. Or set output_space='all'."
             )
-        return self._plain(
-            structure, scores - like(np.log(table[1] / table[0]), scores), evidence
-        )
+        shift = like(np.log(table[1] / table[0]), scores)
+        return self._plain(model.rescored(scores - shift), gold)

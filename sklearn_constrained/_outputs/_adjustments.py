@@ -12,13 +12,10 @@ import numpy as np
 class Adjustments:
     # What is added to each label's score, so that floors and ceilings on rates hold.
     offsets: np.ndarray | None = None
-    # The divisors of the scores: of each tag, of whole spans on top of that, and of arcs.
-    temperatures: np.ndarray | None = None
+    # What scores are divided by to be logits, for all parts or for each; and on top of that,
+    # for the probability of a whole span.
+    temperature: float | np.ndarray = 1.0
     span_temperature: float = 1.0
-    temperature: float = 1.0
-    # How far apart the scores lay when those were chosen, and how much that has grown.
-    spread: float | None = None
-    growth: float = 1.0
     # How often the teacher predicts each label.
     frequencies: np.ndarray | None = None
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from .._inputs import Part
 from ..constraints import TINY, LabelIndex, safe_log
 from ..modules import ParserScores
-from ._outputs import PartProbabilities
+from ._part_probabilities import PartProbabilities
 
 
 class _Arcs(PartProbabilities):

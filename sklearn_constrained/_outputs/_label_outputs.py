@@ -1,7 +1,10 @@
 """Outputs whose parts are labels: of a sample, or of each of its words."""
 
 import functools
-from collections.abc import Iterator
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,29 +13,31 @@ from scipy import special
 from torch import Tensor
 from torch.nn import functional
 
-from .._inputs import Batch
+from .._inputs import Batch, Part
 from .._losses import cross_entropy, log_loss
 from .._targets import ClassTargets, LabelTargets, TableTargets
 from .._utils import as_array, like
 from ..constraints import LabelIndex, Probabilities, safe_log
 from ..structures import (
     Classes,
+    Distribution,
     Evidence,
     LabelSets,
     Propositions,
     SeveralClasses,
     Structure,
-    ValidOutputs,
     conditions_in,
+    has_no_output,
 )
 from ._calibration import best_temperature
-from ._outputs import Choices, Outputs, PartProbabilities
+from ._outputs import Choices, Sharpen, StructuredOutputs
+from ._part_probabilities import PartProbabilities
 
 # Anything from 0.1 to 1 did about as well on development data.
 _PRIOR = 0.15
 
 
-class LabelOutputs(Outputs):
+class LabelOutputs(StructuredOutputs[Tensor]):
     """The module gives a score to each label. A subclass may derive other parts."""
 
     def __init__(
@@ -40,7 +45,7 @@ class LabelOutputs(Outputs):
         labels: LabelIndex,
         space: Structure,
         choices: Choices,
-        threshold: Any = 0.5,
+        threshold: object = 0.5,
     ) -> None:
         super().__init__(labels, space, choices)
         self.threshold = threshold
@@ -68,9 +73,9 @@ class LabelOutputs(Outputs):
         by_output = codes[..., None] if len(self.spans) == 1 else codes
         known = np.empty((*by_output.shape[:-1], self.n_parts), np.int8)
         for i, span in enumerate(self.spans):
-            own = by_output[..., i, None]
+            chosen = by_output[..., i, None]
             known[..., span] = np.where(
-                own < 0, -1, own == np.arange(span.stop - span.start)
+                chosen < 0, -1, chosen == np.arange(span.stop - span.start)
             )
         return known if allowed is None else known * allowed
 
@@ -80,24 +85,28 @@ class LabelOutputs(Outputs):
         codes = [chosen[..., span].argmax(-1) for span in self.spans]
         return codes[0] if len(codes) == 1 else np.stack(codes, -1)
 
-    def gold_evidence(
-        self, batch: Batch, valid: ValidOutputs | None = None
-    ) -> Evidence:
-        return self.evidence(batch, valid).knowing(self._known_of(batch))
+    def known_of(self, batch: Batch) -> np.ndarray:
+        return self.known(batch.gold, batch.source.allowed_of(batch.rows))
 
-    def _known_of(self, batch: Batch) -> np.ndarray | None:
-        if batch.codes is None:
-            return None
-        return self.known(batch.codes, batch.source.allowed_of(batch.rows))
-
-    def forward(self, scores: Tensor, batch: Batch) -> Tensor:
-        problem = self.model, self.part_scores(scores), self.gold_evidence(batch)
-        return _total(
-            self.loss(*problem, is_one_valid_output=batch.source.is_whole_and_valid),
-            batch,
+    def under_rules(
+        self, scores: Tensor, batch: Batch, *, given: bool = False
+    ) -> Distribution:
+        """Bind the scores of the parts to the outputs that satisfy all enforced rules."""
+        valid = self.distribution(self.valid.structure, scores, batch)
+        return (
+            valid.given(self.known_of(batch))
+            if given and batch.codes is not None
+            else valid
         )
 
-    def prior(self, scores: Tensor, batch: Batch) -> Tensor | float:
+    def forward(self, scores: Tensor, batch: Batch) -> Tensor:
+        model = self.distribution(self.model, self.part_scores(scores), batch)
+        is_plain = batch.source.is_whole_and_valid
+        return _total(
+            self.loss(model, self.known_of(batch), is_one_valid_output=is_plain), batch
+        )
+
+    def prior(self, scores: Tensor, batch: Batch) -> Tensor | None:
         """Keep scores near their mean, with a weight that fades as the labels grow.
 
         Rules leave gold few rivals, so a few labels are soon learned by heart.
@@ -106,107 +115,94 @@ class LabelOutputs(Outputs):
             self.space, LabelSets | SeveralClasses
         )
         if not is_coupled or self.loss.hinge is not None or not self.valid.formulas:
-            return 0.0
+            return None
         spread = (scores - scores.mean(0)).nan_to_num(0, 0, 0).square().sum(1)
         return _PRIOR / len(batch.source.rows) * _total(spread, batch)
 
     def breaks_rules(self, batch: Batch) -> np.ndarray:
-        evidence: Any = self.gold_evidence(batch)
-        zeros = np.zeros(evidence.known.shape)
-        is_empty = _is_empty(self.model.maximise(zeros, evidence))
-        if is_empty.any() and self.valid.conditions:
-            anything = evidence.knowing(None)
-            has_none = _is_empty(self.model.maximise(zeros, anything))
-            self.valid.refuse_empty(has_none, zeros, anything, batch.rows)
-        return is_empty
+        known = self.known_of(batch)
+        anything = self.distribution(self.model, torch.zeros(known.shape), batch)
+        is_broken = has_no_output(anything.given(known).argmax())
+        if is_broken.any() and self.valid.conditions:
+            self.valid.refuse_empty(
+                has_no_output(anything.argmax()), anything, batch.rows
+            )
+        return is_broken
 
-    def gains(self, scores: Tensor) -> np.ndarray:
+    def logits(self, scores: Tensor) -> Tensor:
+        parts, temperature = self.part_scores(scores), self.temperature
+        if isinstance(temperature, np.ndarray):
+            return parts / like(temperature, parts)
+        return parts if temperature == 1 else parts / temperature
+
+    def gains(self, scores: Tensor) -> Tensor:
         """Return what each part adds to an output, where predictions are concerned."""
-        parts = as_array(self.part_scores(scores))
-        return parts - self.cutoffs if np.any(self.cutoffs) else parts
-
-    def decode(
-        self, scores: Tensor, batch: Batch, *, given: bool = False
-    ) -> np.ndarray:
-        evidence = Evidence(self._known_of(batch) if given else None, batch.lengths)
-        return self.codes(self.space.maximise(self.gains(scores), evidence))
-
-    def enforce(
-        self, scores: Tensor, batch: Batch, *, given: bool = False
-    ) -> np.ndarray:
-        evidence = (self.gold_evidence if given else self.evidence)(batch, self.valid)
-        return self.best(self.gains(scores), evidence, batch)
+        if not np.any(self.cutoffs):
+            return self.part_scores(scores)
+        return self.logits(scores).cpu().double() - torch.as_tensor(self.cutoffs)
 
     def likeliest(self, scores: Tensor, batch: Batch) -> np.ndarray:
-        return self.codes(self.model.maximise(self.gains(scores), self.evidence(batch)))
-
-    def best(self, gains: np.ndarray, evidence: Evidence, batch: Batch) -> np.ndarray:
         return self.codes(
-            self.valid.best(gains, evidence, batch.rows, self.choices.time_limit)
+            self.distribution(self.model, self.gains(scores), batch).argmax()
         )
+
+    def predict(
+        self, scores: Tensor, batch: Batch, *, given: bool = False
+    ) -> np.ndarray:
+        if self.choices.enforces:
+            return self.best(self.gains(scores), batch, given=given)
+        bare = self.distribution(self.space, self.gains(scores), batch)
+        return self.codes(bare.given(self.known_of(batch) if given else None).argmax())
+
+    def best(self, gains: Tensor, batch: Batch, *, given: bool = False) -> np.ndarray:
+        valid = self.under_rules(gains, batch, given=given)
+        return self.codes(self.valid.best(valid, batch.rows, self.choices.time_limit))
 
     def teaching_loss(
-        self, student: Tensor, teacher: Tensor, batch: Batch, sharpen: Any
+        self, student: Tensor, teacher: Tensor, batch: Batch, sharpen: Sharpen | None
     ) -> Tensor:
-        valid, scores = self.valid, self.part_scores(teacher)
-        evidence = self.gold_evidence(batch, valid)
-        if self.loss.hinge is not None:
+        valid = self.under_rules(self.part_scores(teacher), batch, given=True)
+        valid = replace(valid, structure=self.valid.summable)
+        model = self.distribution(self.model, self.part_scores(student), batch)
+        if self.loss.hinge is not None or sharpen is None:
             # A hinge loss leaves no probabilities to sharpen, so the best output is taught.
-            chosen = valid.summable.maximise(as_array(scores), evidence)
-            known = np.where(
-                _is_empty(chosen).reshape(-1, *[1] * (chosen.ndim - 1)), -1, chosen
-            )
-            losses = self.loss(
-                self.model, self.part_scores(student), evidence.knowing(known)
-            )
-            return _total(losses, batch)
-        target = sharpen(
-            lambda own: valid.summable.marginals(own, evidence), scores, batch
-        )
-        losses = cross_entropy(
-            self.model, self.part_scores(student), target, evidence.knowing(None)
-        )
-        if evidence.known is not None or valid.conditions:
-            losses = losses.where(
-                valid.summable.log_partition(scores, evidence) > -torch.inf, 0
-            )
+            return _total(self.loss(model, valid.argmax()), batch)
+        losses = cross_entropy(model, sharpen(valid, batch))
+        if valid.evidence.known is not None or self.valid.conditions:
+            losses = losses.where(valid.log_partition() > -torch.inf, 0)
         return _total(losses, batch)
 
     def marginals(self, scores: Tensor, batch: Batch) -> np.ndarray:
         """Return the model's probability of each part, for prediction."""
-        scores, evidence = self.tempered(self.part_scores(scores)), self.evidence(batch)
-        marginals = as_array(self.model.marginals(scores, evidence))
+        model = self.distribution(self.model, self.logits(scores), batch)
+        marginals = as_array(model.marginals())
         if not self.choices.on_valid:
             return marginals
         if self.valid.conditions:
-            is_empty = as_array(self.model.log_partition(scores, evidence)) == -np.inf
-            self.valid.refuse_empty(is_empty, as_array(scores), evidence, batch.rows)
+            self.valid.refuse_empty(
+                as_array(model.log_partition()) == -np.inf, model, batch.rows
+            )
         if not isinstance(self.space, LabelSets | SeveralClasses):
             return marginals
         if self.valid.is_summed.all():
             return self.valid.projection.in_order(marginals).astype(marginals.dtype)
-        return self.valid.projection(marginals, evidence).astype(marginals.dtype)
-
-    def tempered(self, scores: Tensor) -> Tensor:
-        if (temperatures := self.adjustments.temperatures) is None:
-            return scores
-        return scores / like(self.adjustments.growth * temperatures, scores)
+        facts = self.valid.facts(batch.context)
+        return self.valid.projection(marginals, Evidence(facts=facts)).astype(
+            marginals.dtype
+        )
 
     def calibrate(self, scored: list[tuple[Tensor, Batch]]) -> None:
-        super().calibrate(scored)
-        temperatures = np.ones(self.n_parts)
-        problems = [(scores, self.gold_evidence(batch)) for scores, batch in scored]
-        for factor, columns in self.model.independent_factors():
-            own = [
-                (s[..., columns], evidence.of_parts(columns))
-                for s, evidence in problems
-            ]
-            temperatures[columns] = best_temperature(
-                lambda t, f=factor, own=own: sum(
-                    float(log_loss(f, s / t, e).sum()) for s, e in own
-                )  # type: ignore[misc]
+        """Give each independent output a temperature of its own."""
+        by_factor = defaultdict(list)
+        for scores, batch in scored:
+            model = self.distribution(self.model, self.part_scores(scores), batch)
+            for i, (factor, parts) in enumerate(model.factors()):
+                by_factor[i].append((factor, self.known_of(batch)[..., parts]))
+        self.adjustments.temperature = temperatures = np.ones(self.n_parts)
+        for i, (_, parts) in enumerate(self.model.independent_factors()):
+            temperatures[parts] = best_temperature(
+                functools.partial(_tempered_loss, by_factor[i])
             )
-        self.adjustments.temperatures = temperatures
 
     def adjusted(self, scores: Tensor) -> Tensor:
         offsets = self.adjustments.offsets
@@ -217,28 +213,26 @@ class LabelOutputs(Outputs):
         )
 
     def _soft(self, scores: Tensor, batch: Batch, scale: str) -> Tensor:
-        scores = self.part_scores(scores)
-        if self.scale_for_rules != 1:
-            cutoffs = like(np.asarray(self.cutoffs), scores)
-            scores = cutoffs + self.scale_for_rules * (scores - cutoffs)
-        problem = scores, self.evidence(batch)
+        model = self.distribution(self.model, self.logits(scores), batch)
         if scale == "p":
-            return self.by_label(self.model.marginals(*problem))
-        return self.model.log_marginals(*problem, of_not=scale == "log_not")
+            return self.by_label(model.marginals())
+        return model.log_marginals(of_not=scale == "log_not")
 
     def probabilities(self, scores: Tensor, batch: Batch) -> Iterator[Probabilities]:
         whole = functools.cache(functools.partial(self._soft, scores, batch))
         for part in batch.parts:
-            yield self.view(
-                part, lambda scale, part=part: part.of(whole(scale)), hard=False
-            )
+            yield self.view(part, functools.partial(_of_part, whole, part), hard=False)
 
     def indicators(self, codes: np.ndarray, batch: Batch) -> Iterator[Probabilities]:
         whole = self.by_label(batch.tensor(self.known(codes) == 1))
         for part in batch.parts:
-            yield self.view(part, lambda _, part=part: part.of(whole), hard=True)
+            yield self.view(
+                part, functools.partial(_of_part, lambda _: whole, part), hard=True
+            )
 
-    def view(self, part: Any, compute: Any, *, hard: bool) -> Probabilities:
+    def view(
+        self, part: Part, compute: Callable[[str], Tensor], *, hard: bool
+    ) -> Probabilities:
         p = PartProbabilities(part, self.labels, compute, hard=hard)
         p._threshold = self.threshold
         return p
@@ -264,10 +258,12 @@ class TwoClassOutputs(LabelOutputs):
 class PathOutputs(LabelOutputs):
     """A class is a place in a taxonomy, and scores the sum of the nodes on its path."""
 
-    def __init__(self, targets: ClassTargets, choices: Choices, threshold: Any) -> None:
+    def __init__(
+        self, targets: ClassTargets, choices: Choices, threshold: object
+    ) -> None:
         members: Any = targets.members
         super().__init__(targets.labels, Classes(members.shape[0], members), choices)
-        self.n_parts = members.shape[0]
+        self._members, self.n_parts = members, members.shape[0]
         if threshold != 0.5:
             self.cutoffs = np.array([0, special.logit(threshold)])
         self.spans = [slice(0, self.n_parts)]
@@ -289,31 +285,30 @@ class PathOutputs(LabelOutputs):
     def by_label(self, by_part: Tensor) -> Tensor:
         return self._add_up(by_part, self._classes, self._nodes, len(self.labels))
 
-    def exact_constraints(self) -> np.ndarray:
+    def exact_constraints(self) -> list[str]:
         """Without a sum over rules, those that every class obeys are still exact."""
         if self.choices.on_valid:
             return super().exact_constraints()
-        is_plain = np.array(
-            [not conditions_in([x]) for x in self.valid.statements], bool
+        pairs = zip(self.valid.names, self.valid.statements, strict=True)
+        plain = {name: x for name, x in pairs if not conditions_in([x])}
+        logic = Propositions(list(plain.values()), len(self.labels))
+        return list(
+            itertools.compress(
+                plain, logic.broken_in(self._members.toarray()).sum(0) == 0
+            )
         )
-        own = [
-            x for x, plain in zip(self.valid.statements, is_plain, strict=True) if plain
-        ]
-        members = self.space.members.toarray()  # type: ignore[attr-defined]
-        is_plain[is_plain] = ~Propositions(own, len(self.labels)).broken_in(
-            members
-        ).any(0)
-        return is_plain
 
     def _soft(self, scores: Tensor, batch: Batch, scale: str) -> Tensor:
         p = super()._soft(scores, batch, "p")
         return p if scale == "p" else safe_log(p if scale == "log" else 1 - p)
 
-    def view(self, part: Any, compute: Any, *, hard: bool) -> Probabilities:
+    def view(
+        self, part: Part, compute: Callable[[str], Tensor], *, hard: bool
+    ) -> Probabilities:
         p = super().view(part, compute, hard=hard)
         if (codes := part.batch.codes) is not None:
             nodes = self.by_label(part.batch.tensor(self.known(codes) == 1))
-            p.targets = nodes.masked_fill(part.batch.targets[:, None] < 0, -1)
+            p.targets = nodes.masked_fill(part.batch.tensor(codes)[:, None] < 0, -1)
         return p
 
 
@@ -332,8 +327,17 @@ def table_outputs(
     return LabelOutputs(labels, Classes(len(labels)), choices)
 
 
-def _is_empty(chosen: np.ndarray) -> np.ndarray:
-    return chosen.reshape(len(chosen), -1)[:, 0] < 0
+def _tempered_loss(
+    problems: list[tuple[Distribution, np.ndarray]], temperature: float
+) -> float:
+    losses = (
+        log_loss(x.rescored(x.scores / temperature), gold) for x, gold in problems
+    )
+    return sum(float(loss.sum()) for loss in losses)
+
+
+def _of_part(whole: Callable[[str], Tensor], part: Part, scale: str) -> Tensor:
+    return part.of(whole(scale))
 
 
 def _total(losses: Tensor, batch: Batch) -> Tensor:

@@ -4,7 +4,7 @@ import html
 import itertools
 import unicodedata
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .._utils import printable
 
@@ -35,7 +35,7 @@ class ArcDiagram:
         return self.svg
 
 
-def draw(tree: "Tree", words: Sequence[Any], gold: "Tree | None") -> ArcDiagram:
+def draw(tree: "Tree", words: Sequence[object], gold: "Tree | None") -> ArcDiagram:
     """Put the tree's arcs above the words, and the gold arcs that it misses below."""
     above, below = _arcs(tree, _INK), []
     if gold is not None:

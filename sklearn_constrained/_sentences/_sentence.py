@@ -57,7 +57,7 @@ class Sentence(Sequence[dict[str, Any]]):
     @classmethod
     def _from_columns(
         cls,
-        columns: Mapping[str, Sequence[Any]],
+        columns: Mapping[str, Sequence[object]],
         other_lines: Iterable[tuple[int, str]] = (),
     ) -> "Sentence":
         sentence = cls(())
@@ -76,7 +76,7 @@ class Sentence(Sequence[dict[str, Any]]):
             )
         return values
 
-    def with_fields(self, **fields: Sequence[Any]) -> "Sentence":
+    def with_fields(self, **fields: Sequence[object]) -> "Sentence":
         """Return a copy in which each keyword is a field, with a value for each word."""
         for name, values in fields.items():
             if len(values) != len(self):
@@ -115,7 +115,7 @@ class Sentence(Sequence[dict[str, Any]]):
         return f"Sentence({[word.get('form', word) for word in self]})"
 
 
-def _fields_of(word: Any, number: int) -> Mapping[str, Any]:
+def _fields_of(word: object, number: int) -> Mapping[str, Any]:
     word = getattr(word, "text", word)
     if not isinstance(word, str | Mapping):
         raise TypeError(f"Word {number} is {word!r}, not a string or a dict.")

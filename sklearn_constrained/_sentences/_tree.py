@@ -67,7 +67,7 @@ class Tree:
 
     @classmethod
     def _parsed(
-        cls, heads: list[int], relations: list[str] | None, words: Any, tags: Any
+        cls, heads: list[int], relations: list[str] | None, words: object, tags: object
     ) -> "Tree":
         """Skip the checks, and keep the words for drawing. They are no part of the value."""
         tree = object.__new__(cls)
@@ -108,7 +108,7 @@ class Tree:
         return self.draw().svg
 
 
-def as_tree(item: Any, place: str) -> Tree:
+def as_tree(item: object, place: str) -> Tree:
     """Accept a `Tree` or a plain list of heads; `place` names it in an error."""
     if isinstance(item, Tree):
         return item

@@ -5,7 +5,6 @@ In the JSON, an object `{kind: content}` stands for a value that JSON lacks.
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from .._utils import replacing
+from .._utils import FilePath, replacing
 
 FORMAT_VERSION = 3
 # The tensor that holds the JSON. Version 1 kept it in the header, whose size is limited.
@@ -21,8 +20,6 @@ _CONTENT = "content"
 # The most bytes by which an array of text may exceed the text that it holds.
 _MOST_PADDING = 2**28
 _NAME = "sklearn-constrained"
-
-FilePath = str | os.PathLike[str]
 
 
 def convert(value: Any, kind: Any, function: Callable[[Any], Any]) -> Any:

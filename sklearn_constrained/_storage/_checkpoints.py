@@ -23,7 +23,7 @@ class Checkpoint:
     """One fit's file. Its name comes from the parameters and the data, so the folds
     and candidates of a search each have their own."""
 
-    def __init__(self, estimator: Any, data: Any) -> None:
+    def __init__(self, estimator: Any, data: object) -> None:
         params = estimator.get_params(deep=False)
         callbacks = Fingerprint(reads_classes=False)(params.pop("callbacks"))
         settings = Fingerprint(reads_classes=True)(
@@ -44,7 +44,7 @@ class Checkpoint:
             self.stored = None
 
     @classmethod
-    def if_possible(cls, estimator: Any, data: Any) -> "Checkpoint | None":
+    def if_possible(cls, estimator: Any, data: object) -> "Checkpoint | None":
         try:
             return cls(estimator, data)
         except NoFingerprint as error:
@@ -64,12 +64,12 @@ class Checkpoint:
         net.load_progress(state, with_dual=True)
         net.last_epoch_ = stored["last_epoch"]
         vars(net.validation_).update(stored["validation"])
-        for group, own in zip(
+        for group, saved in zip(
             net.optimizer_.param_groups, stored["groups"], strict=True
         ):
-            group.update(own)
-        for callback, own in zip(schedulers(net), stored["schedulers"], strict=True):
-            callback.lr_scheduler_.load_state_dict(_without_placeholders(own))
+            group.update(saved)
+        for callback, saved in zip(schedulers(net), stored["schedulers"], strict=True):
+            callback.lr_scheduler_.load_state_dict(_without_placeholders(saved))
         self.stored = None
 
     def write(self, net: PrimalDualNet) -> None:
@@ -85,7 +85,8 @@ class Checkpoint:
                 for group in net.optimizer_.param_groups
             ],
             "schedulers": [
-                by_name(own.lr_scheduler_.state_dict()) for own in schedulers(net)
+                by_name(callback.lr_scheduler_.state_dict())
+                for callback in schedulers(net)
             ],
             "validation": {
                 k: v for k, v in vars(net.validation_).items() if k.endswith("_")

@@ -48,7 +48,7 @@ class Fingerprint:
         # Holding each object keeps its id from being used again.
         self._code_seen: dict[int, Any] = {}
 
-    def __call__(self, value: Any) -> Any:
+    def __call__(self, value: object) -> Any:
         if type(value) in _PLAIN or isinstance(value, np.generic):
             return value
         if id(value) in self._path:
@@ -133,4 +133,4 @@ class Fingerprint:
 
 def _names_in(code: CodeType) -> list[str]:
     inner = (x for x in code.co_consts if isinstance(x, CodeType))
-    return [*code.co_names, *(name for own in inner for name in _names_in(own))]
+    return [*code.co_names, *(name for nested in inner for name in _names_in(nested))]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..constraints import group_columns, list_rules, name_of, unwrap
+from ..constraints import Constraints, group_columns, list_rules, name_of, unwrap
 from ._archive import convert
 
 
@@ -62,7 +62,7 @@ def _from_version_2(attributes: dict[str, Any], net: dict[str, Any]) -> None:
     """Divide the one dict that held all that a fit knew into typed records."""
     schema = attributes.pop("_schema")
     record = {x: schema[x] for x in ("seed", "groups", "on_valid", "unsummed")}
-    attributes["_record"] = "FitRecord", record
+    attributes["_record"] = "FitRecord", record | {"has_unit_costs": False}
     # This was read once, by the fit. A later change reached only `predict`.
     if attributes["output_space"] == "valid" and not schema["on_valid"]:
         attributes |= {"output_space": "all", "inference": "constrained"}
@@ -82,7 +82,11 @@ def _from_version_2(attributes: dict[str, Any], net: dict[str, Any]) -> None:
     attributes["constraint_names_"] = _with_places(
         attributes["constraint_names_"], attributes["constraints"]
     )
-    net["adjustments"] = net.pop("learned")
+    net["adjustments"] = learned = net.pop("learned")
+    # The temperatures were chosen before the end, and followed the growth of the scores.
+    learned.pop("spread", None)
+    temperature = learned.pop("temperatures", learned.get("temperature", 1.0))
+    learned["temperature"] = learned.pop("growth", 1.0) * temperature
 
 
 def _sentence_records(schema: dict[str, Any], attributes: dict[str, Any]) -> None:
@@ -141,7 +145,7 @@ def _table_targets(
     }
 
 
-def _with_places(names: list[str], constraints: Any) -> list[str]:
+def _with_places(names: list[str], constraints: Constraints) -> list[str]:
     """Lambdas were numbered, and are now named by their place among the constraints."""
     items = constraints if isinstance(constraints, list | tuple) else [constraints]
     places = (
@@ -177,7 +181,7 @@ def _from_version_1(attributes: dict[str, Any], net: dict[str, Any]) -> None:
 def _drop_placeholders(attributes: dict[str, Any], placeholder: type) -> None:
     """Version 1 wrote only the type's name for a label or a group that it could not hold."""
 
-    def has_any(value: Any) -> bool:
+    def has_any(value: object) -> bool:
         found: list[Any] = []
         convert(
             value.tolist() if isinstance(value, np.ndarray) else value,

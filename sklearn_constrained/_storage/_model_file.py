@@ -11,8 +11,9 @@ from sklearn import config_context
 
 from .. import constraints as rule_package
 from .. import modules as module_package
-from .._utils import ADDRESSES, abridged, by_names, to_numpy
+from .._utils import ADDRESSES, FilePath, abridged, by_names, to_numpy
 from ..constraints import (
+    Constraints,
     NamedRule,
     Parameters,
     Predicate,
@@ -22,7 +23,7 @@ from ..constraints import (
     name_of,
     unwrap,
 )
-from ._archive import FilePath, convert, read_archive, write_archive
+from ._archive import convert, read_archive, write_archive
 from ._migration import upgrade
 from ._pickling import USER_OBJECTS, net_state, restore_net
 from ._records import with_records, without_records
@@ -54,7 +55,7 @@ class _NotStored:
     def __init__(self, name: str) -> None:
         self.__name__ = name
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise ValueError(
             f"The model file holds only the name of {self.__name__}. Give the object "
             "itself to load(...) or to set_params(...)."
@@ -64,7 +65,7 @@ class _NotStored:
         return f"<{self.__name__}, not stored>"
 
 
-def check_all_stored(value: Any) -> None:
+def check_all_stored(value: object) -> None:
     convert(value, _NotStored, lambda stand_in: stand_in())
 
 
@@ -172,7 +173,10 @@ def save_model(estimator: Any, path: FilePath, *, optimizer_state: bool) -> None
 
 
 def load_model(
-    path: FilePath, estimators: dict[str, type], module: Any, constraints: Any
+    path: FilePath,
+    estimators: dict[str, type],
+    module: object,
+    constraints: Constraints,
 ) -> Any:
     try:
         content, version = read_archive(path, rebuild)
@@ -199,7 +203,7 @@ def load_model(
 
 
 def _restore(
-    estimator: Any, content: Any, path: FilePath, module: Any, constraints: Any
+    estimator: Any, content: Any, path: FilePath, module: Any, constraints: Constraints
 ) -> None:
     vars(estimator).update(with_records(content["attributes"]))
     with config_context(enable_metadata_routing=True):
@@ -235,7 +239,7 @@ def _filled_in(stored: Any, given: Any) -> Any:
             )
         return given
 
-    def fill(item: Any) -> Any:
+    def fill(item: object) -> Any:
         if isinstance(item, list | tuple):
             return type(item)(map(fill, item))
         if isinstance(item, dict):
@@ -262,7 +266,7 @@ def _filled_in(stored: Any, given: Any) -> Any:
     return filled
 
 
-def _code_in(rule: Any) -> Any:
+def _code_in(rule: object) -> Any:
     """Return the user's own object in a rule, or None if a file holds all of it."""
     rule = unwrap(rule)
     if isinstance(rule, Predicate):

@@ -75,7 +75,8 @@ def restore_net(estimator: Any, state: dict[str, Any], budget: Any = None) -> No
             average=bool(average and average["predicts"]),
             self_training=float(bool(average)),
         ),
-        optimizer=estimator.optimizer,
+        is_exact=torch.ones(0, dtype=torch.bool),
+        max_epochs=0,
         device=own_device(estimator.device),
         verbose=0,
     ).initialize()
@@ -83,13 +84,13 @@ def restore_net(estimator: Any, state: dict[str, Any], budget: Any = None) -> No
 
 
 class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Any:
         if isinstance(value, type) and value in ADDRESSES:
             return pkgutil.resolve_name, (ADDRESSES[value],)
         return super().reducer_override(value)
 
 
-def dump_objects(objects: Any) -> bytes:
+def dump_objects(objects: object) -> bytes:
     _Pickler(buffer := io.BytesIO()).dump(objects)
     return buffer.getvalue()
 
@@ -119,7 +120,7 @@ def restore_pickle(estimator: Any, state: dict[str, Any]) -> None:
         restore_net(estimator, state["net"])
 
 
-def pickled_wrapper(wrapper: Any) -> dict[str, Any]:
+def pickled_wrapper(wrapper: object) -> dict[str, Any]:
     attributes = without_records(vars(wrapper))
     if attributes.pop("_prepared", None) is not None:
         attributes["_reading"] = tuple(attributes["_reading"])

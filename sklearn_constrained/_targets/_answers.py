@@ -25,7 +25,7 @@ class Answers:
     classes: Any
     order: Sequence[int] | None = None
 
-    def probabilities(self, answer: Any) -> np.ndarray:
+    def probabilities(self, answer: object) -> np.ndarray:
         p = self._by_part(answer, never=0.0)
         if not ((p >= -_ROUNDING) & (p <= 1 + _ROUNDING)).all():
             raise ValueError(
@@ -43,10 +43,10 @@ class Answers:
             p[:, span] /= np.where(abs(totals - 1) > _ROUNDING, totals, 1)
         return p.clip(0, 1)
 
-    def logits(self, answer: Any) -> np.ndarray:
+    def logits(self, answer: object) -> np.ndarray:
         return self._by_part(answer, never=-np.inf)
 
-    def favouring(self, predicted: Any, gains: np.ndarray) -> np.ndarray:
+    def favouring(self, predicted: object, gains: np.ndarray) -> np.ndarray:
         """Shift the gains just enough that the classifier's own prediction is the best."""
         if isinstance(self.targets, PathTargets) and isinstance(self.classes, list):
             return gains
@@ -58,7 +58,7 @@ class Answers:
             gains[:, span] = np.where(is_chosen[:, span], best + _LEAD, gains[:, span])
         return gains
 
-    def _choices(self, predicted: Any) -> np.ndarray:
+    def _choices(self, predicted: object) -> np.ndarray:
         """Mark the parts that the classifier's own `predict` chose."""
         predicted = np.asarray(dense(predicted))
         if isinstance(self.targets, LabelTargets):
@@ -104,7 +104,7 @@ class Answers:
         # skorch gives (sample, absent or present, label).
         return self._labels(values[:, 1] if values.ndim == 3 else values)
 
-    def _paths(self, targets: PathTargets, answer: Any, never: float) -> np.ndarray:
+    def _paths(self, targets: PathTargets, answer: object, never: float) -> np.ndarray:
         """The classifier knows the paths by number, by their last step, or level by level."""
         taxonomy, numbers = targets.taxonomy, list(range(len(targets.classes)))
         if isinstance(answer, list):
@@ -136,7 +136,9 @@ class Answers:
         return np.column_stack([values[:, leaves].max(1) for leaves in below])
 
 
-def _arranged(values: Any, seen: Any, wanted: list[Any], never: float) -> np.ndarray:
+def _arranged(
+    values: object, seen: object, wanted: list[Any], never: float
+) -> np.ndarray:
     if strangers := set(np.asarray(seen).tolist()) - set(wanted):
         raise ValueError(
             f"The estimator has the classes {sorted(strangers, key=repr)}, which y lacks. "

@@ -32,8 +32,10 @@ def class_weights(class_weight: Any, table: Table, targets: TableTargets) -> np.
         column = (
             codes[:, [i]].toarray()[:, 0] if sparse.issparse(codes) else codes[:, i]
         )
-        own = None if table.weights is None else table.weights[table.rows][column >= 0]
-        sizes = np.bincount(column[column >= 0], own, len(classes))
+        known_weights = (
+            None if table.weights is None else table.weights[table.rows][column >= 0]
+        )
+        sizes = np.bincount(column[column >= 0], known_weights, len(classes))
         even = sizes.sum() / max(np.count_nonzero(sizes), 1)
         weights.append(np.where(sizes > 0, even / np.where(sizes > 0, sizes, 1), 1))
     if is_multilabel:

@@ -40,7 +40,9 @@ class ClassTargets(TableTargets):
         marks = self.taxonomy.marks(self.class_names, "classes_")
         return self.taxonomy.closed(marks).astype(np.float32)
 
-    def encode(self, y: Any, missing_label: Any, *, unseen: int | None) -> np.ndarray:
+    def encode(
+        self, y: Any, missing_label: Hashable, *, unseen: int | None
+    ) -> np.ndarray:
         return _positions(
             self._checked(y, missing_label, ()), None, self.classes, unseen
         )
@@ -48,7 +50,7 @@ class ClassTargets(TableTargets):
     def decode(self, codes: np.ndarray) -> np.ndarray:
         return self.classes[codes]
 
-    def thresholds(self, threshold: Any) -> float | np.ndarray:
+    def thresholds(self, threshold: object) -> float | np.ndarray:
         if len(self.classes) == 2 and isinstance(threshold, float):
             return threshold
         return super().thresholds(threshold)
@@ -63,7 +65,9 @@ class PathTargets(ClassTargets):
     filler: str | None
     as_lists: bool
 
-    def encode(self, y: Any, missing_label: Any, *, unseen: int | None) -> np.ndarray:
+    def encode(
+        self, y: Any, missing_label: Hashable, *, unseen: int | None
+    ) -> np.ndarray:
         items, is_known = known_items(y, missing_label)
         position = {self.taxonomy.find(path): i for i, path in enumerate(self.classes)}
         codes = np.full(len(items), -1)
@@ -100,7 +104,9 @@ class SeveralClassTargets(TableTargets):
             dict(zip(self.names, self.classes, strict=True)), exclusive=True
         )
 
-    def encode(self, y: Any, missing_label: Any, *, unseen: int | None) -> np.ndarray:
+    def encode(
+        self, y: Any, missing_label: Hashable, *, unseen: int | None
+    ) -> np.ndarray:
         raw = self._checked(dense(y), missing_label, (len(self.names),))
         raw = raw.in_order(self.columns or self.names, is_named=bool(self.columns))
         return np.column_stack(

@@ -31,7 +31,7 @@ class LabelTargets(TableTargets):
     def _labels(self) -> LabelIndex:
         return LabelIndex({None: self.names}, exclusive=False)
 
-    def encode(self, y: Any, missing_label: Any, *, unseen: int | None) -> Any:
+    def encode(self, y: Any, missing_label: Hashable, *, unseen: int | None) -> Any:
         raw = self._checked(y, missing_label, (len(self.names),))
         raw = raw.in_order(self.columns or self.names, is_named=bool(self.columns))
         if sparse.issparse(raw.values):
@@ -55,7 +55,7 @@ class LabelTargets(TableTargets):
         values = codes[:, : len(self.names)].astype(self.dtype)
         return sparse.csr_array(values) if self.is_sparse else values
 
-    def completed(self, codes: Any, hierarchies: Taxonomy | None) -> Any:
+    def completed(self, codes: object, hierarchies: Taxonomy | None) -> Any:
         if hierarchies is None or not hierarchies.edges:
             return codes
         return Hierarchy(hierarchies.edges).close(codes, self.labels.keys)
@@ -95,7 +95,9 @@ class SetTargets(LabelTargets):
     # A node above all others that y never names, and that predictions leave out too.
     unnamed_root: int | None = None
 
-    def encode(self, y: Any, missing_label: Any, *, unseen: int | None) -> np.ndarray:
+    def encode(
+        self, y: Any, missing_label: Hashable, *, unseen: int | None
+    ) -> np.ndarray:
         items, is_known = known_items(y, missing_label)
         pairs = zip(items, is_known, strict=True)
         marks = self.taxonomy.marks(

@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
 from .._utils import find_missing, names_by_number, object_array, plain
-from ..constraints import is_empty, split_path
+from ..constraints import Constraints, is_empty, split_path
 from ._classes import ClassTargets, PathTargets, SeveralClassTargets
 from ._label_sets import LabelTargets, SetTargets
 from ._raw import COLLECTIONS, RawTargets, is_mark, known_items
@@ -20,7 +20,7 @@ from ._taxonomy import Taxonomy
 
 
 def learn_targets(
-    y: Any, label_names: Any, missing_label: Any, constraints: Any
+    y: Any, label_names: object, missing_label: Hashable, constraints: Constraints
 ) -> TableTargets:
     taxonomy = Taxonomy.of(constraints)
     if taxonomy and (targets := _paths_or_sets(y, taxonomy, missing_label)):
@@ -42,7 +42,7 @@ def learn_targets(
 
 
 def _named_classes(
-    known: np.ndarray, declared: Any, missing_label: Any
+    known: np.ndarray, declared: Any, missing_label: Hashable
 ) -> tuple[np.ndarray, list[Hashable] | None]:
     """Return the classes as y spells them, and their names if y only numbers them."""
     if isinstance(declared, Mapping):
@@ -73,7 +73,9 @@ def _named_classes(
     return np.arange(len(names)), names
 
 
-def _columns(raw: RawTargets, label_names: Any, missing_label: Any) -> TableTargets:
+def _columns(
+    raw: RawTargets, label_names: Any, missing_label: Hashable
+) -> TableTargets:
     n_columns, is_sparse = raw.values.shape[1], sparse.issparse(raw.values)
     names = raw.names or list(range(n_columns))
     if label_names is not None:
@@ -135,7 +137,7 @@ def _classes(known: np.ndarray, declared: Any, subject: str) -> np.ndarray:
     return classes
 
 
-def is_table_of_labels(y: Any, missing_label: Any = None) -> bool:
+def is_table_of_labels(y: Any, missing_label: Hashable = None) -> bool:
     """Tell 0/1 columns from a column for each level of a taxonomy."""
     if sparse.issparse(y):
         return True
@@ -152,7 +154,7 @@ def is_table_of_labels(y: Any, missing_label: Any = None) -> bool:
 
 
 def _paths_or_sets(
-    y: Any, taxonomy: Taxonomy, missing_label: Any
+    y: Any, taxonomy: Taxonomy, missing_label: Hashable
 ) -> TableTargets | None:
     """Recognise paths, levels and sets of labels. None leaves y to the plain forms."""
     is_table = len(getattr(y, "shape", ())) == 2

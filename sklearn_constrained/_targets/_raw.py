@@ -1,5 +1,6 @@
 """The classifier's y as it came, and which of its entries are unknown."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -34,7 +35,7 @@ class RawTargets:
     names: list[Any] | None
 
     @classmethod
-    def read(cls, y: Any, missing_label: Any) -> "RawTargets":
+    def read(cls, y: Any, missing_label: Hashable) -> "RawTargets":
         names = column_names(y)
         if sparse.issparse(y):
             values = sparse.csr_array(y, copy=True)
@@ -142,7 +143,7 @@ def _as_array(y: Any) -> np.ndarray:
     return values
 
 
-def is_mark(values: np.ndarray, missing_label: Any) -> np.ndarray:
+def is_mark(values: np.ndarray, missing_label: Hashable) -> np.ndarray:
     if missing_label is None:
         return np.zeros(values.shape, bool)
     if is_missing(missing_label):
@@ -162,12 +163,12 @@ def unknown_counts(codes: Any) -> np.ndarray:
     return is_unknown.sum(1) if codes.ndim == 2 else is_unknown.astype(int)
 
 
-def known_items(y: Any, missing_label: Any) -> tuple[list[Any], np.ndarray]:
+def known_items(y: Any, missing_label: Hashable) -> tuple[list[Any], np.ndarray]:
     """List the rows of a y of paths or sets, and tell which are no mark for a missing label."""
     rows = cells(y) if is_frame(y) else y
     items = np.asarray(rows, object).tolist() if hasattr(rows, "shape") else list(rows)
 
-    def is_unknown(item: Any) -> bool:
+    def is_unknown(item: object) -> bool:
         if isinstance(item, COLLECTIONS):
             return len(item) > 0 and all(map(is_unknown, item))
         return bool(is_mark(object_array([item]), missing_label)[0])

@@ -1,6 +1,7 @@
 """What all targets of a classifier have in common. They own the labels and their order."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -36,14 +37,14 @@ class TableTargets(ABC):
         """What scikit-learn expects of a classifier's attribute of this name."""
 
     @abstractmethod
-    def encode(self, y: Any, missing_label: Any, *, unseen: int | None) -> Any:
+    def encode(self, y: Any, missing_label: Hashable, *, unseen: int | None) -> Any:
         """A class that training lacked becomes `unseen`; None makes it an error."""
 
     @abstractmethod
     def decode(self, codes: np.ndarray) -> Any:
         """Return codes in the form of the y of the fit."""
 
-    def completed(self, codes: Any, hierarchies: Taxonomy | None) -> Any:
+    def completed(self, codes: object, hierarchies: Taxonomy | None) -> Any:
         """Add the ancestors that gold lacks."""
         return codes
 
@@ -55,7 +56,7 @@ class TableTargets(ABC):
         """Lay out a value for each class or label as `predict_proba` does."""
         return values[:, : len(self.classes_)]
 
-    def thresholds(self, threshold: Any) -> float | np.ndarray:
+    def thresholds(self, threshold: object) -> float | np.ndarray:
         if not np.isscalar(threshold):
             raise ValueError("threshold can differ by label only for a multilabel y.")
         if threshold != 0.5:
@@ -66,7 +67,7 @@ class TableTargets(ABC):
         return 0.5
 
     def _checked(
-        self, y: Any, missing_label: Any, shape: tuple[int, ...]
+        self, y: Any, missing_label: Hashable, shape: tuple[int, ...]
     ) -> RawTargets:
         raw = RawTargets.read(y, missing_label)
         if raw.values.shape[1:] != shape:

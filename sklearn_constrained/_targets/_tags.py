@@ -17,7 +17,7 @@ from ..constraints import LabelIndex, find_scheme, is_sure_of_io, mark_spans, sp
 SentenceTags = dict[Hashable, list[Any]]
 
 
-def read_tags(item: Any, n_words: int, place: str) -> SentenceTags | None:
+def read_tags(item: object, n_words: int, place: str) -> SentenceTags | None:
     """Check one sentence's item of y; None if nothing is known of it."""
     by_task = {
         task: _checked(tags, n_words, place if task is None else f"{place}[{task!r}]")
@@ -32,7 +32,7 @@ def read_tags(item: Any, n_words: int, place: str) -> SentenceTags | None:
     )
 
 
-def _checked(tags: Any, n_words: int, place: str) -> list[Any]:
+def _checked(tags: object, n_words: int, place: str) -> list[Any]:
     if tags is None:
         return [None] * n_words
     if isinstance(tags, str | Mapping) or not isinstance(tags, Iterable):
@@ -55,7 +55,7 @@ def _checked(tags: Any, n_words: int, place: str) -> list[Any]:
     return [None if tag == IGNORED else tag for tag in checked]
 
 
-def _options(tag: Any) -> Any:
+def _options(tag: object) -> Any:
     return tag if isinstance(tag, frozenset) and tag else [tag]
 
 
@@ -114,7 +114,11 @@ class TagTargets:
         return learned
 
     def _add(
-        self, task: Hashable, found: set[Any], declared: Any, sentences: list[list[Any]]
+        self,
+        task: Hashable,
+        found: set[Any],
+        declared: object,
+        sentences: list[list[Any]],
     ) -> None:
         by_number = names_by_number(declared)
         if sorted(by_number) != list(range(len(by_number))):
@@ -147,7 +151,7 @@ class TagTargets:
             for task, tags in self.tags.items()
         }
 
-    def by_task(self, values: Iterable[Any]) -> Any:
+    def by_task(self, values: Iterable[object]) -> Any:
         """Lay out a value for each task as y does."""
         by_task = dict(zip(self.tags, values, strict=True))
         return by_task.get(None, by_task)
@@ -166,7 +170,7 @@ class TagTargets:
         *,
         strict: bool,
     ) -> None:
-        """Give the words their codes, and what sets of tags allow. `strict` refuses new tags."""
+        """Give the words their codes and allowed tags. `strict` refuses new tags."""
         numbers = {
             task: {None: -1}
             | {x: i for names in (tags, self.tags[task]) for i, x in enumerate(names)}

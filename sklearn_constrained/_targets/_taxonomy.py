@@ -11,6 +11,7 @@ from scipy import sparse
 from .._utils import unknown
 from ..constraints import (
     USUAL_SEPARATORS,
+    Constraints,
     Hierarchy,
     as_label,
     is_empty,
@@ -27,7 +28,7 @@ class Taxonomy:
     sep: str | None
 
     @classmethod
-    def of(cls, constraints: Any) -> "Taxonomy | None":
+    def of(cls, constraints: Constraints) -> "Taxonomy | None":
         """Join the hierarchies among some constraints, other than those in `TrainOnly`."""
         rules = [
             rule for rule in list_rules(constraints) if isinstance(rule, Hierarchy)
@@ -62,7 +63,7 @@ class Taxonomy:
         each = sparse.eye_array(len(self.nodes), dtype=bool, format="csr")
         return Hierarchy(self.edges).close(each, self.nodes) if self.edges else each
 
-    def follow(self, steps: Sequence[Any]) -> int | None:
+    def follow(self, steps: Sequence[object]) -> int | None:
         """Return the node at the end of a path from the top, or None if there is none."""
         starts = (
             [None] if self.root is None else [None, as_label(self.nodes[self.root])]
@@ -70,7 +71,7 @@ class Taxonomy:
         ends = (self._follow_from(start, steps) for start in starts)
         return next((end for end in ends if end is not None), None)
 
-    def _follow_from(self, node: Hashable, steps: Sequence[Any]) -> int | None:
+    def _follow_from(self, node: Hashable, steps: Sequence[object]) -> int | None:
         separators = [self.sep] if self.sep else USUAL_SEPARATORS
         for depth, step in enumerate(steps, start=1):
             if isinstance(step, list | set | np.ndarray):
@@ -81,7 +82,7 @@ class Taxonomy:
                 return None
         return self.position.get(node) if steps else None
 
-    def find(self, value: Any) -> int | None:
+    def find(self, value: object) -> int | None:
         """Return the node that a label or a path names."""
         if isinstance(value, tuple | list | np.ndarray):
             return self.follow(split_path(value, ""))
@@ -98,7 +99,7 @@ class Taxonomy:
             (node for node in map(self.follow, paths) if node is not None), None
         )
 
-    def locate(self, value: Any, place: str) -> int:
+    def locate(self, value: object, place: str) -> int:
         if (node := self.find(value)) is None:
             kind = "path" if isinstance(value, tuple | list) else "label"
             raise ValueError(
@@ -130,12 +131,12 @@ class Taxonomy:
         return marks > marks @ above
 
 
-def _spellings(label: Any) -> list[Any]:
+def _spellings(label: object) -> list[Any]:
     """A code may have been read as text from one file, and as a number from another."""
     if isinstance(label, str) and label.isdecimal():
         return [label, int(label)]
     return [label, str(label)] if type(label) is int else [label]
 
 
-def _is_padding(item: Any) -> bool:
+def _is_padding(item: object) -> bool:
     return all(map(is_empty, item)) if isinstance(item, COLLECTIONS) else is_empty(item)

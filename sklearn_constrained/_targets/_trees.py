@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from torch import Tensor
 
 from .._inputs import Sentences
 from .._sentences import Sentence, Tree, as_tree, find_defect, has_crossing_arcs
@@ -19,7 +20,7 @@ _UNKNOWN = None, "_"
 _MOST_CROSSING_TREES = 0.1
 
 
-def checked_tree(item: Any, n_words: int, place: str) -> Tree | None:
+def checked_tree(item: object, n_words: int, place: str) -> Tree | None:
     """Check one sentence's item of y; None if nothing is known of it."""
     if item is None:
         return None
@@ -72,6 +73,10 @@ class TreeTargets:
     @cached_property
     def labels(self) -> LabelIndex:
         return LabelIndex({None: self.relations}, exclusive=False)
+
+    def by_task(self, tag_logits: Tensor) -> tuple[Tensor, ...]:
+        sizes = list(map(len, self.task_tags.values()))
+        return tag_logits.split(sizes, -1) if sizes else ()
 
     def encode(
         self, samples: Sentences, trees: list[Tree | None], name: str, *, strict: bool

@@ -1,7 +1,7 @@
 """The one training engine: Algorithm 1 as a skorch net."""
 
-from ._automatic_rate import FULL_STRENGTH
 from ._dual_history import DualSteps
+from ._dual_rates import FULL_STRENGTH
 from ._dual_state import DualState
 from ._net import Plan, PrimalDualNet
 from ._peers import Peers

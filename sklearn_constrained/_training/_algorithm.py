@@ -4,40 +4,22 @@ Learning with Constraints" (NeurIPS 2019).
     for `warmup` steps:   w      <- w - alpha_w * grad L(w)
     for n = 0, 1, 2, ...: lambda <- lambda + alpha_lambda * decay(n) * h(w)
       for 1 + d*n steps:  w      <- w - alpha_w * grad (L(w) + lambda . h(w))
-
-The optimizer takes the steps on w. Each begins with a call of `lagrangian`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 from torch import Tensor
 
 from ._dual_history import DualHistory
+from ._dual_rates import DualRate
 from ._dual_state import DualState
 from ._measuring import Violations
 
-
-class DualRate(Protocol):
-    def observe(self, violations: Violations) -> None:
-        """Take note of a batch after the warm-up."""
-
-    def ascend(self, violations: Violations, decay: float) -> float:
-        """Raise the multipliers, and return the rate that this step had."""
-
-
-@dataclass
-class FixedRate:
-    state: DualState
-    alpha_lambda: float
-
-    def observe(self, violations: Violations) -> None:
-        pass
-
-    def ascend(self, violations: Violations, decay: float) -> float:
-        alpha = self.alpha_lambda * decay
-        self.state.multipliers.add_(violations.signal, alpha=alpha).clamp_(min=0)
-        return alpha
+# One forward pass gives L(w), and h(w) if any rule has a multiplier.
+Objective = tuple[Tensor, Violations | None]
+# Takes an optimizer's step on a function, which one such as L-BFGS calls several times.
+Descend = Callable[[Callable[[], Tensor]], None]
 
 
 @dataclass
@@ -48,27 +30,36 @@ class PrimalDual:
     d: int
     beta: float
 
-    def lagrangian(
-        self, loss: Tensor, h: Tensor, violations: Violations | None
-    ) -> Tensor:
-        """Take a dual step if one is due, and return what the primal step descends on.
+    def step(self, objective: Callable[[], Objective], descend: Descend) -> None:
+        loss, violations = objective()
+        self.dual_step(violations)
+        self.primal_step([(loss, violations)], objective, descend)
 
-        `h` holds the soft violations, and `violations` is None for a batch seen before.
-        """
-        if not self.state.is_past_warmup:
-            return loss
-        if violations is not None:
-            self.rate.observe(violations)
-            if self.state.primal_steps >= self.state.next_step:
-                self.dual_step(violations)
-        return loss + self.state.multipliers @ h
-
-    def dual_step(self, violations: Violations) -> None:
+    def dual_step(self, violations: Violations | None) -> None:
+        """Raise the multipliers, if that is due."""
         state, n = self.state, self.state.steps
-        alpha = self.rate.ascend(
-            violations, decay=1 / (1 + self.beta * (n + 1)) if n else 1.0
-        )
-        self.history.append(
-            state.primal_steps, alpha, violations.signal, state.multipliers
-        )
-        state.steps, state.next_step = n + 1, state.primal_steps + 1 + self.d * n
+        if violations is None or not state.is_past_warmup:
+            return
+        self.rate.observe(violations)
+        if state.primal_steps >= state.next_step:
+            decay = 1 / (1 + self.beta * (n + 1)) if n else 1.0
+            alpha = self.rate.ascend(violations, decay)
+            self.history.append(
+                state.primal_steps, alpha, violations.signal, state.multipliers
+            )
+            state.steps, state.next_step = n + 1, state.primal_steps + 1 + self.d * n
+
+    def primal_step(
+        self,
+        ready: list[Objective],
+        objective: Callable[[], Objective],
+        descend: Descend,
+    ) -> None:
+        """Lower the Lagrangian, starting from the forward pass that is `ready`."""
+        descend(lambda: self.lagrangian(*(ready.pop() if ready else objective())))
+        self.state.primal_steps += 1
+
+    def lagrangian(self, loss: Tensor, violations: Violations | None) -> Tensor:
+        if violations is None or not self.state.is_past_warmup:
+            return loss
+        return loss + self.state.multipliers @ violations.soft

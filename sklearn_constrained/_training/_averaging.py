@@ -30,6 +30,7 @@ class WeightAverage:
         self.weights = dict(module.named_parameters())
         self.spare: dict[str, Tensor] = {}
         self.n_steps = 0
+        self._twin: nn.Module | None = None
 
     def state(self) -> dict[str, Any]:
         return {"n_steps": self.n_steps, "spare": self.spare, "predicts": self.predicts}
@@ -38,9 +39,12 @@ class WeightAverage:
         if state["predicts"] != self.predicts:
             return
         self.n_steps, spare = state["n_steps"], state["spare"]
+        self._twin = None
         if isinstance(spare, list):
             # Format version 1 listed the weights that train, without their names.
-            names = [name for name, own in self.weights.items() if own.requires_grad]
+            names = [
+                name for name, weight in self.weights.items() if weight.requires_grad
+            ]
             spare = (
                 dict(zip(names, spare, strict=True)) if len(names) == len(spare) else {}
             )
@@ -51,19 +55,22 @@ class WeightAverage:
         """Begin to average any weights that have come to train, from where they are."""
         for name, weight in self.weights.items():
             if weight.requires_grad and name not in self.spare:
-                self.spare[name] = weight.detach().clone()
+                self.spare[name], self._twin = weight.detach().clone(), None
 
     def as_module(self) -> nn.Module:
         """Return a twin of the module that runs on `spare`, and shares all else."""
+        if self._twin is not None:
+            return self._twin
         shared: dict[int, Any] = {
             id(x): x for x in (*self.weights.values(), *self.module.buffers())
         }
-        for own in self.module.modules():
-            if getattr(own, "fine_tune", None) is False:
-                shared[id(own)] = own
+        for layer in self.module.modules():
+            if getattr(layer, "fine_tune", None) is False:
+                shared[id(layer)] = layer
         for name, spare in self.spare.items():
             shared[id(self.weights[name])] = nn.Parameter(spare, requires_grad=False)
-        return copy.deepcopy(self.module, shared).eval()
+        self._twin = copy.deepcopy(self.module, shared).eval()
+        return self._twin
 
     @torch.no_grad()
     def update(self) -> None:
@@ -71,8 +78,8 @@ class WeightAverage:
         stride = _STEPS_PER_UPDATE if self.n_steps > 50 * _STEPS_PER_UPDATE else 1
         if self.n_steps % stride == 0 and self.spare:
             share = (_POWER + 1) / (self.n_steps / stride + _POWER)
-            weights: list[Tensor] = [self.weights[name] for name in self.spare]
-            torch._foreach_lerp_(list(self.spare.values()), weights, share)
+            for name, spare in self.spare.items():
+                spare.lerp_(self.weights[name], share)
 
     @torch.no_grad()
     def _swap(self) -> None:

@@ -7,11 +7,14 @@ from typing import Any, Self
 
 import torch
 from sklearn.exceptions import ConvergenceWarning
+from skorch import NeuralNet
 from skorch.callbacks import Callback
 
-from .._utils import progress_bar
+from .._inputs import Samples
+from .._utils import Scoring, progress_bar
 from ._dual_state import DualState
 from ._rate_monitor import SLACK
+from ._training_data import TrainingData
 
 
 class Validation(Callback):
@@ -22,7 +25,7 @@ class Validation(Callback):
     is one on which the constraints have acted. One that meets the rates beats any other.
     """
 
-    def __init__(self, scoring: Any, patience: int | None) -> None:
+    def __init__(self, scoring: Scoring, patience: int | None) -> None:
         self.scoring, self.patience = scoring, patience
 
     def initialize(self) -> Self:
@@ -32,13 +35,15 @@ class Validation(Callback):
         self.best_state_: dict[str, Any] | None = None
         return self
 
-    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
+    def on_epoch_begin(self, net: NeuralNet, **kwargs: object) -> None:
         self.counts_ = not net.has_multipliers_ or net.dual_.is_past_warmup
 
-    def on_epoch_end(self, net: Any, dataset_train: Any = None, **kwargs: Any) -> None:
+    def on_epoch_end(
+        self, net: NeuralNet, dataset_train: TrainingData, **kwargs: object
+    ) -> None:
         if dataset_train.validation is None:
             return
-        score = float(dataset_train.score(self.scoring, False))
+        score = float(net.score_estimator_(self.scoring, False))
         if math.isnan(score):
             raise ValueError("`scoring` gave NaN on the validation data.")
         excess = (
@@ -81,13 +86,13 @@ class Validation(Callback):
             net.stop_training()
 
     @torch.no_grad()
-    def _loss(self, net: Any, samples: Any) -> float:
+    def _loss(self, net: NeuralNet, samples: Samples) -> float:
         batches = samples.batches(len(net.criterion_.labels), net.device)
         total = sum(float(net.criterion_(net.module_(x.inputs), x)) for x in batches)
-        net.criterion_.pop_statistics(lambda own: [own])
+        net.criterion_.pop_statistics(lambda counts: [counts])
         return total / samples.size_of(samples.rows)
 
-    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+    def on_train_end(self, net: NeuralNet, **kwargs: object) -> None:
         if (best := self.best_state_) is None:
             return
         net.module_.load_state_dict(
@@ -117,26 +122,26 @@ class Progress(Callback):
         ("valid_score", "validation", ".4f"),
     )
 
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+    def on_train_begin(self, net: NeuralNet, **kwargs: object) -> None:
         self.bar_ = progress_bar(
             total=net.steps_left_,
             bar_format="{desc}{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
         )
 
-    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
+    def on_epoch_begin(self, net: NeuralNet, **kwargs: object) -> None:
         self.bar_.set_description(f"epoch {len(net.history)}", refresh=False)
 
-    def on_batch_end(self, net: Any, **kwargs: Any) -> None:
+    def on_batch_end(self, net: NeuralNet, **kwargs: object) -> None:
         self.bar_.update()
 
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+    def on_epoch_end(self, net: NeuralNet, **kwargs: object) -> None:
         row = net.history[-1]
         shown = (
             f"{name} {row[key]:{spec}}" for key, name, spec in self._SHOWN if key in row
         )
         self.bar_.set_postfix_str(", ".join(shown), refresh=False)
 
-    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+    def on_train_end(self, net: NeuralNet, **kwargs: object) -> None:
         self.close()
 
     def close(self) -> None:

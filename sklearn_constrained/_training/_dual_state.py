@@ -1,7 +1,5 @@
 """The multipliers, and the counters of their schedule."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -17,15 +15,15 @@ class _Vector:
         self.name = BUFFER_PREFIX + name
 
     def __get__(self, state: "DualState", owner: type) -> Tensor:
-        return state.buffers[self.name]
+        return getattr(state.module, self.name)
 
 
 class _Counter(_Vector):
     def __get__(self, state: "DualState", owner: type) -> int:  # type: ignore[override]
-        return int(state.buffers[self.name])
+        return int(getattr(state.module, self.name))
 
     def __set__(self, state: "DualState", value: int) -> None:
-        state.buffers[self.name].fill_(value)
+        getattr(state.module, self.name).fill_(value)
 
 
 class DualState:
@@ -44,7 +42,7 @@ class DualState:
     horizon = _Counter()
 
     def __init__(self, module: nn.Module) -> None:
-        self.buffers: Any = module._buffers
+        self.module = module
 
     @classmethod
     def reset(cls, module: nn.Module, n_constraints: int) -> None:
@@ -52,16 +50,9 @@ class DualState:
             raise ValueError("`module` has no weights to train.")
         for field in vars(cls).values():
             if isinstance(field, _Counter):
-                module.register_buffer(
-                    field.name, torch.zeros((), dtype=torch.long, device=like.device)
-                )
+                module.register_buffer(field.name, like.new_zeros((), dtype=torch.long))
             elif isinstance(field, _Vector):
-                module.register_buffer(
-                    field.name,
-                    torch.zeros(
-                        n_constraints, dtype=like.dtype.to_real(), device=like.device
-                    ),
-                )
+                module.register_buffer(field.name, like.real.new_zeros(n_constraints))
 
     @classmethod
     def counter_names(cls) -> list[str]:

@@ -12,12 +12,15 @@ from .._inputs import Batch
 from .._outputs import Outputs
 from ..constraints import RuleSet
 from ._peers import Peers
+from ._terms import ForwardPass
 
 
 @dataclass
 class Violations:
     """What one batch showed, for each constraint."""
 
+    # This process's share of the mean soft violations, with their gradient.
+    soft: Tensor
     # What multipliers ascend on: the mean soft violation, or a rate's excess on predictions.
     signal: Tensor
     # A guess at how fast each rule's value changes with a logit, if one was asked for.
@@ -37,10 +40,14 @@ class Meter:
         is_exact: Tensor,
         peers: Peers,
         unlabelled_share: float,
+        *,
+        guesses_slopes: bool,
     ) -> None:
         self.rules, self.outputs, self.peers = rules, outputs, peers
-        pairs = zip(rules.rules, rules.spans, strict=True)
-        self._skipped = {rule for rule, span in pairs if is_exact[span].all()}
+        self._guesses_slopes = guesses_slopes and not rules.is_built_in.all()
+        # What held-out samples add to the excess of each rate.
+        self.margins: Tensor | None = None
+        self._skipped = {rule for rule, span in rules if is_exact[span].all()}
         self._is_exact = is_exact if is_exact.any() else None
         self._shares = 1 - unlabelled_share, unlabelled_share
         self._counts_all_rows = rules.spread(
@@ -49,15 +56,16 @@ class Meter:
         self._sums: Any = 0
         self._size = 0
 
-    def measure(
-        self, scored: list[tuple[Any, Batch]], with_slopes: bool
-    ) -> tuple[Tensor, Violations]:
-        """Measure a labelled batch and any unlabelled one, as means over both.
-
-        Returns this process's share of the soft violations, with a gradient, and the
-        violations of all processes.
-        """
-        soft, counted, slopes = [], [], list[Tensor]()
+    def measure(self, forward: ForwardPass) -> Violations:
+        """Measure a labelled batch and any unlabelled one, as means over both."""
+        # A rule that may read the input must not be judged on a student's noisy one.
+        scored = forward.scored_batches(allow_noise=self.rules.are_all_enforceable)
+        soft, counted, slopes, with_slopes = (
+            [],
+            [],
+            list[Tensor](),
+            self._guesses_slopes,
+        )
         size = sum(batch.total_size for _, batch in scored)
         for (scores, batch), share in zip(scored, self._shares, strict=False):
             factor: Tensor | float = float(not batch.is_filler)
@@ -73,10 +81,10 @@ class Meter:
                 )
                 soft.append(_times(factor, totals))
             counted += [_times(factor, totals) for totals in self._count(scores, batch)]
-        own = sum(soft[1:], soft[0])
+        total = sum(soft[1:], soft[0])
         if self._is_exact is not None:
-            own = own.masked_fill(self._is_exact.to(own.device), 0)
-        sums = torch.stack([own.detach(), sum(counted[1:], counted[0]).to(own)])
+            total = total.masked_fill(self._is_exact.to(total.device), 0)
+        sums = torch.stack([total.detach(), sum(counted[1:], counted[0]).to(total)])
         self.peers.add_up([sums])
         self._sums, self._size = self._sums + sums, self._size + size
         largest = None
@@ -85,10 +93,13 @@ class Meter:
         signal = sums[0]
         if self.rules.has_rates:
             signal = sums[1].where(self.rules.is_rate.to(signal.device), signal)
-        return own / size, Violations(signal / size, largest)
+        signal = signal / size
+        if self.margins is not None:
+            signal = signal + self.margins.to(signal)
+        return Violations(total / size, signal, largest)
 
     @torch.no_grad()
-    def _count(self, scores: Any, batch: Batch) -> list[Tensor]:
+    def _count(self, scores: object, batch: Batch) -> list[Tensor]:
         """Count on the model's likeliest outputs, but a rate on what `predict` would say."""
 
         def totals(decode: Callable[[Any, Batch], np.ndarray]) -> list[Tensor]:

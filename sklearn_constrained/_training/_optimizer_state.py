@@ -11,7 +11,7 @@ def _weights(optimizer: Any) -> list[nn.Parameter]:
     return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
-def _kind(optimizer: Any) -> str:
+def _kind(optimizer: object) -> str:
     return getattr(optimizer, "stands_for", type(optimizer)).__name__
 
 
@@ -35,12 +35,14 @@ def adopt_state(optimizer: Any, module: nn.Module, stored: dict[str, Any]) -> No
     for position, (name, weight) in enumerate(
         zip(names, _weights(optimizer), strict=True)
     ):
-        if own := copy.deepcopy(stored["state"].get(earlier.get(name))):
+        if moments := copy.deepcopy(stored["state"].get(earlier.get(name))):
             for key in needed:
                 # A fused kernel reads a moment in the memory layout of its weight.
                 moment = torch.zeros_like(weight)
-                own[key] = moment if own.get(key) is None else moment.copy_(own[key])
-            state[position] = own
+                moments[key] = (
+                    moment if moments.get(key) is None else moment.copy_(moments[key])
+                )
+            state[position] = moments
     groups = optimizer.state_dict()["param_groups"]
     optimizer.load_state_dict({"state": state, "param_groups": groups})
 

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
+from .._utils import Device
+
 
 @dataclass(frozen=True)
 class Peers:
@@ -16,7 +18,7 @@ class Peers:
     size: int = 1
 
     @classmethod
-    def find(cls, device: Any) -> "Peers":
+    def find(cls, device: Device) -> "Peers":
         """Join the process group, and start it if torchrun has left that to us."""
         if not distributed.is_available():
             return cls()
@@ -33,7 +35,7 @@ class Peers:
             atexit.register(_leave)
         return cls(distributed.get_rank(), distributed.get_world_size())
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: object) -> list[Any]:
         """Return every process's value, in order of rank."""
         values = [value] * self.size
         if self.size > 1:

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .._utils import Device
+
 # torch has one generator for all threads, and users' modules draw from it. Fits in
 # threads of one process therefore take turns; fits in separate processes do not.
 _GENERATOR_LOCK = threading.RLock()
@@ -48,7 +50,7 @@ class PrivateGenerator(TorchFunctionMode):
 
 
 @contextmanager
-def borrowed_generator(device: torch.device | str) -> Iterator[None]:
+def borrowed_generator(device: Device) -> Iterator[None]:
     """Take sole use of torch's generators, and put their state back afterwards."""
     device = torch.device(device)
     on_cpu = device.type == "cpu"
@@ -59,7 +61,7 @@ def borrowed_generator(device: torch.device | str) -> Iterator[None]:
         yield
 
 
-def seed_torch(device: torch.device | str, *keys: int) -> None:
+def seed_torch(device: Device, *keys: int) -> None:
     seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
     torch.default_generator.manual_seed(seed)
     device = torch.device(device)

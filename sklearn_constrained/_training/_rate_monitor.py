@@ -67,11 +67,9 @@ class RateMonitor:
             some(data.labelled, 4 * len(self.new[0][0]), n_labelled),
             *unlabelled,
         ]
-        self.margins = torch.zeros(len(rules), dtype=torch.float64)
 
     def _rates(self) -> Iterator[tuple[BoundRule, slice]]:
-        pairs = zip(self.rules.rules, self.rules.spans, strict=True)
-        return ((rule, span) for rule, span in pairs if rule.is_rate)
+        return ((rule, span) for rule, span in self.rules if rule.is_rate)
 
     def _score(
         self, module: nn.Module, parts: list[tuple[Batch, float]]
@@ -111,10 +109,10 @@ class RateMonitor:
             )
         return seen, new
 
-    def update_margins(self, module: nn.Module) -> None:
-        """Set `margins`, which the multipliers see on top of the excess in each batch."""
+    def margins(self, module: nn.Module) -> Tensor:
+        """Return what the multipliers see on top of the excess in each batch."""
         seen, new = self._excesses(module, as_final=False)
-        self.margins = (new - seen).nan_to_num(0).clamp(min=0)
+        return (new - seen).nan_to_num(0).clamp(min=0)
 
     @torch.no_grad()
     def correct_thresholds(self, module: nn.Module) -> None:

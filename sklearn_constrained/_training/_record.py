@@ -13,3 +13,5 @@ class FitRecord:
     # Whether it trained on the valid outputs, and the constraints left out of their sum.
     on_valid: bool = False
     unsummed: list[str] | None = None
+    # Models of format versions 1 and 2 keep slack losses that grow with the costs.
+    has_unit_costs: bool = True

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from skorch import callbacks
+from skorch import NeuralNet, callbacks
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from ._training_data import TrainingData
@@ -26,22 +26,23 @@ _LOGGERS = (
 )
 
 
-class _EpochScoring(callbacks.EpochScoring):
-    """Scores the estimator, since the net alone knows neither the labels nor raw X."""
-
-    def on_train_begin(self, net: Any, X: Any, y: Any, **kwargs: Any) -> None:
-        super().on_train_begin(net, None, None)
-
-    def on_batch_end(self, net: Any, **kwargs: Any) -> None:
-        pass
-
-    def on_epoch_end(self, net: Any, dataset_train: Any, **kwargs: Any) -> None:
-        self._record_score(
-            net.history, dataset_train.score(self.scoring_, self.on_train)
-        )
+def _score_the_estimator(callback: callbacks.EpochScoring) -> None:
+    """The net alone knows neither the labels nor raw X."""
+    scoring, on_train = callback.initialize().scoring_, callback.on_train
+    callback.set_params(
+        scoring=lambda net, X, y: net.score_estimator_(scoring, on_train),
+        name=callback.name_,
+        use_caching=False,
+    )
 
 
-def adapted(given: Sequence[Any] | None, data: TrainingData) -> list[Any]:
+def has_run_out_of_patience(net: NeuralNet) -> bool:
+    """Tell the KeyboardInterrupt by which skorch's EarlyStopping stops from Ctrl-C."""
+    stoppers = (x for _, x in net.callbacks_ if isinstance(x, callbacks.EarlyStopping))
+    return any(stopper.misses_ >= stopper.patience for stopper in stoppers)
+
+
+def adapted(given: Sequence[object] | None, data: TrainingData) -> list[Any]:
     """Return copies of the user's callbacks, ready for this fit."""
     items = list(given or [])
     for position, item in enumerate(items):
@@ -52,7 +53,7 @@ def adapted(given: Sequence[Any] | None, data: TrainingData) -> list[Any]:
                 f"The callback {type(callback).__name__} cannot work here. {reason}"
             )
         if type(callback) is callbacks.EpochScoring:
-            callback.__class__ = _EpochScoring
+            _score_the_estimator(callback)
         elif (
             isinstance(callback, callbacks.ProgressBar)
             and callback.batches_per_epoch == "auto"
@@ -62,7 +63,7 @@ def adapted(given: Sequence[Any] | None, data: TrainingData) -> list[Any]:
     return items
 
 
-def _copied(callback: Any) -> Any:
+def _copied(callback: object) -> Any:
     """A logger must go on writing to the user's own client, which may hold locks too."""
     if not isinstance(callback, _LOGGERS):
         with suppress(TypeError):
@@ -88,26 +89,29 @@ def _objection(callback: Any, data: TrainingData) -> str | None:
     return None
 
 
-def schedulers(net: Any) -> list[Any]:
-    return [own for _, own in net.callbacks_ if isinstance(own, callbacks.LRScheduler)]
+def schedulers(net: NeuralNet) -> list[Any]:
+    return [x for _, x in net.callbacks_ if isinstance(x, callbacks.LRScheduler)]
 
 
-def begin_training(net: Any, **arguments: Any) -> None:
+def begin_training(net: NeuralNet, **arguments: object) -> None:
     """Notify the callbacks, and bring learning-rate schedules to where the last fit ended.
 
     skorch would tell a scheduler only the number of epochs, from which most cannot go on.
     """
     restarted = [
-        own
-        for own in schedulers(net)
-        if own.policy_ is not ReduceLROnPlateau and "last_epoch" not in own.kwargs
+        scheduler
+        for scheduler in schedulers(net)
+        if scheduler.policy_ is not ReduceLROnPlateau
+        and "last_epoch" not in scheduler.kwargs
     ]
-    for own in restarted:
-        own.last_epoch = -1
+    for scheduler in restarted:
+        scheduler.last_epoch = -1
     net.notify("on_train_begin", **arguments)
     n_steps = sum(len(row["batches"]) for row in net.history) if restarted else 0
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Detected call of")
-        for own in restarted:
-            for _ in range(n_steps if own.step_every == "batch" else len(net.history)):
-                own.lr_scheduler_.step()
+        for scheduler in restarted:
+            for _ in range(
+                n_steps if scheduler.step_every == "batch" else len(net.history)
+            ):
+                scheduler.lr_scheduler_.step()

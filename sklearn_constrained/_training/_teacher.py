@@ -3,9 +3,6 @@
 Tarvainen and Valpola, "Mean Teachers Are Better Role Models" (NeurIPS 2017).
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,8 +10,10 @@ from torch import Tensor
 from .._inputs import Batch, likeness
 from .._outputs import LabelOutputs, Outputs
 from .._utils import as_array, like
+from ..structures import Distribution
 from ._averaging import WeightAverage
 from ._peers import Peers
+from ._terms import ForwardPass
 from ._training_data import TrainingData
 
 # The teacher's scores are multiplied by this, so that the student grows surer than it.
@@ -36,7 +35,7 @@ class Teacher:
         weight: float,
         peers: Peers,
     ) -> None:
-        self.module, self.outputs = average.as_module(), outputs
+        self.average, self.outputs = average, outputs
         self.weight = weight * data.unlabelled_ratio
         self.sharpener = (
             Sharpener(outputs, data, peers)
@@ -44,11 +43,14 @@ class Teacher:
             else None
         )
 
-    def loss(self, student_scores: Any, batch: Batch) -> Tensor:
+    def __call__(self, forward: ForwardPass) -> Tensor | None:
+        if (batch := forward.batch.unlabelled) is None:
+            return None
+        student = forward.noisy_scores(batch)
         with torch.no_grad():
-            scores = self.module(batch.inputs)
-        loss = self.outputs.teaching_loss(student_scores, scores, batch, self.sharpener)
-        return loss * (self.weight * (not batch.is_filler) / batch.total_size)
+            teacher = self.average.as_module()(batch.inputs)
+        loss = self.outputs.teaching_loss(student, teacher, batch, self.sharpener)
+        return loss * (self.weight * batch.share)
 
 
 class Sharpener:
@@ -62,17 +64,15 @@ class Sharpener:
         self.adjustments, self.peers = outputs.adjustments, peers
         n_true, n_known = np.zeros((2, outputs.n_parts))
         for batch in data.labelled.at_most(_COUNTED).batches(outputs.n_parts, "cpu"):
-            known = outputs.known(batch.codes).reshape(-1, outputs.n_parts)  # type: ignore[arg-type]
+            known = outputs.known(batch.gold).reshape(-1, outputs.n_parts)
             n_true = n_true + (known == 1).sum(0)
             n_known = n_known + (known >= 0).sum(0)
         self.frequencies = (n_true + 0.5) / (n_known + 1)
         least = min(likeness(data.labelled, pool) for pool in data.unlabelled)
         self.trust = least * (n_known > 0)
 
-    def __call__(
-        self, marginals: Callable[[Tensor], Tensor], scores: Tensor, batch: Batch
-    ) -> Tensor:
-        totals = marginals(scores).flatten(0, -2).sum(0) * (not batch.is_filler)
+    def __call__(self, teacher: Distribution, batch: Batch) -> Tensor:
+        totals = teacher.marginals().flatten(0, -2).sum(0) * (not batch.is_filler)
         self.peers.add_up([totals])
         predicted = self.adjustments.frequencies
         predicted = self.frequencies if predicted is None else predicted
@@ -81,4 +81,5 @@ class Sharpener:
         )
         self.adjustments.frequencies = predicted
         shift = self.trust * np.log((self.frequencies + _FLOOR) / (predicted + _FLOOR))
-        return marginals(_SHARPENING * (scores + like(shift, scores)))
+        shifted = teacher.scores + like(shift, teacher.scores)
+        return teacher.rescored(_SHARPENING * shifted).marginals()

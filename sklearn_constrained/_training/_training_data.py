@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from skorch import NeuralNet
 from torch.utils.data import Dataset
 
 from .._inputs import Batch, BatchSize, Samples
@@ -25,9 +26,8 @@ class TrainingData(Dataset[Batch]):
     # The samples on which rates are checked, and whether the weights never train on them.
     for_rates: Samples | None = None
     holds_out_rates: bool = False
-    # Labelled samples that join the training only after `calibration_epoch` has used them.
+    # The samples that set the temperatures, once training has ended.
     for_calibration: Samples | None = None
-    calibration_epoch: int = 0
 
     def __len__(self) -> int:
         return len(self.labelled.rows)
@@ -72,7 +72,7 @@ class BatchIterator:
     same batches as an unbroken one.
     """
 
-    def __init__(self, data: TrainingData, net: Any) -> None:
+    def __init__(self, data: TrainingData, net: NeuralNet) -> None:
         self.data, self.net = data, net
         rng = np.random.default_rng(net.seed)
         size = data.batch_size
@@ -89,10 +89,6 @@ class BatchIterator:
 
     def __iter__(self) -> Iterator[Batch]:
         net, data, labelled = self.net, self.data, self.data.labelled
-        if data.for_calibration and len(net.history) <= data.calibration_epoch:
-            labelled = labelled.only(
-                np.setdiff1d(labelled.rows, data.for_calibration.rows)
-            )
         rng = np.random.default_rng([net.seed, len(net.history)])
         for rows in labelled.split(data.batch_size, rng):
             batch = self._shard(labelled, rows)
@@ -104,7 +100,7 @@ class BatchIterator:
             yield batch
 
     def _shard(self, samples: Samples, rows: np.ndarray) -> Batch:
-        own = rows[self.net.peers.rank :: self.net.peers.size]
-        batch = samples.take(own if len(own) else rows[:1], self.net.device)
-        batch.total_size, batch.is_filler = samples.size_of(rows), not len(own)
+        shard = rows[self.net.peers.rank :: self.net.peers.size]
+        batch = samples.take(shard if len(shard) else rows[:1], self.net.device)
+        batch.total_size, batch.is_filler = samples.size_of(rows), not len(shard)
         return batch

@@ -27,3 +27,14 @@ from ._optional import import_extra
 from ._progress import progress_bar
 from ._public import ADDRESSES, _new_instance, publish
 from ._text_files import LINE_END, File, Text, check_field, read_text, write_text
+from ._types import (
+    Cost,
+    Device,
+    FilePath,
+    LabelNames,
+    ModuleMaker,
+    OptimizerMaker,
+    RandomSeed,
+    Scoring,
+    Threshold,
+)

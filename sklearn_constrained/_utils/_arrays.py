@@ -42,7 +42,7 @@ def dense(values: Any) -> np.ndarray:
     return values.toarray() if sparse.issparse(values) else values
 
 
-def sample_weights(given: Any, n_samples: int) -> np.ndarray:
+def sample_weights(given: object, n_samples: int) -> np.ndarray:
     """Check a `sample_weight`, in the words that scikit-learn's checks expect."""
     if given is None or isinstance(given, Real):
         given = np.full(n_samples, 1 if given is None else given)

@@ -2,12 +2,13 @@
 
 import os
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import torch
 
+from ._types import Device
 
-def is_available(device: Any) -> bool:
+
+def is_available(device: Device) -> bool:
     try:
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError, ImportError):
@@ -15,7 +16,7 @@ def is_available(device: Any) -> bool:
     return True
 
 
-def own_device(device: Any) -> torch.device:
+def own_device(device: Device) -> torch.device:
     """Give each process under torchrun a GPU of its own, unless `device` names one."""
     device = torch.device(device)
     if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
@@ -23,7 +24,7 @@ def own_device(device: Any) -> torch.device:
     return device
 
 
-def checked_device(device: Any) -> torch.device:
+def checked_device(device: Device) -> torch.device:
     if not is_available(device) or not is_available(own_device(device)):
         raise ValueError(
             f"device={device!r} is not available to torch on this machine."
@@ -39,5 +40,5 @@ def without_autocast(device: torch.device) -> AbstractContextManager[object]:
     return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
 
 
-def has_float64(device: Any) -> bool:
+def has_float64(device: Device) -> bool:
     return torch.device(device).type != "mps"

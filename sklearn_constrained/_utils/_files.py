@@ -6,9 +6,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ._types import FilePath
+
 
 @contextmanager
-def replacing(target: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(target: FilePath, name: str = "draft") -> Iterator[Path]:
     """Yield the path of an empty draft, which takes the target's place on success."""
     path = Path(target).resolve()
     if not path.parent.is_dir():
@@ -17,7 +19,7 @@ def replacing(target: str | os.PathLike[str]) -> Iterator[Path]:
         raise IsADirectoryError(f"Cannot write {target}: it is a folder.")
     # Only its owner can look into such a folder.
     with TemporaryDirectory(prefix=".sklearn-constrained-", dir=path.parent) as folder:
-        (draft := Path(folder, path.name)).touch()
+        (draft := Path(folder, name)).touch()
         mode = (path if path.exists() else draft).stat().st_mode
         yield draft
         with draft.open("rb+") as file:

@@ -15,7 +15,7 @@ def is_frame(data: object) -> bool:
     return nw.dependencies.is_into_dataframe(data)
 
 
-def column_names(data: Any) -> list[Hashable] | None:
+def column_names(data: object) -> list[Hashable] | None:
     if nw.dependencies.is_pyarrow_table(data):
         return data.column_names
     return list(map(plain, data.columns)) if hasattr(data, "columns") else None

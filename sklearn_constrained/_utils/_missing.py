@@ -1,14 +1,12 @@
 """The ways in which data say "no value"."""
 
-from typing import Any
-
 import numpy as np
 
 # The number by which torch and Hugging Face mark a position without a tag.
 IGNORED = -100
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     """Tell None, NaN, NaT and pandas' NA, without importing pandas."""
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return True

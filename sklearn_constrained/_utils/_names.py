@@ -22,7 +22,7 @@ def plain(value: Any) -> Any:
     return value.item() if is_bare else value
 
 
-def tidy(value: Any) -> Any:
+def tidy(value: object) -> Any:
     """Make equal what reads the same: text in any Unicode form, with any spaces round it."""
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value).strip() or value
@@ -42,12 +42,12 @@ def names_by_number(names: Any) -> dict[int, Any]:
     )
 
 
-def abridged(items: Sequence[Any], most: int = 5, separator: str = ", ") -> str:
+def abridged(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return separator.join(map(str, items[:most])) + more
 
 
-def unknown(kind: str, key: Any, known: Iterable[Any]) -> UnknownLabelError:
+def unknown(kind: str, key: object, known: Iterable[Any]) -> UnknownLabelError:
     """Make an error that offers the nearest known names."""
     shown = {str(name): repr(name) for name in known}
     near = difflib.get_close_matches(str(key), shown, n=5, cutoff=0)

@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 
-def progress_bar(**options: Any) -> Any:
+def progress_bar(**options: object) -> Any:
     with warnings.catch_warnings():
         # Without ipywidgets a notebook gets the text bar, which is no fault.
         warnings.filterwarnings("ignore", "IProgress not found")

@@ -25,7 +25,7 @@ def publish(namespace: Mapping[str, Any], pickled: Iterable[Any] = ()) -> None:
             copyreg.pickle(member, _reduce)
 
 
-def _new_instance(address: str, *arguments: Any) -> Any:
+def _new_instance(address: str, *arguments: object) -> Any:
     kind = pkgutil.resolve_name(address)
     return kind.__new__(kind, *arguments)
 

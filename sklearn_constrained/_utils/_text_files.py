@@ -12,8 +12,9 @@ from typing import IO, Any
 from xopen import xopen
 
 from ._files import replacing
+from ._types import FilePath
 
-File = str | os.PathLike[str] | IO[Any]
+File = FilePath | IO[Any]
 
 # Not `str.splitlines`, which also splits at characters that a word may hold.
 LINE_END = re.compile(r"\r*\n|\r")
@@ -96,7 +97,7 @@ def write_text(target: File, text: str) -> None:
     # A pipe or a device, such as /dev/stdout, must not be replaced.
     is_device = path.exists() and not path.is_file()
     with (
-        nullcontext(path) if is_device else replacing(path) as draft,
+        nullcontext(path) if is_device else replacing(path, path.name.lower()) as draft,
         xopen(draft, "wb", threads=0) as file,
     ):
         file.write(text.encode())

@@ -7,7 +7,7 @@ with the batch on its first axis. At most 0 means satisfied.
 from .._utils import publish as _publish
 from ._columns import Column, _Comparison
 from ._conditions import Condition
-from ._inequalities import BoundLogic, Inequality, Statement
+from ._inequalities import BoundLogic, Inequality, LogicRule, Statement
 from ._labels import LabelIndex
 from ._listing import NamedRule, is_enforceable, list_rules, name_of, unwrap
 from ._operands import AllOf, AnyOf, Gate, Node, Not
@@ -16,6 +16,8 @@ from ._protocol import (
     MAX_NESTING,
     BoundRule,
     Constraint,
+    Constraints,
+    Formula,
     Parameters,
     RateConstraint,
     Scope,

@@ -33,22 +33,22 @@ class Column(Parameters):
 
     name: Hashable
 
-    def __lt__(self, value: Any) -> "_Comparison":
+    def __lt__(self, value: object) -> "_Comparison":
         return _Comparison(self.name, "<", value)
 
-    def __le__(self, value: Any) -> "_Comparison":
+    def __le__(self, value: object) -> "_Comparison":
         return _Comparison(self.name, "<=", value)
 
-    def __gt__(self, value: Any) -> "_Comparison":
+    def __gt__(self, value: object) -> "_Comparison":
         return _Comparison(self.name, ">", value)
 
-    def __ge__(self, value: Any) -> "_Comparison":
+    def __ge__(self, value: object) -> "_Comparison":
         return _Comparison(self.name, ">=", value)
 
-    def __eq__(self, value: Any) -> Any:
+    def __eq__(self, value: object) -> Any:
         return _Comparison(self.name, "==", value)
 
-    def __ne__(self, value: Any) -> Any:
+    def __ne__(self, value: object) -> Any:
         return _Comparison(self.name, "!=", value)
 
     __hash__ = object.__hash__
@@ -57,7 +57,7 @@ class Column(Parameters):
         """Return an operand that holds where the column has no value."""
         return _Comparison(self.name, "is missing", None)
 
-    def isin(self, values: Iterable[Any]) -> "_Comparison":
+    def isin(self, values: Iterable[object]) -> "_Comparison":
         """Return an operand that holds where the column has one of the values."""
         return _Comparison(self.name, "in", as_list(values, self, "values"))
 

@@ -50,7 +50,7 @@ def _example(column: TypedColumn) -> object:
 
 
 def _in_order(
-    column: TypedColumn, test: Callable[[Any, Any], Any], option: Any
+    column: TypedColumn, test: Callable[[Any, Any], Any], option: object
 ) -> np.ndarray:
     if column.order is not None:
         ranks = {tidy(x): i for i, x in enumerate(column.order)}
@@ -97,7 +97,7 @@ def _among(column: TypedColumn, options: frozenset[Any]) -> np.ndarray:
     return np.isin(column.values, [int(x) for x in numbers if x % 1 == 0])
 
 
-def _in_one_type(column: TypedColumn, option: Any) -> tuple[np.ndarray, Any]:
+def _in_one_type(column: TypedColumn, option: object) -> tuple[np.ndarray, Any]:
     values = column.values
     if values.dtype.kind == "M":
         moment = _moment(column.time_zone, option)
@@ -115,7 +115,7 @@ def _in_one_type(column: TypedColumn, option: Any) -> tuple[np.ndarray, Any]:
     return values, float(option) if isinstance(option, Decimal) else option
 
 
-def _moment(zone: datetime.tzinfo | None, option: Any) -> np.datetime64:
+def _moment(zone: datetime.tzinfo | None, option: object) -> np.datetime64:
     if isinstance(option, str) and (match := _ISO_DATE.fullmatch(option.strip())):
         if not match[2]:
             return np.datetime64(match[0])

@@ -45,7 +45,7 @@ class LabelIndex:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def column(self, key: Any) -> int:
+    def column(self, key: object) -> int:
         """Locate a label, or an (output, label) pair."""
         try:
             return self._columns[key]
@@ -84,5 +84,5 @@ class LabelIndex:
         return self.exclusive and len(outputs) == 1 and ... not in outputs
 
 
-def _is_list(key: Any) -> bool:
+def _is_list(key: object) -> bool:
     return isinstance(key, list | range) or getattr(key, "ndim", 0) > 0

@@ -10,7 +10,14 @@ from typing import Any
 from .._utils import UnknownLabelError
 from ._forms import SampleRule
 from ._inequalities import LogicRule
-from ._protocol import BuiltInRule, Parameters, Rule, TrainOnly, check_nesting
+from ._protocol import (
+    BuiltInRule,
+    Constraints,
+    Parameters,
+    Rule,
+    TrainOnly,
+    check_nesting,
+)
 from .logic._text import parse_lines
 
 
@@ -18,7 +25,7 @@ class NamedRule(TrainOnly):
     """Only gives a name to a rule of the user's, which could not be enforced anyway."""
 
 
-def list_rules(constraints: Any) -> list[Rule]:
+def list_rules(constraints: Constraints) -> list[Rule]:
     """Turn a rule, text, or a list or a dict of them into a list of callables."""
     if isinstance(constraints, Mapping):
         return [
@@ -50,7 +57,7 @@ def _rules_in(item: Any, place: str) -> list[Rule]:
     return [item]
 
 
-def _renamed(rule: Any, name: str) -> Rule:
+def _renamed(rule: object, name: str) -> Rule:
     renamed = (
         copy.copy(rule)
         if isinstance(rule, BuiltInRule | TrainOnly)
@@ -67,11 +74,11 @@ def _parse(text: str, origin: str) -> list[LogicRule]:
     return rules
 
 
-def unwrap(rule: Any) -> Any:
+def unwrap(rule: object) -> Any:
     return unwrap(rule.rule) if isinstance(rule, TrainOnly) else rule
 
 
-def is_enforceable(rule: Rule) -> bool:
+def is_enforceable(rule: object) -> bool:
     """Tell a built-in rule on single samples, which `TrainOnly` does not wrap."""
     return isinstance(rule, SampleRule)
 

@@ -87,7 +87,7 @@ Node = int | Gate | Condition
 
 
 def resolve(
-    operand: Any, labels: LabelIndex, done: dict[int, Node] | None = None
+    operand: object, labels: LabelIndex, done: dict[int, Node] | None = None
 ) -> Node:
     done = {} if done is None else done
     if isinstance(operand, Not):

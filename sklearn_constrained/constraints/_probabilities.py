@@ -70,13 +70,13 @@ class Probabilities:
 
     def __init__(
         self,
-        tensor: Any,
+        tensor: object,
         labels: Iterable[Hashable] | Mapping[Hashable, Iterable[Hashable]],
         *,
-        context: Mapping[Hashable, Any] | None = None,
+        context: Mapping[Hashable, object] | None = None,
         hard: bool = False,
-        inputs: Any = None,
-        targets: Any = None,
+        inputs: object = None,
+        targets: object = None,
     ) -> None:
         self._tensor = torch.as_tensor(tensor)
         if not self._tensor.is_floating_point():
@@ -135,7 +135,7 @@ class Probabilities:
     def log_not(self) -> "_View":
         return _View(self, "log_not")
 
-    def __getitem__(self, key: Any) -> Tensor:
+    def __getitem__(self, key: object) -> Tensor:
         # A copy, so that a rule may change it in place.
         return self._select("p", self._labels.locate(key)).clone()
 
@@ -180,5 +180,5 @@ class _View:
     def __init__(self, p: Probabilities, scale: str) -> None:
         self._p, self._scale = p, scale
 
-    def __getitem__(self, key: Any) -> Tensor:
+    def __getitem__(self, key: object) -> Tensor:
         return self._p._select(self._scale, self._p._labels.locate(key)).clone()

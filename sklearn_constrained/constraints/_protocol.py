@@ -4,8 +4,9 @@ import copy
 import dataclasses
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, Self
 
 from torch import Tensor
@@ -15,6 +16,10 @@ from ._labels import LabelIndex
 from ._probabilities import Probabilities
 
 Rule = Callable[[Probabilities], Tensor]
+# What users give as `constraints`.
+Constraints = Rule | str | Sequence[Rule | str] | Mapping[str, Rule | str] | None
+# What one constraint demands. Each structure accepts its own kinds.
+Formula = object
 MAX_NESTING, MAX_OPERANDS = 100, 1_000_000
 # A rule's name shows this many levels, since each level of `<->` doubles its length.
 _DEEPEST_SHOWN = 10
@@ -78,7 +83,7 @@ class RateConstraint(ABC):
         """Return signed values of shape (K,); 0 where the batch cannot tell."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Scope:
     """What a rule may know of the task before it sees a batch."""
 
@@ -88,7 +93,7 @@ class Scope:
     # The groups of each rate's column in training, and the side data to find them in.
     groups: dict[Hashable, list[Any]] = field(default_factory=dict)
     context: Context | None = None
-    # In scoring, groups that training lacked count too, and `groups` stays as it is.
+    # In scoring, a group may be absent, or spelled otherwise than in training.
     widen: bool = False
 
 
@@ -102,7 +107,9 @@ class BoundRule(ABC):
     # How fast the values change with a logit. None for the user's own rules.
     slope: float | None = 1.0
     # What each constraint demands, for structures to enforce. Empty if it cannot be.
-    formulas: Sequence[Any] = ()
+    formulas: Sequence[Formula] = ()
+    # The groups that it found in each column, which a later audit must know.
+    groups: Mapping[Hashable, list[Any]] = MappingProxyType({})
 
     @abstractmethod
     def values(self, p: Probabilities) -> Tensor:
@@ -125,7 +132,7 @@ class Parameters:
         """Return the arguments that this object was built with."""
         return {f.name: getattr(self, f.name) for f in dataclasses.fields(self)}
 
-    def set_params(self, **params: Any) -> Self:
+    def set_params(self, **params: object) -> Self:
         """Change arguments, as a search over ``constraints__NAME`` does."""
         vars(self).update(vars(dataclasses.replace(self, **params)))
         return self
@@ -174,7 +181,7 @@ def check_nesting(rule: Parameters) -> None:
     )
 
 
-def abridge(value: Any, depth: int = _DEEPEST_SHOWN) -> str:
+def abridge(value: object, depth: int = _DEEPEST_SHOWN) -> str:
     if isinstance(value, list):
         shown = [abridge(x, depth) for x in value[: 3 if len(value) > 6 else None]]
         return (
@@ -183,7 +190,7 @@ def abridge(value: Any, depth: int = _DEEPEST_SHOWN) -> str:
     return value._shown(depth) if isinstance(value, Parameters) else repr(value)
 
 
-def as_list(values: Any, owner: object, what: str = "labels") -> list[Any]:
+def as_list(values: object, owner: object, what: str = "labels") -> list[Any]:
     """Check a rule's list argument. A list is kept itself, as `clone` demands."""
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise ValueError(

@@ -14,7 +14,15 @@ from ._conditions import Condition
 from ._inequalities import BoundLogic, LogicRule, Statement
 from ._listing import blame, is_enforceable, list_rules, unwrap
 from ._probabilities import Probabilities
-from ._protocol import BoundRule, BuiltInRule, Rule, Scope, TrainOnly
+from ._protocol import (
+    BoundRule,
+    BuiltInRule,
+    Constraints,
+    Formula,
+    Rule,
+    Scope,
+    TrainOnly,
+)
 from ._user_rules import UserRule, guess_slopes
 
 # On hard predictions, a value above this is a violation.
@@ -24,20 +32,36 @@ TOLERANCE = 1e-6
 class RuleSet:
     """Bound rules whose K constraints lie side by side, in the user's order."""
 
-    def __init__(self, constraints: Any, scope: Scope) -> None:
-        bound = list(_bind(list_rules(constraints), scope))
+    def __init__(self, constraints: Constraints, scope: Scope) -> None:
+        bound, self.labels = list(_bind(list_rules(constraints), scope)), scope.labels
         self.rules = [rule for rule, _ in bound]
         self.names = _distinct([name for rule in self.rules for name in rule.names])
         ends = list(itertools.accumulate((len(r.names) for r in self.rules), initial=0))
         self.spans = [slice(*pair) for pair in itertools.pairwise(ends)]
         self.is_rate = self.spread([rule.is_rate for rule in self.rules]).bool()
         self.is_built_in = self.spread([r.slope is not None for r in self.rules]).bool()
-        self.is_enforceable = self.spread([is_own for _, is_own in bound]).bool()
+        self._to_enforce = {rule for rule, is_enforced in bound if is_enforced}
         self.slopes = self.spread([rule.slope or 0 for rule in self.rules])
         self.has_rates = any(rule.is_rate for rule in self.rules)
+        self.are_all_enforceable = len(self._to_enforce) == len(self.rules)
+        self.groups = scope.groups | {
+            k: v for x in self.rules for k, v in x.groups.items()
+        }
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def __iter__(self) -> Iterator[tuple[BoundRule, slice]]:
+        """Yield each rule with its place among the K."""
+        return zip(self.rules, self.spans, strict=True)
+
+    def formulas_to_enforce(self) -> dict[str, Formula]:
+        return {
+            name: formula
+            for rule, span in self
+            if rule in self._to_enforce
+            for name, formula in zip(self.names[span], rule.formulas, strict=True)
+        }
 
     def spread(self, values: list[Any]) -> Tensor:
         sizes = [len(rule.names) for rule in self.rules]
@@ -62,12 +86,14 @@ class RuleSet:
                 total = fast
             else:
                 values = rule.values(p)
-                own = (
+                by_sample = (
                     _credit(values, p)
                     if rule.is_rate
                     else per_sample(_hinge(values, p))
                 )
-                total = own.sum(0) if p._weights is None else p._weights @ own
+                total = (
+                    by_sample.sum(0) if p._weights is None else p._weights @ by_sample
+                )
             totals.append(total)
             if slopes is not None:
                 is_known = rule.slope is not None or not values.numel()

@@ -31,7 +31,7 @@ class Tally:
         self.n_samples += len(counts)
         self.instances += counts.sum(0, dtype=np.int64)
         self.samples += np.count_nonzero(counts, axis=0)
-        for rule, span in zip(self.rules.rules, self.rules.spans, strict=True):
+        for rule, span in self.rules:
             applies = None if rule.is_rate else rule.applies(p)
             self.applied[span] += (
                 len(counts)
@@ -46,7 +46,7 @@ def count_broken(rules: RuleSet, p: Probabilities) -> Tensor:
     counts = torch.zeros(
         (len(p), len(rules)), dtype=torch.int32, device=p.tensor.device
     )
-    for rule, span in zip(rules.rules, rules.spans, strict=True):
+    for rule, span in rules:
         if not rule.is_rate:
             counts[:, span] = per_sample(broken(rule, p))
     return counts

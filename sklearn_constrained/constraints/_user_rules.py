@@ -109,7 +109,7 @@ class UserRule(BoundRule):
                 "a difference, such as p['a'] - p['b'], or state the rule as a Predicate."
             )
 
-    def _check_type_and_shape(self, values: Any, p: Probabilities) -> None:
+    def _check_type_and_shape(self, values: object, p: Probabilities) -> None:
         name, count = name_of(self.rule), len(self.names)
         if not isinstance(values, Tensor) or (
             values.dtype == torch.bool and not p.hard

@@ -122,17 +122,17 @@ def write_conll(
     wrote O
     """
     sentences = as_sentences(sentences, "sentences")
-    by_task = [own if isinstance(own, Mapping) else {None: own} for own in tags]
+    by_task = [item if isinstance(item, Mapping) else {None: item} for item in tags]
     if len(sentences) != len(by_task):
         raise ValueError(f"Got {len(sentences)} sentences but tags for {len(by_task)}.")
-    tasks = dict.fromkeys(t for own in by_task for t in own if own[t] is not None)
+    tasks = dict.fromkeys(t for item in by_task for t in item if item[t] is not None)
     lines = []
-    for position, (sentence, own) in enumerate(zip(sentences, by_task, strict=True)):
+    for position, (sentence, item) in enumerate(zip(sentences, by_task, strict=True)):
         try:
             columns: list[Any] = [sentence.field(name) for name in fields]
         except KeyError as error:
             raise ValueError(f"sentences[{position}]: {error.args[0]}.") from None
-        for column in map(own.get, tasks):
+        for column in map(item.get, tasks):
             column = [None] * len(sentence) if column is None else column
             if isinstance(column, str) or len(column) != len(sentence):
                 raise ValueError(

@@ -146,7 +146,7 @@ def _with_usual_first(declared: Sequence[str]) -> list[str]:
 
 
 def _parse_sentence(
-    text: Text, lines: _Lines, names: Sequence[Any], declared: Sequence[str]
+    text: Text, lines: _Lines, names: Sequence[object], declared: Sequence[str]
 ) -> tuple[Sentence, Tree | None]:
     words: list[dict[str, str]] = []
     numbers, other_lines = [], []
@@ -197,7 +197,9 @@ def _parse_tree(
     return tree
 
 
-def write_conllu(target: File, sentences: Iterable[Any], trees: Iterable[Any]) -> None:
+def write_conllu(
+    target: File, sentences: Iterable[object], trees: Iterable[object]
+) -> None:
     """Write sentences with their trees as CoNLL-U.
 
     Of a sentence from :func:`read_conllu`, only HEAD and DEPREL change, and the

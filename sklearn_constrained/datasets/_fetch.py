@@ -45,7 +45,7 @@ def fetch_treebank(
     name: str,
     *,
     release: str = "2.16",
-    data_home: Any = None,
+    data_home: object = None,
     download_if_missing: bool = True,
     n_retries: int = 3,
     delay: float = 1.0,

@@ -152,11 +152,13 @@ def most_violating_trees(
     _raise_first(_find_problems(arcs, gold, sizes))
     shape, size = arcs.shape[1:], arcs.shape[1] * arcs.shape[2]
 
-    def oracle(rows: np.ndarray, own: np.ndarray, known: Any) -> np.ndarray:
-        own = own.reshape(-1, *shape)
+    def oracle(rows: np.ndarray, augmented: np.ndarray, known: Any) -> np.ndarray:
+        augmented = augmented.reshape(-1, *shape)
         if known is not None:
-            own = only_possible(own, known.reshape(own.shape))
-        return best_arcs(own, sizes[rows], projective, n_threads).reshape(-1, size)
+            augmented = only_possible(augmented, known.reshape(augmented.shape))
+        return best_arcs(augmented, sizes[rows], projective, n_threads).reshape(
+            -1, size
+        )
 
     flat, wanted = arcs.reshape(-1, size), as_arcs(gold, sizes).reshape(-1, size)
     costs = float(cost) * (1 - wanted)

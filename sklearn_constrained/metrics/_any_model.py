@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -27,7 +26,7 @@ from .._targets import (
     one_column,
 )
 from .._utils import column_names, dense, object_array
-from ..constraints import is_empty
+from ..constraints import Constraints, is_empty
 from ._given_sentences import sentence_predictions
 from ._predictions import Predictions, chunks_of
 
@@ -35,7 +34,8 @@ from ._predictions import Predictions, chunks_of
 def innermost(estimator: Any) -> tuple[Any, list[Any]]:
     """Return what makes the predictions of pipelines and searches, and the steps before it."""
     steps = []
-    while isinstance(estimator, Pipeline | FrozenEstimator | BaseSearchCV):
+    # Searches have no public base class, but all of them refit an estimator.
+    while isinstance(estimator, Pipeline | FrozenEstimator) or _is_search(estimator):
         if isinstance(estimator, Pipeline):
             steps += [
                 step
@@ -53,6 +53,10 @@ def innermost(estimator: Any) -> tuple[Any, list[Any]]:
     return estimator, steps
 
 
+def _is_search(estimator: object) -> bool:
+    return all(hasattr(estimator, x) for x in ("estimator", "refit", "error_score"))
+
+
 def stated(estimator: Any, name: str) -> Any:
     """Find a parameter of an estimator, or of one that it wraps."""
     while estimator is not None:
@@ -64,7 +68,7 @@ def stated(estimator: Any, name: str) -> Any:
 
 
 def predictions_of(
-    estimator: Any, X: Any, y: Any, constraints: Any, label_names: Any
+    estimator: Any, X: Any, y: Any, constraints: Constraints, label_names: object
 ) -> Predictions:
     inner, steps = innermost(estimator)
     if hasattr(inner, "_predictions"):
@@ -119,11 +123,11 @@ def _raw_first(X: Any, transformed: Columns, *, by_position: bool) -> Columns:
 
 
 def given_predictions(
-    predicted: Any,
+    predicted: object,
     y: Any,
     X: Any,
-    constraints: Any,
-    label_names: Any,
+    constraints: Constraints,
+    label_names: object,
     classes: Any = None,
     predict_proba: Callable[[], Any] | None = None,
 ) -> Predictions:
@@ -167,7 +171,7 @@ def given_predictions(
 
 
 def _all_labels(
-    predicted: Any, y: Any, label_names: Any, classes: Any, constraints: Any
+    predicted: Any, y: Any, label_names: Any, classes: Any, constraints: Constraints
 ) -> Any:
     """Name all classes, since a rule may be about one that was never predicted."""
     if sparse.issparse(predicted) or isinstance(label_names, Mapping):

@@ -12,6 +12,7 @@ from .._targets import TagTargets, TreeTargets, checked_tree, read_tags
 from ..constraints import (
     OUTSIDE,
     AtMostOnce,
+    Constraints,
     Requires,
     SpanBoundaries,
     TreeRule,
@@ -25,7 +26,7 @@ from ._predictions import Predictions, chunks_of
 
 
 def sentence_predictions(
-    predicted: Any, y: Any, X: Any, constraints: Any, label_names: Any
+    predicted: Any, y: Any, X: Any, constraints: Constraints, label_names: Any
 ) -> Predictions | None:
     """Return None unless the predictions, or the rules, are about sentences."""
     rules = list(map(unwrap, list_rules(constraints)))
@@ -81,11 +82,8 @@ def sentence_predictions(
     )
     targets.encode(samples, sides["y_pred"], "y_pred", strict=True)
     codes, samples.targets = samples.targets, None
-    if len(
-        words := np.flatnonzero(
-            (outputs.required(codes[:-1]) < 0).reshape(len(codes) - 1, -1).any(1)
-        )
-    ):
+    is_known = outputs.is_known(codes[:-1]).reshape(len(codes) - 1, -1)
+    if len(words := np.flatnonzero(~is_known.all(1))):
         row = np.searchsorted(samples.starts, words[0], "right") - 1
         raise ValueError(
             f"y_pred[{row}] lacks a prediction for word {words[0] - samples.starts[row] + 1}."

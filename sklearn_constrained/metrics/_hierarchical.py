@@ -76,7 +76,7 @@ def hierarchical_scores(
 
 
 def hierarchical_f1_score(
-    y_true: Any, y_pred: Any, *, hierarchy: Any, label_names: Any = None
+    y_true: Any, y_pred: Any, *, hierarchy: object, label_names: object = None
 ) -> float:
     """Return the ``f1`` of :func:`hierarchical_scores`, for use with ``make_scorer``."""
     return hierarchical_scores(

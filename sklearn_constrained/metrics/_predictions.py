@@ -12,7 +12,15 @@ from torch import Tensor
 from .._inputs import Batch, Columns, Context, Samples
 from .._outputs import LabelOutputs, Outputs, rules_across_rows
 from .._utils import dense
-from ..constraints import BoundRule, Probabilities, RuleSet, Scope, list_rules, safe_log
+from ..constraints import (
+    BoundRule,
+    Constraints,
+    Probabilities,
+    RuleSet,
+    Scope,
+    list_rules,
+    safe_log,
+)
 
 
 class Chunk(NamedTuple):
@@ -53,7 +61,7 @@ class Predictions:
     samples: Samples
     chunks: Chunks
     # The model's own constraints, those that it enforces, and what its training found.
-    constraints: Any = None
+    constraints: Constraints = None
     guaranteed: Container[str] = ()
     groups: dict[Hashable, list[Any]] = field(default_factory=dict)
     multipliers: dict[str, float] = field(default_factory=dict)
@@ -92,7 +100,7 @@ class Judgement:
     """Predictions under some rules. Iterate once over its chunks, then ask for `rates`."""
 
     def __init__(
-        self, predictions: Predictions, constraints: Any, *, has_targets: bool
+        self, predictions: Predictions, constraints: Constraints, *, has_targets: bool
     ) -> None:
         self.predictions, self.samples = predictions, predictions.samples
         self.has_targets = has_targets
@@ -108,7 +116,7 @@ class Judgement:
             )
         outputs, context = predictions.outputs, self._context(self.samples.rows)
         scope = Scope(
-            outputs.labels, outputs.space.unit, predictions.groups, context, widen=True
+            outputs.labels, outputs.unit, predictions.groups, context, widen=True
         )
         self.rules = RuleSet(constraints, scope)
         for rule in self.rules.rules:
@@ -163,7 +171,7 @@ class Judgement:
             return
         row_chunks, indicators, targets = zip(*self._kept, strict=True)
         rows, outputs = np.concatenate(row_chunks), self.predictions.outputs
-        by_sample = outputs.space.unit == "sample"
+        by_sample = outputs.unit == "sample"
         # Words stand in one long sentence, so that a rule sees its usual axes.
         shape = (-1,) if by_sample else (1, -1)
         p = Probabilities._of(
@@ -175,6 +183,6 @@ class Judgement:
         )
         if weights is not None and by_sample:
             p._weights = torch.from_numpy(weights[rows])
-        for rule, span in zip(self.rules.rules, self.rules.spans, strict=True):
+        for rule, span in self.rules:
             if rule.is_rate:
                 yield rule, span, p

@@ -12,8 +12,8 @@ from scipy import sparse
 from tabulate import tabulate
 
 from .._storage import upgraded_report, upgraded_summary
-from .._utils import printable, unknown
-from ..constraints import TOLERANCE, BoundRate, Tally
+from .._utils import LabelNames, printable, unknown
+from ..constraints import TOLERANCE, BoundRate, Constraints, Tally
 from ._any_model import given_predictions, predictions_of
 from ._predictions import Judgement, Predictions
 from ._rates import GroupRate, excesses, group_rates
@@ -196,7 +196,7 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
 
 
 def _formatted(rows: list[dict[str, Any]]) -> list[dict[str, str]]:
-    def text(value: Any) -> str:
+    def text(value: object) -> str:
         if isinstance(value, float):
             return "not measurable" if math.isnan(value) else f"{value:.3g}"
         return "" if value is None else printable(str(value))
@@ -210,8 +210,8 @@ def violation_report(
     X: Any,
     y: Any = None,
     *,
-    constraints: Any = None,
-    label_names: Any = None,
+    constraints: Constraints = None,
+    label_names: LabelNames = None,
 ) -> ViolationReport:
     """Find out which constraints an estimator's predictions break, and why.
 
@@ -252,8 +252,8 @@ def violation_report(
 def violation_report_from_predictions(
     y_pred: Any,
     *,
-    constraints: Any,
-    label_names: Any = None,
+    constraints: Constraints,
+    label_names: LabelNames = None,
     X: Any = None,
     y_true: Any = None,
 ) -> ViolationReport:

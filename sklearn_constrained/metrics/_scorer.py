@@ -7,8 +7,8 @@ import torch
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._storage import upgraded_scorer
-from .._utils import sample_weights
-from ..constraints import TOLERANCE, count_broken, list_rules
+from .._utils import LabelNames, sample_weights
+from ..constraints import TOLERANCE, Constraints, count_broken, list_rules
 from ._any_model import predictions_of
 from ._predictions import Judgement
 from ._rates import excesses
@@ -18,7 +18,7 @@ class ViolationScorer:
     """The scorer that :func:`make_violation_scorer` returns."""
 
     def __init__(
-        self, constraints: Any, normalize: bool, label_names: Any = None
+        self, constraints: Constraints, normalize: bool, label_names: LabelNames = None
     ) -> None:
         self.constraints = constraints
         self.normalize = normalize
@@ -43,10 +43,13 @@ class ViolationScorer:
                 count_broken(judgement.rules, chunk.hard).sum(1).cpu().numpy()
             )
         by_rule = [excesses(rule, p) for rule, _, p in judgement.rates(weights)]
-        if any(np.isnan(own).all() for own in by_rule):
+        if any(np.isnan(by_bound).all() for by_bound in by_rule):
             return np.nan
         broken = [
-            excess for own in by_rule for excess in own.tolist() if excess > TOLERANCE
+            excess
+            for by_bound in by_rule
+            for excess in by_bound.tolist()
+            if excess > TOLERANCE
         ]
         if self.normalize:
             return 0.0 - max([float(np.average(counts > 0, weights=weights)), *broken])
@@ -69,7 +72,10 @@ class ViolationScorer:
 
 
 def make_violation_scorer(
-    constraints: Any = None, *, normalize: bool = True, label_names: Any = None
+    constraints: Constraints = None,
+    *,
+    normalize: bool = True,
+    label_names: LabelNames = None,
 ) -> ViolationScorer:
     """Make a scorer that gives minus the violations, so that greater is better.
 

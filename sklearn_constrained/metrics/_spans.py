@@ -21,7 +21,7 @@ def _listed(items: Any) -> list[Any]:
     return items.tolist() if hasattr(items, "tolist") else list(map(plain, items))
 
 
-def _is_unknown(tag: Any) -> bool:
+def _is_unknown(tag: object) -> bool:
     return isinstance(tag, set | frozenset) or is_missing(tag) or tag == IGNORED
 
 
@@ -88,16 +88,16 @@ class SpanCounts(NamedTuple):
     predicted: Counter[str]
 
     def total(self) -> SpanScores:
-        return SpanScores._of(*(own.total() for own in self))
+        return SpanScores._of(*(counts.total() for counts in self))
 
 
 def span_counts(
     y_true: Iterable[Any],
     y_pred: Iterable[Any],
     task: Hashable,
-    label_names: Any,
+    label_names: object,
     strict: str | None,
-    known_tags: Iterable[Any] = (),
+    known_tags: Iterable[object] = (),
 ) -> SpanCounts:
     """Count spans by type. `known_tags` are a model's, whose strays its fit has reported."""
     rows = list(_known_tags(y_true, y_pred, task))
@@ -155,7 +155,7 @@ def span_f1_score(
     task: Hashable = None,
     strict: bool = False,
     scheme: str = "auto",
-    label_names: Any = None,
+    label_names: object = None,
 ) -> float:
     """Return the micro-averaged F1 of whole spans, as conlleval and seqeval do.
 
@@ -199,7 +199,7 @@ def span_report(
     task: Hashable = None,
     strict: bool = False,
     scheme: str = "auto",
-    label_names: Any = None,
+    label_names: object = None,
 ) -> dict[str, dict[str, float]]:
     """Return the precision, recall and F1 of each type of span.
 
@@ -221,10 +221,10 @@ def span_report(
     """
     counts = span_counts(y_true, y_pred, task, label_names, scheme if strict else None)
     roles = sorted(counts.gold | counts.predicted)
-    by_role = {role: SpanScores._of(*(own[role] for own in counts)) for role in roles}
+    by_role = {role: SpanScores._of(*(x[role] for x in counts)) for role in roles}
     return {
-        name: own._asdict()
-        for name, own in (by_role | {"micro avg": counts.total()}).items()
+        name: x._asdict()
+        for name, x in (by_role | {"micro avg": counts.total()}).items()
     }
 
 

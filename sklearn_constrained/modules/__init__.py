@@ -4,12 +4,12 @@ from .._utils import publish as _publish
 from ._dropout import _Dropout
 from ._encoder import DROPOUT, BiLSTMEncoder, _BiLSTM, _Speller
 from ._int8 import int8_twin
-from ._mlp import MLP, _InputLayer
+from ._mlp import MLP, SparseLinear, _InputLayer
 from ._network import SentenceNetwork, TagHead
 from ._parsing import FORBIDDEN, ParserHead, ParserScores
 from ._pretrained import PretrainedWords
 from ._sentence_batch import PADDING, UNKNOWN, SentenceBatch
 
-__all__ = ["MLP", "BiLSTMEncoder", "SentenceBatch"]
+__all__ = ["MLP", "BiLSTMEncoder", "SentenceBatch", "SparseLinear"]
 
 _publish(globals(), pickled=[_BiLSTM, _Dropout, _InputLayer, _Speller])

@@ -206,7 +206,7 @@ class _BiLSTM(nn.Module):
     ) -> Tensor:
         """Return the states of all words end to end, whose inputs are `inputs[row_of]`."""
         projected = [project(inputs) for project in self.projections] or [
-            nn.functional.linear(inputs, *own) for own in self.input_weights()
+            nn.functional.linear(inputs, *weights) for weights in self.input_weights()
         ]
         return run_both_ways(
             (self.rightward, self.leftward), projected, row_of, lengths

@@ -83,10 +83,10 @@ def int8_twin(network: Any) -> nn.Module:
     shared = (*network.parameters(), *network.buffers(), network.pretrained)
     twin = copy.deepcopy(network, {id(x): x for x in shared})
     for parent in list(twin.head.modules()):
-        for name, own in parent.named_children():
-            if isinstance(own, nn.Linear) and own.out_features >= _NARROWEST:
-                setattr(parent, name, _Int8Linear(own.weight, own.bias))
+        for name, child in parent.named_children():
+            if isinstance(child, nn.Linear) and child.out_features >= _NARROWEST:
+                setattr(parent, name, _Int8Linear(child.weight, child.bias))
     for layer in list(twin.encoder.modules()):
         if isinstance(layer, _BiLSTM):
-            layer.projections = [_Int8Linear(*own) for own in layer.input_weights()]
+            layer.projections = [_Int8Linear(*child) for child in layer.input_weights()]
     return twin

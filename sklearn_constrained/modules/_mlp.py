@@ -66,10 +66,32 @@ class MLP(nn.Module):
         """Return logits of shape (batch, n_outputs)."""
         if not X.is_sparse:
             return self.rest(self.first(self.input_dropout(X)))
-        rows, columns = X.indices()
-        starts = torch.searchsorted(rows, torch.arange(len(X), device=X.device))
-        values = self.input_dropout(X.values())
-        return self.rest(self.first.sparse(columns, starts, values))
+        return self.rest(self.first.sparse(X, self.input_dropout(X.values())))
+
+
+class SparseLinear(nn.Module):
+    """A linear model for wide, sparse rows such as TF-IDF, and the default for them.
+
+    With ``optimizer="auto"`` it trains by AdaGrad, and a step touches only the features of
+    its batch.
+
+    Parameters
+    ----------
+    n_features, n_outputs : int
+        The widths of the input and of the logits. The estimator fills them in.
+    """
+
+    accepts_sparse = True
+
+    def __init__(self, n_features: int, n_outputs: int) -> None:
+        super().__init__()
+        self.first = _InputLayer(n_features, n_outputs)
+        # A word that training never sees must add nothing to a score.
+        nn.init.zeros_(self.first.weight)
+
+    def forward(self, X: Tensor) -> Tensor:
+        """Return logits of shape (batch, n_outputs)."""
+        return self.first.sparse(X, X.values()) if X.is_sparse else self.first(X)
 
 
 class _InputLayer(nn.Module):
@@ -89,7 +111,9 @@ class _InputLayer(nn.Module):
     def forward(self, X: Tensor) -> Tensor:
         return torch.addmm(self.bias, X, self.weight)
 
-    def sparse(self, columns: Tensor, starts: Tensor, values: Tensor) -> Tensor:
+    def sparse(self, X: Tensor, values: Tensor) -> Tensor:
+        rows, columns = X.indices()
+        starts = torch.searchsorted(rows, torch.arange(len(X), device=X.device))
         return self.bias + functional.embedding_bag(
             columns,
             self.weight,

@@ -27,12 +27,14 @@ def _over_pairs(
     results = None
     for number, chunk in enumerate(chunks):
         if torch.is_grad_enabled():
-            own = checkpoint(score, chunk, heads, use_reentrant=False)
+            scored = checkpoint(score, chunk, heads, use_reentrant=False)
         else:
-            own = score(chunk, heads)
+            scored = score(chunk, heads)
         if results is None:
-            results = own.new_empty(len(own), dependents.shape[1], *own.shape[2:])
-        results.narrow(1, number * chunks[0].shape[1], chunk.shape[1]).copy_(own)
+            results = scored.new_empty(
+                len(scored), dependents.shape[1], *scored.shape[2:]
+            )
+        results.narrow(1, number * chunks[0].shape[1], chunk.shape[1]).copy_(scored)
     return results  # type: ignore[return-value]
 
 
@@ -135,11 +137,11 @@ class ParserScores:
         best, first = self.arcs.max(-1, keepdim=True)
         next_best, second = self.arcs.scatter(-1, first, -torch.inf).max(-1, True)
         scores, heads = torch.cat([best, next_best], -1), torch.cat([first, second], -1)
-        logits = torch.stack([self.relations(own) for own in heads.unbind(-1)], 2)
+        logits = torch.stack([self.relations(head) for head in heads.unbind(-1)], 2)
         return heads, _margins(scores), _margins(logits)
 
     def all_relations(
-        self, rows: slice, length: int, words: Any = slice(None)
+        self, rows: slice, length: int, words: object = slice(None)
     ) -> Tensor:
         """Return (batch, dependent, head, relation) for sentences of one length."""
         scorer = self._scorer

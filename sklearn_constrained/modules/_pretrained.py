@@ -140,7 +140,7 @@ class PretrainedWords(nn.Module):
             vectors = self._encode(new)
             if known is self._known:
                 # Half precision halves what a fit holds.
-                vectors = [own.to("cpu", torch.float16) for own in vectors]
+                vectors = [x.to("cpu", torch.float16) for x in vectors]
             known.update(zip(new, vectors, strict=True))
         return [known[words] for words in sentences]
 
@@ -163,10 +163,10 @@ class PretrainedWords(nn.Module):
     def _encode(self, sentences: list[Words]) -> list[Tensor]:
         pieces = list(map(self._subwords, sentences))
         windows = [list(self._windows(ids)) for ids, _ in pieces]
-        states = iter(self._run([ids for own in windows for ids, _ in own]))
+        states = iter(self._run([ids for parts in windows for ids, _ in parts]))
         vectors = []
-        for words, (_, word_of), own in zip(sentences, pieces, windows, strict=True):
-            subwords = torch.cat([next(states)[kept] for _, kept in own])
+        for words, (_, word_of), parts in zip(sentences, pieces, windows, strict=True):
+            subwords = torch.cat([next(states)[kept] for _, kept in parts])
             owners = torch.tensor(word_of, dtype=torch.long, device=subwords.device)
             sums = subwords.new_zeros(len(words), self.width).index_add(
                 0, owners, subwords

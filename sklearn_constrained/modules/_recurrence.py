@@ -26,8 +26,8 @@ def _lambert_fraction(depth: int) -> list[tuple[np.float32, ...]]:
     for odd in range(2 * depth - 3, 0, -2):
         above, below = below, odd * below + Polynomial([0, 1]) * above
     return [
-        tuple((own.coef[::-1] / below.coef[0]).astype(np.float32))
-        for own in (above, below)
+        tuple((polynomial.coef[::-1] / below.coef[0]).astype(np.float32))
+        for polynomial in (above, below)
     ]
 
 
@@ -67,10 +67,10 @@ def _advance(
     """Let each sentence read one of `words`, and write its new state from `column` on."""
     size: Any = uint64(cells.shape[1])
     for sentence, word in enumerate(words):
-        gates, own = recurrent[sentence], projected[row_of[word]]
+        gates, inputs = recurrent[sentence], projected[row_of[word]]
         cell, new, state = cells[sentence], hidden[sentence], states[word, column:]
         for i in range(uint64(len(gates))):
-            gates[i] += own[i]
+            gates[i] += inputs[i]
         admit, keep = gates[:size], gates[size:]
         content, show = keep[size:], keep[size + size :]
         for i in range(size):
@@ -98,13 +98,13 @@ def run_both_ways(
     n_unfinished = np.searchsorted(-lengths, -np.arange(lengths[0])).tolist()
     states = np.empty((len(row_of), 2 * size), np.float32)
     ways = zip(lstms, projected, (ends - lengths, ends - 1), (1, -1), strict=True)
-    for way, (lstm, own, first, step) in enumerate(ways):
+    for way, (lstm, inputs, first, step) in enumerate(ways):
         weight = lstm.get_parameter("weight_hh_l0").T.contiguous()
         cells, hidden = np.zeros((2, len(lengths), size), np.float32)
         for time, count in enumerate(n_unfinished):
             _advance(
                 (torch.from_numpy(hidden[:count]) @ weight).numpy(),
-                own.numpy(),
+                inputs.numpy(),
                 row_of,
                 first[:count] + time * step,
                 cells,

@@ -12,7 +12,7 @@ def new_axes(n_rows: int = 1, *, width: float = 7, height: float = 4) -> Any:
     )[1]
 
 
-def as_text(name: Any, longest: int = 44) -> str:
+def as_text(name: object, longest: int = 44) -> str:
     """Shorten a user's name in the middle, and keep matplotlib from reading it as math."""
     text = printable(" ".join(str(name).split()))
     if len(text) > longest:

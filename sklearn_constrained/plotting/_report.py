@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..constraints import list_rules
+from .._utils import LabelNames
+from ..constraints import Constraints, list_rules
 from ..metrics import ViolationReport, stated, violation_report
 from ._axes import as_text, new_axes
 
@@ -40,9 +41,9 @@ class ViolationReportDisplay:
         X: Any,
         y: Any = None,
         *,
-        constraints: Any = None,
+        constraints: Constraints = None,
         before: Any = None,
-        label_names: Any = None,
+        label_names: LabelNames = None,
         top: int = 10,
         ax: Any = None,
     ) -> Self:
@@ -65,7 +66,7 @@ class ViolationReportDisplay:
         rules = list_rules(
             stated(estimator, "constraints") if constraints is None else constraints
         )
-        options = {"constraints": rules, "label_names": label_names}
+        options: dict[str, Any] = {"constraints": rules, "label_names": label_names}
         after = violation_report(estimator, X, y, **options)
         if before is None:
             return cls(after).plot(ax=ax, top=top)
@@ -98,7 +99,7 @@ class ViolationReportDisplay:
         n_counts, thickness = len(names) - len(rates), 0.8 / len(reports)
         for i, (label, report) in enumerate(reports.items()):
             rows = np.arange(len(names)) + i * thickness
-            own = [report.get(name) if name in report else None for name in names]
+            summaries = [report.get(name) if name in report else None for name in names]
             text = (
                 f"{label}: {sum(x.count for x in report.values() if x.gap is None):,} in all"
                 if counts
@@ -107,12 +108,14 @@ class ViolationReportDisplay:
             style = {"height": thickness, "color": f"C{i}"}
             if counts:
                 values = [
-                    np.nan if row is None else row.count for row in own[:n_counts]
+                    np.nan if row is None else row.count for row in summaries[:n_counts]
                 ]
                 bars = ax.barh(rows[:n_counts], values, label=as_text(text), **style)
                 ax.bar_label(bars, padding=2, fontsize="small")
             if rates:
-                values = [np.nan if row is None else row.gap for row in own[n_counts:]]
+                values = [
+                    np.nan if row is None else row.gap for row in summaries[n_counts:]
+                ]
                 bars = rate_ax.barh(
                     rows[n_counts:],
                     np.nan_to_num(values),

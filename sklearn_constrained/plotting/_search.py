@@ -34,8 +34,8 @@ class SearchDisplay:
     def __init__(
         self,
         *,
-        scores: Any,
-        violations: Any,
+        scores: object,
+        violations: object,
         chosen: int | None = None,
         tolerance: float | None = None,
         score_name: str = "score",

@@ -36,7 +36,7 @@ class TrainingDisplay:
         self.constraint_names = constraint_names
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+    def from_estimator(cls, estimator: Any, *, ax: object = None) -> Self:
         """Draw the last fit of an estimator, alone or in a Pipeline or a search.
 
         Parameters
@@ -101,8 +101,8 @@ class TrainingDisplay:
             skipped = steps[-1] - self.history[-1]["primal_steps"]
             times = np.interp(self.dual_history["step"] + skipped, steps, [0, *epochs])
             self._plot_multipliers(multiplier_ax, times)
-            for own in self.ax_:
-                line = own.axvline(times[0], color="grey", linestyle="--")
+            for panel in self.ax_:
+                line = panel.axvline(times[0], color="grey", linestyle="--")
             loss_ax.legend([line], ["end of the warm-up"], fontsize="small")
         return self
 

@@ -4,10 +4,11 @@ from .._utils import publish as _publish
 from ._classes import Classes, ValidClasses
 from ._compile._propositions import Propositions, conditions_in
 from ._dependency_trees import LabelledTrees, Trees
+from ._distribution import Distribution, has_no_output
 from ._kernels._evidence import only_possible
 from ._kernels._label_program import Infeasible
 from ._kernels._labelled_tree import compile_kernels
-from ._kernels._slack_search import RESCALINGS, most_violating
+from ._kernels._rivals import RESCALINGS, most_violating
 from ._kernels._tree_batches import (
     BAD_GOLD,
     BAD_SCORE,
@@ -21,7 +22,14 @@ from ._kernels._tree_batches import (
 )
 from ._kernels._tree_oracle import is_tree
 from ._label_sets import LabelSets, SeveralClasses
-from ._rules import ValidOutputs, check_logic, no_output, out_of_time, refuse_callables
+from ._rules import (
+    ValidOutputs,
+    bind_enforceable,
+    check_logic,
+    no_output,
+    out_of_time,
+    refuse_callables,
+)
 from ._structure import TIME_LIMIT, Evidence, Structure
 from ._tags import Tags
 from ._valid_label_sets import ValidLabelSets, check_k

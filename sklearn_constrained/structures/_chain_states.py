@@ -28,9 +28,9 @@ class ChainStates:
         # For each role, whether a state is the case that begins a span.
         self.begins = np.zeros((len(joint), 0), bool)
         for role in roles.values():
-            own = _tags_in(joint[self.joint_rows], role.columns)
-            twins = np.flatnonzero(role.unless_joined[own, 0])
-            begins = np.append(role.always[own, 0], np.ones(len(twins), bool))
+            tags = _tags_in(joint[self.joint_rows], role.columns)
+            twins = np.flatnonzero(role.unless_joined[tags, 0])
+            begins = np.append(role.always[tags, 0], np.ones(len(twins), bool))
             self.joint_rows = np.append(self.joint_rows, self.joint_rows[twins])
             self.begins = np.column_stack(
                 [np.vstack([self.begins, self.begins[twins]]), begins]
@@ -105,9 +105,9 @@ class ChainStates:
         n_spans = (self.begins[states] & (states >= 0)[..., None]).sum(1)
         broken = np.zeros((len(states), len(self._counts)), bool)
         for i, (role, needs) in enumerate(self._counts):
-            own = n_spans[:, role]
+            count = n_spans[:, role]
             broken[:, i] = (
-                own > 1 if needs is None else (own > 0) & (n_spans[:, needs] == 0)
+                count > 1 if needs is None else (count > 0) & (n_spans[:, needs] == 0)
             )
         return broken
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from .._utils import Deadline
-from ..constraints import Adjacency, LabelIndex, SpanCount, Statement
+from ..constraints import Adjacency, Formula, LabelIndex, SpanCount, Statement
 from ._chain_states import ChainStates
 from ._classes import Classes
 from ._kernels._chain import best_sequences, sum_sequences
@@ -24,19 +24,19 @@ _MOST_SUMMED_STATES = 20_000
 _CELLS_AT_ONCE = 2**22
 
 
-def chained_tasks(formulas: Sequence[Any], labels: LabelIndex) -> set[Hashable]:
+def chained_tasks(formulas: Sequence[Formula], labels: LabelIndex) -> set[Hashable]:
     """Name the tasks that have span rules."""
     spans = [x.columns for x in formulas if isinstance(x, Adjacency)]
     spans += [x.role.columns for x in formulas if isinstance(x, SpanCount)]
     return {labels.output_of(columns.start) for columns in spans}
 
 
-def _named_tags(formulas: Sequence[Any]) -> set[int]:
+def _named_tags(formulas: Sequence[Formula]) -> set[int]:
     leaves = (leaf for x in formulas if isinstance(x, Statement) for leaf in x.leaves())
     return {leaf for leaf in leaves if isinstance(leaf, int)}
 
 
-def tasks_of(formulas: Sequence[Any], labels: LabelIndex) -> list[Hashable]:
+def tasks_of(formulas: Sequence[Formula], labels: LabelIndex) -> list[Hashable]:
     """List the tasks that formulas name. One on conditions alone goes with the first."""
     named = chained_tasks(formulas, labels)
     named |= set(map(labels.output_of, _named_tags(formulas)))
@@ -44,7 +44,7 @@ def tasks_of(formulas: Sequence[Any], labels: LabelIndex) -> list[Hashable]:
 
 
 def distinct_tags(
-    formulas: Sequence[Any], labels: LabelIndex
+    formulas: Sequence[Formula], labels: LabelIndex
 ) -> dict[Hashable, list[int]]:
     """List each task's tags that formulas tell apart. A last one stands for all others."""
     chained, named = chained_tasks(formulas, labels), _named_tags(formulas)
@@ -61,7 +61,7 @@ class Chain(Structure):
 
     unit = "word"
 
-    def __init__(self, labels: LabelIndex, formulas: Sequence[Any]) -> None:
+    def __init__(self, labels: LabelIndex, formulas: Sequence[Formula]) -> None:
         self.labels, self.formulas = labels, formulas
         statements = [x for x in formulas if isinstance(x, Statement)]
         adjacencies = [x for x in formulas if isinstance(x, Adjacency)]
@@ -137,9 +137,9 @@ class Chain(Structure):
         """Yield some rows at a time, with their arguments for a kernel."""
         step = max(_CELLS_AT_ONCE // (scores.shape[1] * len(self.states.tags)), 1)
         for start in range(0, len(scores), step):
-            own = evidence[rows := slice(start, start + step)]
-            kinds = self.states.kinds(own, scores.shape[1])
-            yield rows, (self._state_scores(scores[rows], own), own.lengths, kinds)
+            chunk = evidence[rows := slice(start, start + step)]
+            kinds = self.states.kinds(chunk, scores.shape[1])
+            yield rows, (self._state_scores(scores[rows], chunk), chunk.lengths, kinds)
 
     def add_up(
         self, scores: np.ndarray, evidence: Evidence
@@ -155,12 +155,12 @@ class Chain(Structure):
             )
             scores[..., columns[:1]] = total
         for rows, problem in self._chunks(scores, evidence):
-            log_z[rows], own = sum_sequences(*problem, self.states.transitions)
+            log_z[rows], by_state = sum_sequences(*problem, self.states.transitions)
             if not self._are_tags:
-                own = (own.reshape(-1, own.shape[2]) @ self._to_tags).reshape(
-                    *own.shape[:2], -1
-                )
-            marginals[rows] = own
+                by_state = (
+                    by_state.reshape(-1, by_state.shape[2]) @ self._to_tags
+                ).reshape(*by_state.shape[:2], -1)
+            marginals[rows] = by_state
         for columns, share in zip(self._alike, shares, strict=True):
             marginals[..., columns] = share * marginals[..., columns[:1]]
         return log_z, marginals
@@ -182,10 +182,10 @@ class Chain(Structure):
             if deadline.remaining < 0:
                 raise OutOfTime(rows.start)
             for i in np.flatnonzero(self.states.broken(states[rows]).any(1)).tolist():
-                own = tuple(x[[i]] for x in problem)
+                sentence = tuple(x[[i]] for x in problem)
                 try:
                     states[rows][i] = self._under_counts(
-                        own, states[rows][[i]], time_limit
+                        sentence, states[rows][[i]], time_limit
                     )
                 except TimeoutError:
                     raise OutOfTime(rows.start + i) from None

@@ -101,12 +101,12 @@ class Classes(Structure):
         time_limit: float | None = None,
     ) -> np.ndarray:
         padding = (0, 0), (0, max(k - scores.shape[1], 0))
-        own = np.pad(
+        padded = np.pad(
             self._possible_scores(scores, evidence), padding, constant_values=-np.inf
         )
-        order = np.argsort(-own, axis=1, kind="stable")[:, :k]
+        order = np.argsort(-padded, axis=1, kind="stable")[:, :k]
         chosen = _one_hot(order, scores.shape[1])
-        chosen[np.take_along_axis(own, order, 1) == -np.inf] = -1
+        chosen[np.take_along_axis(padded, order, 1) == -np.inf] = -1
         return chosen
 
     def hamming_costs(self, known: np.ndarray) -> np.ndarray:
@@ -133,10 +133,10 @@ class ValidClasses(Classes):
 
     def __init__(self, classes: Classes, statements: Sequence[Statement]) -> None:
         super().__init__(classes.n_classes, classes.members)
-        own = sparse.eye_array(self.n_classes, format="csr")
+        itself = sparse.eye_array(self.n_classes, format="csr")
         self._classes = classes
         self._valid = ValidRows(
-            own if self.members is None else self.members, statements
+            itself if self.members is None else self.members, statements
         )
 
     @property

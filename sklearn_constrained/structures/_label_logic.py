@@ -102,7 +102,10 @@ class LabelLogic(Structure):
         builder = CircuitBuilder(self.logic.n_variables)
         deadline = _budget(MAX_COMPILE_SECONDS)
         try:
-            roots = [self._compile(builder, own, deadline) for own in self.components]
+            roots = [
+                self._compile(builder, component, deadline)
+                for component in self.components
+            ]
         except TooLarge:
             return None
         return builder.finish(roots, self._unnamed())

@@ -32,12 +32,14 @@ class Product(Structure):
         return joined if self._order is None else joined[..., self._order]
 
     def log_partition(self, scores: Tensor, evidence: Evidence) -> Tensor:
-        totals = [f.log_partition(*own) for f, *own in self._split(scores, evidence)]
+        totals = [
+            f.log_partition(*problem) for f, *problem in self._split(scores, evidence)
+        ]
         return torch.stack(totals).sum(0)
 
     def marginals(self, scores: Tensor, evidence: Evidence) -> Tensor:
         return self._join(
-            [f.marginals(*own) for f, *own in self._split(scores, evidence)]
+            [f.marginals(*problem) for f, *problem in self._split(scores, evidence)]
         )
 
     def log_marginals(
@@ -45,8 +47,8 @@ class Product(Structure):
     ) -> Tensor:
         return self._join(
             [
-                f.log_marginals(*own, of_not=of_not)
-                for f, *own in self._split(scores, evidence)
+                f.log_marginals(*problem, of_not=of_not)
+                for f, *problem in self._split(scores, evidence)
             ]
         )
 
@@ -55,8 +57,8 @@ class Product(Structure):
     ) -> np.ndarray:
         chosen = np.empty(scores.shape, np.int8)
         for factor, columns in self.factors:
-            own = scores[..., columns], evidence.of_parts(columns)
-            chosen[..., columns] = factor.maximise(*own, time_limit)
+            problem = scores[..., columns], evidence.of_parts(columns)
+            chosen[..., columns] = factor.maximise(*problem, time_limit)
         chosen[(chosen < 0).any(tuple(range(1, scores.ndim)))] = -1
         return chosen
 
@@ -69,8 +71,9 @@ class Product(Structure):
     def summable(self, time_limit: float | None) -> tuple[Structure, list[Any]]:
         results = [factor.summable(time_limit) for factor, _ in self.factors]
         factors = [
-            (own, x) for (own, _), (_, x) in zip(results, self.factors, strict=True)
+            (result, x)
+            for (result, _), (_, x) in zip(results, self.factors, strict=True)
         ]
-        dropped = [formula for _, own in results for formula in own]
+        dropped = [formula for _, result in results for formula in result]
         n_columns = sum(np.r_[columns].size for _, columns in factors)
         return Product(factors, n_columns) if dropped else self, dropped

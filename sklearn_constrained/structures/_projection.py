@@ -42,8 +42,8 @@ class Projection:
         if self.logic.conditions:
             facts = np.column_stack([evidence.facts[c] for c in self.logic.conditions])
             n_unsettled = sum(
-                project(point[None], *arrays, bounds - by_conditions @ own)
-                for point, own in zip(points, facts.astype(float), strict=True)
+                project(point[None], *arrays, bounds - by_conditions @ truths)
+                for point, truths in zip(points, facts.astype(float), strict=True)
             )
         else:
             n_unsettled = project(points, *arrays, bounds)

@@ -12,6 +12,8 @@ from .._inputs import Context
 from .._utils import UnknownLabelError, abridged
 from ..constraints import (
     Condition,
+    Constraints,
+    Formula,
     LabelIndex,
     RateConstraint,
     RuleSet,
@@ -31,12 +33,13 @@ from ._compile._diagnosis import (
     smallest_conflict,
 )
 from ._compile._propositions import conditions_in
+from ._distribution import Distribution, has_no_output
 from ._projection import Projection
-from ._structure import Evidence, OutOfTime, Structure
+from ._structure import OutOfTime, Structure
 
 
 def refuse_callables(
-    constraints: Any, subject: str, advice: str, *, and_rates: bool = False
+    constraints: Constraints, subject: str, advice: str, *, and_rates: bool = False
 ) -> None:
     """Raise if a rule that is meant to be enforced cannot be."""
     for item in list_rules(constraints):
@@ -69,40 +72,46 @@ def check_logic(rules: RuleSet, labels: LabelIndex, *, warn: bool) -> None:
         )
 
 
+def bind_enforceable(
+    constraints: Constraints, labels: LabelIndex, unit: str
+) -> RuleSet:
+    """Bind the rules that prediction needs. The others may lack their data, or their code."""
+    rules = RuleSet(
+        list(filter(is_enforceable, list_rules(constraints))), Scope(labels, unit)
+    )
+    check_logic(rules, labels, warn=False)
+    return rules
+
+
 class ValidOutputs:
-    """The outputs of `space` that satisfy the enforceable ones among some constraints.
+    """The outputs of `space` that satisfy the enforceable ones among some rules.
 
     `unsummed` names the constraints that an earlier fit left out of the sum, and
     `unenforced` those built-in ones that are beyond this space.
     """
 
     def __init__(
-        self,
-        space: Structure,
-        labels: LabelIndex,
-        constraints: Any,
-        unsummed: Sequence[str] | None = None,
+        self, space: Structure, rules: RuleSet, unsummed: Sequence[str] | None = None
     ) -> None:
-        self.space, self.labels, self._unsummed = space, labels, unsummed
-        built_in = list(filter(is_enforceable, list_rules(constraints)))
-        self.rules = RuleSet(built_in, Scope(labels, space.unit))
-        formulas = [formula for rule in self.rules.rules for formula in rule.formulas]
-        self.is_enforced = np.array(space.enforceable(formulas), bool)
-        self.formulas = list(itertools.compress(formulas, self.is_enforced))
-        self.names = list(itertools.compress(self.rules.names, self.is_enforced))
-        self.unenforced = list(itertools.compress(self.rules.names, ~self.is_enforced))
-        check_logic(self.rules, labels, warn=False)
+        self.space, self.labels, self._unsummed = space, rules.labels, unsummed
+        wanted = rules.formulas_to_enforce()
+        marks = space.enforceable(list(wanted.values()))
+        self.names = list(itertools.compress(wanted, marks))
+        self.unenforced = [
+            name for name, mark in zip(wanted, marks, strict=True) if not mark
+        ]
+        self.formulas = [wanted[name] for name in self.names]
         self.statements = [x for x in self.formulas if isinstance(x, Statement)]
         self.conditions = _conditions_of(self.formulas)
         self.structure = self._restricted(self.formulas)
 
-    def _restricted(self, formulas: Sequence[Any]) -> Structure:
+    def _restricted(self, formulas: Sequence[Formula]) -> Structure:
         return self.space.restrict(formulas) if formulas else self.space
 
     @cached_property
     def _summed(self) -> tuple[Structure, np.ndarray]:
         is_summed = ~np.isin(self.names, self._unsummed or [])
-        wanted = [x for x, own in zip(self.formulas, is_summed, strict=True) if own]
+        wanted = list(itertools.compress(self.formulas, is_summed))
         structure = self.structure if is_summed.all() else self._restricted(wanted)
         # What fitted once must fit again, however busy the machine is.
         structure, dropped = structure.summable(
@@ -153,38 +162,25 @@ class ValidOutputs:
         return facts
 
     def best(
-        self,
-        scores: np.ndarray,
-        evidence: Evidence,
-        rows: np.ndarray,
-        time_limit: float | None,
+        self, valid: Distribution, rows: np.ndarray, time_limit: float | None
     ) -> np.ndarray:
         """Return the best valid outputs of the samples `rows`, or raise for one of them."""
         try:
-            chosen = self.structure.maximise(scores, evidence, time_limit)
+            chosen = valid.argmax(time_limit)
         except OutOfTime as error:
             raise out_of_time(rows[error.row], time_limit) from None
-        self.refuse_empty(
-            chosen.reshape(len(chosen), -1)[:, 0] < 0, scores, evidence, rows
-        )
+        self.refuse_empty(has_no_output(chosen), valid, rows)
         return chosen
 
     def top_k(
-        self,
-        scores: np.ndarray,
-        evidence: Evidence,
-        k: int,
-        rows: np.ndarray,
-        time_limit: float | None,
+        self, valid: Distribution, k: int, rows: np.ndarray, time_limit: float | None
     ) -> np.ndarray:
         """Like `best`, for the k best outputs of each sample."""
         try:
-            chosen = self.structure.top_k(
-                scores.astype(np.float64), evidence, k, time_limit
-            )
+            chosen = valid.top_k(k, time_limit)
         except OutOfTime as error:
             raise out_of_time(rows[error.row], time_limit) from None
-        self.refuse_empty(chosen[:, 0, 0] < 0, scores, evidence, rows)
+        self.refuse_empty(has_no_output(chosen), valid, rows)
         if len(short := np.flatnonzero(chosen[:, -1, 0] < 0)):
             count = (chosen[short[0], :, 0] >= 0).sum()
             raise ValueError(
@@ -193,34 +189,31 @@ class ValidOutputs:
         return chosen
 
     def refuse_empty(
-        self,
-        is_empty: np.ndarray,
-        scores: np.ndarray,
-        evidence: Evidence,
-        rows: np.ndarray,
+        self, has_none: np.ndarray, valid: Distribution, rows: np.ndarray
     ) -> None:
         """Raise for the first sample without a valid output, naming the rules at fault."""
-        if not is_empty.any():
+        if not has_none.any():
             return
-        i = is_empty.argmax()
+        row, sample = rows[has_none.argmax()], valid[[int(has_none.argmax())]]
+        zeros = np.zeros(sample.scores.shape)
 
         def is_satisfiable(positions: list[int]) -> bool:
             structure = self._restricted([self.formulas[k] for k in positions])
             try:
-                best = structure.maximise(
-                    np.zeros_like(scores[[i]]), evidence[[i]], CHECK_SECONDS
+                return (
+                    structure.maximise(zeros, sample.evidence, CHECK_SECONDS).flat[0]
+                    >= 0
                 )
             except TimeoutError:
                 return True
-            return best.flat[0] >= 0
 
         conflict = smallest_conflict(range(len(self.formulas)), is_satisfiable)
         raise no_output(
-            rows[i], [self.names[k] for k in conflict], evidence.known is not None
+            row, [self.names[k] for k in conflict], sample.evidence.known is not None
         )
 
 
-def _conditions_of(formulas: Sequence[Any]) -> list[Condition]:
+def _conditions_of(formulas: Sequence[Formula]) -> list[Condition]:
     exemptions = (getattr(formula, "unless", None) for formula in formulas)
     statements = (x for x in formulas if isinstance(x, Statement))
     return [*conditions_in(statements), *filter(None, exemptions)]

@@ -14,12 +14,15 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from .._utils import Deadline, as_array, as_float64, like
-from ..constraints import safe_log
+from .._utils import Deadline, as_float64, like
+from ..constraints import Formula, safe_log
 
 # The step of the central difference that differentiates marginals. In float64 it leaves
 # an error of about 1e-9.
 _PERTURBATION = 3e-5
+
+# Selects some parts, or some samples.
+Parts = slice | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Evidence:
     # For each condition on the input, the samples or words for which it holds.
     facts: Mapping[Any, np.ndarray] = field(default_factory=dict)
 
-    def __getitem__(self, rows: Any) -> "Evidence":
+    def __getitem__(self, rows: Parts | list[int]) -> "Evidence":
         known, lengths = (
             x if x is None else x[rows] for x in (self.known, self.lengths)
         )
@@ -42,7 +45,7 @@ class Evidence:
     def knowing(self, known: np.ndarray | None) -> "Evidence":
         return Evidence(known, self.lengths, self.facts)
 
-    def of_parts(self, columns: Any) -> "Evidence":
+    def of_parts(self, columns: Parts) -> "Evidence":
         return self if self.known is None else self.knowing(self.known[..., columns])
 
     def known_or_open(self, shape: tuple[int, ...]) -> np.ndarray:
@@ -99,11 +102,11 @@ class Structure(ABC):
         )
         return (up - down) / (2 * step)
 
-    def enforceable(self, formulas: Sequence[Any]) -> list[bool]:
+    def enforceable(self, formulas: Sequence[Formula]) -> list[bool]:
         """Mark the formulas that `restrict` can take together."""
         return [isinstance(formula, self.accepts) for formula in formulas]
 
-    def restrict(self, formulas: Sequence[Any]) -> "Structure":
+    def restrict(self, formulas: Sequence[Formula]) -> "Structure":
         """Return the outputs that satisfy the formulas."""
         raise NotImplementedError(f"{type(self).__name__} takes no rules.")
 
@@ -116,7 +119,7 @@ class Structure(ABC):
         """The outputs without rules, which hold any gold output."""
         return self
 
-    def independent_factors(self) -> list[tuple["Structure", Any]]:
+    def independent_factors(self) -> list[tuple["Structure", Parts]]:
         """List structures, each with its columns, whose outputs combine freely."""
         return [(self, slice(None))]
 
@@ -146,11 +149,6 @@ class Structure(ABC):
         """Return the log probability of all outputs that agree with the evidence."""
         total = self.log_partition(scores, evidence.knowing(None))
         return self.log_partition(scores, evidence) - total
-
-    def argmax(
-        self, scores: Tensor, evidence: Evidence, time_limit: float | None = None
-    ) -> Tensor:
-        return like(self.maximise(as_array(scores), evidence, time_limit), scores)
 
     def top_k(
         self,

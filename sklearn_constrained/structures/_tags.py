@@ -7,7 +7,7 @@ from typing import Any
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from ..constraints import Adjacency, LabelIndex, SpanCount, Statement
+from ..constraints import Adjacency, Formula, LabelIndex, SpanCount, Statement
 from ._chains import Chain, chained_tasks, distinct_tags, tasks_of
 from ._classes import Classes
 from ._product import Product
@@ -28,7 +28,7 @@ class Tags(Product):
         super().__init__([(Classes(x.stop - x.start), x) for x in spans], len(labels))
         self.labels = labels
 
-    def _linked(self, formulas: Sequence[Any]) -> list[list[Any]]:
+    def _linked(self, formulas: Sequence[Formula]) -> list[list[Any]]:
         """Group the formulas that share a task."""
         tasks = [tasks_of([formula], self.labels) for formula in formulas]
         links = DisjointSet(self.labels.outputs)
@@ -40,7 +40,7 @@ class Tags(Product):
             groups[links[first]].append(formula)
         return list(groups.values())
 
-    def _fit(self, formulas: Sequence[Any]) -> bool:
+    def _fit(self, formulas: Sequence[Formula]) -> bool:
         for group in self._linked(formulas):
             sizes = {k: len(v) for k, v in distinct_tags(group, self.labels).items()}
             n_states = math.prod(
@@ -50,7 +50,7 @@ class Tags(Product):
                 return False
         return True
 
-    def enforceable(self, formulas: Sequence[Any]) -> list[bool]:
+    def enforceable(self, formulas: Sequence[Formula]) -> list[bool]:
         """Where the joint tags would be too many, keep the formulas that come first."""
         if self._fit(formulas):
             return [True] * len(formulas)
@@ -61,7 +61,7 @@ class Tags(Product):
             kept += [formula] * marks[-1]
         return marks
 
-    def restrict(self, formulas: Sequence[Any]) -> Structure:
+    def restrict(self, formulas: Sequence[Formula]) -> Structure:
         chains = [Chain(self.labels, group) for group in self._linked(formulas)]
         named = {task for chain in chains for task in chain.tasks}
         pairs = zip(self.factors, self.labels.outputs, strict=True)

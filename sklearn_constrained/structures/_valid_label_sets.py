@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._utils import as_float64, like, to_numpy
-from ..constraints import LabelIndex
+from .._utils import like, to_numpy
+from ..constraints import Constraints, LabelIndex
+from ._distribution import Distribution
 from ._label_sets import LabelSets
-from ._rules import ValidOutputs, refuse_callables
-from ._structure import TIME_LIMIT, Evidence, Structure
+from ._rules import ValidOutputs, bind_enforceable, refuse_callables
+from ._structure import TIME_LIMIT
 
 
 class ValidLabelSets:
@@ -45,7 +46,7 @@ class ValidLabelSets:
 
     def __init__(
         self,
-        constraints: Any,
+        constraints: Constraints,
         label_names: Iterable[Hashable],
         time_limit: float | None = TIME_LIMIT,
     ) -> None:
@@ -58,7 +59,9 @@ class ValidLabelSets:
             and_rates=True,
         )
         labels = LabelIndex({None: self.label_names}, exclusive=False)
-        valid = ValidOutputs(LabelSets(len(labels)), labels, constraints)
+        valid = ValidOutputs(
+            LabelSets(len(labels)), bind_enforceable(constraints, labels, "sample")
+        )
         if valid.conditions:
             raise ValueError(
                 "ValidLabelSets sees no input, so its rules cannot hold a Column. "
@@ -78,7 +81,7 @@ class ValidLabelSets:
             f"{len(self.label_names)} labels)"
         )
 
-    def _apply(self, method: Callable[[Structure, Tensor], Tensor], scores: Any) -> Any:
+    def _apply(self, method: Callable[[Distribution], Tensor], scores: object) -> Any:
         tensor = (
             scores if isinstance(scores, Tensor) else torch.from_numpy(np.array(scores))
         )
@@ -91,44 +94,29 @@ class ValidLabelSets:
         if len(tensor) and not tensor.detach().max() < torch.inf:
             row = int((~(tensor < torch.inf)).any(1).nonzero()[0])
             raise ValueError(f"scores[{row}] holds NaN or plus infinity.")
-        result = method(self._structure, tensor)
+        result = method(Distribution(self._structure, tensor))
         return result if isinstance(scores, Tensor) else result.numpy()
 
-    def log_partition(self, scores: Any) -> Any:
+    def log_partition(self, scores: object) -> Any:
         """Return ``log Z``, of shape (batch,)."""
-        return self._apply(
-            lambda valid, own: valid.log_partition(own, Evidence()), scores
-        )
+        return self._apply(Distribution.log_partition, scores)
 
-    def marginals(self, scores: Any) -> Any:
+    def marginals(self, scores: object) -> Any:
         """Return each label's probability, of shape (batch, labels)."""
-        return self._apply(lambda valid, own: valid.marginals(own, Evidence()), scores)
+        return self._apply(Distribution.marginals, scores)
 
-    def argmax(self, scores: Any) -> Any:
+    def argmax(self, scores: object) -> Any:
         """Return the best valid set as 0/1 values, of shape (batch, labels)."""
-        return self._apply(
-            lambda valid, own: _found(
-                valid.argmax(own, Evidence(), self.time_limit), 1
-            ),
-            scores,
-        )
+        return self._apply(lambda x: _found(x.argmax(self.time_limit), x, 1), scores)
 
-    def top_k(self, scores: Any, k: int) -> Any:
+    def top_k(self, scores: object, k: int) -> Any:
         """Return the `k` best valid sets, best first, of shape (batch, k, labels)."""
         check_k(k)
+        return self._apply(
+            lambda x: _found(x.top_k(int(k), self.time_limit), x, k), scores
+        )
 
-        def best(valid: Structure, own: Tensor) -> Tensor:
-            return _found(
-                like(
-                    valid.top_k(as_float64(own), Evidence(), int(k), self.time_limit),
-                    own,
-                ),
-                k,
-            )
-
-        return self._apply(best, scores)
-
-    def log_prob(self, scores: Any, y: Any) -> Any:
+    def log_prob(self, scores: object, y: Any) -> Any:
         """Return the log probability of each row of `y`, of shape (batch,).
 
         An entry of -1 is unknown, and is summed over. A row that no valid set agrees with
@@ -136,30 +124,26 @@ class ValidLabelSets:
         """
         known = to_numpy(y) if isinstance(y, Tensor) else np.asarray(y)
 
-        def log_prob(valid: Structure, own: Tensor) -> Tensor:
-            if known.shape != own.shape or not np.isin(known, (-1, 0, 1)).all():
-                raise ValueError(
-                    f"y must hold 0, 1 or -1, in the shape {tuple(own.shape)}."
-                )
+        def log_prob(valid: Distribution) -> Tensor:
+            shape = tuple(valid.scores.shape)
+            if known.shape != shape or not np.isin(known, (-1, 0, 1)).all():
+                raise ValueError(f"y must hold 0, 1 or -1, in the shape {shape}.")
             # Both totals can be large, so their difference is taken in float64.
-            wide = own.cpu().double()
-            result = valid.log_prob(wide, Evidence(known.astype(np.int8)))
-            return (
-                result.where(result > -torch.inf, -torch.inf)
-                .to(own.dtype)
-                .to(own.device)
+            result = valid.rescored(valid.scores.cpu().double()).log_prob(
+                known.astype(np.int8)
             )
+            return result.where(result > -torch.inf, -torch.inf).to(valid.scores)
 
         return self._apply(log_prob, scores)
 
 
-def check_k(k: Any) -> None:
+def check_k(k: object) -> None:
     if not isinstance(k, Integral) or k < 1:
         raise ValueError(f"k must be an integer of at least 1, got {k!r}.")
 
 
-def _found(outputs: Tensor, k: int) -> Tensor:
+def _found(outputs: np.ndarray, valid: Distribution, k: int) -> Tensor:
     if (outputs < 0).any():
-        row = int((outputs < 0).nonzero()[0, 0])
+        row = np.argwhere(outputs < 0)[0, 0]
         raise ValueError(f"scores[{row}] has fewer than {k} valid label sets.")
-    return outputs
+    return like(outputs, valid.scores)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from examples import animal_classifier, make_animals, make_chunks, parser, tagger
@@ -98,3 +99,38 @@ def test_rules_of_the_parser_see_labelled_arcs():
 
     parser(constraints=rule).fit(X, y)
     assert set(calls) == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (lambda p: (p["dog"] > 0.1).float(), "no gradient"),
+        (lambda p: p["dog"].detach(), "no gradient"),
+        (lambda p: np.maximum(p["dog"], 0), "Compute with torch alone"),
+        (lambda p: max(0, p["dog"]), "Compute with torch alone"),
+        (lambda p: p.tensor.sub_(1), "in place"),
+        (lambda p: p[["puppy"]] - p["dog"], "pairs each with every other"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The gold labels", "ignore::DeprecationWarning")
+def test_a_slip_that_would_leave_a_rule_idle_or_wrong_is_refused(rule, message):
+    with pytest.raises(ValueError, match=message):
+        animal_classifier(constraints=rule).fit(*make_animals())
+
+
+def test_a_dict_names_the_rules_and_their_history():
+    rules = {"mine": lambda p: p["puppy"] - p["dog"], "theirs": "dog -> animal"}
+    model = animal_classifier(constraints=rules).fit(*make_animals())
+    assert model.constraint_names_ == ["mine", "theirs"]
+    assert (
+        pd.DataFrame(model.dual_history_)["multipliers: mine"].iloc[-1]
+        == model.multipliers_[0]
+    )
+
+
+def test_a_rule_of_the_parser_runs_on_made_up_probabilities():
+    arcs = torch.zeros(1, 2, 3, 2)
+    arcs[0, :, 0, 0] = 1
+    p = c.Probabilities(arcs, ["nsubj", "obj"])
+    assert p.tensor.shape == p["nsubj"].shape == (1, 2, 3)
+    assert c.UniqueDependent(["nsubj"], form="linear")(p).max() == 1

@@ -15,6 +15,7 @@ from sklearn_constrained.datasets import (
     read_conll,
     read_conllu,
     read_hierarchical_arff,
+    write_conll,
     write_conllu,
 )
 
@@ -250,3 +251,10 @@ def test_real_arff_files_have_their_published_sizes(data_folder, name, shape):
 def test_real_column_file_has_its_published_size(data_folder):
     X, _ = read_columns(data_folder / "ner_hungarian_nerkor" / "test.tsv.gz")
     assert (len(X), sum(map(len, X))) == (2460, 43885)
+
+
+def test_an_unknown_tag_and_no_role_both_survive_a_round_trip():
+    tags = [["_", None, "ARG0"]]
+    write_conll(file := io.StringIO(), [["token", "b", "c"]], tags)
+    file.seek(0)
+    assert read_conll(file, columns=["form", "role"], targets="role")[1] == tags

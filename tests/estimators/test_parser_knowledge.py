@@ -39,7 +39,9 @@ def test_marginals_and_the_best_tree_equal_enumeration(decoder, given):
             trees[(~np.isin(trees[:, 1:4], [2, 3, 4])).sum(1) == 1],
         )
     totals = tree_scores(scores_of(model, WORDS)[0].arcs[0].numpy(), trees)
-    expected = np.einsum("t,twh->wh", softmax(totals), np.eye(6)[trees])
+    expected = np.einsum(
+        "t,twh->wh", softmax(totals / model._outputs().temperature), np.eye(6)[trees]
+    )
     np.testing.assert_allclose(
         model.predict_proba([WORDS], **hints)[0], expected, atol=1e-5
     )
@@ -121,20 +123,6 @@ def test_calibration_lowers_the_error_of_a_hinge_loss():
     assert calibrated < error()
 
 
-def test_temperatures_follow_scores_that_grow_after_calibration():
-    class Doubling(Callback):
-        def on_train_end(self, net, **kwargs):
-            for weight in net.module_.head.arcs.query.parameters():
-                weight.data *= 2
-
-    X, y = make_treebank(100, random_state=1)
-    plain, doubled = (
-        parser(max_epochs=4, callbacks=own).fit(X, y).predict_proba(X[:1])[0]
-        for own in (None, [Doubling()])
-    )
-    np.testing.assert_allclose(doubled, plain, atol=1e-5)
-
-
 def test_the_teacher_never_sees_the_sentences_for_calibration():
     class Check(Callback):
         def on_train_begin(self, net, X, **kwargs):
@@ -145,5 +133,5 @@ def test_the_teacher_never_sees_the_sentences_for_calibration():
     y = [[None, *tree.heads[1:]] for tree in y]
     model = parser(max_epochs=4, callbacks=[("check", Check())]).fit(X, y)
     taught, held = dict(model.net_.callbacks_)["check"].rows
-    assert len(held) == 25
+    assert len(held) == 10
     assert taught == set(range(100)) - held

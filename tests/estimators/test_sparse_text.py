@@ -8,6 +8,7 @@ from sklearn.svm import LinearSVC
 from sklearn_constrained import ConstrainedNeuralClassifier as Classifier
 from sklearn_constrained import load
 from sklearn_constrained._training._row_adagrad import RowAdagrad
+from sklearn_constrained.modules import SparseLinear
 
 
 def texts(n, seed):
@@ -40,7 +41,7 @@ def test_defaults_match_a_linear_svm_on_any_scale(scale, as_sets):
     model = Classifier(random_state=0).fit(
         scale * X, np.eye(6, dtype=int)[y] if as_sets else y
     )
-    assert len(model.net_.module_.rest) == 0
+    assert isinstance(model.net_.module_, SparseLinear)
     accuracy = (model.predict_proba(scale * X_new).argmax(1) == y_new).mean()
     assert accuracy > LinearSVC().fit(X, y).score(X_new, y_new) - 0.05
 

@@ -7,8 +7,18 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from sklearn_constrained._inputs import _tables
-from sklearn_constrained.constraints import Implies, MutuallyExclusive
-from sklearn_constrained.metrics import make_violation_scorer, violation_report
+from sklearn_constrained.constraints import (
+    Implies,
+    MutuallyExclusive,
+    UniqueDependent,
+    ValidTransitions,
+)
+from sklearn_constrained.datasets import Tree
+from sklearn_constrained.metrics import (
+    make_violation_scorer,
+    violation_report,
+    violation_report_from_predictions,
+)
 from sklearn_constrained.model_selection import SemiSupervisedKFold, best_feasible
 
 PREDICTED = np.array([[1, 0, 0], [1, 1, 0], [1, 0, 1], [0, 0, 0]])
@@ -134,3 +144,20 @@ def test_splitter_keeps_partly_labelled_rows_in_training():
     folds = list(SemiSupervisedKFold(3).split(LOGITS, GOLD))
     assert [test.tolist() for _, test in folds] == [[0], [1], [3]]
     assert all(2 in train for train, _ in folds)
+
+
+def test_the_tags_and_trees_of_other_models_are_audited():
+    tags = [["O", "I-PER"], ["B-PER", "I-PER"], []]
+    assert (
+        violation_report_from_predictions(
+            tags, constraints=ValidTransitions("IOB2")
+        ).total
+        == 1
+    )
+    trees = [Tree([3, 3, 0], ["nsubj", "nsubj", "root"]), Tree([0], ["root"])]
+    assert (
+        violation_report_from_predictions(
+            trees, constraints=UniqueDependent(["nsubj"])
+        ).total
+        == 1
+    )

@@ -7,7 +7,7 @@ import threading
 import pandas as pd
 import pytest
 import torch
-from examples import assert_same_state, classifier, make_animals
+from examples import assert_same_state, classifier, make_animals, tagger
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -113,3 +113,8 @@ def test_a_warm_start_takes_new_optimizer_settings():
         .fit(X, Y)
     )
     assert all("max_exp_avg_sq" in own for own in model.net_.optimizer_.state.values())
+
+
+def test_a_vocabulary_does_not_spell_out_its_text():
+    words = ["zoe", "tested", "positive"]
+    assert tagger().fit([words], [list("abc")])._inputs.values["form"] == sorted(words)

@@ -4,6 +4,7 @@ import json
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 from examples import make_task, predictions
 
@@ -25,3 +26,27 @@ def test_a_released_model_predicts_the_same_and_trains_on(version, kind, suffix)
     fresh, X, y = make_task(kind)
     assert model.constraints == fresh.constraints
     assert model.set_params(warm_start=True, max_epochs=1).fit(X, y).n_iter_ == 7
+
+
+@pytest.fixture(scope="module", params=range(2, FORMAT_VERSION + 1))
+def forms(request):
+    path = Path(__file__).parent / "released" / f"forms_{request.param}.pickle"
+    return pickle.loads(path.read_bytes())
+
+
+def test_every_form_of_model_predicts_the_same(forms):
+    for name, (model, X, predicted, probabilities) in forms["models"].items():
+        assert predictions(model, X) == predicted.tolist(), name
+        for found, stored in zip(model.predict_proba(X), probabilities, strict=True):
+            np.testing.assert_allclose(found, stored, atol=1e-5, err_msg=name)
+
+
+def test_searches_scorers_and_reports_open(forms):
+    search, report, (X, y) = forms["search"], forms["report"], forms["data"]
+    n_broken = ((X.age < -1) & (search.predict(X) == "yes")).sum()
+    assert report["minors"].count == len(report.instances("minors")) == n_broken
+    assert "minors" in repr(report)
+    assert search.fit(X, y).score(X, y) == search.best_estimator_.score(X, y)
+    tagger, words, tags, _ = forms["models"]["tagger"]
+    assert forms["scorer"](tagger, words, tags) == tagger.score(words, tags)
+    assert forms["unfitted"].set_params(max_epochs=1).fit(X, y).n_iter_ == 1

@@ -18,8 +18,9 @@ from sklearn_constrained.constraints._labels import LabelIndex
 from sklearn_constrained.structures._classes import Classes
 from sklearn_constrained.structures._compile import _compiler
 from sklearn_constrained.structures._dependency_trees import Trees
+from sklearn_constrained.structures._distribution import Distribution
 from sklearn_constrained.structures._label_sets import LabelSets, SeveralClasses
-from sklearn_constrained.structures._rules import ValidOutputs
+from sklearn_constrained.structures._rules import ValidOutputs, bind_enforceable
 from sklearn_constrained.structures._structure import Evidence
 from sklearn_constrained.structures._tags import Tags
 
@@ -41,7 +42,7 @@ def under_logic(space, labels, outputs, rules, flag):
     ]
     if not valid:
         return None
-    restricted = ValidOutputs(space, labels, rules)
+    restricted = ValidOutputs(space, bind_enforceable(rules, labels, "sample"))
     facts = restricted.facts(Context(Columns.of_dict({"flag": np.array([int(flag)])})))
     return restricted.structure, np.array(valid), Evidence(facts=facts)
 
@@ -124,7 +125,9 @@ def tags(rng, with_counts=False):
     ]
     seen = {"span": {"BIO": "IOB2"}.get(scheme, scheme)}
     labels = LabelIndex({"span": names, "pos": "nv"}, exclusive=True, schemes=seen)
-    restricted = ValidOutputs(Tags(labels), labels, spans + logic)
+    restricted = ValidOutputs(
+        Tags(labels), bind_enforceable(spans + logic, labels, "word")
+    )
     facts = restricted.facts(
         Context(Columns.of_dict({k: v[None].astype(int) for k, v in fields.items()}))
     )
@@ -180,7 +183,7 @@ def problems(make, count=40):
 
 def assert_maximises(make, count=40):
     for structure, outputs, totals, scores, evidence in problems(make, count):
-        (best,) = structure.argmax(torch.tensor(scores), evidence).numpy()
+        (best,) = Distribution(structure, torch.tensor(scores), evidence).argmax()
         if len(outputs):
             assert any((best == row).all() for row in outputs)
             assert_allclose((best * scores).sum(), totals.max(), atol=1e-6)
@@ -261,7 +264,7 @@ def test_hinge_losses_compare_gold_with_valid_rivals(make, rescaling):
         expected = hinge_losses(-changes @ scores.ravel(), 1.5 * errors)[rescaling]
         loss = TaskLoss(Hinge(rescaling, exact=True), 1.5)
         found = loss(
-            structure, torch.tensor(scores[None]), evidence.knowing(gold[None])
+            Distribution(structure, torch.tensor(scores[None]), evidence), gold[None]
         )
         assert found.item() == pytest.approx(expected, abs=1e-9)
 

@@ -9,6 +9,7 @@ from sklearn_constrained._losses._hinge import Hinge
 from sklearn_constrained._losses._task_loss import TaskLoss
 from sklearn_constrained.structures._classes import Classes
 from sklearn_constrained.structures._dependency_trees import Trees
+from sklearn_constrained.structures._distribution import Distribution
 from sklearn_constrained.structures._label_sets import LabelSets
 from sklearn_constrained.structures._structure import Evidence
 
@@ -19,9 +20,12 @@ def loss_of(structure, cost, scores, gold, rescaling, exact=True):
     scores, known = np.array(scores, float), np.array(gold)
     if scores.ndim == 2:
         known = np.where(known[:, None] < 0, -1, np.eye(scores.shape[1])[known])
-    evidence = Evidence(known[None].astype(np.int8), np.array([len(scores)]))
+    evidence = Evidence(None, np.array([len(scores)]))
     loss = TaskLoss(rescaling and Hinge(rescaling, exact), cost)
-    return loss(structure, torch.tensor(scores[None]), evidence).item()
+    return loss(
+        Distribution(structure, torch.tensor(scores[None]), evidence),
+        known[None].astype(np.int8),
+    ).item()
 
 
 @rescalings

@@ -1,6 +1,9 @@
+import functools
 import pickle
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -157,3 +160,21 @@ def test_rows_whose_valid_outputs_are_all_unlikely_are_summed_in_logs():
     total = 1 + np.exp(b) + np.exp(a + b)
     assert_allclose(valid.log_partition(scores), 600 * np.log(total))
     assert_allclose(valid.marginals(scores)[:, 0], np.exp(a + b) / total)
+
+
+def test_two_counts_of_many_labels_compile_on_a_small_stack():
+    valid = ValidLabelSets(
+        [c.AtLeastOne(range(200)), c.AtMost(3, range(200))], range(200)
+    )
+    usual = threading.stack_size(2**20)
+    with ThreadPoolExecutor(1) as thread:
+        job = thread.submit(valid.argmax, np.ones((1, 200)))
+        threading.stack_size(usual)
+    assert job.result().sum() == 3
+
+
+def test_deeply_nested_equivalences_are_a_parity():
+    rule = functools.reduce(lambda text, i: f"({text} <-> x{i})", range(1, 16), "x0")
+    names = [f"x{i}" for i in range(16)]
+    best = ValidLabelSets(rule, names).argmax([[-1.0] + [2.0] * 15])
+    assert best.tolist() == [[1] * 16]

@@ -12,7 +12,7 @@ from .._protocol import as_list
 from ._printing import Writer
 
 
-def _implication(premise: Any, conclusion: Any) -> Inequality:
+def _implication(premise: object, conclusion: object) -> Inequality:
     options = conclusion.labels if isinstance(conclusion, AnyOf) else [conclusion]
     return Inequality((premise,), tuple(options), 0)
 

@@ -94,7 +94,7 @@ class Predicate(LogicRule):
         return [Statement(self._title(), [Inequality(tuple(forbidden), (), 0)])]
 
 
-def _options(operand: Any, labels: LabelIndex) -> list[tuple[Any, Any]]:
+def _options(operand: object, labels: LabelIndex) -> list[tuple[Any, Any]]:
     """List the arguments that an operand can give, each with the node that means it."""
     name = operand.name if isinstance(operand, Column) else operand
     if isinstance(name, str) and name in labels.outputs:

@@ -51,7 +51,7 @@ class Writer:
             raise _NoText
         return f"{operator} {self._in_backticks(value.name)}"
 
-    def value(self, value: Any) -> str:
+    def value(self, value: object) -> str:
         value = plain(value)
         if type(value) is str:
             return json.dumps(value, ensure_ascii=not value.isprintable())
@@ -61,19 +61,19 @@ class Writer:
             return repr(value)
         raise _NoText
 
-    def name(self, name: Any) -> str:
+    def name(self, name: object) -> str:
         name = plain(name)
         if _is_word(name) or type(name) is int:
             return str(name)
         return self._in_backticks(name)
 
-    def _in_backticks(self, name: Any) -> str:
+    def _in_backticks(self, name: object) -> str:
         if type(name) is not str or not name.isprintable():
             raise _NoText
         return f"`{name.replace('`', '``')}`"
 
 
-def _is_word(text: Any) -> bool:
+def _is_word(text: object) -> bool:
     return (
         type(text) is str
         and bool(re.fullmatch(WORD, text))

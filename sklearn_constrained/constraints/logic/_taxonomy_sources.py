@@ -27,17 +27,17 @@ _RECORDS = (
 )
 
 
-def is_empty(cell: Any) -> bool:
+def is_empty(cell: object) -> bool:
     return is_missing(cell) or (isinstance(cell, str) and not cell.strip())
 
 
-def as_label(cell: Any) -> Any:
+def as_label(cell: object) -> Any:
     """Undo what reading a file does: one blank turns a column of codes into floats."""
     cell = plain(cell)
     return int(cell) if isinstance(cell, float) and cell.is_integer() else tidy(cell)
 
 
-def split_path(path: Any, sep: str) -> tuple[Any, ...]:
+def split_path(path: object, sep: str) -> tuple[Any, ...]:
     """Return the steps of a path, without the empty cells that pad a short one."""
     if isinstance(path, str):
         path = path.strip().removeprefix(sep).split(sep)
@@ -60,7 +60,7 @@ def with_one_spelling(edges: Iterable[Edge]) -> list[Edge]:
     ]
 
 
-def edges_of_paths(paths: Iterable[Any], sep: str) -> list[Edge]:
+def edges_of_paths(paths: Iterable[object], sep: str) -> list[Edge]:
     if isinstance(paths, str):
         raise ValueError(f"from_paths takes a list of paths, got {paths!r}.")
     nodes: dict[tuple[Any, ...], None] = {}
@@ -145,7 +145,7 @@ def edges_of_table(table: Any) -> list[Edge]:
     )
 
 
-def edges_of_dict(mapping: Mapping[Any, Any]) -> list[Edge]:
+def edges_of_dict(mapping: Mapping[object, object]) -> list[Edge]:
     if not isinstance(mapping, Mapping):
         raise ValueError(f"from_dict takes one dict. A list of dicts {_RECORDS}")
     if not any(isinstance(value, _CONTAINERS) for value in mapping.values()):

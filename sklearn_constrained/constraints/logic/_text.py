@@ -242,7 +242,9 @@ class _Parser:
         while joint := self._accept("and", "or"):
             options += [[]] * (joint.kind == "or")
             options[-1].append(self._operand())
-        terms = [own[0] if len(own) == 1 else AllOf(own) for own in options]
+        terms = [
+            factors[0] if len(factors) == 1 else AllOf(factors) for factors in options
+        ]
         return terms[0] if len(terms) == 1 else AnyOf(terms)
 
     def _operand(self) -> Any:

@@ -28,14 +28,14 @@ class Limit(NamedTuple):
     bound: float
 
 
-def _groups_in(column: Any, context: Context) -> tuple[list[Any], np.ndarray]:
+def _groups_in(column: object, context: Context) -> tuple[list[Any], np.ndarray]:
     """List the values of a column, or the combinations of several, and each row's."""
     if not isinstance(column, list):
         return context.typed(column).distinct
     return distinct_rows([context.typed(name) for name in column])
 
 
-def _identity(group: Any) -> Any:
+def _identity(group: object) -> Any:
     """Make equal the ways in which one group may be written, or stored."""
     if isinstance(group, tuple):
         return tuple(map(_identity, group))
@@ -61,7 +61,7 @@ class _GroupNumbers:
         ]
 
 
-def find_groups(column: Any, scope: Scope) -> list[Any]:
+def find_groups(column: object, scope: Scope) -> list[Any]:
     """List the groups in the data, with those that training has seen before."""
     key = tuple(column) if isinstance(column, list) else column
     names, context = column if isinstance(column, list) else [column], scope.context
@@ -85,13 +85,10 @@ def find_groups(column: Any, scope: Scope) -> list[Any]:
                 f"The group column {column!r} has both {other!r} and {group!r}. Spell each "
                 "group in one way, and different groups in more than their case."
             )
-    groups = sorted(by_spelling.values(), key=_numbers_first)
-    if not scope.widen:
-        scope.groups[key] = groups
-    return groups
+    return sorted(by_spelling.values(), key=_numbers_first)
 
 
-def _numbers_first(group: Any) -> list[Any]:
+def _numbers_first(group: object) -> list[Any]:
     values = group if isinstance(group, tuple) else [group]
     return [(0, x) if isinstance(x, Real | np.bool_) else (1, str(x)) for x in values]
 
@@ -115,7 +112,7 @@ class BoundRate(BoundRule):
     is_rate = True
 
     def __init__(
-        self, title: str, label: int, column: Any, limits: list[Limit]
+        self, title: str, label: int, column: object, limits: list[Limit]
     ) -> None:
         self.title, self.label, self.column = title, label, column
         self.names = [limit.name for limit in limits]
@@ -134,6 +131,8 @@ class BoundRate(BoundRule):
         self._has_many_groups = len(groups) > 2
         names = tuple(column) if isinstance(column, list) else (column,)
         self._numbers = _GroupNumbers(names, isinstance(column, list), tuple(groups))
+        if column is not None:
+            self.groups = {names if isinstance(column, list) else column: list(groups)}
         self._group_of_rate = np.array([list(groups).index(x) for _, x in self.rates])
 
     def _members(self, p: Probabilities, like: Tensor) -> Tensor:

@@ -1,12 +1,11 @@
 """Where the arguments of a predicate can begin and end."""
 
 from numbers import Integral
-from typing import Any
 
 from ..._sentences import as_tree, find_defect
 
 
-def candidate_boundaries(tree: Any, predicate: int) -> tuple[list[bool], list[bool]]:
+def candidate_boundaries(tree: object, predicate: int) -> tuple[list[bool], list[bool]]:
     """Find the words at which a predicate's arguments can begin and end.
 
     The candidates are the words on the path from the predicate to the root, and the

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -70,7 +69,9 @@ class TaskTags:
             )
         return name
 
-    def matrix(self, positions: str, roles: Sequence[Any] | None = None) -> np.ndarray:
+    def matrix(
+        self, positions: str, roles: Sequence[object] | None = None
+    ) -> np.ndarray:
         """Mark, in (tag, role), the tags of each role that have one of the positions."""
         roles = self.roles if roles is None else roles
         for role in roles:
@@ -82,9 +83,11 @@ class TaskTags:
         ]
         return np.array(marks, bool).reshape(len(self.parts), len(roles))
 
-    def starts(self, roles: Sequence[Any]) -> "SpanStarts":
+    def starts(self, roles: Sequence[object]) -> "SpanStarts":
         unmarked = "" if self.scheme.marks_starts else CONTINUES
-        masks = (self.matrix(own, roles) for own in (BEGINS, unmarked, OPENS))
+        masks = (
+            self.matrix(positions, roles) for positions in (BEGINS, unmarked, OPENS)
+        )
         return SpanStarts(self.columns, *masks)
 
 
@@ -117,11 +120,11 @@ class Adjacency:
     def sides(self, p: Probabilities) -> tuple[Tensor, Tensor]:
         """Return the premise and the conclusion at each of the n + 1 gaps."""
         ends_gap, starts_gap = (0, 0, 0, 1), (0, 0, 1, 0)
-        own, other = (
+        here, other = (
             (starts_gap, ends_gap) if self.looks_ahead else (ends_gap, starts_gap)
         )
         return (
-            pad(_total(p, self.columns, self.tags), own),
+            pad(_total(p, self.columns, self.tags), here),
             pad(_total(p, self.columns, self.needs), other),
         )
 

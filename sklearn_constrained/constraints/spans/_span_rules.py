@@ -150,7 +150,7 @@ class BoundTransitions(BoundSequence):
             claims["are closed"] = OPENS, CONTINUES, True
         if tags.name == "IOB1":
             claims["begin with B only after another"] = "B", OPENS, False
-        is_long: Any = tags.matrix("".join(own for own, _, _ in claims.values())).any(0)
+        is_long: Any = tags.matrix("".join(x for x, _, _ in claims.values())).any(0)
         roles = [role for role, long in zip(tags.roles, is_long, strict=True) if long]
         self.names = [
             rule._named(f"{r} spans {claim}") for claim in claims for r in roles
@@ -159,7 +159,7 @@ class BoundTransitions(BoundSequence):
             Adjacency(tags.columns, tags.matrix(a, roles), tags.matrix(b, roles), ahead)
             for a, b, ahead in claims.values()
         ]
-        self.formulas = [own for claim in self.claims for own in claim.one_by_one()]
+        self.formulas = [x for claim in self.claims for x in claim.one_by_one()]
 
     def _sides(self, p: Probabilities) -> list[Tensor]:
         if not self.claims:
@@ -209,17 +209,21 @@ class BoundRequirement(BoundSequence):
 
 
 class BoundBoundaries(BoundSequence):
+    formulas: list[Adjacency]
+
     def __init__(self, rule: SpanBoundaries, tags: TaskTags) -> None:
         super().__init__(rule)
 
-        def edge(marked: str, inner: str, joined: str, field: str, ahead: bool) -> Any:
+        def edge(
+            marked: str, inner: str, joined: str, field: str, ahead: bool
+        ) -> Adjacency:
             """Forbid the tags that mark an edge, and make `inner` ones join a neighbour."""
             always = tags.matrix(marked).max(1, keepdims=True, initial=False)
-            own, needs = always, np.zeros_like(always)
+            edges, needs = always, np.zeros_like(always)
             if inner:
-                own = np.hstack([own, tags.matrix(inner)])
+                edges = np.hstack([edges, tags.matrix(inner)])
                 needs = np.hstack([needs, tags.matrix(joined)])
-            return Adjacency(tags.columns, own, needs, ahead, Flag(field))
+            return Adjacency(tags.columns, edges, needs, ahead, Flag(field))
 
         starts, ends = tags.scheme.marks_starts, tags.scheme.marks_ends
         self.formulas = [
@@ -236,12 +240,14 @@ class BoundBoundaries(BoundSequence):
         in_logs, edges = self._in_logs(p), []
         for formula in self.formulas:
             words = slice(1, None) if formula.looks_ahead else slice(-1)
-            own, joined = (side[:, words] for side in formula.sides(p))
-            loose = excess(own[..., 1:], joined[..., 1:], in_logs=in_logs).relu()
-            edges.append(forbidden(own[..., 0], in_logs=in_logs) + loose.sum(-1))
+            edge, joined = (side[:, words] for side in formula.sides(p))
+            loose = excess(edge[..., 1:], joined[..., 1:], in_logs=in_logs).relu()
+            edges.append(forbidden(edge[..., 0], in_logs=in_logs) + loose.sum(-1))
         return torch.stack(edges, -1)
 
     def values(self, p: Probabilities) -> Tensor:
-        allowed = np.stack([p.context.passes(x.unless) for x in self.formulas], -1)
+        allowed = np.stack(
+            [p.context.passes(x.unless) for x in self.formulas if x.unless], -1
+        )
         edges = self.applies(p)
         return edges.masked_fill(torch.from_numpy(allowed).to(edges.device), 0)

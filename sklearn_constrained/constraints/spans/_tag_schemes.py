@@ -29,8 +29,8 @@ _FIELD_NAME = re.compile(r"^\w{2,}=")
 _ENOUGH_SPANS = 3
 
 # A tag's position and its role.
-Part = tuple[str, str]
-OUTSIDE: Part = ("O", "")
+TagPart = tuple[str, str]
+OUTSIDE: TagPart = ("O", "")
 
 
 class Scheme(NamedTuple):
@@ -57,7 +57,7 @@ _OTHER_NAMES = {
 )
 
 
-def scheme_named(name: Any) -> str:
+def scheme_named(name: object) -> str:
     """Return a key of SCHEMES, "BIO" for any of IOB2, IOB1 and IO, or "AUTO"."""
     key = _OTHER_NAMES.get(str(name).upper(), str(name).upper())
     if key not in (*SCHEMES, "BIO", "AUTO"):
@@ -66,10 +66,10 @@ def scheme_named(name: Any) -> str:
     return key
 
 
-def split_tags(tags: Iterable[Any]) -> dict[Any, Part | None]:
+def split_tags(tags: Iterable[object]) -> dict[Any, TagPart | None]:
     """Split each tag, in the spelling that most of them have; None for a stray one."""
 
-    def split(tag: Any, spelling: re.Pattern[str]) -> Part | None:
+    def split(tag: object, spelling: re.Pattern[str]) -> TagPart | None:
         # A column of attributes puts the name of its field before each tag.
         tag = _FIELD_NAME.sub("", tag) if isinstance(tag, str) else tag
         if tag in ("O", "o"):
@@ -79,11 +79,11 @@ def split_tags(tags: Iterable[Any]) -> dict[Any, Part | None]:
         return None
 
     tags = list(dict.fromkeys(tags))
-    readings = [{tag: split(tag, own) for tag in tags} for own in _SPELLINGS]
+    readings = [{tag: split(tag, x) for tag in tags} for x in _SPELLINGS]
     return min(readings, key=lambda parts: list(parts.values()).count(None))
 
 
-def mark_spans(parts: Mapping[Any, Part | None]) -> bool:
+def mark_spans(parts: Mapping[object, TagPart | None]) -> bool:
     """Tell a set of span tags, perhaps with a few strays, from plain tags."""
     inside = [part for part in parts.values() if part not in (None, OUTSIDE)]
     n_strays = list(parts.values()).count(None)
@@ -98,7 +98,7 @@ def mark_spans(parts: Mapping[Any, Part | None]) -> bool:
 
 
 def find_scheme(
-    parts: Mapping[Any, Part | None], sentences: Iterable[Sequence[Any]] = ()
+    parts: Mapping[object, TagPart | None], sentences: Iterable[Sequence[object]] = ()
 ) -> str:
     """Name the scheme of some span tags. Only sentences can tell IOB1 from IOB2."""
     positions = {part[0] for part in parts.values() if part}
@@ -117,7 +117,9 @@ def find_scheme(
     return "IOB1" if n_for_iob1 >= max(_ENOUGH_SPANS, 2 * n_for_iob2) else "IOB2"
 
 
-def is_sure_of_io(parts: Mapping[Any, Part | None], sentences: Iterable[Any]) -> bool:
+def is_sure_of_io(
+    parts: Mapping[Any, TagPart | None], sentences: Iterable[Any]
+) -> bool:
     """Tell whether there are enough spans to know that B- tags are not merely absent."""
     spans = (
         spans_of([parts.get(tag) or OUTSIDE for tag in tags]) for tags in sentences
@@ -125,12 +127,12 @@ def is_sure_of_io(parts: Mapping[Any, Part | None], sentences: Iterable[Any]) ->
     return sum(map(len, spans)) >= _ENOUGH_SPANS
 
 
-def _joins(before: Part, after: Part) -> bool:
+def _joins(before: TagPart, after: TagPart) -> bool:
     return before[0] in OPENS and after[0] in CONTINUES and before[1] == after[1]
 
 
 def spans_of(
-    parts: Sequence[Part], strict: str | None = None
+    parts: Sequence[TagPart], strict: str | None = None
 ) -> list[tuple[str, int, int]]:
     """Return (role, first, last) of each span.
 
@@ -150,7 +152,7 @@ def spans_of(
     return spans
 
 
-def _is_whole(parts: Sequence[Part], first: int, last: int, name: str) -> bool:
+def _is_whole(parts: Sequence[TagPart], first: int, last: int, name: str) -> bool:
     scheme, (start, role) = SCHEMES[name], parts[first]
     if name == "IOB1" and start == "B":
         return first > 0 and _joins(parts[first - 1], ("I", role))

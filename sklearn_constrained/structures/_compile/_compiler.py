@@ -81,7 +81,9 @@ def _compile(
 
 def _depth_first(statements: Sequence[Statement]) -> list[int]:
     """Order the variables as they come, with what implies each right after it."""
-    named = dict.fromkeys(leaf for own in statements for leaf in own.leaves())
+    named = dict.fromkeys(
+        leaf for statement in statements for leaf in statement.leaves()
+    )
     premises, has_parent = defaultdict(list), set()
     for premise, conclusion in filter(None, implications_in(statements)):
         premises[conclusion].append(premise)

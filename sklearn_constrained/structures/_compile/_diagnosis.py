@@ -44,13 +44,13 @@ def find_contradiction(
     """Return statements that no output satisfies together; none if there is an output."""
     axioms, deadline = one_class_each(labels), Deadline(CHECK_SECONDS)
 
-    def is_satisfiable(own: list[Statement]) -> bool:
-        if None not in implications_in([*own, *axioms]):
+    def is_satisfiable(some: list[Statement]) -> bool:
+        if None not in implications_in([*some, *axioms]):
             return True
-        logic = Propositions([*own, *axioms], len(labels))
+        logic = Propositions([*some, *axioms], len(labels))
         trees = (
-            LabelTree.recognise([logic.statements[i] for i in own], variables)
-            for variables, own in logic.components()
+            LabelTree.recognise([logic.statements[i] for i in some], variables)
+            for variables, some in logic.components()
         )
         nothing = np.zeros(logic.n_variables)
         if logic.hold_in(nothing[None])[0] or all(trees):
@@ -75,10 +75,10 @@ def impossible_labels(statements: Sequence[Statement], labels: LabelIndex) -> li
     logic, deadline = Propositions(statements, len(labels)), Deadline(CHECK_SECONDS)
     impossible = []
     for variables, positions in logic.components():
-        own = [logic.statements[position] for position in positions]
-        if deadline.remaining > 0 and not LabelTree.recognise(own, variables):
+        linked = [logic.statements[position] for position in positions]
+        if deadline.remaining > 0 and not LabelTree.recognise(linked, variables):
             numbers = {variable: i for i, variable in enumerate(variables.tolist())}
-            program = build_program(renumbered(own, numbers), len(numbers))
+            program = build_program(renumbered(linked, numbers), len(numbers))
             impossible += variables[_never_set(program, deadline)].tolist()
     return sorted(label for label in impossible if label < len(labels))
 

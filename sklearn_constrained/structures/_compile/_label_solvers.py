@@ -28,7 +28,7 @@ class AtMostK(Structure):
     @classmethod
     def recognise(cls, statements: Sequence[Statement]) -> "AtMostK | None":
         (left, right, bound), *others = (
-            x for own in statements for x in own.inequalities
+            x for statement in statements for x in statement.inequalities
         )
         is_plain = not others and not right and set(map(type, left)) == {int}
         return cls(bound) if is_plain and len(set(left)) == len(left) else None

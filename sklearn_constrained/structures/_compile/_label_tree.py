@@ -32,7 +32,9 @@ class LabelTree:
         """Read a tree from statements that hang together; None if they say anything else."""
         parent: dict[int, int] = {}
         groups = []
-        for inequality in (x for own in statements for x in own.inequalities):
+        for inequality in (
+            x for statement in statements for x in statement.inequalities
+        ):
             child, above = as_implication(inequality) or (_TOP, _TOP)
             if (
                 child != above

@@ -58,10 +58,10 @@ def build_program(statements: Sequence[Statement], n_variables: int) -> LabelPro
             # AllOf is AnyOf with its inputs and its result negated.
             is_any = node.kind == "any"
             inputs = [literal(inner, is_any) for inner in node.inputs]
-            own = gates[node] = n_variables + len(gates)
-            rows.extend(([inner, (own, not is_any)], 1) for inner in inputs)
+            variable = gates[node] = n_variables + len(gates)
+            rows.extend(([inner, (variable, not is_any)], 1) for inner in inputs)
             rows.append(
-                ([(own, is_any), *((v, not s) for v, s in inputs)], len(inputs))
+                ([(variable, is_any), *((v, not s) for v, s in inputs)], len(inputs))
             )
         return gates[node], is_positive
 
@@ -75,7 +75,7 @@ def implied_rows(statements: Sequence[Statement]) -> list[Row]:
     rows: list[Row] = []
 
     @cache
-    def ways_to_hold(node: Any, is_positive: bool) -> list[list[Literal]]:
+    def ways_to_hold(node: object, is_positive: bool) -> list[list[Literal]]:
         return _ways_to_hold(node, is_positive, ways_to_hold)
 
     for terms, most in _terms(statements):

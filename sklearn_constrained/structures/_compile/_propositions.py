@@ -50,7 +50,7 @@ class Propositions:
         """Group the statements that share variables; list the variables and positions."""
         leaves = [statement.leaves() for statement in self.statements]
         sizes = np.array(list(map(len, leaves)), int)
-        variables = np.array([leaf for own in leaves for leaf in own], int)
+        variables = np.array([leaf for some in leaves for leaf in some], int)
         firsts = variables[(np.cumsum(sizes) - sizes).repeat(sizes)]
         links = sparse.coo_array(
             (np.ones(len(variables)), (firsts, variables)), (self.n_variables,) * 2
@@ -59,10 +59,10 @@ class Propositions:
         order = np.argsort(component_of, kind="stable")
         members = np.split(order, np.cumsum(np.bincount(component_of))[:-1])
         positions: dict[int, list[int]] = {}
-        for position, own in enumerate(leaves):
-            if own:
-                positions.setdefault(component_of[own[0]], []).append(position)
-        return [(members[component], own) for component, own in positions.items()]
+        for position, some in enumerate(leaves):
+            if some:
+                positions.setdefault(component_of[some[0]], []).append(position)
+        return [(members[component], some) for component, some in positions.items()]
 
 
 def conditions_in(statements: Iterable[Statement]) -> list[Condition]:
@@ -84,10 +84,10 @@ def renumbered(
             name,
             [
                 Inequality(tuple(map(convert, a)), tuple(map(convert, b)), c)
-                for a, b, c in own
+                for a, b, c in inequalities
             ],
         )
-        for name, own in statements
+        for name, inequalities in statements
     ]
 
 
@@ -114,7 +114,7 @@ def one_class_each(labels: LabelIndex) -> list[Statement]:
     groups = [tuple(range(x.start, x.stop)) for x in labels.spans.values()]
     return [
         Statement(
-            "one class an output", [Inequality(own, (), 1), Inequality((), own, -1)]
+            "one class an output", [Inequality(group, (), 1), Inequality((), group, -1)]
         )
-        for own in (groups if labels.exclusive else ())
+        for group in (groups if labels.exclusive else ())
     ]

@@ -87,15 +87,15 @@ def _sum_upward(
     first = len(values) - len(gates)
     for gate in range(uint64(len(gates))):
         a, b, c, d = gates[gate, 0], gates[gate, 1], gates[gate, 2], gates[gate, 3]
-        own = uint64(first) + gate
+        node = uint64(first) + gate
         if c == FALSE:
             for i in range(uint64(lanes)):
-                values[own, i] = values[a, i] + values[b, i]
+                values[node, i] = values[a, i] + values[b, i]
             continue
         for i in range(uint64(lanes)):
             one, other = values[a, i] + values[b, i], values[c, i] + values[d, i]
             ratio = share(-abs(one - other))
-            values[own, i] = (one if one > other else other) + log_one_plus(ratio)
+            values[node, i] = (one if one > other else other) + log_one_plus(ratio)
             # The smaller share is kept, since 1 - share would round it away.
             shares[gate, i] = ratio / (1 + ratio) * (-1.0 if one > other else 1.0)
 
@@ -114,16 +114,16 @@ def _flow_downward(
     one, other = np.empty(lanes), np.empty(lanes)
     for gate in range(len(gates) - 1, -1, -1):
         a, b, c, d = gates[gate, 0], gates[gate, 1], gates[gate, 2], gates[gate, 3]
-        own = uint64(first + gate)
+        node = uint64(first + gate)
         if c == FALSE:
             for i in range(uint64(lanes)):
-                flows[a, i] += flows[own, i]
+                flows[a, i] += flows[node, i]
             for i in range(uint64(lanes)):
-                flows[b, i] += flows[own, i]
+                flows[b, i] += flows[node, i]
             continue
         for i in range(uint64(lanes)):
             one_share, other_share = _both_shares(shares[uint64(gate), i])
-            one[i], other[i] = flows[own, i] * one_share, flows[own, i] * other_share
+            one[i], other[i] = flows[node, i] * one_share, flows[node, i] * other_share
         _add_to_both(flows, a, b, one)
         _add_to_both(flows, c, d, other)
 
@@ -150,20 +150,20 @@ def _flow_changes(
     for gate in range(uint64(len(gates))):
         a, b, c, d = gates[gate, 0], gates[gate, 1], gates[gate, 2], gates[gate, 3]
         for i in range(uint64(lanes)):
-            own = (1.0, 0.0) if c == FALSE else _both_shares(shares[gate, i])
-            one[i] = own[0] * (means[a, i] + means[b, i])
-            one[i] += own[1] * (means[c, i] + means[d, i])
+            split = (1.0, 0.0) if c == FALSE else _both_shares(shares[gate, i])
+            one[i] = split[0] * (means[a, i] + means[b, i])
+            one[i] += split[1] * (means[c, i] + means[d, i])
         for i in range(uint64(lanes)):
             means[uint64(first) + gate, i] = one[i]
     for gate in range(len(gates) - 1, -1, -1):
         a, b, c, d = gates[gate, 0], gates[gate, 1], gates[gate, 2], gates[gate, 3]
         at = uint64(first + gate)
         for i in range(uint64(lanes)):
-            own = (1.0, 0.0) if c == FALSE else _both_shares(shares[uint64(gate), i])
+            split = (1.0, 0.0) if c == FALSE else _both_shares(shares[uint64(gate), i])
             difference = means[a, i] + means[b, i] - means[c, i] - means[d, i]
-            moved = flows[at, i] * own[0] * own[1] * difference
-            one[i] = changes[at, i] * own[0] + moved
-            other[i] = changes[at, i] * own[1] - moved
+            moved = flows[at, i] * split[0] * split[1] * difference
+            one[i] = changes[at, i] * split[0] + moved
+            other[i] = changes[at, i] * split[1] - moved
         _add_to_both(changes, a, b, one)
         _add_to_both(changes, c, d, other)
     return changes

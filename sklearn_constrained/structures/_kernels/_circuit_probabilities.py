@@ -97,8 +97,8 @@ def _differentiate_downward(
     """Fill in the derivative of the root's log by each value."""
     first = len(values) - len(gates)
     for gate in range(len(gates) - 1, -1, -1):
-        own = uint64(first + gate)
+        node = uint64(first + gate)
         for side in range(uint64(2 if gates[gate, 2] == FALSE else 4)):
             factor, other = gates[gate, side], gates[gate, side ^ uint64(1)]
             for i in range(uint64(lanes)):
-                slopes[factor, i] += slopes[own, i] * values[other, i]
+                slopes[factor, i] += slopes[node, i] * values[other, i]

@@ -48,13 +48,13 @@ def fill_chart(scores: np.ndarray, rows: np.ndarray, n: int) -> np.ndarray:
         count = (n - width) * lanes
         _best_split(from_left, from_right, 0, width - 1, 1, lanes, best[:count])
         for start in range(uint64(n - width)):
-            own = uint64(width)
+            span_width = uint64(width)
             end = start + uint64(width)
             first = start * uint64(lanes)
             for lane in range(uint64(lanes)):
                 i, row = first + lane, uint64(rows[lane])
-                arc_from_left[own, i] = best[i] + scores[row, end, start + _ONE]
-                arc_from_right[own, i] = best[i] + scores[row, start, end + _ONE]
+                arc_from_left[span_width, i] = best[i] + scores[row, end, start + _ONE]
+                arc_from_right[span_width, i] = best[i] + scores[row, start, end + _ONE]
         _best_split(
             arc_from_left, from_left, 1, width, 0, lanes, from_left[width, :count]
         )
@@ -202,20 +202,20 @@ def sum_projective(
         for kind in (_FROM_RIGHT, _FROM_LEFT, _ARC_FROM_LEFT):
             left, right, first, gap = _SPLITS[kind]
             total = between[width] if gap else inside[kind, width]
-            own = flows[kind, width]
+            inflow = flows[kind, width]
             for lane in range(lanes if gap else 0):
                 for start in range(lengths[lane] - width):
                     i, end = start * lanes + lane, start + width
-                    marginals[lane, end, start + 1] = own[i]
+                    marginals[lane, end, start + 1] = inflow[i]
                     marginals[lane, start, end + 1] = flows[_ARC_FROM_RIGHT, width, i]
-                    own[i] += flows[_ARC_FROM_RIGHT, width, i]
+                    inflow[i] += flows[_ARC_FROM_RIGHT, width, i]
             for k in range(first, first + width):
                 shift = (k + gap) * lanes
                 rest = width - gap - k
                 passed = largest[:count]
                 one, other = inside[left, k], inside[right, rest, shift:]
                 for i in range(uint64(count)):
-                    passed[i] = own[i] * share(one[i] + other[i] - total[i])
+                    passed[i] = inflow[i] * share(one[i] + other[i] - total[i])
                 one, other = flows[left, k], flows[right, rest, shift:]
                 for i in range(uint64(count)):
                     one[i] += passed[i]

@@ -96,9 +96,9 @@ def _eliminate(arcs: np.ndarray, words: np.ndarray, pivots: np.ndarray) -> float
             if pivots[k] == -np.inf:
                 return -np.inf
         for i in range(k):
-            through, own, onward = arcs[i, k + 1] - pivots[k], arcs[i], arcs[k]
+            through, direct, onward = arcs[i, k + 1] - pivots[k], arcs[i], arcs[k]
             for j in range(uint64(k + 1)):
-                own[j] = log_add(own[j], through + onward[j])
+                direct[j] = log_add(direct[j], through + onward[j])
     pivots[0] = arcs[0, 0]
     return pivots.sum()
 
@@ -111,9 +111,11 @@ def _differentiate(arcs: np.ndarray, pivots: np.ndarray) -> np.ndarray:
     for k in range(1, len(arcs)):
         pivot_flow, onward, onward_flows = 1.0, arcs[k], flows[k]
         for i in range(k):
-            through, own, own_flows = arcs[i, k + 1] - pivots[k], arcs[i], flows[i]
+            through, direct, own_flows = arcs[i, k + 1] - pivots[k], arcs[i], flows[i]
             for j in range(uint64(k + 1)):
-                passed[j] = own_flows[j] * share(min(through + onward[j] - own[j], 0.0))
+                passed[j] = own_flows[j] * share(
+                    min(through + onward[j] - direct[j], 0.0)
+                )
             total = 0.0
             for j in range(uint64(k + 1)):
                 onward_flows[j] += passed[j]
@@ -138,5 +140,8 @@ def _swap(arcs: np.ndarray, words: np.ndarray, one: int, other: int) -> None:
     words[one], words[other] = words[other], words[one]
     for j in range(arcs.shape[1]):
         arcs[one, j], arcs[other, j] = arcs[other, j], arcs[one, j]
-    for own in arcs:
-        own[one + 1], own[other + 1] = own[other + 1], own[one + 1]
+    for from_word in arcs:
+        from_word[one + 1], from_word[other + 1] = (
+            from_word[other + 1],
+            from_word[one + 1],
+        )

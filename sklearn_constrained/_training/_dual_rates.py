@@ -1,9 +1,13 @@
-"""`alpha_lambda="auto"`: dual steps that suit any rule's scale and rarity.
+"""How far a dual step goes: by a fixed rate, or to suit any rule's scale and rarity.
 
-A batch that breaks a rule by v counts as `v / (v + SMALL_VIOLATION)` of a broken one. After
-n broken batches of T planned, the multiplier is `FULL_STRENGTH * sqrt(n / T)`. Both are in
-units of the rule's slope: how fast its value changes with a logit.
+Under `alpha_lambda="auto"`, a batch that breaks a rule by v counts as
+`v / (v + SMALL_VIOLATION)` of a broken one. After n broken batches of T planned, the
+multiplier is `FULL_STRENGTH * sqrt(n / T)`. Both are in units of the rule's slope: how fast
+its value changes with a logit.
 """
+
+from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -17,6 +21,28 @@ FULL_STRENGTH = 5.0
 # About one sample in a thousand.
 SMALL_VIOLATION = 1e-3
 _TINY = 1e-30
+
+
+class DualRate(Protocol):
+    def observe(self, violations: Violations) -> None:
+        """Take note of a batch after the warm-up."""
+
+    def ascend(self, violations: Violations, decay: float) -> float:
+        """Raise the multipliers, and return the rate that this step had."""
+
+
+@dataclass
+class FixedRate:
+    state: DualState
+    alpha_lambda: float
+
+    def observe(self, violations: Violations) -> None:
+        pass
+
+    def ascend(self, violations: Violations, decay: float) -> float:
+        alpha = self.alpha_lambda * decay
+        self.state.multipliers.add_(violations.signal, alpha=alpha).clamp_(min=0)
+        return alpha
 
 
 class AutomaticRate:

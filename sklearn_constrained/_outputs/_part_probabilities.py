@@ -1,0 +1,68 @@
+"""What rules see of one part of a batch."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+
+from .._inputs import Context, Part
+from ..constraints import LabelIndex, Probabilities, safe_log
+
+
+class PartProbabilities(Probabilities):
+    """The probabilities of one part of a batch, each scale computed on first use."""
+
+    def __init__(
+        self,
+        part: Part,
+        labels: LabelIndex,
+        compute: Callable[[str], Tensor],
+        *,
+        hard: bool,
+    ) -> None:
+        self._part, self._labels, self._compute, self.hard = part, labels, compute, hard
+        self._computed: dict[str, Tensor] = {}
+        self._tables = self._computed
+        self._weights = part.batch.weights
+
+    @cached_property
+    def targets(self) -> Tensor | None:  # type: ignore[override]
+        return self._part.of(self._part.batch.targets)
+
+    @cached_property
+    def context(self) -> Context:  # type: ignore[override]
+        batch = self._part.batch
+        return (
+            batch.context
+            if len(batch.parts) == 1
+            else batch.source.context(self._part.rows, batch.device)
+        )
+
+    @property
+    def _unit(self) -> str:
+        return "sample" if self._part.length is None else "word"
+
+    @property
+    def inputs(self) -> Any:
+        inputs = self._part.batch.inputs
+        return inputs if self._part.length is None else inputs._select(self._part.span)
+
+    @property
+    def tensor(self) -> Tensor:
+        return self._table("p")
+
+    def _table(self, scale: str) -> Tensor:
+        if scale not in self._tables:
+            if self.hard and scale != "p":
+                values = self._table("p")
+                self._computed[scale] = safe_log(
+                    values if scale == "log" else 1 - values
+                )
+            else:
+                self._computed[scale] = self._compute(scale)
+        return self._tables[scale]
+
+    def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
+        table = self._table(scale)
+        return table if columns == slice(None) else table[..., columns]

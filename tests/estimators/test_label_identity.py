@@ -1,0 +1,68 @@
+"""A label means the same in y, in the parameters, and in another library's answers."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from examples import assert_same_state, classifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier, cross_val_predict
+from sklearn.multioutput import MultiOutputClassifier
+from sklearn.semi_supervised import SelfTrainingClassifier
+from sklearn.svm import SVC
+
+from sklearn_constrained import ConstrainedClassifier
+
+X = np.random.default_rng(0).normal(size=(200, 2))
+Y = pd.DataFrame({"right": X[:, 0] > 0, "up": X[:, 1] > 0})
+PARTLY = np.where(np.arange(200) < 60, Y.right, -1)
+IDLE = "0 > 99 -> not 0"
+
+
+def test_the_wrapper_matches_label_names_to_the_columns_of_y():
+    inner = MultiOutputClassifier(LogisticRegression())
+    model = ConstrainedClassifier(
+        inner, constraints=None, label_names=["up", "right"]
+    ).fit(X, Y)
+    assert (model.predict(X) == Y[["up", "right"]]).to_numpy().mean() > 0.95
+
+
+def test_the_wrapper_keeps_a_valid_choice_of_its_estimator():
+    inner = FixedThresholdClassifier(LogisticRegression(), threshold=0.9)
+    model = ConstrainedClassifier(inner, constraints=IDLE).fit(X, Y.right * 1)
+    assert (model.predict(X) == model.estimator_.predict(X)).all()
+
+
+def test_scores_for_pairs_of_classes_are_refused():
+    with pytest.raises(ValueError, match="pairs of classes"):
+        ConstrainedClassifier(SVC(decision_function_shape="ovo"), constraints=IDLE).fit(
+            X, Y.sum(axis=1)
+        )
+
+
+def test_the_mark_of_unlabelled_rows_is_never_a_class():
+    model = ConstrainedClassifier(
+        SelfTrainingClassifier(LogisticRegression()), constraints=IDLE
+    )
+    assert model.fit(X, PARTLY).predict_proba(X).shape == (200, 2)
+    with pytest.raises(ValueError, match="missing_label=-1"):
+        classifier().fit(X, PARTLY)
+    with pytest.raises(ValueError, match="renumber y"):
+        cross_val_predict(
+            classifier(missing_label=-1), X, PARTLY, method="predict_proba"
+        )
+
+
+def test_a_table_of_costs_is_read_by_name():
+    y = np.where(Y.right, "ill", "well")
+    cost = pd.DataFrame([[0, 1], [5, 0]], ["well", "ill"], ["well", "ill"])
+    assert_same_state(
+        *(
+            classifier(rescaling="margin", cost=x).fit(X, y)
+            for x in (cost, [[0, 5], [1, 0]])
+        )
+    )
+
+
+def test_whole_numbers_beside_a_missing_label_stay_whole():
+    y = pd.Series(PARTLY, dtype="Int64").replace(-1, pd.NA)
+    assert classifier(missing_label=pd.NA).fit(X, y).classes_.dtype.kind == "i"

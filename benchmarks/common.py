@@ -37,6 +37,23 @@ def remembered(run, *args, **kwargs):
     return result
 
 
+def tuned(run, arguments, grid, key, start=None):
+    """Choose one parameter after another by the largest `key`, and print every trial."""
+    best, trials = (
+        {name: values[0] for name, values in grid.items()} | (start or {}),
+        [],
+    )
+    for name, values in grid.items():
+        results = [remembered(run, *arguments, **best | {name: x}) for x in values]
+        trials += [
+            {arguments[0]: f"{name}={x}"} | {k: f"{v:.2f}" for k, v in result.items()}
+            for x, result in zip(values, results, strict=True)
+        ]
+        best[name] = values[np.argmax([result[key] for result in results])]
+    print_table(trials)
+    return best
+
+
 def race(contenders, rounds=5):
     """Return each contender's median seconds, after a first round that is not counted."""
     times = defaultdict(list)

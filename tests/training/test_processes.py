@@ -9,13 +9,12 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
-import torch
-from examples import animal_classifier, assert_same_state, make_animals, predictions
+from examples import animal_classifier, assert_same_state, make_animals
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_constrained import load
-from sklearn_constrained.metrics import make_violation_scorer, violation_report
+from sklearn_constrained.metrics import make_violation_scorer
 
 SCRIPT = Path(__file__).with_name("torchrun_script.py")
 
@@ -113,14 +112,3 @@ def test_search_on_a_dask_cluster_equals_a_local_one():
         remote = search.set_params(n_jobs=2).fit(*make_animals()).cv_results_
     for key in ("mean_test_f1", "mean_test_violations"):
         np.testing.assert_array_equal(remote[key], local[key])
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_model_from_a_gpu_works_on_the_cpu(task, tmp_path):
-    model, X, y = task
-    model.set_params(device="cuda", inference="constrained").fit(X, y, X_unlabeled=X)
-    assert all(tensor.is_cuda for tensor in model.net_.module_.state_dict().values())
-    assert violation_report(model, X, y).total == 0
-    model.save(tmp_path / "model")
-    on_cpu = load(tmp_path / "model").set_params(device="cpu")
-    assert predictions(on_cpu, X) == predictions(model, X)

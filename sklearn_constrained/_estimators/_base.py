@@ -28,7 +28,7 @@ from .._utils import (
     to_numpy,
     without_autocast,
 )
-from ..constraints import Constraints
+from ..constraints import Constraints, monotone_names
 from ..metrics import Chunk, Predictions
 from ..structures import refuse_callables
 from ._parameters import NESTED, is_nested
@@ -248,6 +248,7 @@ class NeuralEstimator(BaseEstimator):
             outputs.adjustments = self.net_.criterion_.adjustments
             if self.inference == "constrained":
                 outputs.valid.refuse_unenforced()
+            self._task.check_outputs(outputs)
             return outputs
 
         params = [getattr(self, name) for name in self._task.output_params]
@@ -289,7 +290,7 @@ class NeuralEstimator(BaseEstimator):
             samples,
             chunks,
             model.constraints,
-            guaranteed=set(enforced),
+            guaranteed={*enforced, *monotone_names(model.constraints)},
             groups=model._record.groups,
             multipliers=dict(
                 zip(model.constraint_names_, model.multipliers_.tolist(), strict=True)

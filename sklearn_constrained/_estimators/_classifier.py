@@ -2,16 +2,15 @@
 
 import itertools
 from collections.abc import Hashable, Iterator
-from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval, MissingValues, StrOptions
+from sklearn.utils._param_validation import MissingValues, StrOptions
 from torch import Tensor
 
-from .._inputs import Batch, TableInputs
+from .._inputs import Batch
 from .._targets import ClassTargets, TableTargets
 from .._utils import (
     Cost,
@@ -26,7 +25,6 @@ from .._utils import (
     as_array,
 )
 from ..constraints import Constraints
-from ._base import NeuralEstimator
 from ._docstrings import with_shared_docs
 from ._fitting import fit_estimator
 from ._label_predictions import (
@@ -36,8 +34,9 @@ from ._label_predictions import (
     predict_top_k,
     score,
 )
-from ._parameters import LABEL_NAMES, SHARED_PARAMETERS, THRESHOLD, takes_nested
-from ._table_task import TableTask
+from ._label_task import LabelTask
+from ._parameters import TABLE_PARAMETERS, THRESHOLD, takes_nested
+from ._table_task import TableEstimator
 from ._task import Given
 
 # Logits stay within the log of this, since a calibrator cannot fit far larger ones.
@@ -45,7 +44,7 @@ _NEGLIGIBLE = 1e-7
 
 
 @with_shared_docs
-class ConstrainedNeuralClassifier(ClassifierMixin, NeuralEstimator):
+class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
     """A neural classifier that learns to obey rules about its outputs.
 
     It handles binary, multiclass, multilabel and multi-output targets. With a
@@ -103,6 +102,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, NeuralEstimator):
         With a rate constraint and ``alpha_lambda="auto"``, the share of the samples that
         ``fit`` keeps from the weights, to see what the rate will be on new data. 0
         measures it on the training batches, as ``partial_fit`` does.
+    {preprocessor}
 
     Attributes
     ----------
@@ -114,6 +114,8 @@ class ConstrainedNeuralClassifier(ClassifierMixin, NeuralEstimator):
         The number of columns of X, with the context columns.
     feature_names_in_ : ndarray of str
         Their names, if X had any.
+    preprocessor_ : transformer or None
+        The fitted `preprocessor`.
     {fitted_attributes}
 
     Examples
@@ -130,19 +132,13 @@ class ConstrainedNeuralClassifier(ClassifierMixin, NeuralEstimator):
     """
 
     __metadata_request__partial_fit: ClassVar = {"X_unlabeled": True}
-    _parameter_constraints: ClassVar = SHARED_PARAMETERS | {
+    _parameter_constraints: ClassVar = TABLE_PARAMETERS | {
         "class_weight": [dict, list, StrOptions({"balanced"}), None],
         "threshold": THRESHOLD,
-        "rate_fraction": [Interval(Real, 0, 1, closed="left")],
-        "label_names": LABEL_NAMES,
         "missing_label": [MissingValues()],
-        "context_columns": ["array-like", str, int, None],
     }
 
     classes_: Any
-    label_names_: list[Hashable]
-    n_features_in_: int
-    _inputs: TableInputs
     _targets: TableTargets
 
     @takes_nested
@@ -186,6 +182,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, NeuralEstimator):
         output_space: str = "auto",
         self_training: float | str = "auto",
         rate_fraction: float = 0.25,
+        preprocessor: Any = "auto",
     ) -> None:
         self.constraints = constraints
         self.warmup = warmup
@@ -224,10 +221,11 @@ class ConstrainedNeuralClassifier(ClassifierMixin, NeuralEstimator):
         self.output_space = output_space
         self.self_training = self_training
         self.rate_fraction = rate_fraction
+        self.preprocessor = preprocessor
 
     @property
-    def _task(self) -> TableTask:
-        return TableTask(self)
+    def _task(self) -> LabelTask:
+        return LabelTask(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -252,7 +250,8 @@ class ConstrainedNeuralClassifier(ClassifierMixin, NeuralEstimator):
         Parameters
         ----------
         X : array-like, sparse matrix or DataFrame of shape (n_samples, n_features)
-            With a custom module, also an array or a tensor with more axes.
+            With a `preprocessor` also texts, and with a custom module an array or a tensor
+            with more axes.
         y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_outputs)
             Classes, 0/1 labels, or a class for each output. Rules refer to the columns
             of a DataFrame by name. Under a hierarchy also paths, or sets of labels.

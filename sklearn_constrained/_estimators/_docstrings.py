@@ -100,6 +100,12 @@ max_epochs : int or "auto", default="auto"
 batch_size : int or "auto", default="auto"
     The sentences in a step. ``"auto"`` counts words, from 100 to 600 as the data grow.
     A batch holds sentences of similar length.""",
+    "preprocessor": """\
+preprocessor : "auto", transformer or None, default="auto"
+    Prepares X for the network, while rules read X as it is. ``"auto"`` brings numbers to one
+    scale, and in a DataFrame encodes categories, dates and missing values; it leaves the
+    input of a `module` of your own alone. A transformer is cloned, and fitted on the
+    training rows without `context_columns`.""",
     "fitted_attributes": """\
 net_ : skorch.NeuralNet
     The trained net.

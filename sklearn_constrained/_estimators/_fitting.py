@@ -26,7 +26,7 @@ from .._training import (
     seed_torch,
 )
 from .._utils import RandomSeed, Scoring, checked_device, without_autocast
-from ..constraints import RuleSet, list_rules
+from ..constraints import RuleSet, list_rules, monotone_names
 from ._arguments import unwrap_split_guard
 from ._base import NeuralEstimator
 from ._fit_checks import check_result, check_rules, count_relaxed, warn_of_unsummed
@@ -254,13 +254,18 @@ class _Fit:
     ) -> Tensor:
         """Mark the constraints that need no multiplier."""
         model = self.model
-        model.exact_constraints_ = outputs.exact_constraints()
+        model.exact_constraints_ = outputs.exact_constraints() + monotone_names(
+            model.constraints
+        )
         if warn and model.output_space == "valid" and model._record.unsummed:
             warn_of_unsummed(model._record.unsummed)
         spared = set(
             outputs.valid.names if self._only_enforces else model.exact_constraints_
         )
-        return torch.tensor([name in spared for name in rules.names], dtype=torch.bool)
+        is_spared = torch.tensor(
+            [name in spared for name in rules.names], dtype=torch.bool
+        )
+        return is_spared | ~rules.needs_multiplier
 
     def _new_net(
         self,

@@ -8,8 +8,10 @@ from ..constraints import Constraints
 from ._classifier import ConstrainedNeuralClassifier
 from ._parser import StructuredSVMParser
 from ._tagger import ConstrainedSequenceTagger
+from ._wrapper import ConstrainedClassifier
 
 _ESTIMATORS = (
+    ConstrainedClassifier,
     ConstrainedNeuralClassifier,
     ConstrainedSequenceTagger,
     StructuredSVMParser,
@@ -21,6 +23,8 @@ def load(
     *,
     module: ModuleMaker = None,
     constraints: Constraints = None,
+    preprocessor: object = None,
+    estimator: object = None,
 ) -> Any:
     """Read a model that an estimator's ``save`` wrote, without running code from it.
 
@@ -34,6 +38,9 @@ def load(
         Your own callables among the estimator's constraints, of which the file has only
         the names. The built-in rules stay. Without yours the model predicts, but cannot
         count violations or train.
+    preprocessor, estimator : fitted estimator, default=None
+        The model's ``preprocessor_``, or a wrapper's ``estimator_``, if ``save`` warned that
+        the file cannot hold it.
 
     Returns
     -------
@@ -45,5 +52,10 @@ def load(
         If the file is truncated, damaged, foreign or newer, saying which.
     """
     return load_model(
-        path, {kind.__name__: kind for kind in _ESTIMATORS}, module, constraints
+        path,
+        {kind.__name__: kind for kind in _ESTIMATORS},
+        module,
+        constraints,
+        preprocessor=preprocessor,
+        estimator=estimator,
     )

@@ -8,7 +8,13 @@ from typing import TypeVar, cast
 
 import torch
 from sklearn.base import BaseEstimator
-from sklearn.utils._param_validation import Interval, Options, RealNotInt, StrOptions
+from sklearn.utils._param_validation import (
+    HasMethods,
+    Interval,
+    Options,
+    RealNotInt,
+    StrOptions,
+)
 
 from ..structures import RESCALINGS
 
@@ -56,6 +62,17 @@ SHARED_PARAMETERS: dict[str, list[object]] = {
     "device": [str, torch.device],
     "random_state": ["random_state"],
     "verbose": ["verbose"],
+}
+
+TABLE_PARAMETERS = SHARED_PARAMETERS | {
+    "label_names": LABEL_NAMES,
+    "context_columns": ["array-like", str, int, None],
+    "rate_fraction": [Interval(Real, 0, 1, closed="left")],
+    "preprocessor": [
+        StrOptions({"auto"}),
+        HasMethods(["fit_transform", "transform"]),
+        None,
+    ],
 }
 
 SENTENCE_PARAMETERS = SHARED_PARAMETERS | {

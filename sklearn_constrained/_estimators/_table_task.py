@@ -1,58 +1,85 @@
-"""How the classifier reads X and y, divides them, and builds its network."""
+"""How an estimator for tables reads X, divides its rows, and builds its network."""
 
 import math
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
-import torch
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import validate_data
-from torch import Tensor, nn
+from torch import nn
 
 from .._inputs import (
     BatchSize,
+    Columns,
     Samples,
     Table,
     TableInputs,
     as_table,
     hold_out,
-    is_bag_of_words,
     locate_columns,
+    name_of_series,
     refuse_other_scale,
     row_norm,
 )
-from .._outputs import LabelOutputs, Outputs, table_outputs
-from .._targets import (
-    ClassTargets,
-    Taxonomy,
-    class_weights,
-    learn_targets,
-    one_column,
-    unknown_counts,
-)
+from .._outputs import Outputs
 from .._training import RowAdagrad, TrainingData
-from .._utils import column_names, has_float64, own_device, sample_weights
-from ..constraints import RuleSet, group_columns, list_rules, unwrap
+from .._utils import column_names, has_float64, sample_weights
+from ..constraints import RateConstraint, RuleSet, group_columns, list_rules, unwrap
 from ..modules import MLP, SparseLinear
-from ._arguments import build_module, required, unit_cost
-from ._fit_checks import refuse_mark_as_class
+from ._base import NeuralEstimator
+from ._preprocessing import AutomaticPreprocessor, Reader, described, with_effects
+from ._table_modules import check_monotone, check_scores, monotone_effects, table_module
 from ._task import Given, Prepared, Task
-
-if TYPE_CHECKING:
-    from ._classifier import ConstrainedNeuralClassifier
 
 # Fewer held-out rows than this tell less about a rate than the training rows do.
 _FEWEST_FOR_RATES = 50
 
 
+class TableEstimator(NeuralEstimator):
+    """What a `TableTask` reads of its estimator, and sets on it."""
+
+    preprocessor: Any
+    context_columns: Any
+    rate_fraction: float
+    label_names_: list[Hashable]
+    n_features_in_: int
+    _inputs: TableInputs
+    # The user's preprocessor, fitted.
+    _transformer: Any = None
+
+    @property
+    def preprocessor_(self) -> Any:
+        """The fitted ``preprocessor``, with ``transform``. None if there is none."""
+        is_automatic = self._inputs.preprocessor == "'auto'"
+        return (
+            AutomaticPreprocessor(self._inputs) if is_automatic else self._transformer
+        )
+
+
 @dataclass
 class TableTask(Task):
-    model: "ConstrainedNeuralClassifier"
-    output_params = (*Task.output_params, "threshold")
+    model: TableEstimator
+
+    @abstractmethod
+    def _training_targets(
+        self, given: Given, n_rows: int, *, is_fresh: bool
+    ) -> tuple[Any, Any]:
+        """Return y and its codes; if fresh, learn the targets from it."""
+
+    @abstractmethod
+    def _encode(self, y: Any, n_rows: int) -> Any:
+        """Return the codes of a y that is not the training's."""
+
+    @abstractmethod
+    def _n_unknown(self, codes: Any) -> np.ndarray: ...
+
+    def _strata(self, codes: Any, rows: np.ndarray) -> np.ndarray | None:
+        return None
 
     @property
     def _module_kind(self) -> Any:
@@ -61,18 +88,8 @@ class TableTask(Task):
             return MLP if self.model._inputs.row_norm is None else SparseLinear
         return module
 
-    def _row_norm(self, features: object) -> float | None:
-        """Return the typical length of a row, if the linear model is to read them."""
-        model = self.model
-        is_chosen = (
-            model.module_params or model.optimizer_params or model.optimizer != "auto"
-        )
-        is_default = (
-            model.module is None and not is_chosen and is_bag_of_words(features)
-        )
-        return (
-            row_norm(features) if is_default or model.module is SparseLinear else None
-        )
+    def _is_linear(self, table: Table) -> bool:
+        return self.model.module is SparseLinear
 
     def _to_hide(self, X: Any) -> list[int]:
         if self.model.context_columns is not None:
@@ -80,30 +97,93 @@ class TableTask(Task):
         groups = group_columns(map(unwrap, list_rules(self.model.constraints)))
         return locate_columns(X, groups, "the groups of a rate")
 
-    def _learn_inputs(self, X: Any) -> Table:
-        model = self.model
+    def _learn_columns(self, X: Any) -> None:
+        model, is_own = self.model, self.model.preprocessor not in (None, "auto")
         if len(X.shape) >= 2:
             validate_data(model, X, skip_check_array=True)
-        model._inputs = TableInputs(column_names(X), self._to_hide(X))
-        table = self._read(X, "X")
-        model._inputs = replace(
-            model._inputs,
-            n_features=table.n_features,
-            float64=bool(table.features.dtype == np.float64)
-            and has_float64(model.device),
-            row_norm=self._row_norm(table.features),
+        elif not X.shape or not is_own:
+            if X.shape and len(X) and isinstance(next(iter(X)), str):
+                raise ValueError(
+                    "X holds texts. Pass preprocessor=TfidfVectorizer(), or turn them "
+                    "into numbers first."
+                )
+            # This raises in the words that scikit-learn's checks expect.
+            TableInputs(None, []).numbers(X, [], "X")
+        is_series, hidden = len(X.shape) == 1, self._to_hide(X)
+        is_prepared = is_own or model.module in (None, MLP, SparseLinear)
+        model._transformer = None
+        model._inputs = TableInputs(
+            [name_of_series(X)] if is_series else column_names(X),
+            hidden,
+            n_features=1 if is_series else X.shape[1] - len(hidden),
+            is_series=is_series,
+            preprocessor=described(model.preprocessor if is_prepared else None),
         )
-        table.dtype = model._inputs.dtype
+
+    def _learn_features(
+        self, X: Any, y: Any, rows: np.ndarray, weights: np.ndarray | None
+    ) -> Table:
+        """Fit the preprocessor on `rows`, and read all of X."""
+        model, reader = self.model, self._reader()
+        effects = monotone_effects(model, self.new_outputs(), self._locate)
+        reader.inputs = with_effects(reader.inputs, effects)
+        if model.preprocessor in (None, "auto"):
+            table = reader.fit_plain(
+                X, rows, weights, is_automatic=model.preprocessor_ is not None
+            )
+        else:
+            reader.transformer = model.preprocessor
+            table = reader.fit_transformer(
+                X, _some(y, rows), rows, weights, model._record.seed
+            )
+        inputs, model._transformer = reader.inputs, reader.transformer
+        is_linear = not inputs.monotone and self._is_linear(table)
+        model._inputs = replace(
+            inputs,
+            float64=bool(inputs.float64) and has_float64(model.device),
+            row_norm=row_norm(table.features, inputs.scaling) if is_linear else None,
+        )
+        return self._for_module(table)
+
+    def _locate(self, column: Hashable) -> int | None:
+        inputs = self.model._inputs
+        names = inputs.names or range(inputs.n_features + len(inputs.hidden))
+        return Columns(names, lambda _: None).position(column)
+
+    def _reader(self) -> Reader:
+        model = self.model
+        options = {
+            "allow_nd": self._module_kind not in (MLP, SparseLinear),
+            "estimator": model,
+        }
+        return Reader(model._inputs, model._transformer, options)
+
+    def _for_module(self, table: Table) -> Table:
+        table.dtype, table.scaling = (
+            self.model._inputs.dtype,
+            self.model._inputs.scaling,
+        )
+        table.keep_sparse = getattr(self._module_kind, "accepts_sparse", False)
         return table
 
-    def _check_hidden(self, X: Any) -> None:
-        """The network of a warm start reads the same columns as before."""
-        hidden = self.model._inputs.hidden
-        if self.model._inputs.absent_from(X):
+    def _check_same_features(self, X: Any) -> None:
+        """The network of a warm start reads the same columns as before, in the same way."""
+        model, inputs = self.model, self.model._inputs
+        is_idle = model.preprocessor == "auto" and model.module not in (
+            None,
+            MLP,
+            SparseLinear,
+        )
+        if described(None if is_idle else model.preprocessor) != inputs.preprocessor:
+            raise ValueError(
+                "preprocessor has changed since the first fit, whose network training would go "
+                f"on with. Set it back to {inputs.preprocessor:.80}, or fit without warm_start."
+            )
+        if inputs.absent_from(X):
             return
-        wanted = self._to_hide(X)
+        wanted, hidden = self._to_hide(X), inputs.hidden
         if wanted != hidden and (
-            self.model.context_columns is not None or set(wanted) - set(hidden)
+            model.context_columns is not None or set(wanted) - set(hidden)
         ):
             raise ValueError(
                 f"The network must not read the columns at {wanted}, by context_columns or as "
@@ -113,172 +193,115 @@ class TableTask(Task):
 
     def _table(self, X: Any, name: str) -> Table:
         model, X = self.model, as_table(X)
-        has_names = model._inputs.names is not None or column_names(X) is not None
-        is_as_at_fit = not has_names and X.shape[1:] == (model.n_features_in_,)
-        if len(X.shape) >= 2 and not is_as_at_fit and not model._inputs.absent_from(X):
+        if len(X.shape) >= 2 and not model._inputs.is_series:
+            has_names = model._inputs.names is not None or column_names(X) is not None
+            is_as_at_fit = not has_names and X.shape[1:] == (model.n_features_in_,)
             try:
-                validate_data(model, X, reset=False, skip_check_array=True)
+                if not is_as_at_fit and not model._inputs.absent_from(X):
+                    validate_data(model, X, reset=False, skip_check_array=True)
             except ValueError as error:
                 raise (
                     error if name == "X" else ValueError(f"{name}: {error}")
                 ) from None
-        return self._read(X, name)
-
-    def _read(self, X: Any, name: str) -> Table:
-        kind = self._module_kind
-        table = self.model._inputs.read(
-            X, name, allow_nd=kind not in (MLP, SparseLinear), estimator=self.model
-        )
-        table.keep_sparse = getattr(kind, "accepts_sparse", False)
-        return table
-
-    def _encode(self, y: Any, table: Table, *, unseen: int | None) -> Any:
-        codes = self.model._targets.encode(y, self.model.missing_label, unseen=unseen)
-        if codes.shape[0] != len(table.rows):
-            raise ValueError(
-                "X and y have inconsistent numbers of samples: "
-                f"{len(table.rows)} and {codes.shape[0]}."
-            )
-        return codes
-
-    def completed(self, codes: object) -> Any:
-        """Add the ancestors that gold lacks, since no prediction can be without them."""
-        model = self.model
-        if model.inference == "argmax" and model.output_space != "valid":
-            return codes
-        return model._targets.completed(codes, Taxonomy.of(model.constraints))
+        return self._for_module(self._reader().table(X, name))
 
     def samples(self, X: Any, y: Any = None, name: str = "X") -> Table:
         table = self._table(X, name)
         if y is not None:
-            table.targets = self._encode(y, table, unseen=-1)
+            table.targets = self._encode(y, len(table.rows))
         return table
 
     def other_samples(self, labelled: Table | None, X: Any, y: Any, name: str) -> Table:
         table = self.samples(X, y, name)
-        if y is not None:
-            table.targets = self.completed(table.targets)
         if labelled is not None:
             refuse_other_scale(labelled, table, name)
         return table
-
-    def _learn_targets(self, y: Any, classes: Any) -> None:
-        model = self.model
-        names = classes if model.label_names is None else model.label_names
-        model._targets = learn_targets(y, names, model.missing_label, model.constraints)
-        model.label_names_ = model._targets.labels.keys
-        model.classes_ = model._targets.classes_
 
     def prepare(
         self, given: Given, *, is_fresh: bool, split_seed: int | None
     ) -> Prepared:
         model, X = self.model, as_table(given.X)
-        table = self._learn_inputs(X) if is_fresh else self._table(X, "X")
-        y = one_column(required(model, given.y))
-        classes = given.classes if len(getattr(y, "shape", ())) < 2 else None
         if is_fresh:
-            self._learn_targets(y, classes)
+            self._learn_columns(X)
         else:
-            self._check_hidden(X)
-            if classes is not None and set(classes) - {model.missing_label} != set(
-                model.classes_
-            ):
-                raise ValueError(
-                    f"classes={classes!r} differs from the earlier {model.classes_!r}."
-                )
-        table.targets = codes = self.completed(self._encode(y, table, unseen=None))
-        if is_fresh and model.label_names is None and classes is None:
-            refuse_mark_as_class(model._targets, table, model.missing_label, given)
-
-        is_used = np.ones(len(table.rows), bool)
+            table = self._table(X, "X")
+            self._check_same_features(X)
+        y, codes = self._training_targets(given, X.shape[0], is_fresh=is_fresh)
+        weights, is_used = None, np.ones(X.shape[0], bool)
         if given.sample_weight is not None:
-            table.weights = sample_weights(given.sample_weight, len(table.rows))
-            is_used = table.weights > 0
-        n_unknown = unknown_counts(codes)
+            weights = sample_weights(given.sample_weight, X.shape[0])
+            is_used = weights > 0
+        n_unknown = self._n_unknown(codes)
         is_labelled = n_unknown < math.prod(codes.shape[1:])
-        rows, held_out = table.rows[is_used & is_labelled], None
+        rows, held_out = np.flatnonzero(is_used & is_labelled), None
         if not len(rows):
             raise ValueError(
                 "No sample has both a known label and a weight above zero."
             )
-
-        def raw(some: np.ndarray) -> tuple[Any, Any]:
-            return _safe_indexing(X, some), _safe_indexing(
-                y.tocsr() if sparse.issparse(y) else y, some
-            )
-
         if split_seed is not None:
             rows, held = hold_out(
-                rows, model.validation_fraction, split_seed, _strata(codes, rows)
+                rows, model.validation_fraction, split_seed, self._strata(codes, rows)
             )
-            held_out = raw(held)
-        if table.weights is not None:
-            # Weights have a mean of 1, so that their scale does not act as a learning rate.
-            table.weights = table.weights / table.weights[rows].mean()
+            held_out = _some(X, held), _some(y, held)
+        if is_fresh:
+            kept = self._split_for_rates(rows, codes, is_partial=given.is_partial)[0]
+            table = self._learn_features(X, y, kept, weights)
+        # Weights have a mean of 1, so that their scale does not act as a learning rate.
+        table.targets, table.weights = (
+            codes,
+            None if weights is None else weights / weights[rows].mean(),
+        )
         unlabelled = table.only(table.rows[is_used & ~is_labelled])
         unlabelled.targets = None
         partly = table.only(rows[n_unknown[rows] > 0])
         return Prepared(
-            table.only(rows), unlabelled, partly, lambda: raw(rows), held_out
+            table.only(rows),
+            unlabelled,
+            partly,
+            lambda: (_some(X, rows), _some(y, rows)),
+            held_out,
+        )
+
+    def _split_for_rates(
+        self, rows: np.ndarray, codes: Any, *, is_partial: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows that train, and those that tell the rates on new data."""
+        model = self.model
+        has_rates = any(
+            isinstance(unwrap(x), RateConstraint) for x in list_rules(model.constraints)
+        )
+        is_wanted = has_rates and not is_partial and model.alpha_lambda == "auto"
+        if not is_wanted or model.rate_fraction * len(rows) < _FEWEST_FOR_RATES:
+            return rows, rows[:0]
+        return hold_out(
+            rows, model.rate_fraction, model._record.seed + 1, self._strata(codes, rows)
         )
 
     def set_aside(
         self, data: TrainingData, outputs: Outputs, rules: RuleSet, *, is_partial: bool
     ) -> None:
-        model, table = self.model, cast(Table, data.labelled)
-        if model.class_weight is not None:
-            weights = class_weights(model.class_weight, table, model._targets)
-            n_unweighted = cast(LabelOutputs, outputs).n_parts - weights.shape[1]
-            outputs.loss.class_weights = np.pad(
-                weights, ((0, 0), (0, n_unweighted)), constant_values=1
-            )
         if not rules.has_rates or is_partial:
             return
-        data.for_rates = table
-        if (
-            model.alpha_lambda == "auto"
-            and model.rate_fraction * len(data) >= _FEWEST_FOR_RATES
-        ):
-            strata = _strata(table.targets, table.rows)
-            kept, held = hold_out(
-                table.rows, model.rate_fraction, model._record.seed + 1, strata
-            )
+        data.for_rates = table = cast(Table, data.labelled)
+        kept, held = self._split_for_rates(table.rows, table.targets, is_partial=False)
+        if len(held):
             data.labelled, data.for_rates = table.only(kept), table.only(held)
             data.holds_out_rates = True
             data.withhold_from_teacher(held)
 
-    def new_outputs(self) -> LabelOutputs:
-        model, targets = self.model, self.model._targets
-        cost = unit_cost(
-            model.cost,
-            targets.class_names if isinstance(targets, ClassTargets) else None,
-        )
-        return table_outputs(targets, model._choices(cost), model.threshold)
+    def check_outputs(self, outputs: Outputs) -> None:
+        check_monotone(self.model, self.model._inputs, outputs, self._locate)
 
     def new_module(self, samples: Samples | None) -> nn.Module:
-        model, n_outputs = self.model, self.new_outputs().n_scores
-        module = build_module(
+        model, n_scores = self.model, self.new_outputs().n_scores
+        module = table_module(
             self._module_kind,
             model._architecture["module_params"],
-            n_features=model._inputs.n_features,
-            n_outputs=n_outputs,
+            model._inputs,
+            n_scores,
         )
-        # Unlike `to`, these leave complex weights complex.
-        module = module.double() if model._inputs.float64 else module.float()
         if samples is not None:
-            batch = samples.take(samples.rows[:2], own_device(model.device))
-            with torch.no_grad():
-                logits = module.to(batch.device).eval()(batch.inputs)
-            shape = (
-                tuple(logits.shape)
-                if isinstance(logits, Tensor)
-                else type(logits).__name__
-            )
-            if shape != (len(batch), n_outputs):
-                raise ValueError(
-                    f"`module` must return logits of shape (batch, {n_outputs}), but "
-                    f"for a batch of {len(batch)} it returned {shape}."
-                )
+            check_scores(module, samples, n_scores, model.device)
         return module
 
     def optimizer_arguments(self, module: nn.Module) -> dict[str, Any]:
@@ -323,5 +346,17 @@ class TableTask(Task):
         return min(max(math.ceil(n_steps / data.steps_per_epoch), 10), 200)
 
 
-def _strata(codes: Any, rows: np.ndarray) -> np.ndarray | None:
-    return codes[rows] if codes.ndim == 1 else None
+def check_lengths(n_rows: int, codes: Any) -> Any:
+    if codes.shape[0] != n_rows:
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: {n_rows} and {codes.shape[0]}."
+        )
+    return codes
+
+
+def _some(data: Any, rows: np.ndarray) -> Any:
+    return (
+        None
+        if data is None
+        else _safe_indexing(data.tocsr() if sparse.issparse(data) else data, rows)
+    )

@@ -88,6 +88,9 @@ class Task(ABC):
     @abstractmethod
     def new_outputs(self) -> Outputs: ...
 
+    def check_outputs(self, outputs: Outputs) -> None:  # noqa: B027
+        """Raise if the fitted module cannot keep a promise of the present rules."""
+
     def bind_rules(self, outputs: Outputs, samples: Samples) -> RuleSet:
         groups, context = self.model._record.groups, samples.flat_context(samples.rows)
         return RuleSet(

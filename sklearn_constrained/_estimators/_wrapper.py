@@ -21,9 +21,9 @@ from torch import Tensor
 
 from .._inputs import Batch, Columns, Context, GivenSamples
 from .._outputs import Choices, LabelOutputs, table_outputs
-from .._storage import pickled_wrapper, unpickled_wrapper
+from .._storage import pickled_wrapper, save_model, unpickled_wrapper
 from .._targets import LabelTargets, TableTargets, Taxonomy, one_column
-from .._utils import LabelNames, Threshold
+from .._utils import FilePath, LabelNames, Threshold
 from ..constraints import Constraints, RuleSet, Scope
 from ..metrics import Predictions, chunks_of
 from ..structures import Evidence, ValidClasses, check_logic, refuse_callables
@@ -92,7 +92,8 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     }
 
     _targets: TableTargets
-    _reading: Reading
+    # The fields of a `Reading`.
+    _reading: tuple[Any, ...]
 
     def __init__(
         self,
@@ -149,7 +150,7 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         )
         if get_config()["enable_metadata_routing"]:
             params = process_routing(self, "fit", **params).estimator.fit
-        self._reading = fit_inner(
+        reading = fit_inner(
             estimator,
             X,
             y,
@@ -158,9 +159,10 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             params,
             is_frozen=is_frozen,
         )
+        self._reading = tuple(reading)
         self.estimator_ = estimator
         self._targets = targets
-        self._prepared = dict[str, Any]()
+        vars(self)["_prepared"] = {}
         self.classes_, self.label_names_ = targets.classes_, labels.keys
         return self
 
@@ -202,13 +204,24 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             p = p.clip(np.finfo(p.dtype).tiny, 1 - np.finfo(p.dtype).epsneg)
         return targets.by_output(p)
 
+    def save(self, path: FilePath) -> None:
+        """Write the fitted model to one file, which :func:`~sklearn_constrained.load` reads.
+
+        The estimator is stored with skops. One that could run code when it is loaded is left
+        out with a warning, and ``load`` then asks for it.
+
+        Parameters
+        ----------
+        path : str or path
+            An existing file is replaced only once all is written.
+        """
+        save_model(self._fitted(), path, optimizer_state=False)
+
     def __getstate__(self) -> dict[str, Any]:
         return pickled_wrapper(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(unpickled_wrapper(state))
-        if "estimator_" in vars(self):
-            self._reading, self._prepared = Reading(*self._reading), {}
 
     def _fitted(self) -> Self:
         check_is_fitted(self, "estimator_")
@@ -227,7 +240,10 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             return self._new_outputs(self._targets)
 
         return prepared(
-            self._prepared, "outputs", [self.constraints, self.threshold], make
+            vars(self).setdefault("_prepared", {}),
+            "outputs",
+            [self.constraints, self.threshold],
+            make,
         )
 
     def _samples(self, X: Any, n_rows: int) -> GivenSamples:
@@ -239,9 +255,9 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
     def _gains(self, X: Any) -> Iterator[tuple[Tensor, Batch]]:
         outputs = self._outputs()
-        answers = self._reading.answers(self.estimator_, self._targets)
+        answers = Reading(*self._reading).answers(self.estimator_, self._targets)
         gains = estimates(self.estimator_, X, answers)[1] - outputs.cutoffs
-        if self._reading.keeps_choices and np.all(outputs.threshold == 0.5):
+        if Reading(*self._reading).keeps_choices and np.all(outputs.threshold == 0.5):
             gains = answers.favouring(self.estimator_.predict(X), gains)
         for batch in self._samples(X, len(gains)).batches(gains.shape[1], "cpu"):
             yield torch.from_numpy(gains[batch.rows]), batch
@@ -251,7 +267,7 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
     def _part_probabilities(self, X: Any) -> np.ndarray:
         outputs = self._outputs()
-        answers = self._reading.answers(self.estimator_, self._targets)
+        answers = Reading(*self._reading).answers(self.estimator_, self._targets)
         (p, scores), valid = estimates(self.estimator_, X, answers), outputs.valid
         if not valid.formulas:
             return p

@@ -1,18 +1,23 @@
 """Check and encode X, and slice it into batches."""
 
 from ._batches import Batch, BatchSize, Part, Samples
-from ._columns import Columns, Context
+from ._columns import Columns, Context, name_of_series
 from ._encoded_sentences import Sentences
+from ._encoding import Encoding
 from ._given import GivenSamples
 from ._scale import likeness, refuse_other_scale, scaling_of
+from ._scaling import Scaling, knots_of, learn_scaling, rows_for_statistics
 from ._sentence_inputs import SentenceInputs
 from ._splitting import hold_out
 from ._table_inputs import (
+    MonotoneColumns,
     TableInputs,
     as_table,
+    checked_numbers,
     is_bag_of_words,
     locate_columns,
     row_norm,
+    without_hidden,
 )
 from ._tables import Table
-from ._typed_column import TypedColumn, distinct_rows, on_clocks_of
+from ._typed_column import ISO_DATE, TypedColumn, distinct_rows, folded, on_clocks_of

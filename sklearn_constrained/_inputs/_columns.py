@@ -28,6 +28,11 @@ _MOST_FACTS = 2**26
 _RUNNING_TEXT = ("form", "lemma")
 
 
+def name_of_series(X: object) -> Hashable:
+    name = getattr(X, "name", None)
+    return "text" if name is None or name == "" else name
+
+
 class Test(Protocol):
     def evaluate(self, context: "Context") -> np.ndarray: ...
 
@@ -53,11 +58,18 @@ class Columns(Collection[Hashable]):
     @classmethod
     def of_table(cls, X: Any, names: Sequence[Hashable] | None = None) -> "Columns":
         """Take whatever a Pipeline may. `names` serve if X has none, and is as wide."""
-        if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
+        is_plain = (
+            isinstance(X, list | tuple | np.ndarray) and getattr(X, "ndim", 1) > 0
+        )
+        if is_plain and len(X) and isinstance(X[0], Mapping):
             keys = list(dict.fromkeys(key for row in X for key in row))
             return cls(keys, lambda i: object_array([row.get(keys[i]) for row in X]))
         if isinstance(X, list | tuple):
             X = np.array(X, object)
+        if len(getattr(X, "shape", ())) == 1:
+            return cls(
+                names if names and len(names) == 1 else [name_of_series(X)], lambda _: X
+            )
         X = X.tocsr() if sparse.issparse(X) else X
         width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 0
         if names is None or len(names) != width:

@@ -1,7 +1,7 @@
 """What a fit knows of its table, by which it reads every later one."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -12,12 +12,36 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing, check_array
 from torch import Tensor
 
-from .._utils import abridged, column_names, column_of, plain, to_numpy, unknown
+from .._utils import (
+    abridged,
+    column_names,
+    column_of,
+    holds_only_numbers,
+    object_array,
+    plain,
+    to_numpy,
+    unknown,
+)
 from ._columns import Columns
-from ._tables import Table
+from ._encoding import Encoding, encode
+from ._scaling import Scaling
+from ._typed_column import TypedColumn
 
 # A sparse X counts as a bag of words with this many columns, of which few are in use.
 _FEWEST_WORDS, _MOST_DENSITY = 2000, 0.05
+
+
+@dataclass(frozen=True)
+class MonotoneColumns:
+    """The columns in which the network is monotone."""
+
+    # Their positions in X, and for each what it may do to each score.
+    columns: list[int]
+    effects: np.ndarray
+    # For those that are not hidden: where the module finds them, and their statistics.
+    positions: list[int]
+    medians: list[float]
+    knots: list[np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -25,11 +49,24 @@ class TableInputs:
     # The names of X's columns, if it had any, and the positions that only rules read.
     names: list[Hashable] | None
     hidden: list[int]
-    # What the network reads.
+    # The number of the other columns.
     n_features: int = 0
     float64: bool = False
     # The typical length of a row, if the module is `SparseLinear`.
     row_norm: float | None = None
+    # Whether X had one axis, as texts do, and the `preprocessor` as it is printed.
+    is_series: bool = False
+    preprocessor: str = "None"
+    # How the columns of a frame become numbers, and how many the module then gets.
+    encodings: list[Encoding] | None = None
+    n_numbers: int | None = None
+    scaling: Scaling | None = None
+    monotone: MonotoneColumns | None = None
+
+    @property
+    def width(self) -> int:
+        """The number of features that the first weights of the network read."""
+        return self.scaling.width if self.scaling else self.n_numbers or self.n_features
 
     @property
     def dtype(self) -> torch.dtype:
@@ -45,8 +82,14 @@ class TableInputs:
         others = [name for i, name in enumerate(self.names) if i not in absent]
         return absent if given == others else []
 
-    def read(self, X: Any, name: str, *, allow_nd: bool, estimator: object) -> Table:
-        """Check the columns that the network reads, and leave the others as they are."""
+    def columns_of(self, X: Any, name: str) -> tuple[Columns, list[int]]:
+        """Return what rules read of X, and where its hidden columns lie in it."""
+        if self.is_series:
+            if len(X.shape) != 1:
+                raise ValueError(
+                    f"{name} must have one axis, as in training, but has the shape {X.shape}."
+                )
+            return Columns.of_table(X, self.names), []
         absent, given = self.absent_from(X), column_names(X)
         if given and self.names and not absent and given != self.names:
             raise ValueError(
@@ -61,23 +104,36 @@ class TableInputs:
             self.names or given or range(width),
             lambda i: None if i in absent else column_of(X, kept.index(i)),
         )
-        hidden = [kept.index(i) for i in self.hidden if i in kept]
-        features, visible = _without(X, hidden, name)
+        return columns, [kept.index(i) for i in self.hidden if i in kept]
+
+    @property
+    def visible_names(self) -> list[Hashable]:
+        names = self.names or range(self.n_features + len(self.hidden))
+        return [name for i, name in enumerate(names) if i not in self.hidden]
+
+    def numbers(
+        self, X: Any, hidden: list[int], name: str, **options: object
+    ) -> tuple[Any, np.ndarray | None]:
+        """Return the module's input, and which of its columns count if it is still all of X."""
+        features, visible = _without(X, hidden, name, lazily=self.encodings is None)
+        if self.encodings is None:
+            return checked_numbers(features, name, **options), visible
+        if len(X.shape) != 2 or (
+            all(x.kind == "number" for x in self.encodings)
+            and holds_only_numbers(features)
+        ):
+            return checked_numbers(features, name, ensure_all_finite="allow-nan"), None
+        if not X.shape[0]:
+            raise ValueError(f"{name} has 0 samples, while a minimum of 1 is required.")
         try:
-            features = _checked_numbers(
-                features, allow_nd=allow_nd, input_name=name, estimator=estimator
-            )
+            return encode(
+                self.encodings,
+                self.visible_names,
+                lambda i: TypedColumn.of(column_of(features, i)),
+                X.shape[0],
+            ), None
         except ValueError as error:
-            if "could not convert" not in str(error):
-                raise
-            raise ValueError(
-                f"{name} must hold numbers: {error}. Encode text and categories first, with a "
-                "ColumnTransformer in a Pipeline, or list the column in context_columns if "
-                "only rules read it."
-            ) from None
-        return Table(
-            features, visible, columns, np.arange(features.shape[0]), self.dtype
-        )
+            raise ValueError(f"{name}: {error}") from None
 
 
 def as_table(X: Any) -> Any:
@@ -86,6 +142,8 @@ def as_table(X: Any) -> Any:
         return to_numpy(X)
     if hasattr(X, "shape"):
         return X.tocsr() if sparse.issparse(X) else X
+    if isinstance(X, list | tuple) and X and isinstance(X[0], str | Mapping):
+        return object_array(X)
     array = np.asarray(X)
     return np.asarray(X, dtype=object) if array.dtype.kind == "U" else array
 
@@ -125,13 +183,23 @@ def is_bag_of_words(X: Any) -> bool:
     return is_wide and 0 < X.nnz <= _MOST_DENSITY * math.prod(X.shape)
 
 
-def row_norm(X: Any) -> float:
+def row_norm(X: Any, scaling: Scaling | None) -> float:
     """Return the typical length of a row."""
     values = X.data if sparse.issparse(X) else X
+    if scaling is not None:
+        if not sparse.issparse(X):
+            return math.sqrt(X.shape[1])
+        values = values * scaling.factor[X.indices]
     return math.sqrt(np.square(values, dtype=np.float64).sum() / X.shape[0]) or 1.0
 
 
-def _without(X: Any, hidden: list[int], name: str) -> tuple[Any, np.ndarray | None]:
+def without_hidden(X: Any, hidden: list[int], name: str) -> Any:
+    return _without(X, hidden, name, lazily=False)[0]
+
+
+def _without(
+    X: Any, hidden: list[int], name: str, *, lazily: bool
+) -> tuple[Any, np.ndarray | None]:
     """Return the features, and which of their columns to use if they are still all of X."""
     if not hidden:
         return X, None
@@ -142,12 +210,27 @@ def _without(X: Any, hidden: list[int], name: str) -> tuple[Any, np.ndarray | No
         )
     # A column that only rules read may have missing values.
     if (
-        isinstance(X, np.ndarray)
+        lazily
+        and isinstance(X, np.ndarray)
         and X.dtype.kind in "biuf"
         and not np.isnan(X[:, hidden]).any()
     ):
         return X, visible
     return _safe_indexing(X, visible, axis=1), None
+
+
+def checked_numbers(X: Any, name: str, **options: object) -> Any:
+    try:
+        return _checked_numbers(X, input_name=name, **options)
+    except ValueError as error:
+        if "could not convert" not in str(error):
+            raise
+        raise ValueError(
+            f"{name} must hold numbers: {error}. The default preprocessor encodes the "
+            "categories of a DataFrame for the default network. Otherwise pass a "
+            "ColumnTransformer as preprocessor, or list the column in context_columns if only "
+            "rules read it."
+        ) from None
 
 
 def _checked_numbers(X: Any, **options: object) -> Any:

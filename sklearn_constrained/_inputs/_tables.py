@@ -9,10 +9,11 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from .._utils import Device, dense
-from ..modules import _Dropout
+from .._utils import Device, dense, like
+from ..modules import _Dropout, with_values
 from ._batches import BatchSize, Samples
 from ._columns import Columns
+from ._scaling import Scaling
 
 # The most numbers that a chunk of predictions holds in one tensor, and its most rows.
 _CHUNK_NUMBERS, _CHUNK_ROWS = 2**21, 4096
@@ -35,6 +36,8 @@ class Table(Samples):
     keep_sparse: bool = False
     targets: Any = None
     weights: np.ndarray | None = None
+    # What the module will do to `features` first.
+    scaling: Scaling | None = None
     taught_per_labelled = 3
 
     @property
@@ -53,7 +56,11 @@ class Table(Samples):
 
     def split_for_prediction(self, width: int) -> list[np.ndarray]:
         if not (self.keep_sparse and sparse.issparse(self.features)):
-            width += math.prod(self.features.shape[1:])
+            width += (
+                self.scaling.width
+                if self.scaling
+                else math.prod(self.features.shape[1:])
+            )
         most = _CHUNK_ROWS if self.features.ndim == 2 else _CHUNK_IMAGES
         return self.split(BatchSize(min(max(_CHUNK_NUMBERS // width, 1), most)))
 
@@ -70,16 +77,23 @@ class Table(Samples):
         return torch.from_numpy(np.ascontiguousarray(values, dtype)).to(device)
 
     def with_noise(self, inputs: Tensor) -> Tensor:
-        values = inputs.values() if inputs.is_sparse else inputs
+        scaling = None if inputs.is_sparse else self.scaling
+        centre = (
+            0
+            if scaling is None or scaling.centre is None
+            else like(scaling.centre, inputs)
+        )
+        values = inputs.values() if inputs.is_sparse else inputs - centre
         # A row with few features has none to spare.
         n_features = int(values.count_nonzero()) / len(inputs)
         rate = _STUDENT_DROPOUT * min(n_features / _MANY_FEATURES, 1)
         values = _Dropout(rate)(values)
-        return (
-            _sparse(inputs.indices(), values, inputs.shape)
-            if inputs.is_sparse
-            else values
-        )
+        if inputs.is_sparse:
+            return with_values(inputs, values)
+        if scaling is None:
+            return values
+        # The code of a category is no amount, and has the factor 0.
+        return (values + centre).where(like(scaling.factor, inputs) != 0, inputs)
 
     def known_shares(self) -> np.ndarray:
         chunks = self.split(BatchSize(_CHUNK_ROWS))
@@ -96,7 +110,13 @@ class Table(Samples):
             if sparse.issparse(values)
             else values.reshape(len(rows), -1)
         )
-        return values.mean(0), (values * values).mean(0)
+        if (scaling := self.scaling) is None:
+            return values.mean(0), (values * values).mean(0)
+        if scaling.fill is not None and not sparse.issparse(values):
+            values = np.where(np.isnan(values), scaling.fill, values)
+        return values.mean(0) * scaling.factor, (values * values).mean(
+            0
+        ) * scaling.factor**2
 
 
 def _sparse_rows(matrix: Any, rows: np.ndarray, dtype: type) -> Tensor:
@@ -107,14 +127,10 @@ def _sparse_rows(matrix: Any, rows: np.ndarray, dtype: type) -> Tensor:
         [np.repeat(np.arange(len(rows)), sizes), matrix.indices[places]], np.int64
     )
     values = matrix.data[places].astype(dtype, copy=False)
-    return _sparse(
+    return torch.sparse_coo_tensor(
         torch.from_numpy(indices),
         torch.from_numpy(values),
         (len(rows), matrix.shape[1]),
-    )
-
-
-def _sparse(indices: Tensor, values: Tensor, shape: Any) -> Tensor:
-    return torch.sparse_coo_tensor(
-        indices, values, shape, is_coalesced=True, check_invariants=False
+        is_coalesced=True,
+        check_invariants=False,
     )

@@ -1,6 +1,8 @@
 """One column of the input, in the same form whichever library held it."""
 
 import datetime
+import re
+import unicodedata
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -13,6 +15,8 @@ import numpy as np
 from torch import Tensor
 
 from .._utils import find_missing, object_array, plain, to_numpy
+
+ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ].+)?)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,8 @@ class TypedColumn:
     order: tuple[Hashable, ...] | None = None
     # Dates hold the time on the clocks of this zone.
     time_zone: datetime.tzinfo | None = None
+    # Whether its type says that it holds categories, even if they are numbers.
+    is_categorical: bool = False
 
     @classmethod
     def of(cls, given: object) -> "TypedColumn":
@@ -53,7 +59,7 @@ class TypedColumn:
         column = cls.of(series.to_numpy())
         if nw.is_ordered_categorical(series):
             return replace(column, order=tuple(series.cat.get_categories().to_list()))
-        return column
+        return replace(column, is_categorical=series.dtype in (nw.Categorical, nw.Enum))
 
     @classmethod
     def _of_objects(cls, values: np.ndarray) -> "TypedColumn":
@@ -78,7 +84,11 @@ class TypedColumn:
 
     def __getitem__(self, rows: Any) -> "TypedColumn":
         return TypedColumn(
-            self.values[rows], self.is_missing[rows], self.order, self.time_zone
+            self.values[rows],
+            self.is_missing[rows],
+            self.order,
+            self.time_zone,
+            self.is_categorical,
         )
 
     @property
@@ -100,6 +110,20 @@ class TypedColumn:
             )
             values = list(unique)
         return list(map(self._as_python, values)), positions
+
+    @cached_property
+    def first_without_text(self) -> object:
+        return next((x for x in self.distinct[0] if not isinstance(x, str)), None)
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [unicodedata.normalize("NFC", text) for text in self.distinct[0]]
+
+    @cached_property
+    def folded_corpus(self) -> tuple[str, np.ndarray]:
+        """All distinct texts in one case, joined by NUL, and where each one ends."""
+        texts = list(map(folded, self.texts))
+        return "\0".join(texts), np.cumsum([len(text) + 1 for text in texts]) - 1
 
     def _as_python(self, value: object) -> Any:
         if isinstance(value, np.datetime64):
@@ -125,6 +149,16 @@ class TypedColumn:
             )
         marker = np.array(None) if self.values.dtype == object else np.nan
         return np.where(self.is_missing, marker, self.values)
+
+
+def folded(text: str) -> str:
+    """Drop the case of a text. As in `re`, the Turkish dotted and dotless i count as i."""
+    return (
+        text.replace("\u0130", "i")
+        .casefold()
+        .replace("\u0131", "i")
+        .replace("\0", "\ufffd")
+    )
 
 
 def distinct_rows(

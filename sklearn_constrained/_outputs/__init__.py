@@ -1,6 +1,7 @@
 """Join a module's scores to a structure: the loss, predictions, and what rules see."""
 
 from ._label_outputs import LabelOutputs, table_outputs
+from ._monotone import Locate
 from ._outputs import Choices, Outputs
 from ._probing import rules_across_rows
 from ._tag_outputs import Span, TagOutputs

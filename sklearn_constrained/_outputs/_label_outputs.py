@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from .._inputs import Batch, Part
 from .._losses import cross_entropy, log_loss
 from .._targets import ClassTargets, LabelTargets, TableTargets
 from .._utils import as_array, like
-from ..constraints import LabelIndex, Probabilities, safe_log
+from ..constraints import BoundMonotone, LabelIndex, Probabilities, safe_log
 from ..structures import (
     Classes,
     Distribution,
@@ -30,6 +30,7 @@ from ..structures import (
     has_no_output,
 )
 from ._calibration import best_temperature
+from ._monotone import Locate, label_effects
 from ._outputs import Choices, Sharpen, StructuredOutputs
 from ._part_probabilities import PartProbabilities
 
@@ -49,7 +50,6 @@ class LabelOutputs(StructuredOutputs[Tensor]):
     ) -> None:
         super().__init__(labels, space, choices)
         self.threshold = threshold
-        self.n_scores = len(labels)
         self.n_parts = len(labels)
         self.is_set = isinstance(space, LabelSets)
         # What a part's score must exceed to be predicted.
@@ -203,6 +203,11 @@ class LabelOutputs(StructuredOutputs[Tensor]):
             temperatures[parts] = best_temperature(
                 functools.partial(_tempered_loss, by_factor[i])
             )
+
+    def monotone_effects(
+        self, rules: Sequence[BoundMonotone], locate: Locate
+    ) -> dict[int, np.ndarray]:
+        return label_effects(self, rules, locate)
 
     def adjusted(self, scores: Tensor) -> Tensor:
         offsets = self.adjustments.offsets

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .._inputs import Batch
 from .._losses import TaskLoss
-from ..constraints import Constraints, LabelIndex, Probabilities, RuleSet
+from ..constraints import BoundMonotone, Constraints, LabelIndex, Probabilities, RuleSet
 from ..structures import (
     TIME_LIMIT,
     Distribution,
@@ -23,6 +23,7 @@ from ..structures import (
     bind_enforceable,
 )
 from ._adjustments import Adjustments
+from ._monotone import Locate
 
 # What the module returns.
 Scores = TypeVar("Scores")
@@ -73,7 +74,7 @@ class Outputs(nn.Module, ABC, Generic[Scores]):
             choices,
             choices.loss,
         )
-        self.adjustments = Adjustments()
+        self.adjustments, self.n_scores = Adjustments(), len(labels)
         self.eval()
 
     @cached_property
@@ -146,6 +147,12 @@ class Outputs(nn.Module, ABC, Generic[Scores]):
     def breaks_rules(self, batch: Batch) -> np.ndarray:
         """Mark the samples whose gold agrees with no output of the model."""
         return np.zeros(len(batch), bool)
+
+    def monotone_effects(
+        self, rules: Sequence[BoundMonotone], locate: Locate
+    ) -> dict[int, np.ndarray]:
+        """Tell what each monotone column may do to each score, or raise if nothing is safe."""
+        raise NotImplementedError
 
     def adjusted(self, scores: Scores) -> Scores:
         """Apply what the fit corrected on held-out samples, for prediction."""

@@ -20,6 +20,8 @@ def upgrade(
     if version < 3:
         # A parameter that an old model lacks takes what was then its default.
         attributes.setdefault("output_space", "all")
+        if "class_weight" in attributes:
+            attributes["preprocessor"] = None
         _reset_ignored_parameters(attributes)
     if version < 2 and net is not None:
         _from_version_1(attributes, net)

@@ -1,6 +1,7 @@
 """Model files, which hold no code: of the user's own objects, only the names."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -8,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 from sklearn import config_context
+from sklearn.utils.validation import check_is_fitted
 
 from .. import constraints as rule_package
 from .. import modules as module_package
@@ -24,6 +26,7 @@ from ..constraints import (
     unwrap,
 )
 from ._archive import convert, read_archive, write_archive
+from ._estimator_bytes import Packed, packed, unpacked
 from ._migration import upgrade
 from ._pickling import USER_OBJECTS, net_state, restore_net
 from ._records import with_records, without_records
@@ -45,7 +48,8 @@ _CLASSES = _classes_in(module_package, torch.nn.Module) | _classes_in(
     torch.optim, torch.optim.Optimizer
 )
 
-
+# Parameters that hold an estimator of another library, and where each is kept once fitted.
+_ESTIMATORS = {"preprocessor": "_transformer", "estimator": "estimator_"}
 _ROUTED = ("fit", "partial_fit", "predict", "predict_proba", "score")
 
 
@@ -86,6 +90,8 @@ def describe(value: Any) -> tuple[str, Any]:
         return "data", str(value)
     if isinstance(value, Mapping | range):
         return "data", dict(value) if isinstance(value, Mapping) else list(value)
+    if isinstance(value, Packed):
+        return "skops", value.data
     if isinstance(value, _NotStored):
         return "name", value.__name__
     if (
@@ -136,9 +142,47 @@ def rebuild(description: tuple[str, Any]) -> Any:
         "generator": _generator,
         "data": lambda content: content,
         "name": _NotStored,
+        "skops": unpacked,
     }
     kind, content = description
     return builders[kind](content)
+
+
+def _pack_estimators(attributes: dict[str, Any]) -> None:
+    for parameter, fitted in _ESTIMATORS.items():
+        for name in (parameter, fitted):
+            if isinstance(value := attributes.get(name), str | None | _NotStored):
+                continue
+            attributes[name] = packed(value) or _NotStored(name_of(value))
+            if name == fitted and isinstance(attributes[name], _NotStored):
+                warnings.warn(
+                    f"The file will lack the {parameter} {name_of(value)}, which could "
+                    "run code when "
+                    f"loaded. Store {parameter}_ yourself, and give it to load(..., "
+                    f"{parameter}=).",
+                    stacklevel=4,
+                )
+
+
+def _fill_in_estimators(
+    attributes: dict[str, Any], given: dict[str, Any], path: FilePath
+) -> None:
+    for parameter, fitted in _ESTIMATORS.items():
+        if given[parameter] is not None:
+            if attributes.get(fitted) is None:
+                raise ValueError(f"{path} was saved without a {parameter} of your own.")
+            check_is_fitted(
+                given[parameter],
+                msg=f"{parameter}= must be the model's fitted {parameter}_.",
+            )
+            attributes[fitted] = given[parameter]
+            if isinstance(attributes[parameter], _NotStored):
+                attributes[parameter] = given[parameter]
+        elif isinstance(missing := attributes.get(fitted), _NotStored):
+            raise ValueError(
+                f"{path} was saved without its {parameter} {missing.__name__}. Pass the "
+                f"fitted one as {parameter}=."
+            )
 
 
 def save_model(estimator: Any, path: FilePath, *, optimizer_state: bool) -> None:
@@ -150,13 +194,19 @@ def save_model(estimator: Any, path: FilePath, *, optimizer_state: bool) -> None
     attributes |= {
         x: by_names(attributes[x]) for x in ("cost", "threshold") if x in attributes
     }
-    state = net_state(attributes.pop("net_"))
-    if not optimizer_state:
-        state |= {"optimizer": None, "average": None}
-    state["history"] = by_name(state["history"])
-    attributes |= {name: by_name(attributes[name]) for name in USER_OBJECTS}
+    state = None
+    if "net_" in attributes:
+        state = net_state(attributes.pop("net_"))
+        if not optimizer_state:
+            state |= {"optimizer": None, "average": None}
+        state["history"] = by_name(state["history"])
+    attributes.pop("_prepared", None)
+    _pack_estimators(attributes)
+    attributes |= {
+        name: by_name(attributes[name]) for name in USER_OBJECTS if name in attributes
+    }
     routing = (
-        attributes.pop("_metadata_request", None) and estimator.get_metadata_routing()
+        attributes.pop("_metadata_request", None) and estimator._get_metadata_request()
     )
     content = {
         "estimator": type(estimator).__name__,
@@ -174,9 +224,10 @@ def save_model(estimator: Any, path: FilePath, *, optimizer_state: bool) -> None
 
 def load_model(
     path: FilePath,
-    estimators: dict[str, type],
+    estimators: Mapping[str, Any],
     module: object,
     constraints: Constraints,
+    **fitted: object,
 ) -> Any:
     try:
         content, version = read_archive(path, rebuild)
@@ -184,7 +235,9 @@ def load_model(
             raise ValueError(
                 f"{path} is a checkpoint, not a model. Run its fit again to resume."
             )
-        estimator = estimators[content["estimator"]]()
+        kind = estimators[content["estimator"]]
+        estimator = kind() if content["net"] else kind(None, constraints=None)
+        _fill_in_estimators(content["attributes"], fitted, path)
         upgrade(version, content["attributes"], content["net"], _NotStored)
         _restore(estimator, content, path, module, constraints)
     except KeyError as error:
@@ -212,6 +265,8 @@ def _restore(
                 getattr(estimator, f"set_{method}_request")(**requests)
     if constraints is not None:
         estimator.constraints = _filled_in(estimator.constraints, constraints)
+    if content["net"] is None:
+        return
     if module is not None:
         given = {"module": module}
         given |= {"module_params": None} if isinstance(module, torch.nn.Module) else {}

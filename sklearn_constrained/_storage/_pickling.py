@@ -21,7 +21,7 @@ from ._records import with_records, without_records
 # These may hold lambdas or classes from a notebook, which only cloudpickle can store.
 USER_OBJECTS = (
     "constraints", "module", "module_params", "optimizer", "optimizer_params",
-    "callbacks", "scoring", "_architecture",
+    "callbacks", "scoring", "_architecture", "preprocessor", "_transformer",
 )  # fmt: skip
 _WITH_TENSORS = ("weights", "optimizer", "average")
 
@@ -122,8 +122,7 @@ def restore_pickle(estimator: Any, state: dict[str, Any]) -> None:
 
 def pickled_wrapper(wrapper: object) -> dict[str, Any]:
     attributes = without_records(vars(wrapper))
-    if attributes.pop("_prepared", None) is not None:
-        attributes["_reading"] = tuple(attributes["_reading"])
+    attributes.pop("_prepared", None)
     rules = dump_objects(attributes.pop("constraints"))
     return {
         "format_version": FORMAT_VERSION,

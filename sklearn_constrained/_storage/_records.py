@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
-from .._inputs import SentenceInputs, TableInputs
+from .._inputs import Encoding, MonotoneColumns, Scaling, SentenceInputs, TableInputs
 from .._targets import (
     ClassTargets,
     LabelTargets,
@@ -21,23 +21,30 @@ _KINDS = {
     for kind in (
         TableInputs, SentenceInputs, FitRecord, Taxonomy, ClassTargets, PathTargets,
         SeveralClassTargets, LabelTargets, SetTargets, TagTargets, TreeTargets,
+        Encoding, MonotoneColumns, Scaling,
     )
 }  # fmt: skip
 _RECORDS = ("_inputs", "_targets", "_record")
+# The fields that hold another record, or a list of them.
+_NESTED = ("taxonomy", "encodings", "scaling", "monotone")
 
 
-def _flattened(record: Any) -> tuple[str, dict[str, Any]]:
+def _flattened(record: Any) -> Any:
+    if isinstance(record, list):
+        return list(map(_flattened, record))
     values = {x.name: getattr(record, x.name) for x in fields(record)}
-    if values.get("taxonomy") is not None:
-        values["taxonomy"] = _flattened(values["taxonomy"])
+    values |= {x: _flattened(values[x]) for x in _NESTED if values.get(x) is not None}
     return type(record).__name__, values
 
 
-def _built(kind: str, values: dict[str, Any]) -> Any:
+def _built(stored: Any) -> Any:
     """A field that a file lacks takes its default, so a record can grow within a format."""
-    if values.get("taxonomy") is not None:
-        values = values | {"taxonomy": _built(*values["taxonomy"])}
-    return _KINDS[kind](**values)
+    if isinstance(stored, list):
+        return list(map(_built, stored))
+    kind, values = stored
+    return _KINDS[kind](
+        **values | {x: _built(values[x]) for x in _NESTED if values.get(x) is not None}
+    )
 
 
 def without_records(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -47,4 +54,4 @@ def without_records(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_records(attributes: dict[str, Any]) -> dict[str, Any]:
-    return attributes | {x: _built(*attributes[x]) for x in _RECORDS if x in attributes}
+    return attributes | {x: _built(attributes[x]) for x in _RECORDS if x in attributes}

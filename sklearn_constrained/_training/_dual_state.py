@@ -46,8 +46,10 @@ class DualState:
 
     @classmethod
     def reset(cls, module: nn.Module, n_constraints: int) -> None:
-        if (like := next(module.parameters(), None)) is None:
+        if (weight := next(module.parameters(), None)) is None:
             raise ValueError("`module` has no weights to train.")
+        # The weights of a lazy module have a type, but no values yet.
+        like = torch.empty(0, dtype=weight.dtype, device=weight.device)
         for field in vars(cls).values():
             if isinstance(field, _Counter):
                 module.register_buffer(field.name, like.new_zeros((), dtype=torch.long))

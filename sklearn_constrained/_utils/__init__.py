@@ -18,7 +18,15 @@ from ._devices import (
     without_autocast,
 )
 from ._files import replacing
-from ._frames import by_names, cells, column_names, column_of, is_frame
+from ._frames import (
+    by_names,
+    cells,
+    column_names,
+    column_of,
+    holds_only_numbers,
+    is_frame,
+    with_column,
+)
 from ._kernel import in_thread, inlined, kernel, run_in_threads
 from ._markup import printable
 from ._missing import IGNORED, find_missing, is_missing

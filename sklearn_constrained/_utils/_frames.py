@@ -32,6 +32,40 @@ def column_of(table: Any, position: int) -> Any:
     return table[:, position]
 
 
+def holds_only_numbers(table: Any) -> bool:
+    if is_frame(table) and not hasattr(table, "iloc"):
+        types = nw.from_native(table).collect_schema().dtypes()
+        return all(x.is_numeric() or x == nw.Boolean for x in types)
+    types = table.dtypes if hasattr(table, "iloc") else [table.dtype]
+    return all(x.kind in "biuf" for x in types)
+
+
+def with_column(table: Any, position: int, values: Any) -> Any:
+    """Return a copy of a frame or a matrix in which one column has other values."""
+    if hasattr(table, "iloc"):
+        table = table.copy()
+        table.isetitem(position, getattr(values, "array", values))
+        return table
+    if is_frame(table):
+        frame = nw.from_native(table, eager_only=True)
+        if isinstance(values, np.ndarray):
+            series = nw.new_series("", values, backend=frame.implementation)
+            series = series.fill_nan(None) if series.dtype.is_float() else series
+        else:
+            series = nw.from_native(values, series_only=True)
+        return frame.with_columns(series.alias(frame.columns[position])).to_native()
+    if sparse.issparse(table):
+        parts = (
+            table[:, :position],
+            sparse.csr_array(values[:, None]),
+            table[:, position + 1 :],
+        )
+        return type(table)(sparse.hstack(parts, "csr"))
+    table = table.astype(np.result_type(table, values))
+    table[:, position] = values
+    return table
+
+
 def by_names(value: Any) -> Any:
     """Turn a pandas Series or DataFrame with labels in its index into a dict of its rows."""
     if not hasattr(value, "iloc"):

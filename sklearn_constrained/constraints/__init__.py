@@ -9,7 +9,15 @@ from ._columns import Column, _Comparison
 from ._conditions import Condition
 from ._inequalities import BoundLogic, Inequality, LogicRule, Statement
 from ._labels import LabelIndex
-from ._listing import NamedRule, is_enforceable, list_rules, name_of, unwrap
+from ._listing import (
+    NamedRule,
+    is_enforceable,
+    list_rules,
+    monotone_names,
+    name_of,
+    unwrap,
+)
+from ._monotone import BoundMonotone, Decreasing, Increasing, MonotoneRule
 from ._operands import AllOf, AnyOf, Gate, Node, Not
 from ._probabilities import TINY, Probabilities, safe_log
 from ._protocol import (
@@ -78,6 +86,7 @@ __all__ = [
     "AtMostOnce",
     "Column",
     "Constraint",
+    "Decreasing",
     "DemographicParity",
     "EqualOpportunity",
     "EqualizedOdds",
@@ -85,6 +94,7 @@ __all__ = [
     "Hierarchy",
     "Iff",
     "Implies",
+    "Increasing",
     "Leaf",
     "MaxRate",
     "MinPrecision",

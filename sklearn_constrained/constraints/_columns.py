@@ -1,13 +1,15 @@
 """Conditions on the input: columns of X, or fields of the words."""
 
+import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from .._utils import is_missing, plain
-from ._comparing import MEMBERSHIP, OPERATORS
+from ._comparing import MEMBERSHIP, OPERATORS, SEARCHES
 from ._conditions import ColumnsCompared, Compared, Condition, Missing
 from ._protocol import Parameters, abridge, as_list
+from ._searching import Searched
 
 
 @dataclass(repr=False, eq=False)
@@ -57,6 +59,17 @@ class Column(Parameters):
         """Return an operand that holds where the column has no value."""
         return _Comparison(self.name, "is missing", None)
 
+    def contains(self, text: str, *, case: bool = False) -> "_Comparison":
+        """Return an operand that holds where the column has `text` anywhere in it.
+
+        No sign in `text` has a special meaning. Case is ignored unless `case` is true.
+        """
+        return _Comparison(self.name, "contains", text, case)
+
+    def matches(self, pattern: str, *, case: bool = False) -> "_Comparison":
+        """Like :meth:`contains`, for a regular expression."""
+        return _Comparison(self.name, "matches", pattern, case)
+
     def isin(self, values: Iterable[object]) -> "_Comparison":
         """Return an operand that holds where the column has one of the values."""
         return _Comparison(self.name, "in", as_list(values, self, "values"))
@@ -67,12 +80,15 @@ class _Comparison(Parameters):
     column: Hashable
     operator: str
     value: Any
+    case: bool = False
     # Set by rule text for a value without quotes, which may be meant as a column.
     _is_bare_word = False
 
     def __post_init__(self) -> None:
         self.value = plain(self.value)
-        if self.operator not in (*OPERATORS, *MEMBERSHIP, "is missing"):
+        if self.operator in SEARCHES:
+            self._check_search()
+        elif self.operator not in (*OPERATORS, *MEMBERSHIP, "is missing"):
             raise ValueError(f"Unknown comparison {self.operator!r}.")
         if self.operator == "is missing" or isinstance(self.value, Column):
             return
@@ -83,7 +99,20 @@ class _Comparison(Parameters):
                     + " For a missing value, use isna()." * is_missing(value)
                 )
 
+    def _check_search(self) -> None:
+        if not isinstance(self.value, str) or not self.value:
+            raise ValueError(f"`{self.operator}` needs some text, got {self.value!r}.")
+        try:
+            if self.operator == "matches":
+                re.compile(self.value)
+        except re.error as error:
+            raise ValueError(
+                f"{self.value!r:.60} is no regular expression: {error}."
+            ) from None
+
     def condition(self) -> "Condition":
+        if self.operator in SEARCHES:
+            return Searched(self.column, self.operator, self.value, self.case)
         if self.operator == "is missing":
             return Missing(self.column)
         if isinstance(self.value, Column):
@@ -109,6 +138,9 @@ class _Comparison(Parameters):
         )
 
     def _shown(self, depth: int) -> str:
+        if self.operator in SEARCHES:
+            case = ", case=True" if self.case else ""
+            return f"Column({self.column!r}).{self.operator}({self.value!r}{case})"
         if self.operator == "in":
             return f"Column({self.column!r}).isin({abridge(self.value)})"
         if self.operator == "is missing":
@@ -119,5 +151,5 @@ class _Comparison(Parameters):
 def comparable(operand: object) -> object:
     """Return what `==` may judge, since on a `Column` that states a comparison."""
     if isinstance(operand, _Comparison):
-        return operand.column, operand.operator, comparable(operand.value)
+        return operand.column, operand.operator, comparable(operand.value), operand.case
     return (Column, operand.name) if isinstance(operand, Column) else operand

@@ -2,7 +2,6 @@
 
 import datetime
 import operator
-import re
 from collections.abc import Callable, Hashable
 from decimal import Decimal
 from numbers import Real
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import TypedColumn, on_clocks_of
+from .._inputs import ISO_DATE, TypedColumn, on_clocks_of
 from .._utils import abridged, object_array, plain, tidy
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
@@ -22,8 +21,8 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "!=": operator.ne,
 }
 MEMBERSHIP = ("in", "not in")
+SEARCHES = ("contains", "matches")
 _ORDERINGS = ("<", "<=", ">", ">=")
-_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ].+)?)?")
 
 
 def compare(
@@ -68,7 +67,7 @@ def _without_text(column: TypedColumn) -> TypedColumn:
     values, positions = column.distinct
     if not any(isinstance(x, str) for x in values):
         return TypedColumn(object_array(values)[positions], column.is_missing)
-    if not all(isinstance(x, str) and _ISO_DATE.fullmatch(x.strip()) for x in values):
+    if not all(isinstance(x, str) and ISO_DATE.fullmatch(x.strip()) for x in values):
         raise ValueError(
             "text has no order but the alphabet's. Make it ordered categories, numbers or "
             "dates, or list the values with `in`"
@@ -116,7 +115,7 @@ def _in_one_type(column: TypedColumn, option: object) -> tuple[np.ndarray, Any]:
 
 
 def _moment(zone: datetime.tzinfo | None, option: object) -> np.datetime64:
-    if isinstance(option, str) and (match := _ISO_DATE.fullmatch(option.strip())):
+    if isinstance(option, str) and (match := ISO_DATE.fullmatch(option.strip())):
         if not match[2]:
             return np.datetime64(match[0])
         option = datetime.datetime.fromisoformat(match[0])

@@ -14,6 +14,11 @@ from ._comparing import compare, compare_columns, refuse_other_spelling
 
 
 class Condition(ABC):
+    @property
+    def columns(self) -> list[Hashable]:
+        """The columns that it reads."""
+        return [vars(self)[x] for x in ("column", "other") if x in vars(self)]
+
     @abstractmethod
     def evaluate(self, context: Context) -> np.ndarray:
         """Mark where it holds. `Context.passes` calls this, and remembers the answer."""
@@ -90,8 +95,8 @@ class Compared(Condition):
             raise ValueError(
                 f"The column {self.column!r} has {marks}, so it has been scaled, and a "
                 f"comparison with {abridged(sorted(self.options))} says the same of every "
-                "row. Give the rule the raw column: pass it through the Pipeline unscaled, "
-                "and list it in context_columns. Or put ConstrainedClassifier around the "
+                "row. Give the rule the raw column: pass the scaler as the estimator's "
+                "preprocessor, and not in front of it. Or put ConstrainedClassifier around the "
                 "whole Pipeline."
             )
 
@@ -120,6 +125,7 @@ class ColumnsCompared(Condition):
 @dataclass(frozen=True)
 class Missing(Condition):
     column: Hashable
+    operator = "is missing"
 
     def evaluate(self, context: Context) -> np.ndarray:
         return context.typed(self.column).is_missing

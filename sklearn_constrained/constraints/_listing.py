@@ -9,7 +9,7 @@ from typing import Any
 
 from .._utils import UnknownLabelError
 from ._forms import SampleRule
-from ._inequalities import LogicRule
+from ._monotone import MonotoneRule
 from ._protocol import (
     BuiltInRule,
     Constraints,
@@ -67,7 +67,7 @@ def _renamed(rule: object, name: str) -> Rule:
     return renamed
 
 
-def _parse(text: str, origin: str) -> list[LogicRule]:
+def _parse(text: str, origin: str) -> list[BuiltInRule]:
     rules = parse_lines(text, origin)
     for rule in rules:
         check_nesting(rule)
@@ -81,6 +81,10 @@ def unwrap(rule: object) -> Any:
 def is_enforceable(rule: object) -> bool:
     """Tell a built-in rule on single samples, which `TrainOnly` does not wrap."""
     return isinstance(rule, SampleRule)
+
+
+def monotone_names(constraints: Constraints) -> list[str]:
+    return [x._title() for x in list_rules(constraints) if isinstance(x, MonotoneRule)]
 
 
 def name_of(rule: Rule) -> str:

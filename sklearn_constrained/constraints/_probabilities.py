@@ -67,6 +67,8 @@ class Probabilities:
     _threshold: Any = 0.5
     # What an estimator has computed for the rules so far, by scale.
     _tables: Mapping[str, Tensor] = MappingProxyType({})
+    # For each monotone rule in an audit, how far each sample's prediction went against it.
+    _wrong_steps: Mapping[object, Tensor] = MappingProxyType({})
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from torch import Tensor
 
@@ -102,6 +102,8 @@ class BoundRule(ABC):
 
     names: list[str]
     is_rate = False
+    # False for a rule that acts on the module, or teaches through a term of its own.
+    needs_multiplier = True
     # Whether it reads gold, and whether it is a share of labelled and unlabelled rows alike.
     needs_targets = counts_all_rows = False
     # How fast the values change with a logit. None for the user's own rules.
@@ -208,6 +210,9 @@ def as_list(values: object, owner: object, what: str = "labels") -> list[Any]:
 @dataclass(repr=False)
 class Named(Parameters):
     name: str | None = field(default=None, kw_only=True)
+    # For a rule from text: where each of its words stands.
+    if TYPE_CHECKING:
+        _places: dict[Hashable, str] = field(init=False)
 
     def _title(self) -> str:
         return repr(self) if self.name is None else str(self.name)

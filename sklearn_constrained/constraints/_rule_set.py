@@ -43,7 +43,12 @@ class RuleSet:
         self._to_enforce = {rule for rule, is_enforced in bound if is_enforced}
         self.slopes = self.spread([rule.slope or 0 for rule in self.rules])
         self.has_rates = any(rule.is_rate for rule in self.rules)
-        self.are_all_enforceable = len(self._to_enforce) == len(self.rules)
+        self.needs_multiplier = self.spread(
+            [x.needs_multiplier for x in self.rules]
+        ).bool()
+        self.are_all_enforceable = all(
+            x in self._to_enforce or not x.needs_multiplier for x in self.rules
+        )
         self.groups = scope.groups | {
             k: v for x in self.rules for k, v in x.groups.items()
         }

@@ -71,9 +71,17 @@ def predictions_of(
     estimator: Any, X: Any, y: Any, constraints: Constraints, label_names: object
 ) -> Predictions:
     inner, steps = innermost(estimator)
+    source = (
+        X,
+        lambda other: predictions_of(estimator, other, y, constraints, label_names),
+    )
     if hasattr(inner, "_predictions"):
         transformed = functools.reduce(lambda X, step: step.transform(X), steps, X)
         predictions = inner._predictions(transformed, y)
+        predictions.sources = [
+            source,
+            (transformed, partial(inner._predictions, y=None)),
+        ]
         if steps and isinstance(predictions.samples, Table):
             keeps_places = all(isinstance(step, OneToOneFeatureMixin) for step in steps)
             # The model's own rules were written for the columns that it gets.
@@ -81,6 +89,8 @@ def predictions_of(
             predictions.columns = _raw_first(
                 X, predictions.samples.columns, by_position=by_position
             )
+            if not by_position and not column_names(X):
+                del predictions.sources[0]
         return predictions
     if not hasattr(inner, "predict"):
         raise TypeError(f"Expected a fitted classifier, got {type(inner).__name__}.")
@@ -92,9 +102,11 @@ def predictions_of(
         if hasattr(estimator, "predict_proba")
         else None
     )
-    return given_predictions(
+    predictions = given_predictions(
         estimator.predict(X), y, X, constraints, label_names, classes, proba
     )
+    predictions.sources = [source]
+    return predictions
 
 
 def _raw_first(X: Any, transformed: Columns, *, by_position: bool) -> Columns:

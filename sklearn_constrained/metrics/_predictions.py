@@ -13,6 +13,7 @@ from .._inputs import Batch, Columns, Context, Samples
 from .._outputs import LabelOutputs, Outputs, rules_across_rows
 from .._utils import dense
 from ..constraints import (
+    BoundMonotone,
     BoundRule,
     Constraints,
     Probabilities,
@@ -21,6 +22,7 @@ from ..constraints import (
     list_rules,
     safe_log,
 )
+from ._monotone import wrong_steps
 
 
 class Chunk(NamedTuple):
@@ -67,6 +69,10 @@ class Predictions:
     multipliers: dict[str, float] = field(default_factory=dict)
     # What rules read, if that is not the X that the model got.
     columns: Columns | None = None
+    # The X of each stage of the model, with a function that predicts another such X.
+    sources: list[tuple[Any, Callable[[Any], "Predictions"]]] = field(
+        default_factory=list
+    )
 
 
 def chunks_of(
@@ -133,7 +139,15 @@ class Judgement:
         )
 
     def __iter__(self) -> Iterator[Chunk]:
+        monotone = (x for x in self.rules.rules if isinstance(x, BoundMonotone))
+        steps = {rule: wrong_steps(rule, self.predictions) for rule in monotone}
         for i, chunk in enumerate(self.predictions.chunks(len(self.rules))):
+            chunk.soft._wrong_steps = {
+                k: torch.from_numpy(x[chunk.rows]) for k, x in steps.items()
+            }
+            chunk.hard._wrong_steps = {
+                k: x > 0 for k, x in chunk.soft._wrong_steps.items()
+            }
             if i == 0 and len(chunk.rows) < len(self.samples.rows):
                 self._refuse_rules_across_rows(chunk)
             if self.predictions.columns is not None:

@@ -13,7 +13,7 @@ from tabulate import tabulate
 
 from .._storage import upgraded_report, upgraded_summary
 from .._utils import LabelNames, printable, unknown
-from ..constraints import TOLERANCE, BoundRate, Constraints, Tally
+from ..constraints import TOLERANCE, BoundMonotone, BoundRate, Constraints, Tally
 from ._any_model import given_predictions, predictions_of
 from ._predictions import Judgement, Predictions
 from ._rates import GroupRate, excesses, group_rates
@@ -39,7 +39,7 @@ class ConstraintSummary:
         The instances whose premise was predicted. For a callable, the samples.
     gold : int or None
         The instances that fully labelled samples break themselves. None without y, and
-        for a rate rule.
+        for a rate or a monotone rule.
     multiplier : float or None
         None if the estimator was not trained on this constraint.
     gap : float or None
@@ -314,6 +314,7 @@ def _report(judgement: Judgement) -> ViolationReport:
             rates[rule.title] = group_rates(rule, p)
             outcomes[rule.title] = predictions.outputs.labels.keys[rule.label]
             gaps[span] = rule.limited(excess).tolist()
+    is_monotone = rules.spread([isinstance(x, BoundMonotone) for x in rules.rules])
     summaries = {
         name: ConstraintSummary(
             count=int(counts[k]),
@@ -321,7 +322,7 @@ def _report(judgement: Judgement) -> ViolationReport:
             soft=max(float(soft[k]) / size, 0.0),
             applied=int(predicted.applied[k]),
             gold=int(gold.instances[k])
-            if judgement.has_targets and not is_rate
+            if judgement.has_targets and not (is_rate or is_monotone[k])
             else None,
             multiplier=predictions.multipliers.get(name),
             gap=gaps[k],

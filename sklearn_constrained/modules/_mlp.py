@@ -13,6 +13,12 @@ from ._dropout import _Dropout
 _ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "tanh": nn.Tanh}
 
 
+def _prepared(module: nn.Module, X: Tensor) -> Tensor:
+    """An estimator may have given the module a fixed first layer."""
+    preparation = module._modules.get("preparation")
+    return X if preparation is None else preparation(X)
+
+
 class MLP(nn.Module):
     """A multilayer perceptron that takes dense or sparse rows.
 
@@ -64,6 +70,7 @@ class MLP(nn.Module):
 
     def forward(self, X: Tensor) -> Tensor:
         """Return logits of shape (batch, n_outputs)."""
+        X = _prepared(self, X)
         if not X.is_sparse:
             return self.rest(self.first(self.input_dropout(X)))
         return self.rest(self.first.sparse(X, self.input_dropout(X.values())))
@@ -91,6 +98,7 @@ class SparseLinear(nn.Module):
 
     def forward(self, X: Tensor) -> Tensor:
         """Return logits of shape (batch, n_outputs)."""
+        X = _prepared(self, X)
         return self.first.sparse(X, X.values()) if X.is_sparse else self.first(X)
 
 

@@ -15,6 +15,7 @@ from ..constraints import (
     Constraints,
     Formula,
     LabelIndex,
+    MonotoneRule,
     RateConstraint,
     RuleSet,
     Scope,
@@ -47,7 +48,13 @@ def refuse_callables(
         is_exempt = type(item) is TrainOnly or (
             isinstance(rule, RateConstraint) and not and_rates
         )
-        if not is_enforceable(item) and not is_exempt:
+        if isinstance(item, MonotoneRule) and and_rates:
+            raise ValueError(
+                f"{subject} cannot enforce {name_of(item)}, which only a neural estimator "
+                "builds "
+                "in. Wrap it in TrainOnly(...) to have it only counted."
+            )
+        if not (is_enforceable(item) or is_exempt or isinstance(item, MonotoneRule)):
             reason = "a rate" if isinstance(rule, RateConstraint) else "not built in"
             name = getattr(item, "name", None) or name_of(rule)
             raise ValueError(

@@ -58,6 +58,7 @@ def test_the_output_space_follows_the_other_parameters(params, space):
     assert len(model.exact_constraints_) == len(ANIMAL_RULES) * (space == "valid")
 
 
+@pytest.mark.filterwarnings("ignore:The gold labels often")
 def test_a_mixed_list_is_enforced_in_part_and_trained_on_for_the_rest(tmp_path):
     model = classifier(constraints=[MINORS, seldom]).fit(X, Y)
     report = violation_report(model, X)

@@ -69,7 +69,6 @@ def fitted_models():
             YES,
         ),
         "hinge": (net(rescaling="slack", cost=10, threshold=0.4), X, YES),
-        "ignored": (net(cost=3, threshold=0.2), X, LEAVES),
         "parity": (net(constraints=c.DemographicParity("sex", 0.5)), X, YES),
         "floor": (net(constraints=c.MinRecall("yes", 0.99)), X, YES),
         "outputs": (net(), X, both),

@@ -24,7 +24,7 @@ def test_a_number_as_cost_changes_nothing(task, rescaling, scale):
 @slack_losses
 def test_only_the_ratios_of_uneven_costs_count(rescaling):
     X, Y = make_animals()
-    matrix = np.random.default_rng(0).uniform(1, 9, (4, 4)) * (1 - np.eye(4))
+    matrix = np.random.default_rng(0).uniform(1, 9, (3, 3)) * (1 - np.eye(3))
     fits = [
         classifier(rescaling=rescaling, cost=x * matrix).fit(X, Y.sum(1))
         for x in (1, 64)

@@ -97,7 +97,8 @@ class Hierarchy(LogicRule):
         ----------
         paths : list of str or of tuples, or DataFrame
             Each from the top down. Spaces around a step are dropped. So are a file's blank
-            lines, comments that begin with ``# ``, and an identifier before every line.
+            lines, comments that begin with ``#`` and a space, and an identifier before every
+            line.
         sep : str, default=">"
             Separates the steps of a string.
         **options

@@ -117,6 +117,10 @@ class _Fails(Condition):
     function: Callable[..., Any] = field(hash=False)
     arguments: tuple[Any, ...]
 
+    @property
+    def columns(self) -> list[Hashable]:
+        return [x.column for x in self.arguments if isinstance(x, _ValueOf)]
+
     def evaluate(self, context: Context) -> np.ndarray:
         places = [i for i, x in enumerate(self.arguments) if isinstance(x, _ValueOf)]
         columns = [context.typed(self.arguments[i].column) for i in places]

@@ -43,6 +43,12 @@ class Writer:
 
     def _relation(self, comparison: _Comparison) -> str:
         operator, value = comparison.operator, comparison.value
+        if comparison.case or (
+            operator == "matches" and ('"' in value or not value.isprintable())
+        ):
+            raise _NoText
+        if operator == "matches":
+            return f'matches "{value}"'
         if operator in MEMBERSHIP:
             return f"{operator} [{', '.join(map(self.value, value))}]"
         if not isinstance(value, Column):

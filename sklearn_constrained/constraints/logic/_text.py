@@ -1,34 +1,22 @@
 """Read rules from text. Nothing in it is ever run as Python."""
 
 import itertools
-import json
 import re
-import unicodedata
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._utils import LINE_END, File, read_text
 from .._columns import Column, _Comparison
-from .._comparing import OPERATORS
+from .._comparing import OPERATORS, SEARCHES
 from .._inequalities import LogicRule
+from .._monotone import Decreasing, Increasing
 from .._operands import AllOf, AnyOf, Not
-from .._protocol import MAX_NESTING
+from .._protocol import MAX_NESTING, BuiltInRule
+from ..rates import _rates
+from ..spans import _span_rules
+from ..trees import _tree_rules
 from ._logic import AtLeastOne, AtMost, ExactlyOne, Iff, Implies, MutuallyExclusive
-from ._printing import KEYWORDS, NUMBER, WORD
+from ._tokens import Tokens
 
-MAX_LINE_LENGTH = 1_000_000
-_TOKEN = re.compile(
-    rf"""\s*+(?:
-    (?P<end>\#.*|$)
-    |(?P<symbol><->|->|<=|>=|==|!=|[<>()\[\],:→↔≤≥≠])
-    |(?P<number>{NUMBER})(?![\w.]|[-/]\w)
-    |(?P<word>{WORD})
-    |(?P<quoted>"(?:[^"\\]|\\.)*+"|'[^']*+'|[“„][^“”]*+[”“]|[‘‚][^’]*+’)
-    |(?P<name>`(?:[^`]|``)*+`)
-    )""",  # noqa: RUF001
-    re.VERBOSE | re.DOTALL,
-)
-_TYPESET = {"→": "->", "↔": "<->", "≤": "<=", "≥": ">=", "≠": "!="}
 _GROUP_RULES = {
     "exactly_one": ExactlyOne,
     "at_least_one": AtLeastOne,
@@ -36,6 +24,16 @@ _GROUP_RULES = {
     "at_most": AtMost,
 }
 _GROUPS = {"any_of": AnyOf, "all_of": AllOf}
+# A rule without an operator is its class in snake case, with the same arguments.
+_CALLS = {
+    re.sub(r"(?<=.)(?=[A-Z])", "_", kind.__name__).lower(): kind
+    for kind in (
+        Increasing, Decreasing, _rates.DemographicParity, _rates.EqualOpportunity,
+        _rates.EqualizedOdds, _rates.MaxRate, _rates.MinPrecision, _rates.MinRecall,
+        _span_rules.AtMostOnce, _span_rules.Requires, _span_rules.SpanBoundaries,
+        _span_rules.ValidTransitions, _tree_rules.Leaf, _tree_rules.UniqueDependent,
+    )
+}  # fmt: skip
 _NO_VALUE = ("none", "null", "nan", "nat")
 # Signs of the formats of other tools, and what to say of each.
 _OTHER_FORMATS = {
@@ -45,7 +43,7 @@ _OTHER_FORMATS = {
 }
 
 
-def parse_rules(text: str) -> list[LogicRule]:
+def parse_rules(text: str) -> list[BuiltInRule]:
     """Read rules from text, one a line.
 
     Rules have ``not``, ``and``, ``or``, ``->``, ``<->``, brackets, ``exactly_one(...)``,
@@ -53,8 +51,9 @@ def parse_rules(text: str) -> list[LogicRule]:
     begin with ``name:``. A bare word is a label. A name before ``<``, ``<=``, ``>``,
     ``>=``, ``==``, ``!=`` or ``in`` is an input column, or one of several outputs. Quotes
     hold any other label or value, and backticks any other name, or a column on the right.
-    ``email is missing`` holds where a column has no value. ``#`` begins a comment, unless
-    it ends a word.
+    ``email is missing``, ``note contains "urgent"`` and ``note matches "a|b"`` are conditions
+    too. Any other rule is its class in snake case, as in ``increasing(income, approve)``.
+    ``#`` begins a comment, unless it ends a word.
 
     Parameters
     ----------
@@ -79,7 +78,7 @@ def parse_rules(text: str) -> list[LogicRule]:
     return parse_lines(text, "")
 
 
-def read_rules(source: File) -> list[LogicRule]:
+def read_rules(source: File) -> list[BuiltInRule]:
     """Read a file of rules, as :func:`parse_rules` reads text.
 
     Parameters
@@ -95,7 +94,7 @@ def read_rules(source: File) -> list[LogicRule]:
     return parse_lines("\n".join(text.lines), f"{text.name}, ")
 
 
-def parse_lines(text: str, origin: str) -> list[LogicRule]:
+def parse_lines(text: str, origin: str) -> list[BuiltInRule]:
     lines = LINE_END.split(text.removeprefix("\ufeff"))
     parsers = (_Parser(line, f"{origin}line {i}") for i, line in enumerate(lines, 1))
     try:
@@ -107,77 +106,8 @@ def parse_lines(text: str, origin: str) -> list[LogicRule]:
         raise
 
 
-def _with_plain_letters(line: str) -> str:
-    """Stand a letter in for each accent and vowel sign, which `re` counts to no word."""
-    marks = (
-        x for x in set(line) if unicodedata.category(x)[0] == "M" or x in "\u200c\u200d"
-    )
-    return line.translate({ord(mark): "x" for mark in marks})
-
-
-class _Token(NamedTuple):
-    # "value", "word", "name", "end", or a symbol or keyword itself.
-    kind: str
-    value: Any
-    column: int
-
-
-class _Parser:
+class _Parser(Tokens):
     """Recursive descent over one line: arrows, then `or`, `and` and `not`."""
-
-    def __init__(self, line: str, place: str) -> None:
-        self.place, self.position, self.depth = place, 0, 0
-        self.tokens = self._split(line)
-
-    def _error(self, column: int, cause: str) -> ValueError:
-        return ValueError(f"{self.place}, column {column}: {cause}")
-
-    def _split(self, line: str) -> list[_Token]:
-        if len(line) > MAX_LINE_LENGTH:
-            raise self._error(
-                1, f"the line is longer than {MAX_LINE_LENGTH:,} characters."
-            )
-        tokens: list[_Token] = []
-        position, letters = 0, _with_plain_letters(line)
-        while not tokens or tokens[-1].kind != "end":
-            if (match := _TOKEN.match(letters, position)) is None:
-                rest = line[position:].lstrip()
-                is_quote = rest[0] in "\"'`\u201c\u201e\u2018"
-                cause = "is never closed" if is_quote else "has no meaning here"
-                hint = " To compare, write ==." if rest[0] == "=" else ""
-                raise self._error(
-                    len(line) - len(rest) + 1, f"{rest[0]!r} {cause}.{hint}"
-                )
-            kind, position = str(match.lastgroup), match.end()
-            column = match.start(kind) + 1
-            try:
-                tokens.append(
-                    _Token(*_meaning(kind, line[column - 1 : position]), column)
-                )
-            except ValueError as error:
-                raise self._error(column, f"cannot read this value: {error}") from None
-        return tokens
-
-    def _peek(self, ahead: int = 0) -> _Token:
-        return self.tokens[min(self.position + ahead, len(self.tokens) - 1)]
-
-    def _accept(self, *kinds: str) -> _Token | None:
-        if (token := self._peek()).kind not in kinds:
-            return None
-        self.position += 1
-        return token
-
-    def _expect(self, wanted: str, *kinds: str) -> _Token:
-        if (token := self._accept(*kinds)) is not None:
-            return token
-        token = self._peek()
-        found = "the end of the line" if token.kind == "end" else f"{token.value!r:.40}"
-        hint = ""
-        if token.kind == "word" and self.tokens[self.position - 1].kind == "word":
-            hint = " Put a label with spaces in quotes, and such a name in backticks."
-        elif wanted == "a label" and token.kind != "end":
-            hint = " Put a label with signs, such as >50K, in quotes."
-        raise self._error(token.column, f"expected {wanted}, found {found}.{hint}")
 
     def _function(self, names: Any) -> Any:
         token = self._peek()
@@ -187,14 +117,7 @@ class _Parser:
             self.position += 2
         return names.get(token.value.lower())
 
-    def _separated(self, read: Callable[[], Any], closing: str) -> list[Any]:
-        items = [read()]
-        while self._accept(",") and self._peek().kind != closing:
-            items.append(read())
-        self._expect(f"',' or {closing!r}", closing)
-        return items
-
-    def rule(self) -> LogicRule:
+    def rule(self) -> BuiltInRule:
         name = None
         words = list(itertools.takewhile(lambda x: x.kind == "word", self.tokens))
         if len(words) > 1 and self._peek(len(words)).kind == ":":
@@ -203,6 +126,66 @@ class _Parser:
         elif self._peek(1).kind == ":":
             name = self._expect("a name", "word", "name", "value").value
             self.position += 1
+        column = self._peek().column
+        kind = self._function(_CALLS)
+        rule = self._call(kind, column) if kind else self._logic_rule()
+        rule.name = rule.name if name is None else name
+        self._expect("the end of the rule", "end")
+        # A label that the model turns out to lack is then reported with its place.
+        rule._places = {
+            token.value: f"{self.place}, column {token.column}"
+            for token in reversed(self.tokens)
+        }
+        return rule
+
+    def _call(self, kind: Any, column: int) -> Any:
+        by_position, by_name = [], dict[str, Any]()
+
+        def argument() -> None:
+            token = self._peek()
+            if token.kind == "word" and self._peek(1).kind == "=":
+                self.position += 2
+                if token.value in by_name:
+                    raise self._error(token.column, f"{token.value} is given twice.")
+                by_name[token.value] = self._argument()
+            elif by_name:
+                raise self._error(
+                    token.column, "an argument without a name follows one with a name."
+                )
+            else:
+                by_position.append(self._argument())
+
+        if not self._accept(")"):
+            self._separated(argument, ")")
+        try:
+            return kind(*by_position, **by_name)
+        except (TypeError, ValueError) as error:
+            raise self._error(column, str(error).replace(".__init__", "")) from None
+
+    def _argument(self, depth: int = 0) -> Any:
+        def inner() -> Any:
+            return self._argument(depth + 1)
+
+        def pair() -> tuple[Any, Any]:
+            key = self._expect("a label", "word", "value", "name").value
+            self._expect("':'", ":")
+            return key, inner()
+
+        opening = self._accept("[", "(", "{") if depth < 3 else None
+        if opening is None:
+            token = self._expect("a value", "word", "value", "name")
+            return None if token[:2] == ("word", "None") else token.value
+        if opening.kind != "{":
+            return (
+                self._separated(inner, "]")
+                if opening.kind == "["
+                else tuple(self._separated(inner, ")"))
+            )
+        if len(items := dict(pairs := self._separated(pair, "}"))) < len(pairs):
+            raise self._error(opening.column, "a key is given twice.")
+        return items
+
+    def _logic_rule(self) -> LogicRule:
         if kind := self._function(_GROUP_RULES):
             bound = []
             if kind is AtMost:
@@ -211,22 +194,11 @@ class _Parser:
                     raise self._error(token.column, "at_most needs a whole number.")
                 bound = [token.value]
                 self._expect("','", ",")
-            rule = kind(*bound, self._separated(self._formula, ")"), name=name)
-        else:
-            left = self._disjunction()
-            if arrow := self._accept("->", "<->"):
-                kind = Implies if arrow.kind == "->" else Iff
-                rule = kind(left, self._disjunction(), name=name)
-            else:
-                options = left.labels if isinstance(left, AnyOf) else [left]
-                rule = AtLeastOne(options, name=name)
-        self._expect("the end of the rule", "end")
-        # A label that the model turns out to lack is then reported with its place.
-        rule._places = {
-            token.value: f"{self.place}, column {token.column}"
-            for token in reversed(self.tokens)
-        }
-        return rule
+            return kind(*bound, self._separated(self._formula, ")"))
+        left = self._disjunction()
+        if arrow := self._accept("->", "<->"):
+            return (Implies if arrow.kind == "->" else Iff)(left, self._disjunction())
+        return AtLeastOne(left.labels if isinstance(left, AnyOf) else [left])
 
     def _formula(self) -> Any:
         left = self._disjunction()
@@ -271,11 +243,21 @@ class _Parser:
             raise self._error(
                 subject.column,
                 f"{subject.value!r:.40} is no function that may stand here. "
-                f"{', '.join(_GROUP_RULES)} must each be a whole rule.",
+                f"{', '.join([*_GROUP_RULES, *_CALLS])} must each be a whole rule.",
             )
         if [str(self._peek(i).value).lower() for i in (0, 1)] == ["is", "missing"]:
             self.position += 2
             return _Comparison(subject.value, "is missing", None)
+        if (
+            self._peek().kind == "word"
+            and (search := self._peek().value.lower()) in SEARCHES
+        ):
+            self.position += 1
+            token = self._expect("some text in quotes", "value")
+            try:
+                return _Comparison(subject.value, search, token.value)
+            except ValueError as error:
+                raise self._error(token.column, str(error)) from None
         is_negated = self._peek(1).kind == "in" and self._accept("not")
         if self._accept("in"):
             closing = "]" if self._expect("'['", "[", "(").kind == "[" else ")"
@@ -304,18 +286,3 @@ class _Parser:
                 "put it in quotes.",
             )
         return token.value
-
-
-def _meaning(kind: str, text: str) -> tuple[str, Any]:
-    if kind == "symbol":
-        return _TYPESET.get(text, text), text
-    if kind == "number":
-        return "value", int(text) if text.lstrip("+-").isdigit() else float(text)
-    if kind == "quoted":
-        return "value", json.loads(text, strict=False) if text[0] == '"' else text[1:-1]
-    if kind == "name":
-        return kind, text[1:-1].replace("``", "`")
-    if kind == "word" and (keyword := text.lower()) in KEYWORDS:
-        is_value = keyword in ("true", "false")
-        return ("value", keyword == "true") if is_value else (keyword, text)
-    return kind, text

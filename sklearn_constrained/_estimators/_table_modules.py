@@ -1,0 +1,125 @@
+"""Build the network for a table, with its fixed first layer and its monotone heads."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .._inputs import Samples, TableInputs
+from .._outputs import Locate, Outputs
+from .._utils import Device, own_device
+from ..constraints import (
+    BoundMonotone,
+    MonotoneRule,
+    RuleSet,
+    Scope,
+    list_rules,
+    name_of,
+    unwrap,
+)
+from ..modules import ANYTHING, MLP, NOTHING, UNITS, SparseLinear, _Monotone
+from ._arguments import build_module
+from ._base import NeuralEstimator
+
+
+def table_module(
+    kind: Any, params: dict[str, Any] | None, inputs: TableInputs, n_scores: int
+) -> nn.Module:
+    heads = _heads(inputs)
+    module = build_module(
+        kind, params, n_features=inputs.width, n_outputs=n_scores + UNITS * len(heads)
+    )
+    if inputs.scaling is not None:
+        module.preparation = inputs.scaling.module()
+    if heads and (columns := inputs.monotone):
+        positions = [x % (inputs.n_numbers or 1) for x in columns.positions]
+        module = _Monotone(module, positions, columns.medians, columns.knots, heads)
+    # Unlike `to`, these leave complex weights complex.
+    return module.double() if inputs.float64 else module.float()
+
+
+def _heads(inputs: TableInputs) -> list[tuple[list[int], list[int]]]:
+    """Group the scores to which the monotone columns may do the same."""
+    if inputs.monotone is None:
+        return []
+    effects = inputs.monotone.effects[~np.isin(inputs.monotone.columns, inputs.hidden)]
+    scores = defaultdict(list)
+    for score in np.flatnonzero((effects != NOTHING).any(0)).tolist():
+        scores[tuple(effects[:, score].tolist())].append(score)
+    return [(group, list(signs)) for signs, group in scores.items()]
+
+
+def check_scores(
+    module: nn.Module, samples: Samples, n_scores: int, device: Device
+) -> None:
+    batch = samples.take(samples.rows[:2], own_device(device))
+    with torch.no_grad():
+        logits = module.to(batch.device).eval()(batch.inputs)
+    shape = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+    if shape != (len(batch), n_scores):
+        raise ValueError(
+            f"`module` must return logits of shape (batch, {n_scores}), but "
+            f"for a batch of {len(batch)} it returned {shape}."
+        )
+
+
+def _monotone_rules(
+    model: NeuralEstimator, outputs: Outputs, locate: Locate
+) -> list[BoundMonotone]:
+    given = [
+        x for x in list_rules(model.constraints) if isinstance(unwrap(x), MonotoneRule)
+    ]
+    for rule in given:
+        name = name_of(unwrap(rule))
+        if rule is not unwrap(rule):
+            raise ValueError(
+                f"{name} is built into the network, and cannot be only trained on. Take "
+                "it out of TrainOnly."
+            )
+        if model._architecture["module"] not in (None, MLP, SparseLinear):
+            raise ValueError(
+                f"{name} is built into the default network, and cannot be guaranteed for "
+                "a module of your own."
+            )
+    rules = RuleSet(given, Scope(outputs.labels, outputs.unit)).rules if given else []
+    return [
+        x
+        for x in rules
+        if isinstance(x, BoundMonotone) and locate(x.column) is not None
+    ]
+
+
+def monotone_effects(
+    model: NeuralEstimator, outputs: Outputs, locate: Locate
+) -> dict[int, np.ndarray]:
+    """For each monotone column, tell what it may do to each score."""
+    rules = _monotone_rules(model, outputs, locate)
+    return outputs.monotone_effects(rules, locate) if rules else {}
+
+
+def check_monotone(
+    model: NeuralEstimator, inputs: TableInputs, outputs: Outputs, locate: Locate
+) -> None:
+    """Rules may change after the fit, but the network does not."""
+    if not (rules := _monotone_rules(model, outputs, locate)):
+        return
+    built = (
+        dict(zip(inputs.monotone.columns, inputs.monotone.effects, strict=True))
+        if inputs.monotone
+        else {}
+    )
+    for column, wanted in outputs.monotone_effects(rules, locate).items():
+        effects = built.get(column, ANYTHING)
+        if (
+            column not in inputs.hidden
+            and not (
+                (wanted == ANYTHING) | (effects == NOTHING) | (effects == wanted)
+            ).all()
+        ):
+            name = next(x.names[0] for x in rules if locate(x.column) == column)
+            raise ValueError(
+                f"{name} is built into the network, which was fitted without it, or without a "
+                "rule that now couples its label to others. Fit anew, without warm_start."
+            )

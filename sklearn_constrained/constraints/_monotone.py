@@ -1,0 +1,104 @@
+"""Rules on how a prediction moves with a column. They act on the module."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor
+
+from ._columns import Column
+from ._labels import LabelIndex
+from ._probabilities import Probabilities
+from ._protocol import BoundRule, BuiltInRule, Scope
+
+
+class BoundMonotone(BoundRule):
+    needs_multiplier = False
+
+    def __init__(self, name: str, column: Hashable, label: int, sign: int) -> None:
+        self.names, self.column, self.label, self.sign = [name], column, label, sign
+
+    def values(self, p: Probabilities) -> Tensor:
+        """One prediction cannot show it. An audit makes several, and leaves the result."""
+        steps = p._wrong_steps.get(self)
+        return (
+            p.tensor.new_zeros(len(p), 1)
+            if steps is None
+            else steps.to(p.tensor)[:, None]
+        )
+
+
+@dataclass(repr=False)
+class MonotoneRule(BuiltInRule):
+    column: Hashable
+    label: Hashable = None
+    _sign: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.column, Column):
+            self.column = self.column.name
+        if not isinstance(self.column, Hashable):
+            raise ValueError(
+                f"{type(self).__name__} takes one column, got {self.column!r}. State a "
+                "rule for each."
+            )
+
+    def __call__(self, p: Probabilities) -> Tensor:
+        """Raise, since the rule is about a model and not about one prediction."""
+        raise TypeError(
+            f"{self!r} compares several predictions. violation_report can judge it."
+        )
+
+    def _bind(self, scope: Scope) -> BoundMonotone:
+        if scope.unit not in ("sample", "number"):
+            raise ValueError(f"{self!r} is a rule for tables, and not for sentences.")
+        if scope.context is not None:
+            scope.context.typed(self.column)
+        return BoundMonotone(
+            self._title(),
+            self.column,
+            self._label_in(scope.labels, scope.unit),
+            self._sign,
+        )
+
+    def _label_in(self, labels: LabelIndex, unit: str) -> int:
+        if self.label is not None:
+            return labels.column(self.label)
+        is_binary = len(labels) == 2 and labels.exclusive and unit == "sample"
+        if len(labels) > 1 and not is_binary:
+            raise ValueError(
+                f"{self!r} needs a label, since the model has {len(labels)}."
+            )
+        return len(labels) - 1
+
+
+class Increasing(MonotoneRule):
+    """With all else equal, a prediction never falls as a column grows.
+
+    The network is built so that this holds for every input. Beyond the range of the
+    training data the prediction stays level, and a missing value counts as the median.
+
+    Parameters
+    ----------
+    column : str or int
+        A raw column of X, with numbers, dates or ordered categories.
+    label : label, default=None
+        Whose probability is meant, or for a regressor which output. By default the second
+        of two classes, or the only output.
+    name : str, default=None
+        Shown in reports, plots and errors.
+    """
+
+    _sign = 1
+
+
+class Decreasing(MonotoneRule):
+    """With all else equal, a prediction never rises as a column grows.
+
+    Parameters
+    ----------
+    column, label, name
+        As in :class:`Increasing`.
+    """
+
+    _sign = -1

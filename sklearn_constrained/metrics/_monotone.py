@@ -1,0 +1,65 @@
+"""Judge a monotone rule on any model, by raising its column in the given rows."""
+
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils import _safe_indexing
+
+from .._inputs import Columns, Encoding, as_table, knots_of
+from .._utils import as_array, column_of, with_column
+from ..constraints import BoundMonotone
+
+if TYPE_CHECKING:
+    from ._predictions import Predictions
+
+_RUNGS = 20
+# A smaller step, as a share of the largest prediction, may be the rounding of float32.
+_ROUNDING = 1e-5
+
+
+def wrong_steps(rule: BoundMonotone, predictions: "Predictions") -> np.ndarray:
+    """Return for each row the furthest that its prediction goes the wrong way."""
+    sources = (x for x in predictions.sources if rule.column in Columns.of_table(x[0]))
+    X, predict = next(sources, (None, None))
+    if predict is None or len((X := as_table(X)).shape) != 2:
+        raise ValueError(
+            f"To judge {rule.names[0]}, a model must predict other rows too. Give "
+            f"violation_report the model, and a table with the column {rule.column!r}."
+        )
+    label = predictions.outputs.labels.keys[rule.label]
+    best = rule.sign * _soft(predictions, label)
+    worst, rounding = np.zeros(len(best)), _ROUNDING * abs(best).max()
+    for raised in _ladder(X, rule.column):
+        values = rule.sign * _soft(predict(raised), label)
+        worst, best = np.maximum(worst, best - values), np.maximum(best, values)
+    return np.where(worst > rounding, worst, 0)
+
+
+def _soft(predictions: "Predictions", label: Hashable) -> np.ndarray:
+    values, column = (
+        np.zeros(len(predictions.samples.rows)),
+        predictions.outputs.labels.column(label),
+    )
+    for chunk in predictions.chunks(0):
+        values[chunk.rows] = as_array(chunk.soft._select("p", column))
+    return values
+
+
+def _ladder(X: Any, name: Hashable) -> Iterator[Any]:
+    """Yield X with the column raised to each of its quantiles, and then beyond them all."""
+    columns = Columns.of_table(X)
+    column, position = columns.typed(name), columns.position(name) or 0
+    if column.is_missing.all():
+        return
+    encoding = Encoding.learn(None, column).as_amount(name)
+    amounts = encoding(name, column)[0].astype(float)
+    knots = knots_of(amounts[~column.is_missing], _RUNGS)
+    for knot in knots[1:]:
+        donors = np.where(
+            amounts < knot, (amounts == knot).argmax(), np.arange(len(amounts))
+        )
+        yield with_column(X, position, _safe_indexing(column_of(X, position), donors))
+    if encoding.kind == "number" and column.values.dtype.kind in "iuf":
+        beyond = knots[-1] + (np.ptp(knots) or abs(knots[-1]) or 1)
+        yield with_column(X, position, np.maximum(amounts, beyond))

@@ -31,6 +31,7 @@ from ._arguments import unwrap_split_guard
 from ._base import NeuralEstimator
 from ._fit_checks import check_result, check_rules, count_relaxed, warn_of_unsummed
 from ._prepared import reads_the_same
+from ._rehearsal import FEWEST_TO_REHEARSE, Rehearsal
 from ._task import WARMUP, Given
 
 
@@ -132,12 +133,18 @@ class _Fit:
                 outputs, data, self.device, warn=is_chosen
             )
         self.task.set_aside(data, outputs, rules, is_partial=self.given.is_partial)
-        net = self._new_net(data, outputs, rules, is_spared, keeps_rules=keeps_rules)
+        n_epochs, temperature = self._rehearse(data, outputs, is_spared)
+        net = self._new_net(
+            data, outputs, rules, is_spared, n_epochs, keeps_rules=keeps_rules
+        )
         self.model.net_, self.model.constraint_names_ = net, rules.names
         self.model._outputs(ready=outputs)
-        with self.task.while_training(data.labelled):
+        with self.task.while_training(net, data.labelled):
             net.partial_fit(data, checkpoint=self.checkpoint)
             check_result(net, data, is_partial=self.given.is_partial)
+        if outputs.loss.margin:
+            outputs.loss.margin = 0.0
+            net.module_._divide(temperature)
         # The monitor holds training data, which a fitted model must not keep alive.
         net.rate_monitor_ = None
 
@@ -267,17 +274,39 @@ class _Fit:
         )
         return is_spared | ~rules.needs_multiplier
 
+    def _rehearse(
+        self, data: TrainingData, outputs: Outputs, is_spared: Tensor
+    ) -> tuple[int, float]:
+        """Return the epochs, and the temperature that undoes a margin."""
+        model, task = self.model, self.task
+        n_epochs = 1 if self.given.is_partial else task.n_epochs(data)
+        is_open = model.max_epochs == "auto" and not (
+            model.early_stopping or self.given.is_partial
+        )
+        # A rehearsal knows only the labels, and a hinge loss is no guide to when to stop.
+        is_plain = is_spared.all() and not data.unlabelled and model.rescaling is None
+        if self.earlier or not (is_open and is_plain) or len(data) < FEWEST_TO_REHEARSE:
+            return n_epochs, 1.0
+        if task.may_learn_noise(data):
+            return Rehearsal(task, data, outputs, self.device).best_epochs(), 1.0
+        outputs.loss.margin = task.training_margin(outputs)
+        if outputs.loss.margin:
+            return n_epochs, Rehearsal(
+                task, data, outputs, self.device
+            ).best_temperature()
+        return n_epochs, 1.0
+
     def _new_net(
         self,
         data: TrainingData,
         outputs: Outputs,
         rules: RuleSet,
         is_spared: Tensor,
+        n_epochs: int,
         *,
         keeps_rules: bool,
     ) -> PrimalDualNet:
         model, task, earlier = self.model, self.task, self.earlier
-        n_epochs = 1 if self.given.is_partial else task.n_epochs(data)
         seed_torch(self.device, model._record.seed)
         module = (
             task.new_module(data.labelled)

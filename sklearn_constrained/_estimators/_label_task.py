@@ -17,6 +17,7 @@ from .._targets import (
 )
 from .._training import TrainingData
 from ..constraints import RuleSet
+from ..modules import SparseLinear
 from ._arguments import required, unit_cost
 from ._fit_checks import refuse_mark_as_class
 from ._table_task import TableTask, check_lengths
@@ -24,6 +25,9 @@ from ._task import Given, Prepared, Task
 
 if TYPE_CHECKING:
     from ._classifier import ConstrainedNeuralClassifier
+
+# In logits. As in an SVM, words then keep learning from texts that are barely right.
+_TEXT_MARGIN = 8.0
 
 
 @dataclass
@@ -40,6 +44,15 @@ class LabelTask(TableTask):
             model.module is None and not is_chosen and is_bag_of_words(table.features)
         )
         return is_default or super()._is_linear(table)
+
+    def training_margin(self, outputs: Outputs) -> float:
+        is_plain = self.model.class_weight is None and self.model.rescaling is None
+        has_classes = isinstance(self.model._targets, ClassTargets)
+        return (
+            _TEXT_MARGIN
+            if self._module_kind is SparseLinear and has_classes and is_plain
+            else 0.0
+        )
 
     def _encode(self, y: Any, n_rows: int) -> Any:
         return check_lengths(

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from .._inputs import Batch, BatchSize, Samples, SentenceInputs, Sentences, hold_out
 from .._outputs import Outputs
 from .._sentences import Sentence, as_sentences
-from .._training import TrainingData
+from .._training import PrimalDualNet, TrainingData
 from .._utils import own_device
 from ..constraints import RuleSet
 from ..modules import BiLSTMEncoder, PretrainedWords, SentenceNetwork
@@ -236,8 +236,10 @@ class SentenceTask(Task):
             model.optimizer, model.optimizer_params, groups, module
         )
 
-    def while_training(self, labelled: Sentences) -> AbstractContextManager[None]:
-        if (pretrained := self.model.net_.module_.pretrained) is None:
+    def while_training(
+        self, net: PrimalDualNet, labelled: Sentences
+    ) -> AbstractContextManager[None]:
+        if (pretrained := net.module_.pretrained) is None:
             return nullcontext()
         return pretrained.remembering(
             labelled.sentences[i].field("form") for i in labelled.rows

@@ -27,7 +27,7 @@ from .._inputs import (
     row_norm,
 )
 from .._outputs import Outputs
-from .._training import RowAdagrad, TrainingData
+from .._training import PrimalDualNet, RowAdagrad, TrainingData
 from .._utils import column_names, has_float64, sample_weights
 from ..constraints import RateConstraint, RuleSet, group_columns, list_rules, unwrap
 from ..modules import MLP, SparseLinear
@@ -38,6 +38,8 @@ from ._task import Given, Prepared, Task
 
 # Fewer held-out rows than this tell less about a rate than the training rows do.
 _FEWEST_FOR_RATES = 50
+# With more rows, the automatic epochs are too few to learn much noise.
+_MOST_TO_REHEARSE = 10_000
 
 
 class TableEstimator(NeuralEstimator):
@@ -318,8 +320,8 @@ class TableTask(Task):
         return super().optimizer_arguments(module)
 
     @contextmanager
-    def while_training(self, labelled: Samples) -> Iterator[None]:
-        model, net = self.model, self.model.net_
+    def while_training(self, net: PrimalDualNet, labelled: Samples) -> Iterator[None]:
+        model = self.model
         # Clipping, pooling over processes and callbacks expect dense gradients.
         needs_dense = model.max_grad_norm or net.peers.size > 1 or model.callbacks
         if net.optimizer is not RowAdagrad or needs_dense:
@@ -331,8 +333,18 @@ class TableTask(Task):
         finally:
             net.module_.first.sparse_gradient = False
 
+    def may_learn_noise(self, data: TrainingData) -> bool:
+        """Records in mixed units seldom decide their label, unlike pixels or embeddings."""
+        inputs = self.model._inputs
+        is_raw = inputs.monotone or (
+            inputs.scaling and inputs.scaling.is_of_mixed_columns
+        )
+        return (
+            bool(is_raw) and self._module_kind is MLP and len(data) < _MOST_TO_REHEARSE
+        )
+
     def averages(self, rules: RuleSet) -> bool:
-        return rules.has_rates
+        return rules.has_rates or self.model._inputs.monotone is not None
 
     def automatic_batch_size(self, samples: Samples) -> BatchSize:
         return BatchSize(min(max(len(samples.rows) // 50, 32), 256))

@@ -11,7 +11,7 @@ from torch import nn
 
 from .._inputs import BatchSize, Samples
 from .._outputs import Outputs
-from .._training import TrainingData
+from .._training import PrimalDualNet, TrainingData
 from .._utils import checked_device, has_float64
 from ..constraints import RuleSet, Scope
 from ._arguments import optimizer_arguments
@@ -113,6 +113,14 @@ class Task(ABC):
     ) -> None:
         """Choose the samples that check rates or calibrate, and weigh the classes."""
 
+    def may_learn_noise(self, data: TrainingData) -> bool:
+        """Whether `max_epochs="auto"` should be found by a rehearsal."""
+        return False
+
+    def training_margin(self, outputs: Outputs) -> float:
+        """The lead that the log loss asks of gold, if a rehearsal can calibrate afterwards."""
+        return 0.0
+
     def averages(self, rules: RuleSet) -> bool:
         """Resolve `average="auto"`."""
         return True
@@ -122,7 +130,9 @@ class Task(ABC):
             self.model.optimizer, self.model.optimizer_params, [], module
         )
 
-    def while_training(self, labelled: Any) -> AbstractContextManager[None]:
+    def while_training(
+        self, net: PrimalDualNet, labelled: Any
+    ) -> AbstractContextManager[None]:
         return nullcontext()
 
     def module_for_prediction(self) -> tuple[nn.Module, torch.device]:

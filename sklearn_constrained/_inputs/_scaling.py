@@ -46,6 +46,12 @@ class Scaling:
         return sum(map(len, (self.factor, self.flagged, self.ramp_columns, self.codes)))
 
     @property
+    def is_of_mixed_columns(self) -> bool:
+        return len(self.codes) > 0 or (
+            self.centre is not None and np.ptp(self.factor) > 0
+        )
+
+    @property
     def needs_float64(self) -> bool:
         return (
             self.centre is not None

@@ -28,6 +28,8 @@ class TaskLoss:
     cost: float | np.ndarray = 1.0
     # For each part, its weight where gold lacks it and where gold has it.
     class_weights: np.ndarray | None = None
+    # What the log loss takes from the score of each gold part (Gimpel and Smith, 2010).
+    margin: float = 0.0
 
     @property
     def temperature(self) -> float:
@@ -46,6 +48,10 @@ class TaskLoss:
         is_one_valid_output: bool = False,
     ) -> Tensor:
         """Return each sample's loss. `gold` has 1 or 0 for each part, and -1 if unknown."""
+        if self.margin:
+            model = model.rescored(
+                model.scores - self.margin * like(gold == 1, model.scores)
+            )
         losses = []
         for factor, parts in model.factors():
             known = gold[..., parts]

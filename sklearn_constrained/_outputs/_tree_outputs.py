@@ -169,7 +169,8 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
         self, scores: ParserScores, batch: Batch
     ) -> Iterator[Probabilities]:
         arcs, marginals = scores.arcs / float(self.temperature), None
-        if self.choices.on_valid:
+        # A hinge loss scores whole trees, so that one word's scores say little alone.
+        if self.choices.on_valid or self.loss.hinge:
             marginals = functools.cache(
                 self.distribution(self.space, arcs, batch).marginals
             )

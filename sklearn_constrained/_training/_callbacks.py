@@ -43,7 +43,9 @@ class Validation(Callback):
     ) -> None:
         if dataset_train.validation is None:
             return
-        score = float(net.score_estimator_(self.scoring, False))
+        loss = self._loss(net, dataset_train.validation)
+        has_score = net.score_estimator_ is not None
+        score = float(net.score_estimator_(self.scoring, False)) if has_score else -loss
         if math.isnan(score):
             raise ValueError("`scoring` gave NaN on the validation data.")
         excess = (
@@ -56,7 +58,7 @@ class Validation(Callback):
         is_best = self.counts_ and merit >= self.best_
         net.history.record("valid_score", score)
         net.history.record("valid_score_best", is_best)
-        net.record_loss("valid_loss", self._loss(net, dataset_train.validation))
+        net.record_loss("valid_loss", loss)
         if self.counts_:
             # Patience runs only once the rates have been met.
             self.epochs_without_gain_ += self.best_[0] == 0

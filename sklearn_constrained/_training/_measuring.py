@@ -1,16 +1,14 @@
 """Measure the violations of a batch, and add them up over an epoch."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .._inputs import Batch
 from .._outputs import Outputs
-from ..constraints import RuleSet
+from ..constraints import Probabilities, RuleSet
 from ._peers import Peers
 from ._terms import ForwardPass
 
@@ -75,12 +73,22 @@ class Meter:
                     self._counts_all_rows, share * size / batch.total_size, 1
                 )
                 factor = factor * by_rule.to(batch.device)
-            for p in self.outputs.probabilities(scores, batch):
+            with torch.no_grad():
+                codes = self.outputs.likeliest(scores, batch)
+                likeliest = list(self.outputs.indicators(codes, batch))
+            for p, hard in zip(
+                self.outputs.probabilities(scores, batch), likeliest, strict=True
+            ):
+                # Under a hinge loss close rivals tie, so that probabilities can obey a rule
+                # which the prediction breaks.
+                predicted = hard if self.outputs.loss.hinge else None
                 totals = self.rules.totals(
-                    p, slopes if with_slopes else None, self._skipped
+                    p, slopes if with_slopes else None, self._skipped, predicted
                 )
                 soft.append(_times(factor, totals))
-            counted += [_times(factor, totals) for totals in self._count(scores, batch)]
+            counted += [
+                _times(factor, x) for x in self._count(likeliest, scores, batch)
+            ]
         total = sum(soft[1:], soft[0])
         if self._is_exact is not None:
             total = total.masked_fill(self._is_exact.to(total.device), 0)
@@ -99,20 +107,23 @@ class Meter:
         return Violations(total / size, signal, largest)
 
     @torch.no_grad()
-    def _count(self, scores: object, batch: Batch) -> list[Tensor]:
+    def _count(
+        self, likeliest: list[Probabilities], scores: object, batch: Batch
+    ) -> list[Tensor]:
         """Count on the model's likeliest outputs, but a rate on what `predict` would say."""
-
-        def totals(decode: Callable[[Any, Batch], np.ndarray]) -> list[Tensor]:
-            views = self.outputs.indicators(decode(scores, batch), batch)
-            return [self.rules.totals(p, None, self._skipped) for p in views]
-
-        counted, outputs = totals(self.outputs.likeliest), self.outputs
+        outputs = self.outputs
+        counted = [self.rules.totals(p, None, self._skipped) for p in likeliest]
         if not (
             self.rules.has_rates and outputs.choices.enforces and outputs.valid.names
         ):
             return counted
         is_rate = self.rules.is_rate.to(batch.device)
-        pairs = zip(totals(outputs.predict), counted, strict=True)
+        enforced = outputs.indicators(outputs.predict(scores, batch), batch)
+        pairs = zip(
+            (self.rules.totals(p, None, self._skipped) for p in enforced),
+            counted,
+            strict=True,
+        )
         return [torch.where(is_rate, rate, count) for rate, count in pairs]
 
     def pop_totals(self) -> dict[str, float]:

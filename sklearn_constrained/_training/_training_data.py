@@ -22,6 +22,7 @@ class TrainingData(Dataset[Batch]):
     unlabelled: list[Samples] = field(default_factory=list)
     validation: Samples | None = None
     # Applies a `scoring` to the estimator, on the training data or else on the validation.
+    # Without it, the loss judges.
     score: Callable[[Any, bool], float] | None = None
     # The samples on which rates are checked, and whether the weights never train on them.
     for_rates: Samples | None = None

@@ -77,11 +77,13 @@ class RuleSet:
         p: Probabilities,
         slopes: list[Tensor] | None = None,
         skipped: Container[BoundRule] = (),
+        predicted: Probabilities | None = None,
     ) -> Tensor:
         """Return (K,): the hinged values, or in hard `p` the broken instances, summed.
 
         A rate is signed, and is credited to every sample, or word, of the batch. If
         given, `slopes` gets a guess for each of the user's constraints, and else 0.
+        Where `predicted` breaks one of those, it counts in full, with the gradient of `p`.
         """
         totals, guesses = [], []
         for rule in self.rules:
@@ -91,6 +93,12 @@ class RuleSet:
                 total = fast
             else:
                 values = rule.values(p)
+                if (
+                    predicted is not None
+                    and isinstance(rule, UserRule)
+                    and not rule.is_rate
+                ):
+                    values = _at_least(values, rule.values(predicted))
                 by_sample = (
                     _credit(values, p)
                     if rule.is_rate
@@ -112,6 +120,11 @@ class RuleSet:
         if len(totals) == 1:
             return totals[0]
         return torch.cat(totals) if totals else p.tensor.new_zeros(0)
+
+
+def _at_least(values: Tensor, counted: Tensor) -> Tensor:
+    shortfall = (counted - values.detach()).relu()
+    return values + shortfall.where(counted > TOLERANCE, 0)
 
 
 def _hinge(values: Tensor, p: Probabilities) -> Tensor:

@@ -101,6 +101,11 @@ class SparseLinear(nn.Module):
         X = _prepared(self, X)
         return self.first.sparse(X, X.values()) if X.is_sparse else self.first(X)
 
+    @torch.no_grad()
+    def _divide(self, temperature: float) -> None:
+        for weight in self.parameters():
+            weight /= temperature
+
 
 class _InputLayer(nn.Module):
     """A linear layer with a row of weights per feature, so sparse input reads few."""

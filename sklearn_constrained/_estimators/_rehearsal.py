@@ -1,0 +1,64 @@
+"""A trial fit on most of the samples, which the others judge. The real fit then uses all."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from .._inputs import hold_out
+from .._outputs import Outputs
+from .._training import DualState, Plan, PrimalDualNet, TrainingData, seed_torch
+from ._task import Task
+
+# Fewer samples than these leave too few to judge.
+FEWEST_TO_REHEARSE = 100
+_HELD_SHARE, _MOST_HELD = 0.2, 2000
+# The loss can stay level for hundreds of steps before a network finds a curved boundary.
+_PATIENCE_IN_STEPS = 400
+
+
+class Rehearsal:
+    def __init__(
+        self, task: Task, data: TrainingData, outputs: Outputs, device: torch.device
+    ) -> None:
+        self.task, self.outputs, self.device = task, outputs, device
+        self.n_epochs, self.seed = task.n_epochs(data), task.model._record.seed + 2
+        samples, share = data.labelled, min(_HELD_SHARE, _MOST_HELD / len(data))
+        kept, held = hold_out(samples.rows, share, self.seed)
+        self.data, self.held = (
+            TrainingData(samples.only(kept), data.batch_size),
+            samples.only(held),
+        )
+
+    def best_epochs(self) -> int:
+        """Return the epochs after which the network begins to learn noise."""
+        patience = max(_PATIENCE_IN_STEPS // self.data.steps_per_epoch, 3)
+        net = self._net(Plan(patience=patience))
+        net.partial_fit(replace(self.data, validation=self.held))
+        return int(np.argmin(net.history[:, "valid_loss"])) + 1
+
+    def best_temperature(self) -> float:
+        """Return what the scores must be divided by to be calibrated logits."""
+        net = self._net(Plan())
+        with self.task.while_training(net, self.data.labelled):
+            net.partial_fit(replace(self.data, for_calibration=self.held))
+        temperature = float(np.mean(self.outputs.adjustments.temperature))
+        self.outputs.adjustments.temperature = 1.0
+        return temperature
+
+    def _net(self, plan: Plan) -> PrimalDualNet:
+        seed_torch(self.device, self.seed)
+        module, n_constraints = self.task.new_module(None), len(self.outputs.rules)
+        DualState.reset(module, n_constraints)
+        return PrimalDualNet(
+            module,
+            self.outputs,
+            plan=plan,
+            is_exact=torch.ones(n_constraints, dtype=torch.bool),
+            seed=self.seed,
+            lr=self.task.model.alpha_w,
+            max_epochs=self.n_epochs,
+            device=self.device,
+            verbose=0,
+            **self.task.optimizer_arguments(module),
+        ).initialize()

@@ -80,6 +80,7 @@ class NeuralEstimator(BaseEstimator):
     constraint_names_: list[str]
     exact_constraints_: list[str]
     n_relaxed_: int
+    confidences_: dict[str, float]
     _record: FitRecord
     # The values at the first fit of the parameters that shaped the network.
     _architecture: dict[str, Any]

@@ -238,7 +238,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         X_unlabeled: Any = None,
@@ -254,7 +254,8 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
             with more axes.
         y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_outputs)
             Classes, 0/1 labels, or a class for each output. Rules refer to the columns
-            of a DataFrame by name. Under a hierarchy also paths, or sets of labels.
+            of a DataFrame by name. Under a hierarchy also paths, or sets of labels. With
+            heuristics it may be None, and the classes are then those that the rules name.
         sample_weight : array-like of shape (n_samples,), default=None
             Weights of the samples, in the loss and in the violations.
         {fit_parameters}

@@ -20,7 +20,7 @@ output_space : {"auto", "all", "valid"}, default="auto"
 self_training : float or "auto", default="auto"
     The weight of a loss that draws unlabelled samples and unknown entries toward the
     averaged network's predictions under the rules. ``"auto"`` is 1 if `alpha_lambda` is
-    ``"auto"``, and else 0.
+    ``"auto"`` and there is no heuristic, and else 0.
 warmup : int, float or "auto", default="auto"
     The steps on the weights before the first dual step, and before the teacher begins. A
     float is a share of the planned steps, or under ``partial_fit`` of those of the first
@@ -113,6 +113,8 @@ constraint_names_ : list of str
     The names of the K constraints.
 exact_constraints_ : list of str
     Those that the model's probabilities obey exactly, and that need no multiplier.
+confidences_ : dict
+    How often each heuristic is right, as stated and then corrected by the labels.
 output_space_ : {"all", "valid"}
     What `output_space` came to.
 n_relaxed_ : int

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import compress
 from numbers import Integral
 
 import numpy as np
@@ -23,10 +24,11 @@ from .._training import (
     TrainingData,
     adapted,
     borrowed_generator,
+    corrected_confidences,
     seed_torch,
 )
 from .._utils import RandomSeed, Scoring, checked_device, without_autocast
-from ..constraints import RuleSet, list_rules, monotone_names
+from ..constraints import RuleSet, Usually, has_rule, list_rules, monotone_names
 from ._arguments import unwrap_split_guard
 from ._base import NeuralEstimator
 from ._fit_checks import check_result, check_rules, count_relaxed, warn_of_unsummed
@@ -115,8 +117,11 @@ class _Fit:
         )
         self.earlier = model.net_ if goes_on else None
         is_automatic = model.self_training == "auto"
+        has_teacher = model.alpha_lambda == "auto" and not has_rule(
+            model.constraints, Usually
+        )
         self.teacher_weight = float(
-            model.alpha_lambda == "auto" if is_automatic else model.self_training
+            has_teacher if is_automatic else model.self_training
         )
 
     def run(self) -> None:
@@ -133,6 +138,7 @@ class _Fit:
                 outputs, data, self.device, warn=is_chosen
             )
         self.task.set_aside(data, outputs, rules, is_partial=self.given.is_partial)
+        self._weigh_heuristics(data, outputs)
         n_epochs, temperature = self._rehearse(data, outputs, is_spared)
         net = self._new_net(
             data, outputs, rules, is_spared, n_epochs, keeps_rules=keeps_rules
@@ -274,6 +280,15 @@ class _Fit:
         )
         return is_spared | ~rules.needs_multiplier
 
+    def _weigh_heuristics(self, data: TrainingData, outputs: Outputs) -> None:
+        names = list(compress(outputs.rules.names, outputs.rules.is_heuristic))
+        self.model.confidences_ = {}
+        if names:
+            data.confidences = corrected_confidences(outputs, data.labelled)
+            self.model.confidences_ = dict(
+                zip(names, data.confidences.tolist(), strict=True)
+            )
+
     def _rehearse(
         self, data: TrainingData, outputs: Outputs, is_spared: Tensor
     ) -> tuple[int, float]:
@@ -284,7 +299,10 @@ class _Fit:
             model.early_stopping or self.given.is_partial
         )
         # A rehearsal knows only the labels, and a hinge loss is no guide to when to stop.
-        is_plain = is_spared.all() and not data.unlabelled and model.rescaling is None
+        has_only_labels = (
+            is_spared.all() and not data.unlabelled and data.confidences is None
+        )
+        is_plain = has_only_labels and model.rescaling is None
         if self.earlier or not (is_open and is_plain) or len(data) < FEWEST_TO_REHEARSE:
             return n_epochs, 1.0
         if task.may_learn_noise(data):

@@ -1,5 +1,6 @@
 """How the classifier reads y."""
 
+import itertools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
@@ -16,7 +17,17 @@ from .._targets import (
     unknown_counts,
 )
 from .._training import TrainingData
-from ..constraints import RuleSet
+from ..constraints import (
+    ClassShares,
+    Hierarchy,
+    LogicRule,
+    RuleSet,
+    Usually,
+    has_rule,
+    labels_named,
+    list_rules,
+    unwrap,
+)
 from ..modules import SparseLinear
 from ._arguments import required, unit_cost
 from ._fit_checks import refuse_mark_as_class
@@ -82,15 +93,21 @@ class LabelTask(TableTask):
         self, given: Given, n_rows: int, *, is_fresh: bool
     ) -> tuple[Any, Any]:
         model = self.model
+        if given.y is None and has_rule(model.constraints, Usually):
+            if is_fresh:
+                self._learn_named_classes(
+                    given.classes if model.label_names is None else model.label_names
+                )
+            if not isinstance(model._targets, ClassTargets):
+                raise ValueError(
+                    "y can be None only for a model that predicts one class."
+                )
+            return None, np.full(n_rows, -1)
         y = one_column(required(model, given.y))
         classes = given.classes if len(getattr(y, "shape", ())) < 2 else None
         if is_fresh:
             names = classes if model.label_names is None else model.label_names
-            model._targets = learn_targets(
-                y, names, model.missing_label, model.constraints
-            )
-            model.label_names_ = model._targets.labels.keys
-            model.classes_ = model._targets.classes_
+            self._learn_targets(y, names)
         elif classes is not None and set(classes) - {model.missing_label} != set(
             model.classes_
         ):
@@ -99,6 +116,36 @@ class LabelTask(TableTask):
             )
         codes = model._targets.encode(y, model.missing_label, unseen=None)
         return y, self.completed(check_lengths(n_rows, codes))
+
+    def _learn_targets(self, y: Any, names: object) -> None:
+        model = self.model
+        model._targets = learn_targets(y, names, model.missing_label, model.constraints)
+        model.label_names_ = model._targets.labels.keys
+        model.classes_ = model._targets.classes_
+
+    def _learn_named_classes(self, names: Any) -> None:
+        named = []
+        for rule in map(unwrap, list_rules(self.model.constraints)):
+            if isinstance(rule, Usually | LogicRule) and not isinstance(
+                rule, Hierarchy
+            ):
+                named += labels_named(rule)
+        shares = [
+            unwrap(x).shares
+            for x in list_rules(self.model.constraints)
+            if isinstance(unwrap(x), ClassShares)
+        ]
+        classes = list(
+            dict.fromkeys(
+                [*named, *itertools.chain(*shares)] if names is None else names
+            )
+        )
+        if len(classes) < 2:
+            raise ValueError(
+                f"Without y, the classes are those that the rules name, which are only "
+                f"{classes}. List all in label_names, or in class_shares."
+            )
+        self._learn_targets(classes, names)
 
     def prepare(
         self, given: Given, *, is_fresh: bool, split_seed: int | None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.validation import has_fit_parameter
@@ -33,6 +33,15 @@ _ROWS_PER_RAMP, _RAMPS = 400, (4, 48)
 
 def described(preprocessor: object) -> str:
     return re.sub(r" at 0x\w+", "", repr(preprocessor))
+
+
+def needs_y(preprocessor: Any) -> bool:
+    if not hasattr(preprocessor, "get_params"):
+        return False
+    parts = (preprocessor, *preprocessor.get_params().values())
+    return any(
+        isinstance(x, BaseEstimator) and get_tags(x).target_tags.required for x in parts
+    )
 
 
 @dataclass

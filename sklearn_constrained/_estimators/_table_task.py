@@ -28,11 +28,26 @@ from .._inputs import (
 )
 from .._outputs import Outputs
 from .._training import PrimalDualNet, RowAdagrad, TrainingData
-from .._utils import column_names, has_float64, sample_weights
-from ..constraints import RateConstraint, RuleSet, group_columns, list_rules, unwrap
+from .._utils import column_names, has_float64, sample_weights, stacked_rows
+from ..constraints import (
+    ClassShares,
+    RateConstraint,
+    RuleSet,
+    Usually,
+    group_columns,
+    has_rule,
+    list_rules,
+    unwrap,
+)
 from ..modules import MLP, SparseLinear
 from ._base import NeuralEstimator
-from ._preprocessing import AutomaticPreprocessor, Reader, described, with_effects
+from ._preprocessing import (
+    AutomaticPreprocessor,
+    Reader,
+    described,
+    needs_y,
+    with_effects,
+)
 from ._table_modules import check_monotone, check_scores, monotone_effects, table_module
 from ._task import Given, Prepared, Task
 
@@ -40,6 +55,9 @@ from ._task import Given, Prepared, Task
 _FEWEST_FOR_RATES = 50
 # With more rows, the automatic epochs are too few to learn much noise.
 _MOST_TO_REHEARSE = 10_000
+# See `RowAdagrad`. Anything from 1e-4 to 1e-2 did about as well on development data.
+_CAUTION = 1e-3
+_STEPS_ON_VOTES, _PASSES_ON_VOTES = 200, 3
 
 
 class TableEstimator(NeuralEstimator):
@@ -147,6 +165,21 @@ class TableTask(Task):
         )
         return self._for_module(table)
 
+    def _learn_from_all(
+        self, X: Any, rows: np.ndarray, X_unlabeled: Any, weights: np.ndarray | None
+    ) -> Table:
+        """Heuristics label the other rows too, so their words and categories count."""
+        more = None if X_unlabeled is None else as_table(X_unlabeled)
+        if (
+            more is None
+            or more.shape[1:] != X.shape[1:]
+            or column_names(more) != column_names(X)
+        ):
+            return self._learn_features(X, None, rows, weights)
+        both = stacked_rows(_some(X, rows), more)
+        self._learn_features(both, None, np.arange(both.shape[0]), None)
+        return self._table(X, "X")
+
     def _locate(self, column: Hashable) -> int | None:
         inputs = self.model._inputs
         names = inputs.names or range(inputs.n_features + len(inputs.hidden))
@@ -235,6 +268,14 @@ class TableTask(Task):
             is_used = weights > 0
         n_unknown = self._n_unknown(codes)
         is_labelled = n_unknown < math.prod(codes.shape[1:])
+        has_heuristics = has_rule(model.constraints, Usually)
+        if has_heuristics and not is_labelled.any():
+            if split_seed is not None:
+                raise ValueError(
+                    "Without labels, early_stopping needs X_val and y_val."
+                )
+            # The rows that heuristics label take the place of labelled ones.
+            is_labelled = is_used
         rows, held_out = np.flatnonzero(is_used & is_labelled), None
         if not len(rows):
             raise ValueError(
@@ -247,7 +288,13 @@ class TableTask(Task):
             held_out = _some(X, held), _some(y, held)
         if is_fresh:
             kept = self._split_for_rates(rows, codes, is_partial=given.is_partial)[0]
-            table = self._learn_features(X, y, kept, weights)
+            others = np.flatnonzero(is_used & ~is_labelled)
+            if not has_heuristics or needs_y(model.preprocessor):
+                table = self._learn_features(X, y, kept, weights)
+            else:
+                table = self._learn_from_all(
+                    X, np.union1d(kept, others), given.X_unlabeled, weights
+                )
         # Weights have a mean of 1, so that their scale does not act as a learning rate.
         table.targets, table.weights = (
             codes,
@@ -269,9 +316,7 @@ class TableTask(Task):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows that train, and those that tell the rates on new data."""
         model = self.model
-        has_rates = any(
-            isinstance(unwrap(x), RateConstraint) for x in list_rules(model.constraints)
-        )
+        has_rates = has_rule(model.constraints, RateConstraint)
         is_wanted = has_rates and not is_partial and model.alpha_lambda == "auto"
         if not is_wanted or model.rate_fraction * len(rows) < _FEWEST_FOR_RATES:
             return rows, rows[:0]
@@ -316,6 +361,8 @@ class TableTask(Task):
             return {
                 "optimizer": RowAdagrad,
                 "optimizer__row_norm": model._inputs.row_norm,
+                "optimizer__caution": _CAUTION
+                * has_rule(model.constraints, Usually | ClassShares),
             }
         return super().optimizer_arguments(module)
 
@@ -344,12 +391,21 @@ class TableTask(Task):
         )
 
     def averages(self, rules: RuleSet) -> bool:
-        return rules.has_rates or self.model._inputs.monotone is not None
+        is_noisy = rules.has_rates or bool(rules.is_heuristic.any())
+        return is_noisy or self.model._inputs.monotone is not None
 
     def automatic_batch_size(self, samples: Samples) -> BatchSize:
         return BatchSize(min(max(len(samples.rows) // 50, 32), 256))
 
     def automatic_epochs(self, data: TrainingData) -> int:
+        if data.confidences is not None:
+            # Longer training learns the heuristics' mistakes by heart.
+            n_rows = len(data) + sum(len(x.rows) for x in data.unlabelled)
+            per_step = data.batch_size.count * (
+                1 + data.labelled.taught_per_labelled * bool(data.unlabelled)
+            )
+            n_steps = max(_STEPS_ON_VOTES, _PASSES_ON_VOTES * n_rows / per_step)
+            return math.ceil(n_steps / data.steps_per_epoch)
         if self._module_kind is SparseLinear:
             n_steps = 600 if data.unlabelled else 200
             return min(max(math.ceil(n_steps / data.steps_per_epoch), 3), 200)

@@ -172,6 +172,22 @@ class LabelOutputs(StructuredOutputs[Tensor]):
             losses = losses.where(valid.log_partition() > -torch.inf, 0)
         return _total(losses, batch)
 
+    @property
+    def class_members(self) -> np.ndarray | None:
+        if not isinstance(self.space, Classes) or self.unit != "sample":
+            return None
+        return self.by_label(torch.eye(self.n_parts)).numpy() > 0
+
+    def voting_loss(
+        self, scores: Tensor, votes: np.ndarray, weights: np.ndarray, batch: Batch
+    ) -> Tensor:
+        model = self.distribution(self.model, self.logits(scores), batch)
+        wanted = model.rescored(like(np.log(votes + 1e-9), scores))
+        losses = cross_entropy(model, wanted.marginals())
+        if self.valid.conditions:
+            losses = losses.where(wanted.log_partition() > -torch.inf, 0)
+        return _total(losses * like(weights, scores), batch)
+
     def marginals(self, scores: Tensor, batch: Batch) -> np.ndarray:
         """Return the model's probability of each part, for prediction."""
         model = self.distribution(self.model, self.logits(scores), batch)

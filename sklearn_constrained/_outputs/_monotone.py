@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from ..constraints import BoundMonotone, Condition, Gate, LabelIndex, Node, Statement
+from ..constraints import BoundMonotone, Condition, LabelIndex, Statement
 from ..modules import ANYTHING, NOTHING
 from ..structures import bind_enforceable
 
@@ -154,7 +154,7 @@ def _agrees(
             zip([*columns, *others], [*outputs.T, *facts], strict=True)
         )
         before, after = (
-            np.broadcast_to(_holds(statement, values | {threshold: x}), len(outputs))
+            np.broadcast_to(statement.holds(values | {threshold: x}), len(outputs))
             for x in (not favourable, favourable)
         )
         only_helps = np.where(has_label, before <= after, after <= before).all()
@@ -181,23 +181,3 @@ def _possible_outputs(
         )
         outputs = outputs[(n_true == 1) | (has_others & (n_true == 0))]
     return outputs
-
-
-def _holds(statement: Statement, values: dict[Any, Any]) -> Any:
-    def value(node: Node) -> Any:
-        if isinstance(node, Gate) and node not in values:
-            n_true = count(node.inputs)
-            by_kind = {
-                "not": n_true == 0,
-                "any": n_true > 0,
-                "all": n_true == len(node.inputs),
-            }
-            values[node] = by_kind[node.kind]
-        return values[node]
-
-    def count(nodes: Sequence[Node]) -> Any:
-        return sum(np.asarray(value(node), int) for node in nodes)
-
-    return (
-        sum(count(a) - count(b) > bound for a, b, bound in statement.inequalities) == 0
-    )

@@ -128,6 +128,17 @@ class Outputs(nn.Module, ABC, Generic[Scores]):
         """Return the student's loss against the teacher's outputs under the rules."""
         return self(student, batch.with_codes(self.likeliest(teacher, batch)))
 
+    @property
+    def class_members(self) -> np.ndarray | None:
+        """Mark the labels of each class, if an output is one class."""
+        return None
+
+    def voting_loss(
+        self, scores: Scores, votes: np.ndarray, weights: np.ndarray, batch: Batch
+    ) -> Tensor:
+        """Return the weighted log loss against each row's votes for the valid classes."""
+        raise NotImplementedError
+
     def prior(self, scores: Scores, batch: Batch) -> Tensor | None:
         """Return any penalty on the scores themselves, summed over the batch."""
         return None

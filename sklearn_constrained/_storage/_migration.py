@@ -43,7 +43,7 @@ def upgraded_summary(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgraded_report(state: dict[str, Any]) -> dict[str, Any]:
-    return {"rates": {}, "_outcomes": {}} | state
+    return {"rates": {}, "_outcomes": {}, "heuristics": {}} | state
 
 
 def upgraded_scorer(state: dict[str, Any]) -> dict[str, Any]:

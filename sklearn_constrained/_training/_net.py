@@ -22,11 +22,13 @@ from ._callbacks import Progress, Validation
 from ._dual_history import DualHistory
 from ._dual_rates import AutomaticRate, DualRate, FixedRate
 from ._dual_state import BUFFER_PREFIX, DualState
+from ._heuristics import Doubts, Votes
 from ._measuring import Meter
 from ._optimizer_state import adopt_state, describe_state
 from ._peers import Peers
 from ._randomness import seed_torch
 from ._rate_monitor import RateMonitor
+from ._shares import ShareMatcher
 from ._skorch_callbacks import begin_training, has_run_out_of_patience
 from ._teacher import Teacher
 from ._terms import ForwardPass, Prior, Term
@@ -163,7 +165,7 @@ class PrimalDualNet(NeuralNet):
         finally:
             self._set_training(False)
             self.module_.zero_grad()
-            del self.terms_, self.score_estimator_
+            del self.terms_, self.shares_, self.score_estimator_
             if self.verbose:
                 dict(self.callbacks_)["progress"].close()
         return self
@@ -190,9 +192,25 @@ class PrimalDualNet(NeuralNet):
             guesses_slopes=is_automatic,
         )
         self.terms_: list[Term] = [Prior(outputs)]
+        self.shares_ = ShareMatcher.of(outputs, data)
         if self.average_ and plan.self_training:
+            frequencies = self.shares_.frequencies if self.shares_ else None
             self.terms_.append(
-                Teacher(self.average_, outputs, data, plan.self_training, self.peers)
+                Teacher(
+                    self.average_,
+                    outputs,
+                    data,
+                    plan.self_training,
+                    self.peers,
+                    frequencies,
+                )
+            )
+        if data.confidences is not None:
+            members, pools = outputs.class_members, [data.labelled, *data.unlabelled]
+            self.terms_.append(
+                Doubts(outputs, data.confidences)
+                if members is None
+                else Votes(outputs, data.confidences, pools, members)
             )
         if data.for_rates is not None:
             self.rate_monitor_ = RateMonitor(rules, outputs, data, self.device)
@@ -237,6 +255,8 @@ class PrimalDualNet(NeuralNet):
     def _correct_thresholds(self) -> None:
         if self.rate_monitor_ and self.plan.alpha_lambda == "auto":
             self.rate_monitor_.correct_thresholds(self.module_)
+        if self.shares_:
+            self.shares_.shift(self.module_, self.device)
 
     @torch.no_grad()
     def _scored(self, samples: Samples) -> list[tuple[Any, Batch]]:

@@ -69,7 +69,11 @@ class RateMonitor:
         ]
 
     def _rates(self) -> Iterator[tuple[BoundRule, slice]]:
-        return ((rule, span) for rule, span in self.rules if rule.is_rate)
+        return (
+            (rule, span)
+            for rule, span in self.rules
+            if rule.is_rate and rule.needs_multiplier
+        )
 
     def _score(
         self, module: nn.Module, parts: list[tuple[Batch, float]]

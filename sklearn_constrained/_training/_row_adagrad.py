@@ -15,11 +15,16 @@ _BIAS_GAIN = 300.0
 class RowAdagrad(torch.optim.Optimizer):
     """Keeps one step size for each feature, and touches only the features of the batch.
 
-    `row_norm` is the typical length of a row of X, so that its scale does not matter.
+    `row_norm` is the typical length of a row of X, so that its scale does not matter. Every
+    feature starts as if its squared gradients had added up to `caution`. Above 0, a rare word
+    learns little, which suits targets that are often wrong.
     """
 
-    def __init__(self, params: Iterable[Any], lr: float, row_norm: float) -> None:
+    def __init__(
+        self, params: Iterable[Any], lr: float, row_norm: float, caution: float = 0.0
+    ) -> None:
         super().__init__(params, {"lr": lr, "row_norm": row_norm})
+        self.start = caution * row_norm**2
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -35,7 +40,7 @@ class RowAdagrad(torch.optim.Optimizer):
     def _update(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
         state = self.state[weight]
         if not state:
-            state["squares"] = weight.new_zeros(len(weight))
+            state["squares"] = weight.new_full((len(weight),), self.start)
         if gradient.is_sparse:
             rows, places = gradient._indices()[0].unique(return_inverse=True)
             values = weight.new_zeros(len(rows), weight.shape[1]).index_add_(

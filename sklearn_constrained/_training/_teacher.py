@@ -34,11 +34,12 @@ class Teacher:
         data: TrainingData,
         weight: float,
         peers: Peers,
+        frequencies: np.ndarray | None,
     ) -> None:
         self.average, self.outputs = average, outputs
         self.weight = weight * data.unlabelled_ratio
         self.sharpener = (
-            Sharpener(outputs, data, peers)
+            Sharpener(outputs, data, peers, frequencies)
             if isinstance(outputs, LabelOutputs)
             else None
         )
@@ -57,11 +58,22 @@ class Sharpener:
     """Sharpens the teacher's marginals, and corrects them toward the label frequencies.
 
     Sharpening alone lets frequent labels crowd out rare ones. The correction holds only as
-    far as the unlabelled samples look like the labelled ones.
+    far as the unlabelled samples look like the labelled ones, unless `frequencies` are stated.
     """
 
-    def __init__(self, outputs: LabelOutputs, data: TrainingData, peers: Peers) -> None:
+    def __init__(
+        self,
+        outputs: LabelOutputs,
+        data: TrainingData,
+        peers: Peers,
+        frequencies: np.ndarray | None,
+    ) -> None:
         self.adjustments, self.peers = outputs.adjustments, peers
+        # It would make the student surer of the heuristics' mistakes too.
+        self.factor = _SHARPENING if data.confidences is None else 1.0
+        if frequencies is not None:
+            self.frequencies, self.trust = frequencies, np.ones(outputs.n_parts)
+            return
         n_true, n_known = np.zeros((2, outputs.n_parts))
         for batch in data.labelled.at_most(_COUNTED).batches(outputs.n_parts, "cpu"):
             known = outputs.known(batch.gold).reshape(-1, outputs.n_parts)
@@ -82,4 +94,4 @@ class Sharpener:
         self.adjustments.frequencies = predicted
         shift = self.trust * np.log((self.frequencies + _FLOOR) / (predicted + _FLOOR))
         shifted = teacher.scores + like(shift, teacher.scores)
-        return teacher.rescored(_SHARPENING * shifted).marginals()
+        return teacher.rescored(self.factor * shifted).marginals()

@@ -14,17 +14,20 @@ class ForwardPass:
 
     def __init__(self, module: nn.Module, batch: Batch) -> None:
         self.module, self.batch, self.scores = module, batch, module(batch.inputs)
-        self._noisy: Any = None
+        self._noisy: dict[int, Any] = {}
 
-    def noisy_scores(self, unlabelled: Batch) -> Any:
-        self._noisy = self.module(unlabelled.source.with_noise(unlabelled.inputs))
-        return self._noisy
+    def noisy_scores(self, batch: Batch) -> Any:
+        if id(batch) not in self._noisy:
+            self._noisy[id(batch)] = self.module(batch.source.with_noise(batch.inputs))
+        return self._noisy[id(batch)]
 
     def scored_batches(self, *, allow_noise: bool) -> list[tuple[Any, Batch]]:
         if (unlabelled := self.batch.unlabelled) is None:
             return [(self.scores, self.batch)]
-        is_ready = allow_noise and self._noisy is not None
-        scores = self._noisy if is_ready else self.module(unlabelled.inputs)
+        is_ready = allow_noise and id(unlabelled) in self._noisy
+        scores = (
+            self._noisy[id(unlabelled)] if is_ready else self.module(unlabelled.inputs)
+        )
         return [(self.scores, self.batch), (scores, unlabelled)]
 
 

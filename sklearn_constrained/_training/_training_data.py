@@ -29,6 +29,8 @@ class TrainingData(Dataset[Batch]):
     holds_out_rates: bool = False
     # The samples that set the temperatures, once training has ended.
     for_calibration: Samples | None = None
+    # How often each heuristic is right, if there are any.
+    confidences: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labelled.rows)
@@ -77,7 +79,7 @@ class BatchIterator:
         self.data, self.net = data, net
         rng = np.random.default_rng(net.seed)
         size = data.batch_size
-        if net.plan.self_training:
+        if net.plan.self_training or data.confidences is not None:
             size = size._replace(count=size.count * data.labelled.taught_per_labelled)
         self.unlabelled = [
             (samples, rows)

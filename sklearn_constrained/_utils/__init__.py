@@ -25,6 +25,7 @@ from ._frames import (
     column_of,
     holds_only_numbers,
     is_frame,
+    stacked_rows,
     with_column,
 )
 from ._kernel import in_thread, inlined, kernel, run_in_threads

@@ -66,6 +66,19 @@ def with_column(table: Any, position: int, values: Any) -> Any:
     return table
 
 
+def stacked_rows(first: Any, second: Any) -> Any:
+    """Put one frame, series or matrix below another."""
+    if sparse.issparse(first) or sparse.issparse(second):
+        return sparse.vstack([first, second], "csr")
+    if hasattr(first, "iloc") and hasattr(second, "iloc"):
+        import pandas
+
+        return pandas.concat([first, second], ignore_index=True)
+    if is_frame(first) and is_frame(second):
+        return nw.concat([nw.from_native(x) for x in (first, second)]).to_native()
+    return np.concatenate([first, second])
+
+
 def by_names(value: Any) -> Any:
     """Turn a pandas Series or DataFrame with labels in its index into a dict of its rows."""
     if not hasattr(value, "iloc"):

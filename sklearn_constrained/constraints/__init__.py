@@ -11,6 +11,7 @@ from ._inequalities import BoundLogic, Inequality, LogicRule, Statement
 from ._labels import LabelIndex
 from ._listing import (
     NamedRule,
+    has_rule,
     is_enforceable,
     list_rules,
     monotone_names,
@@ -34,6 +35,7 @@ from ._protocol import (
 from ._rule_set import TOLERANCE, RuleSet
 from ._tally import Tally, check_gold, count_broken
 from ._user_rules import UserRule, reads_other_rows
+from ._usually import Ballot, BoundHeuristic, Usually, labels_named
 from .logic._hierarchy import Hierarchy
 from .logic._logic import (
     AtLeastOne,
@@ -56,6 +58,7 @@ from .rates._rates import (
     MinRecall,
     group_columns,
 )
+from .rates._shares import BoundShares, ClassShares
 from .spans._boundaries import candidate_boundaries
 from .spans._span_formulas import (
     Adjacency,
@@ -84,6 +87,7 @@ __all__ = [
     "AtLeastOne",
     "AtMost",
     "AtMostOnce",
+    "ClassShares",
     "Column",
     "Constraint",
     "Decreasing",
@@ -108,6 +112,7 @@ __all__ = [
     "SpanBoundaries",
     "TrainOnly",
     "UniqueDependent",
+    "Usually",
     "ValidTransitions",
     "candidate_boundaries",
     "parse_rules",

@@ -5,7 +5,7 @@ Counting violations, both soft forms and constrained inference all read this for
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from ._bounds import BoundsTable
 from ._forms import SLOPES, SampleRule, excess
 from ._implications import implication_totals
 from ._labels import LabelIndex
-from ._operands import Node, leaves_of, resolve
+from ._operands import Gate, Node, leaves_of, resolve
 from ._probabilities import Probabilities
 from ._protocol import BoundRule, Constraint, Scope
 from .logic._printing import Writer, rule_text
@@ -41,6 +41,28 @@ class Statement(NamedTuple):
         """List its labels and conditions, once they have been looked up."""
         nodes = (n for left, right, _ in self.inequalities for n in (*left, *right))
         return [leaf for node in nodes for leaf in leaves_of(node)]
+
+    def holds(self, leaves: Mapping[Any, Any]) -> Any:
+        """Evaluate it on the truth values of its leaves, which may be arrays."""
+        values = dict(leaves)
+
+        def value(node: Node) -> Any:
+            if isinstance(node, Gate) and node not in values:
+                n_true = count(node.inputs)
+                by_kind = {
+                    "not": n_true == 0,
+                    "any": n_true > 0,
+                    "all": n_true == len(node.inputs),
+                }
+                values[node] = by_kind[node.kind]
+            return values[node]
+
+        def count(nodes: Sequence[Node]) -> Any:
+            return sum(np.asarray(value(node), int) for node in nodes)
+
+        return (
+            sum(count(a) - count(b) > bound for a, b, bound in self.inequalities) == 0
+        )
 
 
 class LogicRule(SampleRule, Constraint):
@@ -99,7 +121,8 @@ class BoundLogic(BoundRule):
         self, statements: list[Statement], labels: LabelIndex, form: str
     ) -> None:
         self.names = [statement.name for statement in statements]
-        self.formulas, self.form, self.slope = statements, form, SLOPES[form]
+        self.formulas = self.statements = statements
+        self.form, self.slope = form, SLOPES[form]
         # A statement's first inequality has its own position; any second one follows.
         seconds = [i for i, s in enumerate(statements) if len(s.inequalities) == 2]
         parts = [statement.inequalities[0] for statement in statements]

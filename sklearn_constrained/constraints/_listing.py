@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from types import UnionType
 from typing import Any
 
 from .._utils import UnknownLabelError
@@ -81,6 +82,10 @@ def unwrap(rule: object) -> Any:
 def is_enforceable(rule: object) -> bool:
     """Tell a built-in rule on single samples, which `TrainOnly` does not wrap."""
     return isinstance(rule, SampleRule)
+
+
+def has_rule(constraints: Constraints, kind: type | UnionType) -> bool:
+    return any(isinstance(unwrap(x), kind) for x in list_rules(constraints))
 
 
 def monotone_names(constraints: Constraints) -> list[str]:

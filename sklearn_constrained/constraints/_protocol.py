@@ -101,7 +101,7 @@ class BoundRule(ABC):
     """Constraints with their labels looked up, ready to be evaluated on batches."""
 
     names: list[str]
-    is_rate = False
+    is_rate = is_heuristic = False
     # False for a rule that acts on the module, or teaches through a term of its own.
     needs_multiplier = True
     # Whether it reads gold, and whether it is a share of labelled and unlabelled rows alike.

@@ -42,7 +42,9 @@ class RuleSet:
         self.is_built_in = self.spread([r.slope is not None for r in self.rules]).bool()
         self._to_enforce = {rule for rule, is_enforced in bound if is_enforced}
         self.slopes = self.spread([rule.slope or 0 for rule in self.rules])
-        self.has_rates = any(rule.is_rate for rule in self.rules)
+        self.is_heuristic = self.spread([x.is_heuristic for x in self.rules]).bool()
+        # Whether multipliers must steer any rate.
+        self.has_rates = any(x.is_rate and x.needs_multiplier for x in self.rules)
         self.needs_multiplier = self.spread(
             [x.needs_multiplier for x in self.rules]
         ).bool()

@@ -56,14 +56,19 @@ def check_gold(
     rules: RuleSet, gold: Callable[[], Iterable[tuple[Probabilities, Tensor]]]
 ) -> None:
     """Warn of rules that the fully labelled samples often break."""
-    if not any(rules.totals(p)[~rules.is_rate].any() for p, _ in gold()):
+    is_strict = ~(rules.is_rate | rules.is_heuristic)
+    if not is_strict.any() or not any(
+        rules.totals(p)[is_strict].any() for p, _ in gold()
+    ):
         return
     tally = Tally(rules)
     for p, is_complete in gold():
         tally.add(p, is_complete)
     broken = np.where(rules.is_built_in.numpy(), tally.instances, tally.samples)
     shares = broken / np.maximum(tally.applied, 1)
-    often = np.flatnonzero((shares > _OFTEN) & (broken >= _AT_LEAST))
+    often = np.flatnonzero(
+        (shares > _OFTEN) & (broken >= _AT_LEAST) & is_strict.numpy()
+    )
     if len(often):
         worst = sorted(often, key=lambda k: -broken[k])
         cases = [

@@ -10,6 +10,7 @@ from ._attachment import (
     uas_score,
     uas_scorer,
 )
+from ._heuristics import HeuristicSummary
 from ._hierarchical import (
     HierarchicalScores,
     hierarchical_f1_score,
@@ -36,6 +37,7 @@ __all__ = [
     "AttachmentScores",
     "ConstraintSummary",
     "GroupRate",
+    "HeuristicSummary",
     "HierarchicalScores",
     "ViolationReport",
     "ViolationScorer",

@@ -120,7 +120,7 @@ class Judgement:
                 "There are no constraints to check: the estimator has none, and "
                 "none were passed."
             )
-        outputs, context = predictions.outputs, self._context(self.samples.rows)
+        outputs, context = predictions.outputs, self.context(self.samples.rows)
         scope = Scope(
             outputs.labels, outputs.unit, predictions.groups, context, widen=True
         )
@@ -130,7 +130,7 @@ class Judgement:
                 raise ValueError(f"The constraint {rule.names[0]} needs y.")
         self._kept: list[tuple[np.ndarray, Tensor, Any]] = []
 
-    def _context(self, rows: np.ndarray) -> Context:
+    def context(self, rows: np.ndarray) -> Context:
         columns = self.predictions.columns
         return (
             self.samples.flat_context(rows)
@@ -152,8 +152,8 @@ class Judgement:
                 self._refuse_rules_across_rows(chunk)
             if self.predictions.columns is not None:
                 for p in (chunk.hard, chunk.soft, *(chunk.gold or ())[:1]):
-                    p.context = self._context(chunk.rows)
-            if self.rules.has_rates:
+                    p.context = self.context(chunk.rows)
+            if self.rules.is_rate.any():
                 self._keep(chunk.rows, chunk.hard)
             yield chunk
 
@@ -191,7 +191,7 @@ class Judgement:
         p = Probabilities._of(
             torch.cat(indicators).unflatten(0, shape).double(), outputs.labels
         )
-        p.context = self._context(rows)
+        p.context = self.context(rows)
         p.targets = (
             None if targets[0] is None else torch.cat(targets).unflatten(0, shape)
         )

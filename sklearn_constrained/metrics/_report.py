@@ -4,6 +4,7 @@ import html
 import math
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import asdict, dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,16 @@ from tabulate import tabulate
 
 from .._storage import upgraded_report, upgraded_summary
 from .._utils import LabelNames, printable, unknown
-from ..constraints import TOLERANCE, BoundMonotone, BoundRate, Constraints, Tally
+from ..constraints import (
+    TOLERANCE,
+    BoundMonotone,
+    BoundRate,
+    BoundShares,
+    Constraints,
+    Tally,
+)
 from ._any_model import given_predictions, predictions_of
+from ._heuristics import HeuristicSummary, heuristic_summaries
 from ._predictions import Judgement, Predictions
 from ._rates import GroupRate, excesses, group_rates
 
@@ -45,8 +54,8 @@ class ConstraintSummary:
     gap : float or None
         For a rate rule, what its bound limits: the gap between two groups, or the rate.
     status : str
-        "guaranteed" if the estimator enforces it, "only trained on" if it has a multiplier,
-        and else "only counted".
+        "guaranteed" if the estimator enforces it, "only trained on" if the fit knew it,
+        "heuristic", or else "only counted".
     """
 
     count: int
@@ -70,13 +79,15 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
     Attributes
     ----------
     total : int
-        The broken instances of all constraints.
+        The broken instances of all constraints but the heuristics, which may be broken.
     n_samples : int
         The samples that were checked.
     n_violating : int
         Those that break any per-sample constraint.
     rates : dict
         For each built-in rate rule a list of :class:`GroupRate`.
+    heuristics : dict
+        For each :class:`~sklearn_constrained.constraints.Usually` a :class:`HeuristicSummary`.
     """
 
     def __init__(
@@ -85,11 +96,14 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         broken: sparse.coo_array,
         rates: dict[str, list[GroupRate]],
         outcomes: dict[str, Hashable],
+        heuristics: dict[str, HeuristicSummary],
     ) -> None:
-        self.rates, self._outcomes = rates, outcomes
+        self.rates, self._outcomes, self.heuristics = rates, outcomes, heuristics
         self._summaries, self._broken = summaries, broken.tocsc()
-        self.total = sum(summary.count for summary in summaries.values())
-        self.n_samples, self.n_violating = broken.shape[0], len(np.unique(broken.row))
+        is_strict = np.array([name not in heuristics for name in summaries])
+        self.total = sum(x.count for x in compress(summaries.values(), is_strict))
+        self.n_samples = broken.shape[0]
+        self.n_violating = len(np.unique(broken.row[is_strict[broken.col]]))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(upgraded_report(state))
@@ -119,12 +133,20 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         """Return a pandas DataFrame with a row for each constraint."""
         import pandas
 
-        rows = [asdict(summary) for summary in self._summaries.values()]
+        rows = [
+            asdict(row)
+            | (self.heuristics[name]._asdict() if name in self.heuristics else {})
+            for name, row in self.items()
+        ]
         return pandas.DataFrame(rows, index=pandas.Index(list(self), name="constraint"))
 
     def _tables(self) -> list[tuple[str, list[dict[str, str]]]]:
         """List the parts of the printed report, each a title and some rows."""
-        by_sample = [(n, row) for n, row in self.items() if row.gap is None]
+        by_sample = [
+            (n, row)
+            for n, row in self.items()
+            if row.gap is None and n not in self.heuristics
+        ]
         by_rate = [(n, row) for n, row in self.items() if row.gap is not None]
         tables = []
         if by_sample:
@@ -170,6 +192,12 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
                 for n, row in by_rate[:_SHOWN_ROWS]
             ]
             tables.append((title, rows))
+        if self.heuristics:
+            rows = [{"heuristic": n, **x._asdict()} for n, x in self.heuristics.items()]
+            key = "agreement" if rows[0]["accuracy"] is None else "accuracy"
+            rows.sort(key=lambda row: np.nan_to_num(row[key], nan=2))
+            title = f"{len(rows)} heuristics, those of the lowest {key} first:"
+            tables.append((title, rows[:_SHOWN_ROWS]))
         for name, rates in self.rates.items():
             outcome = f", of {self._outcomes[name]!r}" if name in self._outcomes else ""
             tables.append(
@@ -294,11 +322,14 @@ def _report(judgement: Judgement) -> ViolationReport:
     rules = judgement.rules
     predicted, gold = Tally(rules), Tally(rules)
     soft, size, places = np.zeros(len(rules)), 0, []
+    classes = np.full(judgement.n_samples, -1)
     for chunk in judgement:
         rows, columns = predicted.add(chunk.hard).nonzero()
         places.append(np.stack([chunk.rows[rows], columns]).astype(np.int32))
         soft += rules.totals(chunk.soft).cpu().numpy()
         size += chunk.size
+        if chunk.codes.ndim == 1:
+            classes[chunk.rows] = chunk.codes
         if chunk.gold is not None:
             gold.add(*chunk.gold)
 
@@ -314,6 +345,8 @@ def _report(judgement: Judgement) -> ViolationReport:
             rates[rule.title] = group_rates(rule, p)
             outcomes[rule.title] = predictions.outputs.labels.keys[rule.label]
             gaps[span] = rule.limited(excess).tolist()
+        elif isinstance(rule, BoundShares):
+            gaps[span] = rule.measure(p).tolist()
     is_monotone = rules.spread([isinstance(x, BoundMonotone) for x in rules.rules])
     summaries = {
         name: ConstraintSummary(
@@ -326,7 +359,9 @@ def _report(judgement: Judgement) -> ViolationReport:
             else None,
             multiplier=predictions.multipliers.get(name),
             gap=gaps[k],
-            status=_status(name, predictions, is_broken=counts[k] > 0),
+            status="heuristic"
+            if rules.is_heuristic[k]
+            else _status(name, predictions, is_broken=counts[k] > 0),
         )
         for k, (name, is_rate) in enumerate(
             zip(rules.names, rules.is_rate.tolist(), strict=True)
@@ -336,7 +371,8 @@ def _report(judgement: Judgement) -> ViolationReport:
     broken = sparse.coo_array(
         (np.ones(len(rows), bool), (rows, columns)), (judgement.n_samples, len(rules))
     )
-    return ViolationReport(summaries, broken, rates, outcomes)
+    heuristics = heuristic_summaries(judgement, predicted, gold, classes, size)
+    return ViolationReport(summaries, broken, rates, outcomes, heuristics)
 
 
 def _status(name: str, predictions: Predictions, *, is_broken: bool) -> str:

@@ -38,9 +38,12 @@ class ViolationScorer:
         judgement = Judgement(predictions, self.constraints, has_targets=y is not None)
         counts = np.zeros(judgement.n_samples)
         weights = sample_weights(sample_weight, len(counts))
+        rules = judgement.rules
+        is_strict = ~(rules.is_heuristic | rules.is_rate)
+        counted = is_strict if is_strict.any() else rules.is_heuristic
         for chunk in judgement:
             counts[chunk.rows] = (
-                count_broken(judgement.rules, chunk.hard).sum(1).cpu().numpy()
+                count_broken(rules, chunk.hard).cpu()[:, counted].sum(1).numpy()
             )
         by_rule = [excesses(rule, p) for rule, _, p in judgement.rates(weights)]
         if any(np.isnan(by_bound).all() for by_bound in by_rule):
@@ -81,6 +84,7 @@ def make_violation_scorer(
 
     The scorer takes any classifier, sees through a Pipeline or a search, and counts on
     what ``predict`` returns. It gives NaN if no bound of a rate rule can be measured.
+    Heuristics count only if there is no other rule on single samples.
 
     Parameters
     ----------

@@ -11,6 +11,7 @@ import numpy as np
 from .._inputs import Context
 from .._utils import UnknownLabelError, abridged
 from ..constraints import (
+    ClassShares,
     Condition,
     Constraints,
     Formula,
@@ -21,6 +22,7 @@ from ..constraints import (
     Scope,
     Statement,
     TrainOnly,
+    Usually,
     is_enforceable,
     list_rules,
     name_of,
@@ -48,13 +50,13 @@ def refuse_callables(
         is_exempt = type(item) is TrainOnly or (
             isinstance(rule, RateConstraint) and not and_rates
         )
-        if isinstance(item, MonotoneRule) and and_rates:
+        is_for_the_fit = isinstance(item, MonotoneRule | Usually | ClassShares)
+        if is_for_the_fit and and_rates:
             raise ValueError(
-                f"{subject} cannot enforce {name_of(item)}, which only a neural estimator "
-                "builds "
-                "in. Wrap it in TrainOnly(...) to have it only counted."
+                f"{subject} cannot enforce {name_of(item)}, which acts only in the fit of a "
+                "neural estimator. Wrap it in TrainOnly(...) to have it only counted."
             )
-        if not (is_enforceable(item) or is_exempt or isinstance(item, MonotoneRule)):
+        if not (is_enforceable(item) or is_exempt or is_for_the_fit):
             reason = "a rate" if isinstance(rule, RateConstraint) else "not built in"
             name = getattr(item, "name", None) or name_of(rule)
             raise ValueError(

@@ -11,7 +11,8 @@ from .._inequalities import LogicRule
 from .._monotone import Decreasing, Increasing
 from .._operands import AllOf, AnyOf, Not
 from .._protocol import MAX_NESTING, BuiltInRule
-from ..rates import _rates
+from .._usually import Usually
+from ..rates import _rates, _shares
 from ..spans import _span_rules
 from ..trees import _tree_rules
 from ._logic import AtLeastOne, AtMost, ExactlyOne, Iff, Implies, MutuallyExclusive
@@ -28,6 +29,7 @@ _GROUPS = {"any_of": AnyOf, "all_of": AllOf}
 _CALLS = {
     re.sub(r"(?<=.)(?=[A-Z])", "_", kind.__name__).lower(): kind
     for kind in (
+        Usually, _shares.ClassShares,
         Increasing, Decreasing, _rates.DemographicParity, _rates.EqualOpportunity,
         _rates.EqualizedOdds, _rates.MaxRate, _rates.MinPrecision, _rates.MinRecall,
         _span_rules.AtMostOnce, _span_rules.Requires, _span_rules.SpanBoundaries,
@@ -152,6 +154,8 @@ class _Parser(Tokens):
                 raise self._error(
                     token.column, "an argument without a name follows one with a name."
                 )
+            elif kind is Usually and not by_position:
+                by_position.append(self._logic_rule())
             else:
                 by_position.append(self._argument())
 

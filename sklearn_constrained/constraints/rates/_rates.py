@@ -14,7 +14,7 @@ from ._group_rates import BoundRate, Limit, find_groups
 MAX_GROUPS = 50
 
 
-def _check_share(rule: object, name: str) -> None:
+def check_share(rule: object, name: str) -> None:
     value = getattr(rule, name)
     if not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise ValueError(
@@ -53,7 +53,7 @@ class _GroupGap(BuiltInRule, RateConstraint):
     _measures: ClassVar[tuple[str, ...]]
 
     def __post_init__(self) -> None:
-        _check_share(self, "tolerance")
+        check_share(self, "tolerance")
 
     def _bind(self, scope: Scope) -> BoundRule:
         labels = _labels_of_samples(self, scope)
@@ -129,7 +129,7 @@ class _RateBound(BuiltInRule, RateConstraint):
     _is_floor: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        _check_share(self, "value")
+        check_share(self, "value")
 
     def _bind(self, scope: Scope) -> BoundRule:
         title, limits = self._title(), []

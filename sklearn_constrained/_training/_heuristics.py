@@ -1,0 +1,135 @@
+"""Terms that learn from `Usually`: weighted votes for a class, or else a bounded penalty."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._inputs import Batch, Samples
+from .._outputs import Outputs
+from ..constraints import Ballot, BoundHeuristic, RuleSet, Tally
+from ._terms import ForwardPass
+
+# A stated confidence counts for as much as this many labelled rows.
+_PRIOR_ROWS = 4
+
+
+def heuristics_in(rules: RuleSet) -> list[BoundHeuristic]:
+    return [rule for rule in rules.rules if isinstance(rule, BoundHeuristic)]
+
+
+def ballots(rules: RuleSet, samples: Samples, members: np.ndarray) -> Iterator[Ballot]:
+    """Yield that of each heuristic, with positions in `samples.rows`."""
+    context = samples.context(samples.rows)
+    for rule in heuristics_in(rules):
+        yield from rule.ballots(context, len(samples.rows), members)
+
+
+def corrected_confidences(outputs: Outputs, labelled: Samples) -> np.ndarray:
+    """Return the mean of each heuristic's Beta posterior, given the labelled samples."""
+    rules, members = outputs.rules, outputs.class_members
+    stated = np.array([x.confidence for x in heuristics_in(rules) for _ in x.names])
+    if members is None:
+        tally = Tally(rules)
+        for batch in labelled.batches(len(outputs.labels) + len(rules), "cpu"):
+            for p, is_complete in outputs.gold(batch):
+                tally.add(p, is_complete)
+        applied = tally.applied[rules.is_heuristic.numpy()]
+        right = applied - tally.instances[rules.is_heuristic.numpy()]
+    else:
+        known = labelled.only(labelled.rows[labelled.targets[labelled.rows] >= 0])
+        gold = known.targets[known.rows]
+        right, applied = np.transpose(
+            [
+                (allowed[np.arange(len(rows)), gold[rows]].sum(), len(rows))
+                for rows, allowed in ballots(rules, known, members)
+            ]
+        )
+    return (_PRIOR_ROWS * stated + right) / (_PRIOR_ROWS + applied)
+
+
+def _weight(confidence: np.ndarray | float, chance: np.ndarray | float) -> np.ndarray:
+    """Rise from 0, for a heuristic that is no better than chance, to 1."""
+    chance = np.minimum(chance, 0.5)
+    return np.maximum(confidence - chance, 0) / (1 - chance)
+
+
+class Votes:
+    """Each heuristic spreads its weight over the classes that it leaves in a row."""
+
+    def __init__(
+        self,
+        outputs: Outputs,
+        confidences: np.ndarray,
+        pools: list[Samples],
+        members: np.ndarray,
+    ) -> None:
+        self.outputs = outputs
+        # By the table that they come from: the votes of each row, and its weightiest.
+        self.tables: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        for pool in pools:
+            if id(pool.columns) not in self.tables:
+                end = 1 + max(x.rows.max() for x in pools if x.columns is pool.columns)
+                whole = pool.only(np.arange(end))
+                self.tables[id(pool.columns)] = self._count(whole, confidences, members)
+        if not any(weights.any() for _, weights in self.tables.values()) and not any(
+            x.targets is not None and x.targets[x.rows].max() >= 0 for x in pools
+        ):
+            raise ValueError(
+                "No heuristic applies to any row, so there is nothing to learn from."
+            )
+
+    def _count(
+        self, samples: Samples, confidences: np.ndarray, members: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        votes = np.zeros((len(samples.rows), len(members)), np.float32)
+        weights = np.zeros(len(votes), np.float32)
+        cast = ballots(self.outputs.rules, samples, members)
+        for (rows, allowed), confidence in zip(cast, confidences, strict=True):
+            weight = _weight(confidence, allowed.mean(1))
+            votes[rows] += allowed * (weight / allowed.sum(1))[:, None]
+            weights[rows] = np.maximum(weights[rows], weight)
+        return votes, weights
+
+    def __call__(self, forward: ForwardPass) -> Tensor | None:
+        batches = filter(None, (forward.batch, forward.batch.unlabelled))
+        losses = [loss for x in batches if (loss := self._loss(forward, x)) is not None]
+        return sum(losses[1:], losses[0]) if losses else None
+
+    def _loss(self, forward: ForwardPass, batch: Batch) -> Tensor | None:
+        votes, weights = (x[batch.rows] for x in self.tables[id(batch.source.columns)])
+        if batch.codes is not None:
+            weights = weights * (batch.codes < 0)
+        if not weights.any():
+            return None
+        # Without some of its input, the network must find what goes with a heuristic's cue.
+        scores = forward.noisy_scores(batch)
+        return self.outputs.voting_loss(scores, votes, weights, batch) * batch.share
+
+
+class Doubts:
+    """Where outputs are no single class, each heuristic may be broken only so probably."""
+
+    def __init__(self, outputs: Outputs, confidences: np.ndarray) -> None:
+        self.outputs, self.rules = outputs, heuristics_in(outputs.rules)
+        self.allowed = torch.from_numpy(1 - confidences)
+        self.weights = torch.from_numpy(_weight(confidences, 0.5))
+
+    def __call__(self, forward: ForwardPass) -> Tensor | None:
+        totals = []
+        for scores, batch in forward.scored_batches(allow_noise=True):
+            for p in self.outputs.probabilities(scores, batch):
+                broken = torch.cat([rule.values(p) for rule in self.rules], -1)
+                # The log of the probability that it holds, which never stops pulling.
+                lacking = (
+                    (1.01 - self.allowed.to(broken)) / (1.01 - broken.clamp(0, 1))
+                ).log()
+                by_sample = (
+                    (lacking.relu() @ self.weights.to(broken))
+                    .reshape(len(p), -1)
+                    .sum(1)
+                )
+                weights = 1 if p._weights is None else p._weights
+                totals.append((by_sample * weights).sum() * batch.share)
+        return sum(totals[1:], totals[0])

@@ -1,0 +1,110 @@
+"""Shift the scores until the predictions have the shares of `ClassShares`."""
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor, nn
+
+from .._inputs import Batch, Samples
+from .._outputs import LabelOutputs, Outputs
+from .._utils import abridged, as_array
+from ..constraints import BoundShares
+from ._training_data import TrainingData
+
+# The most rows times classes that are read.
+_MOST_CELLS = 2**18
+# The part of the tolerance that is kept for new rows, whose shares differ by chance.
+_RESERVE = 0.02
+# Soft predictions harden step by step, since hard ones give no sign of which way to go.
+_TEMPERATURES = np.geomspace(1, 0.005, 120)
+
+
+class ShareMatcher:
+    def __init__(
+        self, rule: BoundShares, outputs: LabelOutputs, data: TrainingData
+    ) -> None:
+        self.rule, self.outputs = rule, outputs
+        if (members := outputs.class_members) is None:
+            raise ValueError(
+                "ClassShares needs one class for each sample. For labels or several outputs, "
+                "MaxRate bounds how often each is predicted."
+            )
+        # A share may also be that of a node, which holds several classes of a taxonomy.
+        self.groups = members[:, rule.columns]
+        if len(odd := np.flatnonzero(self.groups.sum(1) != 1)):
+            names = [
+                repr(outputs.labels.keys[members[i].nonzero()[0][-1]]) for i in odd
+            ]
+            raise ValueError(
+                f"ClassShares must give each class exactly one share, unlike {abridged(names)}."
+            )
+        pools = [data.labelled, *(x for x in data.unlabelled if x.targets is None)]
+        pools += [data.for_rates] if data.for_rates and data.holds_out_rates else []
+        share = _MOST_CELLS / len(members) / sum(len(x.rows) for x in pools)
+        self.pools = [_random_part(x, share) for x in pools]
+
+    @classmethod
+    def of(cls, outputs: Outputs, data: TrainingData) -> "ShareMatcher | None":
+        rules = [x for x in outputs.rules.rules if isinstance(x, BoundShares)]
+        if len(rules) > 1:
+            raise ValueError("State ClassShares only once.")
+        is_wanted = rules and isinstance(outputs, LabelOutputs)
+        return cls(rules[0], outputs, data) if is_wanted else None  # type: ignore[arg-type]
+
+    @property
+    def frequencies(self) -> np.ndarray:
+        """The share of each class, if those of a node are equally common."""
+        return self.groups @ (self.rule.shares / self.groups.sum(0))
+
+    @torch.no_grad()
+    def shift(self, module: nn.Module, device: torch.device) -> None:
+        outputs, adjustments = self.outputs, self.outputs.adjustments
+        if not outputs.rules.has_rates or adjustments.offsets is None:
+            adjustments.offsets = np.zeros(len(outputs.labels))
+        batches = [
+            x for pool in self.pools for x in pool.batches(len(outputs.labels), device)
+        ]
+        gains = np.concatenate([self._gains(module(x.inputs), x) for x in batches])
+        weights = np.concatenate(
+            [
+                np.ones(len(x)) if x.weights is None else as_array(x.weights)
+                for x in batches
+            ]
+        )
+        best = np.column_stack([gains[:, group].max(1) for group in self.groups.T])
+        has_class = best.max(1) > -np.inf
+        offsets = _offsets(best[has_class], weights[has_class], self.rule)
+        # Under a threshold, gains are logits and no longer scores.
+        scale = np.mean(adjustments.temperature) if np.any(outputs.cutoffs) else 1
+        adjustments.offsets[self.rule.columns] += scale * offsets
+
+    def _gains(self, scores: Tensor, batch: Batch) -> np.ndarray:
+        gains = self.outputs.gains(self.outputs.adjusted(scores)).cpu().double()
+        if not self.outputs.choices.enforces:
+            return gains.numpy()
+        is_valid = (
+            self.outputs.under_rules(torch.zeros_like(gains), batch).marginals() > 0
+        )
+        return gains.where(is_valid, -torch.inf).numpy()
+
+
+def _random_part(samples: Samples, share: float) -> Samples:
+    if share >= 1:
+        return samples
+    rows = np.random.default_rng(0).permutation(samples.rows)
+    return samples.only(np.sort(rows[: max(round(share * len(rows)), 1)]))
+
+
+def _offsets(gains: np.ndarray, weights: np.ndarray, rule: BoundShares) -> np.ndarray:
+    """Sinkhorn's iteration: add to each class the log of what its share lacks."""
+    weights, offsets = weights / weights.sum(), np.zeros(gains.shape[1])
+    excess = np.bincount(gains.argmax(1), weights, len(offsets)) - rule.shares
+    if (room := max(rule.tolerance - _RESERVE, 0)) >= abs(excess).max():
+        return offsets
+    wanted = rule.shares + excess * room / abs(excess).max()
+    behind = gains.max(1, keepdims=True) - gains
+    spread = behind[np.isfinite(behind)].mean() or 1.0
+    for temperature in spread * _TEMPERATURES:
+        shares = weights @ special.softmax((gains + offsets) / temperature, 1)
+        offsets += temperature * np.log((wanted + 1e-9) / (shares + 1e-9)).clip(-3, 3)
+    return offsets - wanted @ offsets

@@ -3,20 +3,26 @@
 from ._estimators import (
     ConstrainedClassifier,
     ConstrainedNeuralClassifier,
+    ConstrainedNeuralRegressor,
+    ConstrainedRegressor,
     ConstrainedSequenceTagger,
     StructuredSVMParser,
     load,
 )
-from ._outputs import Span as _Span
 from ._storage import _NotStored
+from ._training import Lagrangian
 from ._utils import _new_instance
 from ._utils import publish as _publish
+from .structures import Span as _Span
 
 __version__ = "0.1.0"
 __all__ = [
     "ConstrainedClassifier",
     "ConstrainedNeuralClassifier",
+    "ConstrainedNeuralRegressor",
+    "ConstrainedRegressor",
     "ConstrainedSequenceTagger",
+    "Lagrangian",
     "StructuredSVMParser",
     "load",
 ]

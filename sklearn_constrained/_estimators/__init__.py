@@ -3,5 +3,7 @@
 from ._classifier import ConstrainedNeuralClassifier
 from ._loading import load
 from ._parser import StructuredSVMParser
+from ._regressor import ConstrainedNeuralRegressor
+from ._regressor_wrapper import ConstrainedRegressor
 from ._tagger import ConstrainedSequenceTagger
 from ._wrapper import ConstrainedClassifier

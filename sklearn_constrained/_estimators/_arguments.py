@@ -2,15 +2,11 @@
 
 import copy
 import inspect
-from collections.abc import Hashable, Mapping, Sequence
-from numbers import Real
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
-
-from .._utils import abridged, by_names
 
 
 def build_module(
@@ -71,34 +67,6 @@ def unwrap_split_guard(data: object) -> Any:
     first = data[0][0] if isinstance(data[0], list) and data[0] else None
     is_one_sentence = isinstance(first, str | Mapping)
     return data if is_one_sentence else data[0]
-
-
-def unit_cost(cost: object, classes: Sequence[Hashable] | None) -> float | np.ndarray:
-    """Check `cost`. A matrix needs a single output, whose `classes` any names must be."""
-    if cost is None or isinstance(cost, Real):
-        return 1.0 if cost is None else float(cost)
-    if classes is None:
-        raise ValueError("cost can be a matrix only for one output of classes or tags.")
-    n_classes, cost = len(classes), by_names(cost)
-    if isinstance(cost, Mapping):
-        try:
-            cost = [
-                [cost[true][predicted] for predicted in classes] for true in classes
-            ]
-        except (KeyError, TypeError) as error:
-            raise ValueError(
-                f"cost must name its rows and columns by the classes {abridged(classes)}, "
-                f"but lacks {error}."
-            ) from None
-    matrix = np.array(cost, dtype=float)
-    if matrix.shape != (n_classes, n_classes):
-        raise ValueError(
-            f"cost must have the shape ({n_classes}, {n_classes}), a row for each true "
-            f"and a column for each predicted class, got {matrix.shape}."
-        )
-    if not np.isfinite(matrix).all() or (matrix < 0).any() or matrix.diagonal().any():
-        raise ValueError("cost must be finite, not negative, and 0 on its diagonal.")
-    return matrix
 
 
 def required(estimator: object, y: Any) -> Any:

@@ -11,7 +11,7 @@ from skorch.history import History
 from torch import Tensor
 
 from .._inputs import Batch, Samples
-from .._losses import Hinge, TaskLoss, typical_cost
+from .._losses import TaskLoss, typical_cost
 from .._outputs import Choices, Outputs
 from .._storage import pickled_state, restore_pickle, save_model
 from .._training import DualSteps, FitRecord, PrimalDualNet
@@ -30,7 +30,7 @@ from .._utils import (
 )
 from ..constraints import Constraints, monotone_names
 from ..metrics import Chunk, Predictions
-from ..structures import refuse_callables
+from ..structures import Hinge, refuse_callables
 from ._parameters import NESTED, is_nested
 from ._prepared import prepared
 from ._task import Task

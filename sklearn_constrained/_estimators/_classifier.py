@@ -55,6 +55,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
     Parameters
     ----------
     {constraint_parameters}
+    {dual_parameters}
     alpha_w : float, default=0.001
         The learning rate of the weights.
     rescaling : {"margin", "slack", "slack-margin"} or None, default=None
@@ -79,6 +80,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
     batch_size : int or "auto", default="auto"
         The samples in a step; -1 means all. ``"auto"`` grows from 32 to 256 with the
         data.
+    {search_parameters}
     {training_parameters}
     class_weight : dict, list of dicts or "balanced", default=None
         Weights of the classes in the loss. Several outputs or labels take a dict

@@ -20,7 +20,8 @@ output_space : {"auto", "all", "valid"}, default="auto"
 self_training : float or "auto", default="auto"
     The weight of a loss that draws unlabelled samples and unknown entries toward the
     averaged network's predictions under the rules. ``"auto"`` is 1 if `alpha_lambda` is
-    ``"auto"`` and there is no heuristic, and else 0.
+    ``"auto"``, and else 0.""",
+    "dual_parameters": """\
 warmup : int, float or "auto", default="auto"
     The steps on the weights before the first dual step, and before the teacher begins. A
     float is a share of the planned steps, or under ``partial_fit`` of those of the first
@@ -33,7 +34,7 @@ alpha_lambda : float or "auto", default="auto"
     The first learning rate of the multipliers. A number gives plain Algorithm 1 on
     mean violations. ``"auto"`` adapts to the scale of each rule and to how rarely it
     is broken.""",
-    "training_parameters": """\
+    "search_parameters": """\
 slack_search : {"hull", "exact"}, default="hull"
     How the most violating output is found under slack rescaling. The paper's hull
     search can miss it for trees, and for tags with a cost matrix.
@@ -42,7 +43,8 @@ inference : {"auto", "argmax", "constrained"}, default="auto"
     trains on the others. ``"constrained"`` refuses those others, and ``"argmax"`` is the
     bare network. It can be changed after the fit.
 inference_time_limit : float or None, default=10.0
-    The seconds that constrained inference may spend on a sample before it raises.
+    The seconds that constrained inference may spend on a sample before it raises.""",
+    "training_parameters": """\
 module_params : dict, default=None
     Arguments of `module`. ``set_params(module__NAME=...)`` sets one.
 optimizer : torch optimizer class or "auto"

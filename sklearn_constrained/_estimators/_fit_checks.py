@@ -33,7 +33,10 @@ def check_rules(
     some, width = samples.at_most(_GOLD_SAMPLES), len(outputs.labels) + len(rules)
     if any(isinstance(rule, UserRule) for rule in rules.rules):
         first = next(some.batches(width, device))
-        rules_across_rows(rules, outputs, first, np.maximum(first.gold, 0))
+        rules_across_rows(rules, outputs, first, outputs.filled(first.gold))
+    if outputs.unit == "number":
+        # Noise makes measurements break any exact law.
+        return
     check_gold(
         rules,
         lambda: (

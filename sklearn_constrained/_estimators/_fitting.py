@@ -28,7 +28,7 @@ from .._training import (
     seed_torch,
 )
 from .._utils import RandomSeed, Scoring, checked_device, without_autocast
-from ..constraints import RuleSet, Usually, has_rule, list_rules, monotone_names
+from ..constraints import RuleSet, list_rules, monotone_names
 from ._arguments import unwrap_split_guard
 from ._base import NeuralEstimator
 from ._fit_checks import check_result, check_rules, count_relaxed, warn_of_unsummed
@@ -117,9 +117,7 @@ class _Fit:
         )
         self.earlier = model.net_ if goes_on else None
         is_automatic = model.self_training == "auto"
-        has_teacher = model.alpha_lambda == "auto" and not has_rule(
-            model.constraints, Usually
-        )
+        has_teacher = model.alpha_lambda == "auto" and self.task.has_teacher
         self.teacher_weight = float(
             has_teacher if is_automatic else model.self_training
         )

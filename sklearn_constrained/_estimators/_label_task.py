@@ -29,7 +29,8 @@ from ..constraints import (
     unwrap,
 )
 from ..modules import SparseLinear
-from ._arguments import required, unit_cost
+from ..structures import unit_cost
+from ._arguments import required
 from ._fit_checks import refuse_mark_as_class
 from ._table_task import TableTask, check_lengths
 from ._task import Given, Prepared, Task

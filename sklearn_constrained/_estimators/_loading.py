@@ -7,12 +7,16 @@ from .._utils import FilePath, ModuleMaker
 from ..constraints import Constraints
 from ._classifier import ConstrainedNeuralClassifier
 from ._parser import StructuredSVMParser
+from ._regressor import ConstrainedNeuralRegressor
+from ._regressor_wrapper import ConstrainedRegressor
 from ._tagger import ConstrainedSequenceTagger
 from ._wrapper import ConstrainedClassifier
 
 _ESTIMATORS = (
     ConstrainedClassifier,
     ConstrainedNeuralClassifier,
+    ConstrainedNeuralRegressor,
+    ConstrainedRegressor,
     ConstrainedSequenceTagger,
     StructuredSVMParser,
 )

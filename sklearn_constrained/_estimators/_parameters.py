@@ -75,6 +75,12 @@ TABLE_PARAMETERS = SHARED_PARAMETERS | {
     ],
 }
 
+REGRESSOR_PARAMETERS = {
+    name: kinds
+    for name, kinds in TABLE_PARAMETERS.items()
+    if name not in ("rescaling", "cost", "slack_search", "inference_time_limit")
+}
+
 SENTENCE_PARAMETERS = SHARED_PARAMETERS | {
     "label_names": LABEL_NAMES,
     "features": [list, tuple],

@@ -44,6 +44,7 @@ class StructuredSVMParser(NeuralEstimator):
     Parameters
     ----------
     {constraint_parameters}
+    {dual_parameters}
     alpha_w : float, default=0.002
         The learning rate of the weights.
     rescaling : {"margin", "slack", "slack-margin"} or None, default="margin"
@@ -67,6 +68,7 @@ class StructuredSVMParser(NeuralEstimator):
     label_names : list of str, default=None
         Relations to know besides those in y, so that a rule can name one that a fold lacks.
     {sentence_parameters}
+    {search_parameters}
     {training_parameters}
 
     Attributes

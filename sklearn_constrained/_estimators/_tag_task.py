@@ -12,7 +12,7 @@ from .._sentences import Sentence
 from .._targets import TagTargets, read_tags
 from ..constraints import RuleSet, TagOutsideSchemeError
 from ..modules import TagHead
-from ._arguments import unit_cost
+from ..structures import unit_cost
 from ._sentence_task import SentenceTask
 
 if TYPE_CHECKING:

@@ -8,7 +8,6 @@ import sklearn.utils
 import torch
 
 from .._inputs import SentenceInputs
-from .._outputs import Span
 from .._targets import TagTargets
 from .._utils import (
     Cost,
@@ -23,6 +22,7 @@ from .._utils import (
 )
 from ..constraints import Constraints, TaskTags, mark_spans, split_tags
 from ..metrics import span_counts, word_accuracy
+from ..structures import Span
 from ._base import NeuralEstimator
 from ._docstrings import with_shared_docs
 from ._fitting import fit_estimator
@@ -43,6 +43,7 @@ class ConstrainedSequenceTagger(NeuralEstimator):
     Parameters
     ----------
     {constraint_parameters}
+    {dual_parameters}
     alpha_w : float, default=0.003
         The learning rate of the weights.
     rescaling : {"margin", "slack", "slack-margin"} or None, default=None
@@ -54,6 +55,7 @@ class ConstrainedSequenceTagger(NeuralEstimator):
         Tags to know besides those in y, so that a rule can name one that a fold lacks.
         If y holds numbers, the name of each. For several tasks, a dict of such lists.
     {sentence_parameters}
+    {search_parameters}
     {training_parameters}
 
     Attributes
@@ -216,15 +218,15 @@ class ConstrainedSequenceTagger(NeuralEstimator):
         )
         return object_array(list(map(model._targets.decode, codes)))
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, *, known: Any = None) -> np.ndarray:
         """Return each word's probabilities.
 
         Where ``output_space_`` is ``"valid"``, they are marginals over the valid sequences.
 
         Parameters
         ----------
-        X : list of sentences
-            As in :meth:`predict`.
+        X, known
+            As in :meth:`predict`. The probabilities are those given what is known.
 
         Returns
         -------
@@ -235,7 +237,11 @@ class ConstrainedSequenceTagger(NeuralEstimator):
         model = self._fitted()
         task, outputs = model._task, model._outputs()
         empty = np.zeros((0, outputs.n_parts), np.float32)
-        tables = task.by_sentence(task.samples(X), outputs.marginals, empty)
+        tables = task.by_sentence(
+            task.samples_knowing(X, known),
+            partial(outputs.marginals, given=known is not None),
+            empty,
+        )
         return object_array(
             [
                 model._targets.by_task(p[:, x].copy() for x in outputs.spans)
@@ -260,7 +266,8 @@ class ConstrainedSequenceTagger(NeuralEstimator):
         spans : ndarray of shape (n_sentences,)
             For each sentence a list of named tuples ``(label, start, end, probability)``.
             The span is ``sentence[start:end]``, and the probability is that of exactly this
-            span with this label.
+            span with this label. Each also has ``text``, and if the words came from spaCy or
+            have such fields, ``start_char`` and ``end_char``.
         """
         model = self._fitted()
         outputs, samples = model._outputs(), model._task.samples_knowing(X, known)
@@ -271,7 +278,8 @@ class ConstrainedSequenceTagger(NeuralEstimator):
         for scores, batch in model._scores(samples, outputs):
             codes = outputs.best(scores, batch, given=True)
             for i, span in outputs.confident_spans(tags, scores, codes, batch):
-                results[batch.rows[i]].append(span)
+                row = batch.rows[i]
+                results[row].append(span.located(samples.sentences[row]))
         return object_array(results)
 
     def score(self, X: Any, y: Any) -> float:

@@ -62,6 +62,7 @@ class Task(ABC):
         "constraints", "rescaling", "slack_search", "cost", "output_space", "inference",
         "inference_time_limit",
     )  # fmt: skip
+    has_teacher: ClassVar[bool] = True
     warmup_for_teacher: ClassVar[float] = WARMUP
 
     @abstractmethod

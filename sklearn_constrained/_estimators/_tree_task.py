@@ -16,7 +16,7 @@ from .._sentences import Sentence, Tree
 from .._targets import TreeTargets, checked_tree
 from .._utils import by_names, unknown
 from ..modules import DROPOUT, BiLSTMEncoder, ParserHead, int8_twin
-from ._arguments import unit_cost
+from ..structures import unit_cost
 from ._prepared import prepared
 from ._sentence_task import SentenceTask
 from ._task import Task

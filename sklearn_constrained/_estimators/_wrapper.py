@@ -7,23 +7,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from sklearn import get_config
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import ClassifierMixin, clone
 from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import HasMethods
-from sklearn.utils.metadata_routing import (
-    MetadataRouter,
-    MethodMapping,
-    process_routing,
-)
-from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from .._inputs import Batch, Columns, Context, GivenSamples
+from .._inputs import Batch, Columns, Context
 from .._outputs import Choices, LabelOutputs, table_outputs
-from .._storage import pickled_wrapper, save_model, unpickled_wrapper
 from .._targets import LabelTargets, TableTargets, Taxonomy, one_column
-from .._utils import FilePath, LabelNames, Threshold
+from .._utils import LabelNames, Threshold
 from ..constraints import Constraints, RuleSet, Scope
 from ..metrics import Predictions, chunks_of
 from ..structures import Evidence, ValidClasses, check_logic, refuse_callables
@@ -38,6 +30,7 @@ from ._label_predictions import (
 from ._parameters import LABEL_NAMES, RULES, THRESHOLD
 from ._prepared import prepared
 from ._wrapped import Reading, estimates, fit_inner, targets_for, unlabelled_mark
+from ._wrapper_base import Wrapper
 
 _ADVICE = (
     "State it as a Predicate, train on it with ConstrainedNeuralClassifier, or wrap it in "
@@ -45,7 +38,7 @@ _ADVICE = (
 )
 
 
-class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
+class ConstrainedClassifier(ClassifierMixin, Wrapper):
     """Enforce rules on the predictions of any classifier.
 
     ``predict`` keeps the classifier's answer if that is valid, and otherwise returns the
@@ -114,12 +107,6 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             tags.classifier_tags = inner.classifier_tags
         return tags
 
-    def get_metadata_routing(self) -> MetadataRouter:
-        """Route the metadata of ``fit`` to the estimator."""
-        mapping = MethodMapping().add(caller="fit", callee="fit")
-        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
-        return router.add(estimator=self.estimator, method_mapping=mapping)
-
     def fit(self, X: Any, y: Any, **params: object) -> Self:
         """Fit the estimator, unless it is frozen, and check the rules.
 
@@ -148,15 +135,13 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         check_logic(
             RuleSet(self.constraints, Scope(labels, context=context)), labels, warn=True
         )
-        if get_config()["enable_metadata_routing"]:
-            params = process_routing(self, "fit", **params).estimator.fit
         reading = fit_inner(
             estimator,
             X,
             y,
             targets,
             Taxonomy.of(self.constraints),
-            params,
+            self._routed(params),
             is_frozen=is_frozen,
         )
         self._reading = tuple(reading)
@@ -171,16 +156,6 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     predict_node_proba = predict_node_proba
     predict_deepest = predict_deepest
     score = score
-
-    @property
-    def n_features_in_(self) -> int:
-        """The number of columns that the estimator has seen."""
-        return self.estimator_.n_features_in_
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        """Their names, if X had any."""
-        return self.estimator_.feature_names_in_
 
     def predict_proba(self, X: Any) -> Any:
         """Return the probabilities nearest to the estimator's that agree with the rules.
@@ -204,29 +179,6 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             p = p.clip(np.finfo(p.dtype).tiny, 1 - np.finfo(p.dtype).epsneg)
         return targets.by_output(p)
 
-    def save(self, path: FilePath) -> None:
-        """Write the fitted model to one file, which :func:`~sklearn_constrained.load` reads.
-
-        The estimator is stored with skops. One that could run code when it is loaded is left
-        out with a warning, and ``load`` then asks for it.
-
-        Parameters
-        ----------
-        path : str or path
-            An existing file is replaced only once all is written.
-        """
-        save_model(self._fitted(), path, optimizer_state=False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return pickled_wrapper(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(unpickled_wrapper(state))
-
-    def _fitted(self) -> Self:
-        check_is_fitted(self, "estimator_")
-        return self
-
     def _check_params(self) -> None:
         self._validate_params()
         refuse_callables(self.constraints, type(self).__name__, _ADVICE, and_rates=True)
@@ -245,9 +197,6 @@ class ConstrainedClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             [self.constraints, self.threshold],
             make,
         )
-
-    def _samples(self, X: Any, n_rows: int) -> GivenSamples:
-        return GivenSamples(X, n_rows, getattr(self, "feature_names_in_", None))
 
     def _gold(self, y: Any, *, unseen: int) -> Any:
         codes = self._targets.encode(y, unlabelled_mark(self.estimator_), unseen=unseen)

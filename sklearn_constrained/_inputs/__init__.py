@@ -2,7 +2,7 @@
 
 from ._batches import Batch, BatchSize, Part, Samples
 from ._columns import Columns, Context, name_of_series
-from ._encoded_sentences import Sentences
+from ._encoded_sentences import Sentences, fields_of
 from ._encoding import Encoding
 from ._given import GivenSamples
 from ._scale import likeness, refuse_other_scale, scaling_of

@@ -49,7 +49,10 @@ class Columns(Collection[Hashable]):
         read: Callable[[int], object],
         *,
         are_fields: bool = False,
+        lengths: Sequence[int] | None = None,
     ) -> None:
+        # Those of the sentences, if their words lie end to end.
+        self.lengths = lengths
         self.names, self._read, self.are_fields = names, read, are_fields
         self._typed: dict[int, TypedColumn] = {}
         self._facts: dict[Test, np.ndarray] = {}
@@ -148,6 +151,9 @@ class Context(Mapping[Hashable, Any]):
     def typed(self, name: Hashable) -> TypedColumn:
         column = self.columns.typed(name)
         return column if self._rows is ... else column[self._rows]
+
+    def of_rows(self, values: np.ndarray) -> np.ndarray:
+        return values[self._rows]  # type: ignore[call-overload]
 
     def passes(self, test: Test) -> np.ndarray:
         return self.columns.passes(test, self._rows)

@@ -44,7 +44,7 @@ class Sentences(Samples):
         self.starts = np.cumsum(self.lengths) - self.lengths
         self.targets = None
         self.words = words
-        self.columns = _fields_of(sentences)
+        self.columns = fields_of(sentences)
 
     def as_new_text(self) -> "Sentences":
         """Make unknown the forms that occur in no other sentence, as new text has some."""
@@ -172,7 +172,7 @@ class Sentences(Samples):
         )
 
 
-def _fields_of(sentences: list[Sentence]) -> Columns:
+def fields_of(sentences: list[Sentence]) -> Columns:
     names = list(dict.fromkeys(name for x in sentences for name in x._columns))
 
     def read(position: int) -> object:
@@ -186,4 +186,4 @@ def _fields_of(sentences: list[Sentence]) -> Columns:
             else object_array(values)
         )
 
-    return Columns(names, read, are_fields=True)
+    return Columns(names, read, are_fields=True, lengths=list(map(len, sentences)))

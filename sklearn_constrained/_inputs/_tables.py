@@ -97,7 +97,10 @@ class Table(Samples):
 
     def known_shares(self) -> np.ndarray:
         chunks = self.split(BatchSize(_CHUNK_ROWS))
-        n_unknown = sum((self.targets[rows] < 0).sum(0) for rows in chunks)
+        codes = (self.targets[rows] for rows in chunks)
+        n_unknown = sum(
+            (np.isnan(x) if x.dtype.kind == "f" else x < 0).sum(0) for x in codes
+        )
         return np.atleast_1d(1 - n_unknown / len(self.rows))
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:

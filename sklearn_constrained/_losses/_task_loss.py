@@ -6,8 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from .._utils import like
-from ..structures import Classes, Distribution, Evidence, LabelSets, Structure
-from ._hinge import Hinge
+from ..structures import Classes, Distribution, Evidence, Hinge, LabelSets, error_costs
 from ._log_loss import log_loss
 
 # Under a hinge loss, a lead of one margin counts as odds of about 50 to 1.
@@ -70,19 +69,7 @@ class TaskLoss:
     ) -> Tensor:
         if self.hinge is None:
             return log_loss(model, gold, is_one_valid_output=is_one_valid_output)
-        return self.hinge(model, gold, self._costs(model.structure, gold))
-
-    def _costs(self, structure: Structure, known: np.ndarray) -> np.ndarray:
-        errors = structure.unrestricted.hamming_costs(known)
-        if np.ndim(self.cost) == 0:
-            return self.cost * errors
-        # Where any of several tags would be right, the others cost what errors usually do.
-        usual = np.sum(self.cost) / max(np.count_nonzero(self.cost), 1)
-        return np.where(
-            (known == 1).any(-1, keepdims=True),
-            (known == 1) @ self.cost,
-            usual * errors,
-        )
+        return self.hinge(model, gold, error_costs(model.structure, gold, self.cost))
 
     def _weighted(
         self, model: Distribution, gold: np.ndarray, table: np.ndarray
@@ -100,7 +87,9 @@ class TaskLoss:
         if self.hinge is not None:
             if isinstance(structure, LabelSets) and self.hinge.rescaling == "margin":
                 model = model.rescored(scores * like(weights, scores))
-            return self.hinge(model, gold, self._costs(structure, gold) * weights)
+            return self.hinge(
+                model, gold, error_costs(structure, gold, self.cost) * weights
+            )
         if isinstance(structure, LabelSets):
             return -structure.log_prob(scores, Evidence(gold), weights)
         # Under rules a label has no loss of its own. Training on shifted scores reaches the

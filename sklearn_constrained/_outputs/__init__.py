@@ -2,7 +2,8 @@
 
 from ._label_outputs import LabelOutputs, table_outputs
 from ._monotone import Locate
+from ._number_outputs import NumberOutputs
 from ._outputs import Choices, Outputs
 from ._probing import rules_across_rows
-from ._tag_outputs import Span, TagOutputs
+from ._tag_outputs import TagOutputs
 from ._tree_outputs import TreeOutputs

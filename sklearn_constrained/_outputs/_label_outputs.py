@@ -188,13 +188,17 @@ class LabelOutputs(StructuredOutputs[Tensor]):
             losses = losses.where(wanted.log_partition() > -torch.inf, 0)
         return _total(losses * like(weights, scores), batch)
 
-    def marginals(self, scores: Tensor, batch: Batch) -> np.ndarray:
+    def marginals(
+        self, scores: Tensor, batch: Batch, *, given: bool = False
+    ) -> np.ndarray:
         """Return the model's probability of each part, for prediction."""
         model = self.distribution(self.model, self.logits(scores), batch)
+        if given := given and batch.codes is not None:
+            model = model.given(self.known_of(batch))
         marginals = as_array(model.marginals())
         if not self.choices.on_valid:
             return marginals
-        if self.valid.conditions:
+        if self.valid.conditions or given:
             self.valid.refuse_empty(
                 as_array(model.log_partition()) == -np.inf, model, batch.rows
             )

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from ..constraints import BoundMonotone, Condition, LabelIndex, Statement
+from ..constraints import BoundMonotone, Condition, Constraints, LabelIndex, Statement
 from ..modules import ANYTHING, NOTHING
 from ..structures import bind_enforceable
 
@@ -91,6 +91,28 @@ def label_effects(
     return {
         column: x[1:] for column, x in allowed_effects(rules, groups, locate).items()
     }
+
+
+def number_effects(
+    labels: LabelIndex,
+    constraints: Constraints,
+    rules: Sequence[BoundMonotone],
+    locate: Locate,
+) -> dict[int, np.ndarray]:
+    """An output rises with its own score through any projection whose limits stay put."""
+    formulas: Any = (
+        bind_enforceable(constraints, labels, "number").formulas_to_enforce().values()
+    )
+    groups = coupled_groups(labels, [x.factors.nonzero()[0] for x in formulas])
+    for rule, formula in itertools.product(rules, formulas):
+        is_coupled = groups[rule.label] in groups[formula.factors != 0]
+        if is_coupled and locate(rule.column) in map(locate, formula.columns):
+            raise ValueError(
+                f"{rule.names[0]} cannot be guaranteed beside {formula.name}, which reads the "
+                f"column {rule.column!r} and could move the output the other way. Wrap that "
+                f"rule in TrainOnly(...)."
+            )
+    return allowed_effects(rules, groups, locate)
 
 
 def labels_in(statement: Statement) -> list[int]:

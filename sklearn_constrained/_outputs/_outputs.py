@@ -155,6 +155,10 @@ class Outputs(nn.Module, ABC, Generic[Scores]):
         """Mark, among the entries that make an output whole, those that are known."""
         return codes >= 0
 
+    def filled(self, codes: np.ndarray) -> np.ndarray:
+        """Put some value in the place of each unknown entry."""
+        return np.maximum(codes, 0)
+
     def breaks_rules(self, batch: Batch) -> np.ndarray:
         """Mark the samples whose gold agrees with no output of the model."""
         return np.zeros(len(batch), bool)

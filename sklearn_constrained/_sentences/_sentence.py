@@ -7,6 +7,12 @@ from typing import Any, overload
 
 from .._utils import is_frame
 
+# The attribute of a spaCy token that fills each field.
+_SPACY_FIELDS = {
+    "form": "text", "lemma": "lemma_", "upos": "pos_", "xpos": "tag_", "feats": "morph",
+    "shape": "shape_",
+}  # fmt: skip
+
 
 class Sentence(Sequence[dict[str, Any]]):
     """Words with named fields, such as ``"form"`` and ``"upos"``.
@@ -18,8 +24,9 @@ class Sentence(Sequence[dict[str, Any]]):
     Parameters
     ----------
     words : iterable of str, dict or token
-        A string is short for ``{"form": string}``. So is any object with a ``text``,
-        such as a token of spaCy.
+        A string is short for ``{"form": string}``. So is any object with a ``text``.
+        A token of spaCy also gives ``start_char``, ``end_char`` and ``shape``, and where it has
+        them ``lemma``, ``upos``, ``xpos`` and ``feats``.
 
     Examples
     --------
@@ -116,6 +123,11 @@ class Sentence(Sequence[dict[str, Any]]):
 
 
 def _fields_of(word: object, number: int) -> Mapping[str, Any]:
+    if hasattr(word, "idx") and hasattr(word, "text"):
+        fields = {name: getattr(word, x, "") for name, x in _SPACY_FIELDS.items()}
+        place = {"start_char": word.idx, "end_char": word.idx + len(word.text)}
+        # spaCy leaves empty what no component of its pipeline has set.
+        return {name: text for name, x in fields.items() if (text := str(x))} | place
     word = getattr(word, "text", word)
     if not isinstance(word, str | Mapping):
         raise TypeError(f"Word {number} is {word!r}, not a string or a dict.")

@@ -39,15 +39,15 @@ def upgrade_wrapper(version: int, attributes: dict[str, Any]) -> None:
 
 def upgraded_summary(state: dict[str, Any]) -> dict[str, Any]:
     kept = {name: value for name, value in state.items() if name != "group_rates"}
-    return {"gap": None, "status": "not recorded"} | kept
+    return {"gap": None, "largest": None, "status": "not recorded"} | kept
 
 
 def upgraded_report(state: dict[str, Any]) -> dict[str, Any]:
-    return {"rates": {}, "_outcomes": {}, "heuristics": {}} | state
+    return {"rates": {}, "_outcomes": {}, "heuristics": {}, "tolerance": None} | state
 
 
 def upgraded_scorer(state: dict[str, Any]) -> dict[str, Any]:
-    return {"label_names": None} | state
+    return {"label_names": None, "tolerance": None} | state
 
 
 def _reset_ignored_parameters(attributes: dict[str, Any]) -> None:

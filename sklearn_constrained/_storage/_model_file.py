@@ -21,6 +21,7 @@ from ..constraints import (
     Predicate,
     TrainOnly,
     _Comparison,
+    _LinearRule,
     list_rules,
     name_of,
     unwrap,
@@ -42,7 +43,7 @@ def _classes_in(package: Any, base: type) -> dict[str, type]:
 
 # All that a file can name.
 _RULES = _classes_in(rule_package, Parameters) | {
-    x.__name__: x for x in (_Comparison, NamedRule)
+    x.__name__: x for x in (_Comparison, _LinearRule, NamedRule)
 }
 _CLASSES = _classes_in(module_package, torch.nn.Module) | _classes_in(
     torch.optim, torch.optim.Optimizer
@@ -192,7 +193,9 @@ def save_model(estimator: Any, path: FilePath, *, optimizer_state: bool) -> None
         )
     attributes = without_records(vars(estimator))
     attributes |= {
-        x: by_names(attributes[x]) for x in ("cost", "threshold") if x in attributes
+        x: by_names(attributes[x])
+        for x in ("cost", "threshold", "metric")
+        if x in attributes
     }
     state = None
     if "net_" in attributes:

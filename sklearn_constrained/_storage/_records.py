@@ -7,6 +7,7 @@ from .._inputs import Encoding, MonotoneColumns, Scaling, SentenceInputs, TableI
 from .._targets import (
     ClassTargets,
     LabelTargets,
+    NumberTargets,
     PathTargets,
     SetTargets,
     SeveralClassTargets,
@@ -21,7 +22,7 @@ _KINDS = {
     for kind in (
         TableInputs, SentenceInputs, FitRecord, Taxonomy, ClassTargets, PathTargets,
         SeveralClassTargets, LabelTargets, SetTargets, TagTargets, TreeTargets,
-        Encoding, MonotoneColumns, Scaling,
+        Encoding, MonotoneColumns, Scaling, NumberTargets,
     )
 }  # fmt: skip
 _RECORDS = ("_inputs", "_targets", "_record")

@@ -4,6 +4,7 @@ from ._dual_history import DualSteps
 from ._dual_rates import FULL_STRENGTH
 from ._dual_state import DualState
 from ._heuristics import ballots, corrected_confidences
+from ._lagrangian import Lagrangian
 from ._net import Plan, PrimalDualNet
 from ._peers import Peers
 from ._randomness import PrivateGenerator, borrowed_generator, seed_torch

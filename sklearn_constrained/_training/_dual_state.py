@@ -45,8 +45,10 @@ class DualState:
         self.module = module
 
     @classmethod
-    def reset(cls, module: nn.Module, n_constraints: int) -> None:
-        if (weight := next(module.parameters(), None)) is None:
+    def reset(
+        cls, module: nn.Module, n_constraints: int, weight: Tensor | None = None
+    ) -> None:
+        if (weight := next(module.parameters(), weight)) is None:
             raise ValueError("`module` has no weights to train.")
         # The weights of a lazy module have a type, but no values yet.
         like = torch.empty(0, dtype=weight.dtype, device=weight.device)

@@ -4,6 +4,7 @@ from ._arrays import (
     as_array,
     as_float64,
     dense,
+    joined,
     like,
     object_array,
     sample_weights,
@@ -31,7 +32,15 @@ from ._frames import (
 from ._kernel import in_thread, inlined, kernel, run_in_threads
 from ._markup import printable
 from ._missing import IGNORED, find_missing, is_missing
-from ._names import UnknownLabelError, abridged, names_by_number, plain, tidy, unknown
+from ._names import (
+    UnknownLabelError,
+    abridged,
+    names_by_number,
+    names_in_order,
+    plain,
+    tidy,
+    unknown,
+)
 from ._optional import import_extra
 from ._progress import progress_bar
 from ._public import ADDRESSES, _new_instance, publish

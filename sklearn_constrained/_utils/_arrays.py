@@ -1,6 +1,6 @@
 """Convert between tensors, arrays and lists."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -36,6 +36,18 @@ def like(values: np.ndarray, scores: Tensor) -> Tensor:
 def object_array(items: Sequence[object]) -> np.ndarray:
     """Make a one-dimensional array, even of lists that happen to be equally long."""
     return np.fromiter(items, dtype=object, count=len(items))
+
+
+def joined(chunks: Iterable[np.ndarray], n_rows: int) -> np.ndarray:
+    """Fill one array. A list of small chunks would keep the memory between them in use."""
+    whole, end = np.empty(0), 0
+    for chunk in chunks:
+        if len(chunk) == n_rows:
+            return chunk
+        if not end:
+            whole = np.empty((n_rows, *chunk.shape[1:]), chunk.dtype)
+        whole[end : (end := end + len(chunk))] = chunk
+    return whole
 
 
 def dense(values: Any) -> np.ndarray:

@@ -42,6 +42,22 @@ def names_by_number(names: Any) -> dict[int, Any]:
     )
 
 
+def names_in_order(names: Any) -> list[Any]:
+    """List the names of a model's scores."""
+    if isinstance(names, str | set | frozenset):
+        raise ValueError(
+            f"label_names must list the labels in order, got {names!r:.60}."
+        )
+    by_number = names_by_number(names)
+    if sorted(by_number) != list(
+        range(len(names if isinstance(names, Mapping) else by_number))
+    ):
+        raise ValueError(
+            f"label_names must number the labels from 0, without a gap, got {names!r:.60}."
+        )
+    return [by_number[i] for i in range(len(by_number))]
+
+
 def abridged(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return separator.join(map(str, items[:most])) + more

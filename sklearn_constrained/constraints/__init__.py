@@ -5,13 +5,16 @@ with the batch on its first axis. At most 0 means satisfied.
 """
 
 from .._utils import publish as _publish
+from ._arithmetic import _LinearRule
 from ._columns import Column, _Comparison
 from ._conditions import Condition
 from ._inequalities import BoundLogic, Inequality, LogicRule, Statement
 from ._labels import LabelIndex
+from ._linear import LinearFormula
 from ._listing import (
     NamedRule,
     has_rule,
+    is_comparison,
     is_enforceable,
     list_rules,
     monotone_names,
@@ -24,6 +27,7 @@ from ._probabilities import TINY, Probabilities, safe_log
 from ._protocol import (
     MAX_NESTING,
     BoundRule,
+    BuiltInRule,
     Constraint,
     Constraints,
     Formula,
@@ -60,14 +64,23 @@ from .rates._rates import (
 )
 from .rates._shares import BoundShares, ClassShares
 from .spans._boundaries import candidate_boundaries
+from .spans._gazetteer import Gazetteer
+from .spans._name_list import NameList
 from .spans._span_formulas import (
     Adjacency,
+    AllowedTags,
     SpanCount,
     SpanStarts,
     TagOutsideSchemeError,
     TaskTags,
 )
-from .spans._span_rules import AtMostOnce, Requires, SpanBoundaries, ValidTransitions
+from .spans._span_rules import (
+    AtMostOnce,
+    Requires,
+    SequenceRule,
+    SpanBoundaries,
+    ValidTransitions,
+)
 from .spans._tag_schemes import (
     CONTINUES,
     OPENS,
@@ -95,6 +108,7 @@ __all__ = [
     "EqualOpportunity",
     "EqualizedOdds",
     "ExactlyOne",
+    "Gazetteer",
     "Hierarchy",
     "Iff",
     "Implies",
@@ -119,4 +133,4 @@ __all__ = [
     "read_rules",
 ]
 
-_publish(globals(), pickled=[_Comparison, NamedRule])
+_publish(globals(), pickled=[_Comparison, _LinearRule, NamedRule, NameList])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from .._utils import is_missing, plain
+from ._arithmetic import Arithmetic, Sum, _LinearRule, compared
 from ._comparing import MEMBERSHIP, OPERATORS, SEARCHES
 from ._conditions import ColumnsCompared, Compared, Condition, Missing
 from ._protocol import Parameters, abridge, as_list
@@ -13,12 +14,15 @@ from ._searching import Searched
 
 
 @dataclass(repr=False, eq=False)
-class Column(Parameters):
+class Column(Parameters, Arithmetic):
     """A column of X, or a field of the words. Compare it to get an operand of a rule.
 
     A comparison with a missing value is false, even ``!=``. So ``Column("age") < 18``
     does not hold for an unknown age, and ``Not(Column("age") >= 18)`` does. The other
     side may be a value or another column.
+
+    For a regressor, sums and multiples of columns and outputs, compared by ``==``, ``<=`` or
+    ``>=``, are rules by themselves.
 
     Parameters
     ----------
@@ -31,29 +35,39 @@ class Column(Parameters):
     >>> from sklearn_constrained.constraints import Implies, Not
     >>> print(Implies(Column("age") < 18, Not("approved")))
     age < 18 -> not approved
+    >>> Column("food") + Column("rent") <= 0.8 * Column("income")
+    food + rent <= 0.8 * income
     """
 
     name: Hashable
 
-    def __lt__(self, value: object) -> "_Comparison":
-        return _Comparison(self.name, "<", value)
+    def __lt__(self, value: object) -> Any:
+        return self._compared("<", value)
 
-    def __le__(self, value: object) -> "_Comparison":
-        return _Comparison(self.name, "<=", value)
+    def __le__(self, value: object) -> Any:
+        return self._compared("<=", value)
 
-    def __gt__(self, value: object) -> "_Comparison":
-        return _Comparison(self.name, ">", value)
+    def __gt__(self, value: object) -> Any:
+        return self._compared(">", value)
 
-    def __ge__(self, value: object) -> "_Comparison":
-        return _Comparison(self.name, ">=", value)
+    def __ge__(self, value: object) -> Any:
+        return self._compared(">=", value)
 
     def __eq__(self, value: object) -> Any:
-        return _Comparison(self.name, "==", value)
+        return self._compared("==", value)
 
     def __ne__(self, value: object) -> Any:
-        return _Comparison(self.name, "!=", value)
+        return self._compared("!=", value)
 
     __hash__ = object.__hash__
+
+    def _as_sum(self) -> Sum:
+        return Sum({self.name: 1.0})
+
+    def _compared(self, operator: str, value: object) -> Any:
+        if isinstance(value, Sum):
+            return compared(self, operator, value)
+        return _Comparison(self.name, operator, value)
 
     def isna(self) -> "_Comparison":
         """Return an operand that holds where the column has no value."""
@@ -109,6 +123,17 @@ class _Comparison(Parameters):
             raise ValueError(
                 f"{self.value!r:.60} is no regular expression: {error}."
             ) from None
+
+    def as_linear(self) -> _LinearRule:
+        """Read it as a rule on numbers, in which every word is a name."""
+        left, right = Column(self.column), self.value
+        if self._is_bare_word and not isinstance(self.column, str):
+            left = self.column  # type: ignore[assignment]
+        if self.operator not in OPERATORS:
+            raise ValueError(f"{self!r} is no rule on numbers.")
+        return compared(
+            left, self.operator, Column(right) if isinstance(right, str) else right
+        )
 
     def condition(self) -> "Condition":
         if self.operator in SEARCHES:

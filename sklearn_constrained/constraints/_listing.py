@@ -9,6 +9,8 @@ from types import UnionType
 from typing import Any
 
 from .._utils import UnknownLabelError
+from ._arithmetic import _LinearRule
+from ._columns import _Comparison
 from ._forms import SampleRule
 from ._monotone import MonotoneRule
 from ._protocol import (
@@ -19,6 +21,7 @@ from ._protocol import (
     TrainOnly,
     check_nesting,
 )
+from .logic._logic import AtLeastOne
 from .logic._text import parse_lines
 
 
@@ -47,6 +50,9 @@ def _rules_in(item: Any, place: str) -> list[Rule]:
     if isinstance(rule := unwrap(item), str):
         parsed = _parse(rule, "" if place == "constraints" else f"{place}, ")
         return [x if rule is item else replace(item, rule=x) for x in parsed]
+    if isinstance(rule, _Comparison):
+        whole = AtLeastOne([rule])
+        return [whole if rule is item else replace(item, rule=whole)]
     if not callable(rule) or isinstance(rule, type):
         raise ValueError(
             f"{place} must be text, a function or an instance of a rule, got {item!r}."
@@ -81,11 +87,36 @@ def unwrap(rule: object) -> Any:
 
 def is_enforceable(rule: object) -> bool:
     """Tell a built-in rule on single samples, which `TrainOnly` does not wrap."""
-    return isinstance(rule, SampleRule)
+    return isinstance(rule, SampleRule | _LinearRule)
 
 
 def has_rule(constraints: Constraints, kind: type | UnionType) -> bool:
     return any(isinstance(unwrap(x), kind) for x in list_rules(constraints))
+
+
+def is_comparison(rule: object) -> bool:
+    return (
+        isinstance(rule, AtLeastOne)
+        and len(rule.labels) == 1
+        and isinstance(rule.labels[0], _Comparison)
+    )
+
+
+def for_numbers(item: Any) -> Rule:
+    """Turn a lone comparison into a linear rule, and refuse other rules that need labels."""
+    if isinstance(item, TrainOnly):
+        return replace(item, rule=for_numbers(item.rule))
+    if is_comparison(item):
+        with blame(item):
+            return replace(item.labels[0].as_linear(), name=item.name)
+    if isinstance(item, BuiltInRule) and not isinstance(
+        item, _LinearRule | MonotoneRule
+    ):
+        raise ValueError(
+            f"{name_of(item)} is a rule about labels. A regressor takes linear rules such as "
+            f"`a + b <= 1`, Increasing, Decreasing and your own functions."
+        )
+    return item
 
 
 def monotone_names(constraints: Constraints) -> list[str]:

@@ -23,7 +23,8 @@ class Probabilities:
 
     ``p["dog"]`` selects a label, ``p[["dog", "cat"]]`` adds a last axis, and
     ``p["ner", "B-PER"]`` selects from one of several outputs. Estimators build this
-    object for their constraints; build one yourself to test a rule without a model.
+    object for their constraints; build one yourself to test a rule without a model. For a
+    regressor, ``p["rent"]`` is the predicted number, in its own units.
 
     Parameters
     ----------
@@ -65,6 +66,9 @@ class Probabilities:
 
     # The probability above which a label is predicted: one number, or one for each label.
     _threshold: Any = 0.5
+    # For numbers: by how much a rule may be missed, if that is stated, and their usual spread.
+    _tolerance: float | None = None
+    _spread: Tensor | None = None
     # What an estimator has computed for the rules so far, by scale.
     _tables: Mapping[str, Tensor] = MappingProxyType({})
     # For each monotone rule in an audit, how far each sample's prediction went against it.

@@ -12,7 +12,7 @@ from torch import Tensor
 from .._inputs import Context
 from ._conditions import Condition
 from ._inequalities import BoundLogic, LogicRule, Statement
-from ._listing import blame, is_enforceable, list_rules, unwrap
+from ._listing import blame, for_numbers, is_enforceable, list_rules, unwrap
 from ._probabilities import Probabilities
 from ._protocol import (
     BoundRule,
@@ -132,7 +132,8 @@ def _at_least(values: Tensor, counted: Tensor) -> Tensor:
 def _hinge(values: Tensor, p: Probabilities) -> Tensor:
     if not p.hard:
         return values.relu()
-    return torch.gt(values, TOLERANCE, out=torch.empty_like(values))
+    tolerance = TOLERANCE if p._tolerance is None else p._tolerance
+    return torch.gt(values, tolerance, out=torch.empty_like(values))
 
 
 def broken(rule: BoundRule, p: Probabilities) -> Tensor:
@@ -156,6 +157,7 @@ def _bind(rules: list[Rule], scope: Scope) -> Iterator[tuple[BoundRule, bool]]:
         is_plain = isinstance(unwrap(item), LogicRule) and not _new_name(item)
         return unwrap(item).form if is_plain else None, is_enforceable(item)
 
+    rules = list(map(for_numbers, rules)) if scope.unit == "number" else rules
     # Neighbouring logic rules become one operation, however many there are.
     for (form, is_enforced), run in itertools.groupby(rules, key=kind_of):
         if form is not None:

@@ -1,5 +1,6 @@
 """A user's callable as a rule, and the slips that would make it idle or wrong."""
 
+import copy
 import re
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._utils import UnknownLabelError
+from .._utils import UnknownLabelError, like
 from ._forms import SLOPES
 from ._listing import blame, name_of
 from ._probabilities import Probabilities
@@ -18,6 +19,7 @@ from ._protocol import BoundRule, Constraint, RateConstraint, Rule
 _WIDEST_RANGE = 20
 # A rule is refused once so many batches have broken it without giving any gradient.
 _MOST_IDLE_BATCHES, _ROUNDING = 5, 1e-5
+_NUDGE = 0.01
 _USE_TORCH = (
     "Compute with torch alone, so that the rule keeps its gradient: torch.maximum or "
     ".relu() for a maximum, torch.where for a choice, and torch.as_tensor(mask) for a "
@@ -159,6 +161,18 @@ def reads_other_rows(
     return not torch.allclose(of_whole[rows], of_half, atol=1e-5)
 
 
+@torch.no_grad()
+def _slopes_in_numbers(
+    rule: BoundRule, values: Tensor, p: Probabilities, spread: Tensor
+) -> Tensor:
+    """Nudge each output by a small part of its spread, and see how far the values move."""
+    signs = np.random.default_rng(0).choice([-_NUDGE, _NUDGE], p.tensor.shape)
+    nudged = copy.copy(p)
+    nudged._tensor = p.tensor + like(signs, spread) * spread
+    changes = (rule.values(nudged) - values).nan_to_num(0, 0, 0).flatten(0, -2)
+    return changes.abs().mean(0) / _NUDGE
+
+
 def guess_slopes(rule: BoundRule, values: Tensor, p: Probabilities) -> Tensor:
     """Judge by their range how fast a rule's values change with a logit.
 
@@ -166,6 +180,8 @@ def guess_slopes(rule: BoundRule, values: Tensor, p: Probabilities) -> Tensor:
     """
     if rule.is_rate:
         return 2 * values.detach().abs()
+    if p._spread is not None:
+        return _slopes_in_numbers(rule, values.detach(), p, p._spread)
     lowest, highest = values.detach().flatten(0, -2).aminmax(dim=0)
     size = highest.maximum(-lowest).minimum(_WIDEST_RANGE * highest.relu())
     slopes = size * SLOPES["linear"]

@@ -10,6 +10,7 @@ from ._attachment import (
     uas_score,
     uas_scorer,
 )
+from ._audit import violation_report, violation_report_from_predictions
 from ._heuristics import HeuristicSummary
 from ._hierarchical import (
     HierarchicalScores,
@@ -18,12 +19,7 @@ from ._hierarchical import (
 )
 from ._predictions import Chunk, Predictions, chunks_of
 from ._rates import GroupRate
-from ._report import (
-    ConstraintSummary,
-    ViolationReport,
-    violation_report,
-    violation_report_from_predictions,
-)
+from ._report import ConstraintSummary, ViolationReport
 from ._scorer import ViolationScorer, make_violation_scorer
 from ._spans import (
     span_counts,

@@ -1,4 +1,4 @@
-"""Get predictions and label names from any classifier, or from arrays."""
+"""Get predictions and label names from any model, or from arrays."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import OneToOneFeatureMixin
+from sklearn.base import OneToOneFeatureMixin, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
@@ -27,6 +27,7 @@ from .._targets import (
 )
 from .._utils import column_names, dense, object_array
 from ..constraints import Constraints, is_empty
+from ._given_numbers import are_numbers, number_predictions
 from ._given_sentences import sentence_predictions
 from ._predictions import Predictions, chunks_of
 
@@ -93,7 +94,9 @@ def predictions_of(
                 del predictions.sources[0]
         return predictions
     if not hasattr(inner, "predict"):
-        raise TypeError(f"Expected a fitted classifier, got {type(inner).__name__}.")
+        raise TypeError(
+            f"Expected a fitted classifier or regressor, got {type(inner).__name__}."
+        )
     classes = getattr(inner, "classes_", None)
     label_names = stated(inner, "label_names") if label_names is None else label_names
     constraints = stated(inner, "constraints") if constraints is None else constraints
@@ -102,9 +105,13 @@ def predictions_of(
         if hasattr(estimator, "predict_proba")
         else None
     )
-    predictions = given_predictions(
-        estimator.predict(X), y, X, constraints, label_names, classes, proba
-    )
+    predicted = estimator.predict(X)
+    if hasattr(inner, "__sklearn_tags__") and is_regressor(inner):
+        predictions = number_predictions(predicted, y, X, constraints, label_names)
+    else:
+        predictions = given_predictions(
+            predicted, y, X, constraints, label_names, classes, proba
+        )
     predictions.sources = [source]
     return predictions
 
@@ -147,6 +154,8 @@ def given_predictions(
         predictions := sentence_predictions(predicted, y, X, constraints, label_names)
     ) is not None:
         return predictions
+    if classes is None and are_numbers(predicted, constraints):
+        return number_predictions(predicted, y, X, constraints, label_names)
     if np.shape(predicted)[1:] == (1,) if hasattr(predicted, "shape") else False:
         predicted = np.ravel(dense(predicted))
     if (

@@ -11,12 +11,9 @@ from .._sentences import Tree, as_sentences
 from .._targets import TagTargets, TreeTargets, checked_tree, read_tags
 from ..constraints import (
     OUTSIDE,
-    AtMostOnce,
     Constraints,
-    Requires,
-    SpanBoundaries,
+    SequenceRule,
     TreeRule,
-    ValidTransitions,
     list_rules,
     mark_spans,
     split_tags,
@@ -38,7 +35,7 @@ def sentence_predictions(
     if not (
         are_trees
         or isinstance(first, Mapping)
-        or any(map(is_span_rule, rules))
+        or any(isinstance(x, SequenceRule) for x in rules)
         or _are_span_tags(first, predicted)
     ):
         return None
@@ -93,10 +90,6 @@ def sentence_predictions(
     return Predictions(
         outputs, samples, chunks_of(outputs, samples, codes), constraints
     )
-
-
-def is_span_rule(rule: object) -> bool:
-    return isinstance(rule, ValidTransitions | AtMostOnce | Requires | SpanBoundaries)
 
 
 def _are_span_tags(first: object, predicted: Any) -> bool:

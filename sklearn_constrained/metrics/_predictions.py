@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from sklearn.utils import check_scalar
 from torch import Tensor
 
 from .._inputs import Batch, Columns, Context, Samples
@@ -75,6 +77,12 @@ class Predictions:
     )
 
 
+def _as_soft(outputs: Outputs, p: Probabilities) -> Probabilities:
+    """Numbers have only one form, in which a rule's value is the size of its violation."""
+    p.hard = outputs.unit != "number"
+    return p
+
+
 def chunks_of(
     outputs: Outputs,
     samples: Samples,
@@ -86,7 +94,7 @@ def chunks_of(
 
     def soft(batch: Batch, predicted: np.ndarray) -> Iterable[Probabilities]:
         if table is None or not isinstance(outputs, LabelOutputs):
-            return outputs.indicators(predicted, batch)
+            return map(partial(_as_soft, outputs), outputs.indicators(predicted, batch))
 
         def compute(scale: str) -> Tensor:
             p = outputs.by_label(batch.tensor(table()[batch.rows]))
@@ -106,8 +114,18 @@ class Judgement:
     """Predictions under some rules. Iterate once over its chunks, then ask for `rates`."""
 
     def __init__(
-        self, predictions: Predictions, constraints: Constraints, *, has_targets: bool
+        self,
+        predictions: Predictions,
+        constraints: Constraints,
+        *,
+        has_targets: bool,
+        tolerance: float | None = None,
     ) -> None:
+        if tolerance is not None:
+            check_scalar(tolerance, "tolerance", Real, min_val=0)
+            if predictions.outputs.unit != "number":
+                raise ValueError("tolerance is for predictions that are numbers.")
+        self.tolerance = tolerance
         self.predictions, self.samples = predictions, predictions.samples
         self.has_targets = has_targets
         # Empty sentences are samples too, though they are in no chunk.
@@ -146,12 +164,14 @@ class Judgement:
                 k: torch.from_numpy(x[chunk.rows]) for k, x in steps.items()
             }
             chunk.hard._wrong_steps = {
-                k: x > 0 for k, x in chunk.soft._wrong_steps.items()
+                k: x if self.tolerance else x > 0
+                for k, x in chunk.soft._wrong_steps.items()
             }
             if i == 0 and len(chunk.rows) < len(self.samples.rows):
                 self._refuse_rules_across_rows(chunk)
-            if self.predictions.columns is not None:
-                for p in (chunk.hard, chunk.soft, *(chunk.gold or ())[:1]):
+            for p in (chunk.hard, chunk.soft, *(chunk.gold or ())[:1]):
+                p._tolerance = self.tolerance
+                if self.predictions.columns is not None:
                     p.context = self.context(chunk.rows)
             if self.rules.is_rate.any():
                 self._keep(chunk.rows, chunk.hard)
@@ -175,7 +195,10 @@ class Judgement:
         # A rate needs all predictions at once. Each word of a sentence becomes a row.
         last = p.tensor.ndim - 2
         targets = None if p.targets is None else p.targets.flatten(0, last).cpu()
-        self._kept.append((rows, p.tensor.flatten(0, last).bool().cpu(), targets))
+        values = p.tensor.flatten(0, last).cpu()
+        self._kept.append(
+            (rows, values if p._unit == "number" else values.bool(), targets)
+        )
 
     def rates(
         self, weights: np.ndarray | None = None
@@ -185,7 +208,7 @@ class Judgement:
             return
         row_chunks, indicators, targets = zip(*self._kept, strict=True)
         rows, outputs = np.concatenate(row_chunks), self.predictions.outputs
-        by_sample = outputs.unit == "sample"
+        by_sample = outputs.unit in ("sample", "number")
         # Words stand in one long sentence, so that a rule sees its usual axes.
         shape = (-1,) if by_sample else (1, -1)
         p = Probabilities._of(

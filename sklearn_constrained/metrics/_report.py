@@ -8,24 +8,13 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import sparse
 from tabulate import tabulate
 
 from .._storage import upgraded_report, upgraded_summary
-from .._utils import LabelNames, printable, unknown
-from ..constraints import (
-    TOLERANCE,
-    BoundMonotone,
-    BoundRate,
-    BoundShares,
-    Constraints,
-    Tally,
-)
-from ._any_model import given_predictions, predictions_of
-from ._heuristics import HeuristicSummary, heuristic_summaries
-from ._predictions import Judgement, Predictions
-from ._rates import GroupRate, excesses, group_rates
+from .._utils import printable, unknown
+from ._heuristics import HeuristicSummary
+from ._rates import GroupRate
 
 _SHOWN_ROWS = 20
 
@@ -56,6 +45,8 @@ class ConstraintSummary:
     status : str
         "guaranteed" if the estimator enforces it, "only trained on" if the fit knew it,
         "heuristic", or else "only counted".
+    largest : float or None
+        For numbers, the size of the worst violation, in the rule's own units.
     """
 
     count: int
@@ -66,6 +57,7 @@ class ConstraintSummary:
     multiplier: float | None
     gap: float | None
     status: str
+    largest: float | None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(upgraded_summary(state))
@@ -88,6 +80,8 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         For each built-in rate rule a list of :class:`GroupRate`.
     heuristics : dict
         For each :class:`~sklearn_constrained.constraints.Usually` a :class:`HeuristicSummary`.
+    tolerance : float, "default" or None
+        For numbers, by how much a rule could be missed without counting as broken.
     """
 
     def __init__(
@@ -97,9 +91,11 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         rates: dict[str, list[GroupRate]],
         outcomes: dict[str, Hashable],
         heuristics: dict[str, HeuristicSummary],
+        tolerance: float | str | None,
     ) -> None:
         self.rates, self._outcomes, self.heuristics = rates, outcomes, heuristics
         self._summaries, self._broken = summaries, broken.tocsc()
+        self.tolerance = tolerance
         is_strict = np.array([name not in heuristics for name in summaries])
         self.total = sum(x.count for x in compress(summaries.values(), is_strict))
         self.n_samples = broken.shape[0]
@@ -124,10 +120,16 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
 
     def instances(self, name: str) -> np.ndarray:
         """Return the positions in X of the samples that break a constraint."""
+        return self._column(name).indices.astype(np.intp)
+
+    def sizes(self, name: str) -> np.ndarray:
+        """Return for each of :meth:`instances` how far a number is off, or how many break."""
+        return self._column(name).data.astype(float)
+
+    def _column(self, name: str) -> sparse.csc_array:
         if name not in self:
             raise unknown("constraint", name, self)
-        column = list(self).index(name)
-        return np.sort(self._broken[:, [column]].indices).astype(np.intp)
+        return self._broken[:, [list(self).index(name)]].sorted_indices()
 
     def to_frame(self) -> Any:
         """Return a pandas DataFrame with a row for each constraint."""
@@ -155,6 +157,9 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
                 f"{total} violations; {self.n_violating} of {self.n_samples} samples "
                 "break a rule."
             )
+            if self.tolerance is not None:
+                is_default = self.tolerance == "default"
+                title += f" The tolerance is {'a millionth' if is_default else self.tolerance}."
             if len(by_sample) > _SHOWN_ROWS:
                 title += (
                     f" The {_SHOWN_ROWS} most broken of {len(by_sample)} constraints:"
@@ -231,152 +236,3 @@ def _formatted(rows: list[dict[str, Any]]) -> list[dict[str, str]]:
 
     columns = [key for key in rows[0] if any(row[key] is not None for row in rows)]
     return [{key: text(row[key]) for key in columns} for row in rows]
-
-
-def violation_report(
-    estimator: Any,
-    X: Any,
-    y: Any = None,
-    *,
-    constraints: Constraints = None,
-    label_names: LabelNames = None,
-) -> ViolationReport:
-    """Find out which constraints an estimator's predictions break, and why.
-
-    Parameters
-    ----------
-    estimator : fitted estimator
-        Any classifier, or a tagger or parser; alone, in a Pipeline or in a search. What is
-        judged is what its ``predict`` returns.
-    X : samples
-        As ``predict`` takes them.
-    y : targets, default=None
-        If given, the report tells how often the gold labels break each constraint.
-    constraints : rule, str or list of them, default=None
-        None means the estimator's own.
-    label_names : list, default=None
-        The names of the columns that a classifier from another library predicts. By
-        default those of y, if it is a DataFrame.
-
-    Returns
-    -------
-    report : ViolationReport
-
-    Examples
-    --------
-    >>> from sklearn_constrained import ConstrainedNeuralClassifier
-    >>> X = [[-2.0], [-1.0], [1.0], [2.0]]
-    >>> model = ConstrainedNeuralClassifier(random_state=0).fit(X, ["a", "a", "a", "b"])
-    >>> def never_b(p):
-    ...     return p["b"]
-    >>> report = violation_report(model, X, constraints=never_b)
-    >>> report.total, report["never_b"].rate, report.instances("never_b")
-    (1, 0.25, array([3]))
-    """
-    predictions = predictions_of(estimator, X, y, constraints, label_names)
-    return _report(Judgement(predictions, constraints, has_targets=y is not None))
-
-
-def violation_report_from_predictions(
-    y_pred: Any,
-    *,
-    constraints: Constraints,
-    label_names: LabelNames = None,
-    X: Any = None,
-    y_true: Any = None,
-) -> ViolationReport:
-    """Find out which constraints an array of predictions breaks.
-
-    Parameters
-    ----------
-    y_pred : array-like, sparse matrix or DataFrame
-        Classes, 0/1 labels, or a class for each output. For sentences, the tags or the tree
-        of each.
-    constraints : rule, str or list of them
-    label_names : list or dict, default=None
-        The names of the columns, or all classes. By default those that `y_pred` and
-        `y_true` show.
-    X : array-like or DataFrame, default=None
-        The columns that rules read, or the sentences.
-    y_true : array-like, default=None
-        Needed for a rate such as recall, and to count the violations of the gold labels.
-
-    Returns
-    -------
-    report : ViolationReport
-
-    Examples
-    --------
-    >>> report = violation_report_from_predictions(
-    ...     [[1, 1], [1, 0]], constraints="puppy -> dog", label_names=["puppy", "dog"]
-    ... )
-    >>> report.total, report.n_samples
-    (1, 2)
-    """
-    predictions = given_predictions(y_pred, y_true, X, constraints, label_names)
-    return _report(Judgement(predictions, constraints, has_targets=y_true is not None))
-
-
-@torch.no_grad()
-def _report(judgement: Judgement) -> ViolationReport:
-    rules = judgement.rules
-    predicted, gold = Tally(rules), Tally(rules)
-    soft, size, places = np.zeros(len(rules)), 0, []
-    classes = np.full(judgement.n_samples, -1)
-    for chunk in judgement:
-        rows, columns = predicted.add(chunk.hard).nonzero()
-        places.append(np.stack([chunk.rows[rows], columns]).astype(np.int32))
-        soft += rules.totals(chunk.soft).cpu().numpy()
-        size += chunk.size
-        if chunk.codes.ndim == 1:
-            classes[chunk.rows] = chunk.codes
-        if chunk.gold is not None:
-            gold.add(*chunk.gold)
-
-    counts, shares = predicted.instances, predicted.samples / judgement.n_samples
-    gaps: list[Any] = [None] * len(rules)
-    rates, outcomes, predictions = {}, {}, judgement.predictions
-    for rule, span, p in judgement.rates():
-        excess = excesses(rule, p)
-        counts[span] = excess > TOLERANCE
-        shares[span] = excess.clip(min=0)
-        gaps[span] = excess.tolist()
-        if isinstance(rule, BoundRate):
-            rates[rule.title] = group_rates(rule, p)
-            outcomes[rule.title] = predictions.outputs.labels.keys[rule.label]
-            gaps[span] = rule.limited(excess).tolist()
-        elif isinstance(rule, BoundShares):
-            gaps[span] = rule.measure(p).tolist()
-    is_monotone = rules.spread([isinstance(x, BoundMonotone) for x in rules.rules])
-    summaries = {
-        name: ConstraintSummary(
-            count=int(counts[k]),
-            rate=float(shares[k]),
-            soft=max(float(soft[k]) / size, 0.0),
-            applied=int(predicted.applied[k]),
-            gold=int(gold.instances[k])
-            if judgement.has_targets and not (is_rate or is_monotone[k])
-            else None,
-            multiplier=predictions.multipliers.get(name),
-            gap=gaps[k],
-            status="heuristic"
-            if rules.is_heuristic[k]
-            else _status(name, predictions, is_broken=counts[k] > 0),
-        )
-        for k, (name, is_rate) in enumerate(
-            zip(rules.names, rules.is_rate.tolist(), strict=True)
-        )
-    }
-    rows, columns = np.concatenate(places, axis=1)
-    broken = sparse.coo_array(
-        (np.ones(len(rows), bool), (rows, columns)), (judgement.n_samples, len(rules))
-    )
-    heuristics = heuristic_summaries(judgement, predicted, gold, classes, size)
-    return ViolationReport(summaries, broken, rates, outcomes, heuristics)
-
-
-def _status(name: str, predictions: Predictions, *, is_broken: bool) -> str:
-    # Behind a Pipeline, a rule may be enforced on other columns than the audit reads.
-    if name in predictions.guaranteed and not is_broken:
-        return "guaranteed"
-    return "only trained on" if name in predictions.multipliers else "only counted"

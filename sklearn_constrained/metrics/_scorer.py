@@ -18,11 +18,15 @@ class ViolationScorer:
     """The scorer that :func:`make_violation_scorer` returns."""
 
     def __init__(
-        self, constraints: Constraints, normalize: bool, label_names: LabelNames = None
+        self,
+        constraints: Constraints,
+        normalize: bool,
+        label_names: LabelNames = None,
+        tolerance: float | None = None,
     ) -> None:
         self.constraints = constraints
         self.normalize = normalize
-        self.label_names = label_names
+        self.label_names, self.tolerance = label_names, tolerance
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(upgraded_scorer(state))
@@ -35,7 +39,12 @@ class ViolationScorer:
         predictions = predictions_of(
             estimator, X, y, self.constraints, self.label_names
         )
-        judgement = Judgement(predictions, self.constraints, has_targets=y is not None)
+        judgement = Judgement(
+            predictions,
+            self.constraints,
+            has_targets=y is not None,
+            tolerance=self.tolerance,
+        )
         counts = np.zeros(judgement.n_samples)
         weights = sample_weights(sample_weight, len(counts))
         rules = judgement.rules
@@ -79,10 +88,11 @@ def make_violation_scorer(
     *,
     normalize: bool = True,
     label_names: LabelNames = None,
+    tolerance: float | None = None,
 ) -> ViolationScorer:
     """Make a scorer that gives minus the violations, so that greater is better.
 
-    The scorer takes any classifier, sees through a Pipeline or a search, and counts on
+    The scorer takes any model, sees through a Pipeline or a search, and counts on
     what ``predict`` returns. It gives NaN if no bound of a rate rule can be measured.
     Heuristics count only if there is no other rule on single samples.
 
@@ -94,7 +104,7 @@ def make_violation_scorer(
         True scores the share of samples that break a rule, or the largest excess of a
         rate rule if that is larger. False scores the number of broken instances, in
         which a broken rate counts once.
-    label_names : list, default=None
+    label_names, tolerance
         As in :func:`violation_report`.
 
     Returns
@@ -111,4 +121,4 @@ def make_violation_scorer(
     -0.25
     """
     list_rules(constraints)
-    return ViolationScorer(constraints, normalize, label_names)
+    return ViolationScorer(constraints, normalize, label_names, tolerance)

@@ -5,6 +5,8 @@ from ._classes import Classes, ValidClasses
 from ._compile._propositions import Propositions, conditions_in
 from ._dependency_trees import LabelledTrees, Trees
 from ._distribution import Distribution, has_no_output
+from ._face import as_numpy, as_tensor, check_k, checked_mask
+from ._hinge import Hinge, error_costs, unit_cost
 from ._kernels._evidence import only_possible
 from ._kernels._label_program import Infeasible
 from ._kernels._labelled_tree import compile_kernels
@@ -22,6 +24,7 @@ from ._kernels._tree_batches import (
 )
 from ._kernels._tree_oracle import is_tree
 from ._label_sets import LabelSets, SeveralClasses
+from ._packing import Packing
 from ._rules import (
     ValidOutputs,
     bind_enforceable,
@@ -30,10 +33,14 @@ from ._rules import (
     out_of_time,
     refuse_callables,
 )
+from ._spans import Span, confidences, find_spans
 from ._structure import TIME_LIMIT, Evidence, Structure
 from ._tags import Tags
-from ._valid_label_sets import ValidLabelSets, check_k
+from ._valid_label_sets import ValidLabelSets
+from ._valid_numbers import ValidNumbers
+from ._valid_tag_sequences import ValidTagSequences
+from ._valid_trees import DependencyTrees
 
-__all__ = ["ValidLabelSets"]
+__all__ = ["DependencyTrees", "ValidLabelSets", "ValidTagSequences"]
 
 _publish(globals())

@@ -9,7 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from .._utils import Deadline
-from ..constraints import Adjacency, Formula, LabelIndex, SpanCount, Statement
+from ..constraints import (
+    Adjacency,
+    AllowedTags,
+    Formula,
+    LabelIndex,
+    SpanCount,
+    Statement,
+)
 from ._chain_states import ChainStates
 from ._classes import Classes
 from ._kernels._chain import best_sequences, sum_sequences
@@ -26,7 +33,7 @@ _CELLS_AT_ONCE = 2**22
 
 def chained_tasks(formulas: Sequence[Formula], labels: LabelIndex) -> set[Hashable]:
     """Name the tasks that have span rules."""
-    spans = [x.columns for x in formulas if isinstance(x, Adjacency)]
+    spans = [x.columns for x in formulas if isinstance(x, Adjacency | AllowedTags)]
     spans += [x.role.columns for x in formulas if isinstance(x, SpanCount)]
     return {labels.output_of(columns.start) for columns in spans}
 
@@ -66,6 +73,7 @@ class Chain(Structure):
         statements = [x for x in formulas if isinstance(x, Statement)]
         adjacencies = [x for x in formulas if isinstance(x, Adjacency)]
         self.counts = [x for x in formulas if isinstance(x, SpanCount)]
+        self._allowed = [x for x in formulas if isinstance(x, AllowedTags)]
         options = distinct_tags(formulas, labels)
         self.tasks = list(options)
         self.columns = np.r_[tuple(labels.spans[task] for task in self.tasks)]
@@ -118,6 +126,9 @@ class Chain(Structure):
 
     def _possible(self, scores: np.ndarray, evidence: Evidence) -> np.ndarray:
         scores = scores.astype(np.float64)
+        for rule in self._allowed:
+            tags = scores[..., self._spans[self.labels.output_of(rule.columns.start)]]
+            tags[~rule.table[evidence.facts[rule.codes]]] = -np.inf
         for span in self._spans.values() if evidence.known is not None else ():
             scores[..., span] = only_possible(
                 scores[..., span], evidence.of_parts(span).known

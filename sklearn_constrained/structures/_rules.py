@@ -11,6 +11,7 @@ import numpy as np
 from .._inputs import Context
 from .._utils import UnknownLabelError, abridged
 from ..constraints import (
+    AllowedTags,
     ClassShares,
     Condition,
     Constraints,
@@ -225,7 +226,8 @@ class ValidOutputs:
 def _conditions_of(formulas: Sequence[Formula]) -> list[Condition]:
     exemptions = (getattr(formula, "unless", None) for formula in formulas)
     statements = (x for x in formulas if isinstance(x, Statement))
-    return [*conditions_in(statements), *filter(None, exemptions)]
+    codes = (x.codes for x in formulas if isinstance(x, AllowedTags))
+    return [*conditions_in(statements), *codes, *filter(None, exemptions)]
 
 
 def out_of_time(row: int, time_limit: float | None) -> TimeoutError:

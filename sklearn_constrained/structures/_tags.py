@@ -7,7 +7,14 @@ from typing import Any
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from ..constraints import Adjacency, Formula, LabelIndex, SpanCount, Statement
+from ..constraints import (
+    Adjacency,
+    AllowedTags,
+    Formula,
+    LabelIndex,
+    SpanCount,
+    Statement,
+)
 from ._chains import Chain, chained_tasks, distinct_tags, tasks_of
 from ._classes import Classes
 from ._product import Product
@@ -21,7 +28,7 @@ class Tags(Product):
     """Scores (batch, word, tag), with the tags of all tasks side by side."""
 
     unit = "word"
-    accepts = (Statement, Adjacency, SpanCount)
+    accepts = (Statement, Adjacency, AllowedTags, SpanCount)
 
     def __init__(self, labels: LabelIndex) -> None:
         spans = labels.spans.values()

@@ -1,16 +1,23 @@
 """The valid label sets, for a training loop of your own."""
 
 from collections.abc import Callable, Hashable, Iterable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from .._utils import like, to_numpy
+from .._utils import IGNORED, like, names_in_order
 from ..constraints import Constraints, LabelIndex
 from ._distribution import Distribution
+from ._face import (
+    as_given,
+    as_numpy,
+    as_tensor,
+    check_k,
+    check_scores,
+    hinge_loss,
+    log_prob,
+)
 from ._label_sets import LabelSets
 from ._rules import ValidOutputs, bind_enforceable, refuse_callables
 from ._structure import TIME_LIMIT
@@ -30,8 +37,8 @@ class ValidLabelSets:
     ----------
     constraints : logic rule, str or list of them
         About labels alone, without conditions on the input.
-    label_names : list
-        The labels, in the order of the scores.
+    label_names : list or dict
+        The labels in the order of the scores, or a model's ``id2label``.
     time_limit : float or None, default=10.0
         The seconds that `argmax` and `top_k` may search for one row before they raise.
 
@@ -51,7 +58,7 @@ class ValidLabelSets:
         time_limit: float | None = TIME_LIMIT,
     ) -> None:
         self.time_limit = time_limit
-        self.constraints, self.label_names = constraints, list(label_names)
+        self.constraints, self.label_names = constraints, names_in_order(label_names)
         refuse_callables(
             constraints,
             "ValidLabelSets",
@@ -82,20 +89,14 @@ class ValidLabelSets:
         )
 
     def _apply(self, method: Callable[[Distribution], Tensor], scores: object) -> Any:
-        tensor = (
-            scores if isinstance(scores, Tensor) else torch.from_numpy(np.array(scores))
-        )
-        tensor = tensor if tensor.is_floating_point() else tensor.double()
+        tensor = as_tensor(scores)
         if tensor.ndim != 2 or tensor.shape[1] != len(self.label_names):
             raise ValueError(
                 f"scores must have the shape (batch, {len(self.label_names)}), got "
                 f"{tuple(tensor.shape)}."
             )
-        if len(tensor) and not tensor.detach().max() < torch.inf:
-            row = int((~(tensor < torch.inf)).any(1).nonzero()[0])
-            raise ValueError(f"scores[{row}] holds NaN or plus infinity.")
-        result = method(Distribution(self._structure, tensor))
-        return result if isinstance(scores, Tensor) else result.numpy()
+        check_scores(tensor)
+        return as_given(method(Distribution(self._structure, tensor)), scores)
 
     def log_partition(self, scores: object) -> Any:
         """Return ``log Z``, of shape (batch,)."""
@@ -122,24 +123,31 @@ class ValidLabelSets:
         An entry of -1 is unknown, and is summed over. A row that no valid set agrees with
         gives minus infinity, and no gradient.
         """
-        known = to_numpy(y) if isinstance(y, Tensor) else np.asarray(y)
+        return self._apply(lambda valid: log_prob(valid, _known(y, valid)), scores)
 
-        def log_prob(valid: Distribution) -> Tensor:
-            shape = tuple(valid.scores.shape)
-            if known.shape != shape or not np.isin(known, (-1, 0, 1)).all():
-                raise ValueError(f"y must hold 0, 1 or -1, in the shape {shape}.")
-            # Both totals can be large, so their difference is taken in float64.
-            result = valid.rescored(valid.scores.cpu().double()).log_prob(
-                known.astype(np.int8)
-            )
-            return result.where(result > -torch.inf, -torch.inf).to(valid.scores)
+    def hinge_loss(
+        self,
+        scores: object,
+        y: Any,
+        *,
+        rescaling: str = "margin",
+        cost: float | None = None,
+    ) -> Any:
+        """Return each row's structured hinge loss against the valid sets, of shape (batch,).
 
-        return self._apply(log_prob, scores)
+        `rescaling` is "margin", "slack" or "slack-margin". `cost` is that of a wrong label, and
+        None means 1. Where `y` is -1, gold is the best valid set that agrees with the rest.
+        """
+        return self._apply(
+            lambda valid: hinge_loss(valid, _known(y, valid), rescaling, cost), scores
+        )
 
 
-def check_k(k: object) -> None:
-    if not isinstance(k, Integral) or k < 1:
-        raise ValueError(f"k must be an integer of at least 1, got {k!r}.")
+def _known(y: object, valid: Distribution) -> np.ndarray:
+    known, shape = as_numpy(y), tuple(valid.scores.shape)
+    if known.shape != shape or not np.isin(known, (IGNORED, -1, 0, 1)).all():
+        raise ValueError(f"y must hold 0, 1 or -1, in the shape {shape}.")
+    return known.astype(np.int8).clip(min=-1)
 
 
 def _found(outputs: np.ndarray, valid: Distribution, k: int) -> Tensor:

@@ -12,9 +12,9 @@ from truth import logic_holds, random_logic_rule, sequence_holds, tags_of
 
 from sklearn_constrained import constraints as c
 from sklearn_constrained._inputs import Columns, Context
-from sklearn_constrained._losses._hinge import Hinge
 from sklearn_constrained._losses._task_loss import TaskLoss
 from sklearn_constrained.constraints._labels import LabelIndex
+from sklearn_constrained.structures import Hinge
 from sklearn_constrained.structures._classes import Classes
 from sklearn_constrained.structures._compile import _compiler
 from sklearn_constrained.structures._dependency_trees import Trees

@@ -10,8 +10,8 @@ import torch
 from enumeration import hinge_losses
 from scipy.special import logsumexp
 
-from sklearn_constrained._losses import Hinge, TaskLoss
-from sklearn_constrained.structures import Distribution
+from sklearn_constrained._losses import TaskLoss
+from sklearn_constrained.structures import Distribution, Hinge
 
 PAGE = Path(__file__).parents[2] / "docs" / "architecture.md"
 RULE, STRUCTURE = re.findall(r"^```python\n(.*?)^```", PAGE.read_text(), re.M | re.S)

@@ -5,8 +5,8 @@ import pytest
 import torch
 from enumeration import all_trees, hinge_losses, tree_scores
 
-from sklearn_constrained._losses._hinge import Hinge
 from sklearn_constrained._losses._task_loss import TaskLoss
+from sklearn_constrained.structures import Hinge
 from sklearn_constrained.structures._classes import Classes
 from sklearn_constrained.structures._dependency_trees import Trees
 from sklearn_constrained.structures._distribution import Distribution

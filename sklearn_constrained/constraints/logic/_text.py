@@ -13,10 +13,10 @@ from .._operands import AllOf, AnyOf, Not
 from .._protocol import MAX_NESTING, BuiltInRule
 from .._usually import Usually
 from ..rates import _rates, _shares
-from ..spans import _span_rules
+from ..spans import _gazetteer, _span_rules
 from ..trees import _tree_rules
 from ._logic import AtLeastOne, AtMost, ExactlyOne, Iff, Implies, MutuallyExclusive
-from ._tokens import Tokens
+from ._sums import SumParser
 
 _GROUP_RULES = {
     "exactly_one": ExactlyOne,
@@ -29,7 +29,7 @@ _GROUPS = {"any_of": AnyOf, "all_of": AllOf}
 _CALLS = {
     re.sub(r"(?<=.)(?=[A-Z])", "_", kind.__name__).lower(): kind
     for kind in (
-        Usually, _shares.ClassShares,
+        Usually, _shares.ClassShares, _gazetteer.Gazetteer,
         Increasing, Decreasing, _rates.DemographicParity, _rates.EqualOpportunity,
         _rates.EqualizedOdds, _rates.MaxRate, _rates.MinPrecision, _rates.MinRecall,
         _span_rules.AtMostOnce, _span_rules.Requires, _span_rules.SpanBoundaries,
@@ -41,7 +41,7 @@ _NO_VALUE = ("none", "null", "nan", "nat")
 _OTHER_FORMATS = {
     r"(?m)^p +cnf ": "DIMACS. Write the clause `1 -2 0` as `a or not b`, with labels' names",
     r":-": "a logic program, such as CCN's. Write `head :- body` as `body -> head`",
-    r"\w +[-+*] +\w.*[<>=]": "arithmetic, which rules on labels cannot hold",
+    r"(?m)^ordering \w": "PiShield's. Its linear rules need no line `ordering`",
 }
 
 
@@ -55,6 +55,7 @@ def parse_rules(text: str) -> list[BuiltInRule]:
     hold any other label or value, and backticks any other name, or a column on the right.
     ``email is missing``, ``note contains "urgent"`` and ``note matches "a|b"`` are conditions
     too. Any other rule is its class in snake case, as in ``increasing(income, approve)``.
+    ``food + rent <= 0.8 * income`` is a rule on numbers, whose operators need spaces.
     ``#`` begins a comment, unless it ends a word.
 
     Parameters
@@ -108,7 +109,7 @@ def parse_lines(text: str, origin: str) -> list[BuiltInRule]:
         raise
 
 
-class _Parser(Tokens):
+class _Parser(SumParser):
     """Recursive descent over one line: arrows, then `or`, `and` and `not`."""
 
     def _function(self, names: Any) -> Any:
@@ -130,7 +131,12 @@ class _Parser(Tokens):
             self.position += 1
         column = self._peek().column
         kind = self._function(_CALLS)
-        rule = self._call(kind, column) if kind else self._logic_rule()
+        if kind:
+            rule = self._call(kind, column)
+        elif any(token.kind == "sign" for token in self.tokens):
+            rule = self._linear_rule()
+        else:
+            rule = self._logic_rule()
         rule.name = rule.name if name is None else name
         self._expect("the end of the rule", "end")
         # A label that the model turns out to lack is then reported with its place.

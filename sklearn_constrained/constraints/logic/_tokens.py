@@ -17,6 +17,7 @@ _TOKEN = re.compile(
     |(?P<word>{WORD})
     |(?P<quoted>"(?:[^"\\]|\\.)*+"|'[^']*+'|[“„][^“”]*+[”“]|[‘‚][^’]*+’)
     |(?P<name>`(?:[^`]|``)*+`)
+    |(?P<sign>(?<![^\s(])(?:(?:\*\*|[-+*/^])(?=\s)|-(?=[\w`(])))
     )""",  # noqa: RUF001
     re.VERBOSE | re.DOTALL,
 )
@@ -32,7 +33,7 @@ def _with_plain_letters(line: str) -> str:
 
 
 class _Token(NamedTuple):
-    # "value", "word", "name", "end", or a symbol or keyword itself.
+    # "value", "word", "name", "sign", "end", or a symbol or keyword itself.
     kind: str
     value: Any
     column: int
@@ -58,6 +59,8 @@ class Tokens:
                 rest = line[position:].lstrip()
                 is_quote = rest[0] in "\"'`\u201c\u201e\u2018"
                 cause = "is never closed" if is_quote else "has no meaning here"
+                if rest[0] in "+-*/":
+                    cause += ". In arithmetic, put spaces round it"
                 raise self._error(len(line) - len(rest) + 1, f"{rest[0]!r} {cause}.")
             kind, position = str(match.lastgroup), match.end()
             column = match.start(kind) + 1

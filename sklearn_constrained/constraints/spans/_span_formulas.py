@@ -136,6 +136,15 @@ class Adjacency:
 
 
 @dataclass(frozen=True, eq=False)
+class AllowedTags:
+    """A word to which `codes` gives the number k has one of the tags in `table[k]`."""
+
+    columns: slice
+    table: np.ndarray
+    codes: Condition
+
+
+@dataclass(frozen=True, eq=False)
 class SpanStarts:
     """Where spans of some roles begin, with a column for each role.
 

@@ -1,14 +1,18 @@
 """The structured hinge losses."""
 
 from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._utils import as_float64, like
-from ..structures import Distribution, has_no_output, most_violating
+from .._utils import abridged, as_float64, by_names, like
+from ._distribution import Distribution, has_no_output
+from ._kernels._rivals import most_violating
+from ._structure import Structure
 
 
 def margin_loss(margin: Tensor, cost: Tensor) -> Tensor:
@@ -19,6 +23,20 @@ def margin_loss(margin: Tensor, cost: Tensor) -> Tensor:
 def slack_loss(margin: Tensor, cost: Tensor) -> Tensor:
     """Demand a margin of 1, and charge the cost for each unit that is missing."""
     return cost * (1 - margin).relu()
+
+
+def error_costs(
+    structure: Structure, known: np.ndarray, cost: float | np.ndarray
+) -> np.ndarray:
+    """Return what each part costs against gold. `cost` may be a matrix [true, predicted]."""
+    errors = structure.unrestricted.hamming_costs(known)
+    if np.ndim(cost) == 0:
+        return cost * errors
+    # Where any of several tags would be right, the others cost what errors usually do.
+    usual = np.sum(cost) / max(np.count_nonzero(cost), 1)
+    return np.where(
+        (known == 1).any(-1, keepdims=True), (known == 1) @ cost, usual * errors
+    )
 
 
 @dataclass
@@ -78,3 +96,31 @@ class Hinge:
 
 def _rows(array: np.ndarray) -> np.ndarray:
     return array.reshape(len(array), -1)
+
+
+def unit_cost(cost: object, classes: Sequence[Hashable] | None) -> float | np.ndarray:
+    """Check `cost`. A matrix needs a single output, whose `classes` any names must be."""
+    if cost is None or isinstance(cost, Real):
+        return 1.0 if cost is None else float(cost)
+    if classes is None:
+        raise ValueError("cost can be a matrix only for one output of classes or tags.")
+    n_classes, cost = len(classes), by_names(cost)
+    if isinstance(cost, Mapping):
+        try:
+            cost = [
+                [cost[true][predicted] for predicted in classes] for true in classes
+            ]
+        except (KeyError, TypeError) as error:
+            raise ValueError(
+                f"cost must name its rows and columns by the classes {abridged(classes)}, "
+                f"but lacks {error}."
+            ) from None
+    matrix = np.array(cost, dtype=float)
+    if matrix.shape != (n_classes, n_classes):
+        raise ValueError(
+            f"cost must have the shape ({n_classes}, {n_classes}), a row for each true "
+            f"and a column for each predicted class, got {matrix.shape}."
+        )
+    if not np.isfinite(matrix).all() or (matrix < 0).any() or matrix.diagonal().any():
+        raise ValueError("cost must be finite, not negative, and 0 on its diagonal.")
+    return matrix

@@ -1,0 +1,251 @@
+"""The regressor."""
+
+import itertools
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+
+from .._targets import NumberTargets
+from .._utils import (
+    Device,
+    FilePath,
+    LabelNames,
+    ModuleMaker,
+    OptimizerMaker,
+    RandomSeed,
+    Scoring,
+    joined,
+)
+from ..constraints import Constraints
+from ._docstrings import with_shared_docs
+from ._fitting import fit_estimator
+from ._number_task import NumberTask, r2_of_known
+from ._parameters import REGRESSOR_PARAMETERS, takes_nested
+from ._table_task import TableEstimator
+from ._task import Given
+
+
+@with_shared_docs
+class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
+    """A neural regressor whose numbers obey linear rules exactly, and learn any other law.
+
+    It predicts one or several outputs, in any units. The loss is the squared error, in units
+    of each output's standard deviation.
+
+    Parameters
+    ----------
+    constraints : rule, str, or a list or a dict of them, default=None
+        Linear rules such as ``"food + rent <= income"``, ``Increasing`` and ``Decreasing``,
+        which are guaranteed, and your own functions, in which ``p[name]`` is the prediction.
+    output_space : {"auto", "all", "valid"}, default="auto"
+        ``"valid"`` trains through the projection onto the linear rules, and ``"all"`` gives
+        them multipliers. ``"auto"`` is ``"valid"`` unless `inference` is ``"argmax"`` or
+        `alpha_lambda` is a number.
+    inference : {"auto", "argmax", "constrained"}, default="auto"
+        ``"auto"`` predicts the nearest numbers that obey the linear rules. ``"constrained"``
+        also refuses your own functions, and ``"argmax"`` is the bare network.
+    self_training : float or "auto", default="auto"
+        The weight of a loss that draws unlabelled samples toward the averaged network's
+        predictions. ``"auto"`` is 0.
+    {dual_parameters}
+    alpha_w : float, default=0.003
+        The learning rate of the weights.
+    module : torch module class or instance, default=None
+        As in :class:`ConstrainedNeuralClassifier`. It returns each output less its mean,
+        divided by its standard deviation.
+    average : bool or "auto", default="auto"
+        Whether to predict with a running average of the weights. ``"auto"`` does.
+    max_epochs, batch_size, context_columns, rate_fraction
+        As in :class:`ConstrainedNeuralClassifier`.
+    {training_parameters}
+    label_names : list, default=None
+        The names of the outputs. By default those of y, or else 0, 1 and so on.
+    {preprocessor}
+
+    Attributes
+    ----------
+    label_names_ : list
+        The names by which rules know the outputs.
+    n_features_in_, feature_names_in_, preprocessor_
+        As in :class:`ConstrainedNeuralClassifier`.
+    {fitted_attributes}
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"income": [1000, 2000, 3000, 4000]})
+    >>> Y = pd.DataFrame({"rent": [600, 900, 1100, 1200], "rest": [400, 1100, 1900, 2800]})
+    >>> model = ConstrainedNeuralRegressor(constraints="rent + rest == income").fit(X, Y)
+    >>> model.predict(X + 500).sum(axis=1).round(6)
+    array([1500., 2500., 3500., 4500.])
+    """
+
+    __metadata_request__partial_fit: ClassVar = {"X_unlabeled": True}
+    _parameter_constraints: ClassVar = REGRESSOR_PARAMETERS
+
+    # What the shared fit reads, and numbers have no use for.
+    rescaling = cost = inference_time_limit = None
+    _targets: NumberTargets
+
+    @takes_nested
+    def __init__(
+        self,
+        *,
+        constraints: Constraints = None,
+        warmup: float | str = "auto",
+        d: int = 0,
+        beta: float = 0.0,
+        alpha_w: float = 3e-3,
+        alpha_lambda: float | str = "auto",
+        inference: str = "auto",
+        module: ModuleMaker = None,
+        module_params: dict[str, object] | None = None,
+        optimizer: OptimizerMaker = "auto",
+        optimizer_params: dict[str, object] | None = None,
+        average: bool | str = "auto",
+        early_stopping: bool = False,
+        scoring: Scoring = None,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        max_epochs: int | str = "auto",
+        batch_size: int | str = "auto",
+        max_grad_norm: float | None = None,
+        warm_start: bool = False,
+        checkpoint_dir: FilePath | None = None,
+        callbacks: list[object] | None = None,
+        device: Device = "cpu",
+        random_state: RandomSeed = None,
+        verbose: int = 0,
+        label_names: LabelNames = None,
+        context_columns: Any = None,
+        output_space: str = "auto",
+        self_training: float | str = "auto",
+        rate_fraction: float = 0.25,
+        preprocessor: Any = "auto",
+    ) -> None:
+        self.constraints = constraints
+        self.warmup = warmup
+        self.d = d
+        self.beta = beta
+        self.alpha_w = alpha_w
+        self.alpha_lambda = alpha_lambda
+        self.inference = inference
+        self.module = module
+        self.module_params = module_params
+        self.optimizer = optimizer
+        self.optimizer_params = optimizer_params
+        self.average = average
+        self.early_stopping = early_stopping
+        self.scoring = scoring
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.max_grad_norm = max_grad_norm
+        self.warm_start = warm_start
+        self.checkpoint_dir = checkpoint_dir
+        self.callbacks = callbacks
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+        self.label_names = label_names
+        self.context_columns = context_columns
+        self.output_space = output_space
+        self.self_training = self_training
+        self.rate_fraction = rate_fraction
+        self.preprocessor = preprocessor
+
+    @property
+    def _task(self) -> NumberTask:
+        return NumberTask(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.target_tags.multi_output = True
+        return tags
+
+    @with_shared_docs
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_unlabeled: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+    ) -> Self:
+        """Train the network and the multipliers.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or DataFrame of shape (n_samples, n_features)
+            Rules read its columns as they are.
+        y : array-like or DataFrame of shape (n_samples,) or (n_samples, n_outputs)
+            NaN marks an unknown number. A row with nothing known counts as unlabelled.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the samples, in the loss and in the violations.
+        {fit_parameters}
+
+        Returns
+        -------
+        self : object
+        """
+        fit_estimator(self, Given(X, y, X_unlabeled, X_val, y_val, sample_weight))
+        return self
+
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None
+    ) -> Self:
+        """Train for one more epoch on these samples, continuing the dual schedule.
+
+        Parameters
+        ----------
+        X, y, sample_weight, X_unlabeled
+            As in :meth:`fit`. The first call sets the scales of X and y.
+
+        Returns
+        -------
+        self : object
+        """
+        fit_estimator(
+            self, Given(X, y, X_unlabeled, None, None, sample_weight, is_partial=True)
+        )
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict numbers.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or DataFrame
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            In float64, and in the order of ``label_names_``.
+        """
+        model = self._fitted()
+        samples = model._task.samples(X)
+        scored = model._scores(samples, outputs := model._outputs())
+        return model._targets.decode(
+            joined(itertools.starmap(outputs.predict, scored), len(samples.rows))
+        )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the mean R² of the outputs.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in :meth:`fit`. Unknown numbers are skipped.
+
+        Returns
+        -------
+        score : float
+        """
+        model = self._fitted()
+        return r2_of_known(model._targets, model.predict(X), y, sample_weight)

@@ -1,0 +1,235 @@
+"""Linear rules on any regressor."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from scipy import linalg
+from sklearn.base import RegressorMixin, clone
+from sklearn.utils import Tags, check_array, get_tags
+from sklearn.utils._param_validation import HasMethods, StrOptions
+
+from .._inputs import Columns, Context
+from .._outputs import Choices, NumberOutputs
+from .._targets import NumberTargets
+from .._utils import LabelNames, by_names, column_names, joined
+from ..constraints import Constraints, RuleSet, Scope
+from ..metrics import Predictions, chunks_of
+from ..structures import refuse_callables
+from ._arguments import required
+from ._number_task import r2_of_known
+from ._parameters import LABEL_NAMES, RULES
+from ._prepared import prepared
+from ._wrapper_base import Wrapper
+
+_ADVICE = (
+    "Train on it with ConstrainedNeuralRegressor, or wrap it in TrainOnly(...) to have it "
+    "only counted."
+)
+
+
+class ConstrainedRegressor(RegressorMixin, Wrapper):
+    """Move the predictions of any regressor to the nearest ones that obey linear rules.
+
+    Where the true numbers obey the rules, this never raises the error in the chosen metric.
+    Rules read X as it comes, so around a Pipeline they read the raw columns.
+
+    Parameters
+    ----------
+    estimator : regressor or Pipeline
+        Wrap one that is already fitted in ``FrozenEstimator``.
+    constraints : rule, str or list of them
+        Linear rules. Any other is refused, unless it is wrapped in ``TrainOnly``, and so is
+        only counted in reports.
+    label_names : list, default=None
+        The names of the outputs. By default those of y, or else 0, 1 and so on.
+    metric : {"euclidean", "scaled"} or array-like of shape (n_outputs, n_outputs), \
+default="euclidean"
+        How distance is measured. ``"scaled"`` divides each output by its standard deviation in
+        y, which suits mixed units. A matrix is the covariance of the estimator's errors, so
+        that the least certain outputs move most. In a DataFrame it is read by name.
+
+    Attributes
+    ----------
+    estimator_ : regressor
+        The fitted clone of `estimator`.
+    label_names_ : list
+        The names by which rules know the outputs.
+
+    Examples
+    --------
+    >>> from sklearn.dummy import DummyRegressor
+    >>> model = ConstrainedRegressor(
+    ...     DummyRegressor(), constraints="a + b == 10", label_names=["a", "b"]
+    ... )
+    >>> model.fit([[0], [1]], [[1, 4], [3, 4]]).predict([[2]]).round(6)
+    array([[4., 6.]])
+    """
+
+    _parameter_constraints: ClassVar = {
+        "estimator": [HasMethods(["fit", "predict"])],
+        "constraints": RULES,
+        "label_names": LABEL_NAMES,
+        "metric": [StrOptions({"euclidean", "scaled"}), "array-like", dict],
+    }
+
+    _targets: NumberTargets
+    # For each output, the column of the estimator's predictions that holds it.
+    _order: list[int]
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        constraints: Constraints,
+        label_names: LabelNames = None,
+        metric: Any = "euclidean",
+    ) -> None:
+        self.estimator, self.constraints = estimator, constraints
+        self.label_names, self.metric = label_names, metric
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags.input_tags, tags.target_tags = inner.input_tags, inner.target_tags
+        tags.regressor_tags = inner.regressor_tags or tags.regressor_tags
+        return tags
+
+    def fit(self, X: Any, y: Any, **params: object) -> Self:
+        """Fit the estimator, unless it is frozen, and check the rules.
+
+        Parameters
+        ----------
+        X : object
+            Whatever the estimator takes.
+        y : array-like or DataFrame of shape (n_samples,) or (n_samples, n_outputs)
+            With its columns in the order of a frozen estimator's predictions.
+        **params : dict
+            Passed on to the estimator's ``fit``.
+
+        Returns
+        -------
+        self : object
+        """
+        targets = NumberTargets.learn(required(self, y), self.label_names)
+        self._new_outputs(targets).valid.refuse_unenforced()
+        RuleSet(
+            self.constraints,
+            Scope(targets.labels, "number", context=Context(Columns.of_table(X))),
+        )
+        estimator = clone(self.estimator)
+        estimator.fit(X, y, **self._routed(params))
+        columns = column_names(y) if targets.is_named else None
+        self._order = list(map((columns or targets.names).index, targets.names))
+        self.estimator_, self._targets, self.label_names_ = (
+            estimator,
+            targets,
+            targets.names,
+        )
+        vars(self)["_prepared"] = {}
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the valid numbers that are nearest to the estimator's.
+
+        Parameters
+        ----------
+        X : object
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            In float64, and in the order of ``label_names_``.
+        """
+        outputs, targets = self._fitted()._outputs(), self._targets
+        given = self.estimator_.predict(X)
+        numbers = check_array(
+            targets.encode(given), input_name="the estimator's prediction"
+        )
+        numbers = numbers if column_names(given) else numbers[:, self._order]
+        if outputs.valid.names:
+            z = linalg.solve_triangular(
+                outputs.basis, (numbers - targets.centre).T, lower=True
+            ).T
+            batches = self._samples(X, len(z)).batches(
+                z.shape[1] + len(outputs.valid.names), "cpu"
+            )
+            numbers = joined(
+                (outputs.predict(torch.from_numpy(z[x.rows]), x) for x in batches),
+                len(z),
+            )
+        return numbers[:, 0] if np.ndim(given) == 1 else numbers
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the mean R² of the outputs.
+
+        Parameters
+        ----------
+        X, y
+            As in :meth:`fit`. Unknown numbers, which are NaN, are skipped.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the samples.
+
+        Returns
+        -------
+        score : float
+        """
+        return r2_of_known(self._fitted()._targets, self.predict(X), y, sample_weight)
+
+    def _new_outputs(self, targets: NumberTargets) -> NumberOutputs:
+        self._validate_params()
+        refuse_callables(self.constraints, type(self).__name__, _ADVICE, and_rates=True)
+        return NumberOutputs(
+            targets, Choices(self.constraints), _basis(self.metric, targets)
+        )
+
+    def _outputs(self) -> NumberOutputs:
+        cache, params = (
+            vars(self).setdefault("_prepared", {}),
+            [self.constraints, self.metric],
+        )
+        return prepared(
+            cache, "outputs", params, lambda: self._new_outputs(self._targets)
+        )
+
+    def _predictions(self, X: Any, y: Any) -> Predictions:
+        """Return all that the metrics need, to judge `predict` by any rules."""
+        codes, outputs = self.predict(X), self._outputs()
+        samples = self._samples(X, len(codes))
+        if y is not None:
+            samples.set_targets(self._targets.encode(y))
+        chunks = chunks_of(outputs, samples, codes.reshape(len(codes), -1))
+        return Predictions(
+            outputs, samples, chunks, self.constraints, set(outputs.valid.names)
+        )
+
+
+def _basis(metric: Any, targets: NumberTargets) -> np.ndarray:
+    """Return a lower triangular L, such that L L' is the metric's covariance."""
+    spread, names = targets.spread, targets.names
+    if isinstance(metric, str):
+        return (
+            np.diag(spread)
+            if metric == "scaled"
+            else np.median(spread) * np.eye(len(names))
+        )
+    if isinstance(metric := by_names(metric), dict):
+        try:
+            metric = [[metric[row][column] for column in names] for row in names]
+        except KeyError as error:
+            raise ValueError(f"metric lacks the output {error}.") from None
+    matrix = check_array(metric, dtype=np.float64, input_name="metric")
+    if (
+        matrix.shape != (len(names),) * 2
+        or abs(matrix - matrix.T).max() > 1e-6 * abs(matrix).max()
+    ):
+        raise ValueError(f"metric must be a symmetric matrix with {len(names)} rows.")
+    try:
+        basis = np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        raise ValueError(
+            "metric must be positive definite. The covariance of few or of dependent errors "
+            "is not, so shrink it, as sklearn.covariance.LedoitWolf does."
+        ) from None
+    # Only its shape matters, and tolerances suit the scale of the data.
+    return basis * np.median(spread / np.sqrt(matrix.diagonal()))

@@ -1,0 +1,69 @@
+"""What the wrappers of other libraries' estimators share."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.utils.metadata_routing import (
+    MetadataRouter,
+    MethodMapping,
+    process_routing,
+)
+from sklearn.utils.validation import check_is_fitted
+
+from .._inputs import GivenSamples
+from .._storage import pickled_wrapper, save_model, unpickled_wrapper
+from .._utils import FilePath
+
+
+class Wrapper(MetaEstimatorMixin, BaseEstimator):
+    estimator: Any
+    estimator_: Any
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Route the metadata of ``fit`` to the estimator."""
+        mapping = MethodMapping().add(caller="fit", callee="fit")
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        return router.add(estimator=self.estimator, method_mapping=mapping)
+
+    def _routed(self, params: dict[str, Any]) -> dict[str, Any]:
+        if get_config()["enable_metadata_routing"]:
+            return process_routing(self, "fit", **params).estimator.fit
+        return params
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns that the estimator has seen."""
+        return self.estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """Their names, if X had any."""
+        return self.estimator_.feature_names_in_
+
+    def save(self, path: FilePath) -> None:
+        """Write the fitted model to one file, which :func:`~sklearn_constrained.load` reads.
+
+        The estimator is stored with skops. One that could run code when it is loaded is left
+        out with a warning, and ``load`` then asks for it.
+
+        Parameters
+        ----------
+        path : str or path
+            An existing file is replaced only once all is written.
+        """
+        save_model(self._fitted(), path, optimizer_state=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickled_wrapper(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(unpickled_wrapper(state))
+
+    def _fitted(self) -> Self:
+        check_is_fitted(self, "estimator_")
+        return self
+
+    def _samples(self, X: Any, n_rows: int) -> GivenSamples:
+        return GivenSamples(X, n_rows, getattr(self, "feature_names_in_", None))

@@ -1,0 +1,99 @@
+"""A linear rule with its names looked up: `factors . outputs <= limit(columns)`, or `==`."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._inputs import Context, scaling_of
+from .._utils import like, tidy, unknown
+from ._probabilities import Probabilities
+from ._protocol import BoundRule, Scope
+
+# Without a stated tolerance, a rule holds to this share of the size of its terms.
+_PRECISION = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class LinearFormula:
+    name: str
+    factors: np.ndarray
+    is_equality: bool
+    # The limit is the constant, plus these multiples of the input's columns.
+    constant: float
+    columns: dict[Hashable, float]
+
+    def evaluate(self, context: Context) -> np.ndarray:
+        """Return each row's limit, which is NaN where a column has no value."""
+        limits = np.float64(self.constant)
+        for name, factor in self.columns.items():
+            column = context.typed(name)
+            if not (column.holds_numbers or column.is_missing.all()):
+                raise ValueError(f"{self.name} needs numbers in the column {name!r}.")
+            limits = limits + factor * np.where(
+                column.is_missing, np.nan, column.values
+            ).astype(float)
+        return np.asarray(limits)
+
+    def limits(self, context: Context) -> np.ndarray | float:
+        return context.passes(self) if self.columns else self.constant
+
+
+class BoundLinear(BoundRule):
+    slope = None
+
+    def __init__(self, formula: LinearFormula) -> None:
+        self.names, self.formulas, self.formula = [formula.name], [formula], formula
+
+    def values(self, p: Probabilities) -> Tensor:
+        formula, outputs = self.formula, p.tensor
+        factors, limits = (
+            like(np.array(x), outputs)
+            for x in (formula.factors, formula.limits(p.context))
+        )
+        excess = outputs @ factors - limits
+        # Like any comparison with a missing value, such a rule says nothing of its row.
+        excess = excess.where(limits.isfinite(), 0)
+        excess = excess.abs() if formula.is_equality else excess
+        if p.hard and p._tolerance is None:
+            size = (outputs.abs() + outputs.abs().mean(0)) @ factors.abs()
+            return torch.gt(excess, _PRECISION * size).to(excess)[:, None]
+        return excess[:, None]
+
+
+def bind_linear(
+    name: str,
+    terms: dict[Hashable, float],
+    constant: float,
+    is_equality: bool,
+    scope: Scope,
+) -> BoundLinear:
+    """`terms` and `constant` add up to what must be 0, or at most 0."""
+    factors, columns = np.zeros(len(scope.labels)), {}
+    outputs = {tidy(key): i for i, key in enumerate(scope.labels.keys)}
+    for key, factor in terms.items():
+        if tidy(key) in outputs:
+            factors[outputs[tidy(key)]] += factor
+        elif scope.context is not None and key not in scope.context:
+            raise unknown(
+                "output or column", key, [*outputs, *list(scope.context)[:10_000]]
+            )
+        elif factor:
+            columns[key] = -factor
+    if not factors.any():
+        raise ValueError(
+            f"{name} says nothing of any output. Name the outputs by a DataFrame y, or by "
+            f"label_names."
+        )
+    for key in columns:
+        if scope.context is not None and (
+            marks := scaling_of(scope.context.typed(key).values)
+        ):
+            raise ValueError(
+                f"The column {key!r} has {marks}, so it has been scaled. Give {name} the raw "
+                f"column: pass the scaler as the estimator's preprocessor, and not in front "
+                f"of it."
+            )
+    return BoundLinear(LinearFormula(name, factors, is_equality, -constant, columns))

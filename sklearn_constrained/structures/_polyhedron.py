@@ -1,0 +1,110 @@
+"""The nearest point that satisfies linear rules, and its gradient.
+
+Equalities are met in closed form. What the inequalities then ask is a problem of least
+distance, which Lawson and Hanson reduce to non-negative least squares ("Solving Least Squares
+Problems", chapter 23).
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import optimize
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from .._utils import as_float64, like
+
+# Rows of length 1 count as dependent below this. It is also the room that each limit gets,
+# and an answer may miss by `_ACCEPTED`, both as a share of the size of the numbers.
+_NEGLIGIBLE, _ROOM, _ACCEPTED = 1e-10, 1e-12, 1e-8
+
+
+class Polyhedron:
+    """The points z with `matrix @ z <= limits`, or `==` in the rows of `is_equality`.
+
+    Each sample has its own limits. The rows of `matrix` have the length 1.
+    """
+
+    def __init__(self, matrix: np.ndarray, is_equality: np.ndarray) -> None:
+        self.matrix, self.is_equality = matrix, is_equality
+        equalities, self._bounds = matrix[is_equality], matrix[~is_equality]
+        self._inverse = np.linalg.pinv(equalities, _NEGLIGIBLE)
+        self._free = np.eye(matrix.shape[1]) - self._inverse @ equalities
+        # The directions that undo each inequality, and leave the equalities alone.
+        self._normals = self._bounds @ self._free
+        self._can_move = np.flatnonzero(
+            np.linalg.norm(self._normals, axis=1) > _NEGLIGIBLE
+        )
+        _, sizes, axes = np.linalg.svd(self._normals, full_matrices=False)
+        self._reduced = axes[sizes > _NEGLIGIBLE] @ self._normals[self._can_move].T
+        self.may_be_empty = len(self._bounds) > 0 or round(
+            np.trace(self._free)
+        ) > matrix.shape[1] - len(equalities)
+
+    def on_equalities(self, points: Tensor, limits: np.ndarray) -> Tensor:
+        if not self.is_equality.any():
+            return points
+        offsets = limits[:, self.is_equality] @ self._inverse.T
+        return torch.addmm(like(offsets, points), points, like(self._free, points))
+
+    def within_inequalities(self, points: Tensor, limits: np.ndarray) -> Tensor:
+        """Move points that meet the equalities."""
+        return _Within.apply(points, self, limits) if len(self._bounds) else points
+
+    def is_outside(
+        self, points: np.ndarray, limits: np.ndarray, precision: float = _ACCEPTED
+    ) -> np.ndarray:
+        excess = points @ self.matrix.T - limits
+        excess[:, self.is_equality] = abs(excess[:, self.is_equality])
+        size = 1 + abs(points).max(1, keepdims=True) + abs(limits)
+        return ~(excess <= precision * size).all(1)
+
+    def multipliers(self, points: np.ndarray, limits: np.ndarray) -> np.ndarray:
+        """Return how far to go back along each normal. Only active inequalities are above 0."""
+        limits, result = (
+            limits[:, ~self.is_equality],
+            np.zeros((len(points), len(self._bounds))),
+        )
+        room = _ROOM * (1 + abs(points).max(1, keepdims=True) + abs(limits))
+        excess = (points @ self._bounds.T - limits - room)[:, self._can_move]
+        largest = excess.max(1, initial=0)
+        rows = np.flatnonzero(largest > 0)
+        excess = excess[rows] / largest[rows, None]
+        system = np.vstack([-self._reduced, np.zeros(excess.shape[1])])
+        wanted, weights = np.eye(len(system))[-1], np.empty(excess.shape)
+        for i, system[-1] in enumerate(excess):
+            weights[i] = optimize.nnls(system, wanted, maxiter=30 * len(self._bounds))[
+                0
+            ]
+        # This falls to 0 where no point is valid, which `is_outside` then shows.
+        residual = (1 - (weights * excess).sum(1)).clip(min=1e-14)
+        result[np.ix_(rows, self._can_move)] = (
+            weights * (largest[rows] / residual)[:, None]
+        )
+        return result
+
+
+class _Within(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, points: Tensor, polyhedron: Polyhedron, limits: np.ndarray
+    ) -> Tensor:
+        values = as_float64(points)
+        ctx.normals, ctx.multipliers = (
+            polyhedron._normals,
+            polyhedron.multipliers(values, limits),
+        )
+        return like(values - ctx.multipliers @ ctx.normals, points)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        # Nearby, the active inequalities act as equalities.
+        result = as_float64(gradient).copy()
+        for row in np.flatnonzero(ctx.multipliers.any(1)):
+            active = ctx.normals[ctx.multipliers[row] > 0].T
+            result[row] -= (
+                active @ np.linalg.lstsq(active, result[row], rcond=_NEGLIGIBLE)[0]
+            )
+        return like(result, gradient), None, None

@@ -83,7 +83,7 @@ def run(row, share, seed, split, weight=None, **params):
     }
 
 
-if __name__ == "__main__":
+def main():
     # Settings are chosen at 5%, on dev data with the first seed.
     settings = {
         row: tuned(
@@ -110,3 +110,7 @@ if __name__ == "__main__":
                 }
             )
         print_table(rows)
+
+
+if __name__ == "__main__":
+    main()

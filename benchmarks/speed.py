@@ -218,6 +218,7 @@ print(time.perf_counter() - start)
 
 
 def main(parts):
+    import speed_of_rules
     import speed_of_structures
     import speed_on_treebanks
 
@@ -236,6 +237,10 @@ def main(parts):
             speed_of_structures.marginals,
             threads,
             start,
+            speed_of_rules.compiling,
+            speed_of_rules.one_row,
+            speed_of_rules.rate_reports,
+            speed_of_rules.many_rows,
         )
     } | on_data
     warnings.simplefilter("ignore")

@@ -207,6 +207,7 @@ class NeuralEstimator(BaseEstimator):
             value
             for name, value in vars(model).items()
             if "_" not in (name[0], name[-1])
+            and (name != "constraints" or model.inference == "constrained")
         ]
         prepared(model.net_.prepared_, "checks", params, model._check_params)
         return model

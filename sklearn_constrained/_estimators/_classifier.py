@@ -345,9 +345,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
         model = self._fitted()
         outputs, targets = model._outputs(), model._targets
         if outputs.model is outputs.space:
-            logits = np.concatenate(
-                [as_array(outputs.logits(x)) for x, _ in model._scored(X)]
-            )
+            logits = model._by_row(X, lambda x, _: as_array(outputs.logits(x)))
         else:
             # A raw score means little where the rules decide together with it.
             p = model._part_probabilities(X)
@@ -369,9 +367,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
         return ((gains(scores), batch) for scores, batch in self._scored(X))
 
     def _part_probabilities(self, X: Any) -> np.ndarray:
-        return np.concatenate(
-            list(itertools.starmap(self._outputs().marginals, self._scored(X)))
-        )
+        return self._by_row(X, self._outputs().marginals)
 
     def _gold(self, y: Any, *, unseen: int) -> Any:
         return self._task.completed(

@@ -3,7 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
@@ -33,6 +33,8 @@ class NumberTask(TableTask):
     output_params = ("constraints", "output_space", "inference")
     # A teacher's numbers are no surer than its student's.
     has_teacher = False
+    # Numbers vary smoothly, and must be met more closely than a boundary between classes.
+    module_defaults: ClassVar = {"hidden_layer_sizes": (128, 128), "activation": "gelu"}
 
     def _training_targets(
         self, given: Given, n_rows: int, *, is_fresh: bool

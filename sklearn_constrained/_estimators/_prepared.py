@@ -1,49 +1,60 @@
 """Keep what prediction prepares, such as compiled rules, until a parameter changes."""
 
+import operator
 import os
 from collections.abc import Callable, Collection, Mapping
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
 from torch import nn
 
 from .._utils import plain
-from ..constraints import MAX_NESTING, Parameters
+from ..constraints import Parameters
 
-_PLAIN = frozenset([type(None), bool, int, float, str, tuple])
+_SCALARS = frozenset([type(None), bool, int, float, str])
 _Value = TypeVar("_Value")
 
 
-class _Same:
-    """Equal only for the very same object, which it keeps alive."""
+class _Watch:
+    """Notices a change to some parameters, even one in place, without walking them again."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, values: list[Any]) -> None:
+        self.lists: list[list[Any]] = []
+        self.dicts: list[dict[Any, Any]] = []
+        self.arrays: list[np.ndarray] = []
+        pending, seen = list(values), set()
+        while pending:
+            value = pending.pop()
+            if type(value) in _SCALARS or id(value) in seen:
+                continue
+            seen.add(id(value))
+            if isinstance(value, Parameters):
+                pending.append(vars(value))
+            elif isinstance(value, dict):
+                self.dicts.append(value)
+                pending += value.values()
+            elif isinstance(value, list | tuple):
+                self.lists += [value] if isinstance(value, list) else []
+                pending += value
+            elif isinstance(value, np.ndarray) and value.dtype != object:
+                self.arrays.append(value)
+        self.items, self.layout = self._contents(values)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and self.value is other.value
+    def _contents(self, values: list[Any]) -> tuple[list[Any], list[Any]]:
+        items = chain(values, *self.lists, *self.dicts, *map(dict.values, self.dicts))
+        sizes = map(len, chain(self.lists, self.dicts))
+        return list(items), [*sizes, *(x.tobytes() for x in self.arrays)]
 
-
-def snapshot(value: Any, depth: int = 2 * MAX_NESTING + 8, done: Any = None) -> Any:
-    """Copy a parameter far enough to notice a later change to it, even one in place."""
-    done = {} if done is None else done
-    if isinstance(value, Parameters) and depth:
-        # A rule may hold one operand many times.
-        if id(value) not in done:
-            fields = [item for name, item in vars(value).items() if name[0] != "_"]
-            done[id(value)] = type(value), snapshot(fields, depth - 1, done)
-        return done[id(value)]
-    if isinstance(value, dict) and depth:
-        return list(value), snapshot(list(value.values()), depth - 1, done)
-    if isinstance(value, list) and _PLAIN.issuperset(map(type, value)):
-        return list(value)
-    if isinstance(value, list | tuple) and depth:
-        return [
-            snapshot(x, depth - (not isinstance(x, Parameters)), done) for x in value
-        ]
-    if isinstance(value, np.ndarray) and value.dtype != object:
-        return value.shape, value.tobytes()
-    return value if type(value) in _PLAIN else _Same(value)
+    def is_unchanged(self, values: list[Any]) -> bool:
+        items, layout = self._contents(values)
+        if layout != self.layout or len(items) != len(self.items):
+            return False
+        return all(map(operator.is_, items, self.items)) or all(
+            new is old
+            or (type(new) is type(old) and type(new) in _SCALARS and new == old)
+            for new, old in zip(items, self.items, strict=True)
+        )
 
 
 def reads_the_same(one: object, other: object) -> bool:
@@ -62,11 +73,11 @@ def reads_the_same(one: object, other: object) -> bool:
 
 
 def prepared(
-    cache: dict[str, Any], name: str, inputs: object, make: Callable[[], _Value]
+    cache: dict[str, Any], name: str, inputs: list[Any], make: Callable[[], _Value]
 ) -> _Value:
     """Return what `make` gave before, unless `inputs` have changed since."""
-    key = snapshot(inputs)
     earlier = cache.get(name)
-    if earlier is None or earlier[0] != key:
-        earlier = cache[name] = key, make()
+    if earlier is None or not earlier[0].is_unchanged(inputs):
+        made = make()
+        earlier = cache[name] = _Watch(inputs), made
     return earlier[1]

@@ -1,6 +1,5 @@
 """The regressor."""
 
-import itertools
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,7 +15,6 @@ from .._utils import (
     OptimizerMaker,
     RandomSeed,
     Scoring,
-    joined,
 )
 from ..constraints import Constraints
 from ._docstrings import with_shared_docs
@@ -53,8 +51,8 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
     alpha_w : float, default=0.003
         The learning rate of the weights.
     module : torch module class or instance, default=None
-        As in :class:`ConstrainedNeuralClassifier`. It returns each output less its mean,
-        divided by its standard deviation.
+        None is :class:`~sklearn_constrained.modules.MLP` with two layers of 128 and GELU. Your
+        own returns each output less its mean, divided by its standard deviation.
     average : bool or "auto", default="auto"
         Whether to predict with a running average of the weights. ``"auto"`` does.
     max_epochs, batch_size, context_columns, rate_fraction
@@ -229,11 +227,7 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
             In float64, and in the order of ``label_names_``.
         """
         model = self._fitted()
-        samples = model._task.samples(X)
-        scored = model._scores(samples, outputs := model._outputs())
-        return model._targets.decode(
-            joined(itertools.starmap(outputs.predict, scored), len(samples.rows))
-        )
+        return model._targets.decode(model._by_row(X, model._outputs().predict))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the mean R² of the outputs.

@@ -1,19 +1,21 @@
 """How an estimator for tables reads X, divides its rows, and builds its network."""
 
+import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import validate_data
-from torch import nn
+from torch import Tensor, nn
 
 from .._inputs import (
+    Batch,
     BatchSize,
     Columns,
     Samples,
@@ -28,7 +30,7 @@ from .._inputs import (
 )
 from .._outputs import Outputs
 from .._training import PrimalDualNet, RowAdagrad, TrainingData
-from .._utils import column_names, has_float64, sample_weights, stacked_rows
+from .._utils import column_names, has_float64, joined, sample_weights, stacked_rows
 from ..constraints import (
     ClassShares,
     RateConstraint,
@@ -80,10 +82,18 @@ class TableEstimator(NeuralEstimator):
             AutomaticPreprocessor(self._inputs) if is_automatic else self._transformer
         )
 
+    def _by_row(
+        self, X: Any, compute: Callable[[Tensor, Batch], np.ndarray]
+    ) -> np.ndarray:
+        samples = self._task.samples(X)
+        scored = self._scores(samples, self._outputs())
+        return joined(itertools.starmap(compute, scored), len(samples.rows))
+
 
 @dataclass
 class TableTask(Task):
     model: TableEstimator
+    module_defaults: ClassVar[dict[str, Any]] = {}
 
     @abstractmethod
     def _training_targets(
@@ -137,6 +147,7 @@ class TableTask(Task):
             hidden,
             n_features=1 if is_series else X.shape[1] - len(hidden),
             is_series=is_series,
+            module_defaults=self.module_defaults if model.module is None else {},
             preprocessor=described(model.preprocessor if is_prepared else None),
         )
 
@@ -343,7 +354,8 @@ class TableTask(Task):
         model, n_scores = self.model, self.new_outputs().n_scores
         module = table_module(
             self._module_kind,
-            model._architecture["module_params"],
+            model._inputs.module_defaults
+            | (model._architecture["module_params"] or {}),
             model._inputs,
             n_scores,
         )

@@ -150,4 +150,4 @@ class Task(ABC):
                 device
             ), device
 
-        return prepared(net.prepared_, "module", str(self.model.device), make)
+        return prepared(net.prepared_, "module", [str(self.model.device)], make)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -62,6 +62,8 @@ class TableInputs:
     n_numbers: int | None = None
     scaling: Scaling | None = None
     monotone: MonotoneColumns | None = None
+    # The arguments of the default module, which `module_params` override.
+    module_defaults: dict[str, Any] = field(default_factory=dict)
 
     @property
     def width(self) -> int:

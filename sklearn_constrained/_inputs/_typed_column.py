@@ -37,7 +37,11 @@ class TypedColumn:
 
     @classmethod
     def of(cls, given: object) -> "TypedColumn":
-        if nw.dependencies.is_into_series(given):
+        is_plain = (
+            isinstance(dtype := getattr(given, "dtype", None), np.dtype)
+            and dtype.kind in "biuf"
+        )
+        if not is_plain and nw.dependencies.is_into_series(given):
             return cls._of_series(nw.from_native(given, series_only=True))
         if isinstance(given, Tensor):
             given = to_numpy(given)

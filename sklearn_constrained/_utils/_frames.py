@@ -26,7 +26,13 @@ def column_of(table: Any, position: int) -> Any:
     if sparse.issparse(table):
         return table[:, [position]].toarray()[:, 0]
     if hasattr(table, "iloc"):
-        return table.iloc[:, position]
+        # A name is several times as fast as a position.
+        is_plain = (
+            table.columns.is_unique
+            and table.columns.nlevels == 1
+            and isinstance(name := table.columns[position], str)
+        )
+        return table[name] if is_plain else table.iloc[:, position]
     if is_frame(table):
         return nw.from_native(table, eager_only=True)[:, position].to_native()
     return table[:, position]

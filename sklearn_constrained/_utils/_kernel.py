@@ -21,6 +21,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile with Numba: without the GIL, and cached where a folder is writable."""
     options: dict[str, Any] = {
         "nogil": True,
+        "no_cfunc_wrapper": True,
         "error_model": "numpy",
         "fastmath": {"contract"},
     }
@@ -42,7 +43,11 @@ def kernel(function: Callable[..., Any]) -> Any:
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a helper into the loops that call it, so that they still vectorise."""
     return numba.njit(
-        function, error_model="numpy", fastmath={"contract"}, forceinline=True
+        function,
+        error_model="numpy",
+        fastmath={"contract"},
+        forceinline=True,
+        no_cfunc_wrapper=True,
     )
 
 

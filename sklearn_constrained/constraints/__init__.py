@@ -38,6 +38,7 @@ from ._protocol import (
 )
 from ._rule_set import TOLERANCE, RuleSet
 from ._tally import Tally, check_gold, count_broken
+from ._thresholds import Facts
 from ._user_rules import UserRule, reads_other_rows
 from ._usually import Ballot, BoundHeuristic, Usually, labels_named
 from .logic._hierarchy import Hierarchy

@@ -22,7 +22,7 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 }
 MEMBERSHIP = ("in", "not in")
 SEARCHES = ("contains", "matches")
-_ORDERINGS = ("<", "<=", ">", ">=")
+ORDERINGS = ("<", "<=", ">", ">=")
 
 
 def compare(
@@ -32,7 +32,7 @@ def compare(
     if column.is_missing.all():
         return ~column.is_missing
     try:
-        if relation in _ORDERINGS:
+        if relation in ORDERINGS:
             holds = _in_order(column, OPERATORS[relation], *options)
         else:
             holds = _among(column, options) != (relation in ("!=", "not in"))
@@ -151,7 +151,7 @@ def compare_columns(
     holds = np.zeros(is_present.shape, bool)
     if is_present.any():
         try:
-            sides = _alike(left[is_present], right[is_present], relation in _ORDERINGS)
+            sides = _alike(left[is_present], right[is_present], relation in ORDERINGS)
             holds[is_present] = OPERATORS[relation](*sides)
         except (TypeError, ValueError) as error:
             raise ValueError(

@@ -42,6 +42,8 @@ class RuleSet:
         self.is_built_in = self.spread([r.slope is not None for r in self.rules]).bool()
         self._to_enforce = {rule for rule, is_enforced in bound if is_enforced}
         self.slopes = self.spread([rule.slope or 0 for rule in self.rules])
+        # The places of the constraints on single samples.
+        self.by_sample = np.flatnonzero(~self.is_rate.numpy())
         self.is_heuristic = self.spread([x.is_heuristic for x in self.rules]).bool()
         # Whether multipliers must steer any rate.
         self.has_rates = any(x.is_rate and x.needs_multiplier for x in self.rules)
@@ -101,14 +103,7 @@ class RuleSet:
                     and not rule.is_rate
                 ):
                     values = _at_least(values, rule.values(predicted))
-                by_sample = (
-                    _credit(values, p)
-                    if rule.is_rate
-                    else per_sample(_hinge(values, p))
-                )
-                total = (
-                    by_sample.sum(0) if p._weights is None else p._weights @ by_sample
-                )
+                total = _credited(values, p) if rule.is_rate else _summed(values, p)
             totals.append(total)
             if slopes is not None:
                 is_known = rule.slope is not None or not values.numel()
@@ -145,9 +140,16 @@ def per_sample(instances: Tensor) -> Tensor:
     return instances.flatten(1, -2).sum(1) if instances.ndim > 2 else instances
 
 
-def _credit(rates: Tensor, p: Probabilities) -> Tensor:
+def _summed(values: Tensor, p: Probabilities) -> Tensor:
+    by_sample = per_sample(_hinge(values, p))
+    return (
+        by_sample.sum(0) if p._weights is None else p._weights.to(by_sample) @ by_sample
+    )
+
+
+def _credited(rates: Tensor, p: Probabilities) -> Tensor:
     n_words = p.tensor.shape[1] if p.tensor.ndim > 2 else 1
-    return (n_words * rates).expand(len(p), -1)
+    return rates * (n_words * (len(p) if p._weights is None else p._weights.sum()))
 
 
 def _bind(rules: list[Rule], scope: Scope) -> Iterator[tuple[BoundRule, bool]]:

@@ -26,11 +26,11 @@ class Tally:
         self.applied = np.zeros(len(rules), np.int64)
 
     def add(self, p: Probabilities, keep: Tensor | slice = slice(None)) -> np.ndarray:
-        """Count the samples `keep` of hard `p`; return their broken instances (n, K)."""
+        """Count the samples `keep` of hard `p`; return `count_broken` of them."""
         counts = count_broken(self.rules, p)[keep].cpu().numpy()
         self.n_samples += len(counts)
-        self.instances += counts.sum(0, dtype=np.int64)
-        self.samples += np.count_nonzero(counts, axis=0)
+        self.instances[self.rules.by_sample] += counts.sum(0, dtype=np.int64)
+        self.samples[self.rules.by_sample] += np.count_nonzero(counts, axis=0)
         for rule, span in self.rules:
             applies = None if rule.is_rate else rule.applies(p)
             self.applied[span] += (
@@ -42,14 +42,13 @@ class Tally:
 
 
 def count_broken(rules: RuleSet, p: Probabilities) -> Tensor:
-    """Return the broken instances (batch, K) of hard `p`, with 0 for rates."""
-    counts = torch.zeros(
-        (len(p), len(rules)), dtype=torch.int32, device=p.tensor.device
+    """Return the broken instances in hard `p`, with a column for each of `rules.by_sample`."""
+    counts = [per_sample(broken(x, p)).int() for x in rules.rules if not x.is_rate]
+    return (
+        torch.cat(counts, 1)
+        if counts
+        else p.tensor.new_zeros((len(p), 0), dtype=torch.int32)
     )
-    for rule, span in rules:
-        if not rule.is_rate:
-            counts[:, span] = per_sample(broken(rule, p))
-    return counts
 
 
 def check_gold(

@@ -197,8 +197,13 @@ def _all_labels(
     """Name all classes, since a rule may be about one that was never predicted."""
     if sparse.issparse(predicted) or isinstance(label_names, Mapping):
         return label_names
-    values = np.asarray(predicted, object)
-    if values.ndim == 1 and any(isinstance(x, COLLECTIONS) for x in values):
+    is_plain = isinstance(predicted, np.ndarray)
+    values = predicted if is_plain else np.asarray(predicted, object)
+    if (
+        values.ndim == 1
+        and values.dtype == object
+        and any(isinstance(x, COLLECTIONS) for x in values)
+    ):
         return None
     if Taxonomy.of(constraints) and any(map(is_empty, values.flat)):
         return None

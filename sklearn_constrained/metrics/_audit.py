@@ -139,7 +139,9 @@ def _report(judgement: Judgement) -> ViolationReport:
         if are_numbers and len(rows):
             amounts = _amounts(rules, chunk.soft)
         sizes.append(amounts[rows, columns])
-        places.append(np.stack([chunk.rows[rows], columns]).astype(np.int32))
+        places.append(
+            np.stack([chunk.rows[rows], rules.by_sample[columns]]).astype(np.int32)
+        )
         soft += rules.totals(chunk.soft).cpu().numpy()
         size += chunk.size
         if chunk.codes.ndim == 1:
@@ -201,14 +203,13 @@ def _report(judgement: Judgement) -> ViolationReport:
 
 
 def _amounts(rules: RuleSet, p: Probabilities) -> np.ndarray:
-    """Return (sample, constraint): the largest value of each."""
-    amounts = np.zeros((len(p), len(rules)))
-    for rule, span in rules:
-        if not rule.is_rate:
-            amounts[:, span] = (
-                rule.values(p).reshape(len(p), -1, len(rule.names)).amax(1).cpu()
-            )
-    return amounts
+    """Return the largest value of each of `rules.by_sample`, for each sample."""
+    values = (
+        x.values(p).reshape(len(p), -1, len(x.names))
+        for x in rules.rules
+        if not x.is_rate
+    )
+    return torch.cat([x.amax(1) for x in values], 1).cpu().numpy()
 
 
 def _status(name: str, predictions: Predictions, *, is_broken: bool) -> str:

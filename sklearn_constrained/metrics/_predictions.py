@@ -159,7 +159,7 @@ class Judgement:
     def __iter__(self) -> Iterator[Chunk]:
         monotone = (x for x in self.rules.rules if isinstance(x, BoundMonotone))
         steps = {rule: wrong_steps(rule, self.predictions) for rule in monotone}
-        for i, chunk in enumerate(self.predictions.chunks(len(self.rules))):
+        for i, chunk in enumerate(self.predictions.chunks(len(self.rules.by_sample))):
             chunk.soft._wrong_steps = {
                 k: torch.from_numpy(x[chunk.rows]) for k, x in steps.items()
             }

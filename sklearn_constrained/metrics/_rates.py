@@ -45,7 +45,8 @@ def group_rates(rule: BoundRate, p: Probabilities) -> list[GroupRate]:
 def _with_interval(rate: float, size: float) -> tuple[float, float, float]:
     if not size:
         return math.nan, math.nan, math.nan
-    interval = stats.binomtest(round(rate * size), round(size)).proportion_ci(
+    # The interval does not depend on `p`, and this one spares the test a search.
+    interval = stats.binomtest(round(rate * size), round(size), p=rate).proportion_ci(
         method="wilson"
     )
     return rate, float(interval.low), float(interval.high)

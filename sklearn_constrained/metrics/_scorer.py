@@ -50,6 +50,7 @@ class ViolationScorer:
         rules = judgement.rules
         is_strict = ~(rules.is_heuristic | rules.is_rate)
         counted = is_strict if is_strict.any() else rules.is_heuristic
+        counted = counted[rules.by_sample]
         for chunk in judgement:
             counts[chunk.rows] = (
                 count_broken(rules, chunk.hard).cpu()[:, counted].sum(1).numpy()

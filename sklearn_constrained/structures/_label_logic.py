@@ -9,13 +9,17 @@ import numpy as np
 
 from .._utils import Deadline
 from ..constraints import Statement
-from ._circuit import Circuit, CircuitBuilder, TooLarge
+from ._circuit import CircuitBuilder, TooLarge
 from ._compile._compiler import MAX_COMPILE_SECONDS, compile_logic
 from ._compile._label_solvers import AtMostK, Closure, IntegerProgram
 from ._compile._label_tree import LabelTree
 from ._compile._propositions import Propositions, renumbered
+from ._listed_outputs import ListedOutputs
 from ._product import Product
 from ._structure import Evidence, Structure
+
+# With no more labels and conditions than these, all outputs are listed.
+_MOST_LISTED = 8
 
 
 def _budget(seconds: float | None) -> Deadline:
@@ -40,6 +44,9 @@ class LabelLogic(Structure):
         self._unrestricted, self.formulas, self.axioms = unrestricted, formulas, axioms
         self.logic = Propositions([*axioms, *formulas], n_labels)
         self.components = self.logic.components()
+        self._is_listed = self.logic.n_variables <= _MOST_LISTED
+        if self._is_listed:
+            self._circuit = ListedOutputs(self.logic)
 
     @property
     def unrestricted(self) -> Structure:
@@ -74,6 +81,8 @@ class LabelLogic(Structure):
         return max([component[1][i] for i in tree], compiled, key=len)
 
     def summable(self, time_limit: float | None) -> tuple[Structure, list[Any]]:
+        if self._is_listed:
+            return self, []
         builder, deadline = CircuitBuilder(self.logic.n_variables), _budget(time_limit)
         roots, dropped = [], set()
         for component in self.components:
@@ -97,7 +106,7 @@ class LabelLogic(Structure):
         ).tolist()
 
     @cached_property
-    def _circuit(self) -> Circuit | None:
+    def _circuit(self) -> Structure | None:
         """All statements as one circuit; None if they are too tangled."""
         builder = CircuitBuilder(self.logic.n_variables)
         deadline = _budget(MAX_COMPILE_SECONDS)
@@ -153,7 +162,7 @@ class LabelLogic(Structure):
             known.astype(np.int8)
         )
 
-    def _summing(self) -> Circuit:
+    def _summing(self) -> Structure:
         if self._circuit is None:
             raise ValueError(
                 "These rules are too tangled to sum over: their circuit would pass the "

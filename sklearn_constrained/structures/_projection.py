@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from ..constraints import LabelIndex, Statement
 from ._compile._linear_forms import as_matrix, implied_rows
 from ._compile._propositions import Propositions, implications_in, one_class_each
-from ._kernels._projection import MAX_SWEEPS, cap_at_conclusions, project
+from ._kernels._projection import MAX_SWEEPS, project
 from ._structure import Evidence
 
 
@@ -59,6 +59,10 @@ class Projection:
     def in_order(self, probabilities: np.ndarray) -> np.ndarray:
         """Remove the rounding by which a premise may exceed its conclusion."""
         points = np.array(probabilities, np.float64, order="C")
-        if len(self._pairs):
-            cap_at_conclusions(points, self._pairs)
+        (premises, conclusions), rows = self._pairs.T, np.arange(len(points))
+        while len(rows):
+            some = points[rows]
+            above, pairs = (some[:, premises] > some[:, conclusions]).nonzero()
+            points[rows[above], premises[pairs]] = some[above, conclusions[pairs]]
+            rows = np.unique(rows[above])
         return points

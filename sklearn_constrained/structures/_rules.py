@@ -15,6 +15,7 @@ from ..constraints import (
     ClassShares,
     Condition,
     Constraints,
+    Facts,
     Formula,
     LabelIndex,
     MonotoneRule,
@@ -113,6 +114,7 @@ class ValidOutputs:
         self.formulas = [wanted[name] for name in self.names]
         self.statements = [x for x in self.formulas if isinstance(x, Statement)]
         self.conditions = _conditions_of(self.formulas)
+        self._facts = Facts(self.conditions)
         self.structure = self._restricted(self.formulas)
 
     def _restricted(self, formulas: Sequence[Formula]) -> Structure:
@@ -157,19 +159,19 @@ class ValidOutputs:
             )
 
     def facts(self, context: Context) -> dict[Any, np.ndarray]:
-        facts = {}
-        for condition in self.conditions:
-            try:
-                facts[condition] = context.passes(condition)
-            except UnknownLabelError as error:
-                pairs = zip(self.names, self.formulas, strict=True)
-                name = next(n for n, x in pairs if condition in _conditions_of([x]))
-                raise UnknownLabelError(
-                    f"The constraint {name} is guaranteed, and so needs {error.key!r} for "
-                    f"every sample. {error} Either pass it, or fit with the rule in "
-                    "TrainOnly(...). inference='argmax' gives up all guarantees."
-                ) from None
-        return facts
+        try:
+            return self._facts(context)
+        except UnknownLabelError as error:
+            readers = (
+                name
+                for name, formula in zip(self.names, self.formulas, strict=True)
+                if any(error.key in x.columns for x in _conditions_of([formula]))
+            )
+            raise UnknownLabelError(
+                f"The constraint {next(readers, self.names[0])} is guaranteed, and so needs "
+                f"{error.key!r} for every sample. {error} Either pass it, or fit with the "
+                f"rule in TrainOnly(...). inference='argmax' gives up all guarantees."
+            ) from None
 
     def best(
         self, valid: Distribution, rows: np.ndarray, time_limit: float | None

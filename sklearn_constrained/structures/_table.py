@@ -27,12 +27,14 @@ class ValidRows:
         if not self.logic.conditions:
             invalid = self._invalid_given(np.zeros(0, bool))
             return invalid if invalid.any() else None
-        facts = np.stack([evidence.facts[c] for c in self.logic.conditions], -1)
-        patterns, inverse = np.unique(
-            facts.reshape(-1, facts.shape[-1]), axis=0, return_inverse=True
+        facts = np.array([evidence.facts[c] for c in self.logic.conditions])
+        patterns = np.ascontiguousarray(facts.reshape(len(facts), -1).T)
+        # As one string of bytes, a row sorts far faster than as many fields.
+        _, firsts, inverse = np.unique(
+            patterns.view(f"V{len(facts)}").ravel(), True, True
         )
-        table = np.array(list(map(self._invalid_given, patterns)))
-        return table[inverse.reshape(facts.shape[:-1])]
+        table = np.array([self._invalid_given(patterns[i]) for i in firsts])
+        return table[inverse.reshape(facts.shape[1:])]
 
     def _invalid_given(self, pattern: np.ndarray) -> np.ndarray:
         if (invalid := self._by_pattern.get(pattern.tobytes())) is None:

@@ -1,7 +1,7 @@
 """Measure rates within groups, and how sure each measurement is."""
 
 import datetime
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -17,6 +17,20 @@ from .._protocol import BoundRule, Scope
 
 # A measure, such as "recall", and the group in which it is taken.
 Rate = tuple[str, Any]
+
+# For each measure: whom it counts, and whom it is taken among.
+_MEASURES: dict[str, Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]] = {
+    "positive rate": lambda predicted, has, lacks: (
+        predicted,
+        torch.ones_like(predicted),
+    ),
+    "recall": lambda predicted, has, lacks: (predicted * has, has),
+    "false positive rate": lambda predicted, has, lacks: (predicted * lacks, lacks),
+    "precision": lambda predicted, has, lacks: (
+        predicted * has,
+        predicted * (has + lacks),
+    ),
+}
 
 
 class Limit(NamedTuple):
@@ -133,13 +147,14 @@ class BoundRate(BoundRule):
         self._numbers = _GroupNumbers(names, isinstance(column, list), tuple(groups))
         if column is not None:
             self.groups = {names if isinstance(column, list) else column: list(groups)}
-        self._group_of_rate = np.array([list(groups).index(x) for _, x in self.rates])
-
-    def _members(self, p: Probabilities, like: Tensor) -> Tensor:
-        if self.column is None:
-            return torch.ones_like(like)[None]
-        members = np.equal.outer(self._group_of_rate, p.context.passes(self._numbers))
-        return torch.from_numpy(members).to(like)
+        measures, numbers = (
+            dict.fromkeys(m for m, _ in self.rates),
+            {x: i for i, x in enumerate(groups)},
+        )
+        self._measures, self._n_groups = list(measures), len(groups)
+        self._cells = torch.tensor(
+            [(self._measures.index(m), numbers[x]) for m, x in self.rates]
+        ).T
 
     def measure(self, p: Probabilities) -> tuple[Tensor, Tensor]:
         """Return each of `rates`, and the size of the group that it is a share of."""
@@ -148,21 +163,26 @@ class BoundRate(BoundRule):
             predicted = _steepened(predicted, p._threshold, self.label)
         gold = torch.full_like(predicted, -1) if gold is None else gold
         has, lacks = (gold == 1).to(predicted), (gold == 0).to(predicted)
-        # For each measure: whom it counts, and whom it is taken among.
-        shares = {
-            "positive rate": (predicted, torch.ones_like(predicted)),
-            "recall": (predicted * has, has),
-            "false positive rate": (predicted * lacks, lacks),
-            "precision": (predicted * has, predicted * (has + lacks)),
-        }
-        weights = self._members(p, predicted)
-        weights = weights if p._weights is None else weights * p._weights
-        hits, sizes = (
-            (weights * torch.stack(side)).flatten(1).sum(1)
-            for side in zip(
-                *(shares[measure] for measure, _ in self.rates), strict=True
-            )
+        sides = torch.stack(
+            [
+                x
+                for name in self._measures
+                for x in _MEASURES[name](predicted, has, lacks)
+            ]
         )
+        sides = (sides if p._weights is None else sides * p._weights).flatten(1)
+        if self.column is None:
+            totals = sides.sum(1, keepdim=True)
+        else:
+            # Rows of no group, whose number is -1, land in one more column.
+            groups = torch.from_numpy(
+                p.context.passes(self._numbers).ravel() % (self._n_groups + 1)
+            )
+            totals = sides.new_zeros(len(sides), self._n_groups + 1).index_add(
+                1, groups.to(sides.device), sides
+            )
+        measures, groups = self._cells
+        hits, sizes = totals[2 * measures, groups], totals[2 * measures + 1, groups]
         return hits / sizes.where(sizes > 0, 1), sizes
 
     def _by_limit(self, values: Tensor, for_none: float) -> tuple[Tensor, Tensor]:

@@ -60,13 +60,13 @@ class _GroupGap(BuiltInRule, RateConstraint):
         if self.label is None and (len(labels) > 2 or len(labels.outputs) > 1):
             raise ValueError(f"{self!r} needs label=..., since the task is not binary.")
         column = len(labels) - 1 if self.label is None else labels.column(self.label)
-        groups, limits = _groups(self, scope, 2), []
+        groups, limits, title = _groups(self, scope, 2), [], self._title()
         for measure in self._measures:
             subject = f"{measure} of " if len(self._measures) > 1 else ""
             for a, b in itertools.permutations(groups, 2):
-                name = f"{self._title()}: {subject}{a} above {b}"
+                name = f"{title}: {subject}{a} above {b}"
                 limits.append(Limit(name, (measure, a), (measure, b), self.tolerance))
-        return BoundRate(self._title(), column, self.column, limits)
+        return BoundRate(title, column, self.column, limits)
 
 
 class DemographicParity(_GroupGap):

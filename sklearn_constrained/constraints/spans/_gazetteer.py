@@ -68,6 +68,7 @@ class _Listed(Condition):
     """Gives each word its code, which is 0 outside of the listed names."""
 
     names: NameList
+    columns = ("form",)  # type: ignore[assignment]
 
     def evaluate(self, context: Context) -> np.ndarray:
         forms = context.columns.typed("form").values

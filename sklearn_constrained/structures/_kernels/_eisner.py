@@ -38,7 +38,8 @@ def fill_chart(scores: np.ndarray, rows: np.ndarray, n: int) -> np.ndarray:
     lanes, so the inner loops are long and run over adjacent memory. A span never reads
     a word beyond its end, so padding does no harm.
     """
-    lanes = len(rows)
+    # Numba would compile `_best_split` anew for each literal number.
+    lanes, zero, one = len(rows), np.int64(0), np.int64(1)
     chart = np.empty((4, n, n * lanes), scores.dtype)
     from_left, from_right = chart[_FROM_LEFT], chart[_FROM_RIGHT]
     arc_from_left, arc_from_right = chart[_ARC_FROM_LEFT], chart[_ARC_FROM_RIGHT]
@@ -46,7 +47,7 @@ def fill_chart(scores: np.ndarray, rows: np.ndarray, n: int) -> np.ndarray:
     best = np.empty(n * lanes, scores.dtype)
     for width in range(1, n):
         count = (n - width) * lanes
-        _best_split(from_left, from_right, 0, width - 1, 1, lanes, best[:count])
+        _best_split(from_left, from_right, zero, width - 1, one, lanes, best[:count])
         for start in range(uint64(n - width)):
             span_width = uint64(width)
             end = start + uint64(width)
@@ -56,10 +57,16 @@ def fill_chart(scores: np.ndarray, rows: np.ndarray, n: int) -> np.ndarray:
                 arc_from_left[span_width, i] = best[i] + scores[row, end, start + _ONE]
                 arc_from_right[span_width, i] = best[i] + scores[row, start, end + _ONE]
         _best_split(
-            arc_from_left, from_left, 1, width, 0, lanes, from_left[width, :count]
+            arc_from_left, from_left, one, width, zero, lanes, from_left[width, :count]
         )
         _best_split(
-            from_right, arc_from_right, 0, width, 0, lanes, from_right[width, :count]
+            from_right,
+            arc_from_right,
+            zero,
+            width,
+            zero,
+            lanes,
+            from_right[width, :count],
         )
     return chart.reshape(4, n, n, lanes)
 
@@ -125,12 +132,12 @@ def read_tree(
         # Each turn takes the head's outermost dependent on that side.
         while edge != head:
             if edge > head:
-                word = _split(chart, _FROM_LEFT, head, edge, lane)
-                border = _split(chart, _ARC_FROM_LEFT, head, word, lane)
+                word = _split(chart, np.int64(_FROM_LEFT), head, edge, lane)
+                border = _split(chart, np.int64(_ARC_FROM_LEFT), head, word, lane)
                 inner, own_inner = border, border + 1
             else:
-                word = _split(chart, _FROM_RIGHT, edge, head, lane)
-                border = _split(chart, _ARC_FROM_RIGHT, word, head, lane)
+                word = _split(chart, np.int64(_FROM_RIGHT), edge, head, lane)
+                border = _split(chart, np.int64(_ARC_FROM_RIGHT), word, head, lane)
                 inner, own_inner = border + 1, border
             heads[word] = head + 1
             for end in (edge, own_inner):

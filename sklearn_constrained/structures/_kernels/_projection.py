@@ -43,15 +43,3 @@ def project(
         for i in range(len(point)):
             point[i] = min(max(free[i], 0.0), 1.0)
     return n_unsettled
-
-
-@kernel
-def cap_at_conclusions(points: np.ndarray, pairs: np.ndarray) -> None:
-    """Lower each premise to its conclusion, where rounding has left it just above."""
-    for point in points:
-        has_changed = True
-        while has_changed:
-            has_changed = False
-            for i in range(len(pairs)):
-                if point[pairs[i, 0]] > point[pairs[i, 1]]:
-                    point[pairs[i, 0]], has_changed = point[pairs[i, 1]], True

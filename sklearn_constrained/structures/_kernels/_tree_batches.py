@@ -21,7 +21,12 @@ def best_heads(
     heads, problems = np.zeros(arcs.shape[:2], np.int64), np.zeros_like(lengths)
 
     def run(start: int, stop: int) -> None:
-        _best_rows(start, stop, arcs, lengths, bool(projective), heads, problems)
+        # Separate kernels, so that a fit compiles only the search that it uses.
+        waiting = _plain_rows(
+            start, stop, arcs, lengths, bool(projective), heads, problems
+        )
+        search = _eisner_rows if projective else _spanning_rows
+        search(waiting, arcs, lengths, heads, problems)
 
     run_in_threads(run, _work(lengths, projective), n_threads)
     return heads, problems
@@ -39,7 +44,7 @@ def best_arcs(
 ) -> np.ndarray:
     """Mark the arcs of each best tree; a sentence that has none gets -1 throughout."""
     heads, problems = best_heads(
-        np.ascontiguousarray(arcs), lengths, projective, n_threads
+        np.ascontiguousarray(arcs, np.float64), lengths, projective, n_threads
     )
     chosen = as_arcs(heads, lengths)
     chosen[problems != OK] = -1
@@ -94,7 +99,7 @@ def find_problem(arcs: np.ndarray, gold: np.ndarray, n: int) -> int:
 
 
 @kernel
-def _best_rows(
+def _plain_rows(
     start: int,
     stop: int,
     scores: np.ndarray,
@@ -102,20 +107,30 @@ def _best_rows(
     projective: bool,
     heads: np.ndarray,
     problems: np.ndarray,
-) -> None:
+) -> np.ndarray:
+    """Decode the rows whose best heads form a tree, and return the others."""
     waiting, n_waiting = np.empty(stop - start, np.int64), 0
     for row in range(start, stop):
         arcs, n = scores[row], lengths[row]
         if _has_bad_score(arcs, n):
             problems[row] = BAD_SCORE
-        elif best_heads_form_a_tree(arcs, n, projective, heads[row]):
-            continue
-        elif projective:
+        elif not best_heads_form_a_tree(arcs, n, projective, heads[row]):
             waiting[n_waiting] = row
             n_waiting += 1
-        elif not spanning_tree(arcs, n, heads[row]):
+    return waiting[:n_waiting]
+
+
+@kernel
+def _spanning_rows(
+    waiting: np.ndarray,
+    scores: np.ndarray,
+    lengths: np.ndarray,
+    heads: np.ndarray,
+    problems: np.ndarray,
+) -> None:
+    for row in waiting:
+        if not spanning_tree(scores[row], lengths[row], heads[row]):
             problems[row] = NO_TREE
-    _eisner_rows(waiting[:n_waiting], scores, lengths, heads, problems)
 
 
 @kernel

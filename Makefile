@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Most modules of these packages are never imported, so compiling them all wastes minutes.
+INSTALL := $(BIN)/pip install -q --no-compile -c requirements-dev.txt
 
 .PHONY: demo test lint pytest docs bench
 
@@ -25,13 +27,13 @@ bench: .venv/.bench
 
 .venv/.base: setup.cfg requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c requirements-dev.txt -e .
+	$(INSTALL) -e .
 	touch $@
 
 .venv/.test: .venv/.base
-	$(BIN)/pip install -q -c requirements-dev.txt -e ".[test]"
+	$(INSTALL) -e ".[test]"
 	touch $@
 
 .venv/.bench: .venv/.base
-	$(BIN)/pip install -q -c requirements-dev.txt -e ".[bench]"
+	$(INSTALL) -e ".[bench]"
 	touch $@

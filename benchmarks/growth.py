@@ -9,20 +9,32 @@ import tempfile
 import time
 
 import numpy as np
+import pandas as pd
 from common import data_folder, print_table
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
 from sklearn_constrained import (
     ConstrainedClassifier,
     ConstrainedNeuralClassifier,
+    ConstrainedRegressor,
     ConstrainedSequenceTagger,
     StructuredSVMParser,
 )
-from sklearn_constrained.constraints import AllOf, AnyOf, Hierarchy, Implies, Not
+from sklearn_constrained.constraints import (
+    AllOf,
+    AnyOf,
+    Column,
+    Gazetteer,
+    Hierarchy,
+    Implies,
+    Not,
+)
 from sklearn_constrained.datasets import make_treebank
 from sklearn_constrained.metrics import violation_report
+from sklearn_constrained.structures import ValidTagSequences
 
 RNG = np.random.default_rng(0)
 
@@ -126,7 +138,52 @@ def checked_implications(size):
     return classify(np.eye(4), np.tile([[0], [1]], (2, size + 1)), rules)
 
 
+def raw_rows(size):
+    numbers = {f"x{i}": RNG.lognormal(i / 2, size=size) for i in range(20)}
+    kinds = {f"kind{i}": pd.Categorical(RNG.integers(20, size=size)) for i in range(10)}
+    X = pd.DataFrame(numbers | kinds)
+    return classify(X, X.x0 > 1, "x1 > 50 -> true")
+
+
+def heuristic_rows(size):
+    words = np.char.add("w", RNG.integers(3000, size=(size, 8)).astype(str))
+    texts = pd.Series([" ".join(x) for x in words])
+    rules = [f'usually(text contains "w{i} " -> class{i % 4})' for i in range(200)]
+    return classify(texts, None, rules, preprocessor=TfidfVectorizer())
+
+
+def listed_names(size):
+    X = [[f"w{i}" for i in RNG.integers(1000, size=12)] for _ in range(1000)]
+    names = {f"w{i % 1000} w{i // 1000}": "X" for i in range(size)}
+    valid, scores = (
+        (Gazetteer(names), ["O", "B-X", "I-X"]),
+        RNG.normal(size=(1000, 12, 3)),
+    )
+    return lambda: ValidTagSequences(*valid).argmax(scores, words=X)
+
+
+def balanced_rows(size):
+    X, shares = RNG.normal(0.1, 0.15, (size, 10)), list(map(Column, range(10)))
+    model = ConstrainedRegressor(
+        LinearRegression(), constraints=[sum(shares) == 1, *(x >= 0 for x in shares)]
+    )
+    return lambda: model.fit(X[:100], X[:100]).predict(X)
+
+
+def balanced_outputs(size):
+    X, shares = RNG.normal(size=(100, size)), list(map(Column, range(size)))
+    rules = [sum(shares[i : i + 5]) == 0 for i in range(0, size, 5)]
+    return lambda: (
+        ConstrainedRegressor(LinearRegression(), constraints=rules).fit(X, X).predict(X)
+    )
+
+
 CASES = {
+    "raw_rows": (100_000, 1_000_000),
+    "heuristic_rows": (10_000, 100_000),
+    "listed_names": (10_000, 100_000),
+    "balanced_rows": (10_000, 100_000),
+    "balanced_outputs": (200, 2000),
     "checked_implications": (5000, 50_000),
     "valid_tree": (1000, 10_000),
     "circuit_rules": (100, 1000),

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -217,6 +218,27 @@ print(time.perf_counter() - start)
     print(f"Load and first parse in a new process: {np.median(times):.2f} s\n")
 
 
+def recurrence():
+    """Our LSTM for prediction, beside torch's on the same parser."""
+    from parsing import WOLOF, read
+
+    from sklearn_constrained.modules import _encoder
+
+    X, y = read(WOLOF, "train")
+    parser = StructuredSVMParser(max_epochs=1).fit(X[:200], y[:200])
+
+    def with_torch():
+        with mock.patch.object(
+            _encoder, "_only_predicts", lambda x, _: not hasattr(x, "layers")
+        ):
+            parser.predict(X)
+
+    times = race({"ours": lambda: parser.predict(X), "nn.LSTM": with_torch}, 3)
+    print_table(
+        [{"parsing with": name, "seconds": f"{x:.2f}"} for name, x in times.items()]
+    )
+
+
 def main(parts):
     import speed_of_rules
     import speed_of_structures
@@ -225,6 +247,7 @@ def main(parts):
     on_data = {
         "enforcing": speed_of_structures.enforcing,
         "circuits": speed_of_structures.circuits,
+        "recurrence": recurrence,
         "parsing": speed_on_treebanks.parsing,
         "losses": speed_on_treebanks.losses,
     }

@@ -34,6 +34,20 @@ class BestFeasible(str):
     violations: str
     tolerance: float
 
+    # A pickle of format 2 fills in the attributes, and leaves the text itself empty.
+    def __bool__(self) -> bool:
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            vars(self) == vars(other)
+            if isinstance(other, BestFeasible)
+            else self.score == other
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.score)
+
     def __repr__(self) -> str:
         options = f"violations={self.violations!r}, tolerance={self.tolerance}"
         return f"best_feasible({self.score!r}, {options})"

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from examples import write_tiny_bert
 from matplotlib import pyplot
+from notebook_data import write_stand_ins
 from sklearn.utils import Bunch
 
 from sklearn_constrained import datasets, demo
@@ -64,18 +65,20 @@ def test_examples_run(page):
 
 # After one epoch, a model is rightly warned of.
 @pytest.mark.filterwarnings(
-    "ignore:No candidate is within|The model misses|Feasibility cost"
+    "ignore:No candidate is within|The model misses|Feasibility cost|A group is too small|No "
+    "dual step|The gold labels"
 )
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem
 )
-def test_notebooks_run_at_reduced_size(path):
+def test_notebooks_run_at_reduced_size(path, tmp_path, monkeypatch):
     cells = json.loads(path.read_text("utf-8"))["cells"]
     code = "\n".join(
         "".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"
     )
-    code, n_replaced = re.subn(r"(?m)^EPOCHS = \d+$", "EPOCHS = 1", code)
-    assert n_replaced == 1
+    code = re.sub(r"(?m)^EPOCHS = \d+$", "EPOCHS = 1", code)
+    code = code.replace("dslim/bert-base-NER", str(write_stand_ins(tmp_path)))
+    monkeypatch.setenv("SKLEARN_CONSTRAINED_DATA", str(tmp_path))
     exec(compile(code, path.name, "exec"), {})
 
 

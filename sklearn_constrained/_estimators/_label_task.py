@@ -125,7 +125,7 @@ class LabelTask(TableTask):
         model.classes_ = model._targets.classes_
 
     def _learn_named_classes(self, names: Any) -> None:
-        named = []
+        named = list[object]()
         for rule in map(unwrap, list_rules(self.model.constraints)):
             if isinstance(rule, Usually | LogicRule) and not isinstance(
                 rule, Hierarchy

@@ -16,10 +16,11 @@ from sklearn.utils._param_validation import (
     StrOptions,
 )
 
+from ..constraints import _Comparison
 from ..structures import RESCALINGS
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
-RULES = [callable, str, list, tuple, Mapping, None]
+RULES = [callable, _Comparison, str, list, tuple, Mapping, None]
 THRESHOLD = [Interval(Real, 0, 1, closed="neither"), Mapping, "array-like"]
 LABEL_NAMES = ["array-like", Mapping, None]
 _COUNT = Interval(Integral, 1, None, closed="left")

@@ -4,7 +4,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from scipy import linalg
 from sklearn.base import RegressorMixin, clone
 from sklearn.utils import Tags, check_array, get_tags
 from sklearn.utils._param_validation import HasMethods, StrOptions
@@ -125,7 +124,7 @@ default="euclidean"
             targets,
             targets.names,
         )
-        vars(self)["_prepared"] = {}
+        self._prepared = {}
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -148,9 +147,7 @@ default="euclidean"
         )
         numbers = numbers if column_names(given) else numbers[:, self._order]
         if outputs.valid.names:
-            z = linalg.solve_triangular(
-                outputs.basis, (numbers - targets.centre).T, lower=True
-            ).T
+            z = outputs.valid.coordinates(numbers)
             batches = self._samples(X, len(z)).batches(
                 z.shape[1] + len(outputs.valid.names), "cpu"
             )
@@ -185,7 +182,7 @@ default="euclidean"
 
     def _outputs(self) -> NumberOutputs:
         cache, params = (
-            vars(self).setdefault("_prepared", {}),
+            self._prepared,
             [self.constraints, self.metric],
         )
         return prepared(
@@ -205,14 +202,10 @@ default="euclidean"
 
 
 def _basis(metric: Any, targets: NumberTargets) -> np.ndarray:
-    """Return a lower triangular L, such that L L' is the metric's covariance."""
+    """Return a lower triangular L, or its diagonal, such that L L' is the covariance."""
     spread, names = targets.spread, targets.names
     if isinstance(metric, str):
-        return (
-            np.diag(spread)
-            if metric == "scaled"
-            else np.median(spread) * np.eye(len(names))
-        )
+        return spread if metric == "scaled" else np.full(len(names), np.median(spread))
     if isinstance(metric := by_names(metric), dict):
         try:
             metric = [[metric[row][column] for column in names] for row in names]

@@ -110,7 +110,7 @@ class TreeTask(SentenceTask):
         if self.model.inference_precision == "float32":
             return module, device
         # Validation predicts while the weights still change.
-        key = str(device), net.dual_.primal_steps
+        key = [str(device), net.dual_.primal_steps]
         return prepared(net.prepared_, "int8", key, lambda: int8_twin(module)), device
 
     def new_outputs(self) -> TreeOutputs:

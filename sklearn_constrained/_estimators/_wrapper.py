@@ -147,7 +147,7 @@ class ConstrainedClassifier(ClassifierMixin, Wrapper):
         self._reading = tuple(reading)
         self.estimator_ = estimator
         self._targets = targets
-        vars(self)["_prepared"] = {}
+        self._prepared = {}
         self.classes_, self.label_names_ = targets.classes_, labels.keys
         return self
 
@@ -192,7 +192,7 @@ class ConstrainedClassifier(ClassifierMixin, Wrapper):
             return self._new_outputs(self._targets)
 
         return prepared(
-            vars(self).setdefault("_prepared", {}),
+            self._prepared,
             "outputs",
             [self.constraints, self.threshold],
             make,

@@ -1,5 +1,6 @@
 """What the wrappers of other libraries' estimators share."""
 
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,11 @@ from .._utils import FilePath
 class Wrapper(MetaEstimatorMixin, BaseEstimator):
     estimator: Any
     estimator_: Any
+
+    @cached_property
+    def _prepared(self) -> dict[str, Any]:
+        """What prediction has prepared, such as compiled rules. It is never stored."""
+        return {}
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Route the metadata of ``fit`` to the estimator."""

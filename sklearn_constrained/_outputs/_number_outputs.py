@@ -50,7 +50,7 @@ class NumberOutputs(Outputs[Tensor]):
         super().__init__(targets.labels, "number", choices)
         self.targets, self.basis = (
             targets,
-            np.diag(targets.spread) if basis is None else basis,
+            targets.spread if basis is None else basis,
         )
 
     @cached_property

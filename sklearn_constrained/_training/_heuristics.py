@@ -13,6 +13,7 @@ from ._terms import ForwardPass
 
 # A stated confidence counts for as much as this many labelled rows.
 _PRIOR_ROWS = 4
+_MOST_VOTES = 500_000_000
 
 
 def heuristics_in(rules: RuleSet) -> list[BoundHeuristic]:
@@ -83,6 +84,12 @@ class Votes:
     def _count(
         self, samples: Samples, confidences: np.ndarray, members: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
+        if len(samples.rows) * len(members) > _MOST_VOTES:
+            raise ValueError(
+                f"Heuristics keep {_MOST_VOTES:,} votes, too few for {len(samples.rows):,} "
+                f"rows of {len(members):,} classes. Give partial_fit some of the rows at a "
+                f"time."
+            )
         votes = np.zeros((len(samples.rows), len(members)), np.float32)
         weights = np.zeros(len(votes), np.float32)
         cast = ballots(self.outputs.rules, samples, members)

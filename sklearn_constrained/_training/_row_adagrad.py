@@ -23,8 +23,7 @@ class RowAdagrad(torch.optim.Optimizer):
     def __init__(
         self, params: Iterable[Any], lr: float, row_norm: float, caution: float = 0.0
     ) -> None:
-        super().__init__(params, {"lr": lr, "row_norm": row_norm})
-        self.start = caution * row_norm**2
+        super().__init__(params, {"lr": lr, "row_norm": row_norm, "caution": caution})
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -40,7 +39,8 @@ class RowAdagrad(torch.optim.Optimizer):
     def _update(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
         state = self.state[weight]
         if not state:
-            state["squares"] = weight.new_full((len(weight),), self.start)
+            start = self.defaults["caution"] * self.defaults["row_norm"] ** 2
+            state["squares"] = weight.new_full((len(weight),), start)
         if gradient.is_sparse:
             rows, places = gradient._indices()[0].unique(return_inverse=True)
             values = weight.new_zeros(len(rows), weight.shape[1]).index_add_(

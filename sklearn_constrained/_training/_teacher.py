@@ -72,7 +72,8 @@ class Sharpener:
         # It would make the student surer of the heuristics' mistakes too.
         self.factor = _SHARPENING if data.confidences is None else 1.0
         if frequencies is not None:
-            self.frequencies, self.trust = frequencies, np.ones(outputs.n_parts)
+            self.frequencies = frequencies
+            self.trust: np.ndarray = np.ones(outputs.n_parts)
             return
         n_true, n_known = np.zeros((2, outputs.n_parts))
         for batch in data.labelled.at_most(_COUNTED).batches(outputs.n_parts, "cpu"):

@@ -14,21 +14,22 @@ import numpy as np
 # Below about this many inner-loop steps, starting a thread costs more than it saves.
 _WORK_PER_THREAD = 300_000
 
+# No kernel is passed as a value, so the wrapper for that would only take time to compile.
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cfunc_wrapper": True,
+}
+
 _Result = TypeVar("_Result")
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile with Numba: without the GIL, and cached where a folder is writable."""
-    options: dict[str, Any] = {
-        "nogil": True,
-        "no_cfunc_wrapper": True,
-        "error_model": "numpy",
-        "fastmath": {"contract"},
-    }
     try:
-        compiled: Any = numba.njit(function, cache=True, **options)
+        compiled: Any = numba.njit(function, cache=True, nogil=True, **_OPTIONS)
     except RuntimeError:
-        return numba.njit(function, **options)
+        return numba.njit(function, nogil=True, **_OPTIONS)
     save = compiled._cache.save_overload
 
     def save_if_possible(*arguments: object) -> None:
@@ -42,13 +43,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a helper into the loops that call it, so that they still vectorise."""
-    return numba.njit(
-        function,
-        error_model="numpy",
-        fastmath={"contract"},
-        forceinline=True,
-        no_cfunc_wrapper=True,
-    )
+    return numba.njit(function, forceinline=True, **_OPTIONS)
 
 
 def run_in_threads(

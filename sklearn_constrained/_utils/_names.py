@@ -44,7 +44,7 @@ def names_by_number(names: Any) -> dict[int, Any]:
 
 def names_in_order(names: Any) -> list[Any]:
     """List the names of a model's scores."""
-    if isinstance(names, str | set | frozenset):
+    if isinstance(names, set | frozenset):
         raise ValueError(
             f"label_names must list the labels in order, got {names!r:.60}."
         )

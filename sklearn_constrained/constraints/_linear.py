@@ -58,7 +58,9 @@ class BoundLinear(BoundRule):
         excess = excess.where(limits.isfinite(), 0)
         excess = excess.abs() if formula.is_equality else excess
         if p.hard and p._tolerance is None:
-            size = (outputs.abs() + outputs.abs().mean(0)) @ factors.abs()
+            size = (
+                outputs.abs() + (0 if p._spread is None else p._spread)
+            ) @ factors.abs()
             return torch.gt(excess, _PRECISION * size).to(excess)[:, None]
         return excess[:, None]
 

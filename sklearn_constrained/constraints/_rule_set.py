@@ -106,7 +106,9 @@ class RuleSet:
                 total = _credited(values, p) if rule.is_rate else _summed(values, p)
             totals.append(total)
             if slopes is not None:
-                is_known = rule.slope is not None or not values.numel()
+                is_known = (
+                    rule.slope is not None or rule in skipped or not values.numel()
+                )
                 guesses.append(
                     torch.zeros_like(total)
                     if is_known

@@ -200,7 +200,7 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         if self.heuristics:
             rows = [{"heuristic": n, **x._asdict()} for n, x in self.heuristics.items()]
             key = "agreement" if rows[0]["accuracy"] is None else "accuracy"
-            rows.sort(key=lambda row: np.nan_to_num(row[key], nan=2))
+            rows.sort(key=lambda row: (row[key] != row[key], row[key]))
             title = f"{len(rows)} heuristics, those of the lowest {key} first:"
             tables.append((title, rows[:_SHOWN_ROWS]))
         for name, rates in self.rates.items():

@@ -104,7 +104,7 @@ class SparseLinear(nn.Module):
     @torch.no_grad()
     def _divide(self, temperature: float) -> None:
         for weight in self.parameters():
-            weight /= temperature
+            weight.div_(temperature)
 
 
 class _InputLayer(nn.Module):

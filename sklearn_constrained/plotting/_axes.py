@@ -1,5 +1,6 @@
 """What the displays share."""
 
+import math
 from typing import Any
 
 from .._utils import import_extra, printable
@@ -10,6 +11,18 @@ def new_axes(n_rows: int = 1, *, width: float = 7, height: float = 4) -> Any:
     return pyplot.subplots(
         n_rows, sharex=True, figsize=(width, height), layout="constrained"
     )[1]
+
+
+def new_panels(count: int) -> Any:
+    """Lay out axes in rows of up to three."""
+    if count == 1:
+        return new_axes(width=6)
+    pyplot, n_columns = import_extra("matplotlib.pyplot", "plot"), min(count, 3)
+    n_rows = math.ceil(count / n_columns)
+    figure = pyplot.figure(
+        figsize=(3.8 * n_columns, 3.2 * n_rows), layout="constrained"
+    )
+    return [figure.add_subplot(n_rows, n_columns, i + 1) for i in range(count)]
 
 
 def as_text(name: object, longest: int = 44) -> str:

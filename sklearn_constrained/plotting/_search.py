@@ -1,12 +1,15 @@
 """The trade-off between score and violations in a search."""
 
+from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from .._utils import unknown
 from ..model_selection import BestFeasible, _mean_test_scores
-from ._axes import as_text, new_axes
+from ._axes import as_text, new_panels
 
 
 class SearchDisplay:
@@ -22,12 +25,15 @@ class SearchDisplay:
         Drawn as a line.
     score_name : str, default="score"
         The label of the vertical axis.
+    parameters : dict, default=None
+        From the name of a parameter to each candidate's value. Each name gets a panel.
 
     Attributes
     ----------
     pareto_front_ : ndarray of int
         The candidates that no other beats on both counts, least violating first.
     ax_ : matplotlib Axes
+        An array of them for several `parameters`.
     figure_ : matplotlib Figure
     """
 
@@ -39,7 +45,9 @@ class SearchDisplay:
         chosen: int | None = None,
         tolerance: float | None = None,
         score_name: str = "score",
+        parameters: Mapping[str, Sequence[object]] | None = None,
     ) -> None:
+        self.parameters = parameters
         self.scores, self.violations = np.asarray(scores), np.asarray(violations)
         self.chosen, self.tolerance, self.score_name = chosen, tolerance, score_name
 
@@ -50,6 +58,7 @@ class SearchDisplay:
         *,
         score: str | None = None,
         violations: str | None = None,
+        by: str | Sequence[str] | None = None,
         ax: Any = None,
     ) -> Self:
         """Draw a fitted search.
@@ -61,7 +70,11 @@ class SearchDisplay:
         score, violations : str, default=None
             The names of the scorers. None takes them from ``best_feasible``, or else
             means the one that ``refit`` names, and ``"violations"``.
+        by : str or list of str, default=None
+            Colour the candidates by this parameter. A list gives a panel for each. In a
+            Pipeline, the name of the step can be left out.
         ax : matplotlib Axes, default=None
+            For several panels, a sequence with one for each.
 
         Returns
         -------
@@ -81,19 +94,50 @@ class SearchDisplay:
             chosen=getattr(search, "best_index_", None),
             tolerance=rule.tolerance if has_tolerance else None,
             score_name=score,
+            parameters={
+                x: _values_of(x, search)
+                for x in ([by] if isinstance(by, str) else by or ())
+            },
         ).plot(ax=ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on `ax`, or on new axes, and return this display."""
-        self.ax_ = ax = new_axes(width=6) if ax is None else ax
-        self.figure_ = ax.figure
+        names = list(self.parameters or [None])
+        axes = np.ravel(new_panels(len(names)) if ax is None else ax)
+        if len(axes) != len(names):
+            raise ValueError(
+                f"ax must be {len(names)} Axes, one for each panel, got {len(axes)}."
+            )
+        self.ax_, self.figure_ = axes if len(axes) > 1 else axes[0], axes[0].figure
         x, y = self.violations, self.scores
         order = np.lexsort((-y, x))
         order = order[~np.isnan(x + y)[order]]
         is_record = np.diff(np.maximum.accumulate(y[order]), prepend=-np.inf) > 0
-        self.pareto_front_ = front = order[is_record]
-        ax.scatter(x, y, color="0.6", label="candidates")
-        ax.step(x[front], y[front], "o-", where="post", label="Pareto front")
+        self.pareto_front_ = order[is_record]
+        for panel, name in zip(axes, names, strict=True):
+            self._plot_panel(panel, name)
+        return self
+
+    def _plot_panel(self, ax: Any, parameter: str | None) -> None:
+        x, y, front = self.violations, self.scores, self.pareto_front_
+        if parameter is None or self.parameters is None:
+            ax.scatter(x, y, color="0.6", label="candidates")
+            ax.step(x[front], y[front], "o-", where="post", label="Pareto front")
+        else:
+            values = self.parameters[parameter]
+            labels = np.array([as_text(getattr(v, "__name__", v), 24) for v in values])
+            order = sorted(range(len(values)), key=lambda i: _numbers_first(values[i]))
+            for i, label in enumerate(dict.fromkeys(labels[order])):
+                ax.scatter(
+                    x[labels == label],
+                    y[labels == label],
+                    marker="os^Dv"[i % 5],
+                    alpha=0.8,
+                    zorder=3,
+                    label=label,
+                )
+            ax.step(x[front], y[front], color="0.6", where="post", label="Pareto front")
+            ax.set_title(as_text(parameter))
         if self.chosen is not None:
             ax.scatter(
                 x[self.chosen],
@@ -108,4 +152,20 @@ class SearchDisplay:
             ax.axvline(self.tolerance, color="grey", linestyle="--", label="tolerance")
         ax.set(xlabel="violations", ylabel=as_text(self.score_name))
         ax.legend(fontsize="small")
-        return self
+
+
+def _numbers_first(value: object) -> tuple[int, float]:
+    return (0, float(value)) if isinstance(value, Real) else (1, 0)
+
+
+def _values_of(name: str, search: Any) -> list[object]:
+    """A candidate whose grid lacks the parameter has the estimator's own value."""
+    candidates = search.cv_results_["params"]
+    searched = list(dict.fromkeys(key for params in candidates for key in params))
+    keys = (
+        [name] if name in searched else [x for x in searched if x.endswith(f"__{name}")]
+    )
+    if len(keys) != 1:
+        raise unknown("searched parameter", name, keys or searched)
+    default = search.estimator.get_params().get(keys[0], "default")
+    return [params.get(keys[0], default) for params in candidates]

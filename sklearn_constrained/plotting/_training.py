@@ -103,7 +103,8 @@ class TrainingDisplay:
             self._plot_multipliers(multiplier_ax, times)
             for panel in self.ax_:
                 line = panel.axvline(times[0], color="grey", linestyle="--")
-            loss_ax.legend([line], ["end of the warm-up"], fontsize="small")
+            note = "end of the warm-up; any unlabelled samples join"
+            loss_ax.legend([line], [note], fontsize="small")
         return self
 
     def _plot_multipliers(self, ax: Any, times: np.ndarray) -> None:

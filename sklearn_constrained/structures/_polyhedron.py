@@ -17,7 +17,7 @@ from .._utils import as_float64, like
 
 # Rows of length 1 count as dependent below this. It is also the room that each limit gets,
 # and an answer may miss by `_ACCEPTED`, both as a share of the size of the numbers.
-_NEGLIGIBLE, _ROOM, _ACCEPTED = 1e-10, 1e-12, 1e-8
+_NEGLIGIBLE, _ROOM, _ACCEPTED = 1e-10, 1e-13, 1e-8
 
 
 class Polyhedron:

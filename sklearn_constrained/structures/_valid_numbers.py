@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from scipy import optimize
+from scipy import linalg, optimize
 from torch import Tensor
 
 from .._inputs import Context
@@ -16,27 +16,39 @@ from ._rules import no_output
 
 # What float32 may lose, as a share of the size of the numbers.
 _SINGLE_PRECISION = 1e-4
+# The matrices are dense.
+_MOST_RULES, _MOST_OUTPUTS = 20_000, 5_000
 
 
 class ValidNumbers:
-    """An output is `centre + basis @ z`, and distances are those between the z."""
+    """An output is `centre + basis @ z`, and distances are those between the z.
+
+    A diagonal `basis` is given as a vector.
+    """
 
     def __init__(self, rules: RuleSet, centre: np.ndarray, basis: np.ndarray) -> None:
         wanted: dict[str, Any] = rules.formulas_to_enforce()
         self.names, self.unsummed = list(wanted), list[str]()
         self.formulas: list[LinearFormula] = list(wanted.values())
+        if len(wanted) > _MOST_RULES or (wanted and len(centre) > _MOST_OUTPUTS):
+            raise ValueError(
+                f"Up to {_MOST_RULES:,} linear rules on {_MOST_OUTPUTS:,} outputs can be "
+                f"enforced, but there are {len(wanted):,} on {len(centre):,}. Fit unrelated "
+                f"outputs apart."
+            )
         self.centre, self.basis = centre, basis
         self._factors = np.array([x.factors for x in self.formulas]).reshape(
             -1, len(centre)
         )
-        matrix = self._factors @ basis
+        matrix = self._factors * basis if basis.ndim == 1 else self._factors @ basis
         self._lengths = np.linalg.norm(matrix, axis=1)
         self._constants = np.array([x.constant for x in self.formulas])
         self._at_centre = self._factors @ centre
         self._varying = [k for k, x in enumerate(self.formulas) if x.columns]
         is_equality = np.array([x.is_equality for x in self.formulas], bool)
-        self.polyhedron = Polyhedron(matrix / self._lengths[:, None], is_equality)
-        self._refuse_contradiction()
+        if self.formulas:
+            self.polyhedron = Polyhedron(matrix / self._lengths[:, None], is_equality)
+            self._refuse_contradiction()
 
     def refuse_unenforced(self) -> None:
         """Every linear rule can be enforced."""
@@ -80,13 +92,23 @@ class ValidNumbers:
                 self._refuse(rows[is_outside.argmax()], limits[is_outside.argmax()])
         return balanced, valid
 
+    def coordinates(self, outputs: np.ndarray) -> np.ndarray:
+        """Return z. A full `basis` is lower triangular."""
+        if self.basis.ndim == 1:
+            return (outputs - self.centre) / self.basis
+        return linalg.solve_triangular(
+            self.basis, (outputs - self.centre).T, lower=True
+        ).T
+
     def numbers(self, z: Tensor, context: Context, rows: np.ndarray) -> np.ndarray:
         """Return the nearest valid outputs. A bound on one output holds to the last digit."""
         valid = self.nearest(z.detach().cpu().double(), context, rows)[1]
-        outputs, limits = (
-            self.centre + valid.numpy() @ self.basis.T,
-            self._limits(context, rows),
+        moved = (
+            valid.numpy() * self.basis
+            if self.basis.ndim == 1
+            else valid.numpy() @ self.basis.T
         )
+        outputs, limits = self.centre + moved, self._limits(context, rows)
         for k in np.flatnonzero(np.count_nonzero(self._factors, axis=1) == 1):
             (column,) = self._factors[k].nonzero()[0]
             factor = self._factors[k, column]

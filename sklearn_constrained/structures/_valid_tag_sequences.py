@@ -183,7 +183,8 @@ class ValidTagSequences:
         if packed.numel() and not packed.detach().max() < torch.inf:
             check_scores(packing.by_position(packed, 0))
         evidence = Evidence(None, packing.lengths, self._facts(words, packing))
-        valid = Distribution(self._valid.structure, packed, evidence)
+        ((chain, _),) = self._valid.structure.independent_factors()
+        valid = Distribution(chain, packed, evidence)
         bound = BoundSentences(
             valid, packing, scores, "valid sequence", self.time_limit
         )

@@ -26,7 +26,9 @@ MINORS = "minors: age < 1 -> not approved"
     "params", [{}, {"inference": "constrained"}, {"output_space": "valid"}]
 )
 def test_a_condition_is_guaranteed(params, tmp_path):
-    model = classifier(constraints=MINORS, context_columns=["land"], **params).fit(X, Y)
+    model = classifier(
+        constraints=MINORS, context_columns=["land"], alpha_w=0.05, **params
+    ).fit(X, Y)
     model.save(tmp_path / "model")
     young = X.assign(age=0.5, pay=9.0)
     assert set(load(tmp_path / "model").predict(young)) == {"refused"}
@@ -109,7 +111,7 @@ def test_a_column_that_only_a_rate_reads_is_not_needed_to_predict():
 
 def test_a_raw_category_points_to_a_column_transformer():
     with pytest.raises(ValueError, match="ColumnTransformer"):
-        classifier().fit(X, Y)
+        classifier(preprocessor=None).fit(X, Y)
 
 
 @pytest.mark.parametrize("output_space", ["all", "valid"])

@@ -112,14 +112,12 @@ def test_calibration_lowers_the_error_of_a_hinge_loss():
 
     def error():
         pairs = zip(model.predict_proba(X[150:]), y[150:], strict=True)
-        return abs(
-            np.concatenate(
-                [p.max(1) - (p.argmax(1) == tree.heads) for p, tree in pairs]
-            ).mean()
+        return sum(
+            ((p - np.eye(len(p) + 1)[list(x.heads)]) ** 2).sum() for p, x in pairs
         )
 
     calibrated = error()
-    model._outputs().adjustments.temperature = 1.0
+    model._outputs().adjustments.temperature = model._outputs().loss.temperature
     assert calibrated < error()
 
 

@@ -59,14 +59,16 @@ def regressor(**params):
     return ConstrainedNeuralRegressor(**defaults | params)
 
 
+def is_moderate(p):
+    return p.tensor - 1000
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     "model",
     [
         regressor(max_epochs=8),
-        regressor(
-            max_epochs=8, constraints=[Column(0) >= -1000, lambda p: p.tensor - 1000]
-        ),
+        regressor(max_epochs=8, constraints=[Column(0) >= -1000, is_moderate]),
         ConstrainedRegressor(Ridge(), constraints=Column(0) >= -1000),
     ],
 )
@@ -143,7 +145,7 @@ def test_rules_may_leave_a_single_point():
     assert_allclose(model.predict(X[:2].assign(income=0.0)), 0, atol=1e-7)
     with pytest.raises(
         ValueError,
-        match=r"X\[1\] satisfies all of food \+ rent \+ other <= income, food >= 0, rent >= 0, 0 <= other",
+        match=r"X\[1\] satisfies all of food .* <= income, food >= 0, rent >= 0, 0 <= other",
     ):
         model.predict(X[:2].assign(income=[1, -1e-3]))
     with pytest.raises(ValueError, match=r"X\[1\] lacks a finite value in income"):

@@ -142,6 +142,7 @@ def test_other_rules_keep_their_multipliers_and_see_the_marginals():
 
 
 def test_rules_too_tangled_to_sum_are_enforced(monkeypatch, tmp_path):
+    monkeypatch.setattr(_label_logic, "_MOST_LISTED", 0)
     monkeypatch.setattr(_compiler, "MAX_VARIABLES", 0)
     graph = c.Hierarchy(
         [("puppy", "dog"), ("dog", "animal"), ("puppy", "animal"), ("cat", "animal")]
@@ -162,6 +163,7 @@ def test_rules_too_tangled_to_sum_are_enforced(monkeypatch, tmp_path):
 
 
 def test_rules_are_compiled_once(monkeypatch):
+    monkeypatch.setattr(_label_logic, "_MOST_LISTED", 0)
     calls, compile_logic = [], _label_logic.compile_logic
     monkeypatch.setattr(
         _label_logic, "compile_logic", lambda *x: calls.append(1) or compile_logic(*x)

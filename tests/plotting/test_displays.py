@@ -5,6 +5,7 @@ import pytest
 from examples import animal_classifier, classifier, make_animals
 from matplotlib import pyplot
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 
 from sklearn_constrained.constraints import Constraint, Implies
 from sklearn_constrained.metrics import (
@@ -97,3 +98,28 @@ def test_control_characters_in_a_label_leave_an_svg_whole(tmp_path):
     )
     ViolationReportDisplay(report).plot().figure_.savefig(tmp_path / "report.svg")
     assert ElementTree.parse(tmp_path / "report.svg").getroot().tag.endswith("svg")
+
+
+def test_candidates_are_coloured_by_each_parameter():
+    search = GridSearchCV(
+        make_pipeline(animal_classifier(max_epochs=1, inference="argmax")),
+        [
+            {"constrainedneuralclassifier__d": [10, 2]},
+            {"constrainedneuralclassifier__beta": [1]},
+        ],
+        scoring={"score": "accuracy", "violations": make_violation_scorer()},
+        refit=False,
+        cv=2,
+    ).fit(X, Y)
+    display = SearchDisplay.from_estimator(search, by=["d", "beta"])
+    dots = [
+        {x.get_label(): len(x.get_offsets()) for x in ax.collections}
+        for ax in display.ax_
+    ]
+    assert [list(x.items()) for x in dots] == [
+        [("0", 1), ("2", 1), ("10", 1)],
+        [("0.0", 2), ("1", 1)],
+    ]
+    assert SearchDisplay.from_estimator(search, by="d").ax_.get_title() == "d"
+    with pytest.raises(ValueError, match="Unknown searched parameter 'warmup'"):
+        SearchDisplay.from_estimator(search, by="warmup")

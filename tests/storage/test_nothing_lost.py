@@ -50,7 +50,7 @@ def test_a_file_without_the_optimizer_is_smaller_and_trains_on(tmp_path):
 
 def test_stated_sizes_beyond_the_tensors_are_refused(tmp_path):
     model = classifier().fit(X, Y)
-    model._inputs = dataclasses.replace(model._inputs, n_features=10**12)
+    model._inputs = dataclasses.replace(model._inputs, n_numbers=10**12)
     model.save(tmp_path / "model")
     with pytest.raises(ValueError, match="stated sizes far exceed"):
         load(tmp_path / "model")

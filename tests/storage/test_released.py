@@ -41,6 +41,7 @@ def test_every_form_of_model_predicts_the_same(forms):
             np.testing.assert_allclose(found, stored, atol=1e-5, err_msg=name)
 
 
+@pytest.mark.filterwarnings("ignore:The gold")
 def test_searches_scorers_and_reports_open(forms):
     search, report, (X, y) = forms["search"], forms["report"], forms["data"]
     n_broken = ((X.age < -1) & (search.predict(X) == "yes")).sum()

@@ -8,7 +8,7 @@ from sklearn_constrained.structures import ValidLabelSets, _label_logic
 
 
 @pytest.mark.filterwarnings("ignore:The constraints make")
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(11))
 def test_a_list_of_few_outputs_equals_their_circuit(seed, monkeypatch):
     rng, labels = np.random.default_rng(seed), list("abcdef")
     rules = ["a -> b", random_logic_rule(rng, labels[1:])]

@@ -32,7 +32,7 @@ def fit(kind, batch_size):
         model.set_params(output_space="valid", constraints=rules)
     if kind == "parser":
         model.set_params(
-            constraints=[*model.constraints, lambda p: p.tensor[..., 0].sum(1) - 1]
+            constraints=[*model.constraints, lambda p: p.tensor[..., 1].sum(1) - 1]
         )
     return model.fit(X[:29], y[:29], X_unlabeled=X, X_val=X, y_val=y)
 

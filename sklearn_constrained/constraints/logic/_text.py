@@ -147,7 +147,7 @@ class _Parser(SumParser):
         return rule
 
     def _call(self, kind: Any, column: int) -> Any:
-        by_position, by_name = [], dict[str, Any]()
+        by_position, by_name = list[Any](), dict[str, Any]()
 
         def argument() -> None:
             token = self._peek()

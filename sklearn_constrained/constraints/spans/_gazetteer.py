@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -111,7 +112,7 @@ def _sentence_starts(context: Context, shape: tuple[int, ...]) -> list[int]:
 
 def _allowed_tags(names: NameList, tags: TaskTags) -> np.ndarray:
     """Mark the tags that each code leaves."""
-    rows = [np.ones(len(tags.parts), bool)]
+    rows: list[Any] = [np.ones(len(tags.parts), bool)]
     begins = BEGINS if tags.scheme.marks_starts else BEGINS + CONTINUES
     ends = CLOSES if tags.scheme.marks_ends else CLOSES + OPENS
     for types in names.index[1]:

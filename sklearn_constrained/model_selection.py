@@ -144,7 +144,7 @@ class SemiSupervisedKFold(BaseCrossValidator):
     n_splits : int, default=5
         The number of folds.
     missing_label : int, float or str, default=-1
-        The estimator's mark for unknown entries of y.
+        The estimator's mark for unknown entries of y. Among floats, NaN is one too.
     shuffle : bool, default=False
         Whether to shuffle the labelled rows first.
     random_state : int, RandomState or None, default=None
@@ -180,10 +180,18 @@ class SemiSupervisedKFold(BaseCrossValidator):
         if y is None:
             raise ValueError("SemiSupervisedKFold needs y to find the labelled rows.")
         raw = RawTargets.read(y, self.missing_label)
-        rows = np.flatnonzero(raw.complete_rows())
-        is_single = raw.values.ndim == 1
+        is_complete = raw.complete_rows()
+        if isinstance(raw.values, np.ndarray) and raw.values.dtype.kind == "f":
+            is_complete &= ~np.isnan(raw.values).reshape(len(is_complete), -1).any(1)
+        rows = np.flatnonzero(is_complete)
+        is_single = raw.values.ndim == 1 and (
+            raw.values.dtype.kind != "f" or not (raw.values[rows] % 1).any()
+        )
         splitter = (StratifiedKFold if is_single else KFold)(
             self.n_splits, shuffle=self.shuffle, random_state=self.random_state
         )
-        for _, test in splitter.split(rows, raw.known() if is_single else None):
+        for _, test in splitter.split(
+            rows,
+            np.unique(raw.values[rows], return_inverse=True)[1] if is_single else None,
+        ):
             yield rows[test]

@@ -1,6 +1,7 @@
 """How the classifier reads y."""
 
 import itertools
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
@@ -12,6 +13,7 @@ from .._targets import (
     ClassTargets,
     Taxonomy,
     class_weights,
+    known_items,
     learn_targets,
     one_column,
     unknown_counts,
@@ -94,7 +96,9 @@ class LabelTask(TableTask):
         self, given: Given, n_rows: int, *, is_fresh: bool
     ) -> tuple[Any, Any]:
         model = self.model
-        if given.y is None and has_rule(model.constraints, Usually):
+        if has_rule(model.constraints, Usually) and _has_no_label(
+            given.y, model.missing_label
+        ):
             if is_fresh:
                 self._learn_named_classes(
                     given.classes if model.label_names is None else model.label_names
@@ -186,3 +190,8 @@ class LabelTask(TableTask):
             targets.class_names if isinstance(targets, ClassTargets) else None,
         )
         return table_outputs(targets, model._choices(cost), model.threshold)
+
+
+def _has_no_label(y: Any, missing_label: Hashable) -> bool:
+    is_flat = len(getattr(y, "shape", ())) < 2
+    return y is None or (is_flat and not known_items(y, missing_label)[1].any())

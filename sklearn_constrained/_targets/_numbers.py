@@ -66,13 +66,18 @@ class NumberTargets:
 def _as_numbers(y: Any) -> np.ndarray:
     if not hasattr(y, "toarray") and (values := np.asarray(y)).dtype == object:
         y = np.where(find_missing(values), np.nan, values)
-    return check_array(
-        y,
-        dtype=np.float64,
-        ensure_2d=False,
-        ensure_all_finite="allow-nan",
-        input_name="y",
-    )
+    try:
+        return check_array(
+            y,
+            dtype=np.float64,
+            ensure_2d=False,
+            ensure_all_finite="allow-nan",
+            input_name="y",
+        )
+    except ValueError as error:
+        raise ValueError(
+            f"y must hold numbers, or NaN where unknown: {error}"
+        ) from None
 
 
 def _centre_and_spread(

@@ -213,7 +213,7 @@ class Lagrangian(nn.Module):
             )
             p._tables, p.context = (
                 {"p": values},
-                Context(columns, places, tensor.device),
+                Context(_part_of(columns, places), ..., tensor.device),
             )
             if targets is not None:
                 p.targets = (
@@ -232,6 +232,15 @@ def _places(is_kept: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
     for length in np.unique(packing.lengths):
         are_so_long = packing.lengths == length
         yield packing.rows[are_so_long, None], packing.positions[are_so_long, :length]
+
+
+def _part_of(columns: Columns, places: tuple[np.ndarray, ...]) -> Columns:
+    """Cut the columns first, so that a rule on neighbouring words skips masked ones too."""
+    return Columns(
+        columns.names,
+        lambda i: columns.typed(columns.names[i])[places],
+        are_fields=columns.are_fields,
+    )
 
 
 def _add_up_to_1(tensor: Tensor) -> bool:

@@ -127,7 +127,7 @@ class _Comparison(Parameters):
     def as_linear(self) -> _LinearRule:
         """Read it as a rule on numbers, in which every word is a name."""
         left, right = Column(self.column), self.value
-        if self._is_bare_word and not isinstance(self.column, str):
+        if isinstance(right, str) and not isinstance(self.column, str):
             left = self.column  # type: ignore[assignment]
         if self.operator not in OPERATORS:
             raise ValueError(f"{self!r} is no rule on numbers.")

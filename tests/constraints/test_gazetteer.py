@@ -127,3 +127,8 @@ def test_probabilities_take_what_is_known():
     assert p[[0, 1], [model.tags_.index(x) for x in ("B-Y", "I-Y")]] == pytest.approx(1)
     with pytest.raises(ValueError, match="what is known"):
         model.predict_proba(X[:1], known=[["O", "I-Y", None]])
+
+
+def test_a_name_that_the_tags_cannot_mark_is_refused_at_once():
+    with pytest.raises(ValueError, match=r"'New York' as one span.*label_names"):
+        ValidTagSequences(c.Gazetteer({"New York": "X"}), ["O", "B-X"])

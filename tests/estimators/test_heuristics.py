@@ -65,6 +65,14 @@ def test_hard_rules_hold_beside_heuristics_that_contradict_them_and_each_other()
     assert set(predicted[["call" in x for x in TEXTS]]) == {"ham"}
 
 
+def test_a_y_with_nothing_known_is_like_none():
+    one, other = (
+        from_texts(max_epochs=1, missing_label="?").fit(TEXTS, y)
+        for y in (None, ["?"] * 400)
+    )
+    assert_array_equal(one.predict_proba(TEXTS), other.predict_proba(TEXTS))
+
+
 def test_labels_take_the_weight_from_a_wrong_rule():
     rules = [HINTS, 'wrong: usually(text contains "lunch" -> spam, 0.95)']
     model = from_texts(rules).fit(TEXTS[:40], Y[:40], X_unlabeled=TEXTS[40:])

@@ -21,6 +21,7 @@ from sklearn_constrained.metrics import (
     violation_report,
     violation_report_from_predictions,
 )
+from sklearn_constrained.model_selection import SemiSupervisedKFold
 from sklearn_constrained.plotting import TrainingDisplay
 from sklearn_constrained.structures._polyhedron import Polyhedron
 
@@ -152,6 +153,14 @@ def test_rules_may_leave_a_single_point():
         model.predict(X[:2].assign(income=[1, np.nan]))
 
 
+def test_unknown_numbers_stay_out_of_the_test_folds():
+    y = [0.5, np.nan, 1.5, 2.5, np.nan, 3.5]
+    assert [test.tolist() for _, test in SemiSupervisedKFold(2).split(y, y)] == [
+        [0, 2],
+        [3, 5],
+    ]
+
+
 def test_a_balance_supplies_what_was_never_measured():
     hidden = Y.assign(other=np.nan).astype("Float64")
     model = regressor(constraints=BUDGET[0], max_epochs=80).fit(X, hidden)
@@ -211,7 +220,11 @@ def test_an_output_is_monotone_through_a_projection():
     "model",
     [
         regressor(
-            constraints=[*parse_rules("\n".join(BUDGET)), Column("food") >= 1],
+            constraints=[
+                *parse_rules("\n".join(BUDGET)),
+                Column("food") >= 1,
+                *parse_rules("0 <= other"),
+            ],
             max_epochs=2,
         ),
         ConstrainedRegressor(

@@ -122,3 +122,15 @@ def test_two_calls_may_share_one_backward_pass():
 def test_bad_input_is_named(use, message):
     with pytest.raises(ValueError, match=message):
         use()
+
+
+def test_a_listed_name_crosses_a_masked_subword():
+    lagrangian = Lagrangian(
+        c.Gazetteer({"a b": "X"}, form="linear"), ["O", "B-X", "I-X"], alpha_lambda=1
+    )
+    lagrangian(
+        torch.eye(3)[None, [0, 0, 0]],
+        mask=[[1, 0, 1]],
+        context={"form": [["a", "#", "b"]]},
+    )
+    assert lagrangian.multipliers.tolist() == [1, 0, 0]

@@ -120,6 +120,13 @@ def _allowed_tags(names: NameList, tags: TaskTags) -> np.ndarray:
             positions = set(begins if place & _FIRST else CONTINUES)
             positions &= set(ends if place & _LAST else OPENS)
             rows.append(tags.matrix("".join(positions), list(types)).any(1))
+    for name, number, is_long in names.examples:
+        places = [_FIRST, _LAST] if is_long else [_FIRST + _LAST]
+        if not all(rows[1 + 4 * number + place].any() for place in places):
+            raise ValueError(
+                f"The tags cannot mark the listed name {name!r} as one span. List all tags of "
+                f"its type in label_names."
+            )
     return np.array(rows)
 
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 from ..._utils import is_missing
 
 _PIECE = re.compile(r"\w+|\S")
+_TWO_WORDS = re.compile(r"\w \w")
 # Marks in the index the beginning of a longer name.
 _PREFIX = -1
 
@@ -75,6 +76,16 @@ class NameList(Mapping[Any, Any]):
         return dict.fromkeys(prefixes, _PREFIX) | {
             k: numbers[x] for k, x in types.items()
         }, list(numbers)
+
+    @cached_property
+    def examples(self) -> list[tuple[str, int, bool]]:
+        """For each set of types a name of one word, and one of several, if there are such."""
+        kinds = {
+            (number, bool(_TWO_WORDS.search(key))): key
+            for key, number in self.index[0].items()
+            if number != _PREFIX
+        }
+        return [(key, *kind) for kind, key in kinds.items()]
 
     def matches(self, words: Sequence[object]) -> Iterator[tuple[int, int, int]]:
         """Yield (start, end, number of the types). Longer names go first, then earlier ones."""

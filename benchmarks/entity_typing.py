@@ -61,7 +61,7 @@ def table(case, scenarios):
     print_table(rows)
 
 
-if __name__ == "__main__":
+def main():
     usual = ["no rules", "default", "default + unlabelled"]
     table(
         "0.5%",
@@ -69,3 +69,7 @@ if __name__ == "__main__":
     )
     table("5%", usual)
     table("5%, and all coarse types", usual[:2])
+
+
+if __name__ == "__main__":
+    main()

@@ -29,17 +29,19 @@ from sklearn_constrained.datasets import read_conllu
 from sklearn_constrained.metrics import hierarchical_f1_score
 
 
-def text(mention):
-    """Return the mention's words, marked, and four words on each side."""
+def text(mention, window):
+    """Return the mention's words, marked, and `window` words on each side."""
     words, start, end = mention["tokens"], mention["start"], mention["end"]
     marked = [f"m_{word}" for word in words[start:end]]
-    return " ".join([*words[max(start - 4, 0) : start], *marked, *words[end : end + 4]])
+    return " ".join(
+        [*words[max(start - window, 0) : start], *marked, *words[end : end + window]]
+    )
 
 
-def load(split, n_rows=None, seed=0):
+def load(split, n_rows=None, seed=0, window=4):
     mentions = read_mentions(split)
     chosen = np.random.default_rng(seed).permutation(len(mentions))[:n_rows]
-    return [text(mentions[i]) for i in chosen], np.array(
+    return [text(mentions[i], window) for i in chosen], np.array(
         [mentions[i]["types"] for i in chosen]
     )
 
@@ -55,8 +57,11 @@ def contender(name, paths, seed):
     return LinearSVC(random_state=seed) if name == "LinearSVC" else LogisticRegression()
 
 
-def run(name, n_rows, seed, split, **params):
-    (texts, paths), (new_texts, new_paths) = load("train", n_rows, seed), load(split)
+def run(name, n_rows, seed, split, window=4, **params):
+    (texts, paths), (new_texts, new_paths) = (
+        load("train", n_rows, seed, window),
+        load(split, window=window),
+    )
     vectoriser = TfidfVectorizer()
     X, X_new = vectoriser.fit_transform(texts), vectoriser.transform(new_texts)
     y = paths if name == "hiclass" else paths[:, 1]
@@ -86,6 +91,16 @@ def run(name, n_rows, seed, split, **params):
         confidence = model.predict_proba(X_new).max(1)
         results["calibration error"] = calibration_error(confidence, is_right)
     return results
+
+
+def whole_sentences(split):
+    rows = []
+    for name in ("ours", "LinearSVC"):
+        runs = [remembered(run, name, 6000, seed, split, window=1000) for seed in SEEDS]
+        rows.append(
+            {"whole sentences": name} | {key: spread(runs, key, 3) for key in runs[0]}
+        )
+    print_table(rows)
 
 
 def genres(split):
@@ -154,5 +169,6 @@ if __name__ == "__main__":
                 | {key: spread(runs, key, 3) for key in runs[0]}
             )
         print_table(rows)
+    whole_sentences(split)
     few_labels(split)
     one_row()

@@ -96,7 +96,7 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         self.rates, self._outcomes, self.heuristics = rates, outcomes, heuristics
         self._summaries, self._broken = summaries, broken.tocsc()
         self.tolerance = tolerance
-        is_strict = np.array([name not in heuristics for name in summaries])
+        is_strict = np.array([name not in heuristics for name in summaries], bool)
         self.total = sum(x.count for x in compress(summaries.values(), is_strict))
         self.n_samples = broken.shape[0]
         self.n_violating = len(np.unique(broken.row[is_strict[broken.col]]))

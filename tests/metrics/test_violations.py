@@ -161,3 +161,10 @@ def test_the_tags_and_trees_of_other_models_are_audited():
         ).total
         == 1
     )
+
+
+def test_a_rule_that_comes_to_no_constraint_gives_an_empty_report():
+    report = violation_report_from_predictions(
+        [["B-X", "O"]], constraints="valid_transitions()"
+    )
+    assert (len(report), report.total, report.n_violating) == (0, 0, 0)

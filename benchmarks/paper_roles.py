@@ -15,10 +15,7 @@ ROWS = {"B": "no rules", "CL": "multipliers", "SCL": "multipliers + teacher"}
 # A numeric rate turns the teacher off, so SCL is Algorithm 1 with unlabelled sentences.
 GRIDS = {
     "B": {"alpha_w": [0.005, 0.002, 0.01]},
-    "CL": {
-        "alpha_lambda": [0.001, 0.01, 0.1, 1.0, 10.0],
-        "alpha_w": [0.005, 0.002, 0.01],
-    },
+    "CL": {"alpha_lambda": [0.01, 0.1, 1.0, 10.0], "alpha_w": [0.005, 0.002, 0.01]},
     "SCL": {
         "alpha_lambda": [0.003, 0.03, 0.3],
         "warmup": [0.3, 0.6],
@@ -30,17 +27,14 @@ GRIDS = {
 
 def accuracy():
     rows = []
-    # A row with constrained inference is tuned for its own score.
-    cases = [(x, "F1") for x in ROWS] + [("B", "enforced"), ("CL", "enforced")]
-    for row, goal in cases:
-        scenario = ROWS[row]
-        settings = tuned(run_srl, (scenario, 0.01, 0, "dev"), GRIDS[row], goal)
+    for row, scenario in ROWS.items():
+        settings = tuned(run_srl, (scenario, 0.01, 0, "dev"), GRIDS[row], "F1")
         runs = [
             remembered(run_srl, scenario, 0.01, seed, "test", **settings)
             for seed in SEEDS
         ]
         rows.append(
-            {"": f"{row}, tuned for {goal}: {settings}"}
+            {"": f"{row} {settings}"}
             | {key: spread(runs, key) for key in ("violations", "F1", "enforced")}
         )
     print_table(rows)

@@ -129,8 +129,6 @@ def with_list(method, seed, split):
     )
     with warnings.catch_warnings(action="ignore"):
         tagger.fit([X[i] for i in few], [y[i]["ner"] for i in few])
-    if method == "the list added afterwards":
-        tagger.set_params(constraints=rules)
     return {"F1": 100 * tagger.score(new, gold)}
 
 
@@ -138,7 +136,6 @@ def names(split="test"):
     methods = [
         "the list alone",
         "the tagger alone",
-        "the list added afterwards",
         "both",
     ]
     print_table(

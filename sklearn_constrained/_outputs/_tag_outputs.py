@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._inputs import Batch
 from ..constraints import LabelIndex, TaskTags
-from ..structures import Span, Tags, confidences, find_spans, has_no_output
+from ..structures import Span, Structure, Tags, confidences, find_spans, has_no_output
 from ._calibration import best_temperature
 from ._label_outputs import LabelOutputs
 from ._outputs import Choices
@@ -20,6 +20,14 @@ _FEWEST_SPANS, _MOST_SPANS = 20, 500
 class TagOutputs(LabelOutputs):
     def __init__(self, labels: LabelIndex, choices: Choices) -> None:
         super().__init__(labels, Tags(labels), choices)
+
+    @property
+    def model(self) -> Structure:
+        return (
+            self.valid.trained
+            if self.training and self.choices.on_valid
+            else super().model
+        )
 
     def confident_spans(
         self, tags: TaskTags, scores: Tensor, codes: np.ndarray, batch: Batch

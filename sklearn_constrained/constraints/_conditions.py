@@ -14,6 +14,9 @@ from ._comparing import compare, compare_columns, refuse_other_spelling
 
 
 class Condition(ABC):
+    # Whether it looks words up in a list of names.
+    is_lookup = False
+
     @property
     def columns(self) -> list[Hashable]:
         """The columns that it reads."""

@@ -138,6 +138,13 @@ class ValidOutputs:
     def summable(self) -> Structure:
         return self._summed[0]
 
+    @cached_property
+    def trained(self) -> Structure:
+        """Leave out lists of names. A network would learn nothing from a name that is given."""
+        summed = list(itertools.compress(self.formulas, self.is_summed))
+        kept = [x for x in summed if not any(y.is_lookup for y in _conditions_of([x]))]
+        return self.summable if len(kept) == len(summed) else self._restricted(kept)
+
     @property
     def is_summed(self) -> np.ndarray:
         return self._summed[1]

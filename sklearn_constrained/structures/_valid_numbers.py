@@ -154,6 +154,9 @@ class ValidNumbers:
             )
 
     def _refuse(self, row: int, limits: np.ndarray) -> NoReturn:
-        raise no_output(
-            row, self._conflict(list(range(len(limits))), limits) or self.names, False
+        if names := self._conflict(list(range(len(limits))), limits):
+            raise no_output(row, names, False)
+        raise ValueError(
+            f"The linear rules leave X[{row}] so little room that no valid output could be "
+            f"found. Loosen those that all but contradict each other."
         )

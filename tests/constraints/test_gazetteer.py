@@ -82,6 +82,12 @@ def test_the_tagger_obeys_a_list_and_stores_it(tmp_path):
     assert violation_report(model, X).total == 0
 
 
+def test_the_network_still_learns_from_listed_names():
+    rules = [c.ValidTransitions(), c.Gazetteer({"New York": "X"})]
+    plain, listed = (tagger(constraints=x).fit(X, Y) for x in (rules[:1], rules))
+    assert listed.history_[:, "train_loss"] == plain.history_[:, "train_loss"]
+
+
 def test_an_audit_counts_each_way_to_break_it():
     tags = [["B-X", "I-X", "I-X"], ["B-Y", "I-X", "O"], ["B-X", "I-X", "B-X"]]
     report = violation_report_from_predictions(

@@ -69,6 +69,7 @@ class _Listed(Condition):
     """Gives each word its code, which is 0 outside of the listed names."""
 
     names: NameList
+    is_lookup = True
     columns = ("form",)  # type: ignore[assignment]
 
     def evaluate(self, context: Context) -> np.ndarray:
@@ -88,6 +89,7 @@ class _OtherGap(Condition):
 
     listed: _Listed
     is_inside: bool
+    is_lookup = True
 
     def evaluate(self, context: Context) -> np.ndarray:
         table = Context(context.columns).passes(self.listed)

@@ -2,8 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Most modules of these packages are never imported, so compiling them all wastes minutes.
 INSTALL := $(BIN)/pip install -q --no-compile -c requirements-dev.txt
+# Those that are must then be compiled only once.
+unexport PYTHONDONTWRITEBYTECODE
+SELECTION := -m "not slow"
 
-.PHONY: demo test lint pytest docs bench
+.PHONY: demo test test-all lint pytest docs bench
 
 demo: .venv/.base
 	$(BIN)/python -m sklearn_constrained.demo
@@ -11,13 +14,16 @@ demo: .venv/.base
 test: .venv/.test
 	$(MAKE) -j 2 lint pytest
 
+test-all:
+	$(MAKE) test SELECTION=
+
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 pytest: .venv/.test
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal $(SELECTION)
 
 docs: .venv/.test
 	$(BIN)/sphinx-build -q -W --keep-going docs build/docs

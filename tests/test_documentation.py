@@ -97,6 +97,7 @@ def test_manual_builds_without_a_warning(tmp_path):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.slow
 def test_demo_runs_on_a_folder_of_conllu_files(tmp_path, capsys):
     with pytest.raises(SystemExit):
         demo.main(["--treebank", str(tmp_path)])

@@ -32,6 +32,7 @@ def fitted(rule, data, **params):
     ).fit(*data)
 
 
+@pytest.mark.slow
 def test_a_floor_holds_though_the_network_knows_its_rows_by_heart():
     train, (X, y) = people(1500, 0, 100), people(8000, 1, 100)
     assert fitted(None, train, max_epochs=20).predict(X)[y].mean() < 0.75

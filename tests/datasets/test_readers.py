@@ -221,6 +221,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.slow
 def test_real_treebanks_are_written_back_byte_for_byte(data_folder):
     paths = list(data_folder.glob("*/*.conllu*"))
     assert len(paths) > 15

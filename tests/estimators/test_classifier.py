@@ -41,14 +41,20 @@ def quick(**params):
 @pytest.mark.parametrize(
     "model",
     [
-        ConstrainedNeuralClassifier(),
+        pytest.param(ConstrainedNeuralClassifier(), marks=pytest.mark.slow),
+        quick(),
         quick(constraints=not_too_sure),
-        quick(rescaling="margin"),
-        quick(rescaling="slack", cost=2.0),
-        quick(rescaling="slack-margin", constraints=not_too_sure),
-        quick(output_space="valid"),
+        *(
+            pytest.param(quick(**params), marks=pytest.mark.slow)
+            for params in (
+                {"rescaling": "margin"},
+                {"rescaling": "slack", "cost": 2.0},
+                {"rescaling": "slack-margin", "constraints": not_too_sure},
+                {"output_space": "valid"},
+            )
+        ),
     ],
-    ids=["default", "constraints", "margin", "slack", "slack-margin", "valid"],
+    ids=["default", "quick", "constraints", "margin", "slack", "slack-margin", "valid"],
 )
 def test_all_estimator_checks_pass(model):
     tags = get_tags(model)

@@ -128,6 +128,7 @@ def test_subtypes_are_scored_as_the_official_scorer_does():
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
 )
 @pytest.mark.parametrize("treebank", ["ud_english_ewt", "ud_latin_circse"])
+@pytest.mark.slow
 def test_real_output_satisfies_the_official_scorer_and_validator(
     data_folder, treebank, tmp_path
 ):

@@ -72,6 +72,7 @@ def test_scorer_equals_counts_by_hand(model):
         make_violation_scorer()(model.set_params(constraints=None), LOGITS)
 
 
+@pytest.mark.slow
 def test_grid_over_the_five_parameters_is_the_same_for_any_n_jobs():
     class Linear(torch.nn.Module):
         """Defined in a function, as in a notebook: plain pickle cannot store it."""

@@ -41,6 +41,7 @@ def torchrun(*arguments):
     return python("-m", "torch.distributed.run", *options.split(), SCRIPT, *arguments)
 
 
+@pytest.mark.slow
 def test_two_processes_equal_one_with_the_doubled_batch(tmp_path):
     result = torchrun("fit", tmp_path)
     assert result.returncode == 0, result.stderr
@@ -53,11 +54,13 @@ def test_two_processes_equal_one_with_the_doubled_batch(tmp_path):
         assert model.history_[:, "violations"] == alone.history_[:, "violations"]
 
 
+@pytest.mark.slow
 def test_a_dead_worker_fails_the_fit(tmp_path):
     assert torchrun("die", tmp_path).returncode != 0
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_killed_process_is_resumed_by_a_new_one(tmp_path):
     script = """
 import os, sys
@@ -84,6 +87,7 @@ model.save(sys.argv[1] + "/model")
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
+@pytest.mark.slow
 def test_search_on_a_dask_cluster_equals_a_local_one():
     distributed = pytest.importorskip("distributed")
 

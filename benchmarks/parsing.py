@@ -174,17 +174,6 @@ def paper():
     table("dev", [(name, EWT, PAPER | {"rescaling": name}) for name in rescalings])
 
 
-def costs():
-    uneven = WITH_UPOS | {"cost": UNEVEN_COSTS, "max_epochs": 12}
-    table(
-        "dev",
-        [
-            (name, WOLOF, uneven | {"rescaling": name})
-            for name in ("margin", "slack-margin")
-        ],
-    )
-
-
 def pretrained():
     table("test", [("BERT", EWT, BERT)])
 
@@ -198,5 +187,5 @@ def tree_rules():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["treebanks", "losses", "paper", "costs", "tree_rules"]:
+    for name in sys.argv[1:] or ["treebanks", "losses", "paper", "tree_rules"]:
         globals()[name]()

@@ -8,7 +8,7 @@ from examples import write_tiny_bert
 
 from sklearn_constrained.datasets import make_treebank, write_conllu
 
-TAGS = ["O", "B-PER", "I-PER", "B-ORG", "I-ORG"]
+TAGS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
 
 
 def write_stand_ins(folder):

@@ -32,6 +32,7 @@ for fit in fits:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory through /proc")
+@pytest.mark.slow
 def test_too_much_is_refused_under_a_cap_on_memory():
     numbers, votes = subprocess.check_output(
         [sys.executable, "-c", SCRIPT], text=True

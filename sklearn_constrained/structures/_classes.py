@@ -100,6 +100,8 @@ class Classes(Structure):
         k: int,
         time_limit: float | None = None,
     ) -> np.ndarray:
+        if scores.ndim == 3:
+            return super().top_k(scores, evidence, k, time_limit)
         padding = (0, 0), (0, max(k - scores.shape[1], 0))
         padded = np.pad(
             self._possible_scores(scores, evidence), padding, constant_values=-np.inf

@@ -60,6 +60,7 @@ def test_a_floor_holds_though_the_network_knows_its_rows_by_heart():
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_bound_holds_on_new_rows(rule, excess):
     train, (X, y) = people(6000, 0), people(20000, 1)
     before, after = (

@@ -81,6 +81,7 @@ def test_predictions_ignore_subset_order_and_container(task):
     assert predictions(model, []) == []
 
 
+@pytest.mark.slow
 def test_pipeline_search_and_cross_val_predict(task):
     model, X, y = task
     pipeline = make_pipeline(FunctionTransformer(), model)

@@ -115,6 +115,7 @@ def test_compiling_stops_at_its_time_limit(monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
+@pytest.mark.slow
 def test_limits_answer_under_a_cap_on_memory():
     script = """
 import resource

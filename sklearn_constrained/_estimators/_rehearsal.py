@@ -1,12 +1,13 @@
 """A trial fit on most of the samples, which the others judge. The real fit then uses all."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
 
 from .._inputs import hold_out
-from .._outputs import Outputs
+from .._outputs import LabelOutputs, Outputs, best_temperature
 from .._training import DualState, Plan, PrimalDualNet, TrainingData, seed_torch
 from ._task import Task
 
@@ -38,13 +39,27 @@ class Rehearsal:
         return int(np.argmin(net.history[:, "valid_loss"])) + 1
 
     def best_temperature(self) -> float:
-        """Return what the scores must be divided by to be calibrated logits."""
-        net = self._net(Plan())
+        """Return the divisor of the scores under which confidence matches accuracy.
+
+        The one with the least log loss would leave a model with a margin too unsure.
+        """
+        net, outputs = self._net(Plan()), cast(LabelOutputs, self.outputs)
         with self.task.while_training(net, self.data.labelled):
-            net.partial_fit(replace(self.data, for_calibration=self.held))
-        temperature = float(np.mean(self.outputs.adjustments.temperature))
-        self.outputs.adjustments.temperature = 1.0
-        return temperature
+            net.partial_fit(self.data)
+        batch = self.held.take(self.held.rows, self.device)
+        with torch.no_grad():
+            scores = outputs.part_scores(net.module_(batch.inputs))
+        model = outputs.distribution(outputs.model, scores, batch)
+        # One more miss keeps a model that is always right from being certain.
+        accuracy = (outputs.codes(model.argmax()) == batch.gold).sum() / (
+            len(batch) + 1
+        )
+
+        def distance(temperature: float) -> float:
+            p = model.rescored(scores / temperature).marginals()
+            return abs(float(p.amax(1).mean()) - accuracy)
+
+        return best_temperature(distance, (0.5, 20))
 
     def _net(self, plan: Plan) -> PrimalDualNet:
         seed_torch(self.device, self.seed)

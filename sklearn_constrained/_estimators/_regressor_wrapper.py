@@ -111,10 +111,9 @@ default="euclidean"
         """
         targets = NumberTargets.learn(required(self, y), self.label_names)
         self._new_outputs(targets).valid.refuse_unenforced()
-        RuleSet(
-            self.constraints,
-            Scope(targets.labels, "number", context=Context(Columns.of_table(X))),
-        )
+        # Binding the rules to X names any column that it lacks, before the long fit.
+        columns_of_X = Context(Columns.of_table(X))
+        RuleSet(self.constraints, Scope(targets.labels, "number", context=columns_of_X))
         estimator = clone(self.estimator)
         estimator.fit(X, y, **self._routed(params))
         columns = column_names(y) if targets.is_named else None

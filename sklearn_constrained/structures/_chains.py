@@ -97,6 +97,7 @@ class Chain(Structure):
             joint = joint if invalid is None or invalid.all() else joint[~invalid]
             self._valid = ValidRows(_indicators(joint, len(labels)), statements)
         self.states = ChainStates(joint, adjacencies, self.counts)
+        self._untracked: tuple[object, ...] | None = None
         self._own_columns = np.searchsorted(self.columns, self.states.tags)
         self._to_tags = _indicators(self._own_columns, len(self.columns))
         self._are_tags = (
@@ -185,14 +186,17 @@ class Chain(Structure):
             winners.append(columns == columns[scores[..., columns].argmax(-1), None])
             scores[..., columns[0]] = scores[..., columns].max(-1)
         for rows, problem in self._chunks(scores, evidence):
-            untracked = self.states.transitions, *self.states.tracking([])
-            # An empty batch compiles the kernel, which must not count against the limit.
-            best_sequences(*(x[:0] for x in problem), *untracked)
+            if self._untracked is None:
+                untracked = self.states.transitions, *self.states.tracking([])
+                # An empty batch compiles the kernel, which must not count against the limit.
+                best_sequences(*(x[:0] for x in problem), *untracked)
+                self._untracked = untracked
             deadline = Deadline(time_limit and time_limit * len(problem[0]))
-            states[rows] = best_sequences(*problem, *untracked)
+            states[rows] = best_sequences(*problem, *self._untracked)
             if deadline.remaining < 0:
                 raise OutOfTime(rows.start)
-            for i in np.flatnonzero(self.states.broken(states[rows]).any(1)).tolist():
+            broken = self.states.broken(states[rows]).any(1) if self.counts else ()
+            for i in np.flatnonzero(broken).tolist():
                 sentence = tuple(x[[i]] for x in problem)
                 try:
                     states[rows][i] = self._under_counts(
@@ -201,10 +205,11 @@ class Chain(Structure):
                 except TimeoutError:
                     raise OutOfTime(rows.start + i) from None
         chosen = np.zeros(scores.shape, np.int8)
-        np.put_along_axis(chosen, self._own_columns[states], 1, -1)
+        (words,) = (states.ravel() >= 0).nonzero()
+        tags = self._own_columns[states.ravel()[words]]
+        chosen.ravel()[words[:, None] * scores.shape[2] + tags] = 1
         for columns, winner in zip(self._alike, winners, strict=True):
             chosen[..., columns] = winner * chosen[..., columns[:1]]
-        chosen[states < 0] = 0
         chosen[states[:, 0] < 0] = -1
         return chosen
 

@@ -40,9 +40,10 @@ def check_scores(scores: Tensor) -> None:
 
 def checked_mask(mask: object, shape: tuple[int, ...]) -> np.ndarray:
     marks = np.ones(shape, bool) if mask is None else as_numpy(mask)
-    if marks.shape != shape or not np.isin(marks, (0, 1)).all():
+    is_kept = marks == 1
+    if marks.shape != shape or (marks != is_kept).any():
         raise ValueError(f"mask must hold booleans, or 0 and 1, in the shape {shape}.")
-    return marks.astype(bool)
+    return is_kept
 
 
 def check_k(k: object) -> None:

@@ -2,7 +2,7 @@
 
 Equalities are met in closed form. What the inequalities then ask is a problem of least
 distance, which Lawson and Hanson reduce to non-negative least squares ("Solving Least Squares
-Problems", chapter 23).
+Problems", chapter 23). Of many rows, a cheaper iteration first settles those that are easy.
 """
 
 from typing import Any
@@ -14,10 +14,13 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from .._utils import as_float64, like
+from ._kernels._projection import settle_multipliers
 
 # Rows of length 1 count as dependent below this. It is also the room that each limit gets,
 # and an answer may miss by `_ACCEPTED`, both as a share of the size of the numbers.
 _NEGLIGIBLE, _ROOM, _ACCEPTED = 1e-10, 1e-13, 1e-8
+# SciPy solves fewer rows than these in a moment, and needs no compiling.
+_FEWEST_TO_COMPILE = 1000
 
 
 class Polyhedron:
@@ -70,19 +73,21 @@ class Polyhedron:
         excess = (points @ self._bounds.T - limits - room)[:, self._can_move]
         largest = excess.max(1, initial=0)
         rows = np.flatnonzero(largest > 0)
-        excess = excess[rows] / largest[rows, None]
-        system = np.vstack([-self._reduced, np.zeros(excess.shape[1])])
-        wanted, weights = np.eye(len(system))[-1], np.empty(excess.shape)
-        for i, system[-1] in enumerate(excess):
-            weights[i] = optimize.nnls(system, wanted, maxiter=30 * len(self._bounds))[
-                0
-            ]
-        # This falls to 0 where no point is valid, which `is_outside` then shows.
-        residual = (1 - (weights * excess).sum(1)).clip(min=1e-14)
-        result[np.ix_(rows, self._can_move)] = (
-            weights * (largest[rows] / residual)[:, None]
-        )
+        excess = np.ascontiguousarray(excess[rows] / largest[rows, None])
+        weights = np.full(excess.shape, np.nan)
+        if len(rows) >= _FEWEST_TO_COMPILE:
+            settle_multipliers(np.ascontiguousarray(self._reduced.T), excess, weights)
+        for i in np.flatnonzero(np.isnan(weights).any(1)):
+            weights[i] = self._by_least_squares(excess[i])
+        result[np.ix_(rows, self._can_move)] = weights * largest[rows, None]
         return result
+
+    def _by_least_squares(self, excess: np.ndarray) -> np.ndarray:
+        system = np.vstack([-self._reduced, excess])
+        wanted = np.append(np.zeros(len(self._reduced)), 1)
+        weights, _ = optimize.nnls(system, wanted, maxiter=30 * len(self._bounds))
+        # This falls to 0 where no point is valid, which `is_outside` then shows.
+        return weights / max(1 - weights @ excess, 1e-14)
 
 
 class _Within(torch.autograd.Function):

@@ -49,9 +49,7 @@ class BoundSentences:
         return chosen.argmax(-1)
 
     def argmax(self) -> Any:
-        return self._as_given(
-            self.packing.by_position(torch.from_numpy(self.choices()), IGNORED)
-        )
+        return self._as_given(self.packing.by_position(self.choices(), IGNORED))
 
     def top_k(self, k: int, n_options: Callable[[int], int]) -> Any:
         check_k(k)
@@ -66,7 +64,7 @@ class BoundSentences:
             if has_no_output(chosen).any():
                 raise ValueError(f"scores[{row}] has fewer than {k} {self.noun}s.")
             result[row][:, packing.mask[row]] = chosen[:, :n].argmax(-1)
-        return self._as_given(torch.from_numpy(result))
+        return self._as_given(result)
 
     def known(self, y: np.ndarray) -> np.ndarray:
         """Turn each word's gold choice, or -1, into evidence on the parts."""
@@ -81,8 +79,10 @@ class BoundSentences:
                 f"{name}[{self.packing.rows[is_faulty.argmax()]}] {cause}."
             )
 
-    def _as_given(self, choices: Tensor) -> Any:
-        return as_given(choices.to(self.valid.scores.device), self.given)
+    def _as_given(self, choices: np.ndarray) -> Any:
+        if not isinstance(self.given, Tensor):
+            return choices
+        return torch.from_numpy(choices).to(self.given.device)
 
 
 def checked_gold(

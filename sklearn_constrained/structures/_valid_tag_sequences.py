@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import torch
 
 from .._inputs import Context, fields_of
 from .._sentences import as_sentences
@@ -180,7 +179,7 @@ class ValidTagSequences:
             is_kept = is_kept & (gold != IGNORED)
         packing = Packing(is_kept)
         packed = packing.packed(tensor)
-        if packed.numel() and not packed.detach().max() < torch.inf:
+        if packed.numel() and not packed.max().item() < np.inf:
             check_scores(packing.by_position(packed, 0))
         evidence = Evidence(None, packing.lengths, self._facts(words, packing))
         ((chain, _),) = self._valid.structure.independent_factors()

@@ -124,6 +124,21 @@ def test_the_nearest_valid_numbers_are_those_of_another_solver(seed):
         assert_allclose(found, expected.x, atol=1e-5)
 
 
+@pytest.mark.parametrize("tilt", [1, 1e-3])
+def test_many_rows_move_as_few_do(tilt):
+    """Rules that are all but parallel defeat the iteration, which must then give way."""
+    rng = np.random.default_rng(0)
+    matrix = 1 + tilt * rng.normal(size=(6, 4))
+    matrix[:2] *= -1
+    sums = [sum(x * Column(i) for i, x in enumerate(row)) for row in matrix]
+    given = 30 * rng.normal(size=(2000, 4))
+    model = ConstrainedRegressor(
+        LinearRegression(), constraints=[x <= 0.01 for x in sums]
+    ).fit(given, given)
+    in_parts = np.vstack([model.predict(x) for x in np.split(given, 4)])
+    assert_allclose(model.predict(given), in_parts, atol=1e-6)
+
+
 def test_the_gradient_of_the_projection():
     rng = np.random.default_rng(0)
     matrix = rng.normal(size=(6, 4))

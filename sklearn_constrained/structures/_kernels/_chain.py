@@ -108,10 +108,11 @@ def best_sequences(
             best.fill(-np.inf)
             for seen in range(n_masks):
                 for group in range(first_group[kind], first_group[kind + 1]):
-                    leaders[group], largest = -1, -np.inf
-                    for state in members[starts[group] : starts[group + 1]]:
-                        if earlier[seen, state] > largest:
-                            leaders[group], largest = state, earlier[seen, state]
+                    leader, largest = -1, -np.inf
+                    for i in range(starts[group], starts[group + 1]):
+                        if earlier[seen, members[i]] > largest:
+                            leader, largest = members[i], earlier[seen, members[i]]
+                    leaders[group] = leader
                 for state in range(edge) if gap < n else range(edge, edge + 1):
                     leader = leaders[group_of[kind, state]]
                     if gap < n:

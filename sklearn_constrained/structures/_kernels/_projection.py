@@ -6,6 +6,8 @@ from ..._utils import kernel
 
 _TOLERANCE = 1e-12
 MAX_SWEEPS = 100_000
+# A row that needs more than these is left to an exact solver.
+_QUICK_SWEEPS = 200
 
 
 @kernel
@@ -43,3 +45,37 @@ def project(
         for i in range(len(point)):
             point[i] = min(max(free[i], 0.0), 1.0)
     return n_unsettled
+
+
+@kernel
+def settle_multipliers(
+    normals: np.ndarray, excess: np.ndarray, result: np.ndarray
+) -> None:
+    """Find each row's shortest `move = multipliers @ normals` with `normals @ move >= excess`.
+
+    The multipliers go into `result` only if they meet the conditions of an optimum.
+    """
+    n_rules, n_axes = normals.shape
+    move, multipliers, norms = np.empty(n_axes), np.empty(n_rules), np.zeros(n_rules)
+    for rule in range(n_rules):
+        for axis in range(n_axes):
+            norms[rule] += normals[rule, axis] ** 2
+    for row in range(len(excess)):
+        move.fill(0.0)
+        multipliers.fill(0.0)
+        for _ in range(_QUICK_SWEEPS):
+            largest = 0.0
+            for rule in range(n_rules):
+                lacking = excess[row, rule]
+                for axis in range(n_axes):
+                    lacking -= normals[rule, axis] * move[axis]
+                if lacking > 0 or multipliers[rule] > 0:
+                    step = max(lacking / norms[rule], -multipliers[rule])
+                    multipliers[rule] += step
+                    largest = max(largest, abs(step))
+                    for axis in range(n_axes):
+                        move[axis] += step * normals[rule, axis]
+            if largest <= _TOLERANCE:
+                for rule in range(n_rules):
+                    result[row, rule] = multipliers[rule]
+                break

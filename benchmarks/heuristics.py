@@ -19,6 +19,7 @@ from typing_data import read_mentions
 from sklearn_constrained import ConstrainedNeuralClassifier
 from sklearn_constrained.constraints import ClassShares, Column, Implies, Usually
 
+N_LABELS = 100
 FEATURES = ["TF-IDF", "MiniLM"]
 PEERS = ["majority vote", "Snorkel", "votes, shifted"]
 OURS = [
@@ -106,7 +107,7 @@ def ours(method, X, new, votes, y, shares, seed, **params):
     )
     if "labels" not in method:
         return model.fit(X, None).predict(new)
-    few, rest = np.split(rng.permutation(len(y)), [100])
+    few, rest = np.split(rng.permutation(len(y)), [N_LABELS])
     return model.fit(X[few], y[few], X_unlabeled=X[rest] if rules else None).predict(
         new
     )

@@ -95,7 +95,7 @@ def run(name, n_rows, seed, split, window=4, **params):
 
 def whole_sentences(split):
     rows = []
-    for name in ("ours", "LinearSVC"):
+    for name in ("ours", "LinearSVC", "logistic regression"):
         runs = [remembered(run, name, 6000, seed, split, window=1000) for seed in SEEDS]
         rows.append(
             {"whole sentences": name} | {key: spread(runs, key, 3) for key in runs[0]}

@@ -5,8 +5,11 @@ from typing import cast
 
 import numpy as np
 import torch
+from scipy import sparse
+from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import row_norms
 
-from .._inputs import hold_out
+from .._inputs import Table, hold_out
 from .._outputs import LabelOutputs, Outputs, best_temperature
 from .._training import DualState, Plan, PrimalDualNet, TrainingData, seed_torch
 from ._task import Task
@@ -47,8 +50,10 @@ class Rehearsal:
         with self.task.while_training(net, self.data.labelled):
             net.partial_fit(self.data)
         batch = self.held.take(self.held.rows, self.device)
+        texts = _as_new_texts(cast(Table, self.held), self.data.labelled.rows)
         with torch.no_grad():
-            scores = outputs.part_scores(net.module_(batch.inputs))
+            inputs = texts.inputs_of(texts.rows, self.device)
+            scores = outputs.part_scores(net.module_(inputs))
         model = outputs.distribution(outputs.model, scores, batch)
         # One more miss keeps a model that is always right from being certain.
         accuracy = (outputs.codes(model.argmax()) == batch.gold).sum() / (
@@ -77,3 +82,21 @@ class Rehearsal:
             verbose=0,
             **self.task.optimizer_arguments(module),
         ).initialize()
+
+
+def _as_new_texts(held: Table, trained_on: np.ndarray) -> Table:
+    """Return the held rows as a vectoriser would give them that knew only the others.
+
+    It drops a new text's unknown words before it scales the row to length 1, so the known ones
+    weigh more than in training. Any vocabulary with unused words was not learned from X.
+    """
+    if not sparse.issparse(features := held.features):
+        return held
+    rows, n_words = features[held.rows], features.shape[1]
+    lengths = row_norms(rows)
+    if not np.allclose(lengths[lengths > 0], 1) or not (
+        np.bincount(features.indices, minlength=n_words).all()
+    ):
+        return held
+    rows.data *= np.isin(rows.indices, features[trained_on].indices)
+    return replace(held, features=normalize(rows), rows=np.arange(len(lengths)))

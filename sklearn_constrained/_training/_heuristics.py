@@ -10,9 +10,12 @@ from .._inputs import Batch, Samples
 from .._outputs import Outputs
 from ..constraints import Ballot, BoundHeuristic, RuleSet, Tally
 from ._terms import ForwardPass
+from ._training_data import TrainingData
 
 # A stated confidence counts for as much as this many labelled rows.
 _PRIOR_ROWS = 4
+# A label counts for as much as this many rows with votes.
+_VOTES_PER_LABEL, _LEAST_LABEL_WEIGHT = 4, 0.1
 _MOST_VOTES = 500_000_000
 
 
@@ -80,6 +83,18 @@ class Votes:
             raise ValueError(
                 "No heuristic applies to any row, so there is nothing to learn from."
             )
+
+    def winners(self, samples: Samples) -> np.ndarray:
+        """Return the class with the most votes in each row, or -1 if it has no vote."""
+        votes, weights = (x[samples.rows] for x in self.tables[id(samples.columns)])
+        return np.where(weights > 0, votes.argmax(1), -1)
+
+    def label_weight(self, data: TrainingData) -> float:
+        """Every step has a full batch of labels, so a few would drown out many votes."""
+        n_voted = sum(int((self.winners(x) >= 0).sum()) for x in data.unlabelled)
+        if not n_voted or data.labelled.targets[data.labelled.rows].max() < 0:
+            return 1.0
+        return min(max(_VOTES_PER_LABEL * len(data) / n_voted, _LEAST_LABEL_WEIGHT), 1)
 
     def _count(
         self, samples: Samples, confidences: np.ndarray, members: np.ndarray

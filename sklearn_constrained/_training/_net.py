@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from skorch import NeuralNet
 from skorch.callbacks import EpochTimer
@@ -192,7 +193,7 @@ class PrimalDualNet(NeuralNet):
             guesses_slopes=is_automatic,
         )
         self.terms_: list[Term] = [Prior(outputs)]
-        self.shares_ = ShareMatcher.of(outputs, data)
+        self.shares_, self.label_weight_ = ShareMatcher.of(outputs, data), 1.0
         if self.average_ and plan.self_training:
             frequencies = self.shares_.frequencies if self.shares_ else None
             self.terms_.append(
@@ -206,12 +207,7 @@ class PrimalDualNet(NeuralNet):
                 )
             )
         if data.confidences is not None:
-            members, pools = outputs.class_members, [data.labelled, *data.unlabelled]
-            self.terms_.append(
-                Doubts(outputs, data.confidences)
-                if members is None
-                else Votes(outputs, data.confidences, pools, members)
-            )
+            self._add_heuristics(data, data.confidences)
         if data.for_rates is not None:
             self.rate_monitor_ = RateMonitor(rules, outputs, data, self.device)
         self.named_weights_ = list(self.module_.named_parameters())
@@ -219,6 +215,16 @@ class PrimalDualNet(NeuralNet):
             list(self.module_.parameters()),
             data.score,
         )
+
+    def _add_heuristics(self, data: TrainingData, confidences: np.ndarray) -> None:
+        outputs = self.criterion_
+        if (members := outputs.class_members) is None:
+            self.terms_.append(Doubts(outputs, confidences))
+            return
+        votes = Votes(outputs, confidences, [data.labelled, *data.unlabelled], members)
+        self.terms_.append(votes)
+        self.label_weight_ = votes.label_weight(data)
+        self.shares_ = self.shares_ or ShareMatcher.from_labels(outputs, data, votes)
 
     def fit_loop(
         self, X: TrainingData, *args: object, checkpoint: Any = None, **kwargs: object
@@ -317,6 +323,8 @@ class PrimalDualNet(NeuralNet):
             raise self._divergence("the loss is")
         if not step:
             step.update(loss=loss.detach().clone(), y_pred=forward.scores)
+        if self.label_weight_ < 1:
+            loss = loss * self.label_weight_
         for term in self.terms_:
             if (summand := term(forward)) is not None:
                 loss = loss + summand

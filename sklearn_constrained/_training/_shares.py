@@ -1,14 +1,15 @@
-"""Shift the scores until the predictions have the shares of `ClassShares`."""
+"""Shift the scores until the predictions have the stated or the estimated class shares."""
 
 import numpy as np
 import torch
-from scipy import special
+from scipy import special, stats
 from torch import Tensor, nn
 
-from .._inputs import Batch, Samples
+from .._inputs import Batch, Samples, likeness
 from .._outputs import LabelOutputs, Outputs
 from .._utils import abridged, as_array
 from ..constraints import BoundShares
+from ._heuristics import Votes
 from ._training_data import TrainingData
 
 # The most rows times classes that are read.
@@ -17,13 +18,23 @@ _MOST_CELLS = 2**18
 _RESERVE = 0.02
 # Soft predictions harden step by step, since hard ones give no sign of which way to go.
 _TEMPERATURES = np.geomspace(1, 0.005, 120)
+# How far the shares of a model that has learned from votes are typically off.
+_BIAS_OF_VOTES = 0.1
+# Below this p-value, the labelled rows are taken to be no random sample.
+_SIGNIFICANCE = 0.02
 
 
 class ShareMatcher:
+    """`trust` is how much of the way the predictions go toward the shares."""
+
     def __init__(
-        self, rule: BoundShares, outputs: LabelOutputs, data: TrainingData
+        self,
+        rule: BoundShares,
+        outputs: LabelOutputs,
+        data: TrainingData,
+        trust: float = 1.0,
     ) -> None:
-        self.rule, self.outputs = rule, outputs
+        self.rule, self.outputs, self.trust = rule, outputs, trust
         if (members := outputs.class_members) is None:
             raise ValueError(
                 "ClassShares needs one class for each sample. For labels or several outputs, "
@@ -51,6 +62,35 @@ class ShareMatcher:
         is_wanted = rules and isinstance(outputs, LabelOutputs)
         return cls(rules[0], outputs, data) if is_wanted else None  # type: ignore[arg-type]
 
+    @classmethod
+    def from_labels(
+        cls, outputs: Outputs, data: TrainingData, votes: Votes
+    ) -> "ShareMatcher | None":
+        """Votes favour the classes that heuristics find. A random sample of labels does not."""
+        labelled, n_classes = data.labelled, len(outputs.labels)
+        gold = labelled.targets[labelled.rows]
+        if not (
+            isinstance(outputs, LabelOutputs)
+            and data.unlabelled
+            and _has_plain_classes(outputs, labelled)
+            and gold.min() >= 0
+        ):
+            return None
+        few = votes.winners(labelled) + 1
+        rest = np.concatenate([votes.winners(x) for x in data.unlabelled]) + 1
+        counts = np.array([np.bincount(x, None, n_classes + 1) for x in (few, rest)])
+        test = stats.chi2_contingency(counts[:, counts.any(0)], correction=False)
+        if test.pvalue < _SIGNIFICANCE or any(
+            likeness(labelled, x) < 1 for x in data.unlabelled
+        ):
+            return None
+        shares = _stratified_shares(gold, few, counts.sum(0), n_classes)
+        variance = (shares * (1 - shares)).max() / len(gold)
+        trust = data.unlabelled_share / (1 + variance / _BIAS_OF_VOTES**2)
+        return cls(
+            BoundShares([], list(range(n_classes)), shares, 0), outputs, data, trust
+        )
+
     @property
     def frequencies(self) -> np.ndarray:
         """The share of each class, if those of a node are equally common."""
@@ -73,7 +113,7 @@ class ShareMatcher:
         )
         best = np.column_stack([gains[:, group].max(1) for group in self.groups.T])
         has_class = best.max(1) > -np.inf
-        offsets = _offsets(best[has_class], weights[has_class], self.rule)
+        offsets = _offsets(best[has_class], weights[has_class], self.rule, self.trust)
         # Under a threshold, gains are logits and no longer scores.
         scale = np.mean(adjustments.temperature) if np.any(outputs.cutoffs) else 1
         adjustments.offsets[self.rule.columns] += scale * offsets
@@ -88,6 +128,30 @@ class ShareMatcher:
         return gains.where(is_valid, -torch.inf).numpy()
 
 
+def _has_plain_classes(outputs: LabelOutputs, labelled: Samples) -> bool:
+    """Rule out a taxonomy, and any setting that asks for other shares than the true ones."""
+    is_flat = np.array_equal(outputs.class_members, np.eye(len(outputs.labels)))
+    is_weighted = labelled.weights is not None and np.ptp(labelled.weights) > 0
+    return is_flat and not (
+        is_weighted
+        or outputs.loss.class_weights is not None
+        or np.ndim(outputs.loss.cost)
+        or np.any(outputs.cutoffs)
+        or outputs.rules.has_rates
+    )
+
+
+def _stratified_shares(
+    gold: np.ndarray, strata: np.ndarray, sizes: np.ndarray, n_classes: int
+) -> np.ndarray:
+    """Average the classes of each stratum, by how many of all rows lie in it."""
+    overall = (np.bincount(gold, None, n_classes) + 0.5) / (len(gold) + n_classes / 2)
+    # One imagined row speaks for a stratum without labels.
+    counts = np.tile(overall, (len(sizes), 1))
+    np.add.at(counts, (strata, gold), 1)
+    return (sizes / sizes.sum()) @ (counts / counts.sum(1, keepdims=True))
+
+
 def _random_part(samples: Samples, share: float) -> Samples:
     if share >= 1:
         return samples
@@ -95,13 +159,15 @@ def _random_part(samples: Samples, share: float) -> Samples:
     return samples.only(np.sort(rows[: max(round(share * len(rows)), 1)]))
 
 
-def _offsets(gains: np.ndarray, weights: np.ndarray, rule: BoundShares) -> np.ndarray:
+def _offsets(
+    gains: np.ndarray, weights: np.ndarray, rule: BoundShares, trust: float
+) -> np.ndarray:
     """Sinkhorn's iteration: add to each class the log of what its share lacks."""
     weights, offsets = weights / weights.sum(), np.zeros(gains.shape[1])
     excess = np.bincount(gains.argmax(1), weights, len(offsets)) - rule.shares
     if (room := max(rule.tolerance - _RESERVE, 0)) >= abs(excess).max():
         return offsets
-    wanted = rule.shares + excess * room / abs(excess).max()
+    wanted = rule.shares + excess * max(room / abs(excess).max(), 1 - trust)
     behind = gains.max(1, keepdims=True) - gains
     spread = behind[np.isfinite(behind)].mean() or 1.0
     for temperature in spread * _TEMPERATURES:

@@ -87,6 +87,38 @@ def test_labels_take_the_weight_from_a_wrong_rule():
     )
 
 
+def one_sided_fit(labelled_rows, **params):
+    """Two overlapping classes, and heuristics that find far more of the common one."""
+    rng = np.random.default_rng(0)
+    y = (rng.random(3000) < 0.25).astype(int)
+    X = rng.normal(size=(3000, 2)) + y[:, None]
+    rules = ["usually(0 < 1.3 -> 0)", "usually(0 > 1.8 -> 1)"]
+    few = labelled_rows(y)
+    model = classifier(constraints=rules, max_epochs=30, **params)
+    return model.fit(X[few], y[few], X_unlabeled=np.delete(X, few, 0)), X
+
+
+def test_a_random_sample_of_labels_corrects_the_shares_of_the_votes():
+    model, X = one_sided_fit(lambda y: np.arange(300))
+    # The votes cut near 1.55, above which lie 0.75 * 0.06 + 0.25 * 0.29 = 0.12 of the rows.
+    assert 0.18 < model.predict(X).mean() < 0.3
+
+
+@pytest.mark.parametrize(
+    ("labelled_rows", "params"),
+    [
+        (lambda y: np.r_[np.flatnonzero(y)[:50], np.flatnonzero(1 - y)[:50]], {}),
+        (lambda y: np.arange(300), {"class_weight": {0: 1, 1: 9}}),
+        (lambda y: np.arange(300), {"threshold": 0.1}),
+    ],
+)
+def test_no_shares_are_taken_from_chosen_labels_or_against_a_setting(
+    labelled_rows, params
+):
+    model, _ = one_sided_fit(labelled_rows, **params)
+    assert model.net_.criterion_.adjustments.offsets is None
+
+
 def test_the_report_equals_one_worked_out_on_paper():
     X = pd.DataFrame({"a": [1, 1, 1, 0, 0], "b": [1, 0, 0, 1, 0]})
     rules = {

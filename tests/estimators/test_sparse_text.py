@@ -3,6 +3,7 @@ import pytest
 import torch
 from examples import assert_same_state
 from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.svm import LinearSVC
 
 from sklearn_constrained import ConstrainedNeuralClassifier as Classifier
@@ -44,6 +45,22 @@ def test_defaults_match_a_linear_svm_on_any_scale(scale, as_sets):
     assert isinstance(model.net_.module_, SparseLinear)
     accuracy = (model.predict_proba(scale * X_new).argmax(1) == y_new).mean()
     assert accuracy > LinearSVC().fit(X, y).score(X_new, y_new) - 0.05
+
+
+def test_confidence_holds_for_texts_whose_unknown_words_a_vectoriser_drops():
+    def with_rare_words(seed):
+        rng = np.random.default_rng(seed)
+        topic = rng.integers(6, size=2500)
+        cue = np.where(rng.random(2500) < 0.5, topic, rng.integers(6, size=2500))
+        return [
+            f"cue{x} first{seed}x{i} last{seed}x{i}" for i, x in enumerate(cue)
+        ], topic
+
+    model = Classifier(preprocessor=TfidfVectorizer(), random_state=0)
+    model.fit(*with_rare_words(0))
+    # The cue is right in half of the texts, and in a sixth of the others.
+    confidence = model.predict_proba(with_rare_words(1)[0]).max(1).mean()
+    assert confidence == pytest.approx(7 / 12, abs=0.06)
 
 
 def test_sparse_and_dense_gradients_take_the_same_steps():

@@ -10,7 +10,7 @@ from torch import nn
 
 
 def build_module(
-    module: Any, params: Mapping[str, Any] | None, **sizes: Any
+    module: Any, params: Mapping[str, object] | None, **sizes: object
 ) -> nn.Module:
     """Copy an instance, or call a class with the `sizes` that its signature names."""
     if isinstance(module, nn.Module):
@@ -39,11 +39,11 @@ def build_module(
 
 
 def optimizer_arguments(
-    optimizer: Any,
+    optimizer: object,
     params: Mapping[str, Any] | None,
     groups: list[Any],
     module: nn.Module,
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Return skorch's keywords for the optimizer."""
     params = dict(params or {})
     optimizer = torch.optim.Adam if optimizer == "auto" else optimizer
@@ -60,7 +60,7 @@ def optimizer_arguments(
     return {"optimizer": optimizer} | {f"optimizer__{k}": v for k, v in params.items()}
 
 
-def unwrap_split_guard(data: object) -> Any:
+def unwrap_split_guard(data: object) -> object:
     """Open `(data,)`, which keeps a search from slicing data that is as long as X."""
     if not (isinstance(data, tuple) and len(data) == 1):
         return data
@@ -69,7 +69,7 @@ def unwrap_split_guard(data: object) -> Any:
     return data if is_one_sentence else data[0]
 
 
-def required(estimator: object, y: Any) -> Any:
+def required(estimator: object, y: Any) -> object:
     if y is None:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None."

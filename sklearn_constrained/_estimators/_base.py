@@ -92,10 +92,10 @@ class NeuralEstimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "net_" in vars(self)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return pickled_state(self)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         restore_pickle(self, state)
 
     def set_params(self, **params: object) -> Self:

@@ -13,6 +13,7 @@ from torch import Tensor
 from .._inputs import Batch
 from .._targets import ClassTargets, TableTargets
 from .._utils import (
+    Codes,
     Cost,
     Device,
     FilePath,
@@ -369,7 +370,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
     def _part_probabilities(self, X: Any) -> np.ndarray:
         return self._by_row(X, self._outputs().marginals)
 
-    def _gold(self, y: Any, *, unseen: int) -> Any:
+    def _gold(self, y: Any, *, unseen: int) -> Codes:
         return self._task.completed(
             self._targets.encode(y, self.missing_label, unseen=unseen)
         )

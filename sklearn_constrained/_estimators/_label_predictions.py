@@ -10,7 +10,7 @@ from torch import Tensor
 from .._inputs import Batch
 from .._outputs import LabelOutputs
 from .._targets import TableTargets, Taxonomy, join_chunks
-from .._utils import dense, sample_weights
+from .._utils import Codes, dense, sample_weights
 from ..constraints import Constraints
 from ..structures import check_k
 
@@ -31,7 +31,7 @@ class Classifier(Protocol):
 
     def _part_probabilities(self, X: Any) -> np.ndarray: ...
 
-    def _gold(self, y: Any, *, unseen: int) -> Any:
+    def _gold(self, y: Any, *, unseen: int) -> Codes:
         """Return the codes by which predictions are judged."""
 
 

@@ -19,6 +19,7 @@ from .._targets import (
     unknown_counts,
 )
 from .._training import TrainingData
+from .._utils import Codes
 from ..constraints import (
     ClassShares,
     Hierarchy,
@@ -68,18 +69,18 @@ class LabelTask(TableTask):
             else 0.0
         )
 
-    def _encode(self, y: Any, n_rows: int) -> Any:
+    def _encode(self, y: Any, n_rows: int) -> Codes:
         return check_lengths(
             n_rows, self.model._targets.encode(y, self.model.missing_label, unseen=-1)
         )
 
-    def _n_unknown(self, codes: Any) -> np.ndarray:
+    def _n_unknown(self, codes: Codes) -> np.ndarray:
         return unknown_counts(codes)
 
-    def _strata(self, codes: Any, rows: np.ndarray) -> np.ndarray | None:
+    def _strata(self, codes: Codes, rows: np.ndarray) -> np.ndarray | None:
         return codes[rows] if codes.ndim == 1 else None
 
-    def completed(self, codes: object) -> Any:
+    def completed(self, codes: Codes) -> Codes:
         """Add the ancestors that gold lacks, since no prediction can be without them."""
         model = self.model
         if model.inference == "argmax" and model.output_space != "valid":
@@ -94,7 +95,7 @@ class LabelTask(TableTask):
 
     def _training_targets(
         self, given: Given, n_rows: int, *, is_fresh: bool
-    ) -> tuple[Any, Any]:
+    ) -> tuple[object, object]:
         model = self.model
         if has_rule(model.constraints, Usually) and _has_no_label(
             given.y, model.missing_label

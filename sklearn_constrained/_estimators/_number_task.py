@@ -38,7 +38,7 @@ class NumberTask(TableTask):
 
     def _training_targets(
         self, given: Given, n_rows: int, *, is_fresh: bool
-    ) -> tuple[Any, Any]:
+    ) -> tuple[object, object]:
         model, y = self.model, required(self.model, given.y)
         if is_fresh:
             check_lengths(n_rows, as_table(y))
@@ -54,10 +54,10 @@ class NumberTask(TableTask):
             )
         return y, codes
 
-    def _encode(self, y: Any, n_rows: int) -> Any:
+    def _encode(self, y: Any, n_rows: int) -> np.ndarray:
         return check_lengths(n_rows, self.model._targets.encode(y))
 
-    def _n_unknown(self, codes: Any) -> np.ndarray:
+    def _n_unknown(self, codes: np.ndarray) -> np.ndarray:
         return np.isnan(codes).sum(1)
 
     def new_outputs(self) -> NumberOutputs:

@@ -19,9 +19,9 @@ _Value = TypeVar("_Value")
 class _Watch:
     """Notices a change to some parameters, even one in place, without walking them again."""
 
-    def __init__(self, values: list[Any]) -> None:
-        self.lists: list[list[Any]] = []
-        self.dicts: list[dict[Any, Any]] = []
+    def __init__(self, values: list[object]) -> None:
+        self.lists: list[list[object]] = []
+        self.dicts: list[dict[object, object]] = []
         self.arrays: list[np.ndarray] = []
         pending, seen = list(values), set()
         while pending:
@@ -41,12 +41,12 @@ class _Watch:
                 self.arrays.append(value)
         self.items, self.layout = self._contents(values)
 
-    def _contents(self, values: list[Any]) -> tuple[list[Any], list[Any]]:
+    def _contents(self, values: list[object]) -> tuple[list[object], list[object]]:
         items = chain(values, *self.lists, *self.dicts, *map(dict.values, self.dicts))
         sizes = map(len, chain(self.lists, self.dicts))
         return list(items), [*sizes, *(x.tobytes() for x in self.arrays)]
 
-    def is_unchanged(self, values: list[Any]) -> bool:
+    def is_unchanged(self, values: list[object]) -> bool:
         items, layout = self._contents(values)
         if layout != self.layout or len(items) != len(self.items):
             return False
@@ -73,7 +73,7 @@ def reads_the_same(one: object, other: object) -> bool:
 
 
 def prepared(
-    cache: dict[str, Any], name: str, inputs: list[Any], make: Callable[[], _Value]
+    cache: dict[str, Any], name: str, inputs: list[object], make: Callable[[], _Value]
 ) -> _Value:
     """Return what `make` gave before, unless `inputs` have changed since."""
     earlier = cache.get(name)

@@ -51,7 +51,7 @@ class Reader:
     inputs: TableInputs
     transformer: Any
     # What `check_array` needs for an X that goes to the module as it is.
-    options: dict[str, Any]
+    options: dict[str, object]
 
     def table(self, X: Any, name: str) -> Table:
         columns, hidden = self.inputs.columns_of(X, name)
@@ -83,12 +83,12 @@ class Reader:
         features = self._checked(self.transformer.transform(self._as_taken(X)), name)
         return _stacked([features, np.column_stack(raw)], 1) if raw else features
 
-    def _checked(self, features: Any, name: str) -> Any:
+    def _checked(self, features: object, name: str) -> object:
         return checked_numbers(
             features, f"{name} after the preprocessor", **self.options
         )
 
-    def _as_taken(self, X: Any) -> Any:
+    def _as_taken(self, X: Any) -> object:
         """A vectoriser would take the name of a lone column for the only text."""
         first = self.transformer
         while isinstance(first, Pipeline):

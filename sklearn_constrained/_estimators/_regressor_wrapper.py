@@ -200,7 +200,7 @@ default="euclidean"
         )
 
 
-def _basis(metric: Any, targets: NumberTargets) -> np.ndarray:
+def _basis(metric: object, targets: NumberTargets) -> np.ndarray:
     """Return a lower triangular L, or its diagonal, such that L L' is the covariance."""
     spread, names = targets.spread, targets.names
     if isinstance(metric, str):

@@ -49,7 +49,7 @@ class SentenceTask(Task):
     has_arcs: ClassVar[bool] = False
 
     @abstractmethod
-    def read_target(self, item: object, n_words: int, place: str) -> Any:
+    def read_target(self, item: object, n_words: int, place: str) -> object:
         """Check one item of y; None if nothing is known of it."""
 
     @abstractmethod
@@ -102,7 +102,7 @@ class SentenceTask(Task):
             self.model._targets.encode(samples, targets, y_name, strict=False)
         return samples
 
-    def samples_knowing(self, X: Any, known: Any) -> Sentences:
+    def samples_knowing(self, X: Any, known: object) -> Sentences:
         samples = self.samples(X)
         if known is not None:
             targets = self._read_y(known, samples.sentences, "X", "known")
@@ -137,7 +137,7 @@ class SentenceTask(Task):
         if not len(rows):
             raise ValueError("X and y hold no labelled sentence.")
 
-        def raw(some: np.ndarray) -> tuple[Any, Any]:
+        def raw(some: np.ndarray) -> tuple[object, object]:
             items = list(given.y)
             return [sentences[i] for i in some], [items[i] for i in some]
 
@@ -227,7 +227,7 @@ class SentenceTask(Task):
         model._inputs = replace(model._inputs, pretrained=pretrained.description)
         return pretrained
 
-    def optimizer_arguments(self, module: nn.Module) -> dict[str, Any]:
+    def optimizer_arguments(self, module: nn.Module) -> dict[str, object]:
         model = self.model
         groups = [("pretrained.*", {"lr": model.alpha_encoder})] * (
             model._inputs.pretrained is not None
@@ -260,7 +260,7 @@ class SentenceTask(Task):
     def by_sentence(
         self,
         samples: Sentences,
-        compute: Callable[[Any, Batch], np.ndarray],
+        compute: Callable[[object, Batch], np.ndarray],
         empty: np.ndarray,
     ) -> list[np.ndarray]:
         """Compute something padded for each batch, and list it by sentence without padding."""

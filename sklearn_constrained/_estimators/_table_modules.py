@@ -1,7 +1,6 @@
 """Build the network for a table, with its fixed first layer and its monotone heads."""
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +24,7 @@ from ._base import NeuralEstimator
 
 
 def table_module(
-    kind: Any, params: dict[str, Any] | None, inputs: TableInputs, n_scores: int
+    kind: object, params: dict[str, object] | None, inputs: TableInputs, n_scores: int
 ) -> nn.Module:
     heads = _heads(inputs)
     module = build_module(

@@ -30,7 +30,14 @@ from .._inputs import (
 )
 from .._outputs import Outputs
 from .._training import PrimalDualNet, RowAdagrad, TrainingData
-from .._utils import column_names, has_float64, joined, sample_weights, stacked_rows
+from .._utils import (
+    Codes,
+    column_names,
+    has_float64,
+    joined,
+    sample_weights,
+    stacked_rows,
+)
 from ..constraints import (
     ClassShares,
     RateConstraint,
@@ -93,7 +100,7 @@ class TableEstimator(NeuralEstimator):
 @dataclass
 class TableTask(Task):
     model: TableEstimator
-    module_defaults: ClassVar[dict[str, Any]] = {}
+    module_defaults: ClassVar[dict[str, object]] = {}
 
     @abstractmethod
     def _training_targets(
@@ -102,17 +109,17 @@ class TableTask(Task):
         """Return y and its codes; if fresh, learn the targets from it."""
 
     @abstractmethod
-    def _encode(self, y: Any, n_rows: int) -> Any:
+    def _encode(self, y: Any, n_rows: int) -> Codes:
         """Return the codes of a y that is not the training's."""
 
     @abstractmethod
-    def _n_unknown(self, codes: Any) -> np.ndarray: ...
+    def _n_unknown(self, codes: Codes) -> np.ndarray: ...
 
-    def _strata(self, codes: Any, rows: np.ndarray) -> np.ndarray | None:
+    def _strata(self, codes: Codes, rows: np.ndarray) -> np.ndarray | None:
         return None
 
     @property
-    def _module_kind(self) -> Any:
+    def _module_kind(self) -> object:
         module = self.model._architecture["module"]
         if module is None:
             return MLP if self.model._inputs.row_norm is None else SparseLinear
@@ -323,7 +330,7 @@ class TableTask(Task):
         )
 
     def _split_for_rates(
-        self, rows: np.ndarray, codes: Any, *, is_partial: bool
+        self, rows: np.ndarray, codes: Codes, *, is_partial: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows that train, and those that tell the rates on new data."""
         model = self.model
@@ -363,7 +370,7 @@ class TableTask(Task):
             check_scores(module, samples, n_scores, model.device)
         return module
 
-    def optimizer_arguments(self, module: nn.Module) -> dict[str, Any]:
+    def optimizer_arguments(self, module: nn.Module) -> dict[str, object]:
         model = self.model
         if (
             model._inputs.row_norm
@@ -426,7 +433,7 @@ class TableTask(Task):
         return min(max(math.ceil(n_steps / data.steps_per_epoch), 10), 200)
 
 
-def check_lengths(n_rows: int, codes: Any) -> Any:
+def check_lengths(n_rows: int, codes: Codes) -> Codes:
     if codes.shape[0] != n_rows:
         raise ValueError(
             f"X and y have inconsistent numbers of samples: {n_rows} and {codes.shape[0]}."
@@ -434,7 +441,7 @@ def check_lengths(n_rows: int, codes: Any) -> Any:
     return codes
 
 
-def _some(data: Any, rows: np.ndarray) -> Any:
+def _some(data: Any, rows: np.ndarray) -> object:
     return (
         None
         if data is None

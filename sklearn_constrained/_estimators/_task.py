@@ -31,7 +31,7 @@ class Prepared(NamedTuple):
     unlabelled: Samples
     partly_labelled: Samples
     # Raw X and y of the training samples, and of any that early stopping has split off.
-    raw: Callable[[], tuple[Any, Any]]
+    raw: Callable[[], tuple[object, object]]
     held_out: tuple[Any, Any] | None
 
 

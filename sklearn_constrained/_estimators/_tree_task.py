@@ -58,7 +58,7 @@ class TreeTask(SentenceTask):
                 model._inputs, encoder_defaults=dict(_LARGER_ENCODER)
             )
 
-    def samples_within(self, X: Any, known: Any, brackets: Any) -> Sentences:
+    def samples_within(self, X: Any, known: object, brackets: Any) -> Sentences:
         samples = self.samples_knowing(X, known)
         if brackets is None:
             return samples

@@ -77,7 +77,7 @@ def fit_inner(
     y: Any,
     targets: TableTargets,
     hierarchies: Taxonomy | None,
-    params: dict[str, Any],
+    params: dict[str, object],
     *,
     is_frozen: bool,
 ) -> Reading:

@@ -15,7 +15,7 @@ from torch import Tensor
 from .._inputs import Batch, Columns, Context
 from .._outputs import Choices, LabelOutputs, table_outputs
 from .._targets import LabelTargets, TableTargets, Taxonomy, one_column
-from .._utils import LabelNames, Threshold
+from .._utils import Codes, LabelNames, Threshold
 from ..constraints import Constraints, RuleSet, Scope
 from ..metrics import Predictions, chunks_of
 from ..structures import Evidence, ValidClasses, check_logic, refuse_callables
@@ -198,7 +198,7 @@ class ConstrainedClassifier(ClassifierMixin, Wrapper):
             make,
         )
 
-    def _gold(self, y: Any, *, unseen: int) -> Any:
+    def _gold(self, y: Any, *, unseen: int) -> Codes:
         codes = self._targets.encode(y, unlabelled_mark(self.estimator_), unseen=unseen)
         return self._targets.completed(codes, Taxonomy.of(self.constraints))
 

@@ -23,7 +23,7 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
     estimator_: Any
 
     @cached_property
-    def _prepared(self) -> dict[str, Any]:
+    def _prepared(self) -> dict[str, object]:
         """What prediction has prepared, such as compiled rules. It is never stored."""
         return {}
 
@@ -33,7 +33,7 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         return router.add(estimator=self.estimator, method_mapping=mapping)
 
-    def _routed(self, params: dict[str, Any]) -> dict[str, Any]:
+    def _routed(self, params: dict[str, object]) -> dict[str, object]:
         if get_config()["enable_metadata_routing"]:
             return process_routing(self, "fit", **params).estimator.fit
         return params
@@ -61,10 +61,10 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
         """
         save_model(self._fitted(), path, optimizer_state=False)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return pickled_wrapper(self)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(unpickled_wrapper(state))
 
     def _fitted(self) -> Self:

@@ -34,7 +34,7 @@ class Encoding:
     """`kind` is "number", "date", "rank" for ordered categories, or "category"."""
 
     kind: str
-    categories: list[Any] = field(default_factory=list)
+    categories: list[Hashable] = field(default_factory=list)
     calendar: list[str] = field(default_factory=list)
 
     @classmethod
@@ -125,7 +125,7 @@ def encode(
     return numbers
 
 
-def _key(value: object) -> Any:
+def _key(value: object) -> object:
     """Give a category a form that a model file can hold."""
     return tidy(value) if type(value) in (str, int, float, bool) else str(value)
 
@@ -182,7 +182,9 @@ def _refuse_row_numbers(name: Hashable, column: TypedColumn) -> None:
         )
 
 
-def _refuse_other_text(name: Hashable, values: list[Any], counts: np.ndarray) -> None:
+def _refuse_other_text(
+    name: Hashable, values: list[object], counts: np.ndarray
+) -> None:
     """As categories, numbers would lose their order, and texts would never come again."""
     others = [x for x in values if not _reads_as_number(x)]
     if len(values) >= _FEWEST_TO_JUDGE and len(others) < len(values) / 5:

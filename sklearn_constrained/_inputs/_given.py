@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from .._utils import Device
+from .._utils import Codes, Device
 from ._columns import Columns
 from ._tables import Table
 
@@ -24,7 +24,7 @@ class GivenSamples(Table):
             np.empty((n_rows, 0)), None, columns, np.arange(n_rows), torch.float64
         )
 
-    def set_targets(self, codes: Any) -> None:
+    def set_targets(self, codes: Codes) -> None:
         if codes.shape[0] != len(self.rows):
             raise ValueError(
                 f"Got {len(self.rows)} predictions, but {codes.shape[0]} rows of y."

@@ -47,7 +47,7 @@ class SentenceInputs:
     # weights of a pretrained one.
     encoder_defaults: dict[str, float] = field(default_factory=dict)
     encoder_width: int = 0
-    pretrained: dict[str, Any] | None = None
+    pretrained: dict[str, object] | None = None
 
     @classmethod
     def learn(
@@ -124,9 +124,9 @@ def read_field(
     field: Any,
     name: str,
     rows: Iterable[int] | None = None,
-) -> list[Any]:
+) -> list[object]:
     """Return a field of all words, end to end; an error names the sentence."""
-    values: list[Any] = []
+    values: list[object] = []
     for row in range(len(sentences)) if rows is None else rows:
         try:
             values += sentences[row].field(field)

@@ -63,7 +63,7 @@ class TableInputs:
     scaling: Scaling | None = None
     monotone: MonotoneColumns | None = None
     # The arguments of the default module, which `module_params` override.
-    module_defaults: dict[str, Any] = field(default_factory=dict)
+    module_defaults: dict[str, object] = field(default_factory=dict)
 
     @property
     def width(self) -> int:
@@ -195,13 +195,13 @@ def row_norm(X: Any, scaling: Scaling | None) -> float:
     return math.sqrt(np.square(values, dtype=np.float64).sum() / X.shape[0]) or 1.0
 
 
-def without_hidden(X: Any, hidden: list[int], name: str) -> Any:
+def without_hidden(X: Any, hidden: list[int], name: str) -> object:
     return _without(X, hidden, name, lazily=False)[0]
 
 
 def _without(
     X: Any, hidden: list[int], name: str, *, lazily: bool
-) -> tuple[Any, np.ndarray | None]:
+) -> tuple[object, np.ndarray | None]:
     """Return the features, and which of their columns to use if they are still all of X."""
     if not hidden:
         return X, None
@@ -221,7 +221,7 @@ def _without(
     return _safe_indexing(X, visible, axis=1), None
 
 
-def checked_numbers(X: Any, name: str, **options: object) -> Any:
+def checked_numbers(X: Any, name: str, **options: object) -> object:
     try:
         return _checked_numbers(X, input_name=name, **options)
     except ValueError as error:
@@ -235,7 +235,7 @@ def checked_numbers(X: Any, name: str, **options: object) -> Any:
         ) from None
 
 
-def _checked_numbers(X: Any, **options: object) -> Any:
+def _checked_numbers(X: Any, **options: object) -> object:
     # A finite sum clears a vectoriser's output in a fraction of `check_array`'s time.
     is_text = (
         sparse.issparse(X) and X.format == "csr" and X.dtype.kind == "f" and X.ndim == 2

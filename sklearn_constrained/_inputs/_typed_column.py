@@ -129,7 +129,7 @@ class TypedColumn:
         texts = list(map(folded, self.texts))
         return "\0".join(texts), np.cumsum([len(text) + 1 for text in texts]) - 1
 
-    def _as_python(self, value: object) -> Any:
+    def _as_python(self, value: object) -> object:
         if isinstance(value, np.datetime64):
             return value.astype("M8[us]").item().replace(tzinfo=self.time_zone)
         return (
@@ -138,7 +138,7 @@ class TypedColumn:
             else plain(value)
         )
 
-    def where(self, test: Callable[[Any], object]) -> np.ndarray:
+    def where(self, test: Callable[[object], object]) -> np.ndarray:
         """Mark the rows whose value passes a test, which sees each value once."""
         values, positions = self.distinct
         return np.array([*map(test, values), False], bool)[positions]
@@ -167,7 +167,7 @@ def folded(text: str) -> str:
 
 def distinct_rows(
     columns: Sequence[TypedColumn],
-) -> tuple[list[tuple[Any, ...]], np.ndarray]:
+) -> tuple[list[tuple[object, ...]], np.ndarray]:
     """List the combinations of values, with None for a missing one, and each row's."""
     numbers = np.stack([column.distinct[1] for column in columns], -1)
     combinations, positions = np.unique(

@@ -39,8 +39,8 @@ def allowed_effects(
     rules: Sequence[BoundMonotone], groups: np.ndarray, locate: Locate
 ) -> dict[Any, np.ndarray]:
     """For each monotone column, tell what it may do to each label's score."""
-    effects: dict[Any, np.ndarray] = {}
-    first: dict[tuple[Any, int], BoundMonotone] = {}
+    effects: dict[object, np.ndarray] = {}
+    first: dict[tuple[object, int], BoundMonotone] = {}
     for rule in rules:
         position = locate(rule.column)
         other = first.setdefault((position, groups[rule.label]), rule)
@@ -172,7 +172,7 @@ def _agrees(
         if isinstance(x, Condition) and x != threshold
     ]
     for facts in itertools.product([False, True], repeat=len(others)):
-        values: dict[Any, Any] = dict(
+        values: dict[object, object] = dict(
             zip([*columns, *others], [*outputs.T, *facts], strict=True)
         )
         before, after = (

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 from torch import Tensor
 
@@ -44,7 +43,7 @@ class PartProbabilities(Probabilities):
         return "sample" if self._part.length is None else "word"
 
     @property
-    def inputs(self) -> Any:
+    def inputs(self) -> object:
         inputs = self._part.batch.inputs
         return inputs if self._part.length is None else inputs._select(self._part.span)
 

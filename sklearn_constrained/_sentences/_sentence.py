@@ -54,7 +54,7 @@ class Sentence(Sequence[dict[str, Any]]):
         # Lines that are no word, each with the number of words that precede it.
         self._other_lines: tuple[tuple[int, str], ...] = ()
         # Columns take a fraction of the memory of a dict per word. None is "absent".
-        self._columns: dict[str, tuple[Any, ...]] = {"form": words}
+        self._columns: dict[str, tuple[object, ...]] = {"form": words}
         if (kinds := set(map(type, words))) == {str}:
             return
         rows = words if kinds == {dict} else list(map(_fields_of, words, count(1)))
@@ -122,7 +122,7 @@ class Sentence(Sequence[dict[str, Any]]):
         return f"Sentence({[word.get('form', word) for word in self]})"
 
 
-def _fields_of(word: object, number: int) -> Mapping[str, Any]:
+def _fields_of(word: object, number: int) -> Mapping[str, object]:
     if hasattr(word, "idx") and hasattr(word, "text"):
         fields = {name: getattr(word, x, "") for name, x in _SPACY_FIELDS.items()}
         place = {"start_char": word.idx, "end_char": word.idx + len(word.text)}

@@ -22,7 +22,7 @@ _MOST_PADDING = 2**28
 _NAME = "sklearn-constrained"
 
 
-def convert(value: Any, kind: Any, function: Callable[[Any], Any]) -> Any:
+def convert(value: object, kind: Any, function: Callable[[Any], Any]) -> object:
     """Apply `function` to each item of type `kind` in nested dicts, lists and tuples."""
     if isinstance(value, kind):
         return function(value)
@@ -34,7 +34,9 @@ def convert(value: Any, kind: Any, function: Callable[[Any], Any]) -> Any:
     return value
 
 
-def write_archive(path: FilePath, content: Any, describe: Callable[[Any], Any]) -> None:
+def write_archive(
+    path: FilePath, content: object, describe: Callable[[object], object]
+) -> None:
     """Write `content`. `describe` turns any other object into plain data."""
     arrays: dict[str, np.ndarray] = {}
 
@@ -112,14 +114,14 @@ def read_archive(path: FilePath, rebuild: Callable[[Any], Any]) -> tuple[Any, in
         "tensor": arrays.__getitem__,
     }
 
-    def decode(tagged: dict[str, Any]) -> Any:
+    def decode(tagged: dict[str, object]) -> object:
         ((kind, content),) = tagged.items()
         return decoders[kind](content)
 
     return json.loads(text, object_hook=decode), version
 
 
-def _array(dtype: str, shape: tuple[int, ...], items: list[Any]) -> np.ndarray:
+def _array(dtype: str, shape: tuple[int, ...], items: list[object]) -> np.ndarray:
     if np.dtype(dtype).itemsize * len(items) > _MOST_PADDING + 400 * len(items):
         raise ValueError(f"an array of {dtype} is far larger than its content")
     return np.fromiter(items, object).astype(dtype).reshape(shape)

@@ -104,6 +104,6 @@ def _entries(matrix: Any) -> tuple[object, ...]:
     return rows.data, rows.indices, rows.indptr, rows.shape
 
 
-def _without_placeholders(state: dict[str, Any]) -> dict[str, Any]:
+def _without_placeholders(state: dict[str, object]) -> dict[str, object]:
     """A new scheduler has its own functions already, of which a file holds only names."""
     return {key: value for key, value in state.items() if not callable(value)}

@@ -46,9 +46,9 @@ class Fingerprint:
         self.reads_classes = reads_classes
         self._path: list[int] = []
         # Holding each object keeps its id from being used again.
-        self._code_seen: dict[int, Any] = {}
+        self._code_seen: dict[int, object] = {}
 
-    def __call__(self, value: object) -> Any:
+    def __call__(self, value: object) -> object:
         if type(value) in _PLAIN or isinstance(value, np.generic):
             return value
         if id(value) in self._path:
@@ -61,7 +61,7 @@ class Fingerprint:
         finally:
             self._path.pop()
 
-    def _content(self, value: Any) -> Any:
+    def _content(self, value: Any) -> object:
         if type(value) in (list, tuple):
             return list(map(self, value))
         if type(value) is dict:
@@ -97,7 +97,7 @@ class Fingerprint:
             return reduced
         return self([*reduced[:3], *(list(items or ()) for items in reduced[3:5])])
 
-    def _code(self, value: Any) -> Any:
+    def _code(self, value: Any) -> object:
         cells = getattr(value, "__closure__", None) or ()
         is_local = "<" in value.__qualname__
         if (_is_installed(value.__module__) and not is_local) or id(

@@ -12,8 +12,8 @@ from ._archive import convert
 
 def upgrade(
     version: int,
-    attributes: dict[str, Any],
-    net: dict[str, Any] | None,
+    attributes: dict[str, object],
+    net: dict[str, object] | None,
     placeholder: type,
 ) -> None:
     """Change an estimator's attributes and the state of its net in place."""
@@ -37,16 +37,16 @@ def upgrade_wrapper(version: int, attributes: dict[str, Any]) -> None:
         attributes["_reading"] = False, None, False
 
 
-def upgraded_summary(state: dict[str, Any]) -> dict[str, Any]:
+def upgraded_summary(state: dict[str, object]) -> dict[str, object]:
     kept = {name: value for name, value in state.items() if name != "group_rates"}
     return {"gap": None, "largest": None, "status": "not recorded"} | kept
 
 
-def upgraded_report(state: dict[str, Any]) -> dict[str, Any]:
+def upgraded_report(state: dict[str, object]) -> dict[str, object]:
     return {"rates": {}, "_outcomes": {}, "heuristics": {}, "tolerance": None} | state
 
 
-def upgraded_scorer(state: dict[str, Any]) -> dict[str, Any]:
+def upgraded_scorer(state: dict[str, object]) -> dict[str, object]:
     return {"label_names": None, "tolerance": None} | state
 
 
@@ -119,8 +119,8 @@ def _sentence_records(schema: dict[str, Any], attributes: dict[str, Any]) -> Non
 
 def _table_targets(
     schema: dict[str, Any], attributes: dict[str, Any]
-) -> tuple[str, dict[str, Any]]:
-    def take(*keys: str) -> dict[str, Any]:
+) -> tuple[str, dict[str, object]]:
+    def take(*keys: str) -> dict[str, object]:
         taxonomy = ("Taxonomy", schema["taxonomy"]) if "taxonomy" in schema else None
         return {key: schema[key] for key in keys} | {"taxonomy": taxonomy}
 
@@ -184,7 +184,7 @@ def _drop_placeholders(attributes: dict[str, Any], placeholder: type) -> None:
     """Version 1 wrote only the type's name for a label or a group that it could not hold."""
 
     def has_any(value: object) -> bool:
-        found: list[Any] = []
+        found: list[object] = []
         convert(
             value.tolist() if isinstance(value, np.ndarray) else value,
             placeholder,

@@ -74,7 +74,7 @@ def check_all_stored(value: object) -> None:
     convert(value, _NotStored, lambda stand_in: stand_in())
 
 
-def describe(value: Any) -> tuple[str, Any]:
+def describe(value: Any) -> tuple[str, object]:
     """Return the kind of an object that is not plain data, and what is kept of it."""
     if type(value) in _RULES.values():
         return "rule", (type(value).__name__, value.get_params())
@@ -107,7 +107,7 @@ def describe(value: Any) -> tuple[str, Any]:
     )
 
 
-def by_name(value: Any) -> Any:
+def by_name(value: Any) -> object:
     """Keep only the names of the user's own objects, where code is expected."""
     if isinstance(value, TrainOnly):
         return replace(value, rule=by_name(value.rule))
@@ -130,13 +130,13 @@ def by_name(value: Any) -> Any:
     return value
 
 
-def _generator(state: dict[str, Any]) -> np.random.RandomState:
+def _generator(state: dict[str, object]) -> np.random.RandomState:
     generator = np.random.RandomState()
     generator.set_state(state)
     return generator
 
 
-def rebuild(description: tuple[str, Any]) -> Any:
+def rebuild(description: tuple[str, object]) -> object:
     builders: dict[str, Callable[[Any], Any]] = {
         "rule": lambda content: _RULES[content[0]](**content[1]),
         "class": _CLASSES.__getitem__,
@@ -166,7 +166,7 @@ def _pack_estimators(attributes: dict[str, Any]) -> None:
 
 
 def _fill_in_estimators(
-    attributes: dict[str, Any], given: dict[str, Any], path: FilePath
+    attributes: dict[str, object], given: dict[str, object], path: FilePath
 ) -> None:
     for parameter, fitted in _ESTIMATORS.items():
         if given[parameter] is not None:
@@ -231,7 +231,7 @@ def load_model(
     module: object,
     constraints: Constraints,
     **fitted: object,
-) -> Any:
+) -> object:
     try:
         content, version = read_archive(path, rebuild)
         if "estimator" not in content:
@@ -259,7 +259,11 @@ def load_model(
 
 
 def _restore(
-    estimator: Any, content: Any, path: FilePath, module: Any, constraints: Constraints
+    estimator: Any,
+    content: Any,
+    path: FilePath,
+    module: object,
+    constraints: Constraints,
 ) -> None:
     vars(estimator).update(with_records(content["attributes"]))
     with config_context(enable_metadata_routing=True):
@@ -284,7 +288,7 @@ def _restore(
     restore_net(estimator, content["net"], SizeBudget(n_stored))
 
 
-def _filled_in(stored: Any, given: Any) -> Any:
+def _filled_in(stored: Any, given: Any) -> object:
     """Put the user's own rules where the file has only their names, and keep all others."""
     rules = [rule for rule in list_rules(given) if _code_in(rule) is not None]
     if len(rules) < len(list_rules(given)):
@@ -297,7 +301,7 @@ def _filled_in(stored: Any, given: Any) -> Any:
             )
         return given
 
-    def fill(item: object) -> Any:
+    def fill(item: object) -> object:
         if isinstance(item, list | tuple):
             return type(item)(map(fill, item))
         if isinstance(item, dict):

@@ -26,7 +26,7 @@ USER_OBJECTS = (
 _WITH_TENSORS = ("weights", "optimizer", "average")
 
 
-def net_state(net: PrimalDualNet) -> dict[str, Any]:
+def net_state(net: PrimalDualNet) -> dict[str, object]:
     """Describe a net by NumPy arrays and built-in types, which outlive torch versions."""
     state = {"weights": net.module_.state_dict(), **net.progress()}
     for key in _WITH_TENSORS:
@@ -34,7 +34,7 @@ def net_state(net: PrimalDualNet) -> dict[str, Any]:
     return state
 
 
-def with_tensors(state: dict[str, Any]) -> dict[str, Any]:
+def with_tensors(state: dict[str, object]) -> dict[str, Any]:
     return state | {
         key: convert(state[key], np.ndarray, torch.tensor) for key in _WITH_TENSORS
     }
@@ -84,7 +84,7 @@ def restore_net(estimator: Any, state: dict[str, Any], budget: Any = None) -> No
 
 
 class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, value: object) -> Any:
+    def reducer_override(self, value: object) -> object:
         if isinstance(value, type) and value in ADDRESSES:
             return pkgutil.resolve_name, (ADDRESSES[value],)
         return super().reducer_override(value)
@@ -95,7 +95,7 @@ def dump_objects(objects: object) -> bytes:
     return buffer.getvalue()
 
 
-def pickled_state(estimator: Any) -> dict[str, Any]:
+def pickled_state(estimator: Any) -> dict[str, object]:
     attributes = without_records(vars(estimator))
     net = attributes.pop("net_", None)
     objects = {
@@ -120,7 +120,7 @@ def restore_pickle(estimator: Any, state: dict[str, Any]) -> None:
         restore_net(estimator, state["net"])
 
 
-def pickled_wrapper(wrapper: object) -> dict[str, Any]:
+def pickled_wrapper(wrapper: object) -> dict[str, object]:
     attributes = without_records(vars(wrapper))
     attributes.pop("_prepared", None)
     rules = dump_objects(attributes.pop("constraints"))
@@ -131,7 +131,7 @@ def pickled_wrapper(wrapper: object) -> dict[str, Any]:
     }
 
 
-def unpickled_wrapper(state: dict[str, Any]) -> dict[str, Any]:
+def unpickled_wrapper(state: dict[str, Any]) -> dict[str, object]:
     check_version(state["format_version"], "This pickle")
     attributes = state["attributes"] | {"constraints": pickle.loads(state["objects"])}
     upgrade_wrapper(state["format_version"], attributes)

@@ -30,7 +30,7 @@ _RECORDS = ("_inputs", "_targets", "_record")
 _NESTED = ("taxonomy", "encodings", "scaling", "monotone")
 
 
-def _flattened(record: Any) -> Any:
+def _flattened(record: Any) -> object:
     if isinstance(record, list):
         return list(map(_flattened, record))
     values = {x.name: getattr(record, x.name) for x in fields(record)}
@@ -38,7 +38,7 @@ def _flattened(record: Any) -> Any:
     return type(record).__name__, values
 
 
-def _built(stored: Any) -> Any:
+def _built(stored: Any) -> object:
     """A field that a file lacks takes its default, so a record can grow within a format."""
     if isinstance(stored, list):
         return list(map(_built, stored))
@@ -48,11 +48,11 @@ def _built(stored: Any) -> Any:
     )
 
 
-def without_records(attributes: dict[str, Any]) -> dict[str, Any]:
+def without_records(attributes: dict[str, object]) -> dict[str, Any]:
     return attributes | {
         x: _flattened(attributes[x]) for x in _RECORDS if x in attributes
     }
 
 
-def with_records(attributes: dict[str, Any]) -> dict[str, Any]:
+def with_records(attributes: dict[str, object]) -> dict[str, object]:
     return attributes | {x: _built(attributes[x]) for x in _RECORDS if x in attributes}

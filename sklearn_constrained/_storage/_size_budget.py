@@ -20,8 +20,8 @@ class SizeBudget(TorchFunctionMode):
         self.n_stored, self._left = n_stored, _FACTOR * n_stored + _ALLOWANCE
 
     def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+        self, function: Any, types: object, args: Any = (), kwargs: Any = None
+    ) -> object:
         if function in _FACTORIES:
             is_spread = bool(args) and not isinstance(args[0], tuple | list)
             shape = args if is_spread else args[0] if args else kwargs["size"]

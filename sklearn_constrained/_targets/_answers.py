@@ -1,7 +1,7 @@
 """Read the answers of a classifier that is not one of ours, with a column for each part."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -147,7 +147,9 @@ def _arranged(
     return _picked(values, seen, wanted, never)
 
 
-def _picked(values: Any, seen: Any, wanted: list[Any], never: float) -> np.ndarray:
+def _picked(
+    values: Any, seen: object, wanted: list[Hashable], never: float
+) -> np.ndarray:
     values = np.asarray(values, np.float64).reshape(len(values), -1)
     place = {label: i for i, label in enumerate(np.asarray(seen).tolist())}
     if values.shape[1] == 1 and len(place) == 2:

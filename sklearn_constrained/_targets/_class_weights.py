@@ -1,5 +1,6 @@
 """Weigh the classes."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ def class_weights(class_weight: Any, table: Table, targets: TableTargets) -> np.
     return np.stack([np.ones(sum(map(len, weights))), np.concatenate(weights)])
 
 
-def _classes_of(targets: TableTargets, output: int, weights: object) -> list[Any]:
+def _classes_of(targets: TableTargets, output: int, weights: object) -> list[Hashable]:
     if isinstance(targets, SeveralClassTargets):
         return targets.classes[output].tolist()
     if not isinstance(targets, ClassTargets):
@@ -52,7 +53,7 @@ def _classes_of(targets: TableTargets, output: int, weights: object) -> list[Any
     return targets.class_names if is_by_name else targets.classes.tolist()
 
 
-def _factors(spec: dict[Any, float], classes: list[Any]) -> np.ndarray:
+def _factors(spec: dict[object, float], classes: list[Hashable]) -> np.ndarray:
     # As in scikit-learn, a fold may lack a weighted class only if all of its own have one.
     strangers = [label for label in spec if label not in classes]
     if strangers and not all(label in spec for label in classes):

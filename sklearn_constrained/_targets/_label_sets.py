@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._utils import dense, object_array, plain
+from .._utils import Codes, dense, object_array, plain
 from ..constraints import Hierarchy, LabelIndex
 from ._raw import known_items
 from ._table_targets import TableTargets
@@ -31,7 +31,7 @@ class LabelTargets(TableTargets):
     def _labels(self) -> LabelIndex:
         return LabelIndex({None: self.names}, exclusive=False)
 
-    def encode(self, y: Any, missing_label: Hashable, *, unseen: int | None) -> Any:
+    def encode(self, y: Any, missing_label: Hashable, *, unseen: int | None) -> Codes:
         raw = self._checked(y, missing_label, (len(self.names),))
         raw = raw.in_order(self.columns or self.names, is_named=bool(self.columns))
         if sparse.issparse(raw.values):
@@ -51,11 +51,11 @@ class LabelTargets(TableTargets):
         is_open = ((codes < 0) @ ancestry).view(np.int8)
         return np.where((codes == 1) @ ancestry, 1, -is_open).astype(np.int8)
 
-    def decode(self, codes: np.ndarray) -> Any:
+    def decode(self, codes: np.ndarray) -> object:
         values = codes[:, : len(self.names)].astype(self.dtype)
         return sparse.csr_array(values) if self.is_sparse else values
 
-    def completed(self, codes: object, hierarchies: Taxonomy | None) -> Any:
+    def completed(self, codes: Codes, hierarchies: Taxonomy | None) -> Codes:
         if hierarchies is None or not hierarchies.edges:
             return codes
         return Hierarchy(hierarchies.edges).close(codes, self.labels.keys)

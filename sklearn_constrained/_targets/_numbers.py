@@ -26,7 +26,7 @@ class NumberTargets:
 
     @classmethod
     def learn(
-        cls, y: Any, label_names: Any, weights: np.ndarray | None = None
+        cls, y: Any, label_names: object, weights: np.ndarray | None = None
     ) -> "NumberTargets":
         values, columns = _as_numbers(y), column_names(y)
         is_flat, values = values.ndim == 1, values.reshape(len(values), -1)

@@ -12,6 +12,7 @@ from sklearn.utils import column_or_1d
 
 from .._inputs import TypedColumn
 from .._utils import (
+    Codes,
     abridged,
     cells,
     column_names,
@@ -32,7 +33,7 @@ class RawTargets:
     values: Any
     # None if all are known, and for a sparse table, whose marks stay in `values`.
     missing: np.ndarray | None
-    names: list[Any] | None
+    names: list[Hashable] | None
 
     @classmethod
     def read(cls, y: Any, missing_label: Hashable) -> "RawTargets":
@@ -64,7 +65,7 @@ class RawTargets:
             )
         return cls(values, missing if missing.any() else None, names)
 
-    def in_order(self, names: list[Any], *, is_named: bool) -> "RawTargets":
+    def in_order(self, names: list[Hashable], *, is_named: bool) -> "RawTargets":
         """Match named columns to `names`. If those are no column names, others may differ."""
         if self.names is None or self.names == names:
             return self
@@ -107,7 +108,7 @@ class RawTargets:
         return values
 
 
-def one_column(y: Any) -> Any:
+def one_column(y: Any) -> object:
     """Flatten a column vector, so that scikit-learn's warning about it comes once."""
     is_column = getattr(y, "shape", ())[1:] == (1,) and not sparse.issparse(y)
     return column_or_1d(y, warn=True) if is_column else y
@@ -157,7 +158,7 @@ def is_mark(values: np.ndarray, missing_label: Hashable) -> np.ndarray:
     return values == missing_label
 
 
-def unknown_counts(codes: Any) -> np.ndarray:
+def unknown_counts(codes: Codes) -> np.ndarray:
     """Count the unknown entries of each row."""
     is_unknown = codes < 0
     return is_unknown.sum(1) if codes.ndim == 2 else is_unknown.astype(int)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .._utils import Codes
 from ..constraints import LabelIndex
 from ._raw import RawTargets
 from ._taxonomy import Taxonomy
@@ -37,14 +38,14 @@ class TableTargets(ABC):
         """What scikit-learn expects of a classifier's attribute of this name."""
 
     @abstractmethod
-    def encode(self, y: Any, missing_label: Hashable, *, unseen: int | None) -> Any:
+    def encode(self, y: Any, missing_label: Hashable, *, unseen: int | None) -> Codes:
         """A class that training lacked becomes `unseen`; None makes it an error."""
 
     @abstractmethod
-    def decode(self, codes: np.ndarray) -> Any:
+    def decode(self, codes: np.ndarray) -> object:
         """Return codes in the form of the y of the fit."""
 
-    def completed(self, codes: object, hierarchies: Taxonomy | None) -> Any:
+    def completed(self, codes: Codes, hierarchies: Taxonomy | None) -> Codes:
         """Add the ancestors that gold lacks."""
         return codes
 
@@ -52,7 +53,7 @@ class TableTargets(ABC):
         """Keep of a prediction's codes what `decode` shows."""
         return codes
 
-    def by_output(self, values: np.ndarray) -> Any:
+    def by_output(self, values: np.ndarray) -> object:
         """Lay out a value for each class or label as `predict_proba` does."""
         return values[:, : len(self.classes_)]
 
@@ -78,7 +79,7 @@ class TableTargets(ABC):
         return raw
 
 
-def join_chunks(chunks: list[Any]) -> Any:
+def join_chunks(chunks: list[Any]) -> object:
     if sparse.issparse(chunks[0]):
         return sparse.vstack(chunks, "csr")
     return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)

@@ -32,7 +32,7 @@ def read_tags(item: object, n_words: int, place: str) -> SentenceTags | None:
     )
 
 
-def _checked(tags: object, n_words: int, place: str) -> list[Any]:
+def _checked(tags: object, n_words: int, place: str) -> list[object]:
     if tags is None:
         return [None] * n_words
     if isinstance(tags, str | Mapping) or not isinstance(tags, Iterable):
@@ -59,7 +59,7 @@ def _options(tag: object) -> Any:
     return tag if isinstance(tag, frozenset) and tag else [tag]
 
 
-def _scheme(tags: list[Any], sentences: list[list[Any]]) -> str | None:
+def _scheme(tags: list[Hashable], sentences: list[list[object]]) -> str | None:
     if not mark_spans(parts := split_tags(tags)):
         return None
     if strays := [repr(tag) for tag, part in parts.items() if part is None]:
@@ -79,14 +79,16 @@ def _scheme(tags: list[Any], sentences: list[list[Any]]) -> str | None:
 class TagTargets:
     """The tags of each task, the tasks whose y numbers them, and the span schemes."""
 
-    tags: dict[Hashable, list[Any]]
+    tags: dict[Hashable, list[Hashable]]
     numbered: list[Hashable]
     schemes: dict[Hashable, str | None]
 
     @classmethod
     def learn(cls, targets: list[SentenceTags], declared: Any) -> Self:
         # The fullest dict sets the order of the tasks, and so which one is scored.
-        seen: dict[Hashable, set[Any]] = {task: set() for task in max(targets, key=len)}
+        seen: dict[Hashable, set[Hashable]] = {
+            task: set() for task in max(targets, key=len)
+        }
         for by_task in targets:
             for task, tags in by_task.items():
                 seen.setdefault(task, set()).update(
@@ -144,19 +146,19 @@ class TagTargets:
         return LabelIndex(self.tags, exclusive=True, schemes=self.schemes)
 
     @cached_property
-    def spellings(self) -> dict[Hashable, list[Any]]:
+    def spellings(self) -> dict[Hashable, list[Hashable]]:
         """Each task's tags as y spells them."""
         return {
             task: list(range(len(tags))) if task in self.numbered else tags
             for task, tags in self.tags.items()
         }
 
-    def by_task(self, values: Iterable[object]) -> Any:
+    def by_task(self, values: Iterable[object]) -> object:
         """Lay out a value for each task as y does."""
         by_task = dict(zip(self.tags, values, strict=True))
         return by_task.get(None, by_task)
 
-    def decode(self, codes: np.ndarray) -> Any:
+    def decode(self, codes: np.ndarray) -> object:
         """Return the tags of one sentence."""
         columns = codes.reshape(len(codes), len(self.tags)).T.tolist()
         pairs = zip(self.spellings.values(), columns, strict=True)

@@ -131,7 +131,7 @@ class Taxonomy:
         return marks > marks @ above
 
 
-def _spellings(label: object) -> list[Any]:
+def _spellings(label: object) -> list[Hashable]:
     """A code may have been read as text from one file, and as a number from another."""
     if isinstance(label, str) and label.isdecimal():
         return [label, int(label)]

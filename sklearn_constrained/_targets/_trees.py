@@ -1,6 +1,6 @@
 """Translate between the parser's trees and codes."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -151,7 +151,7 @@ def _values_of(task: str, sentences: list[Sentence]) -> list[Any]:
     return [None if is_missing(value) else value for value in values]
 
 
-def _tags_of(task: str, sentences: list[Sentence]) -> list[Any]:
+def _tags_of(task: str, sentences: list[Sentence]) -> list[Hashable]:
     tags = set(_values_of(task, sentences))
     if not tags - {*_UNKNOWN}:
         raise ValueError(

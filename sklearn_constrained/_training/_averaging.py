@@ -32,7 +32,7 @@ class WeightAverage:
         self.n_steps = 0
         self._twin: nn.Module | None = None
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, object]:
         return {"n_steps": self.n_steps, "spare": self.spare, "predicts": self.predicts}
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -61,7 +61,7 @@ class WeightAverage:
         """Return a twin of the module that runs on `spare`, and shares all else."""
         if self._twin is not None:
             return self._twin
-        shared: dict[int, Any] = {
+        shared: dict[int, object] = {
             id(x): x for x in (*self.weights.values(), *self.module.buffers())
         }
         for layer in self.module.modules():

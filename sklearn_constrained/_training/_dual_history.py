@@ -42,7 +42,7 @@ class DualHistory:
     def __init__(self, n_constraints: int) -> None:
         self.n_constraints = n_constraints
         self.stride, self.n_seen = 1, 0
-        self.rows: list[tuple[Any, ...]] = []
+        self.rows: list[tuple[object, ...]] = []
 
     def append(
         self, step: int, alpha: float, violation: Tensor, multipliers: Tensor
@@ -72,7 +72,7 @@ class DualHistory:
             zip(_KEYS, map(np.array, zip(*self.rows, strict=True)), strict=True)
         )
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, object]:
         return {"stride": self.stride, "n_seen": self.n_seen, **self.as_arrays()}
 
     def restore(self, state: dict[str, Any]) -> None:

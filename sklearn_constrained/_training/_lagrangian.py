@@ -102,7 +102,7 @@ class Lagrangian(nn.Module):
         DualState.reset(self, len(rules), torch.empty(0))
         DualState(self).plan(int(warmup), 0)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"_bound": {}}
 
     @property

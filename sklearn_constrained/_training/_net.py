@@ -78,7 +78,7 @@ class PrimalDualNet(NeuralNet):
         self.plan, self.is_exact = plan, is_exact
         self.seed, self.peers = seed, peers or Peers()
 
-    def get_default_callbacks(self) -> list[tuple[str, Any]]:
+    def get_default_callbacks(self) -> list[tuple[str, object]]:
         callbacks = [
             ("epoch_timer", EpochTimer()),
             ("validation", Validation(self.plan.scoring, self.plan.patience)),
@@ -95,16 +95,16 @@ class PrimalDualNet(NeuralNet):
             self.average_ = WeightAverage(self.module_, predicts=self.plan.average)
         self.rate_monitor_: RateMonitor | None = None
         self.validation_ = dict(self.callbacks_)["validation"]
-        self.optimizer_state_: dict[str, Any] | None = None
+        self.optimizer_state_: dict[str, object] | None = None
         # What prediction has prepared, such as compiled rules. It is never stored.
-        self.prepared_: dict[str, Any] = {}
+        self.prepared_: dict[str, object] = {}
         return self
 
     def initialize_optimizer(self, *args: object, **kwargs: object) -> Self:
         # Making an optimizer imports half of torch, which a loaded model can spare.
         return super().initialize_optimizer() if self.max_epochs else self
 
-    def progress(self) -> dict[str, Any]:
+    def progress(self) -> dict[str, object]:
         """Return all that training needs to continue, besides the module's state."""
         optimizer = self.optimizer_state_
         if "optimizer_" in vars(self):
@@ -140,7 +140,11 @@ class PrimalDualNet(NeuralNet):
         self.last_epoch_ = len(self.history)
 
     def partial_fit(
-        self, X: TrainingData, y: Any = None, checkpoint: Any = None, **fit_params: Any
+        self,
+        X: TrainingData,
+        y: Any = None,
+        checkpoint: Any = None,
+        **fit_params: object,
     ) -> Self:
         """Train for `max_epochs` more epochs, less any that the checkpoint holds."""
         if not isinstance(X, TrainingData):
@@ -265,7 +269,7 @@ class PrimalDualNet(NeuralNet):
             self.shares_.shift(self.module_, self.device)
 
     @torch.no_grad()
-    def _scored(self, samples: Samples) -> list[tuple[Any, Batch]]:
+    def _scored(self, samples: Samples) -> list[tuple[object, Batch]]:
         batches = samples.batches(len(self.criterion_.labels), self.device)
         return [(self.module_(x.inputs), x) for x in batches]
 
@@ -299,7 +303,7 @@ class PrimalDualNet(NeuralNet):
         is_best = value < next(earlier, math.inf)
         self.history[-1].update({key: value, f"{key}_best": is_best})
 
-    def train_step(self, batch: Batch, **fit_params: object) -> dict[str, Any]:
+    def train_step(self, batch: Batch, **fit_params: object) -> dict[str, object]:
         step: dict[str, Any] = {}
         self.algorithm_.step(
             partial(self._objective, batch, step), partial(self._descend, batch)
@@ -315,7 +319,7 @@ class PrimalDualNet(NeuralNet):
         """Return the task's loss, as a mean over samples or words."""
         return self.criterion_(y_pred, y_true) * y_true.share
 
-    def _objective(self, batch: Batch, step: dict[str, Any]) -> Objective:
+    def _objective(self, batch: Batch, step: dict[str, object]) -> Objective:
         """Make a forward pass, and tell skorch's `step` of the first."""
         forward = ForwardPass(self.module_, batch)
         loss = self.get_loss(forward.scores, batch)

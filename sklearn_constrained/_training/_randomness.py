@@ -39,8 +39,8 @@ class PrivateGenerator(TorchFunctionMode):
         self._generator = torch.Generator()
 
     def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+        self, function: Any, types: object, args: Any = (), kwargs: Any = None
+    ) -> object:
         kwargs = kwargs or {}
         if getattr(function, "__name__", None) in _DRAWS and not kwargs.get(
             "generator"

@@ -2,14 +2,13 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 
 @dataclass(frozen=True)
 class FitRecord:
     seed: int
     # The groups of each rate's column.
-    groups: dict[Hashable, list[Any]] = field(default_factory=dict)
+    groups: dict[Hashable, list[Hashable]] = field(default_factory=dict)
     # Whether it trained on the valid outputs, and the constraints left out of their sum.
     on_valid: bool = False
     unsummed: list[str] | None = None

@@ -26,7 +26,7 @@ class RowAdagrad(torch.optim.Optimizer):
         super().__init__(params, {"lr": lr, "row_norm": row_norm, "caution": caution})
 
     @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+    def step(self, closure: Callable[[], object] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:

@@ -130,7 +130,8 @@ class ShareMatcher:
 
 def _has_plain_classes(outputs: LabelOutputs, labelled: Samples) -> bool:
     """Rule out a taxonomy, and any setting that asks for other shares than the true ones."""
-    is_flat = np.array_equal(outputs.class_members, np.eye(len(outputs.labels)))
+    members = outputs.class_members
+    is_flat = members is not None and np.array_equal(members, np.eye(len(members)))
     is_weighted = labelled.weights is not None and np.ptp(labelled.weights) > 0
     return is_flat and not (
         is_weighted

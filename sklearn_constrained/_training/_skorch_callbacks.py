@@ -42,7 +42,7 @@ def has_run_out_of_patience(net: NeuralNet) -> bool:
     return any(stopper.misses_ >= stopper.patience for stopper in stoppers)
 
 
-def adapted(given: Sequence[object] | None, data: TrainingData) -> list[Any]:
+def adapted(given: Sequence[object] | None, data: TrainingData) -> list[object]:
     """Return copies of the user's callbacks, ready for this fit."""
     items = list(given or [])
     for position, item in enumerate(items):
@@ -63,7 +63,7 @@ def adapted(given: Sequence[object] | None, data: TrainingData) -> list[Any]:
     return items
 
 
-def _copied(callback: object) -> Any:
+def _copied(callback: object) -> object:
     """A logger must go on writing to the user's own client, which may hold locks too."""
     if not isinstance(callback, _LOGGERS):
         with suppress(TypeError):

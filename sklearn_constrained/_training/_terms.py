@@ -1,7 +1,7 @@
 """The summands of the loss, which share one forward pass."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from torch import Tensor, nn
 
@@ -14,14 +14,14 @@ class ForwardPass:
 
     def __init__(self, module: nn.Module, batch: Batch) -> None:
         self.module, self.batch, self.scores = module, batch, module(batch.inputs)
-        self._noisy: dict[int, Any] = {}
+        self._noisy: dict[int, object] = {}
 
-    def noisy_scores(self, batch: Batch) -> Any:
+    def noisy_scores(self, batch: Batch) -> object:
         if id(batch) not in self._noisy:
             self._noisy[id(batch)] = self.module(batch.source.with_noise(batch.inputs))
         return self._noisy[id(batch)]
 
-    def scored_batches(self, *, allow_noise: bool) -> list[tuple[Any, Batch]]:
+    def scored_batches(self, *, allow_noise: bool) -> list[tuple[object, Batch]]:
         if (unlabelled := self.batch.unlabelled) is None:
             return [(self.scores, self.batch)]
         is_ready = allow_noise and id(unlabelled) in self._noisy

@@ -46,6 +46,7 @@ from ._progress import progress_bar
 from ._public import ADDRESSES, _new_instance, publish
 from ._text_files import LINE_END, File, Text, check_field, read_text, write_text
 from ._types import (
+    Codes,
     Cost,
     Device,
     FilePath,

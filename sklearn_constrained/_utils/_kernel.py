@@ -24,7 +24,7 @@ _OPTIONS: dict[str, Any] = {
 _Result = TypeVar("_Result")
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., object]) -> Any:
     """Compile with Numba: without the GIL, and cached where a folder is writable."""
     try:
         compiled: Any = numba.njit(function, cache=True, nogil=True, **_OPTIONS)
@@ -41,7 +41,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     return compiled
 
 
-def inlined(function: Callable[..., Any]) -> Any:
+def inlined(function: Callable[..., object]) -> Any:
     """Compile a helper into the loops that call it, so that they still vectorise."""
     return numba.njit(function, forceinline=True, **_OPTIONS)
 

@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -13,7 +13,7 @@ class UnknownLabelError(ValueError, KeyError):
     """A rule asked for a label or a context column that the model lacks."""
 
     __str__ = ValueError.__str__
-    key: Any = None
+    key: object = None
 
 
 def plain(value: Any) -> Any:
@@ -29,7 +29,7 @@ def tidy(value: object) -> Any:
     return value
 
 
-def names_by_number(names: Any) -> dict[int, Any]:
+def names_by_number(names: Any) -> dict[int, Hashable]:
     """Read a list of names, or a dict either way round, such as `id2label` or `label2id`."""
     if not isinstance(names, Mapping):
         return dict(enumerate(map(plain, names)))
@@ -42,7 +42,7 @@ def names_by_number(names: Any) -> dict[int, Any]:
     )
 
 
-def names_in_order(names: Any) -> list[Any]:
+def names_in_order(names: object) -> list[Hashable]:
     """List the names of a model's scores."""
     if isinstance(names, set | frozenset):
         raise ValueError(
@@ -63,7 +63,7 @@ def abridged(items: Sequence[object], most: int = 5, separator: str = ", ") -> s
     return separator.join(map(str, items[:most])) + more
 
 
-def unknown(kind: str, key: object, known: Iterable[Any]) -> UnknownLabelError:
+def unknown(kind: str, key: object, known: Iterable[object]) -> UnknownLabelError:
     """Make an error that offers the nearest known names."""
     shown = {str(name): repr(name) for name in known}
     near = difflib.get_close_matches(str(key), shown, n=5, cutoff=0)

@@ -10,7 +10,7 @@ from typing import Any
 ADDRESSES: dict[type, str] = {}
 
 
-def publish(namespace: Mapping[str, Any], pickled: Iterable[Any] = ()) -> None:
+def publish(namespace: Mapping[str, Any], pickled: Iterable[object] = ()) -> None:
     """Give what is in a package's `__all__` that package as its address.
 
     `pickled` lists private names that can end up in a user's pickle too. A class keeps
@@ -25,7 +25,7 @@ def publish(namespace: Mapping[str, Any], pickled: Iterable[Any] = ()) -> None:
             copyreg.pickle(member, _reduce)
 
 
-def _new_instance(address: str, *arguments: object) -> Any:
+def _new_instance(address: str, *arguments: object) -> object:
     kind = pkgutil.resolve_name(address)
     return kind.__new__(kind, *arguments)
 

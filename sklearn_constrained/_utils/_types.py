@@ -6,7 +6,10 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from scipy import sparse
 
+# Encoded targets. Those of label sets are sparse if y was.
+Codes = np.ndarray | sparse.csr_array
 FilePath = str | os.PathLike[str]
 Device = torch.device | str
 RandomSeed = int | np.random.RandomState | None

@@ -26,7 +26,7 @@ ORDERINGS = ("<", "<=", ">", ">=")
 
 
 def compare(
-    name: Hashable, column: TypedColumn, relation: str, options: frozenset[Any]
+    name: Hashable, column: TypedColumn, relation: str, options: frozenset[Hashable]
 ) -> np.ndarray:
     """Mark the rows that stand in a relation to some values. A missing one never does."""
     if column.is_missing.all():
@@ -76,7 +76,7 @@ def _without_text(column: TypedColumn) -> TypedColumn:
     return TypedColumn(moments[positions], column.is_missing)
 
 
-def _among(column: TypedColumn, options: frozenset[Any]) -> np.ndarray:
+def _among(column: TypedColumn, options: frozenset[Hashable]) -> np.ndarray:
     if column.values.dtype == object:
         is_text = {isinstance(x, str) for x in column.distinct[0]}
         if not is_text & {isinstance(x, str) for x in options}:
@@ -125,7 +125,7 @@ def _moment(zone: datetime.tzinfo | None, option: object) -> np.datetime64:
 
 
 def refuse_other_spelling(
-    name: Hashable, column: TypedColumn, options: frozenset[Any]
+    name: Hashable, column: TypedColumn, options: frozenset[Hashable]
 ) -> None:
     """ "de" may be a slip for "DE", but "mW" is none for "MW"."""
     if column.values.dtype != object:
@@ -190,6 +190,6 @@ def _alike(
     return one, other
 
 
-def _mapped(column: TypedColumn, function: Callable[[Any], object]) -> np.ndarray:
+def _mapped(column: TypedColumn, function: Callable[[object], object]) -> np.ndarray:
     values, positions = column.distinct
     return object_array(list(map(function, values)))[positions]

@@ -45,9 +45,9 @@ class ChainStates:
 
     def _transitions(
         self, adjacencies: Sequence[Adjacency], roles: list[SpanStarts]
-    ) -> Any:
+    ) -> tuple[np.ndarray, ...]:
         """Bit k of a gap's kind means that the k-th rule with exemptions applies there."""
-        demands: list[Any] = [*adjacencies, *roles]
+        demands: list[Adjacency | SpanStarts] = [*adjacencies, *roles]
         spans = {x.columns.start: x.columns for x in demands}
         traits = [_tags_in(self.tags, columns) for columns in spans.values()]
         _, examples, alike = np.unique(
@@ -131,7 +131,7 @@ class ChainStates:
         )
 
 
-def _key(role: SpanStarts) -> Any:
+def _key(role: SpanStarts) -> tuple[int, bytes, bytes]:
     return role.columns.start, role.always.tobytes(), role.unless_joined.tobytes()
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -122,7 +122,7 @@ class Chain(Structure):
             return chain, dropped
         pairs = zip(self._unrestricted.factors, self.tasks, strict=True)
         free = [factor for factor, task in pairs if task not in chain.tasks]
-        columns = np.searchsorted(self.columns, chain.columns)
+        columns = np.searchsorted(self.columns, np.asarray(chain.columns))
         return Product([(chain, columns), *free], len(self.columns)), dropped
 
     def _possible(self, scores: np.ndarray, evidence: Evidence) -> np.ndarray:
@@ -145,13 +145,22 @@ class Chain(Structure):
             scores = np.where(invalid[..., self.states.joint_rows], -np.inf, scores)
         return np.ascontiguousarray(scores)
 
-    def _chunks(self, scores: np.ndarray, evidence: Evidence) -> Any:
+    def _chunks(
+        self, scores: np.ndarray, evidence: Evidence
+    ) -> Iterator[tuple[slice, tuple[np.ndarray, ...]]]:
         """Yield some rows at a time, with their arguments for a kernel."""
         step = max(_CELLS_AT_ONCE // (scores.shape[1] * len(self.states.tags)), 1)
         for start in range(0, len(scores), step):
             chunk = evidence[rows := slice(start, start + step)]
             kinds = self.states.kinds(chunk, scores.shape[1])
-            yield rows, (self._state_scores(scores[rows], chunk), chunk.lengths, kinds)
+            yield (
+                rows,
+                (
+                    self._state_scores(scores[rows], chunk),
+                    np.asarray(chunk.lengths),
+                    kinds,
+                ),
+            )
 
     def add_up(
         self, scores: np.ndarray, evidence: Evidence
@@ -214,7 +223,7 @@ class Chain(Structure):
         return chosen
 
     def _under_counts(
-        self, problem: Any, states: np.ndarray, seconds: float | None
+        self, problem: tuple[np.ndarray, ...], states: np.ndarray, seconds: float | None
     ) -> np.ndarray:
         """Track a count only once the best answer breaks it (Tromble and Eisner, 2006)."""
         tracked: list[int] = []

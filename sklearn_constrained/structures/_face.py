@@ -27,7 +27,7 @@ def as_numpy(values: object) -> np.ndarray:
     return to_numpy(values) if isinstance(values, Tensor) else np.asarray(values)
 
 
-def as_given(result: Tensor, scores: object) -> Any:
+def as_given(result: Tensor, scores: object) -> Tensor | np.ndarray:
     """Return a tensor for a tensor, and else an array."""
     return result if isinstance(scores, Tensor) else result.numpy()
 

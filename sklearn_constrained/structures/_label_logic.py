@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._utils import Deadline
-from ..constraints import Statement
+from ..constraints import Formula, Statement
 from ._circuit import CircuitBuilder, TooLarge
 from ._compile._compiler import MAX_COMPILE_SECONDS, compile_logic
 from ._compile._label_solvers import AtMostK, Closure, IntegerProgram
@@ -80,7 +80,7 @@ class LabelLogic(Structure):
         tree = LabelTree.largest_among(self._statements(component[1]))
         return max([component[1][i] for i in tree], compiled, key=len)
 
-    def summable(self, time_limit: float | None) -> tuple[Structure, list[Any]]:
+    def summable(self, time_limit: float | None) -> tuple[Structure, list[Formula]]:
         if self._is_listed:
             return self, []
         builder, deadline = CircuitBuilder(self.logic.n_variables), _budget(time_limit)

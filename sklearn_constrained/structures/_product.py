@@ -7,18 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._structure import Evidence, Structure
+from ..constraints import Formula
+from ._structure import Evidence, Parts, Structure
 
 
 class Product(Structure):
     """Each factor owns some columns of the scores' last axis."""
 
-    def __init__(self, factors: list[tuple[Structure, Any]], n_columns: int) -> None:
+    def __init__(self, factors: list[tuple[Structure, Parts]], n_columns: int) -> None:
         self.factors, every = factors, np.arange(n_columns)
         order = np.argsort(np.concatenate([every[columns] for _, columns in factors]))
         self._order = None if (order == every).all() else torch.from_numpy(order)
 
-    def independent_factors(self) -> list[tuple[Structure, Any]]:
+    def independent_factors(self) -> list[tuple[Structure, Parts]]:
         return self.factors
 
     def _split(
@@ -68,7 +69,7 @@ class Product(Structure):
             costs[..., columns] = factor.hamming_costs(known[..., columns])
         return costs
 
-    def summable(self, time_limit: float | None) -> tuple[Structure, list[Any]]:
+    def summable(self, time_limit: float | None) -> tuple[Structure, list[Formula]]:
         results = [factor.summable(time_limit) for factor, _ in self.factors]
         factors = [
             (result, x)

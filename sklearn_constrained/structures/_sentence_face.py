@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -26,7 +25,9 @@ class BoundSentences:
     noun: str
     time_limit: float | None = None
 
-    def per_sentence(self, method: Callable[[Distribution], Tensor]) -> Any:
+    def per_sentence(
+        self, method: Callable[[Distribution], Tensor]
+    ) -> Tensor | np.ndarray:
         is_empty = not len(self.packing.rows)
         values = self.valid.scores.sum((1, 2)) if is_empty else method(self.valid)
         return as_given(self.packing.by_sentence(values), self.given)
@@ -48,10 +49,10 @@ class BoundSentences:
         self.refuse(has_no_output(chosen), f"has no {self.noun}")
         return chosen.argmax(-1)
 
-    def argmax(self) -> Any:
+    def argmax(self) -> Tensor | np.ndarray:
         return self._as_given(self.packing.by_position(self.choices(), IGNORED))
 
-    def top_k(self, k: int, n_options: Callable[[int], int]) -> Any:
+    def top_k(self, k: int, n_options: Callable[[int], int]) -> Tensor | np.ndarray:
         check_k(k)
         packing = self.packing
         result = np.full((len(packing.mask), k, packing.mask.shape[1]), IGNORED)
@@ -79,7 +80,7 @@ class BoundSentences:
                 f"{name}[{self.packing.rows[is_faulty.argmax()]}] {cause}."
             )
 
-    def _as_given(self, choices: np.ndarray) -> Any:
+    def _as_given(self, choices: np.ndarray) -> Tensor | np.ndarray:
         if not isinstance(self.given, Tensor):
             return choices
         return torch.from_numpy(choices).to(self.given.device)

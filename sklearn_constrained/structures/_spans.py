@@ -43,7 +43,7 @@ class Span(_SpanFields):
         return span
 
 
-def _gap(word: dict[str, Any], following: dict[str, Any]) -> str:
+def _gap(word: dict[str, object], following: dict[str, Any]) -> str:
     if "end_char" in word and "start_char" in following:
         return " " * (following["start_char"] - word["end_char"])
     return " "

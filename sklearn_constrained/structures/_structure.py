@@ -5,7 +5,7 @@ shape of the scores, and scores the sum of its parts.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -34,7 +34,7 @@ class Evidence:
     # The words of each sentence.
     lengths: np.ndarray | None = None
     # For each condition on the input, the samples or words for which it holds.
-    facts: Mapping[Any, np.ndarray] = field(default_factory=dict)
+    facts: Mapping[Hashable, np.ndarray] = field(default_factory=dict)
 
     def __getitem__(self, rows: Parts | list[int]) -> "Evidence":
         known, lengths = (
@@ -110,7 +110,7 @@ class Structure(ABC):
         """Return the outputs that satisfy the formulas."""
         raise NotImplementedError(f"{type(self).__name__} takes no rules.")
 
-    def summable(self, time_limit: float | None) -> tuple["Structure", list[Any]]:
+    def summable(self, time_limit: float | None) -> tuple["Structure", list[Formula]]:
         """Return a superset that can be summed over, and the formulas that it drops."""
         return self, []
 
@@ -161,7 +161,7 @@ class Structure(ABC):
         results = np.full((len(scores), k, *scores.shape[1:]), -1, np.int8)
         for row, start in enumerate(evidence.known_or_open(scores.shape)):
             candidates: list[tuple[float, np.ndarray, np.ndarray]] = []
-            branches: Any = [start]
+            branches: Iterable[np.ndarray] = [start]
             deadline = Deadline(time_limit)
             for rank in range(k):
                 for known in branches:
@@ -181,7 +181,7 @@ class Structure(ABC):
         return results
 
 
-def _all_but(output: np.ndarray, known: np.ndarray) -> Any:
+def _all_but(output: np.ndarray, known: np.ndarray) -> Iterator[np.ndarray]:
     """Divide the other outputs by the first open part in which they differ."""
     known = known.copy()
     for part in np.flatnonzero(known < 0):

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -35,7 +34,7 @@ class Tags(Product):
         super().__init__([(Classes(x.stop - x.start), x) for x in spans], len(labels))
         self.labels = labels
 
-    def _linked(self, formulas: Sequence[Formula]) -> list[list[Any]]:
+    def _linked(self, formulas: Sequence[Formula]) -> list[list[Formula]]:
         """Group the formulas that share a task."""
         tasks = [tasks_of([formula], self.labels) for formula in formulas]
         links = DisjointSet(self.labels.outputs)
@@ -61,7 +60,7 @@ class Tags(Product):
         """Where the joint tags would be too many, keep the formulas that come first."""
         if self._fit(formulas):
             return [True] * len(formulas)
-        kept: list[Any] = []
+        kept: list[Formula] = []
         marks = []
         for formula in formulas:
             marks.append(self._fit([*kept, formula]))

@@ -76,7 +76,7 @@ class ValidLabelSets:
             )
         self._valid, self._structure = valid, valid.structure
 
-    def __getstate__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> tuple[object, ...]:
         return self.constraints, self.label_names, self.time_limit
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -88,7 +88,9 @@ class ValidLabelSets:
             f"{len(self.label_names)} labels)"
         )
 
-    def _apply(self, method: Callable[[Distribution], Tensor], scores: object) -> Any:
+    def _apply(
+        self, method: Callable[[Distribution], Tensor], scores: object
+    ) -> Tensor | np.ndarray:
         tensor = as_tensor(scores)
         if tensor.ndim != 2 or tensor.shape[1] != len(self.label_names):
             raise ValueError(

@@ -70,7 +70,7 @@ class ValidTagSequences:
         )
         self._valid.refuse_unenforced()
 
-    def __getstate__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> tuple[object, ...]:
         return self.constraints, self.label_names, self.time_limit
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -157,7 +157,7 @@ class ValidTagSequences:
         self,
         scores: object,
         mask: object,
-        words: Any,
+        words: object,
         y: object = None,
         *,
         sums: bool = False,
@@ -189,7 +189,7 @@ class ValidTagSequences:
         )
         return bound, None if y is None else bound.known(gold)
 
-    def _facts(self, words: Any, packing: Packing) -> dict[Any, np.ndarray]:
+    def _facts(self, words: object, packing: Packing) -> dict[Hashable, np.ndarray]:
         if not self._valid.conditions or not len(packing.rows):
             return {}
         if words is None:
@@ -197,7 +197,7 @@ class ValidTagSequences:
         return self._valid.facts(context_of_words(words, packing))
 
 
-def context_of_words(words: Any, packing: Packing) -> Context:
+def context_of_words(words: object, packing: Packing) -> Context:
     sentences, lengths = (
         as_sentences(words, "words", allow_empty=True),
         packing.mask.sum(1),

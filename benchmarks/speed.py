@@ -20,6 +20,8 @@ from threadpoolctl import threadpool_limits
 
 from sklearn_constrained import ConstrainedNeuralClassifier, StructuredSVMParser
 from sklearn_constrained.constraints import Hierarchy, Implies
+from sklearn_constrained.constraints._inequalities import BoundLogic
+from sklearn_constrained.constraints._protocol import BoundRule
 from sklearn_constrained.datasets import make_treebank
 from sklearn_constrained.decoding import best_trees
 
@@ -85,11 +87,16 @@ def fitting(n_rows=6400, epochs=8):
                     criterion(net(inputs[rows]), targets[rows]).backward()
                     optimizer.step()
 
+    def without_kernel():
+        with mock.patch.object(BoundLogic, "fast_totals", BoundRule.fast_totals):
+            ours(rules, inference="argmax")
+
     criterion = torch.nn.BCEWithLogitsLoss()
     times = race(
         {
             "bare torch loop, no rules": lambda: loop(False),
             "ours, 500 rules": lambda: ours(rules, inference="argmax"),
+            "ours, 500 rules, without their kernel": without_kernel,
             "ours, valid space of a tree": lambda: ours(tree),
             "Cooper, 500 rules": lambda: loop(True),
             "ours, no rules": lambda: ours(None),
@@ -218,27 +225,6 @@ print(time.perf_counter() - start)
     print(f"Load and first parse in a new process: {np.median(times):.2f} s\n")
 
 
-def recurrence():
-    """Our LSTM for prediction, beside torch's on the same parser."""
-    from parsing import WOLOF, read
-
-    from sklearn_constrained.modules import _encoder
-
-    X, y = read(WOLOF, "train")
-    parser = StructuredSVMParser(max_epochs=1).fit(X[:200], y[:200])
-
-    def with_torch():
-        with mock.patch.object(
-            _encoder, "_only_predicts", lambda x, _: not hasattr(x, "layers")
-        ):
-            parser.predict(X)
-
-    times = race({"ours": lambda: parser.predict(X), "nn.LSTM": with_torch}, 3)
-    print_table(
-        [{"parsing with": name, "seconds": f"{x:.2f}"} for name, x in times.items()]
-    )
-
-
 def main(parts):
     import speed_of_rules
     import speed_of_structures
@@ -247,7 +233,6 @@ def main(parts):
     on_data = {
         "enforcing": speed_of_structures.enforcing,
         "circuits": speed_of_structures.circuits,
-        "recurrence": recurrence,
         "parsing": speed_on_treebanks.parsing,
         "losses": speed_on_treebanks.losses,
     }

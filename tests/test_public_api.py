@@ -62,5 +62,17 @@ def test_public_names_and_signatures_are_pinned():
     assert list(public_api()) == PINNED.read_text().splitlines()
 
 
+def test_the_stub_types_every_base_class():
+    """Below an untyped one, mypy accepts any misspelt attribute."""
+    stub = (MANUAL.parents[1] / "stubs" / "sklearn" / "base.pyi").read_text()
+    kinds = filter(
+        inspect.isclass, vars(importlib.import_module("sklearn_constrained")).values()
+    )
+    bases = {
+        x for kind in kinds for x in kind.__mro__ if x.__module__ == "sklearn.base"
+    }
+    assert {x.__name__ for x in bases} <= set(re.findall(r"class (\w+)", stub))
+
+
 if __name__ == "__main__":
     PINNED.write_text("".join(f"{line}\n" for line in public_api()))

@@ -357,15 +357,15 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
             return logits[:, 1] - logits[:, 0]
         return targets.by_output(logits)
 
-    def _scored(self, X: Any) -> Iterator[tuple[Tensor, Batch]]:
-        return self._scores(self._task.samples(X), self._outputs())
-
     def _best(self, X: Any) -> Iterator[np.ndarray]:
-        return itertools.starmap(self._outputs().predict, self._scored(X))
+        samples, outputs = self._task.samples(X), self._outputs()
+        return itertools.starmap(outputs.predict, self._scores(samples, outputs))
 
     def _gains(self, X: Any) -> Iterator[tuple[Tensor, Batch]]:
-        gains = self._outputs().gains
-        return ((gains(scores), batch) for scores, batch in self._scored(X))
+        samples, outputs = self._task.samples(X), self._outputs()
+        return (
+            (outputs.gains(x), batch) for x, batch in self._scores(samples, outputs)
+        )
 
     def _part_probabilities(self, X: Any) -> np.ndarray:
         return self._by_row(X, self._outputs().marginals)

@@ -63,8 +63,8 @@ class StructuredSVMParser(NeuralEstimator):
         Fields of the training words, such as ``"upos"``, that the parser also learns to
         predict. New sentences do not need them, and their trees carry them as ``tags``.
     inference_precision : {"float32", "int8"}, default="float32"
-        ``"int8"`` parses faster on a CPU, and changes a few doubtful arcs. Where it cannot
-        run, it warns and uses float32. It can be changed after the fit.
+        ``"int8"`` rounds the layers that score arcs and relations, and changes a few doubtful
+        arcs. Where it cannot run, it warns and uses float32. It can be changed after the fit.
     label_names : list of str, default=None
         Relations to know besides those in y, so that a rule can name one that a fold lacks.
     {sentence_parameters}

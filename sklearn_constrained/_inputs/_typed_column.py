@@ -45,6 +45,8 @@ class TypedColumn:
             return cls._of_series(nw.from_native(given, series_only=True))
         if isinstance(given, Tensor):
             given = to_numpy(given)
+        elif hasattr(given, "iloc"):
+            given = given.to_numpy()  # type: ignore[attr-defined]
         values = np.array(given, object) if isinstance(given, list | tuple) else given
         values = np.asarray(values)
         if values.dtype.kind in "OUT":

@@ -116,8 +116,14 @@ class LabelOutputs(StructuredOutputs[Tensor]):
         )
         if not is_coupled or self.loss.hinge is not None or not self.valid.formulas:
             return None
+        weight, mean = _PRIOR / len(batch.source.rows), scores.detach().mean(0)
+        if batch.weights is None and mean.sum().isfinite():
+            # The same sum and gradient, in one operation.
+            return weight * functional.mse_loss(
+                scores, mean.expand_as(scores), reduction="sum"
+            )
         spread = (scores - scores.mean(0)).nan_to_num(0, 0, 0).square().sum(1)
-        return _PRIOR / len(batch.source.rows) * _total(spread, batch)
+        return weight * _total(spread, batch)
 
     def breaks_rules(self, batch: Batch) -> np.ndarray:
         known = self.known_of(batch)

@@ -163,6 +163,8 @@ class Parameters:
 
 def check_nesting(rule: Parameters) -> None:
     """Refuse a rule that recursion could not read, without recursion."""
+    if not any(isinstance(x, Parameters | list) for x in vars(rule).values()):
+        return
     level, n_copies, size = [rule], Counter({id(rule): 1}), 0
     for _ in range(MAX_NESTING + 1):
         below, counts = {}, Counter[int]()

@@ -1,14 +1,11 @@
 """The default sentence encoder."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ._dropout import _Dropout
-from ._recurrence import run_both_ways
 from ._sentence_batch import PADDING, UNKNOWN, SentenceBatch
 
 # A form is in few batches, so its vector must move further in each than other weights.
@@ -102,45 +99,11 @@ class BiLSTMEncoder(nn.Module):
             parts.append(self.numbers(torch.cat([*batch.numbers.values()], -1)))  # type: ignore[misc]
         if batch.pretrained is not None:
             parts.append(batch.pretrained)
-        if _only_predicts(self, parts[0]):
-            return self._predict(parts, batch)
         states = torch.cat(parts, -1).transpose(0, 1).flatten(0, 1)
         reversal = _reversal(batch.lengths, batch.counts.shape[1])
         for layer in self.layers:
             states = layer(self.dropout(states), reversal, len(batch))
         return self.dropout(states).unflatten(0, (-1, len(batch))).transpose(0, 1)
-
-    def _predict(self, parts: list[Tensor], batch: SentenceBatch) -> Tensor:
-        words, lengths = batch.mask.flatten().nonzero()[:, 0], batch.lengths.numpy()
-        distinct, row_of = _distinct_words(batch, words)
-        states = torch.cat(
-            [x.flatten(0, 1).index_select(0, distinct) for x in parts], 1
-        )
-        layer: Any
-        for layer in self.layers:
-            states = layer.predict(states, row_of, lengths)
-            row_of = np.arange(len(words))
-        padded = states.new_zeros(batch.counts.numel(), states.shape[1])
-        return padded.index_copy_(0, words, states).unflatten(0, batch.counts.shape)
-
-
-def _only_predicts(module: nn.Module, inputs: Tensor) -> bool:
-    """Tell whether the faster way applies, which has no gradient and no dropout."""
-    is_plain = inputs.is_cpu and inputs.dtype == torch.float32
-    return is_plain and not (
-        module.training or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
-    )
-
-
-def _distinct_words(batch: SentenceBatch, words: Tensor) -> tuple[Tensor, np.ndarray]:
-    """Return one of `words` for each distinct input, and which of those each word is like."""
-    if batch.numbers or batch.pretrained is not None:
-        return words, np.arange(len(words))
-    kinds = batch.spelling_of.flatten()[words].numpy()
-    for field in batch.fields.values():
-        values = field.flatten()[words].numpy()
-        _, first, kinds = np.unique(kinds * (values.max() + 1) + values, True, True)
-    return words[first], kinds
 
 
 class _Speller(nn.Module):
@@ -157,31 +120,15 @@ class _Speller(nn.Module):
         trigrams = spellings.unfold(1, 3, 1)
         # Repeating the first trigram in place of padding leaves the maximum as it is.
         trigrams = trigrams.where(trigrams[..., 2:] != PADDING, trigrams[:, :1])
-        if _only_predicts(self, self.embedding.weight):
-            responses = self._look_up(trigrams)
-        else:
-            responses = self.filters(self.embedding(trigrams).flatten(2))
+        responses = self.filters(self.embedding(trigrams).flatten(2))
         # `amax` is the faster forward, and `max` the faster backward.
         strongest = responses.max(1).values if self.training else responses.amax(1)
         # Maxima share a large offset, which dropout would turn into noise.
         return nn.functional.layer_norm(strongest, strongest.shape[1:])
 
-    def _look_up(self, trigrams: Tensor) -> Tensor:
-        """Filter each character once for each of its three places, and add up the rows."""
-        characters, trigrams = trigrams.unique(return_inverse=True)
-        by_place = self.filters.weight.T.unflatten(0, (3, -1))
-        table = (self.embedding(characters) @ by_place).flatten(0, 1)
-        table[: len(characters)] += self.filters.bias
-        rows = trigrams.flatten(0, 1) + len(characters) * torch.arange(3)
-        sums = nn.functional.embedding_bag(rows, table, mode="sum")
-        return sums.unflatten(0, trigrams.shape[:2])
-
 
 class _BiLSTM(nn.Module):
     """Two one-way LSTMs, since packed sequences miss the fast CPU kernel."""
-
-    # What stands in for each direction's `input_weights`, in a twin of lower precision.
-    projections: Sequence[Callable[[Tensor], Tensor]] = ()
 
     def __init__(self, n_inputs: int, hidden_size: int) -> None:
         super().__init__()
@@ -195,21 +142,6 @@ class _BiLSTM(nn.Module):
         leftward = run(self.leftward, states.index_select(0, reversal))
         return torch.cat(
             [run(self.rightward, states), leftward.index_select(0, reversal)], -1
-        )
-
-    def input_weights(self) -> list[tuple[Tensor, Tensor]]:
-        lstms: Any = self.rightward, self.leftward
-        return [(x.weight_ih_l0, x.bias_ih_l0 + x.bias_hh_l0) for x in lstms]
-
-    def predict(
-        self, inputs: Tensor, row_of: np.ndarray, lengths: np.ndarray
-    ) -> Tensor:
-        """Return the states of all words end to end, whose inputs are `inputs[row_of]`."""
-        projected = [project(inputs) for project in self.projections] or [
-            nn.functional.linear(inputs, *weights) for weights in self.input_weights()
-        ]
-        return run_both_ways(
-            (self.rightward, self.leftward), projected, row_of, lengths
         )
 
 

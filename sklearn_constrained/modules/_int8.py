@@ -1,4 +1,4 @@
-"""A twin of a sentence network whose large matrix products run on 8-bit integers."""
+"""A twin of a parser whose arcs and relations are scored with 8-bit integers."""
 
 import copy
 import warnings
@@ -10,7 +10,6 @@ from numba import uint64
 from torch import Tensor, nn
 
 from .._utils import kernel
-from ._encoder import _BiLSTM
 
 _ZERO_POINT, _LARGEST_INPUT = 128, 127
 # Without VNNI, a processor adds two products in 16 bits. Larger weights would overflow.
@@ -73,7 +72,7 @@ def _obstacle(network: Any) -> str | None:
 
 @torch.no_grad()
 def int8_twin(network: Any) -> nn.Module:
-    """Convert a parser's head and any default LSTM layers. All weights stay shared."""
+    """Convert a parser's head. All weights stay shared."""
     if obstacle := _obstacle(network):
         warnings.warn(
             f"inference_precision='int8' gives way to float32: {obstacle}.",
@@ -86,7 +85,4 @@ def int8_twin(network: Any) -> nn.Module:
         for name, child in parent.named_children():
             if isinstance(child, nn.Linear) and child.out_features >= _NARROWEST:
                 setattr(parent, name, _Int8Linear(child.weight, child.bias))
-    for layer in list(twin.encoder.modules()):
-        if isinstance(layer, _BiLSTM):
-            layer.projections = [_Int8Linear(*child) for child in layer.input_weights()]
     return twin

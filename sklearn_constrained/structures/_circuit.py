@@ -58,7 +58,7 @@ class Circuit(Structure):
 
 
 class CircuitBuilder:
-    """Numbers each distinct gate once. `decoding._circuit` describes the layout."""
+    """Numbers each distinct gate once. `_kernels._circuit` describes the layout."""
 
     def __init__(self, n_variables: int) -> None:
         self._first = self.off(n_variables)

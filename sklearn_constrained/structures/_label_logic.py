@@ -14,6 +14,7 @@ from ._compile._compiler import MAX_COMPILE_SECONDS, compile_logic
 from ._compile._label_solvers import AtMostK, Closure, IntegerProgram
 from ._compile._label_tree import LabelTree
 from ._compile._propositions import Propositions, renumbered
+from ._kernels._forest import sum_forest
 from ._listed_outputs import ListedOutputs
 from ._product import Product
 from ._structure import Evidence, Structure
@@ -120,6 +121,14 @@ class LabelLogic(Structure):
         return builder.finish(roots, self._unnamed())
 
     @cached_property
+    def _forest(self) -> tuple[np.ndarray, np.ndarray] | None:
+        if self._is_listed or self.logic.conditions:
+            return None
+        labels = np.arange(self.logic.n_labels)
+        tree = LabelTree.recognise(self.logic.statements, labels)
+        return tree.as_forest() if tree else None
+
+    @cached_property
     def _maximiser(self) -> Structure:
         """Compile only what no sort or cut solves, and search what does not compile."""
         builder = CircuitBuilder(self.logic.n_variables)
@@ -173,6 +182,8 @@ class LabelLogic(Structure):
     def add_up(
         self, scores: np.ndarray, evidence: Evidence
     ) -> tuple[np.ndarray, np.ndarray]:
+        if evidence.known is None and self._forest is not None:
+            return sum_forest(*self._forest, np.require(scores, np.float64, ["C", "W"]))
         log_z, marginals = self._summing().add_up(
             *self._with_conditions(scores, evidence)
         )

@@ -1,4 +1,4 @@
-"""The faster ways to predict, against the layers that training runs."""
+"""Prediction with 8-bit integers, against the layers that training runs."""
 
 import copy
 import pickle
@@ -13,26 +13,6 @@ from sklearn_constrained.modules import _int8
 
 X, Y = make_treebank(80, random_state=0)
 NEW = [*X[:20], [{"form": "Unseen", "upos": "X"}]]
-
-
-def vectors(model, sentences, *, with_gradient):
-    samples = model._task.samples(sentences)
-    batch = samples.take(samples.rows, "cpu").inputs
-    with torch.set_grad_enabled(with_gradient):
-        return model.net_.module_.encode(batch)[batch.mask].detach()
-
-
-@pytest.mark.parametrize("features", [("form",), ("upos",), ("form", "upos", "size")])
-@pytest.mark.parametrize("scale", [1, 8])
-def test_the_encoder_predicts_as_torch_does(features, scale):
-    rng = np.random.default_rng(0)
-    sentences = [x.with_fields(size=rng.random(len(x))) for x in X]
-    model = parser(features=features).set_params(module__n_layers=2).fit(sentences, Y)
-    with torch.no_grad():
-        for weight in model.net_.module_.encoder.layers.parameters():
-            weight *= scale
-    own, torchs = (vectors(model, sentences, with_gradient=x) for x in (False, True))
-    torch.testing.assert_close(own, torchs, atol=1e-5 * scale, rtol=0)
 
 
 @pytest.fixture(scope="module")

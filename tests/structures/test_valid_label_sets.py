@@ -1,4 +1,5 @@
 import functools
+import itertools
 import pickle
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from scipy import optimize, sparse
+from scipy import optimize, sparse, special
 
 from sklearn_constrained import constraints as c
 from sklearn_constrained._utils import _deadline
@@ -179,3 +180,22 @@ def test_deeply_nested_equivalences_are_a_parity():
     names = [f"x{i}" for i in range(16)]
     best = ValidLabelSets(rule, names).argmax([[-1.0] + [2.0] * 15])
     assert best.tolist() == [[1] * 16]
+
+
+def test_a_forest_equals_enumeration_even_at_extreme_scores():
+    edges = [(0, 3), (1, 3), (3, 5), (2, 5), (6, 4)]
+    sets = np.array(list(itertools.product([0, 1], repeat=8)))
+    sets = sets[np.all([sets[:, a] <= sets[:, b] for a, b in edges], 0)]
+    scores = (
+        np.random.default_rng(0).normal(size=(40, 8))
+        * np.geomspace(1, 1e4, 40)[:, None]
+    )
+    scores[::3, 3] = -np.inf
+    totals = np.where(sets, scores[:, None], 0).sum(-1)
+    valid = ValidLabelSets(c.Hierarchy(edges), range(8))
+    np.testing.assert_allclose(
+        valid.log_partition(scores), special.logsumexp(totals, 1), atol=1e-12
+    )
+    np.testing.assert_allclose(
+        valid.marginals(scores), special.softmax(totals, 1) @ sets, atol=1e-12
+    )

@@ -80,6 +80,15 @@ class LabelTree:
                     kept.append(position)
         return kept
 
+    def as_forest(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return the arguments of `sum_forest`, if labels only imply their parents."""
+        if self.needs_child or self.one_child:
+            return None
+        parents = np.empty(len(self.top_down) - 1, np.uint32)
+        for node, children in self.children.items():
+            parents[children] = len(parents) if node == _TOP else node
+        return np.array(self.top_down[1:], np.uint32), parents
+
     def build(self, builder: CircuitBuilder) -> int:
         # For each node, its subtree with the node off, with it on, and with either.
         subtrees: dict[int, tuple[int, int, int]] = {}

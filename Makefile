@@ -11,7 +11,8 @@ SELECTION := -m "not slow"
 demo: .venv/.base
 	$(BIN)/python -m sklearn_constrained.demo
 
-test: .venv/.test
+test: .venv/.base
+	$(MAKE) -j 2 .venv/.test .venv/.warm
 	$(MAKE) -j 2 lint pytest
 
 test-all:
@@ -38,6 +39,11 @@ bench: .venv/.bench
 
 .venv/.test: .venv/.base
 	$(INSTALL) -e ".[test]"
+	touch $@
+
+# This only saves time, so it may fail where it meets a package that is half installed.
+.venv/.warm: .venv/.base
+	-OMP_NUM_THREADS=1 PYTHONPATH=. $(BIN)/python tests/warm_up.py
 	touch $@
 
 .venv/.bench: .venv/.base

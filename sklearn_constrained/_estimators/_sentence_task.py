@@ -36,6 +36,7 @@ class SentenceTask(Task):
     """Something is predicted for each word."""
 
     model: "ConstrainedSequenceTagger | StructuredSVMParser"
+    most_held_out: ClassVar[int] = _MOST_TO_CALIBRATE
     architecture_params: ClassVar[tuple[str, ...]] = (
         *Task.architecture_params,
         "features",
@@ -173,7 +174,7 @@ class SentenceTask(Task):
             # So short a fit has learned no sentence by heart.
             data.for_calibration = labelled.at_most(_MOST_TO_CALIBRATE).as_new_text()
         else:
-            count = np.clip(len(data) / 10, _FEWEST_TO_CALIBRATE, _MOST_TO_CALIBRATE)
+            count = np.clip(len(data) / 10, _FEWEST_TO_CALIBRATE, self.most_held_out)
             kept, held = hold_out(
                 labelled.rows, count / len(data), self.model._record.seed + 1
             )

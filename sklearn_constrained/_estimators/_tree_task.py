@@ -32,6 +32,8 @@ _LARGER_ENCODER = {"hidden_size": 160, "dropout": 0.4, "word_dropout": 1.0}
 @dataclass
 class TreeTask(SentenceTask):
     model: "StructuredSVMParser"
+    # Every word has an arc, so fewer sentences calibrate arcs than spans.
+    most_held_out = 50
     architecture_params = (*SentenceTask.architecture_params, "arc_scorer", "tasks")
     output_params = (*Task.output_params, "decoder")
     has_arcs = True

@@ -20,8 +20,8 @@ class _Watch:
     """Notices a change to some parameters, even one in place, without walking them again."""
 
     def __init__(self, values: list[object]) -> None:
-        self.lists: list[list[object]] = []
-        self.dicts: list[dict[object, object]] = []
+        # Lists, dicts and live views of the dicts' values.
+        self.containers: list[Collection[object]] = []
         self.arrays: list[np.ndarray] = []
         pending, seen = list(values), set()
         while pending:
@@ -30,21 +30,21 @@ class _Watch:
                 continue
             seen.add(id(value))
             if isinstance(value, Parameters):
-                pending.append(vars(value))
+                self.containers.append(vars(value).values())
+                pending += vars(value).values()
             elif isinstance(value, dict):
-                self.dicts.append(value)
+                self.containers += value, value.values()
                 pending += value.values()
             elif isinstance(value, list | tuple):
-                self.lists += [value] if isinstance(value, list) else []
+                self.containers += [value] if isinstance(value, list) else []
                 pending += value
             elif isinstance(value, np.ndarray) and value.dtype != object:
                 self.arrays.append(value)
         self.items, self.layout = self._contents(values)
 
     def _contents(self, values: list[object]) -> tuple[list[object], list[object]]:
-        items = chain(values, *self.lists, *self.dicts, *map(dict.values, self.dicts))
-        sizes = map(len, chain(self.lists, self.dicts))
-        return list(items), [*sizes, *(x.tobytes() for x in self.arrays)]
+        items = [*values, *chain.from_iterable(self.containers)]
+        return items, [*map(len, self.containers), *(x.tobytes() for x in self.arrays)]
 
     def is_unchanged(self, values: list[object]) -> bool:
         items, layout = self._contents(values)

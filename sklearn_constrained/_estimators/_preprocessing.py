@@ -25,7 +25,7 @@ from .._inputs import (
     rows_for_statistics,
     without_hidden,
 )
-from .._utils import column_of, dense, is_frame, with_column
+from .._utils import as_matrix_if_uniform, column_of, dense, is_frame, with_column
 
 # A monotone column has a ramp for so many rows, within these bounds.
 _ROWS_PER_RAMP, _RAMPS = 400, (4, 48)
@@ -54,9 +54,12 @@ class Reader:
     options: dict[str, object]
 
     def table(self, X: Any, name: str) -> Table:
-        columns, hidden = self.inputs.columns_of(X, name)
+        values = as_matrix_if_uniform(X) if self.transformer is None else X
+        columns, hidden = self.inputs.columns_of(X, values, name)
         if self.transformer is None:
-            features, visible = self.inputs.numbers(X, hidden, name, **self.options)
+            features, visible = self.inputs.numbers(
+                values, hidden, name, **self.options
+            )
         else:
             features, visible = (
                 self._transformed(without_hidden(X, hidden, name), name),
@@ -147,7 +150,7 @@ class Reader:
     ) -> Table:
         """Fit a clone on `rows`, whose targets are `y`, and return the table of all of X."""
         self.transformer = transformer = _seeded(clone(self.transformer), seed)
-        columns, hidden = self.inputs.columns_of(X, "X")
+        columns, hidden = self.inputs.columns_of(X, X, "X")
         visible = without_hidden(X, hidden, "X")
         training = visible if len(rows) == X.shape[0] else _safe_indexing(visible, rows)
         is_weighed = weights is not None and has_fit_parameter(

@@ -84,8 +84,11 @@ class TableInputs:
         others = [name for i, name in enumerate(self.names) if i not in absent]
         return absent if given == others else []
 
-    def columns_of(self, X: Any, name: str) -> tuple[Columns, list[int]]:
-        """Return what rules read of X, and where its hidden columns lie in it."""
+    def columns_of(self, X: Any, values: Any, name: str) -> tuple[Columns, list[int]]:
+        """Return what rules read of X, and where its hidden columns lie in it.
+
+        `values` is X, or the same without its names.
+        """
         if self.is_series:
             if len(X.shape) != 1:
                 raise ValueError(
@@ -104,7 +107,7 @@ class TableInputs:
         )
         columns = Columns(
             self.names or given or range(width),
-            lambda i: None if i in absent else column_of(X, kept.index(i)),
+            lambda i: None if i in absent else column_of(values, kept.index(i)),
         )
         return columns, [kept.index(i) for i in self.hidden if i in kept]
 

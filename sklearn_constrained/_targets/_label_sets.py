@@ -39,7 +39,8 @@ class LabelTargets(TableTargets):
             is_known = np.isin(codes.data, (0, 1))
             codes.data = np.where(is_known, codes.data, np.int8(-1)).astype(np.int8)
         else:
-            if not np.isin(known := raw.known(), (0, 1)).all():
+            known = raw.known()
+            if not ((known == 0) | (known == 1)).all():
                 raise ValueError(
                     "The model is multilabel, so y must hold 0, 1 or missing_label."
                 )

@@ -100,6 +100,9 @@ class PrimalDualNet(NeuralNet):
         self.prepared_: dict[str, object] = {}
         return self
 
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {"prepared_": {}}
+
     def initialize_optimizer(self, *args: object, **kwargs: object) -> Self:
         # Making an optimizer imports half of torch, which a loaded model can spare.
         return super().initialize_optimizer() if self.max_epochs else self

@@ -20,6 +20,7 @@ from ._devices import (
 )
 from ._files import replacing
 from ._frames import (
+    as_matrix_if_uniform,
     by_names,
     cells,
     column_names,

@@ -12,7 +12,7 @@ from ._names import plain
 
 
 def is_frame(data: object) -> bool:
-    return nw.dependencies.is_into_dataframe(data)
+    return not isinstance(data, np.ndarray) and nw.dependencies.is_into_dataframe(data)
 
 
 def column_names(data: object) -> list[Hashable] | None:
@@ -44,6 +44,15 @@ def holds_only_numbers(table: Any) -> bool:
         return all(x.is_numeric() or x == nw.Boolean for x in types)
     types = table.dtypes if hasattr(table, "iloc") else [table.dtype]
     return all(x.kind in "biuf" for x in types)
+
+
+def as_matrix_if_uniform(table: Any) -> Any:
+    """Unwrap a pandas frame of one numeric type, whose columns are slow to read."""
+    if not hasattr(table, "iloc") or table.ndim != 2:
+        return table
+    first, *others = set(table.dtypes.to_numpy()) or [None]
+    is_uniform = not others and isinstance(first, np.dtype) and first.kind in "iuf"
+    return table.to_numpy() if is_uniform else table
 
 
 def with_column(table: Any, position: int, values: Any) -> Any:

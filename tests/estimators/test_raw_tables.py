@@ -197,3 +197,14 @@ def test_a_file_holds_a_transformer_unless_that_has_code(is_wrapper, tmp_path):
         load(path)
     other = load(path, **{name: getattr(model, f"{name}_")})
     assert_array_equal(other.predict_proba(NEW), model.predict_proba(NEW))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "uint8"])
+@pytest.mark.parametrize("hidden", [[], ["b"]])
+def test_a_frame_of_one_type_reads_as_one_of_several(dtype, hidden):
+    values = np.random.default_rng(0).integers(10, size=(80, 3))
+    X = pd.DataFrame(values, columns=["a", "b", "c"]).astype(dtype)
+    model = classifier(constraints="b >= 7 -> not 1", context_columns=hidden)
+    p = model.fit(X, (values[:, 1] < 4).astype(int)).predict_proba(X)
+    assert_array_equal(p[:, 1] == 0, values[:, 1] >= 7)
+    assert_allclose(model.predict_proba(X.astype({"c": "int16"})), p, rtol=1e-6)

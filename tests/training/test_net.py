@@ -1,4 +1,5 @@
 import functools
+import pickle
 
 import numpy as np
 import pytest
@@ -250,3 +251,13 @@ def test_rules_that_differ_only_inside_do_not_share_a_checkpoint(make, tmp_path)
         return _checkpoints.Checkpoint(model, []).path
 
     assert path(["puppy", "dog"]) == path(["puppy", "dog"]) != path(["puppy", "animal"])
+
+
+def test_the_net_alone_can_be_pickled_after_a_prediction():
+    X, Y = make_animals(60)
+    model = classifier(constraints=[Implies(0, 1)]).fit(X, Y)
+    model.predict(X)
+    copied = pickle.loads(pickle.dumps(model.net_))
+    torch.testing.assert_close(
+        copied.module_.state_dict(), model.net_.module_.state_dict()
+    )

@@ -36,7 +36,6 @@ class SentenceTask(Task):
     """Something is predicted for each word."""
 
     model: "ConstrainedSequenceTagger | StructuredSVMParser"
-    most_held_out: ClassVar[int] = _MOST_TO_CALIBRATE
     architecture_params: ClassVar[tuple[str, ...]] = (
         *Task.architecture_params,
         "features",
@@ -161,6 +160,9 @@ class SentenceTask(Task):
             samples.only(rows), unlabelled, partly, lambda: raw(rows), held_out
         )
 
+    def n_held_out(self, n_sentences: int) -> float:
+        return np.clip(n_sentences / 10, _FEWEST_TO_CALIBRATE, _MOST_TO_CALIBRATE)
+
     def set_aside(
         self, data: TrainingData, outputs: Outputs, rules: RuleSet, *, is_partial: bool
     ) -> None:
@@ -174,10 +176,8 @@ class SentenceTask(Task):
             # So short a fit has learned no sentence by heart.
             data.for_calibration = labelled.at_most(_MOST_TO_CALIBRATE).as_new_text()
         else:
-            count = np.clip(len(data) / 10, _FEWEST_TO_CALIBRATE, self.most_held_out)
-            kept, held = hold_out(
-                labelled.rows, count / len(data), self.model._record.seed + 1
-            )
+            share = self.n_held_out(len(data)) / len(data)
+            kept, held = hold_out(labelled.rows, share, self.model._record.seed + 1)
             data.labelled = labelled.only(kept)
             data.for_calibration = labelled.only(held).as_new_text()
             data.withhold_from_teacher(held)

@@ -32,12 +32,14 @@ _LARGER_ENCODER = {"hidden_size": 160, "dropout": 0.4, "word_dropout": 1.0}
 @dataclass
 class TreeTask(SentenceTask):
     model: "StructuredSVMParser"
-    # Every word has an arc, so fewer sentences calibrate arcs than spans.
-    most_held_out = 50
     architecture_params = (*SentenceTask.architecture_params, "arc_scorer", "tasks")
     output_params = (*Task.output_params, "decoder")
     has_arcs = True
     read_target = staticmethod(checked_tree)
+
+    def n_held_out(self, n_sentences: int) -> float:
+        # Every word has an arc, so a small treebank can spare fewer sentences than for spans.
+        return min(super().n_held_out(n_sentences), max(50, n_sentences / 50))
 
     def learn_targets(
         self, targets: list[Tree], sentences: list[Sentence], *, is_fresh: bool

@@ -153,17 +153,25 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
         return arcs.rescored(arcs.scores.cpu().double()).marginals().numpy()
 
     def calibrate(self, scored: list[tuple[ParserScores, Batch]]) -> None:
-        problems = [(ScoredTrees(self.targets, *x), gold_arcs(x[1])) for x in scored]
+        """Make the predicted arcs as sure, on average, as they are right.
 
-        def squared_error(temperature: float) -> float:
-            """Judge each word's marginals, since those are what users read."""
-            errors = (
-                (as_array(x.arcs(temperature).marginals()) - gold)[gold >= 0]
-                for x, gold in problems
+        From a few sentences, that varies less than the least squared error or log loss.
+        """
+        problems, n_right = [], 0
+        for scores, batch in scored:
+            trees, gold = ScoredTrees(self.targets, scores, batch), gold_arcs(batch)
+            is_judged = (trees.arcs().argmax() == 1) & (gold >= 0)
+            problems.append((trees, is_judged))
+            n_right += int(gold[is_judged].sum())
+
+        def distance(temperature: float) -> float:
+            expected = sum(
+                as_array(trees.arcs(temperature).marginals())[is_judged].sum()
+                for trees, is_judged in problems
             )
-            return sum(float(error @ error) for error in errors)
+            return abs(float(expected) - n_right)
 
-        self.adjustments.temperature = best_temperature(squared_error)
+        self.adjustments.temperature = best_temperature(distance)
 
     def probabilities(
         self, scores: ParserScores, batch: Batch

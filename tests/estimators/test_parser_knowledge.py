@@ -116,6 +116,16 @@ def test_calibration_lowers_the_error_of_a_hinge_loss():
             ((p - np.eye(len(p) + 1)[list(x.heads)]) ** 2).sum() for p, x in pairs
         )
 
+    held, words = X[100:150], []
+    for p, tree, gold in zip(
+        model.predict_proba(held), model.predict(held), y[100:150], strict=True
+    ):
+        is_right = np.equal(tree.heads, gold.heads)
+        words += zip(p[range(len(p)), tree.heads], is_right, strict=True)
+    confidence, accuracy = np.mean(words, 0)
+    assert accuracy < 0.9
+    assert confidence == pytest.approx(accuracy, abs=0.005)
+
     calibrated = error()
     model._outputs().adjustments.temperature = model._outputs().loss.temperature
     assert calibrated < error()

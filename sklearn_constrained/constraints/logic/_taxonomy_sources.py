@@ -33,6 +33,8 @@ def is_empty(cell: object) -> bool:
 
 def as_label(cell: object) -> Any:
     """Undo what reading a file does: one blank turns a column of codes into floats."""
+    if type(cell) is int:
+        return cell
     cell = plain(cell)
     return int(cell) if isinstance(cell, float) and cell.is_integer() else tidy(cell)
 

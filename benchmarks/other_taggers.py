@@ -173,7 +173,8 @@ def times():
         {
             "ours": lambda: [valid.argmax(*x[1:]) for x in batches],
             "pytorch-crf": torch.no_grad()(lambda: [crf.decode(*x) for x in packed]),
-        }
+        },
+        rounds=25,
     )
     (X, y), new = read_ner(HUNGARIAN, "train"), read_ner(HUNGARIAN, "test")[0]
     entries = {f"Name{i} Of{i % 97}": "ORG" for i in range(100_000)} | listed_names(

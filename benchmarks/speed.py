@@ -104,7 +104,7 @@ def fitting(n_rows=6400, epochs=8):
                 256, batch_size=64, max_iter=epochs
             ).fit(X, Y),
         },
-        rounds=3,
+        rounds=9,
     )
     bare = times["bare torch loop, no rules"]
     print_table(

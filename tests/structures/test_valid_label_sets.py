@@ -182,17 +182,19 @@ def test_deeply_nested_equivalences_are_a_parity():
     assert best.tolist() == [[1] * 16]
 
 
-def test_a_forest_equals_enumeration_even_at_extreme_scores():
+# The outputs of up to 8 labels are listed, so only more reach the kernel for forests.
+@pytest.mark.parametrize("n_labels", [8, 10])
+def test_a_forest_equals_enumeration_even_at_extreme_scores(n_labels):
     edges = [(0, 3), (1, 3), (3, 5), (2, 5), (6, 4)]
-    sets = np.array(list(itertools.product([0, 1], repeat=8)))
+    sets = np.array(list(itertools.product([0, 1], repeat=n_labels)))
     sets = sets[np.all([sets[:, a] <= sets[:, b] for a, b in edges], 0)]
     scores = (
-        np.random.default_rng(0).normal(size=(40, 8))
+        np.random.default_rng(0).normal(size=(40, n_labels))
         * np.geomspace(1, 1e4, 40)[:, None]
     )
     scores[::3, 3] = -np.inf
     totals = np.where(sets, scores[:, None], 0).sum(-1)
-    valid = ValidLabelSets(c.Hierarchy(edges), range(8))
+    valid = ValidLabelSets(c.Hierarchy(edges), range(n_labels))
     np.testing.assert_allclose(
         valid.log_partition(scores), special.logsumexp(totals, 1), atol=1e-12
     )

@@ -47,7 +47,7 @@ class FixedPenalty(Callback):
         self.weight = weight
 
     def on_train_begin(self, net, **kwargs):
-        net.dual_.multipliers.fill_(self.weight)
+        net.criterion_.dual_multipliers.fill_(self.weight)
 
 
 def arm(method, n_labels, seed, split, strength=None):

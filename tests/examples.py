@@ -108,6 +108,8 @@ def make_task(kind):
 def assert_same_state(one, other, tolerance=0.0):
     """Compare weights, multipliers and the counters of the dual schedule."""
     states = (estimator.net_.module_.state_dict() for estimator in (one, other))
+    duals = (estimator.net_.criterion_.state_dict() for estimator in (one, other))
+    torch.testing.assert_close(*duals, atol=tolerance, rtol=tolerance)
     torch.testing.assert_close(*states, atol=tolerance, rtol=tolerance)
 
 

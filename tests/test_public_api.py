@@ -53,7 +53,9 @@ def public_api():
                 "" if is_class and RESULTS.search(name) else signature(value)
             )
             for member in (
-                shown_members(value, inherited=not prefix) if is_class else ()
+                shown_members(value, inherited=prefix in ("", "structures"))
+                if is_class
+                else ()
             ):
                 yield f"{address}.{member}"
 

@@ -1,12 +1,21 @@
-"""Turn the user's module, optimizer, device and cost into what the engine takes."""
+"""Turn the user's module, optimizer and data into what the engine takes."""
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
+
+from .._training import RowAdagrad
+from ._parameters import Params
+from ._settings import Settings
+from ._task import FitArguments, Task
+
+# What `optimizer="auto"` can come to.
+OPTIMIZERS = {"Adam": torch.optim.Adam, "RowAdagrad": RowAdagrad}
 
 
 def build_module(
@@ -39,15 +48,20 @@ def build_module(
 
 
 def optimizer_arguments(
-    optimizer: object,
-    params: Mapping[str, Any] | None,
-    groups: list[Any],
-    module: nn.Module,
-) -> dict[str, object]:
+    task: Task, settings: Settings, module: nn.Module
+) -> dict[str, Any]:
     """Return skorch's keywords for the optimizer."""
-    params = dict(params or {})
-    optimizer = torch.optim.Adam if optimizer == "auto" else optimizer
-    if groups:
+    params: dict[str, Any] = dict(task.params.optimizer_params or {})
+    optimizer = OPTIMIZERS.get(settings.optimizer, task.params.optimizer)
+    if optimizer is RowAdagrad:
+        if others := set(params) - {"weight_decay", "lr"}:
+            raise ValueError(
+                "The linear model for sparse X trains by AdaGrad, which does not take "
+                f"{sorted(others)}. Name the optimizer, as in optimizer=torch.optim.Adam."
+            )
+        params["row_norm"] = task.inputs.row_norm
+        params["initial_accumulator"] = settings.initial_accumulator
+    if groups := task.parameter_groups():
         params["param_groups"] = [*params.get("param_groups", []), *groups]
     if "lr" in params:
         raise ValueError("Set the learning rate with alpha_w, not in optimizer_params.")
@@ -60,7 +74,25 @@ def optimizer_arguments(
     return {"optimizer": optimizer} | {f"optimizer__{k}": v for k, v in params.items()}
 
 
-def unwrap_split_guard(data: object) -> object:
+def checked_arguments(params: Params, given: FitArguments) -> FitArguments:
+    """Return the arguments without iterators and split guards, or raise if they do not suit."""
+    data = [*given[:2], *map(_unwrap_split_guard, given[2:5])]
+    given = FitArguments._make(
+        [*(list(x) if isinstance(x, Iterator) else x for x in data), *given[5:]]
+    )
+    if (given.X_val is None) != (given.y_val is None):
+        raise ValueError("Pass both X_val and y_val, or neither.")
+    if given.is_partial and params.early_stopping:
+        raise ValueError("partial_fit does not support early_stopping=True.")
+    is_plain = params.cost is None or (np.isscalar(params.cost) and params.cost == 1)
+    if params.rescaling is None and not is_plain:
+        raise ValueError(
+            "cost needs a hinge loss, so set rescaling too. The log loss has no cost."
+        )
+    return given
+
+
+def _unwrap_split_guard(data: object) -> object:
     """Open `(data,)`, which keeps a search from slicing data that is as long as X."""
     if not (isinstance(data, tuple) and len(data) == 1):
         return data
@@ -69,9 +101,7 @@ def unwrap_split_guard(data: object) -> object:
     return data if is_one_sentence else data[0]
 
 
-def required(estimator: object, y: Any) -> object:
+def required(name: str, y: Any) -> object:
     if y is None:
-        raise ValueError(
-            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
-        )
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
     return y

@@ -1,80 +1,60 @@
 """What the neural estimators share: their parameters, their fitted state, and scoring."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
+from sklearn.metrics import check_scoring
+from sklearn.utils import Bunch, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._inputs import Batch, Samples
-from .._losses import TaskLoss, typical_cost
-from .._outputs import Choices, Outputs
-from .._storage import pickled_state, restore_pickle, save_model
-from .._training import DualSteps, FitRecord, PrimalDualNet
+from .._outputs import Outputs
+from .._storage import (
+    Checkpoint,
+    check_all_stored,
+    pickled_state,
+    restore_pickle,
+    save_model,
+)
+from .._training import (
+    DualSteps,
+    FitRecord,
+    PrimalDualNet,
+    ProcessGroup,
+    borrowed_generator,
+)
 from .._utils import (
-    Cost,
-    Device,
     FilePath,
-    LabelNames,
-    ModuleMaker,
-    OptimizerMaker,
     RandomSeed,
-    Scoring,
+    checked_device,
     has_float64,
     to_numpy,
     without_autocast,
 )
-from ..constraints import Constraints, monotone_names
+from ..constraints import monotone_names
 from ..metrics import Chunk, Predictions
-from ..structures import Hinge, refuse_callables
-from ._parameters import NESTED, is_nested
-from ._prepared import prepared
-from ._task import Task
+from ..structures import refuse_callables
+from ._arguments import checked_arguments
+from ._assembly import Machine
+from ._fitting import Earlier, fit, public_settings
+from ._parameters import NESTED, Params, is_nested, params_of
+from ._prepared import prepared, reads_the_same
+from ._task import FitArguments, Task
 
 
-class NeuralEstimator(BaseEstimator):
+class NeuralEstimator(Params, BaseEstimator):
     """A subclass holds parameters and docs. Its `Task` knows its data and its network."""
 
     __metadata_request__fit: ClassVar = dict.fromkeys(
         ["X_unlabeled", "X_val", "y_val"], True
     )
-
-    constraints: Constraints
-    warmup: float | str
-    d: int
-    beta: float
-    alpha_w: float
-    alpha_lambda: float | str
-    output_space: str
-    self_training: float | str
-    rescaling: str | None
-    cost: Cost
-    slack_search: str
-    inference: str
-    inference_time_limit: float | None
-    label_names: LabelNames
-    module: ModuleMaker
-    module_params: dict[str, object] | None
-    optimizer: OptimizerMaker
-    optimizer_params: dict[str, object] | None
-    average: bool | str
-    early_stopping: bool
-    scoring: Scoring
-    validation_fraction: float
-    n_iter_no_change: int
-    max_epochs: int | str
-    batch_size: int | str
-    max_grad_norm: float | None
-    warm_start: bool
-    checkpoint_dir: FilePath | None
-    callbacks: list[object] | None
-    device: Device
-    random_state: RandomSeed
-    verbose: int
 
     net_: PrimalDualNet
     constraint_names_: list[str]
@@ -82,12 +62,23 @@ class NeuralEstimator(BaseEstimator):
     n_relaxed_: int
     confidences_: dict[str, float]
     _record: FitRecord
-    # The values at the first fit of the parameters that shaped the network.
+    _settings: dict[str, Any]
     _architecture: dict[str, Any]
+    _inputs: Any
+    _targets: Any
+    _transformer: Any = None
+    _task_class: ClassVar[type[Task]]
 
     @property
-    def _task(self) -> "Task":
-        raise NotImplementedError
+    def _task(self) -> Any:
+        records = (
+            self._record,
+            self._architecture,
+            self._inputs,
+            self._targets,
+            self._transformer,
+        )
+        return self._task_class(type(self).__name__, params_of(self), *records)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "net_" in vars(self)
@@ -152,7 +143,7 @@ class NeuralEstimator(BaseEstimator):
     @property
     def multipliers_(self) -> np.ndarray:
         """The multiplier of each of ``constraint_names_``."""
-        return to_numpy(self.net_.dual_.multipliers).copy()
+        return to_numpy(self.net_.criterion_.multipliers)
 
     @property
     def dual_history_(self) -> dict[str, np.ndarray]:
@@ -184,83 +175,145 @@ class NeuralEstimator(BaseEstimator):
             If the write fails.
         """
         check_is_fitted(self)
-        save_model(self._twin(), path, optimizer_state=optimizer_state)
+        save_model(self._copy(), path, optimizer_state=optimizer_state)
 
     @property
     def output_space_(self) -> str:
         """The outputs that ``predict_proba`` is over: ``"valid"`` or ``"all"``."""
-        chosen = "valid" if self._record.on_valid else "all"
-        return chosen if self.output_space == "auto" else self.output_space
+        return self._task.output_space
 
-    def _twin(self) -> Self:
+    @property
+    def settings_(self) -> Bunch:
+        """What each ``"auto"`` came to in the last fit, and what else that fit decided."""
+        return public_settings(self._task, self._settings)
+
+    def _copy(self) -> Self:
         """Return an estimator with the same attributes, which a fit will not replace."""
-        twin = object.__new__(type(self))
-        twin.__dict__ = self.__dict__.copy()
-        return twin
+        model = object.__new__(type(self))
+        model.__dict__ = self.__dict__.copy()
+        return model
+
+    def _fit(self, given: FitArguments) -> Self:
+        """Fit a copy, and take over its state in one step.
+
+        So a fit that fails changes nothing, and other threads never see half a model.
+        """
+        self._check_params()
+        device, model = checked_device(self.device), self._copy()
+        check_all_stored(self.get_params(deep=False))
+        given, checkpoint = checked_arguments(self, given), None
+        check_scoring(self, self.scoring)
+        if self.checkpoint_dir is not None and not given.is_partial:
+            checkpoint = Checkpoint.if_possible(self, list(given))
+        machine = Machine(device, ProcessGroup.find(device))
+
+        def make_scorer(attributes: dict[str, Any]) -> Callable[..., float]:
+            vars(model).update(attributes)
+            model._outputs(ready=model.net_.outputs)
+            return lambda scoring, X, y: check_scoring(model, scoring)(model, X, y)
+
+        with (
+            borrowed_generator(device),
+            without_autocast(device),
+            torch.inference_mode(False),
+            _unchanged_on_failure(self.random_state),
+        ):
+            if self.__sklearn_is_fitted__() and (self.warm_start or given.is_partial):
+                model._refuse_other_architecture()
+                earlier = Earlier(model.net_, model._outputs)
+            else:
+                earlier, stored = None, checkpoint and checkpoint.stored
+                seed = new_seed(self.random_state)
+                model._forget(
+                    machine.process_group.gather(stored["seed"] if stored else seed)[0]
+                )
+            model._check_columns(given.X, reset=earlier is None)
+            vars(model).update(
+                fit(model._task, given, machine, earlier, checkpoint, make_scorer)
+            )
+        if checkpoint is not None and machine.process_group.rank == 0:
+            checkpoint.remove()
+        self.__dict__ = model.__dict__
+        return self
+
+    def _forget(self, seed: int) -> None:
+        """Drop the fitted attributes, and start the records of a first fit."""
+        self.__dict__ = {
+            k: v for k, v in vars(self).items() if k[-1] != "_" or k[0] == "_"
+        }
+        self._record = FitRecord(seed)
+        self._inputs = self._targets = self._transformer = None
+        names = self._task_class.architecture_params
+        self._architecture = {name: getattr(self, name) for name in names}
+
+    def _refuse_other_architecture(self) -> None:
+        for name, value in self._architecture.items():
+            if not reads_the_same(value, getattr(self, name)):
+                raise ValueError(
+                    f"{name} has changed since the first fit, whose network training would go "
+                    f"on with. Set it back to {value!r:.80}, or fit without warm_start."
+                )
+
+    def _check_columns(self, X: Any, *, reset: bool = False) -> None:
+        """Record or check the number and the names of X's columns, if it is a table."""
+
+    def _samples(self, X: Any, y: Any = None) -> Any:
+        self._check_columns(X)
+        return self._task.samples(X, y)
 
     def _fitted(self) -> Self:
         """Return one whole model, even if another thread finishes a fit meanwhile."""
-        model = self._twin()
+        model = self._copy()
         if not model.__sklearn_is_fitted__():
             check_is_fitted(model)
         params = [
             value
-            for name, value in vars(model).items()
-            if "_" not in (name[0], name[-1])
-            and (name != "constraints" or model.inference == "constrained")
+            for name, value in vars(params_of(model)).items()
+            if (name != "constraints" or model.inference == "constrained")
         ]
         prepared(model.net_.prepared_, "checks", params, model._check_params)
         return model
 
     def _check_params(self) -> None:
-        """Some parameters may change after the fit, so prediction checks them too."""
+        """Check the parameters. Prediction does too, since some may change after the fit."""
         self._validate_params()
         if self.inference == "constrained":
             advice = "Wrap it in TrainOnly(...) to use it in training alone."
             refuse_callables(self.constraints, "inference='constrained'", advice)
-
-    def _in_units(self, costs: float | np.ndarray) -> float | np.ndarray:
-        """The scale of the costs would weigh a slack loss against all other terms."""
-        is_free = (
-            self.rescaling in ("slack", "slack-margin") and self._record.has_unit_costs
-        )
-        return costs / typical_cost(costs) if is_free else costs
-
-    def _choices(self, cost: float | np.ndarray) -> Choices:
-        hinge = (
-            Hinge(self.rescaling, self.slack_search == "exact")
-            if self.rescaling
-            else None
-        )
-        return Choices(
-            self.constraints,
-            TaskLoss(hinge, self._in_units(cost)),
-            on_valid=self.output_space_ == "valid",
-            unsummed=self._record.unsummed,
-            enforces=self.inference != "argmax" or self.output_space == "valid",
-            time_limit=self.inference_time_limit,
-            may_settle=self.inference == "auto",
-        )
 
     def _outputs(self, ready: Outputs | None = None) -> Any:
         """Return the outputs under the present parameters. A fit has its own `ready`."""
 
         def make() -> Outputs:
             outputs = ready or self._task.new_outputs()
-            outputs.adjustments = self.net_.criterion_.adjustments
+            outputs.adjustments = self.net_.outputs.adjustments
             if self.inference == "constrained":
                 outputs.valid.refuse_unenforced()
             self._task.check_outputs(outputs)
             return outputs
 
-        params = [getattr(self, name) for name in self._task.output_params]
+        params = [getattr(self, name) for name in self._task_class.output_params]
         return prepared(self.net_.prepared_, "outputs", params, make)
+
+    def _module_for_prediction(self) -> tuple[nn.Module, torch.device]:
+        """Return the module on `device`. Other threads may be running it, so it never moves."""
+
+        def make() -> tuple[nn.Module, torch.device]:
+            module, device = self.net_.module_, checked_device(self.device)
+            if device == torch.device(self.net_.device):
+                return module, device
+            module = copy.deepcopy(module)
+            return (module if has_float64(device) else module.float()).to(
+                device
+            ), device
+
+        return prepared(self.net_.prepared_, "module", [str(self.device)], make)
 
     def _scores(
         self, samples: Samples, outputs: Outputs, width: int = 0
     ) -> Iterator[tuple[Any, Batch]]:
         """Yield the module's scores in chunks, with room for `width` more numbers a unit."""
-        module, device = self._task.module_for_prediction()
+        module, device = self._module_for_prediction()
         if not has_float64(device):
             samples.dtype = torch.float32
         for batch in samples.batches(len(outputs.labels) + width, device):
@@ -278,7 +331,7 @@ class NeuralEstimator(BaseEstimator):
     def _predictions(self, X: Any, y: Any) -> Predictions:
         """Return all that the metrics need, to judge `predict` by any rules."""
         model = self._fitted()
-        samples, outputs = model._task.samples(X, y), model._outputs()
+        samples, outputs = model._samples(X, y), model._outputs()
 
         def chunks(width: int) -> Iterator[Chunk]:
             for scores, batch in model._scores(samples, outputs, width):
@@ -298,3 +351,24 @@ class NeuralEstimator(BaseEstimator):
                 zip(model.constraint_names_, model.multipliers_.tolist(), strict=True)
             ),
         )
+
+
+@contextmanager
+def _unchanged_on_failure(random_state: RandomSeed) -> Iterator[None]:
+    """Rewind a generator, so that the same call draws the seed of its checkpoint."""
+    generator = (
+        random_state if isinstance(random_state, np.random.RandomState) else None
+    )
+    state = generator and generator.get_state(legacy=False)
+    try:
+        yield
+    except BaseException:
+        if generator and state:
+            generator.set_state(state)
+        raise
+
+
+def new_seed(random_state: RandomSeed) -> int:
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    return int(check_random_state(random_state).randint(2**31 - 1))

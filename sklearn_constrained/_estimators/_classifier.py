@@ -11,7 +11,7 @@ from sklearn.utils._param_validation import MissingValues, StrOptions
 from torch import Tensor
 
 from .._inputs import Batch
-from .._targets import ClassTargets, TableTargets
+from .._targets import ClassTargets
 from .._utils import (
     Codes,
     Cost,
@@ -27,25 +27,18 @@ from .._utils import (
 )
 from ..constraints import Constraints
 from ._docstrings import with_shared_docs
-from ._fitting import fit_estimator
-from ._label_predictions import (
-    predict,
-    predict_deepest,
-    predict_node_proba,
-    predict_top_k,
-    score,
-)
+from ._label_predictions import LabelPredictions
 from ._label_task import LabelTask
 from ._parameters import TABLE_PARAMETERS, THRESHOLD, takes_nested
-from ._table_task import TableEstimator
-from ._task import Given
+from ._table_estimator import TableEstimator
+from ._task import FitArguments
 
 # Logits stay within the log of this, since a calibrator cannot fit far larger ones.
 _NEGLIGIBLE = 1e-7
 
 
 @with_shared_docs
-class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
+class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstimator):
     """A neural classifier that learns to obey rules about its outputs.
 
     It handles binary, multiclass, multilabel and multi-output targets. With a
@@ -67,17 +60,17 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
     module : torch module class or instance, default=None
         None is :class:`~sklearn_constrained.modules.MLP`. For a sparse X of 2,000 columns
         or more, such as TF-IDF, it is :class:`~sklearn_constrained.modules.SparseLinear`,
-        unless you set `module_params`, `optimizer` or `optimizer_params`.
-        A class gets ``n_features``
+        unless `module_params` ask for hidden layers. A class gets ``n_features``
         and ``n_outputs`` if its signature names them; an instance is copied with its
         weights. ``forward(X)`` returns logits of shape (batch, n_outputs): one for a
         binary task, and otherwise one for each label or class of each output.
     average : bool or "auto", default="auto"
         Whether to predict with a running average of the weights. ``"auto"`` averages
-        if there is a teacher, or a rate constraint, whose rate swings from step to step.
+        if there is a teacher, a heuristic, a rate or a monotone rule.
     max_epochs : int or "auto", default="auto"
         The passes over the labelled samples. ``"auto"`` aims at 2,000 steps, within
-        10 to 200 epochs; a rate constraint takes 500, and the linear model for sparse X 200.
+        10 to 200 epochs, and at fewer for sparse text or under heuristics. On a small table of
+        mixed columns, a pilot fit finds when to stop.
     batch_size : int or "auto", default="auto"
         The samples in a step; -1 means all. ``"auto"`` grows from 32 to 256 with the
         data.
@@ -102,7 +95,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
         None hides the group column of each rate, and ``[]`` hides nothing.
         ``predict`` can do without those that no enforced rule reads.
     rate_fraction : float, default=0.25
-        With a rate constraint and ``alpha_lambda="auto"``, the share of the samples that
+        With a rate constraint, the share of the samples that
         ``fit`` keeps from the weights, to see what the rate will be on new data. 0
         measures it on the training batches, as ``partial_fit`` does.
     {preprocessor}
@@ -142,7 +135,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
     }
 
     classes_: Any
-    _targets: TableTargets
+    _task_class = LabelTask
 
     @takes_nested
     def __init__(
@@ -187,48 +180,46 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
         rate_fraction: float = 0.25,
         preprocessor: Any = "auto",
     ) -> None:
-        self.constraints = constraints
-        self.warmup = warmup
-        self.d = d
-        self.beta = beta
-        self.alpha_w = alpha_w
-        self.alpha_lambda = alpha_lambda
+        super().__init__(
+            constraints=constraints,
+            warmup=warmup,
+            d=d,
+            beta=beta,
+            alpha_w=alpha_w,
+            alpha_lambda=alpha_lambda,
+            inference=inference,
+            module=module,
+            module_params=module_params,
+            optimizer=optimizer,
+            optimizer_params=optimizer_params,
+            average=average,
+            early_stopping=early_stopping,
+            scoring=scoring,
+            validation_fraction=validation_fraction,
+            n_iter_no_change=n_iter_no_change,
+            max_epochs=max_epochs,
+            batch_size=batch_size,
+            max_grad_norm=max_grad_norm,
+            warm_start=warm_start,
+            checkpoint_dir=checkpoint_dir,
+            callbacks=callbacks,
+            device=device,
+            random_state=random_state,
+            verbose=verbose,
+            label_names=label_names,
+            output_space=output_space,
+            self_training=self_training,
+        )
         self.rescaling = rescaling
         self.cost = cost
         self.slack_search = slack_search
-        self.inference = inference
         self.inference_time_limit = inference_time_limit
-        self.module = module
-        self.module_params = module_params
-        self.optimizer = optimizer
-        self.optimizer_params = optimizer_params
-        self.average = average
-        self.early_stopping = early_stopping
-        self.scoring = scoring
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.max_grad_norm = max_grad_norm
-        self.warm_start = warm_start
-        self.checkpoint_dir = checkpoint_dir
-        self.callbacks = callbacks
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
         self.class_weight = class_weight
         self.threshold = threshold
-        self.label_names = label_names
         self.missing_label = missing_label
         self.context_columns = context_columns
-        self.output_space = output_space
-        self.self_training = self_training
         self.rate_fraction = rate_fraction
         self.preprocessor = preprocessor
-
-    @property
-    def _task(self) -> LabelTask:
-        return LabelTask(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -267,8 +258,7 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
         -------
         self : object
         """
-        fit_estimator(self, Given(X, y, X_unlabeled, X_val, y_val, sample_weight))
-        return self
+        return self._fit(FitArguments(X, y, X_unlabeled, X_val, y_val, sample_weight))
 
     def partial_fit(
         self,
@@ -297,19 +287,11 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
             raise ValueError(
                 "partial_fit cannot know the weights of class_weight='balanced'."
             )
-        fit_estimator(
-            self,
-            Given(
+        return self._fit(
+            FitArguments(
                 X, y, X_unlabeled, None, None, sample_weight, classes, is_partial=True
-            ),
+            )
         )
-        return self
-
-    predict = predict
-    predict_top_k = predict_top_k
-    predict_node_proba = predict_node_proba
-    predict_deepest = predict_deepest
-    score = score
 
     def predict_proba(self, X: Any) -> Any:
         """Return the model's probabilities.
@@ -358,11 +340,11 @@ class ConstrainedNeuralClassifier(ClassifierMixin, TableEstimator):
         return targets.by_output(logits)
 
     def _best(self, X: Any) -> Iterator[np.ndarray]:
-        samples, outputs = self._task.samples(X), self._outputs()
+        samples, outputs = self._samples(X), self._outputs()
         return itertools.starmap(outputs.predict, self._scores(samples, outputs))
 
     def _gains(self, X: Any) -> Iterator[tuple[Tensor, Batch]]:
-        samples, outputs = self._task.samples(X), self._outputs()
+        samples, outputs = self._samples(X), self._outputs()
         return (
             (outputs.gains(x), batch) for x, batch in self._scores(samples, outputs)
         )

@@ -13,7 +13,7 @@ constraints : rule, str, or a list or a dict of them, default=None
     :func:`~sklearn_constrained.constraints.parse_rules`, and a dict gives each rule a name.
 output_space : {"auto", "all", "valid"}, default="auto"
     ``"valid"`` makes a model of only the outputs that satisfy the built-in rules on
-    single samples: the loss compares gold with valid rivals, and probabilities sum over
+    single samples: the loss compares gold with valid outputs, and probabilities sum over
     valid outputs. Rates and your own rules get multipliers, as all rules do under ``"all"``.
     ``"auto"`` is ``"valid"`` where some rule can be summed over, unless `inference` is
     ``"argmax"`` or `alpha_lambda` is a number.
@@ -53,8 +53,8 @@ optimizer_params : dict, default=None
     Its other arguments. ``set_params(optimizer__NAME=...)`` sets one.
 early_stopping : bool, default=False
     Whether to stop once the validation score stalls, and restore the best weights.
-    With constraints, only epochs after the warm-up count, and those that meet the rates
-    come first.
+    Once a rule has been broken, only epochs after the warm-up count. Those that meet the
+    rates come first.
 scoring : str or callable, default=None
     The validation score. None means ``score``.
 validation_fraction : float, default=0.1
@@ -77,7 +77,7 @@ device : str or torch.device, default="cpu"
 random_state : int, RandomState or None, default=None
     Seeds the weights, the batches and dropout.
 verbose : int, default=0
-    Above 0, shows a progress bar.""",
+    Above 0, prints ``settings_`` and shows a progress bar.""",
     "sentence_parameters": """\
 features : tuple of str, default=("form",)
     The fields of the words that the network reads. Floats and vectors count as numbers,
@@ -111,6 +111,10 @@ preprocessor : "auto", transformer or None, default="auto"
     "fitted_attributes": """\
 net_ : skorch.NeuralNet
     The trained net.
+settings_ : Bunch
+    What each ``"auto"`` came to, under the parameter's name. It also has the class of the
+    ``module``, the ``context_columns`` that are hidden from it, and ``n_held_out``, the
+    number of samples that the weights never trained on.
 constraint_names_ : list of str
     The names of the K constraints.
 exact_constraints_ : list of str

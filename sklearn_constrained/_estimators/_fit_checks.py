@@ -7,15 +7,16 @@ from collections.abc import Hashable
 import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
+from torch import Tensor
 
-from .._inputs import Samples, Table, likeness
+from .._inputs import Samples, Table, two_sample_statistic
 from .._outputs import Outputs, rules_across_rows
 from .._targets import RENUMBERING, ClassTargets, TableTargets
-from .._training import FULL_STRENGTH, PrimalDualNet, TrainingData
+from .._training import FULL_STRENGTH, PrimalDualNet, RateMonitor, TrainingData
 from .._utils import abridged
 from ..constraints import RuleSet, UserRule, check_gold
 from ..structures import check_logic
-from ._task import Given
+from ._task import FitArguments
 
 # How many training samples the checks of the gold labels and of the result read.
 _GOLD_SAMPLES, _RESULT_SAMPLES = 5000, 1000
@@ -74,34 +75,43 @@ def count_relaxed(
     return len(broken)
 
 
-def check_result(net: PrimalDualNet, data: TrainingData, *, is_partial: bool) -> None:
-    if net.has_multipliers_ and not net.dual_.steps:
+def check_result(
+    net: PrimalDualNet,
+    data: TrainingData,
+    rates: RateMonitor | None,
+    needs_multiplier: Tensor,
+    *,
+    is_partial: bool,
+) -> None:
+    """Warn if the rules never acted, if a rate is missed, or if the rules crushed the model."""
+    dual, rules = net.criterion_, net.outputs.rules
+    if needs_multiplier.any() and not dual.steps:
         warnings.warn(
             f"No dual step happened, so the constraints had no effect: the warm-up "
-            f"lasts {net.dual_.next_step} steps, and training took "
-            f"{net.dual_.primal_steps}. Lower warmup or raise max_epochs.",
+            f"lasts {dual.next_step} steps, and training took {dual.primal_steps}. "
+            "Lower warmup or raise max_epochs.",
             ConvergenceWarning,
             stacklevel=5,
         )
     if is_partial:
         return
-    if net.rate_monitor_:
-        net.rate_monitor_.warn(net.module_)
+    if rates:
+        rates.warn(net)
+    # A rate may ask for few distinct outputs, so its multiplier shows no collapse.
+    strengths = dual.dual_multipliers.cpu() * rules.slopes.where(rules.is_built_in, 1)
+    is_strong = (strengths[~rules.is_rate] > FULL_STRENGTH / 4).any()
     if (
-        not net.has_multipliers_
-        or len(data) < _FEWEST_SAMPLES
-        or net.dual_.primal_steps < _FEWEST_STEPS
+        is_strong
+        and len(data) >= _FEWEST_SAMPLES
+        and dual.primal_steps >= _FEWEST_STEPS
     ):
-        return
-    slopes = net.criterion_.rules.slopes.where(net.criterion_.rules.is_built_in, 1)
-    if (net.dual_.multipliers.cpu() * slopes).max() > FULL_STRENGTH / 4:
         _warn_of_collapse(net, data.labelled.at_most(_RESULT_SAMPLES))
 
 
 @torch.no_grad()
 def _warn_of_collapse(net: PrimalDualNet, samples: Samples) -> None:
-    """The cheapest way to break no rule is to predict almost nothing."""
-    outputs = net.criterion_
+    """Warn if the model predicts almost nothing, the cheapest way to break no rule."""
+    outputs = net.outputs
     gold: list[bytes] = []
     predicted: list[bytes] = []
     for batch in samples.batches(len(outputs.labels), net.device):
@@ -132,7 +142,7 @@ def _variety(outputs: list[bytes]) -> float:
 
 
 def refuse_mark_as_class(
-    targets: TableTargets, table: Table, missing_label: Hashable, given: Given
+    targets: TableTargets, table: Table, missing_label: Hashable, given: FitArguments
 ) -> None:
     """Raise where one of the classes may really be the mark of unlabelled rows."""
     if (
@@ -171,6 +181,6 @@ def _are_any_rows(table: Table, is_marked: np.ndarray) -> bool:
     is_first = table.targets[others.rows] == table.targets[others.rows[0]]
     first = others.only(others.rows[is_first])
     rest = others.only(others.rows[~is_first])
-    return len(marked.rows) >= _FEWEST_SAMPLES and likeness(
+    return len(marked.rows) >= _FEWEST_SAMPLES and two_sample_statistic(
         first, rest
-    ) < 0.01 * likeness(marked, others)
+    ) < 0.01 * two_sample_statistic(marked, others)

@@ -2,12 +2,11 @@
 
 import itertools
 from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
-from .._inputs import Table, is_bag_of_words
+from .._inputs import Table
 from .._outputs import LabelOutputs, Outputs, table_outputs
 from .._targets import (
     ClassTargets,
@@ -18,60 +17,37 @@ from .._targets import (
     one_column,
     unknown_counts,
 )
-from .._training import TrainingData
 from .._utils import Codes
 from ..constraints import (
     ClassShares,
     Hierarchy,
     LogicRule,
-    RuleSet,
     Usually,
     has_rule,
     labels_named,
     list_rules,
     unwrap,
 )
-from ..modules import SparseLinear
 from ..structures import unit_cost
 from ._arguments import required
 from ._fit_checks import refuse_mark_as_class
 from ._table_task import TableTask, check_lengths
-from ._task import Given, Prepared, Task
-
-if TYPE_CHECKING:
-    from ._classifier import ConstrainedNeuralClassifier
-
-# In logits. As in an SVM, words then keep learning from texts that are barely right.
-_TEXT_MARGIN = 8.0
+from ._task import FitArguments, Split, Task
 
 
-@dataclass
 class LabelTask(TableTask):
-    model: "ConstrainedNeuralClassifier"
+    unit = "sample"
     output_params = (*Task.output_params, "threshold")
 
-    def _is_linear(self, table: Table) -> bool:
-        model = self.model
-        is_chosen = (
-            model.module_params or model.optimizer_params or model.optimizer != "auto"
-        )
-        is_default = (
-            model.module is None and not is_chosen and is_bag_of_words(table.features)
-        )
-        return is_default or super()._is_linear(table)
-
-    def training_margin(self, outputs: Outputs) -> float:
-        is_plain = self.model.class_weight is None and self.model.rescaling is None
-        has_classes = isinstance(self.model._targets, ClassTargets)
-        return (
-            _TEXT_MARGIN
-            if self._module_kind is SparseLinear and has_classes and is_plain
-            else 0.0
-        )
+    def public_attributes(self) -> dict[str, object]:
+        return {
+            "classes_": self.targets.classes_,
+            "label_names_": self.targets.labels.keys,
+        }
 
     def _encode(self, y: Any, n_rows: int) -> Codes:
         return check_lengths(
-            n_rows, self.model._targets.encode(y, self.model.missing_label, unseen=-1)
+            n_rows, self.targets.encode(y, self.params.missing_label, unseen=-1)
         )
 
     def _n_unknown(self, codes: Codes) -> np.ndarray:
@@ -82,63 +58,61 @@ class LabelTask(TableTask):
 
     def completed(self, codes: Codes) -> Codes:
         """Add the ancestors that gold lacks, since no prediction can be without them."""
-        model = self.model
-        if model.inference == "argmax" and model.output_space != "valid":
+        params = self.params
+        if params.inference == "argmax" and params.output_space != "valid":
             return codes
-        return model._targets.completed(codes, Taxonomy.of(model.constraints))
+        return self.targets.completed(codes, Taxonomy.of(params.constraints))
 
-    def other_samples(self, labelled: Table | None, X: Any, y: Any, name: str) -> Table:
+    def other_samples(self, labelled: Table, X: Any, y: Any, name: str) -> Table:
         table = super().other_samples(labelled, X, y, name)
         if y is not None:
             table.targets = self.completed(table.targets)
         return table
 
     def _training_targets(
-        self, given: Given, n_rows: int, *, is_fresh: bool
+        self, given: FitArguments, n_rows: int, *, is_fresh: bool
     ) -> tuple[object, object]:
-        model = self.model
-        if has_rule(model.constraints, Usually) and _has_no_label(
-            given.y, model.missing_label
+        params = self.params
+        if has_rule(params.constraints, Usually) and _has_no_label(
+            given.y, params.missing_label
         ):
             if is_fresh:
                 self._learn_named_classes(
-                    given.classes if model.label_names is None else model.label_names
+                    given.classes if params.label_names is None else params.label_names
                 )
-            if not isinstance(model._targets, ClassTargets):
+            if not isinstance(self.targets, ClassTargets):
                 raise ValueError(
                     "y can be None only for a model that predicts one class."
                 )
             return None, np.full(n_rows, -1)
-        y = one_column(required(model, given.y))
+        y = one_column(required(self.name, given.y))
         classes = given.classes if len(getattr(y, "shape", ())) < 2 else None
         if is_fresh:
-            names = classes if model.label_names is None else model.label_names
+            names = classes if params.label_names is None else params.label_names
             self._learn_targets(y, names)
-        elif classes is not None and set(classes) - {model.missing_label} != set(
-            model.classes_
+        elif classes is not None and set(classes) - {params.missing_label} != set(
+            self.targets.classes_
         ):
             raise ValueError(
-                f"classes={classes!r} differs from the earlier {model.classes_!r}."
+                f"classes={classes!r} differs from the earlier {self.targets.classes_!r}."
             )
-        codes = model._targets.encode(y, model.missing_label, unseen=None)
+        codes = self.targets.encode(y, params.missing_label, unseen=None)
         return y, self.completed(check_lengths(n_rows, codes))
 
     def _learn_targets(self, y: Any, names: object) -> None:
-        model = self.model
-        model._targets = learn_targets(y, names, model.missing_label, model.constraints)
-        model.label_names_ = model._targets.labels.keys
-        model.classes_ = model._targets.classes_
+        params = self.params
+        self.targets = learn_targets(y, names, params.missing_label, params.constraints)
 
     def _learn_named_classes(self, names: Any) -> None:
         named = list[object]()
-        for rule in map(unwrap, list_rules(self.model.constraints)):
+        for rule in map(unwrap, list_rules(self.params.constraints)):
             if isinstance(rule, Usually | LogicRule) and not isinstance(
                 rule, Hierarchy
             ):
                 named += labels_named(rule)
         shares = [
             unwrap(x).shares
-            for x in list_rules(self.model.constraints)
+            for x in list_rules(self.params.constraints)
             if isinstance(unwrap(x), ClassShares)
         ]
         classes = list(
@@ -153,44 +127,35 @@ class LabelTask(TableTask):
             )
         self._learn_targets(classes, names)
 
-    def prepare(
-        self, given: Given, *, is_fresh: bool, split_seed: int | None
-    ) -> Prepared:
-        model, split = (
-            self.model,
-            super().prepare(given, is_fresh=is_fresh, split_seed=split_seed),
-        )
-        if is_fresh and model.label_names is None and given.classes is None:
+    def split(self, given: FitArguments) -> Split:
+        params, is_fresh = self.params, self.inputs is None
+        split = super().split(given)
+        if is_fresh and params.label_names is None and given.classes is None:
             table = cast(Table, split.labelled)
             refuse_mark_as_class(
-                model._targets,
+                self.targets,
                 table.only(np.arange(table.targets.shape[0])),
-                model.missing_label,
+                params.missing_label,
                 given,
             )
         return split
 
-    def set_aside(
-        self, data: TrainingData, outputs: Outputs, rules: RuleSet, *, is_partial: bool
-    ) -> None:
-        model = self.model
-        if model.class_weight is not None:
-            weights = class_weights(
-                model.class_weight, cast(Table, data.labelled), model._targets
-            )
+    def fit_loss(self, outputs: Outputs, labelled: Table) -> None:
+        params = self.params
+        if params.class_weight is not None:
+            weights = class_weights(params.class_weight, labelled, self.targets)
             n_unweighted = cast(LabelOutputs, outputs).n_parts - weights.shape[1]
             outputs.loss.class_weights = np.pad(
                 weights, ((0, 0), (0, n_unweighted)), constant_values=1
             )
-        super().set_aside(data, outputs, rules, is_partial=is_partial)
 
     def new_outputs(self) -> LabelOutputs:
-        model, targets = self.model, self.model._targets
+        params, targets = self.params, self.targets
         cost = unit_cost(
-            model.cost,
+            params.cost,
             targets.class_names if isinstance(targets, ClassTargets) else None,
         )
-        return table_outputs(targets, model._choices(cost), model.threshold)
+        return table_outputs(targets, self._choices(cost), params.threshold)
 
 
 def _has_no_label(y: Any, missing_label: Hashable) -> bool:

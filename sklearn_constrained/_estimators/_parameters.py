@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch
 from sklearn.base import BaseEstimator
@@ -16,7 +16,18 @@ from sklearn.utils._param_validation import (
     StrOptions,
 )
 
-from ..constraints import _Comparison
+from .._utils import (
+    Cost,
+    Device,
+    FilePath,
+    LabelNames,
+    ModuleMaker,
+    OptimizerMaker,
+    RandomSeed,
+    Scoring,
+    Threshold,
+)
+from ..constraints import Constraints, _Comparison
 from ..structures import RESCALINGS
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
@@ -90,6 +101,98 @@ SENTENCE_PARAMETERS = SHARED_PARAMETERS | {
     "fine_tune": ["boolean"],
     "alpha_encoder": [POSITIVE],
 }
+
+
+class Params:
+    """The values of a neural estimator's parameters."""
+
+    # Only some of the estimators have these.
+    rescaling: str | None = None
+    cost: Cost = None
+    slack_search: str
+    inference_time_limit: float | None = None
+    preprocessor: Any
+    context_columns: Any
+    rate_fraction: float
+    class_weight: Any
+    threshold: Threshold
+    missing_label: Any
+    features: tuple[str, ...]
+    max_sentence_length: int
+    encoder: FilePath | None
+    fine_tune: bool
+    alpha_encoder: float
+    decoder: str
+    tasks: tuple[str, ...]
+
+    def __init__(
+        self,
+        *,
+        constraints: Constraints,
+        warmup: float | str,
+        d: int,
+        beta: float,
+        alpha_w: float,
+        alpha_lambda: float | str,
+        inference: str,
+        module: ModuleMaker,
+        module_params: dict[str, object] | None,
+        optimizer: OptimizerMaker,
+        optimizer_params: dict[str, object] | None,
+        average: bool | str,
+        early_stopping: bool,
+        scoring: Scoring,
+        validation_fraction: float,
+        n_iter_no_change: int,
+        max_epochs: int | str,
+        batch_size: int | str,
+        max_grad_norm: float | None,
+        warm_start: bool,
+        checkpoint_dir: FilePath | None,
+        callbacks: list[object] | None,
+        device: Device,
+        random_state: RandomSeed,
+        verbose: int,
+        label_names: LabelNames,
+        output_space: str,
+        self_training: float | str,
+    ) -> None:
+        self.constraints = constraints
+        self.warmup = warmup
+        self.d = d
+        self.beta = beta
+        self.alpha_w = alpha_w
+        self.alpha_lambda = alpha_lambda
+        self.inference = inference
+        self.module = module
+        self.module_params = module_params
+        self.optimizer = optimizer
+        self.optimizer_params = optimizer_params
+        self.average = average
+        self.early_stopping = early_stopping
+        self.scoring = scoring
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.max_grad_norm = max_grad_norm
+        self.warm_start = warm_start
+        self.checkpoint_dir = checkpoint_dir
+        self.callbacks = callbacks
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+        self.label_names = label_names
+        self.output_space = output_space
+        self.self_training = self_training
+
+
+def params_of(estimator: Params) -> Params:
+    """Copy the parameters out of an estimator, without its methods and its fitted state."""
+    params, values = Params.__new__(Params), vars(estimator).items()
+    params.__dict__ = {k: v for k, v in values if k[0] != "_" and k[-1] != "_"}
+    return params
+
 
 _Init = TypeVar("_Init", bound=Callable[..., None])
 

@@ -5,11 +5,9 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import sklearn.utils
 import torch
 from sklearn.utils._param_validation import StrOptions
 
-from .._inputs import SentenceInputs
 from .._targets import FIRST_TAG, TreeTargets
 from .._utils import (
     Cost,
@@ -24,17 +22,17 @@ from .._utils import (
 )
 from ..constraints import Constraints
 from ..metrics import attachment_scores
-from ._base import NeuralEstimator
+from ..modules import quantized_module
 from ._docstrings import with_shared_docs
-from ._fitting import fit_estimator
 from ._parameters import POSITIVE, SENTENCE_PARAMETERS, takes_nested
-from ._sentence_task import with_sentence_tags
-from ._task import Given
+from ._prepared import prepared
+from ._sentence_estimator import SentenceEstimator
+from ._task import FitArguments
 from ._tree_task import TreeTask
 
 
 @with_shared_docs
-class StructuredSVMParser(NeuralEstimator):
+class StructuredSVMParser(SentenceEstimator):
     """A graph-based dependency parser, trained with a structured hinge loss.
 
     X holds sentences, and y a :class:`~sklearn_constrained.datasets.Tree` for each, or
@@ -98,8 +96,8 @@ class StructuredSVMParser(NeuralEstimator):
     }
 
     relations_: list[str]
-    _inputs: SentenceInputs
     _targets: TreeTargets
+    _task_class = TreeTask
 
     @takes_nested
     def __init__(
@@ -147,16 +145,39 @@ class StructuredSVMParser(NeuralEstimator):
         inference_precision: str = "float32",
         label_names: LabelNames = None,
     ) -> None:
-        self.constraints = constraints
-        self.warmup = warmup
-        self.d = d
-        self.beta = beta
-        self.alpha_w = alpha_w
-        self.alpha_lambda = alpha_lambda
+        super().__init__(
+            constraints=constraints,
+            warmup=warmup,
+            d=d,
+            beta=beta,
+            alpha_w=alpha_w,
+            alpha_lambda=alpha_lambda,
+            inference=inference,
+            module=module,
+            module_params=module_params,
+            optimizer=optimizer,
+            optimizer_params=optimizer_params,
+            average=average,
+            early_stopping=early_stopping,
+            scoring=scoring,
+            validation_fraction=validation_fraction,
+            n_iter_no_change=n_iter_no_change,
+            max_epochs=max_epochs,
+            batch_size=batch_size,
+            max_grad_norm=max_grad_norm,
+            warm_start=warm_start,
+            checkpoint_dir=checkpoint_dir,
+            callbacks=callbacks,
+            device=device,
+            random_state=random_state,
+            verbose=verbose,
+            label_names=label_names,
+            output_space=output_space,
+            self_training=self_training,
+        )
         self.rescaling = rescaling
         self.cost = cost
         self.slack_search = slack_search
-        self.inference = inference
         self.inference_time_limit = inference_time_limit
         self.arc_scorer = arc_scorer
         self.decoder = decoder
@@ -165,44 +186,23 @@ class StructuredSVMParser(NeuralEstimator):
         self.encoder = encoder
         self.fine_tune = fine_tune
         self.alpha_encoder = alpha_encoder
-        self.module = module
-        self.module_params = module_params
-        self.optimizer = optimizer
-        self.optimizer_params = optimizer_params
-        self.average = average
-        self.early_stopping = early_stopping
-        self.scoring = scoring
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.max_grad_norm = max_grad_norm
-        self.warm_start = warm_start
-        self.checkpoint_dir = checkpoint_dir
-        self.callbacks = callbacks
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
-        self.output_space = output_space
-        self.self_training = self_training
         self.tasks = tasks
         self.inference_precision = inference_precision
-        self.label_names = label_names
 
     @property
     def decoder_(self) -> str:
         """The decoder in use."""
-        if not hasattr(self, "relations_"):
-            raise AttributeError("decoder_ exists only after a fit.")
-        chosen = "eisner" if self._targets.projective else "mst"
-        return chosen if self.decoder == "auto" else self.decoder
+        return self._task.decoder
 
-    @property
-    def _task(self) -> TreeTask:
-        return TreeTask(self)
-
-    def __sklearn_tags__(self) -> sklearn.utils.Tags:
-        return with_sentence_tags(super().__sklearn_tags__())
+    def _module_for_prediction(self) -> tuple[torch.nn.Module, torch.device]:
+        net, (module, device) = self.net_, super()._module_for_prediction()
+        if self.inference_precision == "float32":
+            return module, device
+        # Validation predicts while the weights still change.
+        key = [str(device), net.criterion_.primal_steps]
+        return prepared(
+            net.prepared_, "int8", key, lambda: quantized_module(module)
+        ), device
 
     @with_shared_docs
     def fit(
@@ -228,8 +228,7 @@ class StructuredSVMParser(NeuralEstimator):
         -------
         self : object
         """
-        fit_estimator(self, Given(X, y, X_unlabeled, X_val, y_val))
-        return self
+        return self._fit(FitArguments(X, y, X_unlabeled, X_val, y_val))
 
     def predict(
         self, X: Any, *, known: Any = None, brackets: object = None
@@ -256,7 +255,7 @@ class StructuredSVMParser(NeuralEstimator):
         predict = partial(
             model._outputs().predict, given=known is not None or brackets is not None
         )
-        codes = task.by_sentence(
+        codes = model._by_sentence(
             samples, predict, np.zeros((0, FIRST_TAG + len(targets.task_tags)), int)
         )
         return object_array(list(map(targets.decode, codes, samples.sentences)))
@@ -282,7 +281,7 @@ class StructuredSVMParser(NeuralEstimator):
             model._outputs().marginals, given=known is not None or brackets is not None
         )
         samples = model._task.samples_within(X, known, brackets)
-        tables = model._task.by_sentence(samples, compute, np.zeros((0, 1)))
+        tables = model._by_sentence(samples, compute, np.zeros((0, 1)))
         return object_array([p[:, : len(p) + 1].copy() for p in tables])
 
     def score(self, X: Any, y: Any) -> float:

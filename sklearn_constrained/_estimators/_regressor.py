@@ -18,11 +18,10 @@ from .._utils import (
 )
 from ..constraints import Constraints
 from ._docstrings import with_shared_docs
-from ._fitting import fit_estimator
 from ._number_task import NumberTask, r2_of_known
 from ._parameters import REGRESSOR_PARAMETERS, takes_nested
-from ._table_task import TableEstimator
-from ._task import Given
+from ._table_estimator import TableEstimator
+from ._task import FitArguments
 
 
 @with_shared_docs
@@ -83,9 +82,8 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
     __metadata_request__partial_fit: ClassVar = {"X_unlabeled": True}
     _parameter_constraints: ClassVar = REGRESSOR_PARAMETERS
 
-    # What the shared fit reads, and numbers have no use for.
-    rescaling = cost = inference_time_limit = None
     _targets: NumberTargets
+    _task_class = NumberTask
 
     @takes_nested
     def __init__(
@@ -123,41 +121,39 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
         rate_fraction: float = 0.25,
         preprocessor: Any = "auto",
     ) -> None:
-        self.constraints = constraints
-        self.warmup = warmup
-        self.d = d
-        self.beta = beta
-        self.alpha_w = alpha_w
-        self.alpha_lambda = alpha_lambda
-        self.inference = inference
-        self.module = module
-        self.module_params = module_params
-        self.optimizer = optimizer
-        self.optimizer_params = optimizer_params
-        self.average = average
-        self.early_stopping = early_stopping
-        self.scoring = scoring
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.max_grad_norm = max_grad_norm
-        self.warm_start = warm_start
-        self.checkpoint_dir = checkpoint_dir
-        self.callbacks = callbacks
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
-        self.label_names = label_names
+        super().__init__(
+            constraints=constraints,
+            warmup=warmup,
+            d=d,
+            beta=beta,
+            alpha_w=alpha_w,
+            alpha_lambda=alpha_lambda,
+            inference=inference,
+            module=module,
+            module_params=module_params,
+            optimizer=optimizer,
+            optimizer_params=optimizer_params,
+            average=average,
+            early_stopping=early_stopping,
+            scoring=scoring,
+            validation_fraction=validation_fraction,
+            n_iter_no_change=n_iter_no_change,
+            max_epochs=max_epochs,
+            batch_size=batch_size,
+            max_grad_norm=max_grad_norm,
+            warm_start=warm_start,
+            checkpoint_dir=checkpoint_dir,
+            callbacks=callbacks,
+            device=device,
+            random_state=random_state,
+            verbose=verbose,
+            label_names=label_names,
+            output_space=output_space,
+            self_training=self_training,
+        )
         self.context_columns = context_columns
-        self.output_space = output_space
-        self.self_training = self_training
         self.rate_fraction = rate_fraction
         self.preprocessor = preprocessor
-
-    @property
-    def _task(self) -> NumberTask:
-        return NumberTask(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -191,8 +187,7 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
         -------
         self : object
         """
-        fit_estimator(self, Given(X, y, X_unlabeled, X_val, y_val, sample_weight))
-        return self
+        return self._fit(FitArguments(X, y, X_unlabeled, X_val, y_val, sample_weight))
 
     def partial_fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None
@@ -208,10 +203,9 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
         -------
         self : object
         """
-        fit_estimator(
-            self, Given(X, y, X_unlabeled, None, None, sample_weight, is_partial=True)
+        return self._fit(
+            FitArguments(X, y, X_unlabeled, None, None, sample_weight, is_partial=True)
         )
-        return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict numbers.

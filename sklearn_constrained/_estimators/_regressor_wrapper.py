@@ -109,7 +109,9 @@ default="euclidean"
         -------
         self : object
         """
-        targets = NumberTargets.learn(required(self, y), self.label_names)
+        targets = NumberTargets.learn(
+            required(type(self).__name__, y), self.label_names
+        )
         self._new_outputs(targets).valid.refuse_unenforced()
         # Binding the rules to X names any column that it lacks, before the long fit.
         columns_of_X = Context(Columns.of_table(X))

@@ -11,6 +11,7 @@ from .._outputs import Locate, Outputs
 from .._utils import Device, own_device
 from ..constraints import (
     BoundMonotone,
+    Constraints,
     MonotoneRule,
     RuleSet,
     Scope,
@@ -20,7 +21,6 @@ from ..constraints import (
 )
 from ..modules import ANYTHING, MLP, NOTHING, UNITS, SparseLinear, _Monotone
 from ._arguments import build_module
-from ._base import NeuralEstimator
 
 
 def table_module(
@@ -65,11 +65,12 @@ def check_scores(
 
 
 def _monotone_rules(
-    model: NeuralEstimator, outputs: Outputs, locate: Locate
+    constraints: Constraints,
+    architecture: dict[str, object],
+    outputs: Outputs,
+    locate: Locate,
 ) -> list[BoundMonotone]:
-    given = [
-        x for x in list_rules(model.constraints) if isinstance(unwrap(x), MonotoneRule)
-    ]
+    given = [x for x in list_rules(constraints) if isinstance(unwrap(x), MonotoneRule)]
     for rule in given:
         name = name_of(unwrap(rule))
         if rule is not unwrap(rule):
@@ -77,7 +78,7 @@ def _monotone_rules(
                 f"{name} is built into the network, and cannot be only trained on. Take "
                 "it out of TrainOnly."
             )
-        if model._architecture["module"] not in (None, MLP, SparseLinear):
+        if architecture["module"] not in (None, MLP, SparseLinear):
             raise ValueError(
                 f"{name} is built into the default network, and cannot be guaranteed for "
                 "a module of your own."
@@ -91,18 +92,25 @@ def _monotone_rules(
 
 
 def monotone_effects(
-    model: NeuralEstimator, outputs: Outputs, locate: Locate
+    constraints: Constraints,
+    architecture: dict[str, object],
+    outputs: Outputs,
+    locate: Locate,
 ) -> dict[int, np.ndarray]:
     """For each monotone column, tell what it may do to each score."""
-    rules = _monotone_rules(model, outputs, locate)
+    rules = _monotone_rules(constraints, architecture, outputs, locate)
     return outputs.monotone_effects(rules, locate) if rules else {}
 
 
 def check_monotone(
-    model: NeuralEstimator, inputs: TableInputs, outputs: Outputs, locate: Locate
+    constraints: Constraints,
+    architecture: dict[str, object],
+    inputs: TableInputs,
+    outputs: Outputs,
+    locate: Locate,
 ) -> None:
-    """Rules may change after the fit, but the network does not."""
-    if not (rules := _monotone_rules(model, outputs, locate)):
+    """Raise if the fitted network lacks a monotone rule that has been added since."""
+    if not (rules := _monotone_rules(constraints, architecture, outputs, locate)):
         return
     built = (
         dict(zip(inputs.monotone.columns, inputs.monotone.effects, strict=True))

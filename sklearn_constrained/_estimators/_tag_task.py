@@ -1,7 +1,6 @@
 """The tagger's targets, head and outputs."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from torch import nn
@@ -15,13 +14,9 @@ from ..modules import TagHead
 from ..structures import unit_cost
 from ._sentence_task import SentenceTask
 
-if TYPE_CHECKING:
-    from ._tagger import ConstrainedSequenceTagger
 
-
-@dataclass
 class TagTask(SentenceTask):
-    model: "ConstrainedSequenceTagger"
+    unit = "word"
     # Tags need less of the sentence than trees do, and more of an unknown word's spelling.
     encoder_defaults: ClassVar = {
         "word_dim": 64,
@@ -35,10 +30,10 @@ class TagTask(SentenceTask):
         self, targets: list[Any], sentences: list[Sentence], *, is_fresh: bool
     ) -> None:
         if is_fresh:
-            self.model._targets = learned = TagTargets.learn(
-                targets, self.model.label_names
-            )
-            self.model.tags_ = learned.by_task(map(list, learned.tags.values()))
+            self.targets = TagTargets.learn(targets, self.params.label_names)
+
+    def public_attributes(self) -> dict[str, object]:
+        return {"tags_": self.targets.by_task(map(list, self.targets.tags.values()))}
 
     def bind_rules(self, outputs: Outputs, samples: Samples) -> RuleSet:
         try:
@@ -59,11 +54,11 @@ class TagTask(SentenceTask):
             ) from None
 
     def new_head(self, width: int) -> nn.Module:
-        return TagHead(width, len(self.model._targets.labels))
+        return TagHead(width, len(self.targets.labels))
 
     def new_outputs(self) -> TagOutputs:
-        labels = self.model._targets.labels
+        labels = self.targets.labels
         cost = unit_cost(
-            self.model.cost, labels.keys if len(labels.outputs) == 1 else None
+            self.params.cost, labels.keys if len(labels.outputs) == 1 else None
         )
-        return TagOutputs(labels, self.model._choices(cost))
+        return TagOutputs(labels, self._choices(cost))

@@ -4,10 +4,8 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import sklearn.utils
 import torch
 
-from .._inputs import SentenceInputs
 from .._targets import TagTargets
 from .._utils import (
     Cost,
@@ -23,17 +21,15 @@ from .._utils import (
 from ..constraints import Constraints, TaskTags, mark_spans, split_tags
 from ..metrics import span_counts, word_accuracy
 from ..structures import Span
-from ._base import NeuralEstimator
 from ._docstrings import with_shared_docs
-from ._fitting import fit_estimator
 from ._parameters import SENTENCE_PARAMETERS, takes_nested
-from ._sentence_task import with_sentence_tags
+from ._sentence_estimator import SentenceEstimator
 from ._tag_task import TagTask
-from ._task import Given
+from ._task import FitArguments
 
 
 @with_shared_docs
-class ConstrainedSequenceTagger(NeuralEstimator):
+class ConstrainedSequenceTagger(SentenceEstimator):
     """A neural tagger that learns to obey rules about its tags.
 
     X holds sentences. For each, y holds a list of tags, or a dict of such lists for
@@ -78,8 +74,8 @@ class ConstrainedSequenceTagger(NeuralEstimator):
     _parameter_constraints: ClassVar = SENTENCE_PARAMETERS
 
     tags_: Any
-    _inputs: SentenceInputs
     _targets: TagTargets
+    _task_class = TagTask
 
     @takes_nested
     def __init__(
@@ -123,50 +119,45 @@ class ConstrainedSequenceTagger(NeuralEstimator):
         output_space: str = "auto",
         self_training: float | str = "auto",
     ) -> None:
-        self.constraints = constraints
-        self.warmup = warmup
-        self.d = d
-        self.beta = beta
-        self.alpha_w = alpha_w
-        self.alpha_lambda = alpha_lambda
+        super().__init__(
+            constraints=constraints,
+            warmup=warmup,
+            d=d,
+            beta=beta,
+            alpha_w=alpha_w,
+            alpha_lambda=alpha_lambda,
+            inference=inference,
+            module=module,
+            module_params=module_params,
+            optimizer=optimizer,
+            optimizer_params=optimizer_params,
+            average=average,
+            early_stopping=early_stopping,
+            scoring=scoring,
+            validation_fraction=validation_fraction,
+            n_iter_no_change=n_iter_no_change,
+            max_epochs=max_epochs,
+            batch_size=batch_size,
+            max_grad_norm=max_grad_norm,
+            warm_start=warm_start,
+            checkpoint_dir=checkpoint_dir,
+            callbacks=callbacks,
+            device=device,
+            random_state=random_state,
+            verbose=verbose,
+            label_names=label_names,
+            output_space=output_space,
+            self_training=self_training,
+        )
         self.rescaling = rescaling
         self.cost = cost
         self.slack_search = slack_search
-        self.inference = inference
         self.inference_time_limit = inference_time_limit
-        self.label_names = label_names
         self.features = features
         self.max_sentence_length = max_sentence_length
         self.encoder = encoder
         self.fine_tune = fine_tune
         self.alpha_encoder = alpha_encoder
-        self.module = module
-        self.module_params = module_params
-        self.optimizer = optimizer
-        self.optimizer_params = optimizer_params
-        self.average = average
-        self.early_stopping = early_stopping
-        self.scoring = scoring
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.max_grad_norm = max_grad_norm
-        self.warm_start = warm_start
-        self.checkpoint_dir = checkpoint_dir
-        self.callbacks = callbacks
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
-        self.output_space = output_space
-        self.self_training = self_training
-
-    @property
-    def _task(self) -> TagTask:
-        return TagTask(self)
-
-    def __sklearn_tags__(self) -> sklearn.utils.Tags:
-        return with_sentence_tags(super().__sklearn_tags__())
 
     @with_shared_docs
     def fit(
@@ -192,8 +183,7 @@ class ConstrainedSequenceTagger(NeuralEstimator):
         -------
         self : object
         """
-        fit_estimator(self, Given(X, y, X_unlabeled, X_val, y_val))
-        return self
+        return self._fit(FitArguments(X, y, X_unlabeled, X_val, y_val))
 
     def predict(self, X: Any, *, known: Any = None) -> np.ndarray:
         """Tag sentences.
@@ -213,7 +203,7 @@ class ConstrainedSequenceTagger(NeuralEstimator):
         model = self._fitted()
         task = model._task
         predict = partial(model._outputs().predict, given=known is not None)
-        codes = task.by_sentence(
+        codes = model._by_sentence(
             task.samples_knowing(X, known), predict, np.zeros(0, int)
         )
         return object_array(list(map(model._targets.decode, codes)))
@@ -237,7 +227,7 @@ class ConstrainedSequenceTagger(NeuralEstimator):
         model = self._fitted()
         task, outputs = model._task, model._outputs()
         empty = np.zeros((0, outputs.n_parts), np.float32)
-        tables = task.by_sentence(
+        tables = model._by_sentence(
             task.samples_knowing(X, known),
             partial(outputs.marginals, given=known is not None),
             empty,

@@ -4,38 +4,23 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
-import torch
+import numpy as np
 from torch import nn
 
-from .._inputs import BatchSize, Samples
-from .._outputs import Outputs
-from .._training import PrimalDualNet, TrainingData
-from .._utils import checked_device, has_float64
+from .._inputs import Samples, hold_out
+from .._losses import TaskLoss, typical_cost
+from .._outputs import Choices, Outputs
+from .._training import FitRecord, PrimalDualNet
 from ..constraints import RuleSet, Scope
-from ._arguments import optimizer_arguments
-from ._prepared import prepared
-
-if TYPE_CHECKING:
-    from ._base import NeuralEstimator
-
-WARMUP = 0.1
+from ..structures import Hinge
+from ._parameters import Params
+from ._settings import held_out_share
 
 
-class Prepared(NamedTuple):
-    """The training data, split and encoded."""
-
-    labelled: Samples
-    # Samples of X of whose targets nothing is known, and those of which only some are.
-    unlabelled: Samples
-    partly_labelled: Samples
-    # Raw X and y of the training samples, and of any that early stopping has split off.
-    raw: Callable[[], tuple[object, object]]
-    held_out: tuple[Any, Any] | None
-
-
-class Given(NamedTuple):
+class FitArguments(NamedTuple):
     """The arguments of `fit`."""
 
     X: Any
@@ -48,10 +33,35 @@ class Given(NamedTuple):
     is_partial: bool = False
 
 
-class Task(ABC):
-    """Reads the parameters of `model`, and gives it what a fit learns of X and y."""
+class Split(NamedTuple):
+    """The samples of X, encoded and divided."""
 
-    model: "NeuralEstimator"
+    labelled: Samples
+    held_out: Samples
+    # Those of whose targets nothing is known, and those of `labelled` of which only some are.
+    unlabelled: Samples
+    partly_labelled: Samples
+    # Returns some rows of X and y as the user gave them.
+    raw: Callable[[np.ndarray], tuple[object, object]]
+
+
+@dataclass
+class Task(ABC):
+    """Reads X and y, and builds the module and its outputs. A first fit sets the records."""
+
+    # The estimator's name, for errors.
+    name: str
+    params: Params
+    record: FitRecord
+    # The values at the first fit of the parameters that shaped the network.
+    architecture: dict[str, Any]
+    inputs: Any = None
+    targets: Any = None
+    # The user's preprocessor, fitted.
+    transformer: Any = None
+
+    # What a label belongs to.
+    unit: ClassVar[str]
     # The parameters that a warm start must find unchanged, and those that `new_outputs` reads.
     architecture_params: ClassVar[tuple[str, ...]] = (
         "module",
@@ -62,21 +72,17 @@ class Task(ABC):
         "constraints", "rescaling", "slack_search", "cost", "output_space", "inference",
         "inference_time_limit",
     )  # fmt: skip
-    has_teacher: ClassVar[bool] = True
-    warmup_for_teacher: ClassVar[float] = WARMUP
 
     @abstractmethod
-    def prepare(
-        self, given: Given, *, is_fresh: bool, split_seed: int | None
-    ) -> Prepared:
-        """Check and encode the training data; if fresh, learn the records from it."""
+    def split(self, given: FitArguments) -> Split:
+        """Check, encode and divide the training data. A first fit learns the records too."""
 
     @abstractmethod
     def samples(self, X: Any, y: Any = None, name: str = "X") -> Samples:
         """Check and encode data. Targets that training lacked become unknown."""
 
     def other_samples(self, labelled: Any, X: Any, y: Any, name: str) -> Samples:
-        """Encode unlabelled or validation data. Unless it is None, check them by `labelled`."""
+        """Encode unlabelled or validation data, and check them against `labelled`."""
         return self.samples(X, y, name)
 
     @abstractmethod
@@ -89,65 +95,85 @@ class Task(ABC):
     @abstractmethod
     def new_outputs(self) -> Outputs: ...
 
+    @abstractmethod
+    def public_attributes(self) -> dict[str, object]:
+        """Return the fitted attributes that tell of the targets, such as `classes_`."""
+
+    @abstractmethod
+    def resolved(self) -> dict[str, object]:
+        """Return the entries of `settings_` that the records hold, such as the module."""
+
+    def facts(self) -> dict[str, Any]:
+        """Return the fields of `Facts` that only some tasks have."""
+        return {}
+
     def check_outputs(self, outputs: Outputs) -> None:  # noqa: B027
         """Raise if the fitted module cannot keep a promise of the present rules."""
 
+    def fit_loss(self, outputs: Outputs, labelled: Any) -> None:  # noqa: B027
+        """Weigh the classes in the loss, or warn of targets that it cannot reach."""
+
     def bind_rules(self, outputs: Outputs, samples: Samples) -> RuleSet:
-        groups, context = self.model._record.groups, samples.flat_context(samples.rows)
-        return RuleSet(
-            self.model.constraints, Scope(outputs.labels, outputs.unit, groups, context)
-        )
+        context = samples.flat_context(samples.rows)
+        scope = Scope(outputs.labels, outputs.unit, self.record.groups, context)
+        return RuleSet(self.params.constraints, scope)
 
-    @abstractmethod
-    def automatic_batch_size(self, samples: Samples) -> BatchSize: ...
-
-    @abstractmethod
-    def automatic_epochs(self, data: TrainingData) -> int: ...
-
-    def n_epochs(self, data: TrainingData) -> int:
-        wanted = self.model.max_epochs
-        return self.automatic_epochs(data) if wanted == "auto" else int(wanted)
-
-    @abstractmethod
-    def set_aside(
-        self, data: TrainingData, outputs: Outputs, rules: RuleSet, *, is_partial: bool
-    ) -> None:
-        """Choose the samples that check rates or calibrate, and weigh the classes."""
-
-    def may_learn_noise(self, data: TrainingData) -> bool:
-        """Whether `max_epochs="auto"` should be found by a rehearsal."""
-        return False
-
-    def training_margin(self, outputs: Outputs) -> float:
-        """The lead that the log loss asks of gold, if a rehearsal can calibrate afterwards."""
-        return 0.0
-
-    def averages(self, rules: RuleSet) -> bool:
-        """Resolve `average="auto"`."""
-        return True
-
-    def optimizer_arguments(self, module: nn.Module) -> dict[str, Any]:
-        return optimizer_arguments(
-            self.model.optimizer, self.model.optimizer_params, [], module
-        )
+    def parameter_groups(self) -> list[Any]:
+        """List the weights that have options of their own, as skorch takes them."""
+        return []
 
     def while_training(
         self, net: PrimalDualNet, labelled: Any
     ) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def module_for_prediction(self) -> tuple[nn.Module, torch.device]:
-        """Return the module on `device`. Other threads may be running it, so it never moves."""
-        net = self.model.net_
+    @property
+    def output_space(self) -> str:
+        chosen = "valid" if self.record.on_valid else "all"
+        return (
+            chosen if self.params.output_space == "auto" else self.params.output_space
+        )
 
-        def make() -> tuple[nn.Module, torch.device]:
-            if (device := checked_device(self.model.device)) == torch.device(
-                net.device
-            ):
-                return net.module_, device
-            module = copy.deepcopy(net.module_)
-            return (module if has_float64(device) else module.float()).to(
-                device
-            ), device
+    def _held_out(
+        self,
+        rows: np.ndarray,
+        given: FitArguments,
+        *,
+        may_calibrate: bool,
+        strata: Any = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Divide the labelled rows into those that train, and those that are held out."""
+        share = held_out_share(
+            self.params,
+            self.unit,
+            len(rows),
+            has_validation=given.X_val is not None,
+            may_calibrate=may_calibrate,
+        )
+        return (
+            hold_out(rows, share, self.record.seed, strata)
+            if share
+            else (rows, rows[:0])
+        )
 
-        return prepared(net.prepared_, "module", [str(self.model.device)], make)
+    def _in_units(self, costs: float | np.ndarray) -> float | np.ndarray:
+        """Divide the costs by their median, lest their scale reweigh a slack loss."""
+        is_slack = self.params.rescaling in ("slack", "slack-margin")
+        return (
+            costs / typical_cost(costs)
+            if is_slack and self.record.has_unit_costs
+            else costs
+        )
+
+    def _choices(self, cost: float | np.ndarray) -> Choices:
+        params, rescaling = self.params, self.params.rescaling
+        hinge = Hinge(rescaling, params.slack_search == "exact") if rescaling else None
+        return Choices(
+            params.constraints,
+            TaskLoss(hinge, self._in_units(cost)),
+            on_valid=self.output_space == "valid",
+            unsummed=self.record.unsummed,
+            enforces=params.inference != "argmax" or params.output_space == "valid",
+            time_limit=params.inference_time_limit,
+            may_settle=params.inference == "auto",
+        )

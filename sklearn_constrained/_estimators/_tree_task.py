@@ -1,9 +1,9 @@
 """The parser's targets, head and outputs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,52 +15,47 @@ from .._outputs import TreeOutputs
 from .._sentences import Sentence, Tree
 from .._targets import TreeTargets, checked_tree
 from .._utils import by_names, unknown
-from ..modules import DROPOUT, BiLSTMEncoder, ParserHead, int8_twin
+from ..modules import DROPOUT, BiLSTMEncoder, ParserHead
 from ..structures import unit_cost
-from ._prepared import prepared
 from ._sentence_task import SentenceTask
+from ._settings import is_projective, parser_sizes
 from ._task import Task
 
-if TYPE_CHECKING:
-    from ._parser import StructuredSVMParser
 
-# A treebank of this many words repays a wider encoder with more dropout.
-_MANY_WORDS = 100_000
-_LARGER_ENCODER = {"hidden_size": 160, "dropout": 0.4, "word_dropout": 1.0}
-
-
-@dataclass
 class TreeTask(SentenceTask):
-    model: "StructuredSVMParser"
     architecture_params = (*SentenceTask.architecture_params, "arc_scorer", "tasks")
     output_params = (*Task.output_params, "decoder")
-    has_arcs = True
+    unit = "arc"
     read_target = staticmethod(checked_tree)
 
-    def n_held_out(self, n_sentences: int) -> float:
-        # Every word has an arc, so a small treebank can spare fewer sentences than for spans.
-        return min(super().n_held_out(n_sentences), max(50, n_sentences / 50))
+    @property
+    def decoder(self) -> str:
+        chosen = "eisner" if self.targets.projective else "mst"
+        return chosen if self.params.decoder == "auto" else self.params.decoder
+
+    def resolved(self) -> dict[str, object]:
+        return super().resolved() | {"decoder": self.decoder}
+
+    def public_attributes(self) -> dict[str, object]:
+        return {"relations_": self.targets.relations}
 
     def learn_targets(
         self, targets: list[Tree], sentences: list[Sentence], *, is_fresh: bool
     ) -> None:
-        model = self.model
+        params = self.params
         if not is_fresh:
-            model._targets = model._targets.allowing(targets)
+            self.targets = self.targets.allowing(targets)
             return
-        if both := [task for task in model.tasks if task in model.features]:
+        if both := [task for task in params.tasks if task in params.features]:
             raise ValueError(
                 f"{both[0]!r} is in both tasks and features. The parser would read "
                 "what it is to predict."
             )
-        model._targets = TreeTargets.learn(
-            targets, sentences, model.tasks, model.label_names
+        self.targets = TreeTargets.learn(
+            targets, sentences, params.tasks, params.label_names, is_projective
         )
-        model.relations_ = model._targets.relations
-        if sum(map(len, targets)) >= _MANY_WORDS:
-            model._inputs = replace(
-                model._inputs, encoder_defaults=dict(_LARGER_ENCODER)
-            )
+        sizes = parser_sizes(sum(map(len, targets)))
+        self.inputs = replace(self.inputs, encoder_defaults=sizes)
 
     def samples_within(self, X: Any, known: object, brackets: Any) -> Sentences:
         samples = self.samples_knowing(X, known)
@@ -82,13 +77,8 @@ class TreeTask(SentenceTask):
                     )
         return samples
 
-    @property
-    def wanted_steps(self) -> int:
-        """Tags that the parser must predict take longer to learn than tags that it reads."""
-        return 8000 if self.model.tasks else super().wanted_steps
-
     def new_head(self, width: int) -> nn.Module:
-        architecture, targets = self.model._architecture, self.model._targets
+        architecture, targets = self.architecture, self.targets
         params = (
             self.encoder_params
             if architecture["module"] in (None, BiLSTMEncoder)
@@ -104,26 +94,18 @@ class TreeTask(SentenceTask):
 
     def continued_module(self, module: nn.Module) -> nn.Module:
         module = super().continued_module(module)
-        if self.model.relations_:
-            forbidden = torch.tensor(self.model._targets.forbidden)
+        if self.targets.relations:
+            forbidden = torch.tensor(self.targets.forbidden)
             module.get_buffer("head.relations.forbidden").copy_(forbidden)
         return module
 
-    def module_for_prediction(self) -> tuple[nn.Module, torch.device]:
-        net, (module, device) = self.model.net_, super().module_for_prediction()
-        if self.model.inference_precision == "float32":
-            return module, device
-        # Validation predicts while the weights still change.
-        key = [str(device), net.dual_.primal_steps]
-        return prepared(net.prepared_, "int8", key, lambda: int8_twin(module)), device
-
     def new_outputs(self) -> TreeOutputs:
-        model, cost = self.model, by_names(self.model.cost)
-        targets = replace(model._targets, projective=model.decoder_ == "eisner")
+        _params, cost = self.params, by_names(self.params.cost)
+        targets = replace(self.targets, projective=self.decoder == "eisner")
         if isinstance(cost, Mapping):
-            costs = model._in_units(_costs_by_relation(cost, targets.relations))
-            return TreeOutputs(targets, model._choices(1.0), np.asarray(costs))
-        return TreeOutputs(targets, model._choices(unit_cost(cost, None)))
+            costs = self._in_units(_costs_by_relation(cost, targets.relations))
+            return TreeOutputs(targets, self._choices(1.0), np.asarray(costs))
+        return TreeOutputs(targets, self._choices(unit_cost(cost, None)))
 
 
 def _costs_by_relation(cost: Mapping[str, float], relations: list[str]) -> np.ndarray:

@@ -106,7 +106,7 @@ def fit_inner(
         estimator.fit(X, y, **params)
     except ValueError as error:
         # XGBoost, for one, takes only the classes 0, 1, 2 and so on.
-        if type(targets) is not ClassTargets or "class" not in str(error).lower():
+        if type(targets) is not ClassTargets:
             raise
         try:
             estimator.fit(X, targets.encode(y, mark, unseen=None), **params)

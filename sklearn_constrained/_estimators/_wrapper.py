@@ -20,13 +20,7 @@ from ..constraints import Constraints, RuleSet, Scope
 from ..metrics import Predictions, chunks_of
 from ..structures import Evidence, ValidClasses, check_logic, refuse_callables
 from ._arguments import required
-from ._label_predictions import (
-    predict,
-    predict_deepest,
-    predict_node_proba,
-    predict_top_k,
-    score,
-)
+from ._label_predictions import LabelPredictions
 from ._parameters import LABEL_NAMES, RULES, THRESHOLD
 from ._prepared import prepared
 from ._wrapped import Reading, estimates, fit_inner, targets_for, unlabelled_mark
@@ -38,7 +32,7 @@ _ADVICE = (
 )
 
 
-class ConstrainedClassifier(ClassifierMixin, Wrapper):
+class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
     """Enforce rules on the predictions of any classifier.
 
     ``predict`` keeps the classifier's answer if that is valid, and otherwise returns the
@@ -84,7 +78,6 @@ class ConstrainedClassifier(ClassifierMixin, Wrapper):
         "threshold": THRESHOLD,
     }
 
-    _targets: TableTargets
     # The fields of a `Reading`.
     _reading: tuple[Any, ...]
 
@@ -125,7 +118,10 @@ class ConstrainedClassifier(ClassifierMixin, Wrapper):
         self : object
         """
         self._check_params()
-        y, estimator = one_column(required(self, y)), clone(self.estimator)
+        y, estimator = (
+            one_column(required(type(self).__name__, y)),
+            clone(self.estimator),
+        )
         is_frozen = estimator is self.estimator
         targets = targets_for(
             estimator, y, self.label_names, self.constraints, is_frozen=is_frozen
@@ -150,12 +146,6 @@ class ConstrainedClassifier(ClassifierMixin, Wrapper):
         self._prepared = {}
         self.classes_, self.label_names_ = targets.classes_, labels.keys
         return self
-
-    predict = predict
-    predict_top_k = predict_top_k
-    predict_node_proba = predict_node_proba
-    predict_deepest = predict_deepest
-    score = score
 
     def predict_proba(self, X: Any) -> Any:
         """Return the probabilities nearest to the estimator's that agree with the rules.

@@ -5,7 +5,7 @@ from ._columns import Columns, Context, name_of_series
 from ._encoded_sentences import Sentences, fields_of
 from ._encoding import Encoding
 from ._given import GivenSamples
-from ._scale import likeness, refuse_other_scale, scaling_of
+from ._scale import refuse_other_scale, scaling_of, two_sample_statistic
 from ._scaling import Scaling, knots_of, learn_scaling, rows_for_statistics
 from ._sentence_inputs import SentenceInputs
 from ._splitting import hold_out
@@ -14,7 +14,6 @@ from ._table_inputs import (
     TableInputs,
     as_table,
     checked_numbers,
-    is_bag_of_words,
     locate_columns,
     row_norm,
     without_hidden,

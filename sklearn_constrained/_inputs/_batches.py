@@ -131,8 +131,6 @@ class Samples(ABC):
     dtype: torch.dtype = torch.float32
     targets: Any = None
     weights: np.ndarray | None = None
-    # How much larger than a labelled batch the teacher's is. Sentences are too slow for more.
-    taught_per_labelled = 1
     # Set by a fit that has found every gold output to be whole and valid.
     is_whole_and_valid = False
 

@@ -1,6 +1,5 @@
 """Sentences as numbers, in batches of similar length."""
 
-import copy
 import itertools
 import zlib
 from dataclasses import replace
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from .._sentences import Sentence
 from .._utils import Device, object_array
-from ..modules import PADDING, UNKNOWN, SentenceBatch
+from ..modules import UNKNOWN, SentenceBatch
 from ._batches import BatchSize, Samples
 from ._columns import Columns, Context
 from ._sentence_inputs import EncodedWords, as_numbers
@@ -45,18 +44,6 @@ class Sentences(Samples):
         self.targets = None
         self.words = words
         self.columns = fields_of(sentences)
-
-    def as_new_text(self) -> "Sentences":
-        """Make unknown the forms that occur in no other sentence, as new text has some."""
-        samples = copy.copy(self)
-        if (forms := self.words.fields.get("form")) is not None:
-            uses = np.bincount(
-                forms[self.positions(self.rows)].ravel(), minlength=forms.max() + 1
-            )
-            is_new = (uses[forms] >= self.words.counts) & (forms != PADDING)
-            fields = self.words.fields | {"form": np.where(is_new, UNKNOWN, forms)}
-            samples.words = self.words._replace(fields=fields)
-        return samples
 
     def set_targets(self, codes: np.ndarray) -> None:
         """Take the targets of all words, end to end."""

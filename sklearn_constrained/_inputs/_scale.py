@@ -69,7 +69,7 @@ def _was_scaled(X: Table, positions: np.ndarray) -> bool:
     )
 
 
-def likeness(one: Samples, other: Samples) -> float:
+def two_sample_statistic(one: Samples, other: Samples) -> float:
     """Return 1 if chance explains how far two means of the inputs differ, and less if not."""
     one, other = one.at_most(2 * _COMPARED), other.at_most(2 * _COMPARED)
     (mean, square), (other_mean, other_square) = one.moments(), other.moments()

@@ -16,7 +16,6 @@ from .._utils import (
     abridged,
     column_names,
     column_of,
-    holds_only_numbers,
     object_array,
     plain,
     to_numpy,
@@ -26,9 +25,6 @@ from ._columns import Columns
 from ._encoding import Encoding, encode
 from ._scaling import Scaling
 from ._typed_column import TypedColumn
-
-# A sparse X counts as a bag of words with this many columns, of which few are in use.
-_FEWEST_WORDS, _MOST_DENSITY = 2000, 0.05
 
 
 @dataclass(frozen=True)
@@ -102,6 +98,10 @@ class TableInputs:
                 f"{abridged(self.names)}."
             )
         width = X.shape[1] + len(absent) if len(X.shape) == 2 else 0
+        if width not in (0, wanted := self.n_features + len(self.hidden)):
+            raise ValueError(
+                f"{name} has {width} features, but the model takes {wanted}."
+            )
         kept: Sequence[int] = (
             np.delete(np.arange(width), absent).tolist() if absent else range(width)
         )
@@ -123,9 +123,9 @@ class TableInputs:
         features, visible = _without(X, hidden, name, lazily=self.encodings is None)
         if self.encodings is None:
             return checked_numbers(features, name, **options), visible
+        is_plain = isinstance(features, np.ndarray) and features.dtype.kind in "biuf"
         if len(X.shape) != 2 or (
-            all(x.kind == "number" for x in self.encodings)
-            and holds_only_numbers(features)
+            is_plain and all(x.kind == "number" for x in self.encodings)
         ):
             return checked_numbers(features, name, ensure_all_finite="allow-nan"), None
         if not X.shape[0]:
@@ -183,11 +183,6 @@ def locate_columns(X: Any, wanted: Any, parameter: str) -> list[int]:
     return sorted(positions)
 
 
-def is_bag_of_words(X: Any) -> bool:
-    is_wide = sparse.issparse(X) and X.shape[1] >= _FEWEST_WORDS
-    return is_wide and 0 < X.nnz <= _MOST_DENSITY * math.prod(X.shape)
-
-
 def row_norm(X: Any, scaling: Scaling | None) -> float:
     """Return the typical length of a row."""
     values = X.data if sparse.issparse(X) else X
@@ -228,7 +223,7 @@ def checked_numbers(X: Any, name: str, **options: object) -> object:
     try:
         return _checked_numbers(X, input_name=name, **options)
     except ValueError as error:
-        if "could not convert" not in str(error):
+        if not _holds_text(X):
             raise
         raise ValueError(
             f"{name} must hold numbers: {error}. The default preprocessor encodes the "
@@ -238,6 +233,10 @@ def checked_numbers(X: Any, name: str, **options: object) -> object:
         ) from None
 
 
+def _holds_text(X: Any) -> bool:
+    return not sparse.issparse(X) and str in map(type, np.asarray(X, object).flat)
+
+
 def _checked_numbers(X: Any, **options: object) -> object:
     # A finite sum clears a vectoriser's output in a fraction of `check_array`'s time.
     is_text = (
@@ -245,9 +244,6 @@ def _checked_numbers(X: Any, **options: object) -> object:
     )
     if not (is_text and min(X.shape) and math.isfinite(X.data.sum())):
         X = check_array(X, accept_sparse="csr", **options)
-    if X.dtype == object:
-        # scikit-learn 1.7 lets the text columns of pandas 3 through.
-        X = check_array(X, dtype=np.float64, **options)
     if sparse.issparse(X) and not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()

@@ -38,7 +38,6 @@ class Table(Samples):
     weights: np.ndarray | None = None
     # What the module will do to `features` first.
     scaling: Scaling | None = None
-    taught_per_labelled = 3
 
     @property
     def n_features(self) -> int:

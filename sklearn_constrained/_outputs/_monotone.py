@@ -6,7 +6,7 @@ softmax or a rule couples it, so within such a group a column moves one score on
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,9 +15,6 @@ from scipy.sparse.csgraph import connected_components
 from ..constraints import BoundMonotone, Condition, Constraints, LabelIndex, Statement
 from ..modules import ANYTHING, NOTHING
 from ..structures import bind_enforceable
-
-if TYPE_CHECKING:
-    from ._label_outputs import LabelOutputs
 
 # A rule on a monotone column is checked on every combination of its operands.
 _MOST_OPERANDS = 12
@@ -57,7 +54,7 @@ def allowed_effects(
 
 
 def label_effects(
-    outputs: "LabelOutputs", rules: Sequence[BoundMonotone], locate: Locate
+    outputs: Any, rules: Sequence[BoundMonotone], locate: Locate
 ) -> dict[int, np.ndarray]:
     labels, members = outputs.labels, getattr(outputs, "_members", None)
     formulas = bind_enforceable(

@@ -62,7 +62,7 @@ class NumberOutputs(Outputs[Tensor]):
             return scores, scores
         return self.valid.nearest(scores, batch.context, batch.rows)
 
-    def forward(self, scores: Tensor, batch: Batch) -> Tensor:
+    def __call__(self, scores: Tensor, batch: Batch) -> Tensor:
         gold = (batch.gold - self.targets.centre) / self.targets.spread
         balanced, valid = self._modelled(scores, batch)
         errors = valid - like(np.nan_to_num(gold), scores)

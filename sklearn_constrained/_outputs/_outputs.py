@@ -9,7 +9,7 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .._inputs import Batch
 from .._losses import TaskLoss
@@ -60,14 +60,13 @@ class Guarantees(Protocol):
         """Raise if a built-in rule is beyond these outputs."""
 
 
-class Outputs(nn.Module, ABC, Generic[Scores]):
-    """The criterion of the net: a loss, predictions, and what rules see.
+class Outputs(ABC, Generic[Scores]):
+    """Turns a module's scores into a loss, predictions, and what rules see.
 
     Predictions are codes, laid out like `batch.codes`.
     """
 
     def __init__(self, labels: LabelIndex, unit: str, choices: Choices) -> None:
-        super().__init__()
         self.labels, self.unit, self.choices, self.loss = (
             labels,
             unit,
@@ -75,7 +74,7 @@ class Outputs(nn.Module, ABC, Generic[Scores]):
             choices.loss,
         )
         self.adjustments, self.n_scores = Adjustments(), len(labels)
-        self.eval()
+        self.training = False
 
     @cached_property
     def rules(self) -> RuleSet:
@@ -98,7 +97,7 @@ class Outputs(nn.Module, ABC, Generic[Scores]):
         return self.loss.temperature if self.training else self.adjustments.temperature
 
     @abstractmethod
-    def forward(self, scores: Scores, batch: Batch) -> Tensor:
+    def __call__(self, scores: Scores, batch: Batch) -> Tensor:
         """Return the loss, summed over the batch."""
 
     @abstractmethod
@@ -140,7 +139,7 @@ class Outputs(nn.Module, ABC, Generic[Scores]):
         raise NotImplementedError
 
     def prior(self, scores: Scores, batch: Batch) -> Tensor | None:
-        """Return any penalty on the scores themselves, summed over the batch."""
+        """Return any penalty on the scores themselves, as a mean over the batch."""
         return None
 
     def gold(self, batch: Batch) -> Iterator[tuple[Probabilities, Tensor]]:

@@ -53,7 +53,7 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
     def is_known(self, codes: np.ndarray) -> np.ndarray:
         return codes[..., : FIRST_TAG if len(self.labels) else RELATIONS] >= 0
 
-    def forward(self, scores: ParserScores, batch: Batch) -> Tensor:
+    def __call__(self, scores: ParserScores, batch: Batch) -> Tensor:
         if not self.are_finite(scores):
             return scores.arcs.new_tensor(torch.nan)
         loss, codes = self._heads_loss(scores, batch), batch.gold

@@ -4,12 +4,9 @@ import html
 import itertools
 import unicodedata
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from .._utils import printable
-
-if TYPE_CHECKING:
-    from ._tree import Tree
 
 _WORD_SIZE, _LABEL_SIZE, _LEVEL_HEIGHT, _MARGIN = 15, 11, 24, 12
 _LONGEST_TEXT = 40
@@ -35,7 +32,7 @@ class ArcDiagram:
         return self.svg
 
 
-def draw(tree: "Tree", words: Sequence[object], gold: "Tree | None") -> ArcDiagram:
+def draw(tree: Any, words: Sequence[object], gold: Any) -> ArcDiagram:
     """Put the tree's arcs above the words, and the gold arcs that it misses below."""
     above, below = _arcs(tree, _INK), []
     if gold is not None:
@@ -86,7 +83,7 @@ def draw(tree: "Tree", words: Sequence[object], gold: "Tree | None") -> ArcDiagr
     )
 
 
-def _arcs(tree: "Tree", colour: str) -> list[_Arc]:
+def _arcs(tree: Any, colour: str) -> list[_Arc]:
     pairs = zip(tree.heads, tree.relations or [""] * len(tree), strict=True)
     arcs = [
         (word, head, relation or "", colour)

@@ -5,7 +5,6 @@ In the JSON, an object `{kind: content}` stands for a value that JSON lacks.
 
 import hashlib
 import json
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +13,7 @@ import safetensors.numpy
 
 from .._utils import FilePath, replacing
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # The tensor that holds the JSON. Version 1 kept it in the header, whose size is limited.
 _CONTENT = "content"
 # The most bytes by which an array of text may exceed the text that it holds.
@@ -142,10 +141,7 @@ def _checked_metadata(path: FilePath) -> dict[str, Any]:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
     except safetensors.SafetensorError as error:
-        is_short = re.search("too small|header length|not fully covered", str(error))
-        raise ValueError(
-            f"{path} is {'truncated' if is_short else 'damaged'}: {error}"
-        ) from None
+        raise ValueError(f"{path} is truncated or damaged: {error}") from None
     if metadata.get("format") != _NAME:
         raise ValueError(foreign)
     if not metadata.get("format_version", "").isdecimal():

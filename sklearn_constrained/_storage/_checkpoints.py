@@ -63,7 +63,7 @@ class Checkpoint:
         load_weights(net.module_, state["weights"])
         net.load_progress(state, with_dual=True)
         net.last_epoch_ = stored["last_epoch"]
-        vars(net.validation_).update(stored["validation"])
+        vars(dict(net.callbacks_)["validation"]).update(stored["validation"])
         for group, saved in zip(
             net.optimizer_.param_groups, stored["groups"], strict=True
         ):
@@ -73,7 +73,7 @@ class Checkpoint:
         self.stored = None
 
     def write(self, net: PrimalDualNet) -> None:
-        if net.peers.rank != 0:
+        if net.process_group.rank != 0:
             return
         state = net_state(net)
         content = {
@@ -89,7 +89,9 @@ class Checkpoint:
                 for callback in schedulers(net)
             ],
             "validation": {
-                k: v for k, v in vars(net.validation_).items() if k.endswith("_")
+                k: v
+                for k, v in vars(dict(net.callbacks_)["validation"]).items()
+                if k.endswith("_")
             },
         }
         write_archive(self.path, content, describe)

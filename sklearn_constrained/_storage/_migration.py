@@ -28,6 +28,8 @@ def upgrade(
         _drop_placeholders(attributes, placeholder)
     if version < 3 and net is not None:
         _from_version_2(attributes, net)
+    if version < 4 and net is not None:
+        _from_version_3(net)
 
 
 def upgrade_wrapper(version: int, attributes: dict[str, Any]) -> None:
@@ -51,13 +53,27 @@ def upgraded_scorer(state: dict[str, object]) -> dict[str, object]:
 
 
 def _reset_ignored_parameters(attributes: dict[str, Any]) -> None:
-    """What had no effect is now refused, and None now hides the groups of rates."""
+    """Clear what had no effect and is now refused, and keep showing the groups of rates."""
     if attributes["rescaling"] is None:
         attributes["cost"] = None
     if attributes.get("context_columns", ...) is None:
         with suppress(ValueError):
             if group_columns(map(unwrap, list_rules(attributes["constraints"]))):
                 attributes["context_columns"] = []
+
+
+def _from_version_3(net: dict[str, Any]) -> None:
+    """Take the multipliers out of the module's weights."""
+    names = (
+        "multipliers",
+        "gathered",
+        "slopes",
+        "primal_steps",
+        "steps",
+        "next_step",
+        "horizon",
+    )
+    net["dual"] = {f"dual_{x}": net["weights"].pop(f"dual_{x}") for x in names}
 
 
 def _from_version_2(attributes: dict[str, Any], net: dict[str, Any]) -> None:

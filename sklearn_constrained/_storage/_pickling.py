@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from .._training import DualState, Plan, PrimalDualNet, PrivateGenerator
+from .._training import Lagrangian, PrimalDualNet, WeightAverage, borrowed_generator
 from .._utils import ADDRESSES, is_available, own_device, to_numpy
 from ._archive import FORMAT_VERSION, check_version, convert
 from ._migration import upgrade, upgrade_wrapper
@@ -23,7 +23,7 @@ USER_OBJECTS = (
     "constraints", "module", "module_params", "optimizer", "optimizer_params",
     "callbacks", "scoring", "_architecture", "preprocessor", "_transformer",
 )  # fmt: skip
-_WITH_TENSORS = ("weights", "optimizer", "average")
+_WITH_TENSORS = ("weights", "dual", "optimizer", "average")
 
 
 def net_state(net: PrimalDualNet) -> dict[str, object]:
@@ -63,19 +63,17 @@ def restore_net(estimator: Any, state: dict[str, Any], budget: Any = None) -> No
             stacklevel=2,
         )
         estimator.device = "cpu"
-    with PrivateGenerator(), budget or nullcontext():
+    with borrowed_generator("cpu"), budget or nullcontext():
         module = estimator._task.new_module(None)
-        DualState.reset(module, len(estimator.constraint_names_))
         load_weights(module, state["weights"])
     average = state["average"]
     estimator.net_ = PrimalDualNet(
         module.eval(),
-        estimator._task.new_outputs(),
-        plan=Plan(
-            average=bool(average and average["predicts"]),
-            self_training=float(bool(average)),
-        ),
-        is_exact=torch.ones(0, dtype=torch.bool),
+        Lagrangian._of_names(estimator.constraint_names_, module),
+        outputs=estimator._task.new_outputs(),
+        callbacks=[("averaging", WeightAverage(module, predicts=average["predicts"]))]
+        if average
+        else [],
         max_epochs=0,
         device=own_device(estimator.device),
         verbose=0,

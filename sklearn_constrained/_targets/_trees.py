@@ -1,6 +1,6 @@
 """Translate between the parser's trees and codes."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -16,8 +16,6 @@ from ..constraints import LabelIndex
 # The columns of the codes. Those of any tags follow.
 HEADS, RELATIONS, FIRST_TAG = 0, 1, 2
 _UNKNOWN = None, "_"
-# Eisner's algorithm is the more accurate until this share of trees is out of its reach.
-_MOST_CROSSING_TREES = 0.1
 
 
 def checked_tree(item: object, n_words: int, place: str) -> Tree | None:
@@ -53,6 +51,7 @@ class TreeTargets:
         sentences: list[Sentence],
         tasks: Iterable[str],
         declared: Any,
+        is_projective: Callable[[float], bool],
     ) -> Self:
         named = {relation for tree in trees for relation in tree.relations or ()}
         named.update(() if declared is None else map(str, declared))
@@ -62,9 +61,7 @@ class TreeTargets:
         forbidden[forbidden.all(1)] = False
         crossing = np.mean([has_crossing_arcs(tree.heads) for tree in trees])
         task_tags = {task: _tags_of(task, sentences) for task in tasks}
-        return cls(
-            relations, forbidden, bool(crossing <= _MOST_CROSSING_TREES), task_tags
-        )
+        return cls(relations, forbidden, is_projective(float(crossing)), task_tags)
 
     def allowing(self, trees: list[Tree]) -> Self:
         """Let relations stand where further trees have them."""

@@ -1,14 +1,20 @@
 """The one training engine: Algorithm 1 as a skorch net."""
 
+from ._averaging import WeightAverage
+from ._calibration import Calibration
+from ._callbacks import Progress, Validation
 from ._dual_history import DualSteps
-from ._dual_rates import FULL_STRENGTH
-from ._dual_state import DualState
-from ._heuristics import ballots, corrected_confidences
+from ._heuristics import SoftRulePenalty, Votes, corrected_confidences
 from ._lagrangian import Lagrangian
-from ._net import Plan, PrimalDualNet
-from ._peers import Peers
-from ._randomness import PrivateGenerator, borrowed_generator, seed_torch
+from ._measuring import Meter
+from ._net import Objective, PrimalDualNet
+from ._process_group import ProcessGroup
+from ._randomness import borrowed_generator, seed_torch
+from ._rate_monitor import RateMonitor
 from ._record import FitRecord
 from ._row_adagrad import RowAdagrad
+from ._shares import ShareMatcher
 from ._skorch_callbacks import adapted, schedulers
+from ._step_sizes import FULL_STRENGTH, AdaptiveStep
+from ._teacher import Teacher
 from ._training_data import TrainingData

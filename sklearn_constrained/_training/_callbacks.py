@@ -12,21 +12,22 @@ from skorch.callbacks import Callback
 
 from .._inputs import Samples
 from .._utils import Scoring, progress_bar
-from ._dual_state import DualState
-from ._rate_monitor import SLACK
+from ._rate_monitor import SLACK, RateMonitor
 from ._training_data import TrainingData
 
 
 class Validation(Callback):
     """Score the validation data; with `patience`, stop and restore the best epoch.
 
-    It watches the task's score, since the Lagrangian rises with the multipliers. An
-    epoch counts only if all of it came after the warm-up, so that the restored model
-    is one on which the constraints have acted. One that meets the rates beats any other.
+    It watches the task's score, since the Lagrangian rises with the multipliers. Once a rule
+    has been broken, only epochs after the warm-up count, so that the restored model is one on
+    which the rules have acted. An epoch that meets the rates beats any other.
     """
 
-    def __init__(self, scoring: Scoring, patience: int | None) -> None:
-        self.scoring, self.patience = scoring, patience
+    def __init__(
+        self, scoring: Scoring, patience: int | None, rates: RateMonitor | None = None
+    ) -> None:
+        self.scoring, self.patience, self.rates = scoring, patience, rates
 
     def initialize(self) -> Self:
         # Minus the excess of the rates, and the score.
@@ -36,7 +37,7 @@ class Validation(Callback):
         return self
 
     def on_epoch_begin(self, net: NeuralNet, **kwargs: object) -> None:
-        self.counts_ = not net.has_multipliers_ or net.dual_.is_past_warmup
+        self.is_past_warmup_ = net.criterion_.is_past_warmup
 
     def on_epoch_end(
         self, net: NeuralNet, dataset_train: TrainingData, **kwargs: object
@@ -48,18 +49,16 @@ class Validation(Callback):
         score = float(net.score_estimator_(self.scoring, False)) if has_score else -loss
         if math.isnan(score):
             raise ValueError("`scoring` gave NaN on the validation data.")
-        excess = (
-            max(net.rate_monitor_.excess(net.module_).values())
-            if net.rate_monitor_
-            else 0
-        )
+        excess = max(self.rates.excess(net).values()) if self.rates else 0
+        meter = net.objective_.meter
+        counts = self.is_past_warmup_ or not (meter and meter.has_seen_violation)
         merit = (-excess if excess > SLACK else 0), score
         # Of two equal epochs, the later has had more time to satisfy the constraints.
-        is_best = self.counts_ and merit >= self.best_
+        is_best = counts and merit >= self.best_
         net.history.record("valid_score", score)
         net.history.record("valid_score_best", is_best)
         net.record_loss("valid_loss", loss)
-        if self.counts_:
+        if counts:
             # Patience runs only once the rates have been met.
             self.epochs_without_gain_ += self.best_[0] == 0
             if merit > self.best_:
@@ -68,20 +67,20 @@ class Validation(Callback):
             return
         if is_best:
             # A frozen encoder is too large to copy, and never changes.
-            frozen = [
-                n
-                for n, w in net.module_.named_parameters()
-                if not w.requires_grad and n.startswith("pretrained.")
-            ]
+            frozen = {
+                name
+                for name, weight in net.named_weights_
+                if not weight.requires_grad and name.startswith("pretrained.")
+            }
             weights = net.module_.state_dict()
-            for name in frozen + DualState.counter_names():
-                weights.pop(name, None)
-            spare = net.average_.spare if net.average_ else {}
             self.best_state_ = copy.deepcopy(
                 {
-                    "weights": dict(weights),
-                    "spare": spare,
-                    "adjustments": vars(net.criterion_.adjustments),
+                    "weights": {k: v for k, v in weights.items() if k not in frozen},
+                    "multipliers": {
+                        k: v for k, v in net.criterion_.named_buffers() if v.ndim
+                    },
+                    "spare": net.average_.spare if net.average_ else {},
+                    "adjustments": vars(net.outputs.adjustments),
                 }
             )
         if self.epochs_without_gain_ >= self.patience:
@@ -89,20 +88,21 @@ class Validation(Callback):
 
     @torch.no_grad()
     def _loss(self, net: NeuralNet, samples: Samples) -> float:
-        batches = samples.batches(len(net.criterion_.labels), net.device)
-        total = sum(float(net.criterion_(net.module_(x.inputs), x)) for x in batches)
-        net.criterion_.pop_statistics(lambda counts: [counts])
+        batches = samples.batches(len(net.outputs.labels), net.device)
+        total = sum(float(net.outputs(net.module_(x.inputs), x)) for x in batches)
+        net.outputs.pop_statistics(lambda counts: [counts])
         return total / samples.size_of(samples.rows)
 
     def on_train_end(self, net: NeuralNet, **kwargs: object) -> None:
         if (best := self.best_state_) is None:
             return
-        net.module_.load_state_dict(
-            {k: torch.as_tensor(v) for k, v in best["weights"].items()}, strict=False
-        )
+        for module, key in ((net.module_, "weights"), (net.criterion_, "multipliers")):
+            module.load_state_dict(
+                {k: torch.as_tensor(v) for k, v in best[key].items()}, strict=False
+            )
         for name, weight in best["spare"].items():
             net.average_.spare[name].copy_(torch.as_tensor(weight))
-        net.criterion_.adjustments.take_over(best["adjustments"])
+        net.outputs.adjustments.take_over(best["adjustments"])
         self.best_state_ = None
         if self.best_[0] < 0:
             warnings.warn(
@@ -124,9 +124,9 @@ class Progress(Callback):
         ("valid_score", "validation", ".4f"),
     )
 
-    def on_train_begin(self, net: NeuralNet, **kwargs: object) -> None:
+    def on_train_begin(self, net: NeuralNet, X: TrainingData, **kwargs: object) -> None:
         self.bar_ = progress_bar(
-            total=net.steps_left_,
+            total=net.max_epochs * X.steps_per_epoch,
             bar_format="{desc}{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
         )
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._inputs import Batch, Samples
 from .._outputs import Outputs
-from ..constraints import Ballot, BoundHeuristic, RuleSet, Tally
+from ..constraints import BoundHeuristic, CastVotes, RuleSet, Tally
 from ._terms import ForwardPass
 from ._training_data import TrainingData
 
@@ -23,11 +23,13 @@ def heuristics_in(rules: RuleSet) -> list[BoundHeuristic]:
     return [rule for rule in rules.rules if isinstance(rule, BoundHeuristic)]
 
 
-def ballots(rules: RuleSet, samples: Samples, members: np.ndarray) -> Iterator[Ballot]:
+def cast_votes(
+    rules: RuleSet, samples: Samples, members: np.ndarray
+) -> Iterator[CastVotes]:
     """Yield that of each heuristic, with positions in `samples.rows`."""
     context = samples.context(samples.rows)
     for rule in heuristics_in(rules):
-        yield from rule.ballots(context, len(samples.rows), members)
+        yield from rule.cast_votes(context, len(samples.rows), members)
 
 
 def corrected_confidences(outputs: Outputs, labelled: Samples) -> np.ndarray:
@@ -47,7 +49,7 @@ def corrected_confidences(outputs: Outputs, labelled: Samples) -> np.ndarray:
         right, applied = np.transpose(
             [
                 (allowed[np.arange(len(rows)), gold[rows]].sum(), len(rows))
-                for rows, allowed in ballots(rules, known, members)
+                for rows, allowed in cast_votes(rules, known, members)
             ]
         )
     return (_PRIOR_ROWS * stated + right) / (_PRIOR_ROWS + applied)
@@ -107,7 +109,7 @@ class Votes:
             )
         votes = np.zeros((len(samples.rows), len(members)), np.float32)
         weights = np.zeros(len(votes), np.float32)
-        cast = ballots(self.outputs.rules, samples, members)
+        cast = cast_votes(self.outputs.rules, samples, members)
         for (rows, allowed), confidence in zip(cast, confidences, strict=True):
             weight = _weight(confidence, allowed.mean(1))
             votes[rows] += allowed * (weight / allowed.sum(1))[:, None]
@@ -130,7 +132,7 @@ class Votes:
         return self.outputs.voting_loss(scores, votes, weights, batch) * batch.share
 
 
-class Doubts:
+class SoftRulePenalty:
     """Where outputs are no single class, each heuristic may be broken only so probably."""
 
     def __init__(self, outputs: Outputs, confidences: np.ndarray) -> None:

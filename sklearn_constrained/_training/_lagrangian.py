@@ -1,8 +1,8 @@
-"""Algorithm 1 for a training loop of one's own."""
+"""The multipliers as a torch module, for the estimators and for any training loop."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -25,17 +25,13 @@ from ..constraints import (
     unwrap,
 )
 from ..structures import Packing, checked_mask
-from ._algorithm import PrimalDual
-from ._dual_history import DualHistory
-from ._dual_rates import FixedRate
-from ._dual_state import DualState
-from ._measuring import Violations
+from ._algorithm import PrimalDual, Violations
 
 # What rounding may add to a probability in half precision.
 _ROUNDING = 1e-2
 
 
-class Lagrangian(nn.Module):
+class Lagrangian(PrimalDual):
     """The multipliers of the primal-dual method, for any torch loop.
 
     Call it once a step on the model's probabilities, and add the result to a loss that is a
@@ -82,12 +78,17 @@ class Lagrangian(nn.Module):
         beta: float = 0.0,
         groups: Mapping[Hashable, Any] | None = None,
     ) -> None:
-        super().__init__()
+        check_scalar(alpha_lambda, "alpha_lambda", Real, min_val=0)
+        check_scalar(warmup, "warmup", Integral, min_val=0)
+        check_scalar(d, "d", Integral, min_val=0)
+        check_scalar(beta, "beta", Real, min_val=0)
         self.constraints, self.label_names = constraints, names_in_order(label_names)
-        self.alpha_lambda = check_scalar(alpha_lambda, "alpha_lambda", Real, min_val=0)
-        self.warmup = check_scalar(warmup, "warmup", Integral, min_val=0)
-        self.d = check_scalar(d, "d", Integral, min_val=0)
-        self.beta = check_scalar(beta, "beta", Real, min_val=0)
+        self.alpha_lambda, self.warmup, self.d, self.beta = (
+            alpha_lambda,
+            warmup,
+            d,
+            beta,
+        )
         self.groups = {
             column: list(values) for column, values in (groups or {}).items()
         }
@@ -99,8 +100,19 @@ class Lagrangian(nn.Module):
                 f"{self.names[int(rules.needs_multiplier.byte().argmin())]} acts only in the "
                 f"fit of an estimator, and has no multiplier."
             )
-        DualState.reset(self, len(rules), torch.empty(0))
-        DualState(self).plan(int(warmup), 0)
+        super().__init__(len(rules))
+        self.plan(int(warmup), 0)
+
+    @classmethod
+    def _of_names(cls, names: list[str], module: nn.Module, **schedule: Any) -> Self:
+        """Make the one of an estimator, which binds and measures the rules itself."""
+        if (weight := next(module.parameters(), None)) is None:
+            raise ValueError("`module` has no weights to train.")
+        lagrangian = cls.__new__(cls)
+        PrimalDual.__init__(lagrangian, len(names))
+        vars(lagrangian).update(names=names, **schedule)
+        is_double = weight.dtype in (torch.float64, torch.complex128)
+        return lagrangian.double() if is_double else lagrangian
 
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"_bound": {}}
@@ -108,7 +120,7 @@ class Lagrangian(nn.Module):
     @property
     def multipliers(self) -> Tensor:
         """The multiplier of each of ``names``."""
-        return DualState(self).multipliers.clone()
+        return self.dual_multipliers.clone()
 
     def _rules(self, *, exclusive: bool) -> RuleSet:
         if exclusive not in self._bound:
@@ -164,20 +176,17 @@ class Lagrangian(nn.Module):
         for p in parts:
             p._labels = rules.labels
         soft = torch.stack([rules.totals(p) for p in parts]).sum(0) / size
-        signal, state = soft.detach(), DualState(self)
+        strict = soft.detach()
         if rules.has_rates:
             counted = (
                 torch.stack([rules.totals(_predicted(p)) for p in parts]).sum(0) / size
             )
-            signal = counted.where(rules.is_rate.to(soft.device), signal)
-        violations = Violations(soft, signal.to(state.multipliers), None)
-        rate = FixedRate(state, self.alpha_lambda)
-        algorithm = PrimalDual(state, rate, DualHistory(len(rules)), self.d, self.beta)
+            strict = counted.where(rules.is_rate.to(soft.device), strict)
+        violations = Violations(soft, strict.to(self.dual_multipliers))
         if self.training:
-            algorithm.dual_step(violations)
-            state.primal_steps += 1
-        # A copy, since the next call may come before this one's backward pass.
-        return self.multipliers.to(soft) @ soft
+            self.dual_step(violations)
+            self.primal_steps += 1
+        return self.penalty(violations)
 
     def _parts(
         self, tensor: Tensor, mask: object, context: Any, targets: object

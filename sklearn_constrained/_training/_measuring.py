@@ -1,6 +1,5 @@
 """Measure the violations of a batch, and add them up over an epoch."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,50 +8,40 @@ from torch import Tensor
 from .._inputs import Batch
 from .._outputs import Outputs
 from ..constraints import Probabilities, RuleSet
-from ._peers import Peers
+from ._algorithm import Violations
+from ._process_group import ProcessGroup
 from ._terms import ForwardPass
-
-
-@dataclass
-class Violations:
-    """What one batch showed, for each constraint."""
-
-    # This process's share of the mean soft violations, with their gradient.
-    soft: Tensor
-    # What multipliers ascend on: the mean soft violation, or a rate's excess on predictions.
-    signal: Tensor
-    # A guess at how fast each rule's value changes with a logit, if one was asked for.
-    slopes: Tensor | None
 
 
 class Meter:
     """Evaluates the rules on training batches, and keeps the totals of an epoch.
 
-    Constraints that the model cannot break, as `is_exact` marks them, count as 0.
+    A constraint without `needs_multiplier` counts as 0.
     """
 
     def __init__(
         self,
         rules: RuleSet,
         outputs: Outputs,
-        is_exact: Tensor,
-        peers: Peers,
+        needs_multiplier: Tensor,
+        process_group: ProcessGroup,
         unlabelled_share: float,
         *,
         guesses_slopes: bool,
     ) -> None:
-        self.rules, self.outputs, self.peers = rules, outputs, peers
+        self.rules, self.outputs, self.process_group = rules, outputs, process_group
         self._guesses_slopes = guesses_slopes and not rules.is_built_in.all()
         # What held-out samples add to the excess of each rate.
-        self.margins: Tensor | None = None
-        self._skipped = {rule for rule, span in rules if is_exact[span].all()}
-        self._is_exact = is_exact if is_exact.any() else None
+        self.tightening: Tensor | None = None
+        self._skipped = {rule for rule, x in rules if not needs_multiplier[x].any()}
+        self._left_out = None if needs_multiplier.all() else ~needs_multiplier
         self._shares = 1 - unlabelled_share, unlabelled_share
         self._counts_all_rows = rules.spread(
             [x.counts_all_rows for x in rules.rules]
         ).bool()
         self._sums: Any = 0
         self._size = 0
+        self.has_seen_violation = False
 
     def measure(self, forward: ForwardPass) -> Violations:
         """Measure a labelled batch and any unlabelled one, as means over both."""
@@ -90,21 +79,22 @@ class Meter:
                 _times(factor, x) for x in self._count(likeliest, scores, batch)
             ]
         total = sum(soft[1:], soft[0])
-        if self._is_exact is not None:
-            total = total.masked_fill(self._is_exact.to(total.device), 0)
+        if self._left_out is not None:
+            total = total.masked_fill(self._left_out.to(total.device), 0)
         sums = torch.stack([total.detach(), sum(counted[1:], counted[0]).to(total)])
-        self.peers.add_up([sums])
+        self.process_group.add_up([sums])
         self._sums, self._size = self._sums + sums, self._size + size
         largest = None
         if with_slopes:
-            self.peers.take_largest(largest := torch.stack(slopes).amax(0))
-        signal = sums[0]
+            self.process_group.take_largest(largest := torch.stack(slopes).amax(0))
+        strict = sums[0]
         if self.rules.has_rates:
-            signal = sums[1].where(self.rules.is_rate.to(signal.device), signal)
-        signal = signal / size
-        if self.margins is not None:
-            signal = signal + self.margins.to(signal)
-        return Violations(total / size, signal, largest)
+            strict = sums[1].where(self.rules.is_rate.to(strict.device), strict)
+        strict = strict / size
+        if self.tightening is not None:
+            strict = strict + self.tightening.to(strict)
+        self.has_seen_violation = self.has_seen_violation or bool(strict.max() > 0)
+        return Violations(total / size, strict, largest)
 
     @torch.no_grad()
     def _count(
@@ -128,8 +118,6 @@ class Meter:
 
     def pop_totals(self) -> dict[str, float]:
         """Return the entries of the epoch's history row, and start counting anew."""
-        if not self._size:
-            return {"soft_violation": 0.0, "violations": 0}
         is_rate, size = self.rules.is_rate, self._size
         (soft, counted), self._sums, self._size = self._sums.cpu(), 0, 0
         row = {

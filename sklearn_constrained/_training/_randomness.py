@@ -4,22 +4,15 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
 
 from .._utils import Device
 
 # torch has one generator for all threads, and users' modules draw from it. Fits in
 # threads of one process therefore take turns; fits in separate processes do not.
 _GENERATOR_LOCK = threading.RLock()
-# What draws the first weights of torch's layers.
-_DRAWS = frozenset([
-    "uniform_", "normal_", "kaiming_uniform_", "bernoulli_", "random_", "exponential_",
-    "rand", "randn", "randint", "randperm", "normal", "bernoulli", "multinomial",
-])  # fmt: skip
 
 
 def _new_lock() -> None:
@@ -30,23 +23,6 @@ def _new_lock() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_lock)
-
-
-class PrivateGenerator(TorchFunctionMode):
-    """Lets this thread build a module without touching, or waiting for, torch's generator."""
-
-    def __init__(self) -> None:
-        self._generator = torch.Generator()
-
-    def __torch_function__(
-        self, function: Any, types: object, args: Any = (), kwargs: Any = None
-    ) -> object:
-        kwargs = kwargs or {}
-        if getattr(function, "__name__", None) in _DRAWS and not kwargs.get(
-            "generator"
-        ):
-            kwargs = kwargs | {"generator": self._generator}
-        return function(*args, **kwargs)
 
 
 @contextmanager

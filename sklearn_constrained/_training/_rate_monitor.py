@@ -13,13 +13,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
+from skorch import NeuralNet
+from skorch.callbacks import Callback
 from torch import Tensor, nn
 
 from .._inputs import Batch, Samples
 from .._outputs import Outputs
 from .._utils import abridged
-from ..constraints import BoundRate, BoundRule, Probabilities, RuleSet
-from ._dual_state import DualState
+from ..constraints import BoundRate, BoundRule, Probabilities
 from ._training_data import TrainingData
 
 # A rate counts as met within this much of its bound.
@@ -43,16 +44,19 @@ class _Scored(NamedTuple):
     scores: Tensor
 
 
-class RateMonitor:
-    """Unlabelled samples count toward every rate that needs no labels."""
+class RateMonitor(Callback):
+    """Tightens the bounds before each epoch, and measures how far they are missed.
+
+    Unlabelled samples count toward every rate that needs no labels.
+    """
 
     def __init__(
-        self, rules: RuleSet, outputs: Outputs, data: TrainingData, device: torch.device
+        self, outputs: Outputs, data: TrainingData, device: torch.device
     ) -> None:
-        self.rules, self.outputs = rules, outputs
-        self.is_held_out = data.holds_out_rates
+        self.rules, self.outputs = outputs.rules, outputs
+        self.is_held_out = data.held_out is not None
         most = min(_MOST_CELLS // len(outputs.labels), 50_000)
-        checked = data.for_rates or data.labelled
+        checked = data.held_out or data.labelled
         n_labelled = len(data) + len(checked.rows) * self.is_held_out
 
         def some(samples: Samples, count: int, stands_for: int) -> tuple[Batch, float]:
@@ -60,7 +64,7 @@ class RateMonitor:
             return samples.take(samples.rows, device), stands_for / len(samples.rows)
 
         pools = [x for x in data.unlabelled if x.targets is None]
-        pools = pools if any(rule.counts_all_rows for rule in rules.rules) else []
+        pools = pools if any(rule.counts_all_rows for rule in self.rules.rules) else []
         unlabelled = [some(x, most, len(x.rows)) for x in pools]
         self.new = [some(checked, most, n_labelled), *unlabelled]
         self.seen = [
@@ -113,10 +117,10 @@ class RateMonitor:
             )
         return seen, new
 
-    def margins(self, module: nn.Module) -> Tensor:
-        """Return what the multipliers see on top of the excess in each batch."""
-        seen, new = self._excesses(module, as_final=False)
-        return (new - seen).nan_to_num(0).clamp(min=0)
+    def on_epoch_begin(self, net: NeuralNet, **kwargs: object) -> None:
+        if self.is_held_out:
+            seen, new = self._excesses(net.module_.eval(), as_final=False)
+            net.objective_.meter.tightening = (new - seen).nan_to_num(0).clamp(min=0)
 
     @torch.no_grad()
     def correct_thresholds(self, module: nn.Module) -> None:
@@ -139,7 +143,7 @@ class RateMonitor:
                 predicted = self._predict(scored)
                 measured = [(rule, *_pooled(rule, predicted)) for rule in rules]
                 excess = torch.cat(
-                    [x[0].excess(*x[1:]) + _margins(*x) for x in measured]
+                    [x[0].excess(*x[1:]) + _tightening(*x) for x in measured]
                 )
                 if (worst := float(excess.nan_to_num(1).max())) < least:
                     least, best = worst, offsets[label]
@@ -148,10 +152,10 @@ class RateMonitor:
             offsets[label] = best
 
     @torch.no_grad()
-    def excess(self, module: nn.Module) -> dict[str, float]:
+    def excess(self, net: NeuralNet) -> dict[str, float]:
         """Return how far the predictions exceed each bound, where that can be measured."""
         # The user's own rate may be in other units, such as percent.
-        units = DualState(module).slopes.clamp(min=1).cpu()
+        module, units = net.module_, net.criterion_.dual_slopes.clamp(min=1).cpu()
         worst = (torch.fmax(*self._excesses(module, as_final=True)) / units).tolist()
         return {
             name: value
@@ -160,10 +164,10 @@ class RateMonitor:
         }
 
     @torch.no_grad()
-    def warn(self, module: nn.Module) -> None:
+    def warn(self, net: NeuralNet) -> None:
         kind = "held-out" if self.is_held_out else "training"
         where = f"{len(self.new[0][0]):,} {kind} samples"
-        missed = sorted(self.excess(module).items(), key=lambda item: -item[1])
+        missed = sorted(self.excess(net).items(), key=lambda item: -item[1])
         if cases := [
             f"{name} by {value:.3f}" for name, value in missed if value > SLACK
         ]:
@@ -173,7 +177,7 @@ class RateMonitor:
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        predicted = self._predict(self._score(module, self.new))
+        predicted = self._predict(self._score(net.module_, self.new))
         for rule, _ in self._rates():
             if not isinstance(rule, BoundRate):
                 continue
@@ -205,7 +209,7 @@ def _pooled(rule: BoundRate, predicted: _Predicted) -> tuple[Tensor, Tensor]:
     return pooled[0].nan_to_num(0), pooled[1].nan_to_num(0)
 
 
-def _margins(rule: BoundRate, rates: Tensor, sizes: Tensor) -> Tensor:
+def _tightening(rule: BoundRate, rates: Tensor, sizes: Tensor) -> Tensor:
     errors = rule.standard_errors(rates, sizes)
     # A ceiling keeps half of its height, and a floor half of its distance from 1.
     room = rule.bounds.where(rule.bounds >= 0, 1 + rule.bounds) / 2

@@ -16,14 +16,24 @@ class RowAdagrad(torch.optim.Optimizer):
     """Keeps one step size for each feature, and touches only the features of the batch.
 
     `row_norm` is the typical length of a row of X, so that its scale does not matter. Every
-    feature starts as if its squared gradients had added up to `caution`. Above 0, a rare word
-    learns little, which suits targets that are often wrong.
+    feature starts as if its squared gradients had added up to `initial_accumulator`. Above 0, a
+    rare word learns little, which suits targets that are often wrong. `weight_decay` acts on
+    the features of the batch.
     """
 
     def __init__(
-        self, params: Iterable[Any], lr: float, row_norm: float, caution: float = 0.0
+        self,
+        params: Iterable[Any],
+        lr: float,
+        row_norm: float,
+        initial_accumulator: float = 0.0,
+        weight_decay: float = 0.0,
     ) -> None:
-        super().__init__(params, {"lr": lr, "row_norm": row_norm, "caution": caution})
+        super().__init__(params, {"lr": lr, "row_norm": row_norm})
+        self.defaults |= {
+            "start": initial_accumulator * row_norm**2,
+            "decay": weight_decay,
+        }
 
     @torch.no_grad()
     def step(self, closure: Callable[[], object] | None = None) -> Any:
@@ -39,8 +49,7 @@ class RowAdagrad(torch.optim.Optimizer):
     def _update(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
         state = self.state[weight]
         if not state:
-            start = self.defaults["caution"] * self.defaults["row_norm"] ** 2
-            state["squares"] = weight.new_full((len(weight),), start)
+            state["squares"] = weight.new_full((len(weight),), self.defaults["start"])
         if gradient.is_sparse:
             rows, places = gradient._indices()[0].unique(return_inverse=True)
             values = weight.new_zeros(len(rows), weight.shape[1]).index_add_(
@@ -49,6 +58,9 @@ class RowAdagrad(torch.optim.Optimizer):
         else:
             rows = torch.arange(len(weight), device=weight.device)
             values = gradient.view(len(weight), -1)
+        if decay := self.defaults["decay"]:
+            is_used = values.any(1, keepdim=True)
+            values = values + decay * is_used * weight.view(len(weight), -1)[rows]
         squares = state["squares"].index_add_(0, rows, values.square().sum(1))[rows]
         steps = values * (-rate / (squares.sqrt() + 1e-10))[:, None]
         weight.view(len(weight), -1).index_add_(0, rows, steps)

@@ -5,7 +5,7 @@ import torch
 from scipy import special, stats
 from torch import Tensor, nn
 
-from .._inputs import Batch, Samples, likeness
+from .._inputs import Batch, Samples, two_sample_statistic
 from .._outputs import LabelOutputs, Outputs
 from .._utils import abridged, as_array
 from ..constraints import BoundShares
@@ -25,16 +25,16 @@ _SIGNIFICANCE = 0.02
 
 
 class ShareMatcher:
-    """`trust` is how much of the way the predictions go toward the shares."""
+    """`shrinkage` is how much of the way the predictions go toward the shares."""
 
     def __init__(
         self,
         rule: BoundShares,
         outputs: LabelOutputs,
         data: TrainingData,
-        trust: float = 1.0,
+        shrinkage: float = 1.0,
     ) -> None:
-        self.rule, self.outputs, self.trust = rule, outputs, trust
+        self.rule, self.outputs, self.shrinkage = rule, outputs, shrinkage
         if (members := outputs.class_members) is None:
             raise ValueError(
                 "ClassShares needs one class for each sample. For labels or several outputs, "
@@ -50,7 +50,7 @@ class ShareMatcher:
                 f"ClassShares must give each class exactly one share, unlike {abridged(names)}."
             )
         pools = [data.labelled, *(x for x in data.unlabelled if x.targets is None)]
-        pools += [data.for_rates] if data.for_rates and data.holds_out_rates else []
+        pools += [data.held_out] if data.held_out else []
         share = _MOST_CELLS / len(members) / sum(len(x.rows) for x in pools)
         self.pools = [_random_part(x, share) for x in pools]
 
@@ -81,14 +81,14 @@ class ShareMatcher:
         counts = np.array([np.bincount(x, None, n_classes + 1) for x in (few, rest)])
         test = stats.chi2_contingency(counts[:, counts.any(0)], correction=False)
         if test.pvalue < _SIGNIFICANCE or any(
-            likeness(labelled, x) < 1 for x in data.unlabelled
+            two_sample_statistic(labelled, x) < 1 for x in data.unlabelled
         ):
             return None
         shares = _stratified_shares(gold, few, counts.sum(0), n_classes)
         variance = (shares * (1 - shares)).max() / len(gold)
-        trust = data.unlabelled_share / (1 + variance / _BIAS_OF_VOTES**2)
+        shrinkage = data.unlabelled_share / (1 + variance / _BIAS_OF_VOTES**2)
         return cls(
-            BoundShares([], list(range(n_classes)), shares, 0), outputs, data, trust
+            BoundShares([], list(range(n_classes)), shares, 0), outputs, data, shrinkage
         )
 
     @property
@@ -113,7 +113,9 @@ class ShareMatcher:
         )
         best = np.column_stack([gains[:, group].max(1) for group in self.groups.T])
         has_class = best.max(1) > -np.inf
-        offsets = _offsets(best[has_class], weights[has_class], self.rule, self.trust)
+        offsets = _offsets(
+            best[has_class], weights[has_class], self.rule, self.shrinkage
+        )
         # Under a threshold, gains are logits and no longer scores.
         scale = np.mean(adjustments.temperature) if np.any(outputs.cutoffs) else 1
         adjustments.offsets[self.rule.columns] += scale * offsets
@@ -161,14 +163,14 @@ def _random_part(samples: Samples, share: float) -> Samples:
 
 
 def _offsets(
-    gains: np.ndarray, weights: np.ndarray, rule: BoundShares, trust: float
+    gains: np.ndarray, weights: np.ndarray, rule: BoundShares, shrinkage: float
 ) -> np.ndarray:
     """Sinkhorn's iteration: add to each class the log of what its share lacks."""
     weights, offsets = weights / weights.sum(), np.zeros(gains.shape[1])
     excess = np.bincount(gains.argmax(1), weights, len(offsets)) - rule.shares
     if (room := max(rule.tolerance - _RESERVE, 0)) >= abs(excess).max():
         return offsets
-    wanted = rule.shares + excess * max(room / abs(excess).max(), 1 - trust)
+    wanted = rule.shares + excess * max(room / abs(excess).max(), 1 - shrinkage)
     behind = gains.max(1, keepdims=True) - gains
     spread = behind[np.isfinite(behind)].mean() or 1.0
     for temperature in spread * _TEMPERATURES:

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._inputs import Batch, likeness
+from .._inputs import Batch, two_sample_statistic
 from .._outputs import LabelOutputs, Outputs
 from .._utils import as_array, like
 from ..structures import Distribution
 from ._averaging import WeightAverage
-from ._peers import Peers
+from ._process_group import ProcessGroup
 from ._terms import ForwardPass
 from ._training_data import TrainingData
 
@@ -27,19 +27,21 @@ _COUNTED = 20_000
 
 
 class Teacher:
+    """The loss of the network on noisy samples, against the averaged one on clean samples."""
+
     def __init__(
         self,
         average: WeightAverage,
         outputs: Outputs,
         data: TrainingData,
         weight: float,
-        peers: Peers,
+        process_group: ProcessGroup,
         frequencies: np.ndarray | None,
     ) -> None:
         self.average, self.outputs = average, outputs
         self.weight = weight * data.unlabelled_ratio
         self.sharpener = (
-            Sharpener(outputs, data, peers, frequencies)
+            Sharpener(outputs, data, process_group, frequencies)
             if isinstance(outputs, LabelOutputs)
             else None
         )
@@ -65,15 +67,15 @@ class Sharpener:
         self,
         outputs: LabelOutputs,
         data: TrainingData,
-        peers: Peers,
+        process_group: ProcessGroup,
         frequencies: np.ndarray | None,
     ) -> None:
-        self.adjustments, self.peers = outputs.adjustments, peers
+        self.adjustments, self.process_group = outputs.adjustments, process_group
         # It would make the student surer of the heuristics' mistakes too.
         self.factor = _SHARPENING if data.confidences is None else 1.0
         if frequencies is not None:
             self.frequencies = frequencies
-            self.trust: np.ndarray = np.ones(outputs.n_parts)
+            self.shrinkage: np.ndarray = np.ones(outputs.n_parts)
             return
         n_true, n_known = np.zeros((2, outputs.n_parts))
         for batch in data.labelled.at_most(_COUNTED).batches(outputs.n_parts, "cpu"):
@@ -81,18 +83,22 @@ class Sharpener:
             n_true = n_true + (known == 1).sum(0)
             n_known = n_known + (known >= 0).sum(0)
         self.frequencies = (n_true + 0.5) / (n_known + 1)
-        least = min(likeness(data.labelled, pool) for pool in data.unlabelled)
-        self.trust = least * (n_known > 0)
+        least = min(
+            two_sample_statistic(data.labelled, pool) for pool in data.unlabelled
+        )
+        self.shrinkage = least * (n_known > 0)
 
     def __call__(self, teacher: Distribution, batch: Batch) -> Tensor:
         totals = teacher.marginals().flatten(0, -2).sum(0) * (not batch.is_filler)
-        self.peers.add_up([totals])
+        self.process_group.add_up([totals])
         predicted = self.adjustments.frequencies
         predicted = self.frequencies if predicted is None else predicted
         predicted = (
             predicted + (as_array(totals) / batch.total_size - predicted) / _MEMORY
         )
         self.adjustments.frequencies = predicted
-        shift = self.trust * np.log((self.frequencies + _FLOOR) / (predicted + _FLOOR))
+        shift = self.shrinkage * np.log(
+            (self.frequencies + _FLOOR) / (predicted + _FLOOR)
+        )
         shifted = teacher.scores + like(shift, teacher.scores)
         return teacher.rescored(self.factor * shifted).marginals()

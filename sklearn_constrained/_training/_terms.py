@@ -1,12 +1,12 @@
-"""The summands of the loss, which share one forward pass."""
+"""One forward pass, which the summands of the loss share."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable
 
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from .._inputs import Batch
-from .._outputs import Outputs
+from ._randomness import borrowed_generator
 
 
 class ForwardPass:
@@ -25,21 +25,24 @@ class ForwardPass:
         if (unlabelled := self.batch.unlabelled) is None:
             return [(self.scores, self.batch)]
         is_ready = allow_noise and id(unlabelled) in self._noisy
-        scores = (
-            self._noisy[id(unlabelled)] if is_ready else self.module(unlabelled.inputs)
-        )
+        scores = self._noisy[id(unlabelled)] if is_ready else self._observe(unlabelled)
         return [(self.scores, self.batch), (scores, unlabelled)]
 
+    def _observe(self, batch: Batch) -> object:
+        """Score a batch without moving the random state or batch norm's statistics.
 
-class Term(Protocol):
-    def __call__(self, forward: ForwardPass) -> Tensor | None:
-        """Return a mean over samples or words, or None if this step has nothing to add."""
+        A rule that holds then leaves the fit as it would be without the rule.
+        """
+        statistics = {
+            name: buffer.clone()
+            for name, buffer in self.module.named_buffers()
+            if name.endswith(("running_mean", "running_var", "num_batches_tracked"))
+        }
+        with borrowed_generator(batch.device):
+            if statistics:
+                return functional_call(self.module, statistics, (batch.inputs,))
+            return self.module(batch.inputs)
 
 
-@dataclass
-class Prior:
-    outputs: Outputs
-
-    def __call__(self, forward: ForwardPass) -> Tensor | None:
-        total = self.outputs.prior(forward.scores, forward.batch)
-        return None if total is None else total * forward.batch.share
+# Returns a mean over samples or words, or None if this step has nothing to add.
+Term = Callable[[ForwardPass], Tensor | None]

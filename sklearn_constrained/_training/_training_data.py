@@ -11,37 +11,28 @@ from torch.utils.data import Dataset
 
 from .._inputs import Batch, BatchSize, Samples
 
+_ONE = BatchSize(1)
+
 
 @dataclass
 class TrainingData(Dataset[Batch]):
     """skorch hands this to the callbacks as `dataset_train`."""
 
     labelled: Samples
-    batch_size: BatchSize
+    batch_size: BatchSize = _ONE
     # Samples that serve the rules and the teacher; any targets are only evidence.
     unlabelled: list[Samples] = field(default_factory=list)
     validation: Samples | None = None
     # Applies a `scoring` to the estimator, on the training data or else on the validation.
     # Without it, the loss judges.
     score: Callable[[Any, bool], float] | None = None
-    # The samples on which rates are checked, and whether the weights never train on them.
-    for_rates: Samples | None = None
-    holds_out_rates: bool = False
-    # The samples that set the temperatures, once training has ended.
-    for_calibration: Samples | None = None
+    # Labelled samples of X that the weights never train on.
+    held_out: Samples | None = None
     # How often each heuristic is right, if there are any.
     confidences: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labelled.rows)
-
-    def withhold_from_teacher(self, rows: np.ndarray) -> None:
-        """Keep held-out samples of X new to the network, even if partly labelled."""
-        pools = (
-            x if x.targets is None else x.only(np.setdiff1d(x.rows, rows))
-            for x in self.unlabelled
-        )
-        self.unlabelled = [x for x in pools if len(x.rows)]
 
     @cached_property
     def unlabelled_ratio(self) -> float:
@@ -78,13 +69,10 @@ class BatchIterator:
     def __init__(self, data: TrainingData, net: NeuralNet) -> None:
         self.data, self.net = data, net
         rng = np.random.default_rng(net.seed)
-        size = data.batch_size
-        if net.plan.self_training or data.confidences is not None:
-            size = size._replace(count=size.count * data.labelled.taught_per_labelled)
         self.unlabelled = [
             (samples, rows)
             for samples in data.unlabelled
-            for rows in samples.split(size, rng)
+            for rows in samples.split(data.batch_size, rng)
         ]
 
     def __len__(self) -> int:
@@ -95,7 +83,7 @@ class BatchIterator:
         rng = np.random.default_rng([net.seed, len(net.history)])
         for rows in labelled.split(data.batch_size, rng):
             batch = self._shard(labelled, rows)
-            if self.unlabelled and net.dual_.is_past_warmup:
+            if self.unlabelled and net.criterion_.is_past_warmup:
                 samples, extra_rows = self.unlabelled[
                     rng.integers(len(self.unlabelled))
                 ]
@@ -103,7 +91,7 @@ class BatchIterator:
             yield batch
 
     def _shard(self, samples: Samples, rows: np.ndarray) -> Batch:
-        shard = rows[self.net.peers.rank :: self.net.peers.size]
+        shard = rows[self.net.process_group.rank :: self.net.process_group.size]
         batch = samples.take(shard if len(shard) else rows[:1], self.net.device)
         batch.total_size, batch.is_filler = samples.size_of(rows), not len(shard)
         return batch

@@ -25,7 +25,6 @@ from ._frames import (
     cells,
     column_names,
     column_of,
-    holds_only_numbers,
     is_frame,
     stacked_rows,
     with_column,

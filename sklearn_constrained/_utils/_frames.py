@@ -16,51 +16,35 @@ def is_frame(data: object) -> bool:
 
 
 def column_names(data: object) -> list[Hashable] | None:
-    if nw.dependencies.is_pyarrow_table(data):
-        return data.column_names
-    return list(map(plain, data.columns)) if hasattr(data, "columns") else None
+    names = getattr(
+        data,
+        "column_names" if nw.dependencies.is_pyarrow_table(data) else "columns",
+        None,
+    )
+    return None if names is None else list(map(plain, names))
 
 
 def column_of(table: Any, position: int) -> Any:
     """Return one column of a frame or a matrix, in its own type."""
     if sparse.issparse(table):
         return table[:, [position]].toarray()[:, 0]
-    if hasattr(table, "iloc"):
-        # A name is several times as fast as a position.
-        is_plain = (
-            table.columns.is_unique
-            and table.columns.nlevels == 1
-            and isinstance(name := table.columns[position], str)
-        )
-        return table[name] if is_plain else table.iloc[:, position]
     if is_frame(table):
-        return nw.from_native(table, eager_only=True)[:, position].to_native()
+        frame = nw.from_native(table, eager_only=True)
+        return frame.get_column(frame.columns[position]).to_native()
     return table[:, position]
 
 
-def holds_only_numbers(table: Any) -> bool:
-    if is_frame(table) and not hasattr(table, "iloc"):
-        types = nw.from_native(table).collect_schema().dtypes()
-        return all(x.is_numeric() or x == nw.Boolean for x in types)
-    types = table.dtypes if hasattr(table, "iloc") else [table.dtype]
-    return all(x.kind in "biuf" for x in types)
-
-
 def as_matrix_if_uniform(table: Any) -> Any:
-    """Unwrap a pandas frame of one numeric type, whose columns are slow to read."""
-    if not hasattr(table, "iloc") or table.ndim != 2:
+    """Unwrap a frame of one plain numeric type, whose columns are slow to read one by one."""
+    if not is_frame(table):
         return table
-    first, *others = set(table.dtypes.to_numpy()) or [None]
+    first, *others = set(getattr(table, "dtypes", ())) or [None]
     is_uniform = not others and isinstance(first, np.dtype) and first.kind in "iuf"
     return table.to_numpy() if is_uniform else table
 
 
 def with_column(table: Any, position: int, values: Any) -> Any:
     """Return a copy of a frame or a matrix in which one column has other values."""
-    if hasattr(table, "iloc"):
-        table = table.copy()
-        table.isetitem(position, getattr(values, "array", values))
-        return table
     if is_frame(table):
         frame = nw.from_native(table, eager_only=True)
         if isinstance(values, np.ndarray):
@@ -85,10 +69,6 @@ def stacked_rows(first: Any, second: Any) -> Any:
     """Put one frame, series or matrix below another."""
     if sparse.issparse(first) or sparse.issparse(second):
         return sparse.vstack([first, second], "csr")
-    if hasattr(first, "iloc") and hasattr(second, "iloc"):
-        import pandas
-
-        return pandas.concat([first, second], ignore_index=True)
     if is_frame(first) and is_frame(second):
         return nw.concat([nw.from_native(x) for x in (first, second)]).to_native()
     return np.concatenate([first, second])

@@ -4,7 +4,6 @@ import itertools
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -27,18 +26,9 @@ _Result = TypeVar("_Result")
 def kernel(function: Callable[..., object]) -> Any:
     """Compile with Numba: without the GIL, and cached where a folder is writable."""
     try:
-        compiled: Any = numba.njit(function, cache=True, nogil=True, **_OPTIONS)
+        return numba.njit(function, cache=True, nogil=True, **_OPTIONS)
     except RuntimeError:
         return numba.njit(function, nogil=True, **_OPTIONS)
-    save = compiled._cache.save_overload
-
-    def save_if_possible(*arguments: object) -> None:
-        # Numba has no public way to survive a full disk.
-        with suppress(OSError):
-            save(*arguments)
-
-    compiled._cache.save_overload = save_if_possible
-    return compiled
 
 
 def inlined(function: Callable[..., object]) -> Any:

@@ -40,7 +40,7 @@ from ._rule_set import TOLERANCE, RuleSet
 from ._tally import Tally, check_gold, count_broken
 from ._thresholds import Facts
 from ._user_rules import UserRule, reads_other_rows
-from ._usually import Ballot, BoundHeuristic, Usually, labels_named
+from ._usually import BoundHeuristic, CastVotes, Usually, labels_named
 from .logic._hierarchy import Hierarchy
 from .logic._logic import (
     AtLeastOne,

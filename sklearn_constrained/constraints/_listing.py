@@ -21,8 +21,9 @@ from ._protocol import (
     TrainOnly,
     check_nesting,
 )
+from .logic._grammar import parse_lines
 from .logic._logic import AtLeastOne
-from .logic._text import parse_lines
+from .logic._text import CALLS
 
 
 class NamedRule(TrainOnly):
@@ -75,7 +76,7 @@ def _renamed(rule: object, name: str) -> Rule:
 
 
 def _parse(text: str, origin: str) -> list[BuiltInRule]:
-    rules = parse_lines(text, origin)
+    rules = parse_lines(text, origin, CALLS)
     for rule in rules:
         check_nesting(rule)
     return rules

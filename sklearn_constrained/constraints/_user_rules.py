@@ -1,14 +1,13 @@
 """A user's callable as a rule, and the slips that would make it idle or wrong."""
 
 import copy
-import re
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._utils import UnknownLabelError, like
+from .._utils import like
 from ._forms import SLOPES
 from ._listing import blame, name_of
 from ._probabilities import Probabilities
@@ -21,13 +20,9 @@ _WIDEST_RANGE = 20
 _MOST_IDLE_BATCHES, _ROUNDING = 5, 1e-5
 _NUDGE = 0.01
 _USE_TORCH = (
-    "Compute with torch alone, so that the rule keeps its gradient: torch.maximum or "
-    ".relu() for a maximum, torch.where for a choice, and torch.as_tensor(mask) for a "
-    "NumPy mask from p.context."
-)
-# What torch says where a rule has left it for NumPy or Python.
-_LEAVES_TORCH = re.compile(
-    "numpy|Boolean value of Tensor|only one element|to Scalar", re.I
+    "Does it mix in NumPy, or Python's max or if? Do not detach. Compute with torch alone: "
+    "torch.maximum or .relu() for a maximum, torch.where for a choice, and "
+    "p.mask(condition) for a test on a column or a word field."
 )
 
 
@@ -74,17 +69,11 @@ class UserRule(BoundRule):
         try:
             with blame(self.rule):
                 values = self.rule(p)
-        except (RuntimeError, TypeError, ValueError) as error:
-            if isinstance(error, UnknownLabelError) or not _LEAVES_TORCH.search(
-                str(error)
-            ):
-                raise
+        except (RuntimeError, TypeError) as error:
             # torch's own advice, to detach, would leave the rule without a gradient.
-            cause = str(error).partition(". Use ")[0].partition("\n")[0]
             raise ValueError(
-                f"Constraint {name} treats a tensor as NumPy or as one number ({cause}). "
-                f"{_USE_TORCH}"
-            ).with_traceback(error.__traceback__) from None
+                f"Constraint {name} failed: {error}\n{_USE_TORCH}"
+            ) from error
         if shared._version != n_changes:
             raise ValueError(
                 f"Constraint {name} changes p.tensor in place, which other rules read too. "

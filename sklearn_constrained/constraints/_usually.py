@@ -15,6 +15,7 @@ from ._inequalities import BoundLogic, LogicRule, Statement
 from ._operands import Not, _Group
 from ._probabilities import Probabilities
 from ._protocol import BoundRule, BuiltInRule, Scope
+from .logic._grammar import parse_lines
 
 
 @dataclass(repr=False)
@@ -41,6 +42,8 @@ class Usually(BuiltInRule):
 
     rule: Any
     confidence: float = 0.8
+    # Which of its arguments in rule text is a rule.
+    _place_of_rule = 0
 
     def __post_init__(self) -> None:
         if not isinstance(self.confidence, Real) or not 0.5 < self.confidence <= 1:
@@ -51,9 +54,11 @@ class Usually(BuiltInRule):
         self._logic()
 
     def _logic(self) -> LogicRule:
-        from .logic._text import parse_rules
-
-        rules = parse_rules(self.rule) if isinstance(self.rule, str) else [self.rule]
+        rules = (
+            parse_lines(self.rule, "", {})
+            if isinstance(self.rule, str)
+            else [self.rule]
+        )
         if len(rules) != 1 or not isinstance(rules[0], LogicRule):
             raise ValueError(f"Usually takes one logic rule, got {self.rule!r}.")
         return rules[0]
@@ -80,7 +85,7 @@ class Usually(BuiltInRule):
         )
 
 
-class Ballot(NamedTuple):
+class CastVotes(NamedTuple):
     """The rows in which a heuristic rules out some class, and the classes that it leaves."""
 
     rows: np.ndarray
@@ -99,16 +104,16 @@ class BoundHeuristic(BoundRule):
     def applies(self, p: Probabilities) -> Tensor:
         return self.logic.applies(p)
 
-    def ballots(
+    def cast_votes(
         self, context: Context, n_rows: int, members: np.ndarray
-    ) -> Iterator[Ballot]:
+    ) -> Iterator[CastVotes]:
         """Yield one for each of `names`. `members` marks the labels of each class."""
-        return (_ballot(x, context, n_rows, members) for x in self.logic.statements)
+        return (_cast_votes(x, context, n_rows, members) for x in self.logic.statements)
 
 
-def _ballot(
+def _cast_votes(
     statement: Statement, context: Context, n_rows: int, members: np.ndarray
-) -> Ballot:
+) -> CastVotes:
     leaves = statement.leaves()
     labels = {x: members[:, x] for x in leaves if isinstance(x, int)}
     facts = {x: context.passes(x) for x in leaves if isinstance(x, Condition)}
@@ -120,7 +125,7 @@ def _ballot(
     holds = statement.holds(labels | {k: x[rows, None] for k, x in facts.items()})
     allowed = np.broadcast_to(holds, (len(rows), len(members)))
     decides = allowed.any(1) & ~allowed.all(1)
-    return Ballot(rows[decides], allowed[decides])
+    return CastVotes(rows[decides], allowed[decides])
 
 
 def labels_named(rule: LogicRule | Usually) -> Iterator[Hashable]:

@@ -1,34 +1,29 @@
 """The public tree decoders, which check their arguments."""
 
-from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .._utils import as_array, to_numpy
+from .._utils import as_array
 from ..structures import (
-    BAD_GOLD,
     BAD_SCORE,
-    FORBIDDEN_GOLD,
     NO_TREE,
-    OK,
-    RESCALINGS,
+    Distribution,
+    Evidence,
+    Hinge,
+    Trees,
     as_arcs,
-    best_arcs,
+    as_numpy,
     best_heads,
-    find_problem,
+    check_hinge,
     is_tree,
-    most_violating,
-    only_possible,
 )
 
 _PROBLEMS = {
     BAD_SCORE: "scores[{}] holds NaN or plus infinity.",
-    BAD_GOLD: "gold_heads[{}] is not a tree with one root.",
-    FORBIDDEN_GOLD: "scores[{}] forbids an arc of the gold tree.",
     NO_TREE: "scores[{}] forbids so many arcs that no tree with one root is left.",
 }
 
@@ -143,46 +138,44 @@ def most_violating_trees(
     >>> worst.heads, worst.loss
     (array([[0, 1]]), array([4.]))
     """
-    if rescaling not in RESCALINGS:
-        raise ValueError(f"rescaling must be one of {RESCALINGS}, got {rescaling!r}.")
-    if not isinstance(cost, Real) or not 0 < cost < np.inf:
-        raise ValueError(f"cost must be a positive number, got {cost!r}.")
+    check_hinge(rescaling, cost)
     arcs, sizes = _check_batch(scores, lengths, np.float64)
     gold = _integers(gold_heads, "gold_heads", arcs.shape[:2])
-    _raise_first(_find_problems(arcs, gold, sizes))
-    shape, size = arcs.shape[1:], arcs.shape[1] * arcs.shape[2]
-
-    def oracle(rows: np.ndarray, augmented: np.ndarray, known: Any) -> np.ndarray:
-        augmented = augmented.reshape(-1, *shape)
-        if known is not None:
-            augmented = only_possible(augmented, known.reshape(augmented.shape))
-        return best_arcs(augmented, sizes[rows], projective, n_threads).reshape(
-            -1, size
-        )
-
-    flat, wanted = arcs.reshape(-1, size), as_arcs(gold, sizes).reshape(-1, size)
+    for row, (heads, n) in enumerate(zip(gold, sizes, strict=True)):
+        if not (
+            0 <= heads[:n].min() <= heads[:n].max() <= n and is_tree(heads, n, False)
+        ):
+            raise ValueError(f"gold_heads[{row}] is not a tree with one root.")
+        if -np.inf in arcs[row, range(n), heads[:n]]:
+            raise ValueError(f"scores[{row}] forbids an arc of the gold tree.")
+    trees, wanted = (
+        Trees(projective=projective, n_threads=n_threads),
+        as_arcs(gold, sizes),
+    )
+    model = Distribution(trees, torch.from_numpy(arcs), Evidence(None, sizes))
     costs = float(cost) * (1 - wanted)
-    rivals = most_violating(oracle, flat, wanted, costs, rescaling, exact=bool(exact))
-    _raise_first(np.where(rivals.outputs[:, 0] < 0, NO_TREE, OK))
-    change = rivals.outputs - wanted
-    margin = -(np.where(change, flat, 0) * change).sum(1)
-    errors = (costs * change).sum(1)
-    loss = np.where(rivals.by_slack, errors * (1 - margin), errors - margin)
-    heads = rivals.outputs.reshape(arcs.shape).argmax(-1)
-    for row in np.flatnonzero(loss < 0):
+    worst = Hinge(rescaling, bool(exact)).most_violating(model, wanted, costs)
+    if (worst.outputs < 0).any():
+        _raise_first(best_heads(arcs, sizes, projective, n_threads)[1])
+    change = worst.outputs.reshape(arcs.shape) - wanted
+    margin = -(np.where(change, arcs, 0) * change).sum((1, 2))
+    errors = (costs * change).sum((1, 2))
+    loss = np.where(worst.by_slack, errors * (1 - margin), errors - margin)
+    heads = worst.outputs.reshape(arcs.shape).argmax(-1)
+    for row in np.flatnonzero(loss < 0).tolist():
         if is_tree(gold[row], sizes[row], bool(projective)):
             heads[row, : sizes[row]] = gold[row, : sizes[row]]
     return ViolatingTrees(
         heads,
         loss.clip(min=0),
-        rivals.oracle_calls,
-        rivals.by_slack,
-        rivals.limit_reached,
+        worst.oracle_calls,
+        worst.by_slack,
+        worst.limit_reached,
     )
 
 
 def _integers(values: ArrayLike, name: str, shape: tuple[int, ...]) -> np.ndarray:
-    array = to_numpy(values) if isinstance(values, Tensor) else np.asarray(values)
+    array = as_numpy(values)
     if array.shape != shape or (array.size and array.dtype.kind not in "iu"):
         raise ValueError(
             f"{name} must be integers of shape {shape}, "
@@ -210,9 +203,3 @@ def _raise_first(problems: np.ndarray) -> None:
     if problems.any():
         row = np.flatnonzero(problems)[0]
         raise ValueError(_PROBLEMS[problems[row]].format(row))
-
-
-def _find_problems(
-    scores: np.ndarray, gold: np.ndarray, lengths: np.ndarray
-) -> np.ndarray:
-    return np.array(list(map(find_problem, scores, gold, lengths)), np.int64)

@@ -19,7 +19,8 @@ from ..constraints import (
 )
 from ._any_model import given_predictions, predictions_of
 from ._heuristics import heuristic_summaries
-from ._predictions import Judgement, Predictions
+from ._judgement import Judgement
+from ._predictions import Predictions
 from ._rates import excesses, group_rates
 from ._report import ConstraintSummary, ViolationReport
 

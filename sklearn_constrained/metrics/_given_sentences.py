@@ -68,7 +68,11 @@ def sentence_predictions(
             x for rule in rules if isinstance(rule, TreeRule) for x in rule.relations
         ]
         targets = TreeTargets.learn(
-            known, sentences, (), named if label_names is None else label_names
+            known,
+            sentences,
+            (),
+            named if label_names is None else label_names,
+            lambda _: False,
         )
         outputs = TreeOutputs(targets, Choices(None))
     else:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..constraints import BoundHeuristic, Tally
-from ._predictions import Judgement
+from ._judgement import Judgement
 
 
 class HeuristicSummary(NamedTuple):
@@ -55,9 +55,11 @@ def heuristic_summaries(
         }
     context, n_rows = judgement.context(samples.rows), len(samples.rows)
     heuristics = (x for x in rules.rules if isinstance(x, BoundHeuristic))
-    ballots = [x for rule in heuristics for x in rule.ballots(context, n_rows, members)]
+    cast_votes = [
+        x for rule in heuristics for x in rule.cast_votes(context, n_rows, members)
+    ]
     is_left = np.ones((n_rows, len(members)), bool)
-    for rows, allowed in ballots:
+    for rows, allowed in cast_votes:
         is_left[rows] &= allowed
 
     def obeyed(rows: np.ndarray, allowed: np.ndarray, classes: np.ndarray) -> float:
@@ -71,5 +73,5 @@ def heuristic_summaries(
             obeyed(rows, allowed, codes),
             obeyed(rows, allowed, samples.targets) if has_y else None,
         )
-        for name, (rows, allowed) in zip(names, ballots, strict=True)
+        for name, (rows, allowed) in zip(names, cast_votes, strict=True)
     }

@@ -1,7 +1,7 @@
 """Judge a monotone rule on any model, by raising its column in the given rows."""
 
 from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from sklearn.utils import _safe_indexing
@@ -9,16 +9,14 @@ from sklearn.utils import _safe_indexing
 from .._inputs import Columns, Encoding, as_table, knots_of
 from .._utils import as_array, column_of, with_column
 from ..constraints import BoundMonotone
-
-if TYPE_CHECKING:
-    from ._predictions import Predictions
+from ._predictions import Predictions
 
 _RUNGS = 20
 # A smaller step, as a share of the largest prediction, may be the rounding of float32.
 _ROUNDING = 1e-5
 
 
-def wrong_steps(rule: BoundMonotone, predictions: "Predictions") -> np.ndarray:
+def wrong_steps(rule: BoundMonotone, predictions: Predictions) -> np.ndarray:
     """Return for each row the furthest that its prediction goes the wrong way."""
     sources = (x for x in predictions.sources if rule.column in Columns.of_table(x[0]))
     X, predict = next(sources, (None, None))
@@ -36,7 +34,7 @@ def wrong_steps(rule: BoundMonotone, predictions: "Predictions") -> np.ndarray:
     return np.where(worst > rounding, worst, 0)
 
 
-def _soft(predictions: "Predictions", label: Hashable) -> np.ndarray:
+def _soft(predictions: Predictions, label: Hashable) -> np.ndarray:
     values, column = (
         np.zeros(len(predictions.samples.rows)),
         predictions.outputs.labels.column(label),

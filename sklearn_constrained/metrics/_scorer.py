@@ -10,7 +10,7 @@ from .._storage import upgraded_scorer
 from .._utils import LabelNames, sample_weights
 from ..constraints import TOLERANCE, Constraints, count_broken, list_rules
 from ._any_model import predictions_of
-from ._predictions import Judgement
+from ._judgement import Judgement
 from ._rates import excesses
 
 

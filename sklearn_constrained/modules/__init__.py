@@ -3,7 +3,7 @@
 from .._utils import publish as _publish
 from ._dropout import _Dropout
 from ._encoder import DROPOUT, BiLSTMEncoder, _BiLSTM, _Speller
-from ._int8 import int8_twin
+from ._int8 import quantized_module
 from ._mlp import MLP, SparseLinear, _InputLayer
 from ._monotone import ANYTHING, NOTHING, UNITS, _Head, _Monotone
 from ._network import SentenceNetwork, TagHead

@@ -1,4 +1,4 @@
-"""A twin of a parser whose arcs and relations are scored with 8-bit integers."""
+"""A copy of a parser whose arcs and relations are scored with 8-bit integers."""
 
 import copy
 import warnings
@@ -71,7 +71,7 @@ def _obstacle(network: Any) -> str | None:
 
 
 @torch.no_grad()
-def int8_twin(network: Any) -> nn.Module:
+def quantized_module(network: Any) -> nn.Module:
     """Convert a parser's head. All weights stay shared."""
     if obstacle := _obstacle(network):
         warnings.warn(
@@ -80,9 +80,9 @@ def int8_twin(network: Any) -> nn.Module:
         )
         return network
     shared = (*network.parameters(), *network.buffers(), network.pretrained)
-    twin = copy.deepcopy(network, {id(x): x for x in shared})
-    for parent in list(twin.head.modules()):
+    quantized = copy.deepcopy(network, {id(x): x for x in shared})
+    for parent in list(quantized.head.modules()):
         for name, child in parent.named_children():
             if isinstance(child, nn.Linear) and child.out_features >= _NARROWEST:
                 setattr(parent, name, _Int8Linear(child.weight, child.bias))
-    return twin
+    return quantized

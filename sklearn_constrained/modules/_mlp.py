@@ -86,12 +86,22 @@ class SparseLinear(nn.Module):
     ----------
     n_features, n_outputs : int
         The widths of the input and of the logits. The estimator fills them in.
+    dropout, input_dropout : float, default=0.0
+        Shares of the input values that are dropped in training. Both act on the only layer.
     """
 
     accepts_sparse = True
 
-    def __init__(self, n_features: int, n_outputs: int) -> None:
+    def __init__(
+        self,
+        n_features: int,
+        n_outputs: int,
+        *,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+    ) -> None:
         super().__init__()
+        self.dropout = _Dropout(1 - (1 - dropout) * (1 - input_dropout))
         self.first = _InputLayer(n_features, n_outputs)
         # A word that training never sees must add nothing to a score.
         nn.init.zeros_(self.first.weight)
@@ -99,7 +109,13 @@ class SparseLinear(nn.Module):
     def forward(self, X: Tensor) -> Tensor:
         """Return logits of shape (batch, n_outputs)."""
         X = _prepared(self, X)
-        return self.first.sparse(X, X.values()) if X.is_sparse else self.first(X)
+        # One that an earlier release pickled has no dropout.
+        dropout = self._modules.get("dropout") or _Dropout(0)
+        return (
+            self.first.sparse(X, dropout(X.values()))
+            if X.is_sparse
+            else self.first(dropout(X))
+        )
 
     @torch.no_grad()
     def _divide(self, temperature: float) -> None:

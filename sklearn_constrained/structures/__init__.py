@@ -5,26 +5,16 @@ from ._classes import Classes, ValidClasses
 from ._compile._propositions import Propositions, conditions_in
 from ._dependency_trees import LabelledTrees, Trees
 from ._distribution import Distribution, has_no_output
-from ._face import as_numpy, as_tensor, check_k, checked_mask
 from ._hinge import Hinge, error_costs, unit_cost
 from ._kernels._evidence import only_possible
 from ._kernels._label_program import Infeasible
 from ._kernels._labelled_tree import compile_kernels
-from ._kernels._rivals import RESCALINGS, most_violating
-from ._kernels._tree_batches import (
-    BAD_GOLD,
-    BAD_SCORE,
-    FORBIDDEN_GOLD,
-    NO_TREE,
-    OK,
-    as_arcs,
-    best_arcs,
-    best_heads,
-    find_problem,
-)
+from ._kernels._most_violating import RESCALINGS
+from ._kernels._tree_batches import BAD_SCORE, NO_TREE, as_arcs, best_heads
 from ._kernels._tree_oracle import is_tree
 from ._label_sets import LabelSets, SeveralClasses
 from ._packing import Packing
+from ._public_wrapper import as_numpy, as_tensor, check_hinge, check_k, checked_mask
 from ._rules import (
     ValidOutputs,
     bind_enforceable,

@@ -20,8 +20,8 @@ class Trees(Structure):
     unit = "arc"
     accepts = (RelationFormula,)
 
-    def __init__(self, *, projective: bool) -> None:
-        self.projective = projective
+    def __init__(self, *, projective: bool, n_threads: int | None = None) -> None:
+        self.projective, self.n_threads = projective, n_threads
 
     @property
     def unrestricted(self) -> Structure:
@@ -33,7 +33,12 @@ class Trees(Structure):
 
     def _problem(self, scores: np.ndarray, evidence: Evidence) -> tuple[Any, ...]:
         arcs = only_possible(scores, evidence.known)
-        return arcs, evidence.lengths, self.projective, torch.get_num_threads()
+        return (
+            arcs,
+            evidence.lengths,
+            self.projective,
+            self.n_threads or torch.get_num_threads(),
+        )
 
     def maximise(
         self, scores: np.ndarray, evidence: Evidence, time_limit: float | None = None

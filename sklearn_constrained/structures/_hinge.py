@@ -1,5 +1,6 @@
 """The structured hinge losses."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from .._utils import abridged, as_float64, by_names, like
 from ._distribution import Distribution, has_no_output
-from ._kernels._rivals import most_violating
+from ._kernels._most_violating import MostViolating, most_violating
 from ._structure import Structure
 
 
@@ -46,23 +47,17 @@ class Hinge:
     # The samples, the oracle calls, and the searches that reached their limit.
     counts: Counter[str] = field(default_factory=Counter)
 
-    def __call__(
-        self, model: Distribution, known: np.ndarray, costs: np.ndarray
-    ) -> Tensor:
-        """Compare gold with its most violating rival; `costs` are those of each part.
-
-        Where `known` leaves entries open, gold is the best output that agrees with it.
-        """
-        structure, scores, evidence = model.structure, model.scores, model.evidence
-        values, gold = as_float64(scores), model.given(known).argmax()
-        if (breaks_rules := has_no_output(gold)).any():
-            gold[breaks_rules] = model.unrestricted.given(known)[breaks_rules].argmax()
+    def most_violating(
+        self, model: Distribution, gold: np.ndarray, costs: np.ndarray
+    ) -> MostViolating:
+        """Find the outputs with the largest loss; `costs` are those of each part."""
+        structure, values = model.structure, as_float64(model.scores)
 
         def oracle(
             rows: np.ndarray, flat: np.ndarray, fixed: np.ndarray | None
         ) -> np.ndarray:
             shape = -1, *values.shape[1:]
-            given = evidence[rows].knowing(
+            given = model.evidence[rows].knowing(
                 None if fixed is None else fixed.reshape(shape)
             )
             return structure.maximise(flat.reshape(shape), given).reshape(flat.shape)
@@ -70,7 +65,7 @@ class Hinge:
         for_slack = None
         if self.rescaling != "margin":
             for_slack = structure.slack_maximiser(values, gold, costs)
-        rivals = most_violating(
+        return most_violating(
             oracle,
             _rows(values),
             _rows(gold),
@@ -79,23 +74,35 @@ class Hinge:
             exact=self.exact,
             for_slack=None if for_slack is None else _rows(for_slack),
         )
+
+    def __call__(
+        self, model: Distribution, known: np.ndarray, costs: np.ndarray
+    ) -> Tensor:
+        """Return each sample's loss against its most violating output.
+
+        Where `known` leaves entries open, gold is the best output that agrees with it.
+        """
+        scores, gold = model.scores, model.given(known).argmax()
+        if (breaks_rules := has_no_output(gold)).any():
+            gold[breaks_rules] = model.unrestricted.given(known)[breaks_rules].argmax()
+        worst = self.most_violating(model, gold, costs)
         self.counts.update(
-            samples=len(values),
-            oracle_calls=int(rivals.oracle_calls.sum()),
-            limit_reached=int(rivals.limit_reached.sum()),
+            samples=len(gold),
+            oracle_calls=int(worst.oracle_calls.sum()),
+            limit_reached=int(worst.limit_reached.sum()),
         )
-        change = rivals.outputs - _rows(gold)
+        change = worst.outputs - _rows(gold)
         cost = like(np.einsum("ij,ij->i", _rows(costs), change), scores)
         signs = like(change, scores)
         margin = -(scores.flatten(1).where(signs != 0, 0) * signs).sum(1)
-        by_slack = torch.from_numpy(rivals.by_slack).to(scores.device)
+        by_slack = torch.from_numpy(worst.by_slack).to(scores.device)
         return torch.where(
             by_slack, slack_loss(margin, cost), margin_loss(margin, cost)
         )
 
 
 def _rows(array: np.ndarray) -> np.ndarray:
-    return array.reshape(len(array), -1)
+    return array.reshape(len(array), math.prod(array.shape[1:]))
 
 
 def unit_cost(cost: object, classes: Sequence[Hashable] | None) -> float | np.ndarray:

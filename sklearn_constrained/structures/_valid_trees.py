@@ -4,18 +4,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn.functional import pad
 
 from .._utils import IGNORED
+from ._bound_sentences import BoundSentences, checked_gold
 from ._dependency_trees import Trees
 from ._distribution import Distribution, has_no_output
-from ._face import as_given, as_numpy, as_tensor, check_scores, hinge_loss, log_prob
 from ._packing import Packing
-from ._sentence_face import BoundSentences, checked_gold
+from ._public_wrapper import PublicStructure, as_numpy, as_tensor, check_scores
 from ._structure import Evidence
 
 
-class DependencyTrees:
+class DependencyTrees(PublicStructure):
     """All dependency trees with exactly one root, to search and to sum over.
 
     A tree scores the sum of its arcs' scores, and has the probability ``exp(score) / Z``.
@@ -26,8 +25,8 @@ class DependencyTrees:
       word to itself are ignored.
     - `lengths`, the number of words in each sentence. None means n.
 
-    Gold `y` holds each word's head, or -1 if it is unknown. It may be padded with -100, which
-    then gives the lengths.
+    Outputs and gold `y` hold each word's head, and are padded with -100. In `y` that gives the
+    lengths, and -1 is an unknown head. In `hinge_loss`, gold may always have crossing arcs.
 
     Parameters
     ----------
@@ -46,58 +45,15 @@ class DependencyTrees:
     def __repr__(self) -> str:
         return f"DependencyTrees(projective={self.projective})"
 
-    def log_partition(self, scores: object, lengths: object = None) -> Any:
-        """Return ``log Z``, of shape (sentences,)."""
-        return self._bind(scores, lengths)[0].per_sentence(Distribution.log_partition)
-
-    def marginals(self, scores: object, lengths: object = None) -> Any:
-        """Return each arc's probability, in the shape of the scores."""
-        p = self._bind(scores, lengths)[0].marginals()
-        return as_given(pad(p, (0, p.shape[1] + 1 - p.shape[2])), scores)
-
-    def argmax(self, scores: object, lengths: object = None) -> Any:
-        """Return the best heads, of shape (sentences, n), with -100 beyond each length."""
-        return self._bind(scores, lengths)[0].argmax()
-
-    def top_k(self, scores: object, k: int, lengths: object = None) -> Any:
-        """Return the `k` best trees, best first, of shape (sentences, k, n)."""
-        return self._bind(scores, lengths)[0].top_k(k, lambda n: n + 1)
-
-    def log_prob(self, scores: object, y: object, lengths: object = None) -> Any:
-        """Return the log probability of each gold tree; minus infinity if it is none."""
-        bound, known = self._bind(scores, lengths, y)
-        return bound.per_sentence(lambda trees: log_prob(trees, known))
-
-    def hinge_loss(
-        self,
-        scores: object,
-        y: object,
-        lengths: object = None,
-        *,
-        rescaling: str = "margin",
-        cost: float | None = None,
-    ) -> Any:
-        """Return each sentence's structured hinge loss.
-
-        `rescaling` is "margin", "slack" or "slack-margin". `cost` is that of a wrong head, and
-        None means 1. Gold may have crossing arcs, even where its rivals may not.
-        """
-        bound, known = self._bind(scores, lengths, y)
-
-        def losses(trees: Distribution) -> torch.Tensor:
-            gold = trees.unrestricted.given(known).argmax()
-            bound.refuse(
-                has_no_output(gold),
-                "is no tree with one root, or has a forbidden arc",
-                "y",
-            )
-            return hinge_loss(trees, known, rescaling, cost)
-
-        return bound.per_sentence(losses)
+    def _checked_cost(self, cost: object, bound: Any) -> float | np.ndarray:
+        gold = bound.valid.unrestricted.given(bound.known).argmax()
+        cause = "is no tree with one root, or has a forbidden arc"
+        bound.refuse(has_no_output(gold), cause, "y")
+        return super()._checked_cost(cost, bound)
 
     def _bind(
-        self, scores: object, lengths: object, y: object = None
-    ) -> tuple[BoundSentences, Any]:
+        self, scores: object, y: object, lengths: object = None
+    ) -> BoundSentences:
         tensor = as_tensor(scores)
         if tensor.ndim != 3 or tensor.shape[2] != tensor.shape[1] + 1:
             raise ValueError(
@@ -107,7 +63,7 @@ class DependencyTrees:
         sizes = np.full(n_sentences, n) if lengths is None else as_numpy(lengths)
         if sizes.shape != (n_sentences,) or not np.isin(sizes, range(n + 1)).all():
             raise ValueError(f"lengths must hold {n_sentences} integers from 0 to {n}.")
-        positions = np.arange(n + 1)
+        positions, gold = np.arange(n + 1), None
         if y is not None:
             gold = checked_gold(y, positions[:-1] < sizes[:, None], sizes[:, None] + 1)
             if lengths is None:
@@ -131,5 +87,4 @@ class DependencyTrees:
             packed,
             Evidence(None, packing.lengths),
         )
-        bound = BoundSentences(trees, packing, scores, "tree")
-        return bound, None if y is None else bound.known(gold)
+        return BoundSentences(trees, "tree", packing, gold)

@@ -58,7 +58,7 @@ def test_gap_closes_to_its_tolerance(kind, among):
 
 
 def test_min_recall_is_reached():
-    model = trained(c.MinRecall(True, 0.9)).fit(X, Y)
+    model = trained(c.MinRecall(True, 0.9), rate_fraction=0).fit(X, Y)
     assert recall_score(Y, model.predict(X)) == pytest.approx(0.9, abs=0.03)
 
 

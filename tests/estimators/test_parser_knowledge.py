@@ -135,7 +135,7 @@ def test_the_teacher_never_sees_the_sentences_for_calibration():
     class Check(Callback):
         def on_train_begin(self, net, X, **kwargs):
             (taught,) = X.unlabelled
-            self.rows = {*taught.rows}, {*X.for_calibration.rows}
+            self.rows = {*taught.rows}, {*X.held_out.rows}
 
     X, y = make_treebank(100, random_state=1)
     y = [[None, *tree.heads[1:]] for tree in y]

@@ -92,5 +92,20 @@ def test_a_stored_model_trains_on_as_if_unbroken(tmp_path):
 @pytest.mark.parametrize(
     "params", [{"optimizer": torch.optim.Adam}, {"module_params": {"dropout": 0.1}}]
 )
-def test_any_choice_of_the_user_keeps_the_hidden_layer(params):
-    assert len(Classifier(max_epochs=1, **params).fit(X, y).net_.module_.rest) > 0
+def test_only_hidden_layers_swap_the_linear_model_for_a_network(params):
+    model = Classifier(max_epochs=1, **params)
+    assert model.fit(X, y).settings_.module is SparseLinear
+    model.set_params(module__hidden_layer_sizes=4)
+    assert len(model.fit(X, y).net_.module_.rest) > 0
+
+
+def test_weight_decay_shrinks_the_linear_model():
+    plain, decayed = (
+        Classifier(max_epochs=2, optimizer__weight_decay=x, random_state=0).fit(X, y)
+        for x in (0, 0.01)
+    )
+    assert decayed.settings_.optimizer is RowAdagrad
+    assert (
+        decayed.net_.module_.first.weight.norm()
+        < plain.net_.module_.first.weight.norm()
+    )

@@ -152,9 +152,11 @@ def test_rules_too_tangled_to_sum_are_enforced(monkeypatch, tmp_path):
     ):
         model = animal_classifier(constraints=graph, output_space="valid").fit(X, Y)
     assert len(model.exact_constraints_) == 3
-    assert not model.net_.has_multipliers_
+    assert not len(model.dual_history_["step"])
     with pytest.warns(UserWarning, match="cannot sum"):
-        assert clone(model).set_params(alpha_lambda=1).fit(X, Y).net_.has_multipliers_
+        assert len(
+            clone(model).set_params(alpha_lambda=1).fit(X, Y).dual_history_["step"]
+        )
     assert violation_report(model, 5 * X).total == 0
     # A machine that could compile more must still give the same model.
     monkeypatch.undo()

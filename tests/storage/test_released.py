@@ -51,3 +51,15 @@ def test_searches_scorers_and_reports_open(forms):
     tagger, words, tags, _ = forms["models"]["tagger"]
     assert forms["scorer"](tagger, words, tags) == tagger.score(words, tags)
     assert forms["unfitted"].set_params(max_epochs=1).fit(X, y).n_iter_ == 1
+
+
+def test_tables_monotone_rules_numbers_and_multipliers_of_format_3_open():
+    path = Path(__file__).parent / "released" / "table_forms_3.pickle"
+    stored = pickle.loads(path.read_bytes())
+    for model, X, expected in stored["models"]:
+        found = getattr(model, "predict_proba", model.predict)(X)
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+        assert not hasattr(model, "settings_")
+    content, p, penalties = stored["lagrangian"]
+    lagrangian = pickle.loads(content)
+    assert [lagrangian(p).item() for _ in penalties] == pytest.approx(penalties)

@@ -22,7 +22,7 @@ def documented(kind):
     exec(RULE if kind == "rule" else STRUCTURE, names := {"__name__": __name__})
     subsets = np.array(list(itertools.product((0, 1), repeat=3)), np.int8)
     if kind == "rule":
-        return names["valid"]._structure, subsets[subsets.sum(1) >= 2]
+        return names["valid"]._valid.structure, subsets[subsets.sum(1) >= 2]
     return names["Grades"](), subsets[(np.diff(subsets) <= 0).all(1)]
 
 

@@ -195,10 +195,14 @@ def test_switching_to_auto_keeps_the_multipliers():
     assert (np.diff(model.dual_history_["multipliers"][:, 0]) >= 0).all()
 
 
-def test_multipliers_are_buffers_and_no_parameters():
-    module = animal_classifier().fit(*make_animals()).net_.module_
-    assert "dual_multipliers" in module.state_dict()
-    assert not any("dual" in name for name, _ in module.named_parameters())
+def test_a_compiled_module_trains_like_a_plain_one():
+    module = torch.nn.Linear(5, 4)
+    plain, compiled = (
+        animal_classifier(module=x, inference="argmax").fit(*make_animals())
+        for x in (module, torch.compile(module, backend="eager"))
+    )
+    assert list(plain.net_.module_.state_dict()) == ["weight", "bias"]
+    assert_allclose(compiled.multipliers_, plain.multipliers_)
 
 
 def test_long_history_is_thinned_and_keeps_its_ends(monkeypatch):

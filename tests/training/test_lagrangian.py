@@ -134,3 +134,11 @@ def test_a_listed_name_crosses_a_masked_subword():
         context={"form": [["a", "#", "b"]]},
     )
     assert lagrangian.multipliers.tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_cast_of_the_model_leaves_the_multipliers_their_precision(dtype):
+    lagrangian = Lagrangian(lambda p: p["a"], ["a"], alpha_lambda=2**-12).to(dtype)
+    lagrangian.dual_multipliers.fill_(1)
+    lagrangian(torch.ones(1, 1))
+    assert lagrangian.multipliers.item() == 1 + 2**-12

@@ -18,6 +18,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import Callback, Checkpoint, EarlyStopping, LRScheduler
 
+from sklearn_constrained import Lagrangian
 from sklearn_constrained._storage import _checkpoints
 from sklearn_constrained.constraints import Implies, TrainOnly
 
@@ -132,7 +133,19 @@ def test_callbacks_and_module_instances_are_copied(tmp_path):
     assert model.fit(*make_animals()).n_iter_ < 5
     assert torch.equal(module.weight, weight)
     assert stopper.misses_ == 0
-    assert "dual_multipliers" in torch.load(tmp_path / "params.pt")
+    module.load_state_dict(torch.load(tmp_path / "params.pt"))
+
+
+def test_a_checkpoint_holds_the_multipliers_beside_the_weights(tmp_path):
+    saver = Checkpoint(monitor=None, dirname=tmp_path)
+    model = animal_classifier(inference="argmax", callbacks=[saver]).fit(
+        *make_animals()
+    )
+    lagrangian = Lagrangian(model.constraints, model.label_names, alpha_lambda=1)
+    lagrangian.load_state_dict(torch.load(tmp_path / "criterion.pt"))
+    assert isinstance(model.net_.criterion_, Lagrangian)
+    assert lagrangian.multipliers.tolist() == model.multipliers_.tolist()
+    assert model.multipliers_.min() > 0
 
 
 def test_gradient_clipping_bounds_a_step():
@@ -207,7 +220,7 @@ def test_resumed_run_equals_an_unbroken_one(task, extra, tmp_path, monkeypatch):
     assert_same_state(resumed, unbroken)
     np.testing.assert_equal(resumed.dual_history_, unbroken.dual_history_)
     np.testing.assert_equal(
-        *(vars(x.net_.criterion_.adjustments) for x in (resumed, unbroken))
+        *(vars(x.net_.outputs.adjustments) for x in (resumed, unbroken))
     )
 
 

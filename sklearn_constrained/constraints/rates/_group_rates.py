@@ -112,7 +112,8 @@ def _steepened(p: Tensor, threshold: Any, label: int) -> Tensor:
 
     Among many groups, some have hardly a sample near the threshold, and would spend their
     multipliers on probabilities that change no prediction. Two groups do better without,
-    since a network learns the samples near its threshold by heart.
+    since a network learns the samples near its threshold by heart. On Adult with ten groups
+    and a bound of 0.05, the gap on development data is 0.075 with this, and 0.106 without.
     """
     threshold = threshold[label] if np.ndim(threshold) else threshold
     above, below = (p * (1 - threshold)) ** 2, ((1 - p) * threshold) ** 2

@@ -7,12 +7,12 @@ from ..._utils import kernel, run_in_threads
 from ._eisner import fill_chart, read_tree, sum_projective
 from ._matrix_tree import sum_spanning
 from ._spanning_tree import spanning_tree
-from ._tree_oracle import best_heads_form_a_tree, is_tree
+from ._tree_oracle import best_heads_form_a_tree
 
 # The most spans in a chart that several sentences share, so that it stays in the cache.
 _CHART_CELLS = 12_000
 
-OK, BAD_SCORE, BAD_GOLD, FORBIDDEN_GOLD, NO_TREE = range(5)
+OK, BAD_SCORE, NO_TREE = range(3)
 
 
 def best_heads(
@@ -81,21 +81,6 @@ def _has_bad_score(arcs: np.ndarray, n: int) -> bool:
             n_bad += not arcs[word, head] < np.inf
         n_bad -= not arcs[word, word + uint64(1)] < np.inf
     return n_bad > 0
-
-
-@kernel
-def find_problem(arcs: np.ndarray, gold: np.ndarray, n: int) -> int:
-    if _has_bad_score(arcs, n):
-        return BAD_SCORE
-    for word in range(n):
-        if not 0 <= gold[word] <= n:
-            return BAD_GOLD
-    if not is_tree(gold, n, np.bool_(False)):
-        return BAD_GOLD
-    for word in range(n):
-        if arcs[word, gold[word]] == -np.inf:
-            return FORBIDDEN_GOLD
-    return OK
 
 
 @kernel

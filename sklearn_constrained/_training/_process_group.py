@@ -13,12 +13,12 @@ from .._utils import Device
 
 
 @dataclass(frozen=True)
-class Peers:
+class ProcessGroup:
     rank: int = 0
     size: int = 1
 
     @classmethod
-    def find(cls, device: Device) -> "Peers":
+    def find(cls, device: Device) -> "ProcessGroup":
         """Join the process group, and start it if torchrun has left that to us."""
         if not distributed.is_available():
             return cls()

@@ -12,7 +12,7 @@ RESCALINGS = ("margin", "slack", "slack-margin")
 MAX_ORACLE_CALLS = 500
 
 
-class Rivals(NamedTuple):
+class MostViolating(NamedTuple):
     """The most violating output of each sample, and how it was found."""
 
     outputs: np.ndarray
@@ -30,7 +30,7 @@ def most_violating(
     *,
     exact: bool,
     for_slack: np.ndarray | None = None,
-) -> Rivals:
+) -> MostViolating:
     """Maximise the loss, where an output y costs `costs . (y - gold)`.
 
     `for_slack` holds the slack loss's maximisers, if they are known without a search.
@@ -43,7 +43,7 @@ def most_violating(
     by_slack = (search.loss > 0) | (rescaling == "slack")
     if len(rest := np.flatnonzero(~by_slack)):
         search.outputs[rest] = search.ask(rest, search.least_cost[rest], None)
-    return Rivals(search.outputs, by_slack, search.calls, search.limit_reached)
+    return MostViolating(search.outputs, by_slack, search.calls, search.limit_reached)
 
 
 def _maximise_slack(search: Candidates, *, exact: bool) -> None:

@@ -1,0 +1,248 @@
+"""Resolve every `"auto"`, from the parameters and from facts about the data.
+
+Gains are on the development data of the benchmarks, as means over three seeds.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from scipy import sparse
+
+from .._inputs import BatchSize
+from ..constraints import RateConstraint, has_rule
+from ..modules import MLP, SparseLinear
+from ._parameters import Params
+
+# Fewer held-out rows than this tell less about a rate than the training rows do.
+_FEWEST_FOR_RATES = 50
+# Fewer rows leave a pilot fit too few to judge. With more, the epochs are too few to overfit.
+_FEWEST_FOR_PILOT, _MOST_FOR_PILOT = 100, 10_000
+# A sparse X counts as a bag of words with this many columns, of which few are in use.
+_FEWEST_WORDS, _MOST_DENSITY = 2000, 0.05
+# In logits. As in an SVM, words then keep learning from texts that are barely right.
+_TEXT_MARGIN = 8.0
+# Keeps AdaGrad from learning the heuristics' mistakes on rare words. Without labels it
+# gains 3 points on YouTube, 5 on TREC and 19 on SMS.
+_ACCUMULATOR_FOR_VOTES = 1e-3
+# Eisner's algorithm is the more accurate until this share of trees is out of its reach.
+_MOST_CROSSING_TREES = 0.1
+# A treebank of this many words repays a wider encoder with more dropout.
+_MANY_WORDS = 100_000
+_LARGER_ENCODER = {"hidden_size": 160, "dropout": 0.4, "word_dropout": 1.0}
+
+
+class Facts(NamedTuple):
+    """What the settings depend on, beside the parameters."""
+
+    # What a label belongs to: a "sample", a "number", a "word" or an "arc".
+    unit: str
+    module: object
+    # The samples that train the weights, those of them that have a label, and their words.
+    n_rows: int
+    n_labelled: int
+    n_words: int
+    n_held_out: int
+    # The samples without any label, and those that lack some.
+    n_unlabelled: int
+    n_partly_labelled: int
+    steps_per_epoch: Callable[[BatchSize], int]
+    n_processes: int
+    is_partial: bool
+    is_warm_start: bool
+    # Whether any rule is guaranteed, and whether the loss can sum over any such rule.
+    has_guarantees: bool
+    can_sum: bool
+    has_rates: bool
+    has_heuristics: bool
+    is_monotone: bool = False
+    has_mixed_columns: bool = False
+    has_one_class: bool = False
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a fit trains. A field that is named like a parameter holds what that came to."""
+
+    output_space: str
+    inference: str
+    alpha_lambda: float | str
+    self_training: float
+    warmup: int | float
+    average: bool
+    # Counted in "samples" or in "words".
+    batch_size: int
+    batch_unit: str
+    max_epochs: int
+    optimizer: str
+    initial_accumulator: float
+    # The lead, in logits, that the log loss asks of the gold class.
+    margin: float
+    # What a first fit on most of the rows finds out: "max_epochs", "temperature" or None.
+    pilot_fit: str | None
+    n_held_out: int
+
+
+def resolve(params: Params, facts: Facts) -> Settings:
+    """Decide all that the parameters leave open."""
+    is_table, is_adaptive = (
+        facts.unit in ("sample", "number"),
+        params.alpha_lambda == "auto",
+    )
+    # A teacher's numbers are no surer than its student's.
+    self_training = _given(params.self_training, is_adaptive and facts.unit != "number")
+    has_teacher = bool(self_training and facts.n_unlabelled + facts.n_partly_labelled)
+    # An encoder learns slowly, and an early teacher would fix its first mistakes in place.
+    warmup = _given(params.warmup, 0.6 if has_teacher and not is_table else 0.1)
+    # On Adult, averaging narrows the gap under parity from 0.026 to 0.019, and adds 0.001 to
+    # the AUC of a monotone model. A plain classifier gains nothing for its time.
+    is_noisy = has_teacher or facts.has_rates or facts.has_heuristics
+    average = facts.unit != "sample" or is_noisy or facts.is_monotone
+    is_adagrad = params.optimizer == "auto" and facts.module is SparseLinear
+    batch_size = _batch_size(params, facts)
+    n_epochs = _epochs(params, facts, batch_size, is_adagrad)
+    pilot_fit = _pilot_fit(params, facts, is_noisy=is_noisy)
+    is_valid = params.output_space == "valid" or (
+        leaves_rules_to_decoding(params) and facts.can_sum
+    )
+    optimizer = "RowAdagrad" if is_adagrad else "Adam"
+    return Settings(
+        output_space="valid" if is_valid else "all",
+        inference=_given(
+            params.inference, "constrained" if facts.has_guarantees else "argmax"
+        ),
+        alpha_lambda="adaptive" if is_adaptive else params.alpha_lambda,
+        self_training=float(self_training) * has_teacher,
+        warmup=int(warmup) if isinstance(warmup, Integral) else float(warmup),
+        average=bool(_given(params.average, average)),
+        batch_size=batch_size.count,
+        batch_unit="words" if batch_size.in_words else "samples",
+        max_epochs=1 if facts.is_partial else int(_given(params.max_epochs, n_epochs)),
+        optimizer=optimizer if params.optimizer == "auto" else "given",
+        initial_accumulator=_ACCUMULATOR_FOR_VOTES
+        * (is_adagrad and facts.has_heuristics),
+        margin=_TEXT_MARGIN * (pilot_fit == "temperature"),
+        pilot_fit=pilot_fit,
+        n_held_out=facts.n_held_out,
+    )
+
+
+def _given(value: Any, automatic: object) -> Any:
+    return automatic if value == "auto" else value
+
+
+def leaves_rules_to_decoding(params: Params) -> bool:
+    """Tell whether guaranteed rules do without multipliers, which could only bias the model.
+
+    A numeric `alpha_lambda` asks for Algorithm 1 as it is, unless `output_space` is given.
+    """
+    is_default = params.alpha_lambda == "auto" and params.inference != "argmax"
+    return _given(params.output_space, "valid" if is_default else "all") == "valid"
+
+
+def _batch_size(params: Params, facts: Facts) -> BatchSize:
+    if params.batch_size == -1:
+        return BatchSize(facts.n_rows)
+    if params.batch_size != "auto":
+        return BatchSize(int(params.batch_size) * facts.n_processes)
+    if facts.unit in ("word", "arc"):
+        return BatchSize(min(max(facts.n_words // 50, 100), 600), in_words=True)
+    return BatchSize(min(max(facts.n_rows // 50, 32), 256))
+
+
+def _epochs(
+    params: Params,
+    facts: Facts,
+    batch_size: BatchSize,
+    is_adagrad: bool,
+) -> int:
+    """Return the epochs that take a usual number of steps."""
+
+    def taking(n_steps: float, fewest: int, most: float = math.inf) -> int:
+        return int(
+            min(
+                max(math.ceil(n_steps / facts.steps_per_epoch(batch_size)), fewest),
+                most,
+            )
+        )
+
+    if facts.unit in ("word", "arc"):
+        # Tags that the parser must predict take longer to learn than tags that it reads.
+        return taking(8000 if facts.unit == "arc" and params.tasks else 6000, 10, 40)
+    if facts.has_heuristics:
+        # Three passes. 2,000 steps learn the heuristics' mistakes by heart, and lose 6 points
+        # on YouTube and 4 on TREC, though they gain 2 on SMS.
+        per_step = batch_size.count * (1 + bool(facts.n_unlabelled))
+        return taking(max(200, 3 * (facts.n_rows + facts.n_unlabelled) / per_step), 1)
+    if is_adagrad:
+        # On Few-NERD, 2,000 steps take 12 times as long and lose half a point.
+        return taking(200, 3, 200)
+    # A law on unlabelled rows needs all steps: 200 epochs triple the robot arm's error.
+    learns_law = facts.unit == "number" and facts.n_unlabelled
+    return taking(2000, 10, math.inf if learns_law else 200)
+
+
+def _pilot_fit(params: Params, facts: Facts, *, is_noisy: bool) -> str | None:
+    """Tell what a pilot fit must find out. A hinge loss is no guide to either."""
+    is_open = params.max_epochs == "auto" and params.rescaling is None
+    is_settled = params.early_stopping or facts.is_partial or facts.is_warm_start
+    if not is_open or is_settled or facts.n_labelled < _FEWEST_FOR_PILOT:
+        return None
+    if facts.module is SparseLinear:
+        has_margin = (
+            facts.has_one_class and params.class_weight is None and not is_noisy
+        )
+        return "temperature" if has_margin else None
+    # The network is likely to overfit a small table of mixed columns, unlike pixels.
+    is_raw = facts.has_mixed_columns or facts.is_monotone
+    may_overfit = is_raw and facts.module is MLP and facts.n_rows < _MOST_FOR_PILOT
+    return "max_epochs" if may_overfit else None
+
+
+def held_out_share(
+    params: Params, unit: str, n_rows: int, *, has_validation: bool, may_calibrate: bool
+) -> float:
+    """Return the share of the labelled samples that the weights never train on.
+
+    The same samples serve early stopping, rates and temperatures.
+    """
+    share = params.validation_fraction * (params.early_stopping and not has_validation)
+    if not may_calibrate:
+        return share
+    if unit in ("sample", "number"):
+        is_enough = params.rate_fraction * n_rows >= _FEWEST_FOR_RATES
+        has_rates = has_rule(params.constraints, RateConstraint)
+        return max(share, params.rate_fraction * (has_rates and is_enough))
+    if share or has_validation or n_rows < 50:
+        return share
+    # Every word has an arc, so a treebank can spare fewer sentences than spans need.
+    most = max(50, n_rows / 50) if unit == "arc" else math.inf
+    return min(max(n_rows / 10, 10), 200, most) / n_rows
+
+
+def prepares_input(params: Params) -> bool:
+    """Tell whether `preprocessor` acts. "auto" leaves the input of an own module alone."""
+    return params.preprocessor != "auto" or params.module in (None, MLP, SparseLinear)
+
+
+def is_linear(params: Params, X: Any) -> bool:
+    """Tell whether the module is `SparseLinear`, the default for a bag of words."""
+    if params.module is not None:
+        return params.module is SparseLinear
+    has_layers = {"hidden_layer_sizes", "activation"} & set(params.module_params or ())
+    is_wide = sparse.issparse(X) and X.shape[1] >= _FEWEST_WORDS
+    return (
+        is_wide and not has_layers and 0 < X.nnz <= _MOST_DENSITY * math.prod(X.shape)
+    )
+
+
+def is_projective(crossing_share: float) -> bool:
+    """Resolve `decoder="auto"` from the share of training trees that have crossing arcs."""
+    return bool(crossing_share <= _MOST_CROSSING_TREES)
+
+
+def parser_sizes(n_words: int) -> dict[str, float]:
+    """Return the `module_params` that a treebank chooses for the default encoder."""
+    return dict(_LARGER_ENCODER) if n_words >= _MANY_WORDS else {}

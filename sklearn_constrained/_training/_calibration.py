@@ -1,0 +1,43 @@
+"""The one step after training, which adjusts the scores and leaves the weights alone."""
+
+from dataclasses import dataclass
+
+import torch
+from skorch import NeuralNet
+from skorch.callbacks import Callback
+
+from .._inputs import Samples
+from ._rate_monitor import RateMonitor
+from ._shares import ShareMatcher
+from ._training_data import TrainingData
+
+
+@dataclass(eq=False)
+class Calibration(Callback):
+    """Moves thresholds until shares and rates hold, and fits temperatures on `samples`.
+
+    As a callback it moves the thresholds before each validation, which then judges them too.
+    """
+
+    rates: RateMonitor | None
+    shares: ShareMatcher | None
+    samples: Samples | None
+
+    def _move_thresholds(self, net: NeuralNet) -> None:
+        if self.rates:
+            self.rates.correct_thresholds(net.module_)
+        if self.shares:
+            self.shares.shift(net.module_, net.device)
+
+    def on_epoch_end(
+        self, net: NeuralNet, dataset_train: TrainingData, **kwargs: object
+    ) -> None:
+        if dataset_train.validation is not None:
+            self._move_thresholds(net)
+
+    @torch.no_grad()
+    def run(self, net: NeuralNet) -> None:
+        self._move_thresholds(net)
+        if self.samples is not None:
+            batches = self.samples.batches(len(net.outputs.labels), net.device)
+            net.outputs.calibrate([(net.module_(x.inputs), x) for x in batches])

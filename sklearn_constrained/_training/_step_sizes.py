@@ -1,0 +1,58 @@
+"""The dual step of `alpha_lambda="auto"`, which suits any rule's scale and rarity.
+
+A batch that breaks a rule by v counts as `v / (v + SMALL_VIOLATION)` of a broken one. After n
+broken batches of T planned, the multiplier is `FULL_STRENGTH * sqrt(n / T)`. Both are in units
+of the rule's slope: how fast its value changes with a logit.
+"""
+
+import torch
+from torch import Tensor
+
+from ..constraints import RuleSet
+from ._algorithm import PrimalDual, Violations
+
+# Several times the task's loss, whose slope is at most 1.
+FULL_STRENGTH = 5.0
+# About one sample in a thousand.
+SMALL_VIOLATION = 1e-3
+_TINY = 1e-30
+
+
+class AdaptiveStep:
+    """Raises each multiplier by how often its rule is broken, up to about `strength`."""
+
+    def __init__(self, rules: RuleSet, strength: float, like: Tensor) -> None:
+        self.rules, self.strength = rules, strength
+        self.is_rate = rules.is_rate.to(like.device)
+        self.known_slopes = rules.slopes.to(like)
+
+    def observe(self, dual: PrimalDual, violations: Violations) -> None:
+        """Add a batch to the next dual step, so that none misses a rare violation."""
+        self.slopes = self.known_slopes
+        if violations.slopes is not None:
+            earlier = dual.dual_slopes.clone()
+            slopes = dual.dual_slopes.clamp_(min=violations.slopes)
+            dual.dual_multipliers.mul_((earlier / slopes).where(earlier > 0, 1))
+            self.slopes = (self.known_slopes + slopes).clamp_(min=_TINY)
+        v = violations.strict_violation / self.slopes
+        counted = v / (v + SMALL_VIOLATION)
+        dual.dual_gathered.add_(
+            v.where(self.is_rate, counted) if self.rules.has_rates else counted
+        )
+
+    def ascend(self, dual: PrimalDual, decay: float) -> float:
+        """Raise the multipliers, and return the step size."""
+        # `partial_fit` and `warm_start` can go on far beyond the planned steps.
+        alpha = decay / max(dual.horizon, dual.primal_steps / 2) ** 0.5
+        strengths, gathered = dual.dual_multipliers * self.slopes, dual.dual_gathered
+        raised = torch.add(
+            strengths.square(), gathered, alpha=(self.strength * alpha) ** 2
+        ).sqrt_()
+        if self.rules.has_rates:
+            # A rate takes plain signed steps, whose mean is 0 where it is just met.
+            raised = (
+                (strengths + alpha * gathered).clamp_(min=0).where(self.is_rate, raised)
+            )
+        torch.div(raised, self.slopes, out=dual.dual_multipliers)
+        gathered.zero_()
+        return alpha

@@ -44,7 +44,7 @@ def run(name, method, is_monotone, seed):
     columns, (X, y) = MONOTONE[name] * is_monotone, read(name, ["train", "test"])
     if method == "ours":
         model = ConstrainedNeuralClassifier(
-            constraints=list(map(Increasing, columns)), random_state=seed
+            constraints=[Increasing(x, max(y)) for x in columns], random_state=seed
         )
     else:
         X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))

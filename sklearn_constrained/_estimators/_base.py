@@ -38,7 +38,7 @@ from .._utils import (
     to_numpy,
     without_autocast,
 )
-from ..constraints import monotone_names
+from ..constraints import monotone_names, rules_of_the_fit
 from ..metrics import Chunk, Predictions
 from ..structures import refuse_callables
 from ._arguments import checked_arguments
@@ -290,10 +290,25 @@ class NeuralEstimator(Params, BaseEstimator):
             if self.inference == "constrained":
                 outputs.valid.refuse_unenforced()
             self._task.check_outputs(outputs)
+            if ready is None and outputs.choices.enforces:
+                self._refuse_late_rules(outputs)
             return outputs
 
         params = [getattr(self, name) for name in self._task_class.output_params]
         return prepared(self.net_.prepared_, "outputs", params, make)
+
+    def _refuse_late_rules(self, outputs: Outputs) -> None:
+        """Raise for a rule that was set after the fit, and that only a fit can act on."""
+        known, unenforced = self._record.rules, getattr(outputs.valid, "unenforced", ())
+        late = [x for x in unenforced if x not in self.constraint_names_]
+        if known is not None and (
+            late := late
+            + [x for x in rules_of_the_fit(self.constraints) if x not in known]
+        ):
+            raise ValueError(
+                f"{late[0]} was added after the fit, and cannot be enforced without one. Fit "
+                "again, or wrap it in TrainOnly(...) to have it only counted."
+            )
 
     def _module_for_prediction(self) -> tuple[nn.Module, torch.device]:
         """Return the module on `device`. Other threads may be running it, so it never moves."""

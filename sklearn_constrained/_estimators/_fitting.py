@@ -14,7 +14,7 @@ from .._inputs import BatchSize
 from .._outputs import Outputs
 from .._storage import Checkpoint
 from .._training import PrimalDualNet, TrainingData, corrected_confidences
-from ..constraints import monotone_names
+from ..constraints import monotone_names, rules_of_the_fit
 from ._arguments import OPTIMIZERS
 from ._assembly import Machine, assemble
 from ._fit_checks import check_result, check_rules, count_relaxed, warn_of_unsummed
@@ -114,12 +114,18 @@ def _bind_rules(
 ) -> tuple[Outputs, bool]:
     """Return the outputs with their rules, and whether those are the earlier fit's."""
     outputs = task.new_outputs()
-    outputs.rules = rules = task.bind_rules(outputs, data.labelled)
+    outputs.rules = rules = task.bind_rules(
+        outputs, data.labelled, is_new=earlier is None
+    )
     keeps_rules = earlier is not None and rules.names == earlier.net.criterion_.names
     if not keeps_rules:
         outputs.choices.unsummed = None
         check_rules(rules, outputs, data.labelled, machine.device)
-    elif earlier and outputs.choices.enforces:
+    elif (
+        earlier
+        and outputs.choices.enforces
+        and rules_of_the_fit(task.params.constraints) == task.record.rules
+    ):
         # Compiling again for each call would dwarf a `partial_fit`.
         vars(outputs)["valid"] = earlier.outputs().valid
     if task.params.inference == "constrained" or task.params.output_space == "valid":
@@ -201,7 +207,11 @@ def _settle_rules(
     outputs.choices.on_valid = on_valid = settings.output_space == "valid"
     unsummed = outputs.valid.unsummed if on_valid else None
     task.record = replace(
-        task.record, groups=rules.groups, on_valid=on_valid, unsummed=unsummed
+        task.record,
+        groups=rules.groups,
+        on_valid=on_valid,
+        unsummed=unsummed,
+        rules=rules_of_the_fit(params.constraints),
     )
     task.check_outputs(outputs)
     is_chosen = params.output_space == "valid"

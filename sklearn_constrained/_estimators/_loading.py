@@ -1,5 +1,6 @@
 """Open a model file."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from .._storage import load_model
@@ -29,6 +30,7 @@ def load(
     constraints: Constraints = None,
     preprocessor: object = None,
     estimator: object = None,
+    trusted: Sequence[str] | None = None,
 ) -> Any:
     """Read a model that an estimator's ``save`` wrote, without running code from it.
 
@@ -43,8 +45,11 @@ def load(
         the names. The built-in rules stay. Without yours the model predicts, but cannot
         count violations or train.
     preprocessor, estimator : fitted estimator, default=None
-        The model's ``preprocessor_``, or a wrapper's ``estimator_``, if ``save`` warned that
-        the file cannot hold it.
+        Replaces the file's ``preprocessor_``, or a wrapper's ``estimator_``, which is then
+        not unpacked.
+    trusted : list of str, default=None
+        Types in those parts that you have reviewed, as in skops. Trees, for one, need this.
+        The error lists them.
 
     Returns
     -------
@@ -53,13 +58,14 @@ def load(
     Raises
     ------
     ValueError
-        If the file is truncated, damaged, foreign or newer, saying which.
+        If the file is truncated, damaged, foreign or newer, or has types that are not trusted.
     """
     return load_model(
         path,
         {kind.__name__: kind for kind in _ESTIMATORS},
         module,
         constraints,
+        list(trusted or ()),
         preprocessor=preprocessor,
         estimator=estimator,
     )

@@ -1,20 +1,21 @@
 """How the regressor reads y."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from sklearn.metrics import r2_score
 
-from .._inputs import Table, as_table
-from .._outputs import NumberOutputs, Outputs
+from .._inputs import Samples, Table, as_table
+from .._outputs import Choices, NumberOutputs, Outputs
 from .._targets import NumberTargets
 from .._utils import abridged, sample_weights
 from ..constraints import list_rules
 from ._arguments import required
 from ._table_task import TableTask, check_lengths
-from ._task import FitArguments
+from ._task import FitArguments, Split
 
 # In spreads. Gold that lies further from the valid outputs is hardly just noisy.
 _FAR = 0.5
@@ -54,6 +55,32 @@ class NumberTask(TableTask):
 
     def public_attributes(self) -> dict[str, object]:
         return {"label_names_": self.targets.names}
+
+    def split(self, given: FitArguments) -> Split:
+        is_fresh, split = self.inputs is None, super().split(given)
+        table = split.labelled.at_most(500)
+        gold = table.targets[table.rows]
+        if is_fresh and (is_never := np.isnan(gold).all(0)).any():
+            self._scale_by_rules(table, gold, is_never)
+        return split
+
+    def _scale_by_rules(
+        self, table: Samples, gold: np.ndarray, is_never: np.ndarray
+    ) -> None:
+        """Give outputs that were never measured the scale that the linear rules imply."""
+        targets = self.targets
+        basis = targets.spread * np.where(is_never, 1e6, 1)
+        outputs = NumberOutputs(targets, Choices(self.params.constraints), basis)
+        if outputs.valid.names:
+            z = torch.from_numpy(np.nan_to_num((gold - targets.centre) / basis))
+            implied = outputs.valid.numbers(z, table.context(table.rows), table.rows)
+            self.targets = replace(
+                targets,
+                centre=np.where(is_never, implied.mean(0), targets.centre),
+                spread=np.where(
+                    is_never & (implied.std(0) > 0), implied.std(0), targets.spread
+                ),
+            )
 
     def fit_loss(self, outputs: Outputs, labelled: Table) -> None:
         if not isinstance(outputs, NumberOutputs) or not outputs.valid.names:

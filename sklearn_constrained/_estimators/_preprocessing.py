@@ -76,13 +76,15 @@ class Reader:
         )
 
     def _transformed(self, X: Any, name: str) -> Any:
-        """The transformer sees each monotone column at its median. The raw ones come last."""
+        """Transform X with each monotone column at its median, and append the raw ones."""
         raw, monotone = [], self.inputs.monotone
         for place, median in zip(
             self._monotone_places(), monotone.medians if monotone else [], strict=False
         ):
             raw.append(self._amounts(X, place))
-            X = with_column(X, place, np.full(X.shape[0], median))
+            is_missing = np.isnan(raw[-1])
+            X = with_column(X, place, np.where(is_missing, np.nan, median))
+            raw[-1][is_missing] = median
         features = self._checked(self.transformer.transform(self._as_taken(X)), name)
         return _stacked([features, np.column_stack(raw)], 1) if raw else features
 
@@ -92,7 +94,7 @@ class Reader:
         )
 
     def _as_taken(self, X: Any) -> object:
-        """A vectoriser would take the name of a lone column for the only text."""
+        """Unwrap a lone column for a vectoriser, which would take its name for the text."""
         first = self.transformer
         while isinstance(first, Pipeline):
             first = first[0]

@@ -8,12 +8,12 @@ from sklearn.base import RegressorMixin, clone
 from sklearn.utils import Tags, check_array, get_tags
 from sklearn.utils._param_validation import HasMethods, StrOptions
 
-from .._inputs import Columns, Context
+from .._inputs import Columns, Context, column_types
 from .._outputs import Choices, NumberOutputs
 from .._targets import NumberTargets
 from .._utils import LabelNames, by_names, column_names, joined
 from ..constraints import Constraints, RuleSet, Scope
-from ..metrics import Predictions, chunks_of
+from ..metrics import Predictions, chunks_of, innermost
 from ..structures import refuse_callables
 from ._arguments import required
 from ._number_task import r2_of_known
@@ -115,17 +115,23 @@ default="euclidean"
         self._new_outputs(targets).valid.refuse_unenforced()
         # Binding the rules to X names any column that it lacks, before the long fit.
         columns_of_X = Context(Columns.of_table(X))
-        RuleSet(self.constraints, Scope(targets.labels, "number", context=columns_of_X))
+        RuleSet(
+            self.constraints,
+            Scope(targets.labels, "number", context=columns_of_X, is_new=True),
+        )
         estimator = clone(self.estimator)
         estimator.fit(X, y, **self._routed(params))
         columns = column_names(y) if targets.is_named else None
+        # A frozen model may know its outputs by name, and in another order than y.
+        own = getattr(innermost(estimator)[0], "label_names_", [])
+        columns = own if columns and set(own) == set(columns) else columns
         self._order = list(map((columns or targets.names).index, targets.names))
         self.estimator_, self._targets, self.label_names_ = (
             estimator,
             targets,
             targets.names,
         )
-        self._prepared = {}
+        self._prepared, self._column_types = {}, column_types(X)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -218,12 +224,12 @@ def _basis(metric: object, targets: NumberTargets) -> np.ndarray:
         or abs(matrix - matrix.T).max() > 1e-6 * abs(matrix).max()
     ):
         raise ValueError(f"metric must be a symmetric matrix with {len(names)} rows.")
-    try:
-        basis = np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
+    sizes = np.sqrt(abs(matrix.diagonal())) + 1e-300
+    # Cholesky's method would pass a singular matrix or not, as it happens to be rounded.
+    if not np.linalg.eigvalsh(matrix / sizes / sizes[:, None]).min() > 1e-10:
         raise ValueError(
             "metric must be positive definite. The covariance of few or of dependent errors "
             "is not, so shrink it, as sklearn.covariance.LedoitWolf does."
-        ) from None
+        )
     # Only its shape matters, and tolerances suit the scale of the data.
-    return basis * np.median(spread / np.sqrt(matrix.diagonal()))
+    return np.linalg.cholesky(matrix) * np.median(spread / sizes)

@@ -32,6 +32,8 @@ def table_module(
     )
     if inputs.scaling is not None:
         module.preparation = inputs.scaling.module()
+        # These weights get no gradient, and as noise they would sway later predictions.
+        module.get_parameter("first.weight").data[inputs.scaling.idle] = 0
     if heads and (columns := inputs.monotone):
         positions = [x % (inputs.n_numbers or 1) for x in columns.positions]
         module = _Monotone(module, positions, columns.medians, columns.knots, heads)

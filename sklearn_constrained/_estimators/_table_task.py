@@ -18,6 +18,7 @@ from .._inputs import (
     Table,
     TableInputs,
     as_table,
+    column_types,
     locate_columns,
     name_of_series,
     refuse_other_scale,
@@ -123,6 +124,7 @@ class TableTask(Task):
             hidden,
             n_features=1 if is_series else X.shape[1] - len(hidden),
             is_series=is_series,
+            types=column_types(X),
             module_defaults=self.module_defaults if params.module is None else {},
             preprocessor=described(
                 params.preprocessor if prepares_input(params) else None

@@ -35,9 +35,11 @@ class TagTask(SentenceTask):
     def public_attributes(self) -> dict[str, object]:
         return {"tags_": self.targets.by_task(map(list, self.targets.tags.values()))}
 
-    def bind_rules(self, outputs: Outputs, samples: Samples) -> RuleSet:
+    def bind_rules(
+        self, outputs: Outputs, samples: Samples, *, is_new: bool
+    ) -> RuleSet:
         try:
-            return super().bind_rules(outputs, samples)
+            return super().bind_rules(outputs, samples, is_new=is_new)
         except TagOutsideSchemeError as error:
             codes = samples.targets.reshape(len(samples.targets), -1)
             columns = codes + [span.start for span in outputs.labels.spans.values()]

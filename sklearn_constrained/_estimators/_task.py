@@ -113,9 +113,13 @@ class Task(ABC):
     def fit_loss(self, outputs: Outputs, labelled: Any) -> None:  # noqa: B027
         """Weigh the classes in the loss, or warn of targets that it cannot reach."""
 
-    def bind_rules(self, outputs: Outputs, samples: Samples) -> RuleSet:
+    def bind_rules(
+        self, outputs: Outputs, samples: Samples, *, is_new: bool
+    ) -> RuleSet:
         context = samples.flat_context(samples.rows)
-        scope = Scope(outputs.labels, outputs.unit, self.record.groups, context)
+        scope = Scope(
+            outputs.labels, outputs.unit, self.record.groups, context, is_new=is_new
+        )
         return RuleSet(self.params.constraints, scope)
 
     def parameter_groups(self) -> list[Any]:

@@ -1,6 +1,6 @@
 """The parser's targets, head and outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -56,6 +56,20 @@ class TreeTask(SentenceTask):
         )
         sizes = parser_sizes(sum(map(len, targets)))
         self.inputs = replace(self.inputs, encoder_defaults=sizes)
+
+    def _sentences(self, X: Any, name: str, *, allow_empty: bool) -> list[Sentence]:
+        X = list(X) if isinstance(X, Iterator) else X
+        sentences = super()._sentences(X, name, allow_empty=allow_empty)
+        for row, doc in enumerate(X):
+            is_spacy = hasattr(doc, "sents")
+            if is_spacy and any(
+                x.is_space or (x.is_sent_start and i) for i, x in enumerate(doc)
+            ):
+                raise ValueError(
+                    f"{name}[{row}] has several sentences, or a line break as a token. Pass "
+                    "[[x for x in sentence if not x.is_space] for sentence in doc.sents]."
+                )
+        return sentences
 
     def samples_within(self, X: Any, known: object, brackets: Any) -> Sentences:
         samples = self.samples_knowing(X, known)

@@ -48,7 +48,7 @@ class Reading(NamedTuple):
 def unlabelled_mark(estimator: Any) -> Any:
     """Return what marks an unknown label in the y of a semi-supervised estimator."""
     if isinstance(
-        innermost(estimator)[0],
+        innermost(estimator, is_fitted=False)[0],
         SelfTrainingClassifier | LabelPropagation | LabelSpreading,
     ):
         return -1

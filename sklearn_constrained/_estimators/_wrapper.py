@@ -12,7 +12,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import HasMethods
 from torch import Tensor
 
-from .._inputs import Batch, Columns, Context
+from .._inputs import Batch, Columns, Context, column_types
 from .._outputs import Choices, LabelOutputs, table_outputs
 from .._targets import LabelTargets, TableTargets, Taxonomy, one_column
 from .._utils import Codes, LabelNames, Threshold
@@ -63,11 +63,12 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
 
     Examples
     --------
+    >>> import pandas as pd
     >>> from sklearn.neighbors import KNeighborsClassifier
-    >>> X, y = [[15], [16], [30], [40]], ["yes", "no", "yes", "no"]
+    >>> X, y = pd.DataFrame({"age": [15, 16, 30, 40]}), ["yes", "no", "yes", "no"]
     >>> nearest = KNeighborsClassifier(1)
-    >>> model = ConstrainedClassifier(nearest, constraints="0 < 18 -> not yes")
-    >>> model.fit(X, y).predict([[15], [30]]).tolist()  # column 0 holds the age
+    >>> model = ConstrainedClassifier(nearest, constraints="age < 18 -> not yes")
+    >>> model.fit(X, y).predict(pd.DataFrame({"age": [15, 30]})).tolist()
     ['no', 'yes']
     """
 
@@ -129,7 +130,9 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
         labels = self._new_outputs(targets).labels
         context = Context(Columns.of_table(X))
         check_logic(
-            RuleSet(self.constraints, Scope(labels, context=context)), labels, warn=True
+            RuleSet(self.constraints, Scope(labels, context=context, is_new=True)),
+            labels,
+            warn=True,
         )
         reading = fit_inner(
             estimator,
@@ -142,7 +145,7 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
         )
         self._reading = tuple(reading)
         self.estimator_ = estimator
-        self._targets = targets
+        self._targets, self._column_types = targets, column_types(X)
         self._prepared = {}
         self.classes_, self.label_names_ = targets.classes_, labels.keys
         return self

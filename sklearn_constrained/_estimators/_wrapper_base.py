@@ -21,6 +21,7 @@ from .._utils import FilePath
 class Wrapper(MetaEstimatorMixin, BaseEstimator):
     estimator: Any
     estimator_: Any
+    _column_types: Any = None
 
     @cached_property
     def _prepared(self) -> dict[str, object]:
@@ -51,8 +52,8 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
     def save(self, path: FilePath) -> None:
         """Write the fitted model to one file, which :func:`~sklearn_constrained.load` reads.
 
-        The estimator is stored with skops. One that could run code when it is loaded is left
-        out with a warning, and ``load`` then asks for it.
+        The estimator is stored with skops. ``load`` asks you to trust those of its types
+        that could run code. If skops cannot store it, this raises before it writes.
 
         Parameters
         ----------
@@ -72,4 +73,6 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
         return self
 
     def _samples(self, X: Any, n_rows: int) -> GivenSamples:
-        return GivenSamples(X, n_rows, getattr(self, "feature_names_in_", None))
+        return GivenSamples(
+            X, n_rows, getattr(self, "feature_names_in_", None), self._column_types
+        )

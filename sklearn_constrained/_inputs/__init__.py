@@ -1,7 +1,7 @@
 """Check and encode X, and slice it into batches."""
 
 from ._batches import Batch, BatchSize, Part, Samples
-from ._columns import Columns, Context, name_of_series
+from ._columns import Columns, Context, column_types, name_of_series
 from ._encoded_sentences import Sentences, fields_of
 from ._encoding import Encoding
 from ._given import GivenSamples
@@ -19,4 +19,12 @@ from ._table_inputs import (
     without_hidden,
 )
 from ._tables import Table
-from ._typed_column import ISO_DATE, TypedColumn, distinct_rows, folded, on_clocks_of
+from ._typed_column import (
+    ISO_DATE,
+    TypedColumn,
+    as_category,
+    as_text,
+    distinct_rows,
+    folded,
+    on_clocks_of,
+)

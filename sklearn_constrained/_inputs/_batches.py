@@ -190,7 +190,7 @@ class Samples(ABC):
 
     @abstractmethod
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the mean and the mean square of some features of the inputs."""
+        """Return the mean and the variance of some features of the inputs."""
 
     @abstractmethod
     def known_shares(self) -> np.ndarray:

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, Protocol
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import torch
 from scipy import sparse
@@ -16,7 +17,9 @@ from .._utils import (
     column_names,
     column_of,
     has_float64,
+    is_frame,
     object_array,
+    plain,
     tidy,
     unknown,
 )
@@ -26,6 +29,22 @@ from ._typed_column import TypedColumn
 _MOST_FACTS = 2**26
 # Word fields that hold running text, in which "US" and "us" are different words.
 _RUNNING_TEXT = ("form", "lemma")
+
+
+# The fields of the `ColumnType` of some columns, by name.
+ColumnTypes = dict[Hashable, tuple[Any, ...]]
+
+
+def column_types(X: Any) -> ColumnTypes:
+    """Return the order or the time zone of each column of a frame that may have one."""
+    if not is_frame(X):
+        return {}
+    types = {}
+    for position, (name, kind) in enumerate(nw.from_native(X).schema.items()):
+        if kind in (nw.Enum, nw.Categorical, nw.Datetime, nw.Object):
+            column = column_of(X, position)
+            types[plain(name)] = TypedColumn.of(column).settled
+    return {name: tuple(x) for name, x in types.items() if x != (None, None)}
 
 
 def name_of_series(X: object) -> Hashable:
@@ -50,7 +69,9 @@ class Columns(Collection[Hashable]):
         *,
         are_fields: bool = False,
         lengths: Sequence[int] | None = None,
+        types: ColumnTypes | None = None,
     ) -> None:
+        self._types = types or {}
         # Those of the sentences, if their words lie end to end.
         self.lengths = lengths
         self.names, self._read, self.are_fields = names, read, are_fields
@@ -59,7 +80,12 @@ class Columns(Collection[Hashable]):
         self._n_facts = 0
 
     @classmethod
-    def of_table(cls, X: Any, names: Sequence[Hashable] | None = None) -> "Columns":
+    def of_table(
+        cls,
+        X: Any,
+        names: Sequence[Hashable] | None = None,
+        types: ColumnTypes | None = None,
+    ) -> "Columns":
         """Take whatever a Pipeline may. `names` serve if X has none, and is as wide."""
         is_plain = (
             isinstance(X, list | tuple | np.ndarray) and getattr(X, "ndim", 1) > 0
@@ -77,7 +103,7 @@ class Columns(Collection[Hashable]):
         width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 0
         if names is None or len(names) != width:
             names = range(width)
-        return cls(column_names(X) or names, partial(column_of, X))
+        return cls(column_names(X) or names, partial(column_of, X), types=types)
 
     @classmethod
     def of_dict(cls, columns: Mapping[Hashable, object]) -> "Columns":
@@ -126,7 +152,9 @@ class Columns(Collection[Hashable]):
                 error.key = name
                 raise error
             self._typed[position] = (
-                values if isinstance(values, TypedColumn) else TypedColumn.of(values)
+                values
+                if isinstance(values, TypedColumn)
+                else TypedColumn.of(values, self._types.get(self.names[position], ()))
             )
         return self._typed[position]
 

@@ -68,7 +68,7 @@ class Sentences(Samples):
                 share[zlib.crc32(ascii(form).encode()) % _HASHED_FORMS] += 1 / len(
                     forms
                 )
-        return shares.mean(0), (shares**2).mean(0)
+        return shares.mean(0), shares.var(0)
 
     def known_shares(self) -> np.ndarray:
         in_use = np.isin(np.arange(len(self.lengths)), self.rows).repeat(self.lengths)

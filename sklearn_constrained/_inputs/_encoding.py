@@ -1,17 +1,17 @@
 """Turn each column of a data frame into one number, or a date into a few."""
 
+import hashlib
 import re
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from .._utils import tidy
-from ._typed_column import ISO_DATE, TypedColumn, on_clocks_of
+from ._dates import read_dates, reads_day_first
+from ._typed_column import TypedColumn, as_category, as_text
 
 # The codes of a missing value, and of a category that training has not seen.
 MISSING, UNSEEN = 0, -1
@@ -36,27 +36,42 @@ class Encoding:
     kind: str
     categories: list[Hashable] = field(default_factory=list)
     calendar: list[str] = field(default_factory=list)
+    # Whether dates that are text, such as 01/02/2024, begin with the day.
+    is_day_first: bool = False
 
     @classmethod
     def learn(cls, name: Hashable, column: TypedColumn) -> "Encoding":
         if column.order is not None:
-            return cls("rank", list(map(_key, column.order)))
+            return cls("rank", list(map(as_category, column.order)))
         if column.is_missing.all():
             return cls("category")
-        if column.values.dtype.kind == "M" or _holds_dates_as_text(column):
-            moments = _moments(name, column)[~column.is_missing]
+        is_day_first = reads_day_first(name, column)
+        if is_day_first is not None:
+            moments = read_dates(name, column, is_day_first)[~column.is_missing]
             parts = (k for k, x in _CALENDAR.items() if np.ptp(x(moments)))
             is_large = len(moments) >= _FEWEST_FOR_CALENDAR
-            return cls("date", calendar=list(parts) if is_large else [])
-        if column.values.dtype != object and not column.is_categorical:
+            return cls(
+                "date",
+                calendar=list(parts) if is_large else [],
+                is_day_first=is_day_first,
+            )
+        if column.values.dtype != object and column.categories is None:
             _refuse_row_numbers(name, column)
             return cls("number")
         values, positions = column.distinct
         counts = np.bincount(positions[positions >= 0])
-        if not column.is_categorical:
+        if column.categories is None:
             _refuse_other_text(name, values, counts)
         frequent = np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]
-        return cls("category", sorted({_key(values[i]) for i in frequent}, key=repr))
+        # Text that only one row has may be private, so a model keeps only its hash.
+        kept = {
+            as_text(x): _hashed(x)
+            if counts[i] == 1 and isinstance(x, str)
+            else as_category(x)
+            for i in frequent[::-1]
+            for x in [values[i]]
+        }
+        return cls("category", sorted(kept.values(), key=repr))
 
     @property
     def n_codes(self) -> list[int]:
@@ -83,7 +98,7 @@ class Encoding:
         if self.kind == "number":
             return [np.where(is_missing, np.nan, _amounts(name, column))]
         if self.kind == "date":
-            moments = _moments(name, column)
+            moments = read_dates(name, column, self.is_day_first)
             days = (moments - np.datetime64(0, "D")) / np.timedelta64(1, "D")
             parts = (1 + _CALENDAR[part](moments) for part in self.calendar)
             return [
@@ -91,43 +106,45 @@ class Encoding:
                 *(np.where(is_missing, MISSING, part) for part in parts),
             ]
         values, positions = column.distinct
-        known, given = (
-            {isinstance(x, str) for x in xs}
-            for xs in (self.categories, map(_key, values))
-        )
-        if known and not known & given:
-            raise ValueError(
-                f"The column {name!r} held values such as {self.categories[0]!r} in training, "
-                f"but now has {values[0]!r}. Give it the same type as then."
-            )
         codes = {x: code for code, x in enumerate(self.categories, 1)}
+        codes = {as_text(x): code for x, code in codes.items()} | codes
+        are_text = {isinstance(x, str) for x in self.categories}
         unseen, missing = (np.nan, np.nan) if self.kind == "rank" else (UNSEEN, MISSING)
-        return [
-            np.array([*(codes.get(_key(x), unseen) for x in values), missing])[
-                positions
-            ]
-        ]
+
+        def code_of(value: object) -> float:
+            key = as_category(value)
+            code = codes.get(key) or codes.get(as_text(key)) or codes.get(_hashed(key))
+            if code is None and are_text and isinstance(key, str) not in are_text:
+                held = "text" if True in are_text else "numbers"
+                raise ValueError(
+                    f"The column {name!r} held {held} in training, but now has {value!r}. "
+                    "Give it the same type as then."
+                )
+            return code or unseen
+
+        return [np.array([*map(code_of, values), missing])[positions]]
 
 
 def encode(
     encodings: Sequence[Encoding],
     names: Sequence[Hashable],
-    read: Callable[[int], TypedColumn],
+    read: Callable[[int, Hashable], TypedColumn],
     n_rows: int,
 ) -> np.ndarray:
     """Read one column at a time, so that only the result takes memory."""
     numbers = np.empty((n_rows, sum(len(x.n_codes) for x in encodings)))
     columns = (
-        x for i, encoding in enumerate(encodings) for x in encoding(names[i], read(i))
+        x
+        for i, encoding in enumerate(encodings)
+        for x in encoding(names[i], read(i, names[i]))
     )
     for position, values in enumerate(columns):
         numbers[:, position] = values
     return numbers
 
 
-def _key(value: object) -> object:
-    """Give a category a form that a model file can hold."""
-    return tidy(value) if type(value) in (str, int, float, bool) else str(value)
+def _hashed(value: object) -> str:
+    return "#" + hashlib.sha256(ascii(as_text(value)).encode()).hexdigest()[:16]
 
 
 def _amounts(name: Hashable, column: TypedColumn) -> np.ndarray:
@@ -149,30 +166,6 @@ def _amounts(name: Hashable, column: TypedColumn) -> np.ndarray:
     return column.values
 
 
-def _holds_dates_as_text(column: TypedColumn) -> bool:
-    return column.values.dtype == object and all(
-        isinstance(x, str) and (match := ISO_DATE.fullmatch(x.strip())) and match[1]
-        for x in column.distinct[0]
-    )
-
-
-def _moments(name: Hashable, column: TypedColumn) -> np.ndarray:
-    """Return the dates, in UTC if they have a time zone."""
-    if column.values.dtype.kind == "M" and column.time_zone is None:
-        return column.values
-    values, positions = column.distinct
-    try:
-        moments = (
-            datetime.fromisoformat(x.strip()) if isinstance(x, str) else x
-            for x in values
-        )
-        if column.holds_numbers:
-            raise ValueError(f"{values[0]!r} is a number")
-        return np.array([on_clocks_of(None, x) for x in moments], "M8[us]")[positions]
-    except ValueError as error:
-        raise ValueError(f"The column {name!r} must hold dates: {error}.") from None
-
-
 def _refuse_row_numbers(name: Hashable, column: TypedColumn) -> None:
     is_suspect = column.values.dtype.kind in "iu" and _IDENTIFIER.fullmatch(str(name))
     if is_suspect and len(column.distinct[0]) == len(column.values) >= _FEWEST_TO_JUDGE:
@@ -185,7 +178,7 @@ def _refuse_row_numbers(name: Hashable, column: TypedColumn) -> None:
 def _refuse_other_text(
     name: Hashable, values: list[object], counts: np.ndarray
 ) -> None:
-    """As categories, numbers would lose their order, and texts would never come again."""
+    """Raise for numbers or free text, which as categories would teach nothing."""
     others = [x for x in values if not _reads_as_number(x)]
     if len(values) >= _FEWEST_TO_JUDGE and len(others) < len(values) / 5:
         hint = f", beside {others[0]!r}" if others else ""

@@ -13,8 +13,10 @@ from ._tables import Table
 class GivenSamples(Table):
     """Rows whose X only rules read, so it may be anything."""
 
-    def __init__(self, X: Any, n_rows: int, names: Any = None) -> None:
-        columns = Columns.of_table(X, None if names is None else list(names))
+    def __init__(
+        self, X: Any, n_rows: int, names: Any = None, types: Any = None
+    ) -> None:
+        columns = Columns.of_table(X, None if names is None else list(names), types)
         if (
             len(columns)
             and (n := X.shape[0] if hasattr(X, "shape") else len(X)) != n_rows

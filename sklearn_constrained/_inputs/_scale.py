@@ -31,13 +31,12 @@ def scaling_of(values: np.ndarray) -> str | None:
 
 
 def refuse_other_scale(X: Table, other: Table, name: str) -> None:
-    """A Pipeline transforms only X, so other samples can arrive raw."""
+    """Raise if other samples have skipped a scaler, since a Pipeline transforms only X."""
     if min(len(X.rows), len(other.rows)) < _FEWEST_ROWS:
         return
-    (mean, square), (other_mean, other_square) = (
+    (mean, variance), (other_mean, other_variance) = (
         table.at_most(_COMPARED).moments() for table in (X, other)
     )
-    variance, other_variance = square - mean**2, other_square - other_mean**2
     shift = (mean - other_mean) ** 2
 
     def differ(by: float) -> bool:
@@ -72,8 +71,7 @@ def _was_scaled(X: Table, positions: np.ndarray) -> bool:
 def two_sample_statistic(one: Samples, other: Samples) -> float:
     """Return 1 if chance explains how far two means of the inputs differ, and less if not."""
     one, other = one.at_most(2 * _COMPARED), other.at_most(2 * _COMPARED)
-    (mean, square), (other_mean, other_square) = one.moments(), other.moments()
-    by_chance = (square - mean**2).sum() / len(one.rows)
-    by_chance += (other_square - other_mean**2).sum() / len(other.rows)
+    (mean, variance), (other_mean, other_variance) = one.moments(), other.moments()
+    by_chance = variance.sum() / len(one.rows) + other_variance.sum() / len(other.rows)
     distance = ((mean - other_mean) ** 2).sum()
     return 1.0 if distance <= 2 * by_chance else float(2 * by_chance / distance) ** 2

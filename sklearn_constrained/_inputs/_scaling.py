@@ -1,6 +1,6 @@
 """Choose how to bring the columns of X to one scale. `modules._Preparation` applies it."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ _MOST_CELLS = 2**24
 _ROWS_PER_RAMP, _FEWEST_FOR_RAMPS, _RAMPS_A_COLUMN, _MOST_RAMPS = 400, 2000, 48, 1000
 # Beyond this ratio of centre to spread, float32 would blur a column.
 _NEEDS_FLOAT64 = 1e4
+# A value is an outlier this many median deviations from the median: 10 standard ones.
+_OUTLIER = 15
 
 
 def _none() -> np.ndarray:
@@ -40,6 +42,9 @@ class Scaling:
     # Each of these features is 1 where its column has its code.
     code_columns: np.ndarray = field(default_factory=_none)
     codes: np.ndarray = field(default_factory=_none)
+    # Whether far values are pulled in, and the features that were 0 in every training row.
+    is_bounded: bool = False
+    idle: np.ndarray = field(default_factory=_none)
 
     @property
     def width(self) -> int:
@@ -59,7 +64,8 @@ class Scaling:
         )
 
     def module(self) -> _Preparation:
-        return _Preparation({x.name: getattr(self, x.name) for x in fields(self)})
+        arrays = {x.name: getattr(self, x.name) for x in fields(self)[:-2]}
+        return _Preparation(arrays, is_bounded=self.is_bounded)
 
 
 def learn_scaling(
@@ -68,20 +74,25 @@ def learn_scaling(
     """Return None if X suits the network as it is. `n_codes` is 0 for a column of amounts."""
     if sparse.issparse(X):
         factor = _sparse_factors(X, weights)
-        return None if (factor == 1).all() else Scaling(factor)
+        is_far = abs(X.data * factor[X.indices]).max(initial=0) > _STANDS_OUT**2
+        is_needed = is_far or (factor != 1).any()
+        return Scaling(factor, is_bounded=bool(is_far)) if is_needed else None
     X, is_amount = X.astype(np.float64), n_codes == 0
     is_missing = np.isnan(X)
     fill = np.zeros(X.shape[1])
     for column in np.flatnonzero(is_missing.any(0) & ~is_missing.all(0)):
         fill[column] = np.nanmedian(X[:, column])
     X = np.where(is_missing, fill, X)
-    mean = np.average(X, 0, weights)
-    spread = np.sqrt(np.average((X - mean) ** 2, 0, weights)) * (np.ptp(X, axis=0) > 0)
+    is_usual = np.column_stack(list(map(_are_usual, X.T)))
+    shares = is_usual * (1.0 if weights is None else weights[:, None])
+    is_constant = np.ptp(X, axis=0) == 0
+    mean = np.where(is_constant, X[0], np.average(X, 0, shares))
+    spread = np.sqrt(np.average((X - mean) ** 2, 0, shares))
     is_free = is_amount & ~((X == 0) | (X == 1)).all(0)
     centre, factor, shared = (
         np.zeros(len(mean)),
         1.0 * is_amount,
-        _shared_spread(X[:, is_free], spread[is_free]),
+        _shared_spread((X * is_usual)[:, is_free], spread[is_free]),
     )
     if shared is None:
         target = 1.0
@@ -100,10 +111,12 @@ def learn_scaling(
     is_odd &= is_free
     sizes = np.where(spread > 0, spread, np.maximum(abs(mean), 1))
     centre[is_odd], factor[is_odd] = mean[is_odd], target / sizes[is_odd]
+    centre[is_constant & is_amount] = mean[is_constant & is_amount]
     ramps = _ramps(X, np.flatnonzero(is_free)) if shared is None else {}
-    if not (may_be_missing or ramps or centre.any() or (factor != 1).any()):
+    is_changed = centre.any() or (factor != 1).any() or is_constant.any()
+    if not (may_be_missing or ramps or is_changed or not is_usual.all()):
         return None
-    return Scaling(
+    scaling = Scaling(
         factor,
         centre if centre.any() else None,
         np.where(is_missing.any(0), fill, mean) if may_be_missing else None,
@@ -111,7 +124,22 @@ def learn_scaling(
         **ramps,
         code_columns=np.repeat(np.arange(len(mean)), n_codes),
         codes=np.concatenate([np.arange(n) for n in n_codes]),
+        is_bounded=shared is None or not is_usual.all(),
     )
+    # Only the code of a missing value can be absent from all rows.
+    is_absent = (scaling.codes == 0) & X.all(0)[scaling.code_columns]
+    absent = scaling.width - len(scaling.codes) + np.flatnonzero(is_absent)
+    return replace(scaling, idle=np.r_[np.flatnonzero(is_constant), absent])
+
+
+def _are_usual(values: np.ndarray) -> np.ndarray:
+    """Mark the values that are no outliers.
+
+    Each distinct value counts once, so that even a common code such as -999 stands out.
+    """
+    distinct = np.unique(values)
+    median = np.median(distinct)
+    return abs(values - median) <= _OUTLIER * np.median(abs(distinct - median))
 
 
 def rows_for_statistics(rows: np.ndarray, X: Any) -> np.ndarray:
@@ -139,9 +167,11 @@ def _sparse_factors(X: Any, weights: np.ndarray | None) -> np.ndarray:
         1.0 if weights is None else np.repeat(weights, np.diff(X.indptr))
     )
     counts = np.bincount(X.indices, by_value, X.shape[1])
-    squares = np.bincount(X.indices, by_value * X.data.astype(float) ** 2, X.shape[1])
+    # Unlike a mean square, a mean of logs is hardly moved by one wrong value.
+    logs = np.log(abs(X.data.astype(float)) + (X.data == 0))
+    totals = np.bincount(X.indices, by_value * logs, X.shape[1])
     factor, is_used = np.ones(X.shape[1]), counts > 0
-    sizes = np.sqrt(squares[is_used] / counts[is_used])
+    sizes = np.exp(totals[is_used] / counts[is_used])
     usual = float(np.median(sizes)) if len(sizes) >= _WIDE else 1.0
     target = usual if _USUAL[0] <= usual <= _USUAL[1] else 1.0
     factor *= target / usual

@@ -21,7 +21,7 @@ from .._utils import (
     to_numpy,
     unknown,
 )
-from ._columns import Columns
+from ._columns import Columns, ColumnTypes
 from ._encoding import Encoding, encode
 from ._scaling import Scaling
 from ._typed_column import TypedColumn
@@ -60,6 +60,7 @@ class TableInputs:
     monotone: MonotoneColumns | None = None
     # The arguments of the default module, which `module_params` override.
     module_defaults: dict[str, object] = field(default_factory=dict)
+    types: ColumnTypes = field(default_factory=dict)
 
     @property
     def width(self) -> int:
@@ -108,6 +109,7 @@ class TableInputs:
         columns = Columns(
             self.names or given or range(width),
             lambda i: None if i in absent else column_of(values, kept.index(i)),
+            types=self.types,
         )
         return columns, [kept.index(i) for i in self.hidden if i in kept]
 
@@ -134,7 +136,9 @@ class TableInputs:
             return encode(
                 self.encodings,
                 self.visible_names,
-                lambda i: TypedColumn.of(column_of(features, i)),
+                lambda i, name: TypedColumn.of(
+                    column_of(features, i), self.types.get(name, ())
+                ),
                 X.shape[0],
             ), None
         except ValueError as error:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
+from sklearn.utils.sparsefuncs import mean_variance_axis
 from torch import Tensor
 
 from .._utils import Device, dense, like
@@ -107,18 +108,17 @@ class Table(Samples):
         values = self.features[rows].astype(np.float64)
         if self.visible is not None:
             values = values[:, self.visible]
-        values = (
-            sparse.csr_array(values)
-            if sparse.issparse(values)
-            else values.reshape(len(rows), -1)
-        )
-        if (scaling := self.scaling) is None:
-            return values.mean(0), (values * values).mean(0)
-        if scaling.fill is not None and not sparse.issparse(values):
-            values = np.where(np.isnan(values), scaling.fill, values)
-        return values.mean(0) * scaling.factor, (values * values).mean(
-            0
-        ) * scaling.factor**2
+        factor = 1.0 if self.scaling is None else self.scaling.factor
+        if sparse.issparse(values):
+            mean, variance = mean_variance_axis(sparse.csr_array(values), 0)
+            return mean * factor, variance * factor**2
+        values = values.reshape(len(rows), -1)
+        if self.scaling is not None and self.scaling.fill is not None:
+            values = np.where(np.isnan(values), self.scaling.fill, values)
+        # The furthest values of each column may be typing errors.
+        cut = len(rows) // 50 + (len(rows) >= 10)
+        values = values.clip(*np.sort(values, 0)[[cut, -1 - cut]]) * factor
+        return values.mean(0), values.var(0)
 
 
 def _sparse_rows(matrix: Any, rows: np.ndarray, dtype: type) -> Tensor:

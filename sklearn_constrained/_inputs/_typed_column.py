@@ -8,15 +8,24 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from torch import Tensor
 
-from .._utils import find_missing, object_array, plain, to_numpy
+from .._utils import find_missing, object_array, plain, tidy, to_numpy
 
 ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ].+)?)?")
+
+
+class ColumnType(NamedTuple):
+    """What a fit settles about a column of ordered categories or of dates."""
+
+    order: tuple[Hashable, ...] | None = None
+    # The name of a time zone, or its offset in seconds. "" stands for dates without one.
+    zone: str | float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,17 +41,45 @@ class TypedColumn:
     order: tuple[Hashable, ...] | None = None
     # Dates hold the time on the clocks of this zone.
     time_zone: datetime.tzinfo | None = None
-    # Whether its type says that it holds categories, even if they are numbers.
-    is_categorical: bool = False
+    # Those that its type declares, if it holds categories. They may be numbers.
+    categories: tuple[Hashable, ...] | None = None
 
     @classmethod
-    def of(cls, given: object) -> "TypedColumn":
+    def of(cls, given: object, settled: Sequence[Any] = ()) -> "TypedColumn":
+        """Read a column. `settled` are the fields of its `ColumnType` at the fit."""
+        order, name = ColumnType(*settled)
+        zone: datetime.tzinfo | None = None
+        if isinstance(name, float):
+            zone = datetime.timezone(datetime.timedelta(seconds=name))
+        elif name:
+            zone = ZoneInfo(name)
+        column = cls._read(given, zone)
+        if name == "" and column.time_zone is not None:
+            raise ValueError(
+                f"A column has dates in the time zone {column.time_zone}, but in training they "
+                "had none. Drop the zone, as with .dt.tz_localize(None)."
+            )
+        if order is None and zone is None:
+            return column
+        return replace(column, order=order, time_zone=zone)
+
+    @property
+    def settled(self) -> ColumnType:
+        zone, name = self.time_zone, None
+        if self.values.dtype.kind == "M":
+            name = getattr(zone, "key", None) or getattr(zone, "zone", "")
+        if zone is not None and not name:
+            name = (zone.utcoffset(None) or datetime.timedelta()).total_seconds()
+        return ColumnType(self.order and tuple(map(as_category, self.order)), name)
+
+    @classmethod
+    def _read(cls, given: object, zone: datetime.tzinfo | None) -> "TypedColumn":
         is_plain = (
             isinstance(dtype := getattr(given, "dtype", None), np.dtype)
             and dtype.kind in "biuf"
         )
         if not is_plain and nw.dependencies.is_into_series(given):
-            return cls._of_series(nw.from_native(given, series_only=True))
+            return cls._of_series(nw.from_native(given, series_only=True), zone)
         if isinstance(given, Tensor):
             given = to_numpy(given)
         elif hasattr(given, "iloc"):
@@ -50,43 +87,58 @@ class TypedColumn:
         values = np.array(given, object) if isinstance(given, list | tuple) else given
         values = np.asarray(values)
         if values.dtype.kind in "OUT":
-            return cls._of_objects(values.astype(object, copy=False))
+            return cls._of_objects(values.astype(object, copy=False), zone)
         return cls(values, find_missing(values))
 
     @classmethod
-    def _of_series(cls, series: nw.Series[Any]) -> "TypedColumn":
+    def _of_series(
+        cls, series: nw.Series[Any], zone: datetime.tzinfo | None
+    ) -> "TypedColumn":
+        # Beside a missing value, whole numbers and intervals would turn into floats.
         is_missing = series.is_null().to_numpy()
-        if series.dtype.is_integer() or series.dtype == nw.Boolean:
-            filler = False if series.dtype == nw.Boolean else 0
-            whole = series.fill_null(filler) if is_missing.any() else series
-            return cls(whole.to_numpy(), is_missing)
-        if getattr(series.dtype, "time_zone", None):
-            return cls._of_objects(object_array(series.to_list()))
-        column = cls.of(series.to_numpy())
-        if nw.is_ordered_categorical(series):
-            return replace(column, order=tuple(series.cat.get_categories().to_list()))
-        return replace(column, is_categorical=series.dtype in (nw.Categorical, nw.Enum))
+        present = series.drop_nulls() if is_missing.any() else series
+        has_zone = getattr(series.dtype, "time_zone", None)
+        column = cls._read(present.to_list() if has_zone else present.to_numpy(), zone)
+        is_ordered = nw.is_ordered_categorical(series)
+        categories = None
+        if series.dtype in (nw.Categorical, nw.Enum):
+            categories = tuple(series.cat.get_categories().to_list())
+        values, marks = column.values, is_missing.copy()
+        if is_missing.any():
+            values = np.zeros(len(series), values.dtype)
+            values[~is_missing] = column.values
+        marks[~is_missing] = column.is_missing
+        return cls(
+            values,
+            marks,
+            categories if is_ordered else None,
+            column.time_zone,
+            categories,
+        )
 
     @classmethod
-    def _of_objects(cls, values: np.ndarray) -> "TypedColumn":
+    def _of_objects(
+        cls, values: np.ndarray, zone: datetime.tzinfo | None
+    ) -> "TypedColumn":
         """Find the type that a column of objects really has."""
         if set(map(type, values.flat)) <= {str}:
             return cls(values, np.zeros(values.shape, bool))
-        is_missing, zone = find_missing(values), None
+        is_missing, found = find_missing(values), None
         present = values[~is_missing].tolist()
         kinds = set(map(type, present))
         if all(issubclass(kind, Real | Decimal | np.bool_) for kind in kinds):
             typed = np.array(present, float if Decimal in kinds else None)
         elif all(issubclass(kind, datetime.date | np.datetime64) for kind in kinds):
-            zone = getattr(present[0], "tzinfo", None)
-            typed = np.array([on_clocks_of(zone, x) for x in present], "M8[us]")
+            zones = {str(own := getattr(x, "tzinfo", None)): own for x in present}
+            found = zone or (zones.popitem()[1] if len(zones) == 1 else datetime.UTC)
+            typed = np.array([on_clocks_of(found, x) for x in present], "M8[us]")
         elif all(issubclass(kind, datetime.timedelta) for kind in kinds):
             typed = np.array(present, "m8[us]")
         else:
             return cls(values, is_missing)
         filled = np.zeros(values.shape, typed.dtype)
         filled[~is_missing] = typed
-        return cls(filled, is_missing, time_zone=zone)
+        return cls(filled, is_missing, time_zone=found)
 
     def __getitem__(self, rows: Any) -> "TypedColumn":
         return TypedColumn(
@@ -94,7 +146,7 @@ class TypedColumn:
             self.is_missing[rows],
             self.order,
             self.time_zone,
-            self.is_categorical,
+            self.categories,
         )
 
     @property
@@ -155,6 +207,17 @@ class TypedColumn:
             )
         marker = np.array(None) if self.values.dtype == object else np.nan
         return np.where(self.is_missing, marker, self.values)
+
+
+def as_category(value: object) -> Any:
+    """Give a category a form that a model file can hold."""
+    return tidy(value) if type(value) in (str, int, float, bool) else str(value)
+
+
+def as_text(value: object) -> str:
+    """Spell a category so that 1, 1.0 and "1" agree, which one file can give in one column."""
+    is_whole = isinstance(value, float) and value.is_integer()
+    return str(int(value) if is_whole else tidy(value))  # type: ignore[call-overload]
 
 
 def folded(text: str) -> str:

@@ -55,7 +55,9 @@ class NumberOutputs(Outputs[Tensor]):
 
     @cached_property
     def valid(self) -> ValidNumbers:
-        return ValidNumbers(self.rules, self.targets.centre, self.basis)
+        return ValidNumbers(
+            self.rules, self.targets.centre, self.targets.spread, self.basis
+        )
 
     def _modelled(self, scores: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         if not self.choices.on_valid:

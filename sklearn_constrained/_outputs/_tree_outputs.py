@@ -118,7 +118,7 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
                 except TimeoutError:
                     raise out_of_time(batch.rows[i], limit) from None
                 except Infeasible:
-                    raise no_output(batch.rows[i], self.valid.names, given) from None
+                    raise no_output(batch.rows[[i]], self.valid.names, given) from None
         if given:
             trees.refuse_unmet(codes)
         return codes

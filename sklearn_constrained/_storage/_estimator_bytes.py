@@ -1,40 +1,66 @@
 """Other libraries' estimators in a model file, by way of skops."""
 
+import copy
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import sklearn
 
-# skops trusts scikit-learn's own estimators. These hold plain data too, and run no code of a
-# file's choice.
+# skops trusts most of scikit-learn. These hold plain data too, and run no code of a file's
+# choice.
 _TRUSTED = [
     "numpy.dtype",
     "scipy.interpolate._bsplines.BSpline",
     "sklearn.compose._column_transformer.make_column_selector",
-    "sklearn.compose._column_transformer._RemainderColsList",
 ]
 
 
 @dataclass
 class Packed:
+    """An estimator as bytes, with the version of scikit-learn that made them, if known."""
+
     data: np.ndarray
+    version: str | None = None
+
+    @classmethod
+    def of(cls, estimator: object, parameter: str) -> "Packed":
+        """Pack an estimator, or raise if it could not be loaded again."""
+        import skops.io
+
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                data = skops.io.dumps(_with_sorted_vocabularies(estimator))
+                skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data))
+        # What skops raises depends on the object that it cannot handle.
+        except Exception as error:
+            raise ValueError(
+                f"A model file cannot hold this {parameter}: {error}. Replace a lambda or a "
+                "local function by one that can be imported, or store the model with pickle."
+            ) from error
+        return cls(np.frombuffer(data, np.uint8), sklearn.__version__)
+
+    def untrusted(self, trusted: Sequence[str]) -> set[str]:
+        import skops.io
+
+        return set(skops.io.get_untrusted_types(data=self.data.tobytes())) - {
+            *_TRUSTED,
+            *trusted,
+        }
+
+    def unpack(self, trusted: Sequence[str]) -> object:
+        import skops.io
+
+        return skops.io.loads(self.data.tobytes(), trusted=[*_TRUSTED, *trusted])
 
 
-def packed(estimator: object) -> Packed | None:
-    """Return None for an estimator that `unpacked` would refuse."""
-    import skops.io
-
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            data = skops.io.dumps(estimator)
-            skops.io.loads(data, trusted=_TRUSTED)
-    # What skops raises depends on the object that it cannot handle.
-    except Exception:
-        return None
-    return Packed(np.frombuffer(data, np.uint8))
-
-
-def unpacked(data: np.ndarray) -> object:
-    import skops.io
-
-    return skops.io.loads(data.tobytes(), trusted=_TRUSTED)
+def _with_sorted_vocabularies(estimator: object) -> object:
+    """Copy an estimator, and sort the words of its vectorisers, which spell the texts."""
+    parts: dict[int, Any] = {}
+    copied = copy.deepcopy(estimator, parts)
+    for part in parts.values():
+        if isinstance(words := getattr(part, "__dict__", {}).get("vocabulary_"), dict):
+            part.vocabulary_ = dict(sorted(words.items(), key=lambda item: item[1]))
+    return copied

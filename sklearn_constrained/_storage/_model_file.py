@@ -1,12 +1,14 @@
 """Model files, which hold no code: of the user's own objects, only the names."""
 
+import datetime
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
+import sklearn
 import torch
 from sklearn import config_context
 from sklearn.utils.validation import check_is_fitted
@@ -27,7 +29,7 @@ from ..constraints import (
     unwrap,
 )
 from ._archive import convert, read_archive, write_archive
-from ._estimator_bytes import Packed, packed, unpacked
+from ._estimator_bytes import Packed
 from ._migration import upgrade
 from ._pickling import USER_OBJECTS, net_state, restore_net
 from ._records import with_records, without_records
@@ -92,7 +94,13 @@ def describe(value: Any) -> tuple[str, object]:
     if isinstance(value, Mapping | range):
         return "data", dict(value) if isinstance(value, Mapping) else list(value)
     if isinstance(value, Packed):
-        return "skops", value.data
+        return "packed", (value.data, value.version)
+    if isinstance(value, datetime.date):
+        return "moment" if isinstance(
+            value, datetime.datetime
+        ) else "date", value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return "duration", (value.days, value.seconds, value.microseconds)
     if isinstance(value, _NotStored):
         return "name", value.__name__
     if (
@@ -143,7 +151,11 @@ def rebuild(description: tuple[str, object]) -> object:
         "generator": _generator,
         "data": lambda content: content,
         "name": _NotStored,
-        "skops": unpacked,
+        "skops": Packed,
+        "packed": lambda content: Packed(*content),
+        "date": datetime.date.fromisoformat,
+        "moment": datetime.datetime.fromisoformat,
+        "duration": lambda content: datetime.timedelta(*content),
     }
     kind, content = description
     return builders[kind](content)
@@ -152,38 +164,50 @@ def rebuild(description: tuple[str, object]) -> object:
 def _pack_estimators(attributes: dict[str, Any]) -> None:
     for parameter, fitted in _ESTIMATORS.items():
         for name in (parameter, fitted):
-            if isinstance(value := attributes.get(name), str | None | _NotStored):
-                continue
-            attributes[name] = packed(value) or _NotStored(name_of(value))
-            if name == fitted and isinstance(attributes[name], _NotStored):
-                warnings.warn(
-                    f"The file will lack the {parameter} {name_of(value)}, which could "
-                    "run code when "
-                    f"loaded. Store {parameter}_ yourself, and give it to load(..., "
-                    f"{parameter}=).",
-                    stacklevel=4,
-                )
+            if not isinstance(value := attributes.get(name), str | None | _NotStored):
+                attributes[name] = Packed.of(value, parameter)
 
 
 def _fill_in_estimators(
-    attributes: dict[str, object], given: dict[str, object], path: FilePath
+    attributes: dict[str, Any],
+    given: dict[str, object],
+    path: FilePath,
+    trusted: Sequence[str],
 ) -> None:
+    """Unpack the parts of other libraries, or put the user's in their place."""
     for parameter, fitted in _ESTIMATORS.items():
+        stored, advice = attributes.get(fitted), f"Pass the fitted one as {parameter}=."
         if given[parameter] is not None:
-            if attributes.get(fitted) is None:
+            if stored is None:
                 raise ValueError(f"{path} was saved without a {parameter} of your own.")
             check_is_fitted(
                 given[parameter],
                 msg=f"{parameter}= must be the model's fitted {parameter}_.",
             )
-            attributes[fitted] = given[parameter]
-            if isinstance(attributes[parameter], _NotStored):
-                attributes[parameter] = given[parameter]
-        elif isinstance(missing := attributes.get(fitted), _NotStored):
+            attributes[fitted] = attributes[parameter] = given[parameter]
+        elif isinstance(stored, _NotStored):
             raise ValueError(
-                f"{path} was saved without its {parameter} {missing.__name__}. Pass the "
-                f"fitted one as {parameter}=."
+                f"{path} was saved without its {parameter} {stored.__name__}. {advice}"
             )
+        parts = {
+            k: x
+            for k in (parameter, fitted)
+            if isinstance(x := attributes.get(k), Packed)
+        }
+        if types := sorted(
+            set().union(*(x.untrusted(trusted) for x in parts.values()))
+        ):
+            raise ValueError(
+                f"{path} has types in its {parameter} that could run code. Review them, and if "
+                f"you trust the file, pass trusted={types}."
+            )
+        if fitted in parts and parts[fitted].version not in (None, sklearn.__version__):
+            warnings.warn(
+                f"The {parameter} in {path} is from scikit-learn {parts[fitted].version}, "
+                f"and may fail or go wrong under {sklearn.__version__}. {advice}",
+                stacklevel=4,
+            )
+        attributes |= {name: part.unpack(trusted) for name, part in parts.items()}
 
 
 def save_model(estimator: Any, path: FilePath, *, optimizer_state: bool) -> None:
@@ -230,6 +254,7 @@ def load_model(
     estimators: Mapping[str, Any],
     module: object,
     constraints: Constraints,
+    trusted: Sequence[str],
     **fitted: object,
 ) -> object:
     try:
@@ -240,7 +265,7 @@ def load_model(
             )
         kind = estimators[content["estimator"]]
         estimator = kind() if content["net"] else kind(None, constraints=None)
-        _fill_in_estimators(content["attributes"], fitted, path)
+        _fill_in_estimators(content["attributes"], fitted, path, trusted)
         upgrade(version, content["attributes"], content["net"], _NotStored)
         _restore(estimator, content, path, module, constraints)
     except KeyError as error:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from skorch import NeuralNet
 from skorch.callbacks import Callback
@@ -24,10 +25,13 @@ class Calibration(Callback):
     samples: Samples | None
 
     def _move_thresholds(self, net: NeuralNet) -> None:
-        if self.rates:
-            self.rates.correct_thresholds(net.module_)
+        if self.shares or self.rates:
+            net.outputs.adjustments.offsets = np.zeros(len(net.outputs.labels))
+        # Rates come last, so that the shares cannot undo a floor.
         if self.shares:
             self.shares.shift(net.module_, net.device)
+        if self.rates:
+            self.rates.correct_thresholds(net.module_)
 
     def on_epoch_end(
         self, net: NeuralNet, dataset_train: TrainingData, **kwargs: object

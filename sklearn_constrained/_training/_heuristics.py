@@ -8,7 +8,8 @@ from torch import Tensor
 
 from .._inputs import Batch, Samples
 from .._outputs import Outputs
-from ..constraints import BoundHeuristic, CastVotes, RuleSet, Tally
+from .._utils import abridged
+from ..constraints import BoundHeuristic, BoundShares, CastVotes, RuleSet, Tally
 from ._terms import ForwardPass
 from ._training_data import TrainingData
 
@@ -79,11 +80,22 @@ class Votes:
                 end = 1 + max(x.rows.max() for x in pools if x.columns is pool.columns)
                 whole = pool.only(np.arange(end))
                 self.tables[id(pool.columns)] = self._count(whole, confidences, members)
-        if not any(weights.any() for _, weights in self.tables.values()) and not any(
-            x.targets is not None and x.targets[x.rows].max() >= 0 for x in pools
-        ):
+        if any(x.targets is not None and x.targets[x.rows].max() >= 0 for x in pools):
+            return
+        is_voted = np.any([votes.any(0) for votes, _ in self.tables.values()], 0)
+        if not is_voted.any():
             raise ValueError(
                 "No heuristic applies to any row, so there is nothing to learn from."
+            )
+        has_shares = any(isinstance(x, BoundShares) for x in outputs.rules.rules)
+        if is_voted.sum() == 1 and not has_shares:
+            names = [
+                repr(outputs.labels.keys[x.nonzero()[0][-1]])
+                for x in members[~is_voted]
+            ]
+            raise ValueError(
+                f"The heuristics vote for one class only, and never for {abridged(names)}. Add "
+                "one for another class, some labels, or class_shares(...)."
             )
 
     def winners(self, samples: Samples) -> np.ndarray:
@@ -92,7 +104,7 @@ class Votes:
         return np.where(weights > 0, votes.argmax(1), -1)
 
     def label_weight(self, data: TrainingData) -> float:
-        """Every step has a full batch of labels, so a few would drown out many votes."""
+        """Weigh the labels down, since a full batch of a few would drown out many votes."""
         n_voted = sum(int((self.winners(x) >= 0).sum()) for x in data.unlabelled)
         if not n_voted or data.labelled.targets[data.labelled.rows].max() < 0:
             return 1.0

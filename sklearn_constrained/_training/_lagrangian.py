@@ -21,6 +21,7 @@ from ..constraints import (
     TreeRule,
     group_columns,
     has_rule,
+    index_of_tags,
     list_rules,
     unwrap,
 )
@@ -137,6 +138,9 @@ class Lagrangian(PrimalDual):
                         f"groups={{{column!r}: [...]}}."
                     )
             labels = LabelIndex({None: self.label_names}, exclusive=exclusive)
+            if unit == "word":
+                labels = index_of_tags(self.label_names)
+                labels.exclusive = exclusive
             self._bound[exclusive] = RuleSet(
                 self.constraints, Scope(labels, unit, self.groups)
             )

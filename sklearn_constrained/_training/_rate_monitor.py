@@ -8,7 +8,7 @@ beyond their noise. Steering by those samples alone would chase that noise.
 
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -135,11 +135,12 @@ class RateMonitor(Callback):
         if not bounded:
             return
         scored = self._score(module, self.new)
-        self.outputs.adjustments.offsets = offsets = np.zeros(len(self.outputs.labels))
+        offsets: Any = self.outputs.adjustments.offsets
         for label, rules in bounded.items():
             signs = sorted({1 if x.rates[0][0] == "recall" else -1 for x in rules})
             least, best = np.inf, 0.0
-            for offsets[label] in np.outer(_OFFSETS, signs).ravel():
+            tried = offsets[label] + np.outer(_OFFSETS, signs).ravel()
+            for offsets[label] in tried:
                 predicted = self._predict(scored)
                 measured = [(rule, *_pooled(rule, predicted)) for rule in rules]
                 excess = torch.cat(

@@ -14,3 +14,5 @@ class FitRecord:
     unsummed: list[str] | None = None
     # Models of format versions 1 and 2 keep slack losses that grow with the costs.
     has_unit_costs: bool = True
+    # The rates, shares and heuristics that it knew. None before format version 4.
+    rules: list[str] | None = None

@@ -1,5 +1,7 @@
 """Shift the scores until the predictions have the stated or the estimated class shares."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from scipy import special, stats
@@ -99,8 +101,6 @@ class ShareMatcher:
     @torch.no_grad()
     def shift(self, module: nn.Module, device: torch.device) -> None:
         outputs, adjustments = self.outputs, self.outputs.adjustments
-        if not outputs.rules.has_rates or adjustments.offsets is None:
-            adjustments.offsets = np.zeros(len(outputs.labels))
         batches = [
             x for pool in self.pools for x in pool.batches(len(outputs.labels), device)
         ]
@@ -118,7 +118,7 @@ class ShareMatcher:
         )
         # Under a threshold, gains are logits and no longer scores.
         scale = np.mean(adjustments.temperature) if np.any(outputs.cutoffs) else 1
-        adjustments.offsets[self.rule.columns] += scale * offsets
+        cast(np.ndarray, adjustments.offsets)[self.rule.columns] += scale * offsets
 
     def _gains(self, scores: Tensor, batch: Batch) -> np.ndarray:
         gains = self.outputs.gains(self.outputs.adjusted(scores)).cpu().double()

@@ -70,7 +70,15 @@ def stacked_rows(first: Any, second: Any) -> Any:
     if sparse.issparse(first) or sparse.issparse(second):
         return sparse.vstack([first, second], "csr")
     if is_frame(first) and is_frame(second):
-        return nw.concat([nw.from_native(x) for x in (first, second)]).to_native()
+        frames = [nw.from_native(x) for x in (first, second)]
+        # pandas drops the type where the categories differ, and codes would become amounts.
+        kinds = (
+            x for x in frames[0].schema.items() if x[1] in (nw.Categorical, nw.Enum)
+        )
+        both = nw.concat(frames)
+        return both.with_columns(
+            both.get_column(k).cast(x) for k, x in kinds
+        ).to_native()
     return np.concatenate([first, second])
 
 

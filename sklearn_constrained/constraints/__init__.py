@@ -19,6 +19,7 @@ from ._listing import (
     list_rules,
     monotone_names,
     name_of,
+    rules_of_the_fit,
     unwrap,
 )
 from ._monotone import BoundMonotone, Decreasing, Increasing, MonotoneRule
@@ -87,6 +88,7 @@ from .spans._tag_schemes import (
     OPENS,
     OUTSIDE,
     find_scheme,
+    index_of_tags,
     is_sure_of_io,
     mark_spans,
     scheme_named,

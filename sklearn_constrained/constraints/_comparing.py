@@ -1,6 +1,7 @@
 """Compare a column as its type demands. What could be meant in two ways is refused."""
 
 import datetime
+import difflib
 import operator
 from collections.abc import Callable, Hashable
 from decimal import Decimal
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import ISO_DATE, TypedColumn, on_clocks_of
+from .._inputs import ISO_DATE, TypedColumn, as_category, as_text, on_clocks_of
 from .._utils import abridged, object_array, plain, tidy
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
@@ -52,10 +53,11 @@ def _in_order(
     column: TypedColumn, test: Callable[[Any, Any], Any], option: object
 ) -> np.ndarray:
     if column.order is not None:
-        ranks = {tidy(x): i for i, x in enumerate(column.order)}
-        if tidy(option) not in ranks:
+        ranks = {as_category(x): i for i, x in enumerate(column.order)}
+        if not set(map(as_category, [option, *column.distinct[0]])) <= set(ranks):
             raise ValueError(f"its categories are {abridged(column.order, 10)}")
-        return column.where(lambda x: test(ranks[tidy(x)], ranks[tidy(option)]))
+        rank = ranks[as_category(option)]
+        return column.where(lambda x: test(ranks[as_category(x)], rank))
     column = _without_text(column)
     return test(*_in_one_type(column, option))
 
@@ -81,8 +83,8 @@ def _among(column: TypedColumn, options: frozenset[Hashable]) -> np.ndarray:
         is_text = {isinstance(x, str) for x in column.distinct[0]}
         if not is_text & {isinstance(x, str) for x in options}:
             raise TypeError("only one of them is text")
-        wanted = set(map(tidy, options))
-        return column.where(lambda x: tidy(x) in wanted)
+        wanted = {*map(as_text, options), *options}
+        return column.where(lambda x: x in wanted or as_text(x) in wanted)
     pairs = [_in_one_type(column, option) for option in options]
     if not column.holds_numbers:
         return np.any([values == option for values, option in pairs], 0)
@@ -127,17 +129,36 @@ def _moment(zone: datetime.tzinfo | None, option: object) -> np.datetime64:
 def refuse_other_spelling(
     name: Hashable, column: TypedColumn, options: frozenset[Hashable]
 ) -> None:
-    """ "de" may be a slip for "DE", but "mW" is none for "MW"."""
+    """Raise for a value in another case: "de" may mean "DE", but "mW" is not "MW"."""
     if column.values.dtype != object:
         return
-    wanted = set(map(tidy, options))
-    by_spelling = {str(x).casefold(): x for x in wanted}
-    for value in map(tidy, column.distinct[0]):
-        if value not in wanted and (spelling := str(value).casefold()) in by_spelling:
+    wanted = set(map(as_text, options))
+    by_spelling = {x.casefold(): x for x in wanted}
+    for value in map(as_text, column.distinct[0]):
+        if value not in wanted and (spelling := value.casefold()) in by_spelling:
             raise ValueError(
                 f"A rule compares the column {name!r} with {by_spelling[spelling]!r}, but "
                 f"the column has {value!r}. If both mean the same, use one spelling, or list "
                 "both with `in`. If they differ, state the rule as a Predicate."
+            )
+
+
+def refuse_misspelling(
+    name: Hashable, column: TypedColumn, options: frozenset[Hashable]
+) -> None:
+    """Raise for a value that the column's categories lack, or that is nearly one of its own."""
+    if column.categories is None and column.values.dtype != object:
+        return
+    known = set(map(as_text, column.categories or column.distinct[0]))
+    for option in sorted(set(map(as_text, options)) - known):
+        near = difflib.get_close_matches(
+            option, known, 1, 0 if column.categories else 0.75
+        )
+        if near:
+            raise ValueError(
+                f"A rule compares the column {name!r} with {option!r}, which it never holds. "
+                f"Did you mean {near[0]!r}? If the value can occur later, give the column a "
+                "categorical type that lists it."
             )
 
 
@@ -166,7 +187,11 @@ def _alike(
     if needs_order and (order := left.order or right.order):
         if (right.order or order) != order:
             raise ValueError("their categories differ")
-        return _mapped(left, order.index), _mapped(right, order.index)
+        ranks = list(map(as_category, order))
+        left_ranks, right_ranks = (
+            _mapped(x, lambda v: ranks.index(as_category(v))) for x in (left, right)
+        )
+        return left_ranks, right_ranks
     kinds = {left.values.dtype.kind, right.values.dtype.kind}
     if needs_order or kinds == {"M", "O"}:
         left, right = _without_text(left), _without_text(right)

@@ -8,9 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import Context, TypedColumn, scaling_of
+from .._inputs import Columns, Context, TypedColumn, scaling_of
 from .._utils import UnknownLabelError, abridged, tidy
-from ._comparing import compare, compare_columns, refuse_other_spelling
+from ._comparing import (
+    ORDERINGS,
+    compare,
+    compare_columns,
+    refuse_misspelling,
+    refuse_other_spelling,
+)
 
 
 class Condition(ABC):
@@ -29,6 +35,9 @@ class Condition(ABC):
     def check(self, context: Context) -> None:
         """Raise if all of a data set shows that it is not what its author meant."""
         context.passes(self)
+
+    def refuse_idle(self, columns: Columns) -> None:  # noqa: B027
+        """Raise if the training data show that it could never hold."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,12 @@ class Compared(Condition):
             self._check_words(column)
         elif marks := scaling_of(column.values):
             self._check_units(column, holds, marks)
+
+    def refuse_idle(self, columns: Columns) -> None:
+        if self.operator not in ORDERINGS and not columns.holds_running_text(
+            self.column
+        ):
+            refuse_misspelling(self.column, columns.typed(self.column), self.options)
 
     def _check_words(self, column: TypedColumn) -> None:
         words = {tidy(x) for x in column.distinct[0] if isinstance(x, str)}

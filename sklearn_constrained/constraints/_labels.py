@@ -1,6 +1,6 @@
 """Where each label lies on the last axis of the probabilities."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from .._utils import UnknownLabelError, plain, tidy, unknown
@@ -11,7 +11,8 @@ class LabelIndex:
 
     `outputs` maps the name of each output to its labels; a lone output is named None.
     With `exclusive`, exactly one label of each output holds. `schemes` names the span
-    scheme of each output whose tags were seen in sentences.
+    scheme of each output whose tags were seen in sentences, and `padding` the labels that no
+    word has.
     """
 
     def __init__(
@@ -20,8 +21,9 @@ class LabelIndex:
         *,
         exclusive: bool,
         schemes: Mapping[Hashable, str | None] | None = None,
+        padding: Collection[Hashable] = (),
     ) -> None:
-        self.schemes = schemes or {}
+        self.schemes, self.padding = schemes or {}, padding
         self.outputs = {
             name: list(map(plain, labels)) for name, labels in outputs.items()
         }

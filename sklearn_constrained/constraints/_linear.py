@@ -45,7 +45,9 @@ class BoundLinear(BoundRule):
     slope = None
 
     def __init__(self, formula: LinearFormula) -> None:
-        self.names, self.formulas, self.formula = [formula.name], [formula], formula
+        # A rule such as `a == a` has no constraint.
+        self.formulas = [formula] if formula.factors.any() else []
+        self.names, self.formula = [formula.name] * len(self.formulas), formula
 
     def values(self, p: Probabilities) -> Tensor:
         formula, outputs = self.formula, p.tensor
@@ -84,7 +86,8 @@ def bind_linear(
             )
         elif factor:
             columns[key] = -factor
-    if not factors.any():
+    is_true = not (columns or constant > 0 or (is_equality and constant))
+    if not factors.any() and not (is_true and outputs.keys() & map(tidy, terms)):
         raise ValueError(
             f"{name} says nothing of any output. Name the outputs by a DataFrame y, or by "
             f"label_names."

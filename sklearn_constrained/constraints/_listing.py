@@ -18,6 +18,7 @@ from ._protocol import (
     Constraints,
     Parameters,
     Rule,
+    Scope,
     TrainOnly,
     check_nesting,
 )
@@ -103,10 +104,12 @@ def is_comparison(rule: object) -> bool:
     )
 
 
-def for_numbers(item: Any) -> Rule:
+def for_numbers(item: Any, scope: Scope) -> Rule:
     """Turn a lone comparison into a linear rule, and refuse other rules that need labels."""
     if isinstance(item, TrainOnly):
-        return replace(item, rule=for_numbers(item.rule))
+        return replace(item, rule=for_numbers(item.rule, scope))
+    if scope.is_new:
+        _refuse_names_as_numbers(item, scope.labels.keys)
     if is_comparison(item):
         with blame(item):
             return replace(item.labels[0].as_linear(), name=item.name)
@@ -120,8 +123,30 @@ def for_numbers(item: Any) -> Rule:
     return item
 
 
+def _refuse_names_as_numbers(rule: Rule, outputs: list[Any]) -> None:
+    numbers = {str(x) for x in getattr(rule, "_places", ()) if type(x) is int}
+    is_linear = isinstance(rule, _LinearRule) or is_comparison(rule)
+    if is_linear and outputs != list(range(len(outputs))):
+        for name in (x for x in outputs if str(x) in numbers):
+            written = (
+                f"`{name}`" if isinstance(name, str) else f"Column({name}) in Python"
+            )
+            raise ValueError(
+                f"In a rule, {name} is read as a number, but an output has that name too. "
+                f"Write {written} for the output, or {name}.0 for the number."
+            )
+
+
 def monotone_names(constraints: Constraints) -> list[str]:
     return [x._title() for x in list_rules(constraints) if isinstance(x, MonotoneRule)]
+
+
+def rules_of_the_fit(constraints: Constraints) -> list[str]:
+    """Describe the built-in rules that can act only in a fit: rates, shares and heuristics."""
+    rules = (x for x in list_rules(constraints) if isinstance(x, BuiltInRule))
+    return [
+        repr(x) for x in rules if not (is_enforceable(x) or isinstance(x, MonotoneRule))
+    ]
 
 
 def name_of(rule: Rule) -> str:

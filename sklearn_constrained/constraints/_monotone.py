@@ -54,6 +54,15 @@ class MonotoneRule(BuiltInRule):
             raise ValueError(f"{self!r} is a rule for tables, and not for sentences.")
         if scope.context is not None:
             scope.context.typed(self.column)
+        names = scope.labels.keys
+        is_unclear = (
+            len(names) == 2 and scope.labels.exclusive and isinstance(names[1], str)
+        )
+        if scope.is_new and self.label is None and is_unclear:
+            raise ValueError(
+                f"{self!r} could be about {names[0]!r} or about {names[1]!r}. Name the class, "
+                f"as in {type(self).__name__}({self.column!r}, {names[1]!r})."
+            )
         return BoundMonotone(
             self._title(),
             self.column,
@@ -83,8 +92,8 @@ class Increasing(MonotoneRule):
     column : str or int
         A raw column of X, with numbers, dates or ordered categories.
     label : label, default=None
-        Whose probability is meant, or for a regressor which output. By default the second
-        of two classes, or the only output.
+        Whose probability is meant, or for a regressor which output. It can be left out for
+        one output, and for two classes that are numbers or booleans, where it is the larger.
     name : str, default=None
         Shown in reports, plots and errors.
     """

@@ -95,6 +95,8 @@ class Scope:
     context: Context | None = None
     # In scoring, a group may be absent, or spelled otherwise than in training.
     widen: bool = False
+    # Whether a first fit binds the rules. Only then is one refused that could never act.
+    is_new: bool = False
 
 
 class BoundRule(ABC):

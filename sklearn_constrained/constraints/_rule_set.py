@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._inputs import Context
 from ._conditions import Condition
 from ._inequalities import BoundLogic, LogicRule, Statement
 from ._listing import blame, for_numbers, is_enforceable, list_rules, unwrap
@@ -24,6 +23,7 @@ from ._protocol import (
     TrainOnly,
 )
 from ._user_rules import UserRule, guess_slopes
+from .logic._logic import AtMost, MutuallyExclusive
 
 # On hard predictions, a value above this is a violation.
 TOLERANCE = 1e-6
@@ -161,7 +161,8 @@ def _bind(rules: list[Rule], scope: Scope) -> Iterator[tuple[BoundRule, bool]]:
         is_plain = isinstance(unwrap(item), LogicRule) and not _new_name(item)
         return unwrap(item).form if is_plain else None, is_enforceable(item)
 
-    rules = list(map(for_numbers, rules)) if scope.unit == "number" else rules
+    if scope.unit == "number":
+        rules = [for_numbers(item, scope) for item in rules]
     # Neighbouring logic rules become one operation, however many there are.
     for (form, is_enforced), run in itertools.groupby(rules, key=kind_of):
         if form is not None:
@@ -169,7 +170,8 @@ def _bind(rules: list[Rule], scope: Scope) -> Iterator[tuple[BoundRule, bool]]:
             for rule in map(unwrap, run):
                 with blame(rule):
                     statements += rule._resolve(scope.labels)
-                    _check_conditions(statements[-1:], scope.context)
+                    _check_conditions(statements[-1:], scope)
+                    _refuse_count_within_a_word(rule, statements[-1:], scope)
             if statements:
                 yield BoundLogic(statements, scope.labels, form), is_enforced
             continue
@@ -190,11 +192,34 @@ def _new_name(item: Rule) -> str | None:
     return item.name if isinstance(item, TrainOnly) else None
 
 
-def _check_conditions(statements: list[Statement], context: Context | None) -> None:
+def _check_conditions(statements: list[Statement], scope: Scope) -> None:
     """Report a faulty condition now, while the rule that has it is at hand."""
     for leaf in (leaf for statement in statements for leaf in statement.leaves()):
-        if context and isinstance(leaf, Condition):
-            leaf.check(context)
+        if scope.context and isinstance(leaf, Condition):
+            leaf.check(scope.context)
+            if scope.is_new:
+                leaf.refuse_idle(scope.context.columns)
+
+
+def _refuse_count_within_a_word(
+    rule: Rule, statements: list[Statement], scope: Scope
+) -> None:
+    if not (
+        scope.is_new
+        and scope.unit in ("word", "arc")
+        and isinstance(rule, AtMost | MutuallyExclusive)
+    ):
+        return
+    ((labels, _, bound),) = statements[0].inequalities
+    is_arc = scope.unit == "arc" and all(isinstance(x, int) for x in labels)
+    if bound >= 1 and (is_arc or scope.labels.are_exclusive(labels)):
+        kind, remedy = (
+            ("relation", "UniqueDependent") if is_arc else ("tag", "AtMostOnce")
+        )
+        raise ValueError(
+            f"{rule} counts within one word, which has only one {kind}, so it can never be "
+            f"broken. To count across words, use {remedy} or a function of your own."
+        )
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -74,7 +74,8 @@ def check_gold(
             f"{rules.names[k]} ({broken[k]} of {tally.applied[k]} times)" for k in worst
         ]
         warnings.warn(
-            f"The gold labels often break {abridged(cases)}. The model will not follow "
-            "them there; check the rule's direction, and that y holds all implied labels.",
+            f"The gold labels often break these rules: {abridged(cases, 5, '; ')}. The "
+            "model will not follow the labels there. Check each rule's direction, and that "
+            "y holds all implied labels.",
             stacklevel=2,
         )

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.base import OneToOneFeatureMixin, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from .._inputs import Columns, GivenSamples, Table, TypedColumn
@@ -32,7 +33,7 @@ from ._given_sentences import sentence_predictions
 from ._predictions import Predictions, chunks_of
 
 
-def innermost(estimator: Any) -> tuple[Any, list[Any]]:
+def innermost(estimator: Any, *, is_fitted: bool = True) -> tuple[Any, list[Any]]:
     """Return what makes the predictions of pipelines and searches, and the steps before it."""
     steps = []
     # Searches have no public base class, but all of them refit an estimator.
@@ -44,7 +45,9 @@ def innermost(estimator: Any) -> tuple[Any, list[Any]]:
                 if step not in (None, "passthrough")
             ]
             estimator = estimator[-1]
-        elif isinstance(estimator, FrozenEstimator):
+        elif isinstance(estimator, FrozenEstimator) or not (
+            is_fitted or hasattr(estimator, "best_estimator_")
+        ):
             estimator = estimator.estimator
         else:
             check_is_fitted(
@@ -61,7 +64,7 @@ def _is_search(estimator: object) -> bool:
 def stated(estimator: Any, name: str) -> Any:
     """Find a parameter of an estimator, or of one that it wraps."""
     while estimator is not None:
-        estimator = innermost(estimator)[0]
+        estimator = innermost(estimator, is_fitted=False)[0]
         if (value := getattr(estimator, name, None)) is not None:
             return value
         estimator = getattr(estimator, "estimator", None)
@@ -74,14 +77,20 @@ def predictions_of(
     inner, steps = innermost(estimator)
     source = (
         X,
-        lambda other: predictions_of(estimator, other, y, constraints, label_names),
+        lambda other, rows: predictions_of(
+            estimator,
+            other,
+            None if y is None else _safe_indexing(y, rows),
+            constraints,
+            label_names,
+        ),
     )
     if hasattr(inner, "_predictions"):
         transformed = functools.reduce(lambda X, step: step.transform(X), steps, X)
         predictions = inner._predictions(transformed, y)
         predictions.sources = [
             source,
-            (transformed, partial(inner._predictions, y=None)),
+            (transformed, lambda other, _: inner._predictions(other, None)),
         ]
         if steps and isinstance(predictions.samples, Table):
             keeps_places = all(isinstance(step, OneToOneFeatureMixin) for step in steps)

@@ -7,12 +7,14 @@ import numpy as np
 from sklearn.utils import _safe_indexing
 
 from .._inputs import Columns, Encoding, as_table, knots_of
+from .._outputs import NumberOutputs
 from .._utils import as_array, column_of, with_column
 from ..constraints import BoundMonotone
+from ..structures import NoOutput
 from ._predictions import Predictions
 
 _RUNGS = 20
-# A smaller step, as a share of the largest prediction, may be the rounding of float32.
+# A smaller step, as a share of the predictions' spread, may be the rounding of float32.
 _ROUNDING = 1e-5
 
 
@@ -27,10 +29,28 @@ def wrong_steps(rule: BoundMonotone, predictions: Predictions) -> np.ndarray:
         )
     label = predictions.outputs.labels.keys[rule.label]
     best = rule.sign * _soft(predictions, label)
-    worst, rounding = np.zeros(len(best)), _ROUNDING * abs(best).max()
+    outputs, worst = predictions.outputs, np.zeros(len(best))
+    rounding = _ROUNDING * (
+        outputs.targets.spread[rule.label] if isinstance(outputs, NumberOutputs) else 1
+    )
+    precision = np.finfo(
+        np.float32 if (best == best.astype(np.float32)).all() else float
+    )
+    rounding += 8 * precision.eps * abs(best).max()
+    rows = np.arange(len(best))
     for raised in _ladder(X, rule.column):
-        values = rule.sign * _soft(predict(raised), label)
-        worst, best = np.maximum(worst, best - values), np.maximum(best, values)
+        while len(rows):
+            try:
+                values = rule.sign * _soft(
+                    predict(_safe_indexing(raised, rows), rows), label
+                )
+            except NoOutput as error:
+                # Other rules leave these rows no output, once the column is so high.
+                rows = np.delete(rows, error.rows)
+                continue
+            worst[rows] = np.maximum(worst[rows], best[rows] - values)
+            best[rows] = np.maximum(best[rows], values)
+            break
     return np.where(worst > rounding, worst, 0)
 
 

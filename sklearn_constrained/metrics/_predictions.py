@@ -62,8 +62,8 @@ class Predictions:
     multipliers: dict[str, float] = field(default_factory=dict)
     # What rules read, if that is not the X that the model got.
     columns: Columns | None = None
-    # The X of each stage of the model, with a function that predicts another such X.
-    sources: list[tuple[Any, Callable[[Any], "Predictions"]]] = field(
+    # The X of each stage of the model, with a function that predicts some rows of another.
+    sources: list[tuple[Any, Callable[..., "Predictions"]]] = field(
         default_factory=list
     )
 

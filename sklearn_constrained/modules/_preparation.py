@@ -6,6 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+# A scaled value stays as it is up to the first size, and never passes the second.
+_NEAR, _FARTHEST = 5.0, 10.0
+
+
+def bounded(values: Tensor) -> Tensor:
+    """Let values beyond `_NEAR` grow only by their log, which keeps a long tail in order."""
+    near = values.clamp(-_NEAR, _NEAR)
+    return near + (values - near).asinh().clamp(_NEAR - _FARTHEST, _FARTHEST - _NEAR)
+
 
 def ramps(X: Tensor, lows: Tensor, highs: Tensor) -> Tensor:
     """Rise from -1/2 to 1/2 as each column of X goes from its low to its high."""
@@ -31,9 +40,13 @@ class _Preparation(nn.Module):
     ramp_highs: Tensor
     code_columns: Tensor
     codes: Tensor
+    is_bounded = False
 
-    def __init__(self, arrays: Mapping[str, np.ndarray | None]) -> None:
+    def __init__(
+        self, arrays: Mapping[str, np.ndarray | None], *, is_bounded: bool
+    ) -> None:
         super().__init__()
+        self.is_bounded = is_bounded
         for name, array in arrays.items():
             tensor = None if array is None else torch.tensor(array)
             self.register_buffer(name, tensor, persistent=False)
@@ -43,11 +56,13 @@ class _Preparation(nn.Module):
 
     def forward(self, X: Tensor) -> Tensor:
         if X.is_sparse and self.only_multiplies:
-            return with_values(X, X.values() * self.factor[X.indices()[1]])
+            values = X.values() * self.factor[X.indices()[1]]
+            return with_values(X, bounded(values) if self.is_bounded else values)
         given = X = X.to_dense() if X.is_sparse else X
         if self.fill is not None:
             X = torch.where(X.isnan(), self.fill, X)
-        parts = [(X if self.centre is None else X - self.centre) * self.factor]
+        scaled = (X if self.centre is None else X - self.centre) * self.factor
+        parts = [bounded(scaled) if self.is_bounded else scaled]
         if len(self.flagged):
             parts.append(given[:, self.flagged].isnan().to(X))
         if len(self.ramp_columns):

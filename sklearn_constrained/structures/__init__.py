@@ -16,6 +16,7 @@ from ._label_sets import LabelSets, SeveralClasses
 from ._packing import Packing
 from ._public_wrapper import as_numpy, as_tensor, check_hinge, check_k, checked_mask
 from ._rules import (
+    NoOutput,
     ValidOutputs,
     bind_enforceable,
     check_logic,

@@ -55,13 +55,13 @@ class Polyhedron:
         """Move points that meet the equalities."""
         return _Within.apply(points, self, limits) if len(self._bounds) else points
 
-    def is_outside(
-        self, points: np.ndarray, limits: np.ndarray, precision: float = _ACCEPTED
-    ) -> np.ndarray:
+    def excess(self, points: np.ndarray, limits: np.ndarray) -> np.ndarray:
         excess = points @ self.matrix.T - limits
-        excess[:, self.is_equality] = abs(excess[:, self.is_equality])
+        return np.where(self.is_equality, abs(excess), excess)
+
+    def is_outside(self, points: np.ndarray, limits: np.ndarray) -> np.ndarray:
         size = 1 + abs(points).max(1, keepdims=True) + abs(limits)
-        return ~(excess <= precision * size).all(1)
+        return ~(self.excess(points, limits) <= _ACCEPTED * size).all(1)
 
     def multipliers(self, points: np.ndarray, limits: np.ndarray) -> np.ndarray:
         """Return how far to go back along each normal. Only active inequalities are above 0."""

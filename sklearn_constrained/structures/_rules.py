@@ -84,11 +84,12 @@ def check_logic(rules: RuleSet, labels: LabelIndex, *, warn: bool) -> None:
 
 
 def bind_enforceable(
-    constraints: Constraints, labels: LabelIndex, unit: str
+    constraints: Constraints, labels: LabelIndex, unit: str, *, is_new: bool = False
 ) -> RuleSet:
     """Bind the rules that prediction needs. The others may lack their data, or their code."""
     rules = RuleSet(
-        list(filter(is_enforceable, list_rules(constraints))), Scope(labels, unit)
+        list(filter(is_enforceable, list_rules(constraints))),
+        Scope(labels, unit, is_new=is_new),
     )
     check_logic(rules, labels, warn=False)
     return rules
@@ -213,7 +214,7 @@ class ValidOutputs:
         """Raise for the first sample without a valid output, naming the rules at fault."""
         if not has_none.any():
             return
-        row, sample = rows[has_none.argmax()], valid[[int(has_none.argmax())]]
+        sample = valid[[int(has_none.argmax())]]
         zeros = np.zeros(sample.scores.shape)
 
         def is_satisfiable(positions: list[int]) -> bool:
@@ -228,7 +229,9 @@ class ValidOutputs:
 
         conflict = smallest_conflict(range(len(self.formulas)), is_satisfiable)
         raise no_output(
-            row, [self.names[k] for k in conflict], sample.evidence.known is not None
+            rows[has_none],
+            [self.names[k] for k in conflict],
+            sample.evidence.known is not None,
         )
 
 
@@ -239,6 +242,12 @@ def _conditions_of(formulas: Sequence[Formula]) -> list[Condition]:
     return [*conditions_in(statements), *codes, *filter(None, exemptions)]
 
 
+class NoOutput(ValueError):
+    """The rules leave no output for the samples `rows` of X."""
+
+    rows: Any = ()
+
+
 def out_of_time(row: int, time_limit: float | None) -> TimeoutError:
     return TimeoutError(
         f"Constrained inference did not finish for X[{row}] within "
@@ -246,6 +255,8 @@ def out_of_time(row: int, time_limit: float | None) -> TimeoutError:
     )
 
 
-def no_output(row: int, names: Sequence[str], has_known: bool) -> ValueError:
+def no_output(rows: Any, names: Sequence[str], has_known: bool) -> NoOutput:
     demands = abridged([*names, *["what is known of it"] * has_known], 20)
-    return ValueError(f"No output for X[{row}] satisfies all of {demands}.")
+    error = NoOutput(f"No output for X[{rows[0]}] satisfies all of {demands}.")
+    error.rows = rows
+    return error

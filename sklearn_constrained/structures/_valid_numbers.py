@@ -14,8 +14,9 @@ from ._compile._diagnosis import smallest_conflict
 from ._polyhedron import Polyhedron
 from ._rules import no_output
 
-# What float32 may lose, as a share of the size of the numbers.
-_SINGLE_PRECISION = 1e-4
+# How far inside of an inequality an output is put, so that it holds however a user adds up its
+# terms, as a share of their size.
+_INSIDE = 1e-12
 # The matrices are dense.
 _MOST_RULES, _MOST_OUTPUTS = 20_000, 5_000
 
@@ -26,7 +27,9 @@ class ValidNumbers:
     A diagonal `basis` is given as a vector.
     """
 
-    def __init__(self, rules: RuleSet, centre: np.ndarray, basis: np.ndarray) -> None:
+    def __init__(
+        self, rules: RuleSet, centre: np.ndarray, spread: np.ndarray, basis: np.ndarray
+    ) -> None:
         wanted: dict[str, Any] = rules.formulas_to_enforce()
         self.names, self.unsummed = list(wanted), list[str]()
         self.formulas: list[LinearFormula] = list(wanted.values())
@@ -36,7 +39,7 @@ class ValidNumbers:
                 f"enforced, but there are {len(wanted):,} on {len(centre):,}. Fit unrelated "
                 f"outputs apart."
             )
-        self.centre, self.basis = centre, basis
+        self.centre, self.spread, self.basis = centre, spread, basis
         self._factors = np.array([x.factors for x in self.formulas]).reshape(
             -1, len(centre)
         )
@@ -46,6 +49,13 @@ class ValidNumbers:
         self._at_centre = self._factors @ centre
         self._varying = [k for k, x in enumerate(self.formulas) if x.columns]
         is_equality = np.array([x.is_equality for x in self.formulas], bool)
+        # The bounds on one output, and the orders between two.
+        n_terms = np.count_nonzero(self._factors, axis=1)
+        has_limit = [bool(x.constant or x.columns) for x in self.formulas]
+        is_order = (
+            (n_terms == 2) & (self._factors.sum(1) == 0) & ~np.array(has_limit, bool)
+        )
+        self._is_plain = (n_terms == 1) | is_order
         if self.formulas:
             self.polyhedron = Polyhedron(matrix / self._lengths[:, None], is_equality)
             self._refuse_contradiction()
@@ -82,15 +92,15 @@ class ValidNumbers:
             self.polyhedron,
             (self._limits(context, rows) - self._at_centre) / self._lengths,
         )
-        balanced = polyhedron.on_equalities(z, limits)
+        # A GPU may multiply float32 with fewer digits than the check below needs.
+        balanced = polyhedron.on_equalities(z.cpu().double(), limits)
         valid = polyhedron.within_inequalities(balanced, limits)
-        is_double = z.dtype == torch.float64
         if polyhedron.may_be_empty or not z.requires_grad:
-            options = {} if is_double else {"precision": _SINGLE_PRECISION}
-            is_outside = polyhedron.is_outside(as_float64(valid), limits, **options)
+            is_outside = polyhedron.is_outside(as_float64(valid), limits)
             if is_outside.any() and z.isfinite().all():
-                self._refuse(rows[is_outside.argmax()], limits[is_outside.argmax()])
-        return balanced, valid
+                self._refuse(rows[is_outside], limits[is_outside.argmax()])
+        cast = balanced.to(z)
+        return cast, cast if valid is balanced else valid.to(z)
 
     def coordinates(self, outputs: np.ndarray) -> np.ndarray:
         """Return z. A full `basis` is lower triangular."""
@@ -100,24 +110,59 @@ class ValidNumbers:
             self.basis, (outputs - self.centre).T, lower=True
         ).T
 
-    def numbers(self, z: Tensor, context: Context, rows: np.ndarray) -> np.ndarray:
-        """Return the nearest valid outputs. A bound on one output holds to the last digit."""
-        valid = self.nearest(z.detach().cpu().double(), context, rows)[1]
-        moved = (
-            valid.numpy() * self.basis
-            if self.basis.ndim == 1
-            else valid.numpy() @ self.basis.T
+    def _moves(self, z: Tensor) -> np.ndarray:
+        return (
+            z.numpy() * self.basis if self.basis.ndim == 1 else z.numpy() @ self.basis.T
         )
-        outputs, limits = self.centre + moved, self._limits(context, rows)
-        for k in np.flatnonzero(np.count_nonzero(self._factors, axis=1) == 1):
-            (column,) = self._factors[k].nonzero()[0]
-            factor = self._factors[k, column]
-            bound = limits[:, k] / factor + 0.0
-            is_beyond = self.formulas[k].is_equality | (
-                factor * (outputs[:, column] - bound) > 0
-            )
-            outputs[is_beyond, column] = bound[is_beyond]
+
+    def numbers(self, z: Tensor, context: Context, rows: np.ndarray) -> np.ndarray:
+        """Return the nearest valid outputs. An inequality holds to the last digit."""
+        valid = self.nearest(z.detach().cpu().double(), context, rows)[1]
+        outputs, limits = self.centre + self._moves(valid), self._limits(context, rows)
+        for _ in range(2):
+            self._refine(outputs, limits)
+        # Raising and then lowering settles all bounds and orders at once.
+        for sign in (-1, 1):
+            self._snap(outputs, limits, sign)
         return outputs
+
+    def _refine(self, outputs: np.ndarray, limits: np.ndarray) -> None:
+        """Project away what rounding has left, which beside large outputs can be much."""
+        polyhedron, is_equality = self.polyhedron, self.polyhedron.is_equality
+        sizes = (abs(outputs) + self.spread) @ abs(self._factors).T + abs(limits)
+        room = limits - outputs @ self._factors.T
+        room += sizes * np.where(self._is_plain, _INSIDE / 10, -_INSIDE) * ~is_equality
+        is_off = np.where(is_equality, abs(room), -room) > _INSIDE / 10 * sizes
+        if len(rows := np.flatnonzero(is_off.any(1))):
+            room = room[rows] / self._lengths
+            scale = (abs(room) * is_off[rows]).max(1, keepdims=True)
+            room /= scale
+            start = torch.zeros(len(rows), len(self.centre), dtype=torch.float64)
+            step = polyhedron.within_inequalities(
+                polyhedron.on_equalities(start, room), room
+            )
+            # Rules that leave no inside have no such step.
+            is_found = (polyhedron.excess(step.numpy(), room).max(1) < 0.5)[:, None]
+            outputs[rows] += np.where(is_found, scale * self._moves(step), 0)
+
+    def _snap(self, outputs: np.ndarray, limits: np.ndarray, sign: int) -> None:
+        """Make bounds and orders exact, by only lowering outputs or, at -1, raising them."""
+        steps = []
+        for k in np.flatnonzero(self._is_plain):
+            columns, factors = self._factors[k].nonzero()[0], self._factors[k]
+            for moved, other in zip(columns, columns[::-1], strict=True):
+                if self.formulas[k].is_equality or sign * factors[moved] > 0:
+                    bound = limits[:, k] / factors[moved] + 0.0
+                    steps.append(
+                        (
+                            outputs[:, moved],
+                            bound if other == moved else outputs[:, other],
+                        )
+                    )
+        nearer = np.minimum if sign > 0 else np.maximum
+        while any((sign * values > sign * bound).any() for values, bound in steps):
+            for values, bound in steps:
+                nearer(values, bound, out=values)
 
     def _is_satisfiable(self, positions: list[int], limits: np.ndarray) -> bool:
         matrix, is_equality = (
@@ -153,10 +198,10 @@ class ValidNumbers:
                 f"{abridged(names, 20, '; ')}."
             )
 
-    def _refuse(self, row: int, limits: np.ndarray) -> NoReturn:
+    def _refuse(self, rows: np.ndarray, limits: np.ndarray) -> NoReturn:
         if names := self._conflict(list(range(len(limits))), limits):
-            raise no_output(row, names, False)
+            raise no_output(rows, names, False)
         raise ValueError(
-            f"The linear rules leave X[{row}] so little room that no valid output could be "
+            f"The linear rules leave X[{rows[0]}] so little room that no valid output could be "
             f"found. Loosen those that all but contradict each other."
         )

@@ -1,14 +1,16 @@
 """The valid tag sequences, for any tagger's scores."""
 
+import itertools
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+import torch
 
 from .._inputs import Context, fields_of
 from .._sentences import as_sentences
 from .._utils import IGNORED, abridged
-from ..constraints import LabelIndex, TaskTags
+from ..constraints import TaskTags, index_of_tags
 from ._bound_sentences import BoundSentences, checked_gold
 from ._distribution import Distribution
 from ._hinge import unit_cost
@@ -42,7 +44,8 @@ class ValidTagSequences(RestrictedStructure):
         Span rules and logic rules. ``AtMostOnce`` and ``Requires`` cannot be summed over, so
         that with them `log_partition`, `marginals`, `log_prob` and `spans` raise.
     label_names : list or dict
-        The tags in the order of the scores, or a model's ``id2label``.
+        The tags in the order of the scores, or a model's ``id2label``. No word gets a label
+        for padding, such as ``[PAD]`` or ``X``, and in `y` one skips its position.
     time_limit : float or None, default=10.0
         The seconds that a search may take for one sentence before it raises.
 
@@ -55,10 +58,11 @@ class ValidTagSequences(RestrictedStructure):
     """
 
     def _restrict(self) -> None:
-        self._labels = labels = LabelIndex({None: self.label_names}, exclusive=True)
-        rules = bind_enforceable(self.constraints, labels, "word")
+        self._labels = labels = index_of_tags(self.label_names)
+        rules = bind_enforceable(self.constraints, labels, "word", is_new=True)
         self._valid = ValidOutputs(Tags(labels), rules)
         self._valid.refuse_unenforced()
+        self._is_padding = np.array([x in labels.padding for x in self.label_names])
 
     def _check_summable(self) -> None:
         if self._valid.unsummed:
@@ -71,15 +75,26 @@ class ValidTagSequences(RestrictedStructure):
         return unit_cost(cost, self.label_names)
 
     def spans(
-        self, scores: object, mask: object = None, *, words: Any = None
+        self,
+        scores: object,
+        mask: object = None,
+        *,
+        words: Any = None,
+        word_ids: Any = None,
     ) -> list[list[Span]]:
         """List each sentence's best spans, as tuples ``(label, start, end, probability)``.
 
-        A span has the positions from `start` up to, but without, `end`.
+        A span has the positions from `start` up to, but without, `end`. In place of a
+        `mask`, `word_ids` takes each sentence's ``word_ids`` from a tokenizer. A word then has
+        the tag of its first piece, and a span covers all pieces of its last word.
         """
         if not (tags := TaskTags(self._labels, None, None)).has_scheme:
             raise ValueError("spans needs tags that mark spans, such as B-PER.")
         self._check_summable()
+        if word_ids is not None:
+            if mask is not None:
+                raise ValueError("Pass either mask or word_ids.")
+            mask, ends = _pieces(word_ids, tuple(as_tensor(scores).shape[:2]))
         bound = self._bind(scores, None, mask, words=words)
         packing, codes = bound.packing, bound.choices(self.time_limit)
         found = find_spans(tags, codes, packing.lengths)
@@ -88,7 +103,9 @@ class ValidTagSequences(RestrictedStructure):
             found, confidences(tags, bound.valid, codes, found), strict=True
         ):
             start, end = packing.positions[i, [first, last]].tolist()
-            results[packing.rows[i]].append(Span(label, start, end + 1, p))
+            row = packing.rows[i]
+            end = end + 1 if word_ids is None else ends[row][end]
+            results[row].append(Span(label, start, end, p))
         return results
 
     def _bind(
@@ -103,11 +120,18 @@ class ValidTagSequences(RestrictedStructure):
         is_kept, gold = checked_mask(mask, tuple(tensor.shape[:2])), None
         if y is not None:
             gold = checked_gold(y, is_kept, n_tags)
-            is_kept = is_kept & (gold != IGNORED)
+            is_kept = (
+                is_kept
+                & (gold != IGNORED)
+                & ~np.isin(gold, np.flatnonzero(self._is_padding))
+            )
         packing = Packing(is_kept)
         packed = packing.packed(tensor)
         if packed.numel() and not packed.max().item() < np.inf:
             check_scores(packing.by_position(packed, 0))
+        if self._is_padding.any():
+            is_padding = torch.from_numpy(self._is_padding).to(packed.device)
+            packed = packed.masked_fill(is_padding, -torch.inf)
         evidence = Evidence(None, packing.lengths, self._facts(words, packing))
         ((chain, _),) = self._valid.structure.independent_factors()
         valid = Distribution(chain, packed, evidence)
@@ -119,6 +143,24 @@ class ValidTagSequences(RestrictedStructure):
         if words is None:
             raise ValueError("A rule reads the words, so pass them as words=.")
         return self._valid.facts(context_of_words(words, packing))
+
+
+def _pieces(
+    word_ids: Any, shape: tuple[int, ...]
+) -> tuple[np.ndarray, list[dict[int, int]]]:
+    """Mark each word's first piece, and tell for each where its word ends."""
+    rows = word_ids.tolist() if hasattr(word_ids, "tolist") else list(word_ids)
+    if len(rows) != shape[0] or any(np.ndim(x) != 1 or len(x) > shape[1] for x in rows):
+        raise ValueError(
+            f"word_ids must hold {shape[0]} lists of up to {shape[1]} numbers or None."
+        )
+    mask, ends = np.zeros(shape, bool), [dict[int, int]() for _ in rows]
+    for row, ids in enumerate(rows):
+        end = 0
+        for word, pieces in itertools.groupby(ids):
+            start, end = end, end + len(list(pieces))
+            mask[row, start], ends[row][start] = word is not None and word >= 0, end
+    return mask, ends
 
 
 def context_of_words(words: object, packing: Packing) -> Context:

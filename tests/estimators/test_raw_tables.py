@@ -191,12 +191,9 @@ def test_a_file_holds_a_transformer_unless_that_has_code(is_wrapper, tmp_path):
     for other in (load(path), pickle.loads(pickle.dumps(model))):
         assert_array_equal(other.predict_proba(NEW), model.predict_proba(NEW))
     model = fitted(FunctionTransformer(lambda x: x[["age"]] / 50))
-    with pytest.warns(UserWarning, match="could run code"):
+    with pytest.raises(ValueError, match=f"cannot hold this {name}"):
         model.save(path)
-    with pytest.raises(ValueError, match=f"as {name}="):
-        load(path)
-    other = load(path, **{name: getattr(model, f"{name}_")})
-    assert_array_equal(other.predict_proba(NEW), model.predict_proba(NEW))
+    assert_array_equal(load(path).predict_proba(NEW), other.predict_proba(NEW))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "uint8"])

@@ -14,6 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import estimator_checks
 
+from sklearn_constrained.constraints import Gazetteer
+from sklearn_constrained.datasets import make_treebank
 from sklearn_constrained.metrics import make_violation_scorer
 
 
@@ -147,3 +149,20 @@ def test_unequal_lengths_are_named(task):
         model.fit(X, y[1:])
     with pytest.raises(ValueError, match=r"y\[0\].* but its sentence has 1 words"):
         model.fit([["alone"]], y[:1])
+
+
+def test_a_line_break_from_spacy_is_no_gap_in_a_name_and_no_word_of_a_tree():
+    nlp = pytest.importorskip("spacy").blank("en")
+    nlp.add_pipe("sentencizer")
+    model = tagger(
+        constraints=Gazetteer({"Mary Somerville": "PER"}), label_names=["I-PER"]
+    )
+    model.fit([["Ada", "left"]], [["B-PER", "O"]])
+    assert model.predict([nlp("Mary\nSomerville")])[0] == ["B-PER", "I-PER", "I-PER"]
+    model = parser().fit(*make_treebank(5))
+    assert len(model.predict(list(nlp("Dogs bark. Cats sleep.").sents))) == 2
+    for text in ("Dogs\nbark.", "Dogs bark. Cats sleep."):
+        with pytest.raises(
+            ValueError, match=r"X\[0\] has several sentences, or a line"
+        ):
+            model.predict([nlp(text)])

@@ -229,3 +229,27 @@ def test_counts_are_enforced_but_not_summed():
 def test_bad_input_is_named(use, message):
     with pytest.raises(ValueError, match=message):
         use()
+
+
+def sure_of(tags, names):
+    return 8.0 * torch.eye(len(names))[[names.index(tag) for tag in tags]][None]
+
+
+def test_a_type_without_a_b_tag_shows_the_scheme():
+    names = ["B-LOC", "I-LOC", "I-PER", "O"]
+    scores = sure_of(["I-PER", "I-PER", "O", "I-LOC"], names)
+    (spans,) = ValidTagSequences("valid_transitions()", names).spans(scores)
+    assert [x[:3] for x in spans] == [("PER", 0, 2), ("LOC", 3, 4)]
+
+
+def test_word_ids_give_whole_words_and_no_word_gets_a_label_for_padding():
+    names = ["[PAD]", "O", "B-PER", "I-PER", "X", "[CLS]", "[SEP]"]
+    scores = sure_of(["[CLS]", "B-PER", "I-PER", "X", "X", "[PAD]", "[SEP]"], names)
+    scores[0, 5, 1] = 4
+    valid = ValidTagSequences("valid_transitions()", names)
+    (spans,) = valid.spans(scores, word_ids=[[None, 0, 1, 1, 1, 2, None]])
+    assert [x[:3] for x in spans] == [("PER", 1, 5)]
+    mask = [[0, 1, 1, 0, 0, 1, 0]]
+    assert valid.argmax(scores, mask).tolist() == [[-100, 2, 3, -100, -100, 1, -100]]
+    gold = torch.tensor([[5, 2, 3, 4, 4, 1, 6]])
+    assert valid.log_prob(scores, gold) == valid.log_prob(scores, gold, mask) > -0.1

@@ -18,6 +18,7 @@ from ._taxonomy_sources import (
     edges_of_graph,
     edges_of_paths,
     edges_of_table,
+    in_one_case,
     is_empty,
     level_columns,
     table_columns,
@@ -155,18 +156,17 @@ class Hierarchy(LogicRule):
         names = column_names(table) or []
         if levels is None and child is None and parent is None:
             levels = level_columns(names) or None
-            child, parent = (
-                ("child", "parent")
-                if {"child", "parent"} <= set(names)
-                else (None, None)
-            )
+            by_spelling = {str(x).strip().lower(): x for x in names}
+            if levels is None:
+                child, parent = map(by_spelling.get, ("child", "parent"))
         if levels is not None and child is None and parent is None:
-            return cls.from_paths(table_columns(table, levels), **options)
+            return cls.from_paths(in_one_case(table_columns(table, levels)), **options)
         if levels is not None or child is None or parent is None:
             raise ValueError(
-                "from_table needs either levels, or both child and parent."
+                "from_table needs either levels, or both child and parent. The table has the "
+                f"columns {names or 'that are known by position'}."
             )
-        rows = table_columns(table, [child, parent])
+        rows = in_one_case(table_columns(table, [child, parent]))
         edges = ((a, b) for a, b in rows if not (is_empty(a) and is_empty(b)))
         return cls(with_one_spelling(edges), **options)
 

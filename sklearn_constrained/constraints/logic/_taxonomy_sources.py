@@ -112,6 +112,18 @@ def table_columns(table: Any, names: Iterable[Hashable]) -> list[list[Any]]:
     return values[:, positions].tolist()
 
 
+def in_one_case(rows: list[list[Any]]) -> list[list[Any]]:
+    """Return the rows of a table, or raise if two of its labels differ only in their case."""
+    spellings: dict[str, str] = {}
+    for label in (tidy(x) for row in rows for x in row if isinstance(x, str)):
+        if (other := spellings.setdefault(label.casefold(), label)) != label:
+            raise ValueError(
+                f"The table has both {other!r} and {label!r}. Spell each label in one way. If "
+                "they are two labels, give the (child, parent) pairs to Hierarchy."
+            )
+    return rows
+
+
 def level_columns(names: Sequence[Hashable]) -> list[Hashable]:
     """Pick the columns whose names number them as levels, from the top down."""
     matches = ((_NAMES_A_LEVEL.fullmatch(str(name)), name) for name in names)
@@ -133,7 +145,9 @@ def edges_of_table(table: Any) -> list[Edge]:
     ]
     if levels := level_columns(names):
         return edges_of_paths(table_columns(table, levels), ">")
-    rows = table_columns(table, names[::-1] if leans[0] > leans[1] else names)
+    rows = in_one_case(
+        table_columns(table, names[::-1] if leans[0] > leans[1] else names)
+    )
     pairs = {(a, b) for a, b in rows if not is_empty(b)}
     if leans[0] == leans[1] and len(dict(pairs)) < len(pairs) == len(
         {b for _, b in pairs}

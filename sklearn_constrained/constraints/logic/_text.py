@@ -73,4 +73,6 @@ def read_rules(source: File) -> list[BuiltInRule]:
     rules : list of rules
     """
     text = read_text(source)
-    return parse_lines("\n".join(text.lines), f"{text.name}, ", CALLS)
+    if not (rules := parse_lines("\n".join(text.lines), f"{text.name}, ", CALLS)):
+        raise ValueError(f"{text.name} holds no rule.")
+    return rules

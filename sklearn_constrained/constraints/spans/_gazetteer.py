@@ -76,10 +76,12 @@ class _Listed(Condition):
         forms = context.columns.typed("form").values
         codes, words = np.zeros(forms.size, np.int32), forms.ravel().tolist()
         for start, end in itertools.pairwise(_sentence_starts(context, forms.shape)):
-            for first, after, number in self.names.matches(words[start:end]):
-                codes[start + first : start + after] = 1 + 4 * number
-                codes[start + first] += _FIRST
-                codes[start + after - 1] += _LAST
+            # spaCy makes a token of a line break, which a name may span.
+            places = [i for i in range(start, end) if not str(words[i]).isspace()]
+            for first, after, number in self.names.matches([words[i] for i in places]):
+                codes[places[first] : places[after - 1] + 1] = 1 + 4 * number
+                codes[places[first]] += _FIRST
+                codes[places[after - 1]] += _LAST
         return context.of_rows(codes.reshape(forms.shape))
 
 

@@ -39,8 +39,9 @@ class TaskTags:
             raise unknown("task", task, [t for t in labels.outputs if t is not None])
         self.task = next(iter(labels.outputs)) if task is None else task
         self.columns, tags = labels.spans[self.task], labels.outputs[self.task]
-        parts = split_tags(tags)
+        parts = split_tags(tag for tag in tags if tag not in labels.padding)
         self.has_scheme = stated is not None or mark_spans(parts)
+        parts = {tag: parts.get(tag, OUTSIDE) for tag in tags}
         if not self.has_scheme:
             parts = {tag: ("S", tag) for tag in tags}
         seen = labels.schemes.get(self.task)

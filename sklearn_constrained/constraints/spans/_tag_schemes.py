@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .._labels import LabelIndex
+
 # Whatever its spelling, a tag is O, or it begins, is inside, ends or alone is a span.
 _POSITIONS = {
     "B": "B",
@@ -25,6 +27,8 @@ _SPELLINGS = [
     for pattern in ("{position}(?:[-_:.]{role})?", "(?:{role}[-_:.])?{position}")
 ]
 _FIELD_NAME = re.compile(r"^\w{2,}=")
+# Labels for padding, for special tokens and for a word's later pieces.
+_PADDING = re.compile(r"\[\w+\]|</?\w+>|X|_|(?i:pad)")
 # Fewer spans than this cannot show that data are in IOB1, and not just noisy.
 _ENOUGH_SPANS = 3
 
@@ -115,6 +119,20 @@ def find_scheme(
                     n_for_iob1 += position == "I"
                     n_for_iob2 += position == "B"
     return "IOB1" if n_for_iob1 >= max(_ENOUGH_SPANS, 2 * n_for_iob2) else "IOB2"
+
+
+def index_of_tags(tags: list[Any]) -> LabelIndex:
+    """Index another model's tags, with the scheme and the padding that their names show."""
+    padding = {tag for tag in tags if _PADDING.fullmatch(str(tag))}
+    parts = split_tags(tag for tag in tags if tag not in padding)
+    if not mark_spans(parts):
+        return LabelIndex({None: tags}, exclusive=True)
+    # Only in IOB1 can a span do without a tag that begins it.
+    lacks_b = any(
+        x and x[0] == "I" and ("B", x[1]) not in parts.values() for x in parts.values()
+    )
+    schemes: Any = {None: "IOB1"} if lacks_b and find_scheme(parts) == "IOB2" else {}
+    return LabelIndex({None: tags}, exclusive=True, schemes=schemes, padding=padding)
 
 
 def is_sure_of_io(

@@ -97,22 +97,18 @@ def assemble(
         outputs.adjustments.offsets = None
     net.criterion_.plan(settings.warmup, settings.max_epochs * data.steps_per_epoch)
     if needs_multiplier.any():
-        is_adaptive = settings.alpha_lambda == "adaptive"
         objective.meter = Meter(
             rules,
             outputs,
             needs_multiplier,
             group,
             data.unlabelled_share,
-            guesses_slopes=is_adaptive,
         )
-        if is_adaptive:
+        if settings.alpha_lambda == "adaptive":
             # Where labels are few, rules at full strength would drown them out. On Few-NERD,
             # this raises exact match on development data by 1 to 2 points.
             strength = FULL_STRENGTH * data.labelled_share
-            objective.adaptive_step = AdaptiveStep(
-                rules, strength, net.criterion_.dual_multipliers
-            )
+            objective.adaptive_step = AdaptiveStep(rules, strength, net.criterion_)
     return net, objective, calibration
 
 

@@ -40,7 +40,6 @@ from .._utils import (
 )
 from ..constraints import monotone_names, rules_of_the_fit
 from ..metrics import Chunk, Predictions
-from ..structures import refuse_callables
 from ._arguments import checked_arguments
 from ._assembly import Machine
 from ._fitting import Earlier, fit, public_settings
@@ -198,7 +197,7 @@ class NeuralEstimator(Params, BaseEstimator):
 
         So a fit that fails changes nothing, and other threads never see half a model.
         """
-        self._check_params()
+        self._validate_params()
         device, model = checked_device(self.device), self._copy()
         check_all_stored(self.get_params(deep=False))
         given, checkpoint = checked_arguments(self, given), None
@@ -266,20 +265,12 @@ class NeuralEstimator(Params, BaseEstimator):
         model = self._copy()
         if not model.__sklearn_is_fitted__():
             check_is_fitted(model)
+        # Some parameters may change after the fit, so prediction checks them too.
         params = [
-            value
-            for name, value in vars(params_of(model)).items()
-            if (name != "constraints" or model.inference == "constrained")
+            x for name, x in vars(params_of(model)).items() if name != "constraints"
         ]
-        prepared(model.net_.prepared_, "checks", params, model._check_params)
+        prepared(model.net_.prepared_, "checks", params, model._validate_params)
         return model
-
-    def _check_params(self) -> None:
-        """Check the parameters. Prediction does too, since some may change after the fit."""
-        self._validate_params()
-        if self.inference == "constrained":
-            advice = "Wrap it in TrainOnly(...) to use it in training alone."
-            refuse_callables(self.constraints, "inference='constrained'", advice)
 
     def _outputs(self, ready: Outputs | None = None) -> Any:
         """Return the outputs under the present parameters. A fit has its own `ready`."""
@@ -360,7 +351,11 @@ class NeuralEstimator(Params, BaseEstimator):
             samples,
             chunks,
             model.constraints,
-            guaranteed={*enforced, *monotone_names(model.constraints)},
+            guaranteed={
+                *enforced,
+                *outputs.functions.names,
+                *monotone_names(model.constraints),
+            },
             groups=model._record.groups,
             multipliers=dict(
                 zip(model.constraint_names_, model.multipliers_.tolist(), strict=True)

@@ -297,6 +297,8 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
         """Return the model's probabilities.
 
         Where ``output_space_`` is ``"valid"``, they are marginals over the valid outputs.
+        A class that an enforced function rules out has the probability 0. Those of labels and
+        of several outputs know nothing of such functions.
 
         Parameters
         ----------
@@ -327,7 +329,7 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
         """
         model = self._fitted()
         outputs, targets = model._outputs(), model._targets
-        if outputs.model is outputs.space:
+        if outputs.model is outputs.space and not outputs.functions.rules:
             logits = model._by_row(X, lambda x, _: as_array(outputs.logits(x)))
         else:
             # A raw score means little where the rules decide together with it.

@@ -130,6 +130,9 @@ def _bind_rules(
         vars(outputs)["valid"] = earlier.outputs().valid
     if task.params.inference == "constrained" or task.params.output_space == "valid":
         outputs.valid.refuse_unenforced()
+    if outputs.functions.rules:
+        first = next(data.labelled.batches(len(outputs.labels), machine.device))
+        outputs.probe_functions(max(first.parts, key=lambda x: len(x.rows)))
     task.fit_loss(outputs, data.labelled)
     return outputs, keeps_rules
 
@@ -222,7 +225,11 @@ def _settle_rules(
             outputs, data, machine.device, warn=is_chosen
         )
     exact = outputs.exact_constraints() + monotone_names(params.constraints)
-    without = set(outputs.valid.names if leaves_rules_to_decoding(params) else exact)
+    without = set(
+        outputs.valid.names + outputs.functions.names
+        if leaves_rules_to_decoding(params)
+        else exact
+    )
     needs_multiplier = torch.tensor(
         [x not in without for x in rules.names], dtype=torch.bool
     )

@@ -55,7 +55,7 @@ class LabelPredictions(ABC):
         return join_chunks([model._targets.decode(codes) for codes in model._best(X)])
 
     def predict_top_k(self, X: Any, k: int) -> np.ndarray:
-        """Return the `k` best outputs that satisfy the built-in rules, best first.
+        """Return the `k` best outputs that satisfy the enforced rules, best first.
 
         Parameters
         ----------
@@ -73,10 +73,13 @@ class LabelPredictions(ABC):
         model, results = self._fitted(), []
         outputs = model._outputs()
         for gains, batch in model._gains(X):
-            valid = outputs.under_rules(gains, batch)
-            chosen = outputs.valid.top_k(
-                valid, int(k), batch.rows, outputs.choices.time_limit
-            )
+            chosen = outputs.top_k(gains, batch, int(k))
+            if len(short := np.flatnonzero(chosen[:, -1, 0] < 0)):
+                count = (chosen[short[0], :, 0] >= 0).sum()
+                raise ValueError(
+                    f"X[{batch.rows[short[0]]}] has only {count} valid outputs, "
+                    f"fewer than k={k}."
+                )
             flat = dense(
                 model._targets.decode(
                     outputs.codes(chosen.reshape(-1, chosen.shape[2]))

@@ -12,7 +12,8 @@ from .._inputs import Samples, Table, as_table
 from .._outputs import Choices, NumberOutputs, Outputs
 from .._targets import NumberTargets
 from .._utils import abridged, sample_weights
-from ..constraints import list_rules
+from ..constraints import MonotoneRule, RateConstraint, list_rules
+from ..structures import refuse_unenforceable
 from ._arguments import required
 from ._table_task import TableTask, check_lengths
 from ._task import FitArguments, Split
@@ -51,6 +52,12 @@ class NumberTask(TableTask):
         return np.isnan(codes).sum(1)
 
     def new_outputs(self) -> NumberOutputs:
+        if self.params.inference == "constrained":
+            advice = "On numbers, only linear rules can be enforced."
+            kinds = MonotoneRule | RateConstraint
+            refuse_unenforceable(
+                self.params.constraints, "inference='constrained'", advice, kinds
+            )
         return NumberOutputs(self.targets, self._choices(1.0))
 
     def public_attributes(self) -> dict[str, object]:

@@ -14,17 +14,14 @@ from .._targets import NumberTargets
 from .._utils import LabelNames, by_names, column_names, joined
 from ..constraints import Constraints, RuleSet, Scope
 from ..metrics import Predictions, chunks_of, innermost
-from ..structures import refuse_callables
+from ..structures import refuse_unenforceable
 from ._arguments import required
 from ._number_task import r2_of_known
 from ._parameters import LABEL_NAMES, RULES
 from ._prepared import prepared
 from ._wrapper_base import Wrapper
 
-_ADVICE = (
-    "Train on it with ConstrainedNeuralRegressor, or wrap it in TrainOnly(...) to have it "
-    "only counted."
-)
+_ADVICE = "Train on it with ConstrainedNeuralRegressor."
 
 
 class ConstrainedRegressor(RegressorMixin, Wrapper):
@@ -182,7 +179,7 @@ default="euclidean"
 
     def _new_outputs(self, targets: NumberTargets) -> NumberOutputs:
         self._validate_params()
-        refuse_callables(self.constraints, type(self).__name__, _ADVICE, and_rates=True)
+        refuse_unenforceable(self.constraints, type(self).__name__, _ADVICE)
         return NumberOutputs(
             targets, Choices(self.constraints), _basis(self.metric, targets)
         )

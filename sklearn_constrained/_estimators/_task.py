@@ -180,4 +180,5 @@ class Task(ABC):
             enforces=params.inference != "argmax" or params.output_space == "valid",
             time_limit=params.inference_time_limit,
             may_settle=params.inference == "auto",
+            enforces_functions=params.inference == "constrained",
         )

@@ -16,9 +16,9 @@ from .._inputs import Batch, Columns, Context, column_types
 from .._outputs import Choices, LabelOutputs, table_outputs
 from .._targets import LabelTargets, TableTargets, Taxonomy, one_column
 from .._utils import Codes, LabelNames, Threshold
-from ..constraints import Constraints, RuleSet, Scope
+from ..constraints import Constraints, RuleSet, Scope, list_rules, own_functions
 from ..metrics import Predictions, chunks_of
-from ..structures import Evidence, ValidClasses, check_logic, refuse_callables
+from ..structures import Classes, Evidence, check_logic, refuse_unenforceable
 from ._arguments import required
 from ._label_predictions import LabelPredictions
 from ._parameters import LABEL_NAMES, RULES, THRESHOLD
@@ -26,10 +26,7 @@ from ._prepared import prepared
 from ._wrapped import Reading, estimates, fit_inner, targets_for, unlabelled_mark
 from ._wrapper_base import Wrapper
 
-_ADVICE = (
-    "State it as a Predicate, train on it with ConstrainedNeuralClassifier, or wrap it in "
-    "TrainOnly(...) to have it only counted."
-)
+_ADVICE = "Train on it with ConstrainedNeuralClassifier."
 
 
 class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
@@ -46,7 +43,8 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
         With ``predict_proba``, or else ``decision_function``. Wrap one that is already
         fitted in ``FrozenEstimator``.
     constraints : rule, str or list of them
-        Logic rules. Any other is refused, unless it is wrapped in ``TrainOnly``, and so is
+        Logic rules, and your own functions.
+        Any other is refused, unless it is wrapped in ``TrainOnly``, and so is
         only counted in reports.
     label_names : list or dict, default=None
         As in :class:`ConstrainedNeuralClassifier`. By default the names come from y.
@@ -174,10 +172,13 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
 
     def _check_params(self) -> None:
         self._validate_params()
-        refuse_callables(self.constraints, type(self).__name__, _ADVICE, and_rates=True)
+        others = [x for x in list_rules(self.constraints) if not own_functions(x)]
+        refuse_unenforceable(others, type(self).__name__, _ADVICE)
 
     def _new_outputs(self, targets: TableTargets) -> LabelOutputs:
-        return table_outputs(targets, Choices(self.constraints), self.threshold)
+        return table_outputs(
+            targets, Choices(self.constraints, enforces_functions=True), self.threshold
+        )
 
     def _outputs(self) -> LabelOutputs:
         def make() -> LabelOutputs:
@@ -211,16 +212,18 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
         outputs = self._outputs()
         answers = Reading(*self._reading).answers(self.estimator_, self._targets)
         (p, scores), valid = estimates(self.estimator_, X, answers), outputs.valid
-        if not valid.formulas:
+        if not (valid.formulas or outputs.functions.rules):
             return p
         for batch in self._samples(X, len(p)).batches(p.shape[1], "cpu"):
-            evidence = Evidence(facts=valid.facts(batch.context))
-            if valid.conditions:
+            evidence = Evidence(
+                outputs.allowed_classes(batch), facts=valid.facts(batch.context)
+            )
+            if valid.conditions or evidence.known is not None:
                 # This raises for a row without any valid output.
                 outputs.best(torch.from_numpy(scores[batch.rows]), batch)
             nearest = (
                 valid.structure.nearest
-                if isinstance(valid.structure, ValidClasses)
+                if isinstance(valid.structure, Classes)
                 else valid.projection
             )
             p[batch.rows] = nearest(p[batch.rows], evidence)
@@ -238,5 +241,9 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
             outputs, samples, codes, partial(self._part_probabilities, X)
         )
         return Predictions(
-            outputs, samples, chunks, self.constraints, set(outputs.valid.names)
+            outputs,
+            samples,
+            chunks,
+            self.constraints,
+            {*outputs.valid.names, *outputs.functions.names},
         )

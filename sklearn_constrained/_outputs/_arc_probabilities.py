@@ -1,7 +1,6 @@
 """What rules see of a parser."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -16,9 +15,8 @@ from ._part_probabilities import PartProbabilities
 class _Arcs(PartProbabilities):
     _unit = "arc"
 
-    @cached_property
-    def targets(self) -> Tensor | None:  # type: ignore[override]
-        codes = self._part.of(self._part.batch.targets)
+    def _targets(self) -> Tensor | None:
+        codes = super()._targets()
         return None if codes is None else codes[..., 0]
 
 
@@ -67,20 +65,25 @@ class SoftArcs(_Arcs):
         return log_p.exp() if scale == "p" else safe_log(-log_p.expm1())
 
 
-class HardArcs(_Arcs):
-    def __init__(self, part: Part, labels: LabelIndex, output: Tensor) -> None:
-        heads, self._relations = output[..., 0], output[..., 1]
-        arcs = heads[..., None] == torch.arange(heads.shape[1] + 1, device=heads.device)
-        super().__init__(part, labels, lambda _: arcs.float(), hard=True)
+class ChosenArcs(_Arcs):
+    """`values[sentence, word, head, label]` are arcs, and `relations` those of their labels.
+
+    `read` collects the relations that rules ask for.
+    """
+
+    def __init__(
+        self, part: Part, labels: LabelIndex, values: Tensor, relations: Tensor
+    ) -> None:
+        super().__init__(part, labels, lambda _: values.sum(-1), hard=True)
+        self._values, self._relations, self.read = values, relations, set[int]()
 
     def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
-        wanted = torch.arange(len(self._labels), device=self.tensor.device)[columns]
-        if isinstance(columns, int):
-            values = self.tensor * (self._relations == wanted)[..., None]
-        else:
-            values = self.tensor[..., None] * (
-                self._relations[..., None, None] == wanted
-            )
+        wanted = torch.arange(len(self._labels), device=self._values.device)[columns]
+        self.read.update(wanted.view(-1).tolist())
+        values = (self._values[..., None] * (self._relations[..., None] == wanted)).sum(
+            3
+        )
+        values = values[..., 0] if isinstance(columns, int) else values
         return (
             values
             if scale == "p"

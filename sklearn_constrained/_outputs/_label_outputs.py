@@ -28,8 +28,10 @@ from ..structures import (
     Structure,
     conditions_in,
     has_no_output,
+    no_output,
 )
 from ._calibration import best_temperature
+from ._enforcing import some_of
 from ._monotone import Locate, label_effects
 from ._outputs import Choices, Sharpen, StructuredOutputs
 from ._part_probabilities import PartProbabilities
@@ -159,8 +161,71 @@ class LabelOutputs(StructuredOutputs[Tensor]):
         return self.codes(bare.given(self.known_of(batch) if given else None).argmax())
 
     def best(self, gains: Tensor, batch: Batch, *, given: bool = False) -> np.ndarray:
-        valid = self.under_rules(gains, batch, given=given)
-        return self.codes(self.valid.best(valid, batch.rows, self.choices.time_limit))
+        return self.codes(self.top_k(gains, batch, 1, given=given)[:, 0])
+
+    def top_k(
+        self, gains: Tensor, batch: Batch, k: int, *, given: bool = False
+    ) -> np.ndarray:
+        """Return the k best outputs under all enforced rules, with -1 where there are fewer."""
+        valid, limit = (
+            self.under_rules(gains, batch, given=given),
+            self.choices.time_limit,
+        )
+        chosen = self.valid.top_k(valid, k, batch.rows, limit)
+        if not self.functions.rules:
+            return chosen
+        if (known := self.allowed_classes(batch)) is not None:
+            chosen = valid.given(known).top_k(k)
+            if (has_none := has_no_output(chosen)).any():
+                raise no_output(
+                    batch.rows[has_none], self.functions.names + self.valid.names, False
+                )
+            return chosen
+        groups = np.repeat(
+            range(len(self.spans)), [x.stop - x.start for x in self.spans]
+        )
+        if gains.ndim == 3:
+            groups = groups + len(self.spans) * np.arange(gains.shape[1])[:, None]
+        for part in batch.parts:
+            self.probe_functions(part)
+            best = self._candidates(part, None, batch.tensor(chosen[part.span, 0]))
+            if len(
+                broken := np.flatnonzero(self.functions.broken(best).any(1) | (k > 1))
+            ):
+                rows = np.arange(len(batch))[part.span][broken]
+                chosen[rows] = self.functions.search(
+                    valid[rows],
+                    some_of(part, broken),
+                    self._candidates,
+                    k,
+                    limit,
+                    None if self.is_set else groups,
+                )
+        return chosen
+
+    def _candidates(self, part: Part, places: object, values: Tensor) -> Probabilities:
+        whole = self.by_label(
+            values if part.length is None else values[:, : part.length]
+        )
+        return LabelOutputs.view(self, part, lambda _: whole, hard=True)
+
+    def probe_functions(self, part: Part) -> None:
+        shape = (self.n_parts,) if part.length is None else (part.length, self.n_parts)
+        self.functions.probe(part, self._candidates, shape)
+
+    def allowed_classes(self, batch: Batch) -> np.ndarray | None:
+        """Return what the functions say of each class as evidence, if an output is one."""
+        if not (self.functions.rules and isinstance(self.space, Classes)):
+            return None
+        self.probe_functions(part := batch.parts[0])
+        tried = (
+            batch.tensor(np.eye(1, self.n_parts, i).repeat(len(batch), 0))
+            for i in range(self.n_parts)
+        )
+        is_broken = [
+            self.functions.broken(self._candidates(part, None, x)).any(1) for x in tried
+        ]
+        return np.column_stack(is_broken).astype(np.int8) - 1
 
     def teaching_loss(
         self, student: Tensor, teacher: Tensor, batch: Batch, sharpen: Sharpen | None
@@ -199,6 +264,10 @@ class LabelOutputs(StructuredOutputs[Tensor]):
         model = self.distribution(self.model, self.logits(scores), batch)
         if given := given and batch.codes is not None:
             model = model.given(self.known_of(batch))
+        if (allowed := self.allowed_classes(batch)) is not None:
+            model = model.given(allowed)
+            # This raises for a sample without any class.
+            self.best(self.gains(scores), batch)
         marginals = as_array(model.marginals())
         if not self.choices.on_valid:
             return marginals

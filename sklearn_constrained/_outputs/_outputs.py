@@ -11,9 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._inputs import Batch
+from .._inputs import Batch, Part
 from .._losses import TaskLoss
-from ..constraints import BoundMonotone, Constraints, LabelIndex, Probabilities, RuleSet
+from ..constraints import (
+    BoundMonotone,
+    Constraints,
+    LabelIndex,
+    Probabilities,
+    RuleSet,
+    Scope,
+    own_functions,
+)
 from ..structures import (
     TIME_LIMIT,
     Distribution,
@@ -23,6 +31,7 @@ from ..structures import (
     bind_enforceable,
 )
 from ._adjustments import Adjustments
+from ._enforcing import Enforcer
 from ._monotone import Locate
 
 # What the module returns.
@@ -45,6 +54,8 @@ class Choices:
     time_limit: float | None = TIME_LIMIT
     # Whether a long search may end with a valid output that is not the best.
     may_settle: bool = False
+    # Whether predictions obey the user's own functions too.
+    enforces_functions: bool = False
 
 
 class Guarantees(Protocol):
@@ -80,6 +91,16 @@ class Outputs(ABC, Generic[Scores]):
     def rules(self) -> RuleSet:
         """A fit puts all of its rules here, so that they are bound only once."""
         return bind_enforceable(self.choices.constraints, self.labels, self.unit)
+
+    @cached_property
+    def functions(self) -> Enforcer:
+        """The user's own rules that predictions obey."""
+        choices = self.choices
+        own = own_functions(choices.constraints) if choices.enforces_functions else None
+        return Enforcer(RuleSet(own, Scope(self.labels, self.unit)).rules)
+
+    def probe_functions(self, part: Part) -> None:
+        """Raise if one of `functions` cannot be enforced."""
 
     @property
     @abstractmethod

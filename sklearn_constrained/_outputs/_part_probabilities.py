@@ -9,6 +9,10 @@ from .._inputs import Context, Part
 from ..constraints import LabelIndex, Probabilities, safe_log
 
 
+class ReadsTargets(Exception):
+    """A rule asked for the targets while it was being enforced."""
+
+
 class PartProbabilities(Probabilities):
     """The probabilities of one part of a batch, each scale computed on first use."""
 
@@ -27,6 +31,11 @@ class PartProbabilities(Probabilities):
 
     @cached_property
     def targets(self) -> Tensor | None:  # type: ignore[override]
+        if not self._shows_targets:
+            raise ReadsTargets
+        return self._targets()
+
+    def _targets(self) -> Tensor | None:
         return self._part.of(self._part.batch.targets)
 
     @cached_property

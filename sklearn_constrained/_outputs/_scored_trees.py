@@ -9,7 +9,7 @@ import torch
 
 from .._inputs import Batch
 from .._targets import FIRST_TAG, HEADS, RELATIONS, TreeTargets
-from .._utils import Deadline, as_array
+from .._utils import as_array
 from ..modules import FORBIDDEN, ParserScores
 from ..structures import (
     Distribution,
@@ -17,7 +17,6 @@ from ..structures import (
     LabelledTrees,
     Trees,
     as_arcs,
-    compile_kernels,
     has_no_output,
     only_possible,
 )
@@ -109,54 +108,46 @@ class ScoredTrees:
                     f"No {kind} for X[{row}] has all of its known arcs and brackets."
                 )
 
-    def invalid(self, trees: LabelledTrees, codes: np.ndarray) -> list[int]:
-        labels = np.full(len(self.targets.relations), -1)
-        labels[trees.relations] = range(len(trees.relations))
-        return [
-            i
-            for i, (words, n) in enumerate(zip(codes, self.batch.lengths, strict=True))
-            if words[0, HEADS] >= 0
-            and trees.conflict(words[:n, HEADS], labels[words[:n, RELATIONS]])
-        ]
-
     @torch.no_grad()
-    def repair(
-        self,
-        trees: LabelledTrees,
-        codes: np.ndarray,
-        i: int,
-        time_limit: float | None,
-        patience: float,
-    ) -> None:
-        """Change relations or move arcs of sentence i, whichever lowers the score less.
+    def labelled(
+        self, rows: np.ndarray, named: list[int]
+    ) -> tuple[Distribution, np.ndarray]:
+        """Return the labelled trees of sentences of one length, and the relation of each label.
 
-        A labelled arc scores as the arc, less what its relation scores below the arc's best.
+        The labels are the `named` relations, and each arc's best other one. A labelled arc
+        scores as the arc, less what its relation scores below the arc's best.
         """
-        n, arcs = self.batch.lengths[i], as_array(self.arcs().scores[i])
-        compile_kernels(arcs.dtype)
-        wanted, deadline = np.full(n, -1), Deadline(time_limit)
+        n, arcs = self.batch.lengths[rows[0]], as_array(self.arcs().scores[rows])
+        wanted = np.full((len(rows), n), -1)
         if self._known is not None:
             arcs, wanted = (
-                only_possible(arcs, self._known[i]),
-                self.batch.gold[i, :n, RELATIONS],
+                only_possible(arcs, self._known[rows]),
+                self.batch.gold[rows, :n, RELATIONS],
             )
-        options = np.empty((len(trees.relations) + 1, n, n + 1), arcs.dtype)
-        best_other = np.empty((n, n + 1), np.int32)
-        for words in np.array_split(np.arange(n), n * n // _PAIRS_AT_ONCE + 1):
-            deadline.check()
-            logits = as_array(self.scores.all_relations(slice(i, i + 1), n, words)[0])
+        options = np.zeros((len(rows), n, n + 1, len(named) + 1), arcs.dtype)
+        relations = np.broadcast_to(
+            np.array([*named, 0], np.int32), options.shape
+        ).copy()
+        n_chunks = len(rows) * n * n // _PAIRS_AT_ONCE + 1
+        for words in (
+            np.array_split(np.arange(n), min(n_chunks, n))
+            if self.targets.relations
+            else ()
+        ):
+            logits = as_array(self.scores.all_relations(rows, n, words))
             logits[logits == FORBIDDEN] = -np.inf
             logits -= logits.max(-1, keepdims=True)
-            for word in np.flatnonzero(wanted[words] >= 0):
-                logits[word] = -np.inf
-                logits[word, :, wanted[words[word]]] = 0
-            options[:-1, words] = logits[..., trees.relations].transpose(2, 0, 1)
-            logits[..., trees.relations] = -np.inf
-            options[-1, words], best_other[words] = logits.max(-1), logits.argmax(-1)
-        options += arcs[:n, : n + 1]
-        heads, labels = trees.best_labelled(options, deadline, patience)
-        named = np.array([*trees.relations, -1])[labels]
-        codes[i, :n, HEADS] = heads
-        codes[i, :n, RELATIONS] = np.where(
-            named < 0, best_other[np.arange(n), heads], named
-        )
+            given = wanted[:, words, None, None]
+            if (given >= 0).any():
+                is_given = given == np.arange(logits.shape[-1])
+                logits = np.where(given < 0, logits, np.where(is_given, 0, -np.inf))
+            options[:, words, :, :-1] = logits[..., named]
+            logits[..., named] = -np.inf
+            options[..., -1][:, words] = logits.max(-1)
+            relations[..., -1][:, words] = logits.argmax(-1)
+        options += arcs[:, :n, : n + 1, None]
+        trees = LabelledTrees(projective=self.targets.projective)
+        scores = torch.from_numpy(options).flatten(2)
+        return Distribution(
+            trees, scores, Evidence(None, self.batch.lengths[rows])
+        ), relations

@@ -9,23 +9,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .._inputs import Batch
+from .._inputs import Batch, Part
 from .._targets import FIRST_TAG, HEADS, RELATIONS, TreeTargets
 from .._utils import as_array
-from ..constraints import Probabilities
+from ..constraints import BoundTreeRule, Probabilities
 from ..modules import FORBIDDEN, ParserScores
 from ..structures import (
     Classes,
     Distribution,
     Evidence,
-    Infeasible,
-    LabelledTrees,
+    NoOutput,
     Trees,
-    no_output,
-    out_of_time,
 )
-from ._arc_probabilities import HardArcs, SoftArcs
+from ._arc_probabilities import ChosenArcs, SoftArcs
 from ._calibration import best_temperature
+from ._enforcing import Enforcer, some_of
 from ._outputs import Choices, Sharpen, StructuredOutputs
 from ._scored_trees import ScoredTrees, gold_arcs
 
@@ -101,27 +99,79 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
     def predict(
         self, scores: ParserScores, batch: Batch, *, given: bool = False
     ) -> np.ndarray:
-        trees, limit = (
-            ScoredTrees(self.targets, scores, batch, given),
-            self.choices.time_limit,
-        )
-        codes, patience = (
-            trees.argmax(),
-            _PATIENCE if self.choices.may_settle else np.inf,
-        )
-        if self.choices.enforces and isinstance(
-            valid := self.valid.structure, LabelledTrees
-        ):
-            for i in trees.invalid(valid, codes):
-                try:
-                    trees.repair(valid, codes, i, limit, patience)
-                except TimeoutError:
-                    raise out_of_time(batch.rows[i], limit) from None
-                except Infeasible:
-                    raise no_output(batch.rows[[i]], self.valid.names, given) from None
+        trees = ScoredTrees(self.targets, scores, batch, given)
+        codes, limit = trees.argmax(), self.choices.time_limit
+        patience = _PATIENCE if self.choices.may_settle else np.inf
+        if given:
+            trees.refuse_unmet(codes)
+        if self.choices.enforces:
+            for part in batch.parts:
+                self.probe_functions(part)
+                self._repair(trees, codes, part, self._enforcer, limit, patience)
         if given:
             trees.refuse_unmet(codes)
         return codes
+
+    @functools.cached_property
+    def _built_in(self) -> Enforcer:
+        return Enforcer(
+            [x for x in self.rules.to_enforce if isinstance(x, BoundTreeRule)]
+        )
+
+    @functools.cached_property
+    def _enforcer(self) -> Enforcer:
+        return Enforcer([*self._built_in.rules, *self.functions.rules])
+
+    def probe_functions(self, part: Part) -> None:
+        def view(some: Part, places: object, values: Tensor) -> Probabilities:
+            every = torch.arange(values.shape[-1], device=values.device)
+            return ChosenArcs(some, self.labels, values, every)
+
+        if self.functions.rules and (n := part.length):
+            self.functions.probe(part, view, (n, n + 1, max(len(self.labels), 1)))
+
+    def _repair(
+        self,
+        trees: ScoredTrees,
+        codes: np.ndarray,
+        part: Part,
+        enforcer: Enforcer,
+        time_limit: float | None,
+        patience: float,
+    ) -> None:
+        """Change relations or move arcs in `codes`, whichever lowers the score less."""
+        if not enforcer.rules:
+            return
+        n, rows = part.length or 0, np.arange(len(codes))[part.span]
+        best = self._chosen(part, codes)
+        is_broken = enforcer.broken(best).any(1) & (codes[rows, 0, HEADS] >= 0)
+        if not is_broken.any():
+            return
+        valid, relations = trees.labelled(rows := rows[is_broken], sorted(best.read))
+
+        def view(some: Part, places: np.ndarray, values: Tensor) -> Probabilities:
+            of_labels = torch.from_numpy(relations[places]).to(values.device)
+            return ChosenArcs(some, self.labels, values.view_as(of_labels), of_labels)
+
+        groups = np.broadcast_to(np.arange(n)[:, None], valid.scores.shape[1:])
+        broken = some_of(part, np.flatnonzero(is_broken))
+        chosen = enforcer.search(valid, broken, view, 1, time_limit, groups, patience)[
+            :, 0
+        ]
+        codes[rows, :n, HEADS] = chosen.argmax(-1) // relations.shape[-1]
+        if len(self.labels):
+            codes[rows, :n, RELATIONS] = (chosen * relations.reshape(chosen.shape)).sum(
+                -1
+            )
+
+    def _chosen(self, part: Part, codes: np.ndarray) -> ChosenArcs:
+        heads, relations = np.moveaxis(part.of(codes)[..., None, None], 2, 0)[
+            :FIRST_TAG
+        ]
+        arcs = heads == np.arange(heads.shape[1] + 1)[:, None]
+        return ChosenArcs(
+            part, self.labels, part.batch.tensor(arcs), part.batch.tensor(relations)
+        )
 
     def teaching_loss(
         self,
@@ -132,12 +182,13 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
     ) -> Tensor:
         trees = ScoredTrees(self.targets, teacher, batch, given=True)
         codes = trees.argmax()
-        if isinstance(valid := self.valid.structure, LabelledTrees):
-            for i in trees.invalid(valid, codes):
-                try:
-                    trees.repair(valid, codes, i, None, _TEACHER_PATIENCE)
-                except (TimeoutError, Infeasible):
-                    codes[i] = -1
+        for part in batch.parts:
+            try:
+                self._repair(
+                    trees, codes, part, self._built_in, None, _TEACHER_PATIENCE
+                )
+            except NoOutput:
+                codes[part.span] = -1
         # A sentence without a valid tree teaches nothing.
         is_padding = np.arange(codes.shape[1]) >= batch.lengths[:, None]
         codes[(codes[:, :1, HEADS] < 0) | is_padding] = -1
@@ -186,9 +237,7 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
             yield SoftArcs(part, self.labels, scores, arcs, marginals)
 
     def indicators(self, codes: np.ndarray, batch: Batch) -> Iterator[Probabilities]:
-        output = batch.tensor(codes)
-        for part in batch.parts:
-            yield HardArcs(part, self.labels, part.of(output))
+        return (self._chosen(part, codes) for part in batch.parts)
 
     def are_finite(self, scores: ParserScores) -> bool:
         return bool(scores.arcs.detach().max() < torch.inf)

@@ -65,7 +65,7 @@ class _NotStored:
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise ValueError(
             f"The model file holds only the name of {self.__name__}. Give the object "
-            "itself to load(...) or to set_params(...)."
+            "itself to set_params(...), or a rule to load(..., constraints=)."
         )
 
     def __repr__(self) -> str:

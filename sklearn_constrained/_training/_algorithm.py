@@ -96,13 +96,13 @@ class PrimalDual(nn.Module):
         """Raise the multipliers if that is due, and then return the step size."""
         n, now = self.steps, self.primal_steps
         if adaptive is not None and self.is_past_warmup:
-            adaptive.observe(self, violations)
+            adaptive.observe(violations)
         if now < self.next_step:
             return None
         self.steps, self.next_step = n + 1, now + 1 + self.d * n
         decay = 1 / (1 + self.beta * (n + 1)) if n else 1.0
         if adaptive is not None:
-            return adaptive.ascend(self, decay)
+            return adaptive.ascend(decay)
         alpha = self.alpha_lambda * decay
         self.dual_multipliers.add_(violations.strict_violation, alpha=alpha).clamp_(0)
         return alpha

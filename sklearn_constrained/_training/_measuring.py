@@ -1,7 +1,8 @@
 """Measure the violations of a batch, and add them up over an epoch."""
 
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,6 +12,9 @@ from ..constraints import Probabilities, RuleSet
 from ._algorithm import Violations
 from ._process_group import ProcessGroup
 from ._terms import ForwardPass
+
+# Rows times constraints.
+_MOST_WAITING = 2048
 
 
 class Meter:
@@ -26,11 +30,8 @@ class Meter:
         needs_multiplier: Tensor,
         process_group: ProcessGroup,
         unlabelled_share: float,
-        *,
-        guesses_slopes: bool,
     ) -> None:
         self.rules, self.outputs, self.process_group = rules, outputs, process_group
-        self._guesses_slopes = guesses_slopes and not rules.is_built_in.all()
         # What held-out samples add to the excess of each rate.
         self.tightening: Tensor | None = None
         self._skipped = {rule for rule, x in rules if not needs_multiplier[x].any()}
@@ -39,21 +40,28 @@ class Meter:
         self._counts_all_rows = rules.spread(
             [x.counts_all_rows for x in rules.rules]
         ).bool()
-        self._sums: Any = 0
+        # Over the epoch: the violations by the probabilities, and on the predictions.
+        self._soft: Any = 0
+        self._counted: Any = torch.zeros(len(rules))
         self._size = 0
+        # Scores whose predictions are still to be counted, which is faster for many at once.
+        self._waiting: list[tuple[Tensor, Batch]] = []
+        self._may_wait = (
+            outputs.unit == "sample"
+            and process_group.size == 1
+            and not (rules.has_rates or outputs.loss.hinge)
+        )
         self.has_seen_violation = False
 
-    def measure(self, forward: ForwardPass) -> Violations:
+    def measure(self, forward: ForwardPass, *, with_slopes: bool) -> Violations:
         """Measure a labelled batch and any unlabelled one, as means over both."""
         # A rule that may read the input must not be judged on a student's noisy one.
         scored = forward.scored_batches(allow_noise=self.rules.are_all_enforceable)
-        soft, counted, slopes, with_slopes = (
-            [],
-            [],
-            list[Tensor](),
-            self._guesses_slopes,
+        soft, counted, slopes = [], [], list[Tensor]()
+        size, waits = (
+            sum(batch.total_size for _, batch in scored),
+            self._may_wait and len(scored) == 1,
         )
-        size = sum(batch.total_size for _, batch in scored)
         for (scores, batch), share in zip(scored, self._shares, strict=False):
             factor: Tensor | float = float(not batch.is_filler)
             if len(scored) > 1 and self.rules.has_rates:
@@ -62,9 +70,7 @@ class Meter:
                     self._counts_all_rows, share * size / batch.total_size, 1
                 )
                 factor = factor * by_rule.to(batch.device)
-            with torch.no_grad():
-                codes = self.outputs.likeliest(scores, batch)
-                likeliest = list(self.outputs.indicators(codes, batch))
+            likeliest: list[Any] = [None] if waits else self._likeliest(scores, batch)
             for p, hard in zip(
                 self.outputs.probabilities(scores, batch), likeliest, strict=True
             ):
@@ -75,26 +81,52 @@ class Meter:
                     p, slopes if with_slopes else None, self._skipped, predicted
                 )
                 soft.append(_times(factor, totals))
-            counted += [
-                _times(factor, x) for x in self._count(likeliest, scores, batch)
-            ]
+            if not waits:
+                counted += [
+                    _times(factor, x) for x in self._count(likeliest, scores, batch)
+                ]
         total = sum(soft[1:], soft[0])
         if self._left_out is not None:
             total = total.masked_fill(self._left_out.to(total.device), 0)
-        sums = torch.stack([total.detach(), sum(counted[1:], counted[0]).to(total)])
-        self.process_group.add_up([sums])
-        self._sums, self._size = self._sums + sums, self._size + size
-        largest = None
+        violation = total / size
+        if waits:
+            self._waiting.append(
+                (cast(Tensor, forward.scores).detach().clone(), forward.batch)
+            )
+            strict, self._soft = violation.detach(), self._soft + total.detach()
+            if len(self._waiting) * size * len(self.rules) > _MOST_WAITING:
+                self._count_waiting()
+        else:
+            sums = torch.stack([total.detach(), sum(counted[1:], counted[0]).to(total)])
+            self.process_group.add_up([sums])
+            self._soft, self._counted = (
+                self._soft + sums[0],
+                self._counted + sums[1].cpu(),
+            )
+            strict = sums[1].where(self.rules.is_rate.to(total.device), sums[0]) / size
+        largest, self._size = None, self._size + size
         if with_slopes:
             self.process_group.take_largest(largest := torch.stack(slopes).amax(0))
-        strict = sums[0]
-        if self.rules.has_rates:
-            strict = sums[1].where(self.rules.is_rate.to(strict.device), strict)
-        strict = strict / size
         if self.tightening is not None:
             strict = strict + self.tightening.to(strict)
         self.has_seen_violation = self.has_seen_violation or bool(strict.max() > 0)
-        return Violations(total / size, strict, largest)
+        return Violations(violation, strict, largest)
+
+    @torch.no_grad()
+    def _likeliest(self, scores: object, batch: Batch) -> list[Probabilities]:
+        return list(
+            self.outputs.indicators(self.outputs.likeliest(scores, batch), batch)
+        )
+
+    def _count_waiting(self) -> None:
+        if self._waiting:
+            parts, batches = zip(*self._waiting, strict=True)
+            rows, scores = np.concatenate([x.rows for x in batches]), torch.cat(parts)
+            batch, self._waiting = batches[0].source.take(rows, scores.device), []
+            self._counted = (
+                self._counted
+                + self._count(self._likeliest(scores, batch), scores, batch)[0].cpu()
+            )
 
     @torch.no_grad()
     def _count(
@@ -118,8 +150,10 @@ class Meter:
 
     def pop_totals(self) -> dict[str, float]:
         """Return the entries of the epoch's history row, and start counting anew."""
+        self._count_waiting()
         is_rate, size = self.rules.is_rate, self._size
-        (soft, counted), self._sums, self._size = self._sums.cpu(), 0, 0
+        soft, counted = self._soft.cpu(), self._counted
+        self._soft, self._counted, self._size = 0, 0 * counted, 0
         row = {
             "soft_violation": float(soft.clamp(min=0).sum()) / size,
             "violations": round(float(counted[~is_rate].sum())),

@@ -261,9 +261,10 @@ class PrimalDualNet(NeuralNet):
         if objective.meter is None:
             return loss, None
         # The first step has gradients too, so that a rule without any fails at once.
-        dual = self.criterion_
+        dual, adaptive = self.criterion_, objective.adaptive_step
+        with_slopes = adaptive is not None and adaptive.needs_slopes
         with torch.set_grad_enabled(dual.is_past_warmup or not dual.primal_steps):
-            return loss, objective.meter.measure(forward)
+            return loss, objective.meter.measure(forward, with_slopes=with_slopes)
 
     def _backward(
         self, batch: Batch, loss: Tensor, violations: Violations | None

@@ -6,7 +6,6 @@ of the rule's slope: how fast its value changes with a logit.
 """
 
 import torch
-from torch import Tensor
 
 from ..constraints import RuleSet
 from ._algorithm import PrimalDual, Violations
@@ -15,33 +14,46 @@ from ._algorithm import PrimalDual, Violations
 FULL_STRENGTH = 5.0
 # About one sample in a thousand.
 SMALL_VIOLATION = 1e-3
-_TINY = 1e-30
+_TINY, _STEPS_PER_GUESS = 1e-30, 16
 
 
 class AdaptiveStep:
     """Raises each multiplier by how often its rule is broken, up to about `strength`."""
 
-    def __init__(self, rules: RuleSet, strength: float, like: Tensor) -> None:
-        self.rules, self.strength = rules, strength
-        self.is_rate = rules.is_rate.to(like.device)
-        self.known_slopes = rules.slopes.to(like)
+    def __init__(self, rules: RuleSet, strength: float, dual: PrimalDual) -> None:
+        self.rules, self.strength, self.dual = rules, strength, dual
+        self.is_rate = rules.is_rate.to(dual.dual_slopes.device)
+        self.are_all_known = bool(rules.is_built_in.all())
+        self._read_slopes()
 
-    def observe(self, dual: PrimalDual, violations: Violations) -> None:
+    def _read_slopes(self) -> None:
+        guessed = self.dual.dual_slopes
+        self.slopes = (self.rules.slopes.to(guessed) + guessed).clamp_(min=_TINY)
+        self.lacks_a_slope = bool(self.slopes.min() <= _TINY)
+
+    @property
+    def needs_slopes(self) -> bool:
+        """Whether this step should guess the slopes of the user's rules, which is slow."""
+        is_due = self.lacks_a_slope or self.dual.primal_steps % _STEPS_PER_GUESS == 0
+        return is_due and not self.are_all_known and self.dual.is_past_warmup
+
+    def observe(self, violations: Violations) -> None:
         """Add a batch to the next dual step, so that none misses a rare violation."""
-        self.slopes = self.known_slopes
+        dual = self.dual
         if violations.slopes is not None:
             earlier = dual.dual_slopes.clone()
             slopes = dual.dual_slopes.clamp_(min=violations.slopes)
             dual.dual_multipliers.mul_((earlier / slopes).where(earlier > 0, 1))
-            self.slopes = (self.known_slopes + slopes).clamp_(min=_TINY)
+            self._read_slopes()
         v = violations.strict_violation / self.slopes
         counted = v / (v + SMALL_VIOLATION)
         dual.dual_gathered.add_(
             v.where(self.is_rate, counted) if self.rules.has_rates else counted
         )
 
-    def ascend(self, dual: PrimalDual, decay: float) -> float:
+    def ascend(self, decay: float) -> float:
         """Raise the multipliers, and return the step size."""
+        dual = self.dual
         # `partial_fit` and `warm_start` can go on far beyond the planned steps.
         alpha = decay / max(dual.horizon, dual.primal_steps / 2) ** 0.5
         strengths, gathered = dual.dual_multipliers * self.slopes, dual.dual_gathered

@@ -19,12 +19,14 @@ from ._listing import (
     list_rules,
     monotone_names,
     name_of,
+    own_functions,
     rules_of_the_fit,
     unwrap,
 )
+from ._masks import Probabilities
 from ._monotone import BoundMonotone, Decreasing, Increasing, MonotoneRule
 from ._operands import AllOf, AnyOf, Gate, Node, Not
-from ._probabilities import TINY, Probabilities, safe_log
+from ._probabilities import TINY, BaseProbabilities, safe_log
 from ._protocol import (
     MAX_NESTING,
     BoundRule,
@@ -95,7 +97,13 @@ from .spans._tag_schemes import (
     spans_of,
     split_tags,
 )
-from .trees._tree_rules import Leaf, RelationFormula, TreeRule, UniqueDependent
+from .trees._tree_rules import (
+    BoundTreeRule,
+    Leaf,
+    RelationFormula,
+    TreeRule,
+    UniqueDependent,
+)
 
 __all__ = [
     "AllOf",

@@ -19,7 +19,7 @@ from .._utils import like
 from ._conditions import Condition
 from ._labels import LabelIndex
 from ._operands import Gate, Node, leaves_of
-from ._probabilities import Probabilities
+from ._probabilities import BaseProbabilities
 
 # A node, and whether its upper bound is meant.
 Bound = tuple[Node, bool]
@@ -106,7 +106,7 @@ class BoundsTable:
 
         return RowGroups([[row(*bound) for bound in group] for group in groups])
 
-    def __call__(self, p: Probabilities) -> Tensor:
+    def __call__(self, p: BaseProbabilities) -> Tensor:
         """Return (row, instance). With labels first, selecting them moves whole rows."""
         values = p._select("p", slice(None))
         parts = [values.flatten(0, -2).T]

@@ -17,7 +17,7 @@ from ._forms import SLOPES, SampleRule, excess
 from ._implications import implication_totals
 from ._labels import LabelIndex
 from ._operands import Gate, Node, leaves_of, resolve
-from ._probabilities import Probabilities
+from ._probabilities import BaseProbabilities
 from ._protocol import BoundRule, Constraint, Scope
 from .logic._printing import Writer, rule_text
 
@@ -101,7 +101,7 @@ class LogicRule(SampleRule, Constraint):
         return BoundLogic(self._resolve(scope.labels), scope.labels, self.form)
 
 
-def _thresholds(p: Probabilities, table: Tensor) -> Tensor | float:
+def _thresholds(p: BaseProbabilities, table: Tensor) -> Tensor | float:
     """Give each row of the table a threshold; a gate takes the labels' mean."""
     if np.ndim(p._threshold) == 0:
         return p._threshold
@@ -146,14 +146,14 @@ class BoundLogic(BoundRule):
                 np.uint32
             )
 
-    def fast_totals(self, p: Probabilities) -> Tensor | None:
+    def fast_totals(self, p: BaseProbabilities) -> Tensor | None:
         if self._pairs is None or p._weights is not None or not p.tensor.is_cpu:
             return None
         rows = p._by_word()._select("p", slice(None)).flatten(0, -2)
         in_logs = self.form == "log" and not p.hard
         return implication_totals(rows, self._pairs, in_logs=in_logs)
 
-    def values(self, p: Probabilities) -> Tensor:
+    def values(self, p: BaseProbabilities) -> Tensor:
         table = self._table(p := p._by_word())
         left, right = self._left.reduce(table), self._right.reduce(table)
         bounds = self._bounds.to(table)
@@ -172,14 +172,14 @@ class BoundLogic(BoundRule):
             right = right + bounds.relu()
         return self._per_statement(excess(left, right, in_logs=in_logs), p)
 
-    def applies(self, p: Probabilities) -> Tensor:
+    def applies(self, p: BaseProbabilities) -> Tensor:
         """An inequality applies where its left side is in play, or it has none."""
         table = self._table(p := p._by_word())
         left = self._left.reduce(table)
         bounds = self._bounds.to(table)
         return self._per_statement(((left > 0) | (bounds < 0)).to(table), p)
 
-    def _per_statement(self, values: Tensor, p: Probabilities) -> Tensor:
+    def _per_statement(self, values: Tensor, p: BaseProbabilities) -> Tensor:
         if len(self._seconds):
             owners = self._seconds.to(values.device)
             values, seconds = values[: len(self.names)], values[len(self.names) :]

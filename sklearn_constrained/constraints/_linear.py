@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._inputs import Context, scaling_of
 from .._utils import like, tidy, unknown
-from ._probabilities import Probabilities
+from ._probabilities import BaseProbabilities
 from ._protocol import BoundRule, Scope
 
 # Without a stated tolerance, a rule holds to this share of the size of its terms.
@@ -49,7 +49,7 @@ class BoundLinear(BoundRule):
         self.formulas = [formula] if formula.factors.any() else []
         self.names, self.formula = [formula.name] * len(self.formulas), formula
 
-    def values(self, p: Probabilities) -> Tensor:
+    def values(self, p: BaseProbabilities) -> Tensor:
         formula, outputs = self.formula, p.tensor
         factors, limits = (
             like(np.array(x), outputs)

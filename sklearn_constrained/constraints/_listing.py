@@ -17,6 +17,7 @@ from ._protocol import (
     BuiltInRule,
     Constraints,
     Parameters,
+    RateConstraint,
     Rule,
     Scope,
     TrainOnly,
@@ -28,7 +29,7 @@ from .logic._text import CALLS
 
 
 class NamedRule(TrainOnly):
-    """Only gives a name to a rule of the user's, which could not be enforced anyway."""
+    """Only gives a name to a rule of the user's, and exempts it from nothing."""
 
 
 def list_rules(constraints: Constraints) -> list[Rule]:
@@ -90,6 +91,16 @@ def unwrap(rule: object) -> Any:
 def is_enforceable(rule: object) -> bool:
     """Tell a built-in rule on single samples, which `TrainOnly` does not wrap."""
     return isinstance(rule, SampleRule | _LinearRule)
+
+
+def own_functions(constraints: Constraints) -> list[Rule]:
+    """List the user's own rules on single samples, but for those in `TrainOnly`."""
+    return [
+        item
+        for item in list_rules(constraints)
+        if not isinstance(unwrap(item), BuiltInRule | RateConstraint)
+        and (isinstance(item, NamedRule) or not isinstance(item, TrainOnly))
+    ]
 
 
 def has_rule(constraints: Constraints, kind: type | UnionType) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ._columns import Column
 from ._labels import LabelIndex
-from ._probabilities import Probabilities
+from ._probabilities import BaseProbabilities
 from ._protocol import BoundRule, BuiltInRule, Scope
 
 
@@ -18,7 +18,7 @@ class BoundMonotone(BoundRule):
     def __init__(self, name: str, column: Hashable, label: int, sign: int) -> None:
         self.names, self.column, self.label, self.sign = [name], column, label, sign
 
-    def values(self, p: Probabilities) -> Tensor:
+    def values(self, p: BaseProbabilities) -> Tensor:
         """One prediction cannot show it. An audit makes several, and leaves the result."""
         steps = p._wrong_steps.get(self)
         return (
@@ -43,7 +43,7 @@ class MonotoneRule(BuiltInRule):
                 "rule for each."
             )
 
-    def __call__(self, p: Probabilities) -> Tensor:
+    def __call__(self, p: BaseProbabilities) -> Tensor:
         """Raise, since the rule is about a model and not about one prediction."""
         raise TypeError(
             f"{self!r} compares several predictions. violation_report can judge it."

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -18,54 +18,13 @@ def safe_log(values: Tensor) -> Tensor:
     return values.clamp(min=TINY).log()
 
 
-class Probabilities:
-    """The probabilities that a model gives a batch, indexed by label.
-
-    ``p["dog"]`` selects a label, ``p[["dog", "cat"]]`` adds a last axis, and
-    ``p["ner", "B-PER"]`` selects from one of several outputs. Estimators build this
-    object for their constraints; build one yourself to test a rule without a model. For a
-    regressor, ``p["rent"]`` is the predicted number, in its own units.
-
-    Parameters
-    ----------
-    tensor : array-like of shape (batch, ..., n_labels)
-        The probabilities. For a parser's rule, of shape (batch, n, n + 1, n_relations).
-    labels : list or dict
-        The labels of the last axis, or for several outputs a dict from each output's
-        name to its labels.
-    context : dict, default=None
-        Side data by name, with the batch on the first axis.
-    hard : bool, default=False
-        Whether the values are predictions, 0 or 1.
-    inputs, targets : object, default=None
-        The batch itself.
-
-    Attributes
-    ----------
-    tensor : Tensor
-        All probabilities. For the parser, those of arcs without relations.
-    log, log_not
-        Indexed like this object, for stable ``log(p)`` and ``log(1 - p)``.
-    context : mapping
-        The columns of X by name or position, or the fields of the words. Numbers come
-        as tensors, and anything else as NumPy arrays.
-    hard : bool
-        True when violations are being counted.
-    inputs
-        What the module received.
-    targets : Tensor or None
-        Class positions, 0/1 labels or heads, with -1 where unknown. None for
-        unlabelled samples.
-
-    Examples
-    --------
-    >>> p = Probabilities([[0.75, 0.5]], ["puppy", "dog"])
-    >>> p["puppy"] - p["dog"]
-    tensor([0.2500])
-    """
+class BaseProbabilities:
+    """What built-in rules read of the public `Probabilities`."""
 
     # The probability above which a label is predicted: one number, or one for each label.
     _threshold: Any = 0.5
+    # False while a rule is enforced, which must do without the targets.
+    _shows_targets = True
     # For numbers: by how much a rule may be missed, if that is stated, and their usual spread.
     _tolerance: float | None = None
     _spread: Tensor | None = None
@@ -102,11 +61,9 @@ class Probabilities:
         self.targets = None if targets is None else torch.as_tensor(targets)
 
     @classmethod
-    def _of(
-        cls, values: Tensor, labels: LabelIndex, hard: bool = True
-    ) -> "Probabilities":
+    def _of(cls, values: Tensor, labels: LabelIndex, hard: bool = True) -> Self:
         """Wrap values whose labels are indexed already."""
-        p = Probabilities(values[..., :1], [0], hard=hard)
+        p = cls(values[..., :1], [0], hard=hard)
         p._tensor, p._labels = values, labels
         return p
 
@@ -121,7 +78,7 @@ class Probabilities:
             return "arc"
         return "word" if len(shape) > 2 else "sample"
 
-    def _by_word(self) -> "Probabilities":
+    def _by_word(self) -> "BaseProbabilities":
         """Give each word of a parser its relation, whichever its head is."""
         if self._unit != "arc":
             return self
@@ -183,7 +140,7 @@ class Probabilities:
 
 
 class _View:
-    def __init__(self, p: Probabilities, scale: str) -> None:
+    def __init__(self, p: BaseProbabilities, scale: str) -> None:
         self._p, self._scale = p, scale
 
     def __getitem__(self, key: object) -> Tensor:

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from .._inputs import Context
 from ._labels import LabelIndex
-from ._probabilities import Probabilities
+from ._probabilities import BaseProbabilities
 
-Rule = Callable[[Probabilities], Tensor]
+Rule = Callable[[Any], Tensor]
 # What users give as `constraints`.
 Constraints = Rule | str | Sequence[Rule | str] | Mapping[str, Rule | str] | None
 # What one constraint demands. Each structure accepts its own kinds.
@@ -50,7 +50,7 @@ class Constraint(ABC):
     names: Sequence[str]
 
     @abstractmethod
-    def __call__(self, p: Probabilities) -> Tensor:
+    def __call__(self, p: BaseProbabilities) -> Tensor:
         """Return values of shape (batch, ..., K); at most 0 means satisfied."""
 
 
@@ -79,7 +79,7 @@ class RateConstraint(ABC):
     names: Sequence[str]
 
     @abstractmethod
-    def __call__(self, p: Probabilities) -> Tensor:
+    def __call__(self, p: BaseProbabilities) -> Tensor:
         """Return signed values of shape (K,); 0 where the batch cannot tell."""
 
 
@@ -116,14 +116,14 @@ class BoundRule(ABC):
     groups: Mapping[Hashable, list[Any]] = MappingProxyType({})
 
     @abstractmethod
-    def values(self, p: Probabilities) -> Tensor:
+    def values(self, p: BaseProbabilities) -> Tensor:
         """Return (batch, ..., K), or (K,) for rates. On hard `p`, above 0 is broken."""
 
-    def fast_totals(self, p: Probabilities) -> Tensor | None:
+    def fast_totals(self, p: BaseProbabilities) -> Tensor | None:
         """Return this rule's part of `RuleSet.totals`, if there is a quicker way."""
         return None
 
-    def applies(self, p: Probabilities) -> Tensor | None:
+    def applies(self, p: BaseProbabilities) -> Tensor | None:
         """Mark the instances whose premise holds in hard `p`; None means all."""
         return None
 
@@ -232,7 +232,7 @@ class BuiltInRule(Named, ABC):
     @abstractmethod
     def _bind(self, scope: Scope) -> BoundRule: ...
 
-    def __call__(self, p: Probabilities) -> Tensor:
+    def __call__(self, p: BaseProbabilities) -> Tensor:
         """Return the rule's values; at most 0 means satisfied."""
         check_nesting(self)
         return self._bind(Scope(p._labels, p._unit, context=p.context)).values(p)
@@ -243,7 +243,7 @@ class TrainOnly(Named):
     """Train on a rule and count its violations, but do not enforce it at prediction.
 
     Use it for a built-in rule whose columns or fields will be missing at prediction. Your
-    own functions need it only under ``inference="constrained"``, which refuses them.
+    own functions need it only under ``inference="constrained"``, which enforces them.
 
     Parameters
     ----------
@@ -255,7 +255,7 @@ class TrainOnly(Named):
 
     rule: Any
 
-    def __call__(self, p: Probabilities) -> Tensor:
+    def __call__(self, p: BaseProbabilities) -> Tensor:
         """Return the values of the wrapped rule."""
         if isinstance(self.rule, str):
             raise TypeError(

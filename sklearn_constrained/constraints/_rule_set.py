@@ -12,7 +12,7 @@ from torch import Tensor
 from ._conditions import Condition
 from ._inequalities import BoundLogic, LogicRule, Statement
 from ._listing import blame, for_numbers, is_enforceable, list_rules, unwrap
-from ._probabilities import Probabilities
+from ._probabilities import BaseProbabilities
 from ._protocol import (
     BoundRule,
     BuiltInRule,
@@ -64,6 +64,10 @@ class RuleSet:
         """Yield each rule with its place among the K."""
         return zip(self.rules, self.spans, strict=True)
 
+    @property
+    def to_enforce(self) -> list[BoundRule]:
+        return [rule for rule in self.rules if rule in self._to_enforce]
+
     def formulas_to_enforce(self) -> dict[str, Formula]:
         return {
             name: formula
@@ -78,10 +82,10 @@ class RuleSet:
 
     def totals(
         self,
-        p: Probabilities,
+        p: BaseProbabilities,
         slopes: list[Tensor] | None = None,
         skipped: Container[BoundRule] = (),
-        predicted: Probabilities | None = None,
+        predicted: BaseProbabilities | None = None,
     ) -> Tensor:
         """Return (K,): the hinged values, or in hard `p` the broken instances, summed.
 
@@ -126,14 +130,14 @@ def _at_least(values: Tensor, counted: Tensor) -> Tensor:
     return values + shortfall.where(counted > TOLERANCE, 0)
 
 
-def _hinge(values: Tensor, p: Probabilities) -> Tensor:
+def _hinge(values: Tensor, p: BaseProbabilities) -> Tensor:
     if not p.hard:
         return values.relu()
     tolerance = TOLERANCE if p._tolerance is None else p._tolerance
     return torch.gt(values, tolerance, out=torch.empty_like(values))
 
 
-def broken(rule: BoundRule, p: Probabilities) -> Tensor:
+def broken(rule: BoundRule, p: BaseProbabilities) -> Tensor:
     """Mark the broken instances with 1."""
     return _hinge(rule.values(p), p)
 
@@ -142,14 +146,14 @@ def per_sample(instances: Tensor) -> Tensor:
     return instances.flatten(1, -2).sum(1) if instances.ndim > 2 else instances
 
 
-def _summed(values: Tensor, p: Probabilities) -> Tensor:
+def _summed(values: Tensor, p: BaseProbabilities) -> Tensor:
     by_sample = per_sample(_hinge(values, p))
     return (
         by_sample.sum(0) if p._weights is None else p._weights.to(by_sample) @ by_sample
     )
 
 
-def _credited(rates: Tensor, p: Probabilities) -> Tensor:
+def _credited(rates: Tensor, p: BaseProbabilities) -> Tensor:
     n_words = p.tensor.shape[1] if p.tensor.ndim > 2 else 1
     return rates * (n_words * (len(p) if p._weights is None else p._weights.sum()))
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._utils import abridged
-from ._probabilities import Probabilities
+from ._probabilities import BaseProbabilities
 from ._rule_set import RuleSet, broken, per_sample
 
 # Gold labels break a rule "often" above this share of the cases where it applies.
@@ -25,7 +25,9 @@ class Tally:
         self.samples = np.zeros(len(rules), np.int64)
         self.applied = np.zeros(len(rules), np.int64)
 
-    def add(self, p: Probabilities, keep: Tensor | slice = slice(None)) -> np.ndarray:
+    def add(
+        self, p: BaseProbabilities, keep: Tensor | slice = slice(None)
+    ) -> np.ndarray:
         """Count the samples `keep` of hard `p`; return `count_broken` of them."""
         counts = count_broken(self.rules, p)[keep].cpu().numpy()
         self.n_samples += len(counts)
@@ -41,7 +43,7 @@ class Tally:
         return counts
 
 
-def count_broken(rules: RuleSet, p: Probabilities) -> Tensor:
+def count_broken(rules: RuleSet, p: BaseProbabilities) -> Tensor:
     """Return the broken instances in hard `p`, with a column for each of `rules.by_sample`."""
     counts = [per_sample(broken(x, p)).int() for x in rules.rules if not x.is_rate]
     return (
@@ -52,7 +54,7 @@ def count_broken(rules: RuleSet, p: Probabilities) -> Tensor:
 
 
 def check_gold(
-    rules: RuleSet, gold: Callable[[], Iterable[tuple[Probabilities, Tensor]]]
+    rules: RuleSet, gold: Callable[[], Iterable[tuple[BaseProbabilities, Tensor]]]
 ) -> None:
     """Warn of rules that the fully labelled samples often break."""
     is_strict = ~(rules.is_rate | rules.is_heuristic)

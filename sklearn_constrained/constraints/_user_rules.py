@@ -10,7 +10,7 @@ from torch import Tensor
 from .._utils import like
 from ._forms import SLOPES
 from ._listing import blame, name_of
-from ._probabilities import Probabilities
+from ._probabilities import BaseProbabilities
 from ._protocol import BoundRule, Constraint, RateConstraint, Rule
 
 # A guess at a slope counts values below a rule's largest violation up to this multiple
@@ -44,16 +44,16 @@ class UserRule(BoundRule):
         self.names = list(map(str, names))
         self._has_gradient, self._n_idle_batches = False, 0
 
-    def values(self, p: Probabilities) -> Tensor:
+    def values(self, p: BaseProbabilities) -> Tensor:
         values = self._call(p)
         self._check_type_and_shape(values, p)
         values = (
             values.to(p.tensor) if self.is_family else values.to(p.tensor)[..., None]
         )
         # Minus infinity satisfies a hinged rule, but no rate.
-        is_usable = values.isfinite() if self.is_rate else values < torch.inf
-        if not is_usable.all():
-            position = (~is_usable).nonzero()[0]
+        sizes = values.detach().abs() if self.is_rate else values.detach()
+        if sizes.numel() and not sizes.max().item() < torch.inf:
+            position = (~(sizes < torch.inf)).nonzero()[0]
             where = " on 0/1 predictions (p.hard is true)" if p.hard else ""
             value = "NaN" if values[tuple(position)].isnan() else "infinity"
             raise ValueError(
@@ -63,7 +63,7 @@ class UserRule(BoundRule):
             self._check_gradient(values, p)
         return values
 
-    def _call(self, p: Probabilities) -> Any:
+    def _call(self, p: BaseProbabilities) -> Any:
         shared, name = p.tensor, self.names[0]
         n_changes = shared._version
         try:
@@ -81,7 +81,7 @@ class UserRule(BoundRule):
             )
         return values
 
-    def _check_gradient(self, values: Tensor, p: Probabilities) -> None:
+    def _check_gradient(self, values: Tensor, p: BaseProbabilities) -> None:
         """Without a gradient, a multiplier would climb and the weights never notice."""
         tables = _differentiable(p)
         if not tables or not (values > _ROUNDING).any():
@@ -100,7 +100,7 @@ class UserRule(BoundRule):
                 "a difference, such as p['a'] - p['b'], or state the rule as a Predicate."
             )
 
-    def _check_type_and_shape(self, values: object, p: Probabilities) -> None:
+    def _check_type_and_shape(self, values: object, p: BaseProbabilities) -> None:
         name, count = name_of(self.rule), len(self.names)
         if not isinstance(values, Tensor) or (
             values.dtype == torch.bool and not p.hard
@@ -125,7 +125,7 @@ class UserRule(BoundRule):
             )
 
 
-def _differentiable(p: Probabilities) -> dict[str, Tensor]:
+def _differentiable(p: BaseProbabilities) -> dict[str, Tensor]:
     return {scale: table for scale, table in p._tables.items() if table.requires_grad}
 
 
@@ -136,12 +136,12 @@ def _gradients(value: Tensor, tables: dict[str, Tensor]) -> tuple[Tensor, ...]:
 
 
 def reads_other_rows(
-    rule: UserRule, whole: Probabilities, half: Probabilities, rows: np.ndarray
+    rule: BoundRule, whole: BaseProbabilities, half: BaseProbabilities, rows: np.ndarray
 ) -> bool:
     """Tell from a batch and some `rows` of it whether a row's value needs others."""
     of_whole, of_half = rule.values(whole), rule.values(half)
     if of_whole.shape[1:] != of_half.shape[1:]:
-        shape = tuple(of_whole.shape[: None if rule.is_family else -1])
+        shape = tuple(of_whole.shape[: None if len(rule.names) > 1 else -1])
         raise ValueError(
             f"Constraint {rule.names[0]} returned the shape {shape} for {len(whole)} "
             "samples, so it pairs each with every other. A shape (batch, 1) and a shape "
@@ -152,7 +152,7 @@ def reads_other_rows(
 
 @torch.no_grad()
 def _slopes_in_numbers(
-    rule: BoundRule, values: Tensor, p: Probabilities, spread: Tensor
+    rule: BoundRule, values: Tensor, p: BaseProbabilities, spread: Tensor
 ) -> Tensor:
     """Nudge each output by a small part of its spread, and see how far the values move."""
     signs = np.random.default_rng(0).choice([-_NUDGE, _NUDGE], p.tensor.shape)
@@ -162,7 +162,7 @@ def _slopes_in_numbers(
     return changes.abs().mean(0) / _NUDGE
 
 
-def guess_slopes(rule: BoundRule, values: Tensor, p: Probabilities) -> Tensor:
+def guess_slopes(rule: BoundRule, values: Tensor, p: BaseProbabilities) -> Tensor:
     """Judge by their range how fast a rule's values change with a logit.
 
     A linear form spans 1 and has a slope of a quarter.

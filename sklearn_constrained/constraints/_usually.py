@@ -13,7 +13,7 @@ from ._columns import Column, _Comparison
 from ._conditions import Condition
 from ._inequalities import BoundLogic, LogicRule, Statement
 from ._operands import Not, _Group
-from ._probabilities import Probabilities
+from ._probabilities import BaseProbabilities
 from ._protocol import BoundRule, BuiltInRule, Scope
 from .logic._grammar import parse_lines
 
@@ -98,10 +98,10 @@ class BoundHeuristic(BoundRule):
     def __init__(self, names: list[str], logic: BoundLogic, confidence: float) -> None:
         self.names, self.logic, self.confidence = names, logic, confidence
 
-    def values(self, p: Probabilities) -> Tensor:
+    def values(self, p: BaseProbabilities) -> Tensor:
         return self.logic.values(p)
 
-    def applies(self, p: Probabilities) -> Tensor:
+    def applies(self, p: BaseProbabilities) -> Tensor:
         return self.logic.applies(p)
 
     def cast_votes(

@@ -141,7 +141,7 @@ class ParserScores:
         return heads, _margins(scores), _margins(logits)
 
     def all_relations(
-        self, rows: slice, length: int, words: object = slice(None)
+        self, rows: Any, length: int, words: object = slice(None)
     ) -> Tensor:
         """Return (batch, dependent, head, relation) for sentences of one length."""
         scorer = self._scorer

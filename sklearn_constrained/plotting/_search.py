@@ -25,6 +25,8 @@ class SearchDisplay:
         Drawn as a line.
     score_name : str, default="score"
         The label of the vertical axis.
+    spreads : pair of array-like of shape (n_candidates,), default=None
+        The standard deviations of `scores` and `violations` over the folds, drawn as bars.
     parameters : dict, default=None
         From the name of a parameter to each candidate's value. Each name gets a panel.
 
@@ -46,8 +48,9 @@ class SearchDisplay:
         tolerance: float | None = None,
         score_name: str = "score",
         parameters: Mapping[str, Sequence[object]] | None = None,
+        spreads: Sequence[object] | None = None,
     ) -> None:
-        self.parameters = parameters
+        self.parameters, self.spreads = parameters, spreads
         self.scores, self.violations = np.asarray(scores), np.asarray(violations)
         self.chosen, self.tolerance, self.score_name = chosen, tolerance, score_name
 
@@ -94,6 +97,7 @@ class SearchDisplay:
             chosen=getattr(search, "best_index_", None),
             tolerance=rule.tolerance if has_tolerance else None,
             score_name=score,
+            spreads=[search.cv_results_[f"std_test_{x}"] for x in (score, violations)],
             parameters={
                 x: _values_of(x, search)
                 for x in ([by] if isinstance(by, str) else by or ())
@@ -120,6 +124,8 @@ class SearchDisplay:
 
     def _plot_panel(self, ax: Any, parameter: str | None) -> None:
         x, y, front = self.violations, self.scores, self.pareto_front_
+        if self.spreads is not None:
+            ax.errorbar(x, y, *self.spreads, fmt="none", color="0.8", zorder=0)
         if parameter is None or self.parameters is None:
             ax.scatter(x, y, color="0.6", label="candidates")
             ax.step(x[front], y[front], "o-", where="post", label="Pareto front")

@@ -1,14 +1,12 @@
 """Sets of outputs that can be searched and summed over, under rules."""
 
 from .._utils import publish as _publish
-from ._classes import Classes, ValidClasses
+from ._classes import Classes
 from ._compile._propositions import Propositions, conditions_in
 from ._dependency_trees import LabelledTrees, Trees
 from ._distribution import Distribution, has_no_output
 from ._hinge import Hinge, error_costs, unit_cost
 from ._kernels._evidence import only_possible
-from ._kernels._label_program import Infeasible
-from ._kernels._labelled_tree import compile_kernels
 from ._kernels._most_violating import RESCALINGS
 from ._kernels._tree_batches import BAD_SCORE, NO_TREE, as_arcs, best_heads
 from ._kernels._tree_oracle import is_tree
@@ -22,8 +20,9 @@ from ._rules import (
     check_logic,
     no_output,
     out_of_time,
-    refuse_callables,
+    refuse_unenforceable,
 )
+from ._search import OutOfTime
 from ._spans import Span, confidences, find_spans
 from ._structure import TIME_LIMIT, Evidence, Structure
 from ._tags import Tags

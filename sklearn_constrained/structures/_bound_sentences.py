@@ -10,7 +10,7 @@ from .._utils import IGNORED
 from ._distribution import Distribution, has_no_output
 from ._packing import Packing
 from ._public_wrapper import BoundScores, as_numpy
-from ._structure import OutOfTime
+from ._search import OutOfTime
 
 
 class BoundSentences(BoundScores):

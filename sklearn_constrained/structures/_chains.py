@@ -22,7 +22,8 @@ from ._classes import Classes
 from ._kernels._chain import best_sequences, sum_sequences
 from ._kernels._evidence import only_possible
 from ._product import Product
-from ._structure import Evidence, OutOfTime, Structure
+from ._search import OutOfTime
+from ._structure import Evidence, Structure
 from ._table import ValidRows
 
 # Each word takes a pass over all states, so a fit sums over no more than these.

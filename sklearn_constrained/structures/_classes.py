@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn import functional
 
 from ..constraints import Statement
 from ._kernels._evidence import only_possible, ruled_out
@@ -55,6 +56,19 @@ class Classes(Structure):
         return totals.where(is_word.to(scores.device), 0).sum(1)
 
     def log_prob(self, scores: Tensor, evidence: Evidence) -> Tensor:
+        known, is_free = (
+            evidence.known,
+            self._impossible(evidence.knowing(None)) is None,
+        )
+        if (
+            scores.ndim == 2
+            and is_free
+            and known is not None
+            and ((known == 1).sum(1) == 1).all()
+        ):
+            # The same in one operation, since most steps come here.
+            gold = torch.from_numpy(known.argmax(1)).to(scores.device)
+            return -functional.cross_entropy(scores, gold, reduction="none")
         # Normalising each entry first keeps float32 from subtracting large totals.
         total = self._masked(scores, evidence.knowing(None))[0].logsumexp(-1, True)
         return self.log_partition(scores - total, evidence)
@@ -111,6 +125,15 @@ class Classes(Structure):
         chosen[np.take_along_axis(padded, order, 1) == -np.inf] = -1
         return chosen
 
+    def nearest(self, probabilities: np.ndarray, evidence: Evidence) -> np.ndarray:
+        """Project onto the possible classes: they share the others' probability equally."""
+        if (impossible := self._impossible(evidence)) is None:
+            return probabilities
+        lost = (probabilities * impossible).sum(1, keepdims=True)
+        return (
+            probabilities + lost / (~impossible).sum(-1, keepdims=True)
+        ) * ~impossible
+
     def hamming_costs(self, known: np.ndarray) -> np.ndarray:
         """Each entry has one part of several, so a wrong one is one error and not two."""
         return ruled_out(known).astype(np.float64)
@@ -150,15 +173,6 @@ class ValidClasses(Classes):
         if invalid is None or others is None:
             return others if invalid is None else invalid
         return invalid | others
-
-    def nearest(self, probabilities: np.ndarray, evidence: Evidence) -> np.ndarray:
-        """Project onto the valid classes: they share the others' probability equally."""
-        if (impossible := self._impossible(evidence)) is None:
-            return probabilities
-        lost = (probabilities * impossible).sum(1, keepdims=True)
-        return (
-            probabilities + lost / (~impossible).sum(-1, keepdims=True)
-        ) * ~impossible
 
     def slack_maximiser(self, *problem: np.ndarray) -> None:
         return None

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._utils import Deadline
 from ..constraints import RelationFormula
 from ._kernels._evidence import only_possible, ruled_out
-from ._kernels._labelled_tree import best_labelled_tree
 from ._kernels._tree_batches import best_arcs, sum_trees
 from ._structure import Evidence, Structure
 
@@ -29,7 +27,7 @@ class Trees(Structure):
         return Trees(projective=False) if self.projective else self
 
     def restrict(self, formulas: Sequence[Any]) -> Structure:
-        return LabelledTrees(formulas, projective=self.projective)
+        return RuledTrees(formulas, projective=self.projective)
 
     def _problem(self, scores: np.ndarray, evidence: Evidence) -> tuple[Any, ...]:
         arcs = only_possible(scores, evidence.known)
@@ -55,37 +53,27 @@ class Trees(Structure):
         return sum_trees(*self._problem(scores, evidence))
 
 
-class LabelledTrees(Trees):
-    """Rules on relations leave every unlabelled tree possible, and so change no sum.
-
-    `relations` are those that rules name. Of the others only each arc's best can win,
-    so a search sees them as one more label.
-    """
+class RuledTrees(Trees):
+    """Trees under rules on relations, which leave every unlabelled tree possible."""
 
     def __init__(
         self, formulas: Sequence[RelationFormula], *, projective: bool
     ) -> None:
         super().__init__(projective=projective)
         self.formulas = list(formulas)
-        self.relations = sorted({formula.relation for formula in formulas})
 
     def summable(self, time_limit: float | None) -> tuple[Structure, list[Any]]:
         return Trees(projective=self.projective), self.formulas
 
-    def conflict(self, heads: np.ndarray, labels: np.ndarray) -> Any:
-        """Return two bans if a tree breaks a rule. `labels` index `relations`."""
-        for formula in self.formulas:
-            label = self.relations.index(formula.relation)
-            if len(words := np.flatnonzero(labels == label)) and (
-                bans := formula.conflict(heads, words, label)
-            ):
-                return bans
-        return None
 
-    def best_labelled(
-        self, scores: np.ndarray, deadline: Deadline, patience: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the heads and labels of one sentence, for `scores[label, word, head]`."""
-        return best_labelled_tree(
-            scores, self.conflict, self.projective, deadline, patience
-        )
+class LabelledTrees(Trees):
+    """Scores (batch, word, head * label): each word chooses a head and a label for its arc."""
+
+    def maximise(
+        self, scores: np.ndarray, evidence: Evidence, time_limit: float | None = None
+    ) -> np.ndarray:
+        shape = *scores.shape[:2], scores.shape[1] + 1, -1
+        options = only_possible(scores, evidence.known).reshape(shape)
+        arcs = super().maximise(options.max(-1), evidence.knowing(None))[..., None]
+        is_best = options.argmax(-1)[..., None] == np.arange(options.shape[-1])
+        return (arcs * (is_best | (arcs < 0))).reshape(scores.shape)

@@ -16,7 +16,7 @@ from ..constraints import Constraints
 from ._distribution import Distribution
 from ._hinge import Hinge, error_costs, unit_cost
 from ._kernels._most_violating import RESCALINGS
-from ._rules import ValidOutputs, refuse_callables
+from ._rules import ValidOutputs, refuse_unenforceable
 from ._structure import TIME_LIMIT
 
 
@@ -190,7 +190,7 @@ class RestrictedStructure(PublicStructure):
         self.constraints, self.time_limit = constraints, time_limit
         self.label_names = names_in_order(label_names)
         advice = "Give it to a Lagrangian, or state it as a Predicate."
-        refuse_callables(constraints, type(self).__name__, advice, and_rates=True)
+        refuse_unenforceable(constraints, type(self).__name__, advice)
         self._restrict()
 
     @abstractmethod

@@ -12,19 +12,15 @@ from .._inputs import Context
 from .._utils import UnknownLabelError, abridged
 from ..constraints import (
     AllowedTags,
-    ClassShares,
     Condition,
     Constraints,
     Facts,
     Formula,
     LabelIndex,
-    MonotoneRule,
-    RateConstraint,
     RuleSet,
     Scope,
     Statement,
     TrainOnly,
-    Usually,
     is_enforceable,
     list_rules,
     name_of,
@@ -40,29 +36,24 @@ from ._compile._diagnosis import (
 from ._compile._propositions import conditions_in
 from ._distribution import Distribution, has_no_output
 from ._projection import Projection
-from ._structure import OutOfTime, Structure
+from ._search import OutOfTime
+from ._structure import Structure
 
 
-def refuse_callables(
-    constraints: Constraints, subject: str, advice: str, *, and_rates: bool = False
+def refuse_unenforceable(
+    constraints: Constraints, subject: str, advice: str, kinds: Any = ()
 ) -> None:
-    """Raise if a rule that is meant to be enforced cannot be."""
+    """Raise for a rule that is neither built in and on single samples, nor of some `kinds`."""
     for item in list_rules(constraints):
-        rule = unwrap(item)
-        is_exempt = type(item) is TrainOnly or (
-            isinstance(rule, RateConstraint) and not and_rates
-        )
-        is_for_the_fit = isinstance(item, MonotoneRule | Usually | ClassShares)
-        if is_for_the_fit and and_rates:
+        if not (
+            is_enforceable(item)
+            or type(item) is TrainOnly
+            or isinstance(unwrap(item), kinds)
+        ):
+            name = getattr(item, "name", None) or name_of(unwrap(item))
             raise ValueError(
-                f"{subject} cannot enforce {name_of(item)}, which acts only in the fit of a "
-                "neural estimator. Wrap it in TrainOnly(...) to have it only counted."
-            )
-        if not (is_enforceable(item) or is_exempt or is_for_the_fit):
-            reason = "a rate" if isinstance(rule, RateConstraint) else "not built in"
-            name = getattr(item, "name", None) or name_of(rule)
-            raise ValueError(
-                f"{subject} cannot enforce the constraint {name} as it is {reason}. {advice}"
+                f"{subject} cannot enforce the constraint {name}. {advice} Or wrap it in "
+                "TrainOnly(...), which is counted and not enforced."
             )
 
 
@@ -181,31 +172,19 @@ class ValidOutputs:
                 f"rule in TrainOnly(...). inference='argmax' gives up all guarantees."
             ) from None
 
-    def best(
-        self, valid: Distribution, rows: np.ndarray, time_limit: float | None
-    ) -> np.ndarray:
-        """Return the best valid outputs of the samples `rows`, or raise for one of them."""
-        try:
-            chosen = valid.argmax(time_limit)
-        except OutOfTime as error:
-            raise out_of_time(rows[error.row], time_limit) from None
-        self.refuse_empty(has_no_output(chosen), valid, rows)
-        return chosen
-
     def top_k(
         self, valid: Distribution, k: int, rows: np.ndarray, time_limit: float | None
     ) -> np.ndarray:
-        """Like `best`, for the k best outputs of each sample."""
+        """Return the k best valid outputs of the samples `rows`, or raise if one has none."""
         try:
-            chosen = valid.top_k(k, time_limit)
+            chosen = (
+                valid.argmax(time_limit)[:, None]
+                if k == 1
+                else valid.top_k(k, time_limit)
+            )
         except OutOfTime as error:
             raise out_of_time(rows[error.row], time_limit) from None
         self.refuse_empty(has_no_output(chosen), valid, rows)
-        if len(short := np.flatnonzero(chosen[:, -1, 0] < 0)):
-            count = (chosen[short[0], :, 0] >= 0).sum()
-            raise ValueError(
-                f"X[{rows[short[0]]}] has only {count} valid outputs, fewer than k={k}."
-            )
         return chosen
 
     def refuse_empty(
@@ -248,10 +227,14 @@ class NoOutput(ValueError):
     rows: Any = ()
 
 
-def out_of_time(row: int, time_limit: float | None) -> TimeoutError:
+def out_of_time(
+    row: int, time_limit: float | None, names: Sequence[str] = ()
+) -> TimeoutError:
     return TimeoutError(
         f"Constrained inference did not finish for X[{row}] within "
         f"inference_time_limit={time_limit} seconds."
+        + f" Its outputs so far break {abridged(names)}."
+        * bool(names)
     )
 
 

@@ -5,7 +5,7 @@ shape of the scores, and scores the sum of its parts.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from .._utils import Deadline, as_float64, like
+from .._utils import as_float64, like
 from ..constraints import Formula, safe_log
+from ._search import best_first
 
 # The step of the central difference that differentiates marginals. In float64 it leaves
 # an error of about 1e-9.
@@ -58,14 +59,6 @@ class Evidence:
 
 # The seconds that a search may take for one sample, unless its caller says otherwise.
 TIME_LIMIT = 10.0
-
-
-class OutOfTime(TimeoutError):
-    """The search for one row of a batch passed its time limit."""
-
-    def __init__(self, row: int) -> None:
-        super().__init__(f"The search for row {row} passed its time limit.")
-        self.row = row
 
 
 class Structure(ABC):
@@ -157,37 +150,26 @@ class Structure(ABC):
         k: int,
         time_limit: float | None = None,
     ) -> np.ndarray:
-        """Return (batch, k, ...): the best outputs in order, by Lawler's method (1972)."""
-        results = np.full((len(scores), k, *scores.shape[1:]), -1, np.int8)
-        for row, start in enumerate(evidence.known_or_open(scores.shape)):
-            candidates: list[tuple[float, np.ndarray, np.ndarray]] = []
-            branches: Iterable[np.ndarray] = [start]
-            deadline = Deadline(time_limit)
-            for rank in range(k):
-                for known in branches:
-                    given = evidence[[row]].knowing(known[None])
-                    try:
-                        deadline.check()
-                        (best,) = self.maximise(scores[[row]], given, deadline.limit)
-                    except TimeoutError:
-                        raise OutOfTime(row) from None
-                    if best.flat[0] >= 0:
-                        candidates.append((scores[row][best == 1].sum(), best, known))
-                candidates = sorted(candidates, key=lambda x: -x[0])[: k - rank]
-                if not candidates:
-                    break
-                _, results[row, rank], known = candidates.pop(0)
-                branches = _all_but(results[row, rank], known)
-        return results
+        """Return (batch, k, ...): the best outputs in order."""
+        return self.search(scores, evidence, k, time_limit)
 
+    def search(
+        self,
+        scores: np.ndarray,
+        evidence: Evidence,
+        k: int,
+        time_limit: float | None,
+        **options: Any,
+    ) -> np.ndarray:
+        """Like `top_k`, with the options of `best_first`, such as a judge."""
 
-def _all_but(output: np.ndarray, known: np.ndarray) -> Iterator[np.ndarray]:
-    """Divide the other outputs by the first open part in which they differ."""
-    known = known.copy()
-    for part in np.flatnonzero(known < 0):
-        known.flat[part] = 1 - output.flat[part]
-        yield known.copy()
-        known.flat[part] = output.flat[part]
+        def maximise(rows: np.ndarray, known: np.ndarray) -> np.ndarray:
+            return self.maximise(
+                scores[rows], evidence[rows].knowing(known), time_limit
+            )
+
+        known = evidence.known_or_open(scores.shape)
+        return best_first(maximise, scores, known, k, time_limit, **options)
 
 
 class _LogPartition(torch.autograd.Function):

@@ -217,10 +217,9 @@ def test_threshold_may_differ_by_label_and_be_searched():
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
-        (lambda p: p[1], r"cannot enforce the constraint constraints\[0\]"),
         (
             c.MinRecall(1, 0.9),
-            r"cannot enforce the constraint MinRecall\(1, 0.9\) as it is a rate",
+            r"cannot enforce the constraint MinRecall\(1, 0.9\)",
         ),
         (c.ValidTransitions(), "rule for ConstrainedSequenceTagger"),
     ],

@@ -219,20 +219,6 @@ def test_probabilities_do_not_change():
     assert (model.predict(X) != before[1]).any()
 
 
-def test_a_callable_is_refused_unless_it_is_train_only(task):
-    model, X, y = task
-
-    def never_broken(p):
-        return -p.tensor
-
-    with pytest.raises(
-        ValueError, match=r"cannot enforce the constraint never_broken.*TrainOnly"
-    ):
-        model.set_params(constraints=never_broken, inference="constrained").fit(X, y)
-    model.set_params(constraints=c.TrainOnly(never_broken)).fit(X, y)
-    assert predictions(model, X) == predictions(model.set_params(inference="argmax"), X)
-
-
 @pytest.mark.parametrize("kind", ["tagger", "parser"])
 def test_a_time_out_names_the_row(kind):
     model, X, y = make_task(kind)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..._inputs import Context, distinct_rows, on_clocks_of
 from ..._utils import tidy
-from .._probabilities import Probabilities
+from .._probabilities import BaseProbabilities
 from .._protocol import BoundRule, Scope
 
 # A measure, such as "recall", and the group in which it is taken.
@@ -157,7 +157,7 @@ class BoundRate(BoundRule):
             [(self._measures.index(m), numbers[x]) for m, x in self.rates]
         ).T
 
-    def measure(self, p: Probabilities) -> tuple[Tensor, Tensor]:
+    def measure(self, p: BaseProbabilities) -> tuple[Tensor, Tensor]:
         """Return each of `rates`, and the size of the group that it is a share of."""
         predicted, gold = p._select("p", self.label), p._gold(self.label)
         if predicted.requires_grad and self._has_many_groups:
@@ -208,5 +208,5 @@ class BoundRate(BoundRule):
             *self._by_limit(smoothed * (1 - smoothed) / (sizes + 2), 0)
         ).sqrt()
 
-    def values(self, p: Probabilities) -> Tensor:
+    def values(self, p: BaseProbabilities) -> Tensor:
         return self.excess(*self.measure(p)).nan_to_num(0)

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from ..._utils import by_names, plain
-from .._probabilities import Probabilities
+from .._probabilities import BaseProbabilities
 from .._protocol import BoundRule, BuiltInRule, Scope
 from ._rates import check_share
 
@@ -84,12 +84,12 @@ class BoundShares(BoundRule):
         self.names, self.columns = names, columns
         self.shares, self.tolerance = shares, tolerance
 
-    def measure(self, p: Probabilities) -> Tensor:
+    def measure(self, p: BaseProbabilities) -> Tensor:
         predicted = p._select("p", self.columns)
         if p._weights is None:
             return predicted.mean(0)
         return p._weights @ predicted / p._weights.sum()
 
-    def values(self, p: Probabilities) -> Tensor:
+    def values(self, p: BaseProbabilities) -> Tensor:
         measured = self.measure(p)
         return (measured - measured.new_tensor(self.shares)).abs() - self.tolerance

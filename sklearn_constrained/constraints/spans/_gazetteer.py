@@ -13,7 +13,7 @@ from ..._inputs import Context
 from ..._utils import by_names, like
 from .._conditions import Condition
 from .._forms import forbidden
-from .._probabilities import Probabilities
+from .._probabilities import BaseProbabilities
 from .._protocol import BoundRule, Scope
 from ._name_list import NameList
 from ._span_formulas import Adjacency, AllowedTags, TaskTags
@@ -156,7 +156,7 @@ class BoundGazetteer(BoundSequence):
         claims = "have their tags", "are not split", "are not extended"
         self.names = [rule._named(f"listed names {x}") for x in claims]
 
-    def values(self, p: Probabilities) -> Tensor:
+    def values(self, p: BaseProbabilities) -> Tensor:
         tags, codes = (
             p._select("p", self.allowed.columns),
             p.context.passes(self.allowed.codes),
@@ -169,7 +169,7 @@ class BoundGazetteer(BoundSequence):
             torch.stack(broken, -1).clamp(max=1), in_logs=self._in_logs(p)
         ) * self.applies(p)
 
-    def applies(self, p: Probabilities) -> Tensor:
+    def applies(self, p: BaseProbabilities) -> Tensor:
         gaps = (~p.context.passes(x.unless) for x in self.gaps if x.unless)
         return like(
             np.stack([p.context.passes(self.allowed.codes) > 0, *gaps], -1), p.tensor

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from ..._utils import UnknownLabelError, unknown
 from .._conditions import Condition
 from .._labels import LabelIndex
-from .._probabilities import Probabilities
+from .._probabilities import BaseProbabilities
 from ._tag_schemes import (
     BEGINS,
     CONTINUES,
@@ -92,7 +92,7 @@ class TaskTags:
         return SpanStarts(self.columns, *masks)
 
 
-def _total(p: Probabilities, columns: slice, marks: np.ndarray) -> Tensor:
+def _total(p: BaseProbabilities, columns: slice, marks: np.ndarray) -> Tensor:
     """Return (batch, word, k): the probability of the tags that each column marks."""
     values = p._select("p", columns)
     return values @ torch.from_numpy(np.ascontiguousarray(marks)).to(values)
@@ -118,7 +118,7 @@ class Adjacency:
             for k in range(self.tags.shape[1])
         ]
 
-    def sides(self, p: Probabilities) -> tuple[Tensor, Tensor]:
+    def sides(self, p: BaseProbabilities) -> tuple[Tensor, Tensor]:
         """Return the premise and the conclusion at each of the n + 1 gaps."""
         ends_gap, starts_gap = (0, 0, 0, 1), (0, 0, 1, 0)
         here, other = (
@@ -165,7 +165,7 @@ class SpanStarts:
             for k in range(self.always.shape[1])
         ]
 
-    def probability(self, p: Probabilities) -> Tensor:
+    def probability(self, p: BaseProbabilities) -> Tensor:
         begins = _total(p, self.columns, self.always)
         if not self.unless_joined.any():
             return begins

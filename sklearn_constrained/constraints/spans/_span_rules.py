@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._conditions import Flag
 from .._forms import SLOPES, SampleRule, excess, forbidden
-from .._probabilities import Probabilities
+from .._probabilities import BaseProbabilities
 from .._protocol import BoundRule, Scope, as_list
 from ._span_formulas import Adjacency, SpanCount, TaskTags
 from ._tag_schemes import BEGINS, CLOSES, CONTINUES, OPENS, scheme_named
@@ -135,7 +135,7 @@ class BoundSequence(BoundRule):
     def __init__(self, rule: SequenceRule) -> None:
         self.form, self.slope = rule.form, SLOPES[rule.form]
 
-    def _in_logs(self, p: Probabilities) -> bool:
+    def _in_logs(self, p: BaseProbabilities) -> bool:
         return self.form == "log" and not p.hard
 
 
@@ -161,13 +161,13 @@ class BoundTransitions(BoundSequence):
         ]
         self.formulas = [x for claim in self.claims for x in claim.one_by_one()]
 
-    def _sides(self, p: Probabilities) -> list[Tensor]:
+    def _sides(self, p: BaseProbabilities) -> list[Tensor]:
         if not self.claims:
             return [p.tensor[..., :0]] * 2
         sides = zip(*(claim.sides(p) for claim in self.claims), strict=True)
         return [torch.cat(side, -1) for side in sides]
 
-    def values(self, p: Probabilities) -> Tensor:
+    def values(self, p: BaseProbabilities) -> Tensor:
         premise, conclusion = self._sides(p)
         if not self._in_logs(p):
             return premise - conclusion
@@ -175,7 +175,7 @@ class BoundTransitions(BoundSequence):
         # constrained inference would. A ratio of the sides tends to split spans.
         return forbidden(premise * (1 - conclusion), in_logs=True)
 
-    def applies(self, p: Probabilities) -> Tensor:
+    def applies(self, p: BaseProbabilities) -> Tensor:
         return self._sides(p)[0]
 
 
@@ -186,10 +186,10 @@ class BoundOnce(BoundSequence):
         self.names = [rule._named(f"{role} occurs at most once") for role in rule.roles]
         self.formulas = [SpanCount(role) for role in self.starts.one_by_one()]
 
-    def values(self, p: Probabilities) -> Tensor:
+    def values(self, p: BaseProbabilities) -> Tensor:
         return excess(self.starts.probability(p).sum(1), 1, in_logs=self._in_logs(p))
 
-    def applies(self, p: Probabilities) -> Tensor:
+    def applies(self, p: BaseProbabilities) -> Tensor:
         return self.starts.probability(p).amax(1)
 
 
@@ -200,11 +200,11 @@ class BoundRequirement(BoundSequence):
         self.names = [rule._named(f"{rule.role} requires {rule.other}")]
         self.formulas = [SpanCount(*self.starts.one_by_one())]
 
-    def values(self, p: Probabilities) -> Tensor:
+    def values(self, p: BaseProbabilities) -> Tensor:
         role, other = self.starts.probability(p).split(1, -1)
         return excess(role.amax(1), other.sum(1).clamp(max=1), in_logs=self._in_logs(p))
 
-    def applies(self, p: Probabilities) -> Tensor:
+    def applies(self, p: BaseProbabilities) -> Tensor:
         return self.starts.probability(p)[..., :1].amax(1)
 
 
@@ -235,7 +235,7 @@ class BoundBoundaries(BoundSequence):
             rule._named(f"spans end where {rule.ends!r} allows"),
         ]
 
-    def applies(self, p: Probabilities) -> Tensor:
+    def applies(self, p: BaseProbabilities) -> Tensor:
         """Return (batch, word, 2): how surely a span begins, and how surely one ends."""
         in_logs, edges = self._in_logs(p), []
         for formula in self.formulas:
@@ -245,7 +245,7 @@ class BoundBoundaries(BoundSequence):
             edges.append(forbidden(edge[..., 0], in_logs=in_logs) + loose.sum(-1))
         return torch.stack(edges, -1)
 
-    def values(self, p: Probabilities) -> Tensor:
+    def values(self, p: BaseProbabilities) -> Tensor:
         allowed = np.stack(
             [p.context.passes(x.unless) for x in self.formulas if x.unless], -1
         )

@@ -1,28 +1,23 @@
 """Rules about the relations of a dependency tree."""
 
-from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
 from torch import Tensor
 from torch.nn.functional import pad
 
 from .._forms import SampleRule
-from .._probabilities import Probabilities
+from .._probabilities import BaseProbabilities
 from .._protocol import BoundRule, Scope, as_list
 
 # A hinge loss keeps its gradient to the end, so either form needs a large multiplier.
 _SLOPE = 0.2
-_ALL = slice(None)
 
 
 class RelationFormula(NamedTuple):
-    """A demand on the arcs that have one relation; `conflict` is its rule's method."""
+    """A demand on the arcs that have one relation. A search checks it by its rule's values."""
 
     relation: int
-    conflict: Callable[[np.ndarray, np.ndarray, int], Any]
 
 
 class BoundTreeRule(BoundRule):
@@ -31,18 +26,9 @@ class BoundTreeRule(BoundRule):
     def __init__(self, rule: "TreeRule", columns: list[int]) -> None:
         self.form, self.columns, self.slope = rule.form, columns, _SLOPE
         self.names = [rule._named(self.claim.format(name)) for name in rule.relations]
-        self.formulas = [RelationFormula(column, self.conflict) for column in columns]
+        self.formulas = [RelationFormula(column) for column in columns]
 
-    @staticmethod
-    @abstractmethod
-    def conflict(heads: np.ndarray, words: np.ndarray, label: int) -> Any:
-        """Return None if the `words` with the relation obey the rule, or else two bans.
-
-        A ban is a slice of (label, word, head). Each excludes this tree, and every valid
-        tree survives one of them.
-        """
-
-    def _by_pairs(self, p: Probabilities) -> bool:
+    def _by_pairs(self, p: BaseProbabilities) -> bool:
         """Tell whether to demand that one arc of each forbidden pair trails by 1.
 
         A hinge loss leaves probabilities so flat that two arcs can both be predicted
@@ -54,41 +40,26 @@ class BoundTreeRule(BoundRule):
 class BoundUnique(BoundTreeRule):
     claim = "a head has at most one {}"
 
-    @staticmethod
-    def conflict(heads: np.ndarray, words: np.ndarray, label: int) -> Any:
-        taken = set()
-        for word, head in zip(words.tolist(), heads[words].tolist(), strict=True):
-            if head in taken:
-                return (label, slice(word), head), (label, slice(word, None), head)
-            taken.add(head)
-        return None
-
-    def values(self, p: Probabilities) -> Tensor:
+    def values(self, p: BaseProbabilities) -> Tensor:
         if not self._by_pairs(p):
             return p._select("p", self.columns).sum(1) - 1
         _, arcs = p._contending_arcs(self.columns)
         return pad(arcs, (0, 0, 0, 0, 0, 1)).topk(2, dim=1).values[:, 1]
 
-    def applies(self, p: Probabilities) -> Tensor:
+    def applies(self, p: BaseProbabilities) -> Tensor:
         return p._select("p", self.columns).amax(1)
 
 
 class BoundLeaf(BoundTreeRule):
     claim = "{} has no dependent"
 
-    @staticmethod
-    def conflict(heads: np.ndarray, words: np.ndarray, label: int) -> Any:
-        for word in words[np.isin(words + 1, heads)]:
-            return (label, word, _ALL), (_ALL, _ALL, word + 1)
-        return None
-
-    def values(self, p: Probabilities) -> Tensor:
+    def values(self, p: BaseProbabilities) -> Tensor:
         if not self._by_pairs(p):
             return self.applies(p) + p.tensor[..., 1:, None].amax(1) - 1
         heads, arcs = p._contending_arcs(self.columns)
         return arcs.amax(2).minimum(heads[..., 1:, None].amax(1))
 
-    def applies(self, p: Probabilities) -> Tensor:
+    def applies(self, p: BaseProbabilities) -> Tensor:
         return p._select("p", self.columns).sum(2)
 
 

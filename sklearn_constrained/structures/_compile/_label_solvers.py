@@ -10,7 +10,8 @@ from .._circuit import CircuitBuilder, TooLarge
 from .._kernels._circuit import FALSE, TRUE
 from .._kernels._closure import best_closure
 from .._kernels._label_program import Infeasible
-from .._structure import Evidence, OutOfTime, Structure
+from .._search import OutOfTime
+from .._structure import Evidence, Structure
 from ._compiler import MAX_GATES
 from ._linear_forms import build_program
 from ._propositions import Propositions, implications_in

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from .._inputs import with_targets
 from .._training import RowAdagrad
 from ._parameters import Params
 from ._settings import Settings
@@ -79,6 +80,9 @@ def checked_arguments(params: Params, given: FitArguments) -> FitArguments:
     data = [*given[:2], *map(_unwrap_split_guard, given[2:5])]
     given = FitArguments._make(
         [*(list(x) if isinstance(x, Iterator) else x for x in data), *given[5:]]
+    )
+    given = given._replace(
+        y=with_targets(given.X, given.y), y_val=with_targets(given.X_val, given.y_val)
     )
     if (given.X_val is None) != (given.y_val is None):
         raise ValueError("Pass both X_val and y_val, or neither.")

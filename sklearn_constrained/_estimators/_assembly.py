@@ -25,6 +25,7 @@ from .._training import (
     Votes,
     WeightAverage,
     adapted,
+    has_own_stopping,
     seed_torch,
 )
 from ._arguments import optimizer_arguments
@@ -78,7 +79,8 @@ def assemble(
         objective.terms.append(
             Teacher(average, outputs, data, settings.self_training, group, frequencies)
         )
-    patience = params.n_iter_no_change if params.early_stopping else None
+    stops = params.early_stopping and not has_own_stopping(params.callbacks)
+    patience = params.n_iter_no_change if stops else None
     verbose = int(params.verbose) * (group.rank == 0)
     named = {
         "rates": rates,

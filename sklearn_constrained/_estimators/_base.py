@@ -29,6 +29,7 @@ from .._training import (
     PrimalDualNet,
     ProcessGroup,
     borrowed_generator,
+    with_callback_param,
 )
 from .._utils import (
     FilePath,
@@ -43,7 +44,7 @@ from ..metrics import Chunk, Predictions
 from ._arguments import checked_arguments
 from ._assembly import Machine
 from ._fitting import Earlier, fit, public_settings
-from ._parameters import NESTED, Params, is_nested, params_of
+from ._parameters import NESTED, Params, is_nested, params_of, refuse_skorch_name
 from ._prepared import prepared, reads_the_same
 from ._task import FitArguments, Task
 
@@ -82,6 +83,10 @@ class NeuralEstimator(Params, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "net_" in vars(self)
 
+    def __getattr__(self, name: str) -> Any:
+        refuse_skorch_name(name, AttributeError)
+        return super().__getattribute__(name)
+
     def __getstate__(self) -> dict[str, object]:
         return pickled_state(self)
 
@@ -89,10 +94,10 @@ class NeuralEstimator(Params, BaseEstimator):
         restore_pickle(self, state)
 
     def set_params(self, **params: object) -> Self:
-        """Set parameters, including ``module__NAME`` and ``optimizer__NAME``.
+        """Set parameters, including skorch's nested ones.
 
-        Those two kinds are written into a copy of ``module_params`` or
-        ``optimizer_params``.
+        ``module__NAME``, ``optimizer__NAME`` and ``callbacks__NAME__PARAMETER`` are written
+        into a copy of ``module_params``, ``optimizer_params`` or ``callbacks``.
 
         Parameters
         ----------
@@ -103,12 +108,16 @@ class NeuralEstimator(Params, BaseEstimator):
         -------
         self : object
         """
+        for key in params:
+            refuse_skorch_name(key, ValueError)
         nested = {key: params.pop(key) for key in list(filter(is_nested, params))}
         super().set_params(**params)
         for key, value in nested.items():
             prefix, _, name = key.partition("__")
-            target = NESTED[prefix]
-            setattr(self, target, {**(getattr(self, target) or {}), name: value})
+            if target := NESTED.get(prefix):
+                setattr(self, target, {**(getattr(self, target) or {}), name: value})
+            else:
+                self.callbacks = with_callback_param(self.callbacks, name, value)
         return self
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -324,7 +333,7 @@ class NeuralEstimator(Params, BaseEstimator):
             samples.dtype = torch.float32
         for batch in samples.batches(len(outputs.labels) + width, device):
             with torch.no_grad(), without_autocast(device):
-                scores = module(batch.inputs)
+                scores = batch.scored_by(module)
             # A view of a weight keeps its need for a gradient, even here.
             scores = scores.detach() if isinstance(scores, Tensor) else scores
             if not outputs.are_finite(scores):

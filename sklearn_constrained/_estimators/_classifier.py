@@ -62,8 +62,8 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
         or more, such as TF-IDF, it is :class:`~sklearn_constrained.modules.SparseLinear`,
         unless `module_params` ask for hidden layers. A class gets ``n_features``
         and ``n_outputs`` if its signature names them; an instance is copied with its
-        weights. ``forward(X)`` returns logits of shape (batch, n_outputs): one for a
-        binary task, and otherwise one for each label or class of each output.
+        weights. ``forward`` returns logits or probabilities, one for each label or class of
+        each output. Two classes may share one. Of a tuple, the first item counts.
     average : bool or "auto", default="auto"
         Whether to predict with a running average of the weights. ``"auto"`` averages
         if there is a teacher, a heuristic, a rate or a monotone rule.
@@ -244,12 +244,13 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
         Parameters
         ----------
         X : array-like, sparse matrix or DataFrame of shape (n_samples, n_features)
-            With a `preprocessor` also texts, and with a custom module an array or a tensor
-            with more axes.
+            With a `preprocessor` also texts, and with a module of your own any array or
+            tensor, a dict of them, or a Dataset.
         y : array-like or sparse matrix of shape (n_samples,) or (n_samples, n_outputs)
             Classes, 0/1 labels, or a class for each output. Rules refer to the columns
             of a DataFrame by name. Under a hierarchy also paths, or sets of labels. With
             heuristics it may be None, and the classes are then those that the rules name.
+            For a Dataset of pairs, None takes it from them.
         sample_weight : array-like of shape (n_samples,), default=None
             Weights of the samples, in the loss and in the violations.
         {fit_parameters}

@@ -115,7 +115,7 @@ def _warn_of_collapse(net: PrimalDualNet, samples: Samples) -> None:
     gold: list[bytes] = []
     predicted: list[bytes] = []
     for batch in samples.batches(len(outputs.labels), net.device):
-        codes = outputs.likeliest(outputs.adjusted(net.module_(batch.inputs)), batch)
+        codes = outputs.likeliest(outputs.adjusted(batch.scored_by(net.module_)), batch)
         n_entries = (
             len(batch) if batch.lengths is None else codes.shape[0] * codes.shape[1]
         )

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._inputs import Batch
+from .._inputs import Batch, with_targets
 from .._targets import TableTargets, Taxonomy, join_chunks
 from .._utils import Codes, dense, sample_weights
 from ..constraints import Constraints
 from ..structures import check_k
+from ._arguments import required
 
 
 class LabelPredictions(ABC):
@@ -140,7 +141,7 @@ class LabelPredictions(ABC):
         names = np.fromiter([*taxonomy.nodes, None], object)
         return names[np.where(is_sure.any(1), merit.argmax(1), -1)]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the share of samples whose known entries are all predicted right.
 
         Parameters
@@ -154,7 +155,10 @@ class LabelPredictions(ABC):
         """
         model = self._fitted()
         targets, end, right, known = model._targets, 0, [], []
-        codes = model._gold(y, unseen=len(targets.labels) + len(targets.classes_))
+        codes = model._gold(
+            required(type(self).__name__, with_targets(X, y)),
+            unseen=len(targets.labels) + len(targets.classes_),
+        )
         for predicted in model._best(X):
             gold = dense(codes[end : (end := end + len(predicted))])
             if len(gold) == len(predicted):

@@ -37,6 +37,15 @@ LABEL_NAMES = ["array-like", Mapping, None]
 _COUNT = Interval(Integral, 1, None, closed="left")
 # The prefixes of nested parameters, and the dict that holds those of each.
 NESTED = {"module": "module_params", "optimizer": "optimizer_params"}
+_FOR_SKORCH = {
+    "lr": "alpha_w",
+    "criterion": "rescaling, cost and class_weight, or a Lagrangian in a net of your own",
+    "train_split": "early_stopping with validation_fraction, or X_val and y_val in fit",
+    "iterator_train": "batch_size; training always shuffles",
+    "iterator_valid": "batch_size; validation is batched by itself",
+    "history": "history_",
+    "module_": "net_.module_",
+}
 
 SHARED_PARAMETERS: dict[str, list[object]] = {
     "constraints": RULES,
@@ -198,7 +207,13 @@ _Init = TypeVar("_Init", bound=Callable[..., None])
 
 
 def is_nested(name: str) -> bool:
-    return "__" in name and name.partition("__")[0] in NESTED
+    return "__" in name and name.partition("__")[0] in (*NESTED, "callbacks")
+
+
+def refuse_skorch_name(name: str, error: type[Exception]) -> None:
+    """Raise for a name of skorch's, and tell what takes its place."""
+    if advice := _FOR_SKORCH.get(name.partition("__")[0]):
+        raise error(f"{name} is skorch's name. Use {advice}.")
 
 
 def takes_nested(init: _Init) -> _Init:
@@ -206,6 +221,8 @@ def takes_nested(init: _Init) -> _Init:
 
     @functools.wraps(init)
     def with_nested(self: BaseEstimator, **params: object) -> None:
+        for name in params:
+            refuse_skorch_name(name, TypeError)
         nested = {name: params.pop(name) for name in list(filter(is_nested, params))}
         init(self, **params)
         self.set_params(**nested)

@@ -203,7 +203,10 @@ class Reader:
         is_encoded = encodings is not None and any(
             x.kind != "number" for x in encodings
         )
-        float64, scaling = table.features.dtype == np.float64 and not is_encoded, None
+        float64, scaling = (
+            getattr(table.features, "dtype", None) == np.float64 and not is_encoded,
+            None,
+        )
         if is_automatic or positions:
             some = rows_for_statistics(rows, table.features)
             sample = (

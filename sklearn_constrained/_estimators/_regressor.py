@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
+from .._inputs import with_targets
 from .._targets import NumberTargets
 from .._utils import (
     Device,
@@ -17,6 +18,7 @@ from .._utils import (
     Scoring,
 )
 from ..constraints import Constraints
+from ._arguments import required
 from ._docstrings import with_shared_docs
 from ._number_task import NumberTask, r2_of_known
 from ._parameters import REGRESSOR_PARAMETERS, takes_nested
@@ -164,7 +166,7 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         X_unlabeled: Any = None,
@@ -223,7 +225,7 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
         model = self._fitted()
         return model._targets.decode(model._by_row(X, model._outputs().predict))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the mean R² of the outputs.
 
         Parameters
@@ -236,4 +238,9 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
         score : float
         """
         model = self._fitted()
-        return r2_of_known(model._targets, model.predict(X), y, sample_weight)
+        return r2_of_known(
+            model._targets,
+            model.predict(X),
+            required(type(self).__name__, with_targets(X, y)),
+            sample_weight,
+        )

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from scipy import sparse
 
 from .._inputs import BatchSize
+from .._training import has_own_stopping
 from ..constraints import RateConstraint, has_rule
 from ..modules import MLP, SparseLinear
 from ._parameters import Params
@@ -92,7 +93,9 @@ def resolve(params: Params, facts: Facts) -> Settings:
         params.alpha_lambda == "auto",
     )
     # A teacher's numbers are no surer than its student's.
-    self_training = _given(params.self_training, is_adaptive and facts.unit != "number")
+    # A teacher of tags learns to miss names: at full weight it costs 2.4 F1 on English.
+    weight = {"number": 0, "word": 0.3}.get(facts.unit, 1)
+    self_training = _given(params.self_training, is_adaptive * weight)
     has_teacher = bool(self_training and facts.n_unlabelled + facts.n_partly_labelled)
     # An encoder learns slowly, and an early teacher would fix its first mistakes in place.
     warmup = _given(params.warmup, 0.6 if has_teacher and not is_table else 0.1)
@@ -188,7 +191,8 @@ def _epochs(
 def _pilot_fit(params: Params, facts: Facts, *, is_noisy: bool) -> str | None:
     """Tell what a pilot fit must find out. A hinge loss is no guide to either."""
     is_open = params.max_epochs == "auto" and params.rescaling is None
-    is_settled = params.early_stopping or facts.is_partial or facts.is_warm_start
+    stops = params.early_stopping or has_own_stopping(params.callbacks)
+    is_settled = stops or facts.is_partial or facts.is_warm_start
     if not is_open or is_settled or facts.n_labelled < _FEWEST_FOR_PILOT:
         return None
     if facts.module is SparseLinear:

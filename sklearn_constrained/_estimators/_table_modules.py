@@ -3,12 +3,10 @@
 from collections import defaultdict
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from .._inputs import Samples, TableInputs
+from .._inputs import TableInputs
 from .._outputs import Locate, Outputs
-from .._utils import Device, own_device
 from ..constraints import (
     BoundMonotone,
     Constraints,
@@ -50,20 +48,6 @@ def _heads(inputs: TableInputs) -> list[tuple[list[int], list[int]]]:
     for score in np.flatnonzero((effects != NOTHING).any(0)).tolist():
         scores[tuple(effects[:, score].tolist())].append(score)
     return [(group, list(signs)) for signs, group in scores.items()]
-
-
-def check_scores(
-    module: nn.Module, samples: Samples, n_scores: int, device: Device
-) -> None:
-    batch = samples.take(samples.rows[:2], own_device(device))
-    with torch.no_grad():
-        logits = module.to(batch.device).eval()(batch.inputs)
-    shape = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-    if shape != (len(batch), n_scores):
-        raise ValueError(
-            f"`module` must return logits of shape (batch, {n_scores}), but "
-            f"for a batch of {len(batch)} it returned {shape}."
-        )
 
 
 def _monotone_rules(

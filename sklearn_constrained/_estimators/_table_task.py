@@ -4,8 +4,8 @@ import math
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any, ClassVar
+from dataclasses import asdict, replace
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from scipy import sparse
@@ -14,9 +14,12 @@ from torch import nn
 
 from .._inputs import (
     Columns,
+    Convention,
+    OwnTable,
     Samples,
     Table,
     TableInputs,
+    TorchInput,
     as_table,
     column_types,
     locate_columns,
@@ -31,6 +34,7 @@ from .._utils import (
     Codes,
     column_names,
     has_float64,
+    own_device,
     sample_weights,
     stacked_rows,
 )
@@ -42,6 +46,7 @@ from ..constraints import (
     unwrap,
 )
 from ..modules import MLP, SparseLinear
+from ._own_module import find_convention
 from ._preprocessing import (
     AutomaticPreprocessor,
     Reader,
@@ -50,7 +55,7 @@ from ._preprocessing import (
     with_effects,
 )
 from ._settings import is_linear, prepares_input
-from ._table_modules import check_monotone, check_scores, monotone_effects, table_module
+from ._table_modules import check_monotone, monotone_effects, table_module
 from ._task import FitArguments, Split, Task
 
 
@@ -92,7 +97,7 @@ class TableTask(Task):
             "module": type(module) if isinstance(module, nn.Module) else module,
             "preprocessor": self.preprocessor,
             "context_columns": [names[i] if names else i for i in self.inputs.hidden],
-        }
+        } | (asdict(self.inputs.convention) if self.inputs.convention else {})
 
     def facts(self) -> dict[str, Any]:
         scaling = self.inputs.scaling
@@ -158,6 +163,12 @@ class TableTask(Task):
             if is_sparse_linear
             else None,
         )
+        if self._module_kind not in (MLP, SparseLinear):
+            own = cast(OwnTable, self._for_module(table))
+            convention = find_convention(
+                self._module, own, self.new_outputs(), own_device(params.device)
+            )
+            self.inputs = replace(self.inputs, convention=convention)
         return self._for_module(table)
 
     def _learn_from_all(
@@ -167,6 +178,7 @@ class TableTask(Task):
         more = None if X_unlabeled is None else as_table(X_unlabeled)
         if (
             more is None
+            or isinstance(X, TorchInput)
             or more.shape[1:] != X.shape[1:]
             or column_names(more) != column_names(X)
         ):
@@ -193,7 +205,11 @@ class TableTask(Task):
             self.inputs.scaling,
         )
         table.keep_sparse = getattr(self._module_kind, "accepts_sparse", False)
-        return table
+        if self._module_kind in (MLP, SparseLinear):
+            return table
+        return OwnTable(
+            **vars(table) | {"convention": self.inputs.convention or Convention()}
+        )
 
     def _check_same_features(self, X: Any) -> None:
         """Raise unless a warm start reads the same columns as before, in the same way."""
@@ -216,8 +232,21 @@ class TableTask(Task):
                 f"warm_start, or set context_columns={hidden}."
             )
 
+    def _as_table(self, X: Any, name: str) -> Any:
+        params = self.params
+        if isinstance(X := as_table(X), TorchInput) and (
+            self.architecture["module"] in (None, MLP, SparseLinear)
+            or params.preprocessor not in (None, "auto")
+        ):
+            raise ValueError(
+                f"{name} is a dict or a Dataset, which needs a module of your own and "
+                f"no preprocessor. "
+                "Otherwise pass an array or a DataFrame."
+            )
+        return X
+
     def _table(self, X: Any, name: str) -> Table:
-        return self._for_module(self._reader().table(as_table(X), name))
+        return self._for_module(self._reader().table(self._as_table(X, name), name))
 
     def samples(self, X: Any, y: Any = None, name: str = "X") -> Table:
         table = self._table(X, name)
@@ -231,7 +260,11 @@ class TableTask(Task):
         return table
 
     def split(self, given: FitArguments) -> Split:
-        params, X, is_fresh = self.params, as_table(given.X), self.inputs is None
+        params, X, is_fresh = (
+            self.params,
+            self._as_table(given.X, "X"),
+            self.inputs is None,
+        )
         if is_fresh:
             self._learn_columns(X)
         else:
@@ -296,16 +329,18 @@ class TableTask(Task):
         )
 
     def new_module(self, samples: Samples | None) -> nn.Module:
-        params, n_scores = self.params, self.new_outputs().n_scores
-        module = table_module(
-            self._module_kind,
-            self.inputs.module_defaults | (self.architecture["module_params"] or {}),
-            self.inputs,
-            n_scores,
+        convention = self.inputs.convention
+        return self._module(
+            2
+            if convention and convention.has_two_scores
+            else self.new_outputs().n_scores
         )
-        if samples is not None:
-            check_scores(module, samples, n_scores, params.device)
-        return module
+
+    def _module(self, n_scores: int) -> nn.Module:
+        params = self.inputs.module_defaults | (
+            self.architecture["module_params"] or {}
+        )
+        return table_module(self._module_kind, params, self.inputs, n_scores)
 
     @contextmanager
     def while_training(self, net: PrimalDualNet, labelled: Samples) -> Iterator[None]:
@@ -333,6 +368,8 @@ def check_lengths(n_rows: int, codes: Codes) -> Codes:
 
 
 def _some(data: Any, rows: np.ndarray) -> object:
+    if isinstance(data, TorchInput):
+        return data.only(rows)
     return (
         None
         if data is None

@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, cast
@@ -79,6 +79,9 @@ class Batch:
         tensor = torch.from_numpy(values)
         is_position = values.dtype == np.int64
         return (tensor if is_position else tensor.to(self.source.dtype)).to(self.device)
+
+    def scored_by(self, module: Callable[..., Any]) -> Any:
+        return self.source.scores_of(module, self.inputs)
 
     def with_codes(self, codes: np.ndarray) -> "Batch":
         batch = replace(self)
@@ -169,6 +172,9 @@ class Samples(ABC):
 
     @abstractmethod
     def inputs_of(self, rows: np.ndarray, device: Device) -> Any: ...
+
+    def scores_of(self, module: Callable[..., Any], inputs: Any) -> Any:
+        return module(inputs)
 
     @abstractmethod
     def with_noise(self, inputs: Any) -> Any:

@@ -87,6 +87,8 @@ class Columns(Collection[Hashable]):
         types: ColumnTypes | None = None,
     ) -> "Columns":
         """Take whatever a Pipeline may. `names` serve if X has none, and is as wide."""
+        if isinstance(X, Mapping):
+            return cls(list(X), list(X.values()).__getitem__)
         is_plain = (
             isinstance(X, list | tuple | np.ndarray) and getattr(X, "ndim", 1) > 0
         )

@@ -23,7 +23,9 @@ from .._utils import (
 )
 from ._columns import Columns, ColumnTypes
 from ._encoding import Encoding, encode
+from ._own_tables import Convention
 from ._scaling import Scaling
+from ._torch_inputs import TorchInput, as_torch_input
 from ._typed_column import TypedColumn
 
 
@@ -61,6 +63,8 @@ class TableInputs:
     # The arguments of the default module, which `module_params` override.
     module_defaults: dict[str, object] = field(default_factory=dict)
     types: ColumnTypes = field(default_factory=dict)
+    # How a module of the user's is called.
+    convention: Convention | None = None
 
     @property
     def width(self) -> int:
@@ -122,6 +126,8 @@ class TableInputs:
         self, X: Any, hidden: list[int], name: str, **options: object
     ) -> tuple[Any, np.ndarray | None]:
         """Return the module's input, and which of its columns count if it is still all of X."""
+        if isinstance(X, TorchInput):
+            return X, np.delete(np.arange(X.shape[1]), hidden)
         features, visible = _without(X, hidden, name, lazily=self.encodings is None)
         if self.encodings is None:
             return checked_numbers(features, name, **options), visible
@@ -149,6 +155,8 @@ def as_table(X: Any) -> Any:
     """Give X a shape, keeping the column types of a list of mixed rows."""
     if isinstance(X, Tensor):
         return to_numpy(X)
+    if (wrapped := as_torch_input(X)) is not None:
+        return wrapped
     if hasattr(X, "shape"):
         return X.tocsr() if sparse.issparse(X) else X
     if isinstance(X, list | tuple) and X and isinstance(X[0], str | Mapping):

@@ -19,7 +19,7 @@ from ._scaling import Scaling
 # The most numbers that a chunk of predictions holds in one tensor, and its most rows.
 _CHUNK_NUMBERS, _CHUNK_ROWS = 2**21, 4096
 # Hidden layers over images can be far larger than the images.
-_CHUNK_IMAGES = 128
+CHUNK_IMAGES = 128
 # The share of its input that a student loses, in rows with at least this many features.
 _STUDENT_DROPOUT, _MANY_FEATURES = 0.5, 100
 
@@ -61,7 +61,7 @@ class Table(Samples):
                 if self.scaling
                 else math.prod(self.features.shape[1:])
             )
-        most = _CHUNK_ROWS if self.features.ndim == 2 else _CHUNK_IMAGES
+        most = _CHUNK_ROWS if self.features.ndim == 2 else CHUNK_IMAGES
         return self.split(BatchSize(min(max(_CHUNK_NUMBERS // width, 1), most)))
 
     def codes_of(self, rows: np.ndarray) -> np.ndarray | None:

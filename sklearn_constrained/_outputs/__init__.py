@@ -1,7 +1,7 @@
 """Join a module's scores to a structure: the loss, predictions, and what rules see."""
 
 from ._calibration import best_temperature
-from ._label_outputs import LabelOutputs, table_outputs
+from ._label_outputs import LabelOutputs, TwoClassOutputs, table_outputs
 from ._monotone import Locate
 from ._number_outputs import NumberOutputs
 from ._outputs import Choices, Outputs

@@ -3,7 +3,14 @@
 from dataclasses import fields
 from typing import Any
 
-from .._inputs import Encoding, MonotoneColumns, Scaling, SentenceInputs, TableInputs
+from .._inputs import (
+    Convention,
+    Encoding,
+    MonotoneColumns,
+    Scaling,
+    SentenceInputs,
+    TableInputs,
+)
 from .._targets import (
     ClassTargets,
     LabelTargets,
@@ -22,12 +29,12 @@ _KINDS = {
     for kind in (
         TableInputs, SentenceInputs, FitRecord, Taxonomy, ClassTargets, PathTargets,
         SeveralClassTargets, LabelTargets, SetTargets, TagTargets, TreeTargets,
-        Encoding, MonotoneColumns, Scaling, NumberTargets,
+        Encoding, MonotoneColumns, Scaling, NumberTargets, Convention,
     )
 }  # fmt: skip
 _RECORDS = ("_inputs", "_targets", "_record")
 # The fields that hold another record, or a list of them.
-_NESTED = ("taxonomy", "encodings", "scaling", "monotone")
+_NESTED = ("taxonomy", "encodings", "scaling", "monotone", "convention")
 
 
 def _flattened(record: Any) -> object:

@@ -14,7 +14,12 @@ from ._rate_monitor import RateMonitor
 from ._record import FitRecord
 from ._row_adagrad import RowAdagrad
 from ._shares import ShareMatcher
-from ._skorch_callbacks import adapted, schedulers
+from ._skorch_callbacks import (
+    adapted,
+    has_own_stopping,
+    schedulers,
+    with_callback_param,
+)
 from ._step_sizes import FULL_STRENGTH, AdaptiveStep
 from ._teacher import Teacher
 from ._training_data import TrainingData

@@ -44,4 +44,4 @@ class Calibration(Callback):
         self._move_thresholds(net)
         if self.samples is not None:
             batches = self.samples.batches(len(net.outputs.labels), net.device)
-            net.outputs.calibrate([(net.module_(x.inputs), x) for x in batches])
+            net.outputs.calibrate([(x.scored_by(net.module_), x) for x in batches])

@@ -89,7 +89,7 @@ class Validation(Callback):
     @torch.no_grad()
     def _loss(self, net: NeuralNet, samples: Samples) -> float:
         batches = samples.batches(len(net.outputs.labels), net.device)
-        total = sum(float(net.outputs(net.module_(x.inputs), x)) for x in batches)
+        total = sum(float(net.outputs(x.scored_by(net.module_), x)) for x in batches)
         net.outputs.pop_statistics(lambda counts: [counts])
         return total / samples.size_of(samples.rows)
 

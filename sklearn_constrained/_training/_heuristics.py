@@ -13,8 +13,9 @@ from ..constraints import BoundHeuristic, BoundShares, CastVotes, RuleSet, Tally
 from ._terms import ForwardPass
 from ._training_data import TrainingData
 
-# A stated confidence counts for as much as this many labelled rows.
-_PRIOR_ROWS = 4
+# A stated confidence counts for as much as this many labelled rows. With 4, a few labels
+# flipped whole blocks of TREC from one seed to the next.
+_PRIOR_ROWS = 16
 # A label counts for as much as this many rows with votes.
 _VOTES_PER_LABEL, _LEAST_LABEL_WEIGHT = 4, 0.1
 _MOST_VOTES = 500_000_000

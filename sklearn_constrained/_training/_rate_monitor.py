@@ -84,7 +84,7 @@ class RateMonitor(Callback):
     ) -> list[_Scored]:
         def scores(whole: Batch) -> Tensor:
             batches = whole.source.batches(len(self.outputs.labels), whole.device)
-            return torch.cat([module(batch.inputs) for batch in batches])
+            return torch.cat([batch.scored_by(module) for batch in batches])
 
         return [_Scored(batch, weight, scores(batch)) for batch, weight in parts]
 

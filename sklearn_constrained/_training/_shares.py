@@ -104,7 +104,7 @@ class ShareMatcher:
         batches = [
             x for pool in self.pools for x in pool.batches(len(outputs.labels), device)
         ]
-        gains = np.concatenate([self._gains(module(x.inputs), x) for x in batches])
+        gains = np.concatenate([self._gains(x.scored_by(module), x) for x in batches])
         weights = np.concatenate(
             [
                 np.ones(len(x)) if x.weights is None else as_array(x.weights)

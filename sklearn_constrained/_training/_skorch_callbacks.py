@@ -63,6 +63,38 @@ def adapted(given: Sequence[object] | None, data: TrainingData) -> list[object]:
     return items
 
 
+def has_own_stopping(given: Sequence[object] | None) -> bool:
+    """Tell whether the user's `EarlyStopping` decides when to stop."""
+    return any(
+        isinstance(x, callbacks.EarlyStopping) or x is callbacks.EarlyStopping
+        for _, x in _named(given)
+    )
+
+
+def _named(given: Sequence[Any] | None) -> list[tuple[str, Any]]:
+    return [
+        x if isinstance(x, tuple) else (getattr(x, "__name__", type(x).__name__), x)
+        for x in given or ()
+    ]
+
+
+def with_callback_param(
+    given: Sequence[object] | None, key: str, value: object
+) -> list[object]:
+    """Return the callbacks after setting `name` or `name__param`, which changes a copy."""
+    (name, _, param), named = key.partition("__"), _named(given)
+    if (names := [x for x, _ in named]).count(name) != 1:
+        raise ValueError(
+            f"callbacks__{key} needs one callback named {name!r}, but the names are {names}."
+        )
+    items, callback = list(given or ()), dict(named)[name]
+    if param:
+        callback = callback() if isinstance(callback, type) else _copied(callback)
+        callback.set_params(**{param: value})
+    items[names.index(name)] = name, callback if param else value
+    return items
+
+
 def _copied(callback: object) -> object:
     """A logger must go on writing to the user's own client, which may hold locks too."""
     if not isinstance(callback, _LOGGERS):

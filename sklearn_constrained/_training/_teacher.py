@@ -51,7 +51,7 @@ class Teacher:
             return None
         student = forward.noisy_scores(batch)
         with torch.no_grad():
-            teacher = self.average.as_module()(batch.inputs)
+            teacher = batch.scored_by(self.average.as_module())
         loss = self.outputs.teaching_loss(student, teacher, batch, self.sharpener)
         return loss * (self.weight * batch.share)
 

@@ -13,12 +13,14 @@ class ForwardPass:
     """The module's scores for a labelled batch, and on demand for its unlabelled one."""
 
     def __init__(self, module: nn.Module, batch: Batch) -> None:
-        self.module, self.batch, self.scores = module, batch, module(batch.inputs)
+        self.module, self.batch, self.scores = module, batch, batch.scored_by(module)
         self._noisy: dict[int, object] = {}
 
     def noisy_scores(self, batch: Batch) -> object:
         if id(batch) not in self._noisy:
-            self._noisy[id(batch)] = self.module(batch.source.with_noise(batch.inputs))
+            self._noisy[id(batch)] = batch.source.scores_of(
+                self.module, batch.source.with_noise(batch.inputs)
+            )
         return self._noisy[id(batch)]
 
     def scored_batches(self, *, allow_noise: bool) -> list[tuple[object, Batch]]:
@@ -40,8 +42,12 @@ class ForwardPass:
         }
         with borrowed_generator(batch.device):
             if statistics:
-                return functional_call(self.module, statistics, (batch.inputs,))
-            return self.module(batch.inputs)
+                return batch.scored_by(
+                    lambda *x, **named: functional_call(
+                        self.module, statistics, x, named
+                    )
+                )
+            return batch.scored_by(self.module)
 
 
 # Returns a mean over samples or words, or None if this step has nothing to add.

@@ -1,6 +1,6 @@
 """Put together the skorch net of a fit, with its objective and its named callbacks."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from .._outputs import Outputs
 from .._training import (
     FULL_STRENGTH,
+    FUNCTION_SHARE,
     AdaptiveStep,
     Calibration,
     Lagrangian,
@@ -28,6 +29,7 @@ from .._training import (
     has_own_stopping,
     seed_torch,
 )
+from ..constraints import BuiltInRate, RuleSet, Scope, rules_of_kind
 from ._arguments import optimizer_arguments
 from ._settings import Settings
 from ._task import Task
@@ -66,11 +68,16 @@ def assemble(
     if votes and not shares:
         shares = ShareMatcher.from_labels(outputs, data, votes)
     is_table = task.unit in ("sample", "number")
-    rates = RateMonitor(outputs, data, device) if is_table and rules.has_rates else None
-    held_out = None if is_table else data.validation or data.held_out
-    calibration = Calibration(
-        rates, shares, held_out and held_out.at_most(_MOST_TO_CALIBRATE)
+    monitor = RateMonitor(
+        outputs,
+        data,
+        {x for rule in calibrated_rates(task, outputs) for x in rule.names},
     )
+    rates = monitor if is_table and monitor.rates else None
+    held_out = data.held_out if params.quantiles is not None else None
+    if not is_table and (held_out := data.validation or data.held_out):
+        held_out = held_out.at_most(_MOST_TO_CALIBRATE)
+    calibration = Calibration(rates, shares, held_out)
     average = None
     if settings.average or settings.self_training:
         average = WeightAverage(module, predicts=settings.average)
@@ -96,7 +103,7 @@ def assemble(
     else:
         net.load_progress(earlier.progress(), with_dual=keeps_rules)
     if not keeps_rules:
-        outputs.adjustments.offsets = None
+        outputs.adjustments.offsets = outputs.adjustments.prices = None
     net.criterion_.plan(settings.warmup, settings.max_epochs * data.steps_per_epoch)
     if needs_multiplier.any():
         objective.meter = Meter(
@@ -110,8 +117,25 @@ def assemble(
             # Where labels are few, rules at full strength would drown them out. On Few-NERD,
             # this raises exact match on development data by 1 to 2 points.
             strength = FULL_STRENGTH * data.labelled_share
-            objective.adaptive_step = AdaptiveStep(rules, strength, net.criterion_)
+            shares_of_it = torch.where(
+                rules.is_built_in | (task.unit == "number"), 1, FUNCTION_SHARE
+            )
+            objective.adaptive_step = AdaptiveStep(
+                rules, strength * shares_of_it, net.criterion_
+            )
     return net, objective, calibration
+
+
+def calibrated_rates(task: Task, outputs: Outputs) -> list[Any]:
+    """Bind the built-in rates that get a price. A tagger's have only multipliers."""
+    rules = (
+        rules_of_kind(task.params.constraints, BuiltInRate)
+        if task.unit == "sample"
+        else None
+    )
+    return RuleSet(
+        rules, Scope(outputs.labels, outputs.unit, outputs.rules.groups)
+    ).rules
 
 
 def labels_and_votes(

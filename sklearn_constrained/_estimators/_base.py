@@ -366,6 +366,7 @@ class NeuralEstimator(Params, BaseEstimator):
                 *monotone_names(model.constraints),
             },
             groups=model._record.groups,
+            calibrated=getattr(model, "rates_", ()),
             multipliers=dict(
                 zip(model.constraint_names_, model.multipliers_.tolist(), strict=True)
             ),

@@ -29,7 +29,7 @@ from ..constraints import Constraints
 from ._docstrings import with_shared_docs
 from ._label_predictions import LabelPredictions
 from ._label_task import LabelTask
-from ._parameters import TABLE_PARAMETERS, THRESHOLD, takes_nested
+from ._parameters import RATE_PARAMETERS, TABLE_PARAMETERS, THRESHOLD, takes_nested
 from ._table_estimator import TableEstimator
 from ._task import FitArguments
 
@@ -92,12 +92,17 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
         as unlabelled.
     context_columns : list of str or int, default=None
         Columns of X that rules read, as ``p.context[column]``, and the network does not.
-        None hides the group column of each rate, and ``[]`` hides nothing.
+        The group column of a rate is hidden too, unless `group_aware` is set.
         ``predict`` can do without those that no enforced rule reads.
     rate_fraction : float, default=0.25
-        With a rate constraint, the share of the samples that
-        ``fit`` keeps from the weights, to see what the rate will be on new data. 0
-        measures it on the training batches, as ``partial_fit`` does.
+        With a rate, the share of the samples that ``fit`` holds out to see what it will be on
+        new data. On a small table each such part takes its turn, in a further fit. 0 measures
+        on the training samples, as ``partial_fit`` does, and so promises nothing.
+    rate_confidence : float, default=0.9
+        The chance that each built-in rate meets its bound on new data from the same source.
+        0.5 aims at the bound. ``fit`` warns if the rows cannot support it.
+    group_aware : bool, default=False
+        Whether a decision may read the group column of a rate.
     {preprocessor}
 
     Attributes
@@ -110,6 +115,8 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
         The number of columns of X, with the context columns.
     feature_names_in_ : ndarray of str
         Their names, if X had any.
+    rates_ : dict
+        For each built-in rate its ``bound``, ``estimate``, ``confidence_bound`` and ``n_rows``.
     preprocessor_ : transformer or None
         The fitted `preprocessor`.
     {fitted_attributes}
@@ -128,11 +135,15 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
     """
 
     __metadata_request__partial_fit: ClassVar = {"X_unlabeled": True}
-    _parameter_constraints: ClassVar = TABLE_PARAMETERS | {
-        "class_weight": [dict, list, StrOptions({"balanced"}), None],
-        "threshold": THRESHOLD,
-        "missing_label": [MissingValues()],
-    }
+    _parameter_constraints: ClassVar = (
+        TABLE_PARAMETERS
+        | RATE_PARAMETERS
+        | {
+            "class_weight": [dict, list, StrOptions({"balanced"}), None],
+            "threshold": THRESHOLD,
+            "missing_label": [MissingValues()],
+        }
+    )
 
     classes_: Any
     _task_class = LabelTask
@@ -178,6 +189,8 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
         output_space: str = "auto",
         self_training: float | str = "auto",
         rate_fraction: float = 0.25,
+        rate_confidence: float = 0.9,
+        group_aware: bool = False,
         preprocessor: Any = "auto",
     ) -> None:
         super().__init__(
@@ -219,6 +232,8 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
         self.missing_label = missing_label
         self.context_columns = context_columns
         self.rate_fraction = rate_fraction
+        self.rate_confidence = rate_confidence
+        self.group_aware = group_aware
         self.preprocessor = preprocessor
 
     def __sklearn_tags__(self) -> Tags:
@@ -330,7 +345,9 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
         """
         model = self._fitted()
         outputs, targets = model._outputs(), model._targets
-        if outputs.model is outputs.space and not outputs.functions.rules:
+        if outputs.model is outputs.space and not (
+            outputs.functions.rules or outputs.chain
+        ):
             logits = model._by_row(X, lambda x, _: as_array(outputs.logits(x)))
         else:
             # A raw score means little where the rules decide together with it.

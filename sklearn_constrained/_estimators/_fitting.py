@@ -14,11 +14,12 @@ from .._inputs import BatchSize
 from .._outputs import Outputs
 from .._storage import Checkpoint
 from .._training import PrimalDualNet, TrainingData, corrected_confidences
-from ..constraints import monotone_names, rules_of_the_fit
+from ..constraints import Per, has_rule, monotone_names, rules_of_the_fit
 from ._arguments import OPTIMIZERS
-from ._assembly import Machine, assemble
+from ._assembly import Machine, assemble, calibrated_rates
 from ._fit_checks import check_result, check_rules, count_relaxed, warn_of_unsummed
 from ._pilot_fit import run_pilot_fit
+from ._rate_fit import RatePricing, score_folds
 from ._settings import Facts, Settings, leaves_rules_to_decoding, resolve
 from ._task import FitArguments, Split, Task
 
@@ -42,6 +43,11 @@ def fit(
     make_scorer: ScorerMaker,
 ) -> dict[str, Any]:
     """Train a new net, or go on from an `earlier` one. Return the fitted attributes."""
+    if has_rule(task.params.constraints, Per):
+        raise ValueError(
+            "Per is a rule across rows, which ConstrainedClassifier enforces. Wrap this "
+            "estimator in it."
+        )
     split = task.split(given)
     data = _training_data(task, split, given, machine)
     outputs, keeps_rules = _bind_rules(task, data, earlier, machine)
@@ -59,6 +65,7 @@ def fit(
             file=sys.stderr,
         )
 
+    folds = score_folds(task, data, outputs, settings, machine, needs_multiplier)
     net, objective, calibration = assemble(
         task,
         data,
@@ -69,6 +76,7 @@ def fit(
         earlier and earlier.net,
         keeps_rules=keeps_rules,
     )
+    calibration.set_prices = pricing = RatePricing(task, data, folds, given.is_partial)
     attributes |= {"net_": net, "_settings": asdict(settings), **_records(task)}
     data.score = _scoring(make_scorer(attributes), split, given, machine)
     with task.while_training(net, data.labelled):
@@ -81,7 +89,7 @@ def fit(
             net, data, calibration.rates, needs_multiplier, is_partial=given.is_partial
         )
     net.forget_training_data()
-    return attributes
+    return attributes | ({"rates_": pricing.table} if task.unit == "sample" else {})
 
 
 def _training_data(
@@ -230,6 +238,14 @@ def _settle_rules(
         if leaves_rules_to_decoding(params)
         else exact
     )
+    if params.alpha_lambda == "auto":
+        # A price alone meets a floor or a ceiling, and leaves the probabilities true.
+        without |= {
+            x
+            for rule in calibrated_rates(task, outputs)
+            if not rule.compares_groups
+            for x in rule.names
+        }
     needs_multiplier = torch.tensor(
         [x not in without for x in rules.names], dtype=torch.bool
     )

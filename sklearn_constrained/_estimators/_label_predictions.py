@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from .._inputs import Batch, with_targets
+from .._outputs import price_shifts
 from .._targets import TableTargets, Taxonomy, join_chunks
 from .._utils import Codes, dense, sample_weights
-from ..constraints import Constraints
+from ..constraints import Constraints, Per, rules_of_kind
+from ..metrics import Unruled
 from ..structures import check_k
 from ._arguments import required
 
@@ -38,6 +40,27 @@ class LabelPredictions(ABC):
     @abstractmethod
     def _gold(self, y: Any, *, unseen: int) -> Codes:
         """Return the codes by which predictions are judged."""
+
+    def _unruled(self, X: Any) -> Iterator[Unruled]:
+        outputs = self._outputs()
+        for gains, batch in self._gains(X):
+            bare, changed = (
+                outputs.distribution(
+                    outputs.space, gains, batch, decides=True
+                ).argmax(),
+                {},
+            )
+            before, after = (
+                outputs.by_label(
+                    torch.from_numpy(outputs.chosen(x, batch)).double()
+                ).numpy()
+                for x in (gains, outputs.priced(gains, batch))
+            )
+            for prices in outputs.adjustments.prices or ():
+                changed[prices["title"]] = (after - before)[
+                    :, prices["label"]
+                ] * price_shifts(prices, batch.context) > 0
+            yield Unruled(batch, outputs.codes(bare), changed)
 
     def predict(self, X: Any) -> Any:
         """Predict classes or labels.
@@ -72,9 +95,13 @@ class LabelPredictions(ABC):
         """
         check_k(k)
         model, results = self._fitted(), []
+        if rules_of_kind(model.constraints, Per):
+            raise ValueError(
+                "Under Per, rows are decided together, so predict_top_k has no answer."
+            )
         outputs = model._outputs()
         for gains, batch in model._gains(X):
-            chosen = outputs.top_k(gains, batch, int(k))
+            chosen = outputs.top_k(outputs.priced(gains, batch), batch, int(k))
             if len(short := np.flatnonzero(chosen[:, -1, 0] < 0)):
                 count = (chosen[short[0], :, 0] >= 0).sum()
                 raise ValueError(

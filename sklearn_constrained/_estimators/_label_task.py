@@ -155,7 +155,9 @@ class LabelTask(TableTask):
             params.cost,
             targets.class_names if isinstance(targets, ClassTargets) else None,
         )
-        return table_outputs(targets, self._choices(cost), params.threshold)
+        return self._with_chain(
+            table_outputs(targets, self._choices(cost), params.threshold)
+        )
 
 
 def _has_no_label(y: Any, missing_label: Hashable) -> bool:

@@ -9,7 +9,7 @@ import torch
 from sklearn.metrics import r2_score
 
 from .._inputs import Samples, Table, as_table
-from .._outputs import Choices, NumberOutputs, Outputs
+from .._outputs import Choices, NumberOutputs, Outputs, QuantileOutputs
 from .._targets import NumberTargets
 from .._utils import abridged, sample_weights
 from ..constraints import MonotoneRule, RateConstraint, list_rules
@@ -24,6 +24,7 @@ _FAR = 0.5
 
 class NumberTask(TableTask):
     output_params = ("constraints", "output_space", "inference")
+    architecture_params = (*TableTask.architecture_params, "quantiles")
     unit = "number"
     # Numbers vary smoothly, and must be met more closely than a boundary between classes.
     module_defaults: ClassVar = {"hidden_layer_sizes": (128, 128), "activation": "gelu"}
@@ -58,7 +59,16 @@ class NumberTask(TableTask):
             refuse_unenforceable(
                 self.params.constraints, "inference='constrained'", advice, kinds
             )
-        return NumberOutputs(self.targets, self._choices(1.0))
+        if (quantiles := self.architecture.get("quantiles")) is None:
+            return self._with_chain(NumberOutputs(self.targets, self._choices(1.0)))
+        levels = np.asarray(quantiles, float)
+        if levels.ndim != 1 or not 0 < len(levels) == len(
+            set(levels[(levels > 0) & (levels < 1)])
+        ):
+            raise ValueError(
+                f"quantiles must be distinct numbers between 0 and 1, got {quantiles!r}."
+            )
+        return QuantileOutputs(self.targets, self._choices(1.0), levels)
 
     def public_attributes(self) -> dict[str, object]:
         return {"label_names_": self.targets.names}

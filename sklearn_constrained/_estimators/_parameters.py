@@ -100,6 +100,12 @@ REGRESSOR_PARAMETERS = {
     name: kinds
     for name, kinds in TABLE_PARAMETERS.items()
     if name not in ("rescaling", "cost", "slack_search", "inference_time_limit")
+} | {"quantiles": ["array-like", None]}
+
+RATE_PARAMETERS: dict[str, list[object]] = {
+    "rate_confidence": [Interval(Real, 0.5, 1, closed="left")],
+    "group_aware": ["boolean"],
+    "context_columns": TABLE_PARAMETERS["context_columns"],
 }
 
 SENTENCE_PARAMETERS = SHARED_PARAMETERS | {
@@ -123,6 +129,9 @@ class Params:
     preprocessor: Any
     context_columns: Any
     rate_fraction: float
+    rate_confidence: float
+    group_aware: bool = False
+    quantiles: Any = None
     class_weight: Any
     threshold: Threshold
     missing_label: Any

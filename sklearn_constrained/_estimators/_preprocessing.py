@@ -14,7 +14,6 @@ from sklearn.utils.validation import has_fit_parameter
 
 from .._inputs import (
     Encoding,
-    MonotoneColumns,
     Table,
     TableInputs,
     TypedColumn,
@@ -151,7 +150,7 @@ class Reader:
         self, X: Any, y: Any, rows: np.ndarray, weights: np.ndarray | None, seed: int
     ) -> Table:
         """Fit a clone on `rows`, whose targets are `y`, and return the table of all of X."""
-        self.transformer = transformer = _seeded(clone(self.transformer), seed)
+        self.transformer = transformer = seeded(clone(self.transformer), seed)
         columns, hidden = self.inputs.columns_of(X, X, "X")
         visible = without_hidden(X, hidden, "X")
         training = visible if len(rows) == X.shape[0] else _safe_indexing(visible, rows)
@@ -268,14 +267,7 @@ class AutomaticPreprocessor:
         ).numpy()
 
 
-def with_effects(inputs: TableInputs, effects: dict[int, np.ndarray]) -> TableInputs:
-    monotone = MonotoneColumns(
-        list(effects), np.array(list(effects.values())), [], [], []
-    )
-    return replace(inputs, monotone=monotone if effects else None)
-
-
-def _seeded(transformer: Any, seed: int) -> Any:
+def seeded(transformer: Any, seed: int) -> Any:
     """Let `random_state` fix the whole fit, and a checkpoint find the same features."""
     params = transformer.get_params()
     unset = {

@@ -1,5 +1,6 @@
 """The regressor."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,10 +19,12 @@ from .._utils import (
     Scoring,
 )
 from ..constraints import Constraints
+from ..metrics import Unruled
 from ._arguments import required
 from ._docstrings import with_shared_docs
 from ._number_task import NumberTask, r2_of_known
 from ._parameters import REGRESSOR_PARAMETERS, takes_nested
+from ._prepared import reads_the_same
 from ._table_estimator import TableEstimator
 from ._task import FitArguments
 
@@ -62,6 +65,9 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
     label_names : list, default=None
         The names of the outputs. By default those of y, or else 0, 1 and so on.
     {preprocessor}
+    quantiles : list of float, default=None
+        Between 0 and 1. The network then learns them by the pinball loss, and ``predict``
+        gives the median. From 200 samples, some are held out to calibrate them.
 
     Attributes
     ----------
@@ -122,6 +128,7 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
         self_training: float | str = "auto",
         rate_fraction: float = 0.25,
         preprocessor: Any = "auto",
+        quantiles: Any = None,
     ) -> None:
         super().__init__(
             constraints=constraints,
@@ -156,6 +163,7 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
         self.context_columns = context_columns
         self.rate_fraction = rate_fraction
         self.preprocessor = preprocessor
+        self.quantiles = quantiles
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -224,6 +232,35 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
         """
         model = self._fitted()
         return model._targets.decode(model._by_row(X, model._outputs().predict))
+
+    def predict_quantiles(self, X: Any) -> np.ndarray:
+        """Predict the `quantiles`, which never cross, and obey bounds and monotone rules.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or DataFrame
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples, n_quantiles) or (n_samples, n_outputs, n_quantiles)
+        """
+        model = self._fitted()
+        if (
+            fitted := model._architecture.get("quantiles")
+        ) is None or not reads_the_same(fitted, model.quantiles):
+            raise ValueError(
+                f"The model was fitted with quantiles={fitted}. Set those that you "
+                f"need, and fit again."
+            )
+        return model._targets.decode(model._by_row(X, model._outputs().quantiles))
+
+    def _unruled(self, X: Any) -> Iterator[Unruled]:
+        outputs = self._outputs()
+        return (
+            Unruled(batch, outputs.bare(scores), {})
+            for scores, batch in self._scores(self._samples(X), outputs)
+        )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the mean R² of the outputs.

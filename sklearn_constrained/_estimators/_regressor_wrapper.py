@@ -1,5 +1,6 @@
 """Linear rules on any regressor."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from .._outputs import Choices, NumberOutputs
 from .._targets import NumberTargets
 from .._utils import LabelNames, by_names, column_names, joined
 from ..constraints import Constraints, RuleSet, Scope
-from ..metrics import Predictions, chunks_of, innermost
+from ..metrics import Predictions, Unruled, chunks_of, innermost
 from ..structures import refuse_unenforceable
 from ._arguments import required
 from ._number_task import r2_of_known
@@ -144,12 +145,8 @@ default="euclidean"
         y : ndarray of shape (n_samples,) or (n_samples, n_outputs)
             In float64, and in the order of ``label_names_``.
         """
-        outputs, targets = self._fitted()._outputs(), self._targets
-        given = self.estimator_.predict(X)
-        numbers = check_array(
-            targets.encode(given), input_name="the estimator's prediction"
-        )
-        numbers = numbers if column_names(given) else numbers[:, self._order]
+        outputs = self._fitted()._outputs()
+        numbers, is_flat = self._estimates(X)
         if outputs.valid.names:
             z = outputs.valid.coordinates(numbers)
             batches = self._samples(X, len(z)).batches(
@@ -159,7 +156,22 @@ default="euclidean"
                 (outputs.predict(torch.from_numpy(z[x.rows]), x) for x in batches),
                 len(z),
             )
-        return numbers[:, 0] if np.ndim(given) == 1 else numbers
+        return numbers[:, 0] if is_flat else numbers
+
+    def _estimates(self, X: Any) -> tuple[np.ndarray, bool]:
+        """Return the estimator's numbers in our order, and whether they had one axis."""
+        given = self.estimator_.predict(X)
+        numbers = check_array(
+            self._targets.encode(given), input_name="the estimator's prediction"
+        )
+        return numbers if column_names(given) else numbers[:, self._order], np.ndim(
+            given
+        ) == 1
+
+    def _unruled(self, X: Any) -> Iterator[Unruled]:
+        numbers = self._estimates(X)[0]
+        batches = self._samples(X, len(numbers)).batches(numbers.shape[1], "cpu")
+        return (Unruled(x, numbers[x.rows], {}) for x in batches)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the mean R² of the outputs.

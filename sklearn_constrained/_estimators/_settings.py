@@ -13,12 +13,16 @@ from scipy import sparse
 
 from .._inputs import BatchSize
 from .._training import has_own_stopping
-from ..constraints import RateConstraint, has_rule
+from ..constraints import BuiltInRate, RateConstraint, list_rules, rules_of_kind, unwrap
 from ..modules import MLP, SparseLinear
 from ._parameters import Params
 
-# Fewer held-out rows than this tell less about a rate than the training rows do.
+# Fewer held-out rows than this tell less about a user's rate than the training rows do.
 _FEWEST_FOR_RATES = 50
+# Below this, one held-out part is too small: at 6,000 rows of Adult it cannot promise a gap of
+# 0.03, and folds can.
+_MOST_FOR_FOLDS = 10_000
+_FEWEST_FOR_QUANTILES, _QUANTILE_SHARE, _MOST_FOR_QUANTILES = 200, 0.15, 3000
 # Fewer rows leave a pilot fit too few to judge. With more, the epochs are too few to overfit.
 _FEWEST_FOR_PILOT, _MOST_FOR_PILOT = 100, 10_000
 # A sparse X counts as a bag of words with this many columns, of which few are in use.
@@ -84,6 +88,8 @@ class Settings:
     # What a first fit on most of the rows finds out: "max_epochs", "temperature" or None.
     pilot_fit: str | None
     n_held_out: int
+    # The further fits whose left-out rows calibrate the rates.
+    rate_folds: int
 
 
 def resolve(params: Params, facts: Facts) -> Settings:
@@ -129,6 +135,9 @@ def resolve(params: Params, facts: Facts) -> Settings:
         margin=_TEXT_MARGIN * (pilot_fit == "temperature"),
         pilot_fit=pilot_fit,
         n_held_out=facts.n_held_out,
+        rate_folds=_rate_folds(params, facts.n_rows)
+        if facts.unit == "sample" and not (facts.is_partial or facts.n_held_out)
+        else 0,
     )
 
 
@@ -206,6 +215,29 @@ def _pilot_fit(params: Params, facts: Facts, *, is_noisy: bool) -> str | None:
     return "max_epochs" if may_overfit else None
 
 
+def _count_rates(params: Params) -> tuple[int, int]:
+    """Count the rates that get a price, and all rates."""
+    n_rates = sum(
+        isinstance(unwrap(x), RateConstraint) for x in list_rules(params.constraints)
+    )
+    return len(rules_of_kind(params.constraints, BuiltInRate)), n_rates
+
+
+def _rate_folds(params: Params, n_rows: int) -> int:
+    """Return the folds that calibrate the rates, or 0 if held-out rows must."""
+    n_built_in, n_rates = _count_rates(params)
+    # A fold's fit could not repeat what these do.
+    is_plain = not (params.early_stopping or params.warm_start or params.callbacks)
+    if not (
+        is_plain
+        and 0 < n_built_in == n_rates
+        and params.rate_fraction
+        and 1 < n_rows < _MOST_FOR_FOLDS
+    ):
+        return 0
+    return min(max(round(1 / params.rate_fraction), 2), 10, n_rows)
+
+
 def held_out_share(
     params: Params, unit: str, n_rows: int, *, has_validation: bool, may_calibrate: bool
 ) -> float:
@@ -217,9 +249,15 @@ def held_out_share(
     if not may_calibrate:
         return share
     if unit in ("sample", "number"):
-        is_enough = params.rate_fraction * n_rows >= _FEWEST_FOR_RATES
-        has_rates = has_rule(params.constraints, RateConstraint)
-        return max(share, params.rate_fraction * (has_rates and is_enough))
+        n_built_in, n_rates = _count_rates(params)
+        is_enough = params.rate_fraction * n_rows >= (
+            1 if n_built_in else _FEWEST_FOR_RATES
+        )
+        if n_rates and is_enough and not _rate_folds(params, n_rows):
+            share = max(share, params.rate_fraction)
+        if params.quantiles is not None and n_rows >= _FEWEST_FOR_QUANTILES:
+            share = max(share, min(_QUANTILE_SHARE, _MOST_FOR_QUANTILES / n_rows))
+        return share
     if share or has_validation or n_rows < 50:
         return share
     # Every word has an arc, so a treebank can spare fewer sentences than spans need.

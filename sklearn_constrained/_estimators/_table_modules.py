@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 from torch import nn
 
-from .._inputs import TableInputs
+from .._inputs import MonotoneColumns, TableInputs
 from .._outputs import Locate, Outputs
 from ..constraints import (
     BoundMonotone,
@@ -77,15 +77,29 @@ def _monotone_rules(
     ]
 
 
-def monotone_effects(
+def monotone_columns(
     constraints: Constraints,
     architecture: dict[str, object],
     outputs: Outputs,
     locate: Locate,
-) -> dict[int, np.ndarray]:
-    """For each monotone column, tell what it may do to each score."""
-    rules = _monotone_rules(constraints, architecture, outputs, locate)
-    return outputs.monotone_effects(rules, locate) if rules else {}
+) -> MonotoneColumns | None:
+    """Plan a new network: what each monotone column may do to each score."""
+    if not (rules := _monotone_rules(constraints, architecture, outputs, locate)):
+        return None
+    outputs.chain, outputs.is_graded = (
+        outputs.monotone_chain(rules),
+        any(x.grades for x in rules),
+    )
+    effects = outputs.monotone_effects(rules, locate)
+    return MonotoneColumns(
+        list(effects),
+        np.array(list(effects.values())),
+        [],
+        [],
+        [],
+        outputs.chain,
+        outputs.is_graded,
+    )
 
 
 def check_monotone(

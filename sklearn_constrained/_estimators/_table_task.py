@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 from scipy import sparse
@@ -22,7 +22,7 @@ from .._inputs import (
     TorchInput,
     as_table,
     column_types,
-    locate_columns,
+    hidden_columns,
     name_of_series,
     refuse_other_scale,
     row_norm,
@@ -52,11 +52,12 @@ from ._preprocessing import (
     Reader,
     described,
     needs_y,
-    with_effects,
 )
 from ._settings import is_linear, prepares_input
-from ._table_modules import check_monotone, monotone_effects, table_module
+from ._table_modules import check_monotone, monotone_columns, table_module
 from ._task import FitArguments, Split, Task
+
+_Outputs = TypeVar("_Outputs", bound=Outputs)
 
 
 class TableTask(Task):
@@ -107,11 +108,17 @@ class TableTask(Task):
             "has_one_class": isinstance(self.targets, ClassTargets),
         }
 
+    def _with_chain(self, outputs: _Outputs) -> _Outputs:
+        if monotone := self.inputs.monotone:
+            outputs.chain, outputs.is_graded = monotone.chain, monotone.is_graded
+        return outputs
+
     def _to_hide(self, X: Any) -> list[int]:
-        if self.params.context_columns is not None:
-            return locate_columns(X, self.params.context_columns, "context_columns")
-        groups = group_columns(map(unwrap, list_rules(self.params.constraints)))
-        return locate_columns(X, groups, "the groups of a rate")
+        params = self.params
+        rules = (
+            [] if params.group_aware else map(unwrap, list_rules(params.constraints))
+        )
+        return hidden_columns(X, params.context_columns, group_columns(rules))
 
     def _learn_columns(self, X: Any) -> None:
         params, is_own = self.params, self.params.preprocessor not in (None, "auto")
@@ -141,10 +148,10 @@ class TableTask(Task):
     ) -> Table:
         """Fit the preprocessor on `rows`, and read all of X."""
         params, reader = self.params, self._reader()
-        effects = monotone_effects(
+        monotone = monotone_columns(
             params.constraints, self.architecture, self.new_outputs(), self._locate
         )
-        reader.inputs = with_effects(reader.inputs, effects)
+        reader.inputs = replace(reader.inputs, monotone=monotone)
         if params.preprocessor in (None, "auto"):
             table = reader.fit_plain(
                 X, rows, weights, is_automatic=self.preprocessor is not None
@@ -152,7 +159,7 @@ class TableTask(Task):
         else:
             reader.transformer = params.preprocessor
             table = reader.fit_transformer(
-                X, _some(y, rows), rows, weights, self.record.seed
+                X, some_rows(y, rows), rows, weights, self.record.seed
             )
         inputs, self.transformer = reader.inputs, reader.transformer
         is_sparse_linear = not inputs.monotone and is_linear(params, table.features)
@@ -183,7 +190,7 @@ class TableTask(Task):
             or column_names(more) != column_names(X)
         ):
             return self._learn_features(X, None, rows, weights)
-        both = stacked_rows(_some(X, rows), more)
+        both = stacked_rows(some_rows(X, rows), more)
         self._learn_features(both, None, np.arange(both.shape[0]), None)
         return self._table(X, "X")
 
@@ -229,7 +236,7 @@ class TableTask(Task):
             raise ValueError(
                 f"The network must not read the columns at {wanted}, by context_columns or as "
                 f"the groups of a rate, but its first fit hid those at {hidden}. Fit without "
-                f"warm_start, or set context_columns={hidden}."
+                f"warm_start, or set context_columns={hidden} and group_aware=True."
             )
 
     def _as_table(self, X: Any, name: str) -> Any:
@@ -316,7 +323,7 @@ class TableTask(Task):
             table.only(held),
             unlabelled,
             partly,
-            lambda some: (_some(X, some), _some(y, some)),
+            lambda some: (some_rows(X, some), some_rows(y, some)),
         )
 
     def check_outputs(self, outputs: Outputs) -> None:
@@ -367,7 +374,7 @@ def check_lengths(n_rows: int, codes: Codes) -> Codes:
     return codes
 
 
-def _some(data: Any, rows: np.ndarray) -> object:
+def some_rows(data: Any, rows: np.ndarray) -> object:
     if isinstance(data, TorchInput):
         return data.only(rows)
     return (

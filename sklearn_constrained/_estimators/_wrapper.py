@@ -1,9 +1,8 @@
 """Rules on any classifier."""
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -12,18 +11,69 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import HasMethods
 from torch import Tensor
 
-from .._inputs import Batch, Columns, Context, column_types
+from .._inputs import (
+    Batch,
+    Columns,
+    Context,
+    TableInputs,
+    as_table,
+    column_types,
+    hidden_columns,
+)
 from .._outputs import Choices, LabelOutputs, table_outputs
-from .._targets import LabelTargets, TableTargets, Taxonomy, one_column
-from .._utils import Codes, LabelNames, Threshold
-from ..constraints import Constraints, RuleSet, Scope, list_rules, own_functions
+from .._rates import Scored, calibrate_rates
+from .._targets import (
+    LabelTargets,
+    SeveralClassTargets,
+    TableTargets,
+    Taxonomy,
+    one_column,
+)
+from .._utils import (
+    Codes,
+    LabelNames,
+    RandomSeed,
+    Threshold,
+    column_names,
+    dense,
+    sample_weights,
+)
+from ..constraints import (
+    BoundMonotone,
+    BuiltInRate,
+    BuiltInRule,
+    Constraints,
+    MonotoneRule,
+    Per,
+    RuleSet,
+    Scope,
+    group_columns,
+    list_rules,
+    monotone_names,
+    name_of,
+    own_functions,
+    rules_of_kind,
+    unwrap,
+)
 from ..metrics import Predictions, chunks_of
 from ..structures import Classes, Evidence, check_logic, refuse_unenforceable
 from ._arguments import required
+from ._base import new_seed
 from ._label_predictions import LabelPredictions
-from ._parameters import LABEL_NAMES, RULES, THRESHOLD
+from ._parameters import LABEL_NAMES, RATE_PARAMETERS, RULES, THRESHOLD
 from ._prepared import prepared
-from ._wrapped import Reading, estimates, fit_inner, targets_for, unlabelled_mark
+from ._preprocessing import seeded
+from ._table_task import some_rows
+from ._wrapped import (
+    Reading,
+    estimates,
+    fit_folds,
+    fit_inner,
+    targets_for,
+    unlabelled_mark,
+)
+from ._wrapped_monotone import set_monotone
+from ._wrapped_rows import DecidedTable, is_obeyed
 from ._wrapper_base import Wrapper
 
 _ADVICE = "Train on it with ConstrainedNeuralClassifier."
@@ -43,20 +93,37 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
         With ``predict_proba``, or else ``decision_function``. Wrap one that is already
         fitted in ``FrozenEstimator``.
     constraints : rule, str or list of them
-        Logic rules, and your own functions.
-        Any other is refused, unless it is wrapped in ``TrainOnly``, and so is
-        only counted in reports.
+        Logic rules, your own functions, built-in rates and ``Per``. ``Increasing`` and
+        ``Decreasing`` need two classes, and an estimator with ``monotonic_cst`` or
+        ``monotone_constraints``. Any other rule is refused, unless it is wrapped in
+        ``TrainOnly``, and so is only counted in reports.
     label_names : list or dict, default=None
         As in :class:`ConstrainedNeuralClassifier`. By default the names come from y.
     threshold : float, dict or array-like, default=0.5
         The probability above which a label, or the second of two classes, is predicted
         where no rule is in the way. 0.5 leaves that to the estimator's own ``predict``.
+    rate_confidence : float, default=0.9
+        The chance that each built-in rate meets its bound on new data from the same source.
+        0.5 aims at the bound. ``fit`` warns if the rows cannot support it.
+    group_aware : bool, default=False
+        Whether a decision may read the group column of a rate.
+    cv : int, splitter or iterable, default=5
+        The folds whose scores calibrate the rates. A frozen estimator is calibrated on the
+        rows given to ``fit``, so it must not have been trained on them.
+    context_columns : list of str or int, default=None
+        Columns of X that only rules read. The groups of rates and of ``Per`` are hidden too.
+        A frozen estimator still gets those that it was fitted with.
+    random_state : int, RandomState or None, default=None
+        Seeds the folds, and an estimator that has no seed of its own.
 
     Attributes
     ----------
     estimator_ : classifier
         The fitted clone of `estimator`.
-    classes_, label_names_
+    gets_offset_ : dict
+        For each ``Per`` rule, whether the training labels mostly obey it. Predictions then
+        undo the estimator's own discount for rival rows.
+    classes_, label_names_, rates_
         As in :class:`ConstrainedNeuralClassifier`.
 
     Examples
@@ -75,10 +142,16 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
         "constraints": RULES,
         "label_names": LABEL_NAMES,
         "threshold": THRESHOLD,
-    }
+        "cv": ["cv_object"],
+        "random_state": ["random_state"],
+    } | RATE_PARAMETERS
 
     # The fields of a `Reading`.
     _reading: tuple[Any, ...]
+    _prices: list[dict[str, Any]] | None = None
+    # What the fit relied on, and so must not change. See `_fitted_rules`.
+    _relied_on: Sequence[str] = ()
+    _groups: Any = None
 
     def __init__(
         self,
@@ -87,9 +160,20 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
         constraints: Constraints,
         label_names: LabelNames = None,
         threshold: Threshold = 0.5,
+        rate_confidence: float = 0.9,
+        group_aware: bool = False,
+        cv: Any = 5,
+        context_columns: Any = None,
+        random_state: RandomSeed = None,
     ) -> None:
         self.estimator, self.constraints = estimator, constraints
         self.label_names, self.threshold = label_names, threshold
+        self.rate_confidence, self.group_aware = rate_confidence, group_aware
+        self.cv, self.context_columns, self.random_state = (
+            cv,
+            context_columns,
+            random_state,
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
@@ -117,36 +201,162 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
         self : object
         """
         self._check_params()
-        y, estimator = (
-            one_column(required(type(self).__name__, y)),
-            clone(self.estimator),
+        # A fit that fails must change nothing.
+        model = type(self).__new__(type(self))
+        model.__dict__ = {
+            k: x
+            for k, x in vars(self).items()
+            if k not in ("_prepared", "_prices", "_inputs")
+        }
+        model._fit(
+            X, one_column(required(type(self).__name__, y)), self._routed(params)
         )
-        is_frozen = estimator is self.estimator
-        targets = targets_for(
+        self.__dict__ = model.__dict__
+        return self
+
+    def _fit(self, X: Any, y: Any, params: dict[str, Any]) -> None:
+        estimator = clone(self.estimator)
+        is_frozen, seed = estimator is self.estimator, new_seed(self.random_state)
+        self._targets = targets = targets_for(
             estimator, y, self.label_names, self.constraints, is_frozen=is_frozen
         )
-        labels = self._new_outputs(targets).labels
-        context = Context(Columns.of_table(X))
+        self._column_types, self._relied_on = column_types(X), self._fitted_rules()
+        outputs, columns = self._outputs(), Columns.of_table(X)
+        scope = Scope(outputs.labels, context=Context(columns), is_new=True)
         check_logic(
-            RuleSet(self.constraints, Scope(labels, context=context, is_new=True)),
-            labels,
-            warn=True,
+            rules := RuleSet(self.constraints, scope), outputs.labels, warn=True
         )
-        reading = fit_inner(
-            estimator,
-            X,
-            y,
-            targets,
-            Taxonomy.of(self.constraints),
-            self._routed(params),
+        rates, monotone, across = (
+            RuleSet(rules_of_kind(self.constraints, x), scope).rules
+            for x in (BuiltInRate, MonotoneRule, Per)
+        )
+        hidden = self._hide(X, estimator if is_frozen else None)
+        if not is_frozen and self.random_state is not None:
+            seeded(estimator, seed)
+        if monotone:
+            self._hand_over(
+                cast(Any, monotone), estimator, columns, is_frozen=is_frozen
+            )
+        fit = partial(
+            fit_inner,
+            targets=targets,
+            hierarchies=Taxonomy.of(self.constraints),
             is_frozen=is_frozen,
         )
-        self._reading = tuple(reading)
-        self.estimator_ = estimator
-        self._targets, self._column_types = targets, column_types(X)
-        self._prepared = {}
-        self.classes_, self.label_names_ = targets.classes_, labels.keys
-        return self
+        unfitted, visible = clone(estimator), self._visible(X)
+        self._reading, self.estimator_ = (
+            tuple(fit(estimator, visible, y, params=params)),
+            estimator,
+        )
+        self.classes_, self.label_names_, self._groups = (
+            targets.classes_,
+            outputs.labels.keys,
+            rules.groups,
+        )
+        self.rates_, self.gets_offset_ = dict[str, Any](), dict[str, bool]()
+        if not (rates or across):
+            return
+        samples = self._samples(X, (codes := self._gold(y, unseen=-1)).shape[0])
+        samples.set_targets(codes)
+        gold = next(outputs.indicators(dense(codes), samples.take(samples.rows, "cpu")))
+        self.gets_offset_ = {
+            x.names[0]: is_obeyed(x, gold._select("p", x.label).numpy(), gold.context)
+            for x in cast(Any, across)
+        }
+        if not rates:
+            return
+        if (weights := params.get("sample_weight")) is not None:
+            samples.weights = sample_weights(weights, len(samples.rows))
+        folds = (
+            [(samples.rows, estimator, Reading(*self._reading))]
+            if is_frozen
+            else fit_folds(unfitted, fit, visible, y, codes, params, self.cv, seed)
+        )
+        scored = []
+        for rows, fitted, reading in folds:
+            gains = self._gains_of(
+                fitted, reading, visible if is_frozen else some_rows(visible, rows)
+            )
+            ends = np.cumsum(
+                [
+                    len(x)
+                    for x in samples.only(rows).split_for_prediction(gains.shape[1])
+                ]
+            )
+            scored += map(
+                Scored,
+                map(torch.from_numpy, np.split(gains, ends[:-1])),
+                samples.only(rows).batches(gains.shape[1], "cpu"),
+            )
+        unread = hidden + [columns.position(x.column) for x in cast(Any, monotone)]
+        readable = (
+            None
+            if self.group_aware
+            else [x for i, x in enumerate(columns) if i not in unread]
+        )
+        self._prices, self.rates_ = calibrate_rates(
+            outputs,
+            cast(Any, rates),
+            scored,
+            self.rate_confidence,
+            readable,
+            is_out_of_fold=not is_frozen,
+        )
+        outputs.adjustments.prices = self._prices
+
+    def _hide(self, X: Any, frozen: Any) -> list[int]:
+        """Choose what the estimator does not get. Return all columns that only rules read."""
+        groups = (
+            []
+            if self.group_aware
+            else group_columns(rules_of_kind(self.constraints, BuiltInRate))
+        )
+        groups += [
+            x for rule in rules_of_kind(self.constraints, Per) for x in rule._columns
+        ]
+        if not groups and self.context_columns is None:
+            return []
+        hidden, names = (
+            hidden_columns(X := as_table(X), self.context_columns, groups),
+            column_names(X),
+        )
+        seen = getattr(frozen, "feature_names_in_", None)
+        dropped = [
+            i for i in hidden if names is None or seen is None or names[i] not in seen
+        ]
+        if dropped and getattr(frozen, "n_features_in_", None) != X.shape[1]:
+            self._inputs = TableInputs(
+                names, dropped, X.shape[1] - len(dropped), types=self._column_types
+            )
+        return hidden
+
+    def _hand_over(
+        self,
+        rules: list[BoundMonotone],
+        estimator: Any,
+        columns: Columns,
+        *,
+        is_frozen: bool,
+    ) -> None:
+        """Give monotone rules to the estimator, and check that no other rule undoes them."""
+        kept = [
+            i
+            for i in range(len(columns))
+            if self._inputs is None or i not in self._inputs.hidden
+        ]
+        places = [
+            kept.index(i) if (i := columns.position(x.column)) in kept else None
+            for x in rules
+        ]
+        set_monotone(
+            estimator,
+            rules,
+            places,
+            [columns.names[i] for i in kept],
+            self._targets,
+            is_frozen=is_frozen,
+        )
+        self._outputs().monotone_effects(rules, columns.position)
 
     def predict_proba(self, X: Any) -> Any:
         """Return the probabilities nearest to the estimator's that agree with the rules.
@@ -173,7 +383,28 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
     def _check_params(self) -> None:
         self._validate_params()
         others = [x for x in list_rules(self.constraints) if not own_functions(x)]
-        refuse_unenforceable(others, type(self).__name__, _ADVICE)
+        refuse_unenforceable(
+            others, type(self).__name__, _ADVICE, BuiltInRate | MonotoneRule | Per
+        )
+        if (across := rules_of_kind(others, Per)) and (
+            rivals := rules_of_kind(others, BuiltInRate | MonotoneRule)
+        ):
+            raise ValueError(
+                f"{rivals[0]._title()} cannot be promised beside {across[0]._title()}, "
+                f"under which a decision depends on other rows."
+            )
+
+    def _fitted_rules(self) -> list[str]:
+        """Describe what only a fit can act on. Rates and monotone rules rely on all others."""
+        if rules_of_kind(self.constraints, BuiltInRate | MonotoneRule):
+            return [
+                *(
+                    repr(x) if isinstance(x, BuiltInRule) else name_of(x)
+                    for x in map(unwrap, list_rules(self.constraints))
+                ),
+                repr(np.asarray(self.threshold).tolist()),
+            ]
+        return [repr(x._columns) for x in rules_of_kind(self.constraints, Per)]
 
     def _new_outputs(self, targets: TableTargets) -> LabelOutputs:
         return table_outputs(
@@ -183,7 +414,14 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
     def _outputs(self) -> LabelOutputs:
         def make() -> LabelOutputs:
             self._check_params()
-            return self._new_outputs(self._targets)
+            if self._fitted_rules() != list(self._relied_on):
+                raise ValueError(
+                    "Rates, monotone rules and Per act in the fit, and constraints or "
+                    "threshold have changed since. Fit again."
+                )
+            outputs = self._new_outputs(self._targets)
+            outputs.adjustments.prices = self._prices
+            return outputs
 
         return prepared(
             self._prepared,
@@ -196,22 +434,60 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
         codes = self._targets.encode(y, unlabelled_mark(self.estimator_), unseen=unseen)
         return self._targets.completed(codes, Taxonomy.of(self.constraints))
 
+    def _gains_of(self, estimator: Any, reading: Reading, X: Any) -> np.ndarray:
+        outputs, answers = self._outputs(), reading.answers(estimator, self._targets)
+        gains = estimates(estimator, X, answers)[1] - outputs.cutoffs
+        if reading.keeps_choices and np.all(outputs.threshold == 0.5):
+            return answers.favouring(estimator.predict(X), gains)
+        return gains
+
     def _gains(self, X: Any) -> Iterator[tuple[Tensor, Batch]]:
-        outputs = self._outputs()
-        answers = Reading(*self._reading).answers(self.estimator_, self._targets)
-        gains = estimates(self.estimator_, X, answers)[1] - outputs.cutoffs
-        if Reading(*self._reading).keeps_choices and np.all(outputs.threshold == 0.5):
-            gains = answers.favouring(self.estimator_.predict(X), gains)
+        gains = self._gains_of(
+            self.estimator_, Reading(*self._reading), self._visible(X)
+        )
         for batch in self._samples(X, len(gains)).batches(gains.shape[1], "cpu"):
             yield torch.from_numpy(gains[batch.rows]), batch
 
+    def _across(self) -> list[Any]:
+        return RuleSet(
+            rules_of_kind(self.constraints, Per), Scope(self._outputs().labels)
+        ).rules
+
+    def _table(self, X: Any) -> DecidedTable | None:
+        if not (rules := self._across()):
+            return None
+        if isinstance(self._targets, SeveralClassTargets):
+            raise ValueError(
+                "Per counts a class or a label, but y has several outputs."
+            )
+        obeyed = [name for name, is_so in self.gets_offset_.items() if is_so]
+        return DecidedTable(
+            self._outputs(), rules, obeyed, self._gains(X), self._row_probabilities(X)
+        )
+
     def _best(self, X: Any) -> Iterator[np.ndarray]:
-        return itertools.starmap(self._outputs().best, self._gains(X))
+        if table := self._table(X):
+            return iter([table.codes])
+        outputs = self._outputs()
+        return (
+            outputs.best(outputs.priced(gains, batch), batch)
+            for gains, batch in self._gains(X)
+        )
 
     def _part_probabilities(self, X: Any) -> np.ndarray:
+        return (
+            table.marginals()
+            if (table := self._table(X))
+            else self._row_probabilities(X)
+        )
+
+    def _row_probabilities(self, X: Any) -> np.ndarray:
         outputs = self._outputs()
         answers = Reading(*self._reading).answers(self.estimator_, self._targets)
-        (p, scores), valid = estimates(self.estimator_, X, answers), outputs.valid
+        (p, scores), valid = (
+            estimates(self.estimator_, self._visible(X), answers),
+            outputs.valid,
+        )
         if not (valid.formulas or outputs.functions.rules):
             return p
         for batch in self._samples(X, len(p)).batches(p.shape[1], "cpu"):
@@ -245,5 +521,12 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
             samples,
             chunks,
             self.constraints,
-            {*outputs.valid.names, *outputs.functions.names},
+            {
+                *outputs.valid.names,
+                *outputs.functions.names,
+                *monotone_names(self.constraints),
+                *getattr(self, "gets_offset_", ()),
+            },
+            self._groups or {},
+            calibrated=getattr(self, "rates_", ()),
         )

@@ -13,15 +13,17 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import check_is_fitted
 
-from .._inputs import GivenSamples
+from .._inputs import GivenSamples, as_table, without_hidden
 from .._storage import pickled_wrapper, save_model, unpickled_wrapper
-from .._utils import FilePath
+from .._utils import ADDRESSES, FilePath
 
 
 class Wrapper(MetaEstimatorMixin, BaseEstimator):
     estimator: Any
     estimator_: Any
     _column_types: Any = None
+    # A `TableInputs`, if some columns are hidden from the estimator.
+    _inputs: Any = None
 
     @cached_property
     def _prepared(self) -> dict[str, object]:
@@ -41,12 +43,16 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        """The number of columns that the estimator has seen."""
+        """The number of columns of X."""
+        if self._inputs is not None:
+            return self._inputs.n_features + len(self._inputs.hidden)
         return self.estimator_.n_features_in_
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         """Their names, if X had any."""
+        if self._inputs is not None and self._inputs.names:
+            return np.array(self._inputs.names, object)
         return self.estimator_.feature_names_in_
 
     def save(self, path: FilePath) -> None:
@@ -66,13 +72,28 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
         return pickled_wrapper(self)
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        self.__dict__.update(unpickled_wrapper(state))
+        # Parameters that came after the pickle was made take their defaults.
+        ours = next(kind for kind in type(self).__mro__ if kind in ADDRESSES)
+        vars(self).update(
+            vars(ours(None, constraints=None)), **unpickled_wrapper(state)
+        )
 
     def _fitted(self) -> Self:
         check_is_fitted(self, "estimator_")
         return self
 
     def _samples(self, X: Any, n_rows: int) -> GivenSamples:
-        return GivenSamples(
+        samples = GivenSamples(
             X, n_rows, getattr(self, "feature_names_in_", None), self._column_types
+        )
+        if self._inputs is not None:
+            samples.columns = self._inputs.columns_of(X := as_table(X), X, "X")[0]
+        return samples
+
+    def _visible(self, X: Any) -> Any:
+        """Return what the estimator reads of X."""
+        if self._inputs is None:
+            return X
+        return without_hidden(
+            X := as_table(X), self._inputs.columns_of(X, X, "X")[1], "X"
         )

@@ -15,7 +15,7 @@ from ._table_inputs import (
     TableInputs,
     as_table,
     checked_numbers,
-    locate_columns,
+    hidden_columns,
     row_norm,
     without_hidden,
 )

@@ -87,7 +87,7 @@ class Columns(Collection[Hashable]):
         types: ColumnTypes | None = None,
     ) -> "Columns":
         """Take whatever a Pipeline may. `names` serve if X has none, and is as wide."""
-        if isinstance(X, Mapping):
+        if isinstance(X, Mapping) and not sparse.issparse(X):
             return cls(list(X), list(X.values()).__getitem__)
         is_plain = (
             isinstance(X, list | tuple | np.ndarray) and getattr(X, "ndim", 1) > 0

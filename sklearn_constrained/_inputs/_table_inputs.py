@@ -40,6 +40,9 @@ class MonotoneColumns:
     positions: list[int]
     medians: list[float]
     knots: list[np.ndarray]
+    # As in `Outputs`. Before format 4, other labels were kept blind to the columns instead.
+    chain: list[int] = field(default_factory=list)
+    is_graded: bool = False
 
 
 @dataclass(frozen=True)
@@ -165,7 +168,17 @@ def as_table(X: Any) -> Any:
     return np.asarray(X, dtype=object) if array.dtype.kind == "U" else array
 
 
-def locate_columns(X: Any, wanted: Any, parameter: str) -> list[int]:
+def hidden_columns(X: Any, context_columns: Any, groups: list[Hashable]) -> list[int]:
+    """Return the positions of the columns that only rules read."""
+    named = (
+        []
+        if context_columns is None
+        else _locate_columns(X, context_columns, "context_columns")
+    )
+    return sorted({*named, *_locate_columns(X, groups, "the groups of a rule")})
+
+
+def _locate_columns(X: Any, wanted: Any, parameter: str) -> list[int]:
     """Return the positions of columns that are given by name, by position or as a mask."""
     keys = list(map(plain, [wanted] if isinstance(wanted, str | Integral) else wanted))
     if keys and len(X.shape) != 2:
@@ -217,8 +230,8 @@ def _without(
         return X, None
     if not len(visible := np.delete(np.arange(X.shape[1]), hidden)):
         raise ValueError(
-            f"All columns of {name} are hidden from the network. With context_columns=[] "
-            "it reads them all, even the group column of a fairness rule."
+            f"All columns of {name} are hidden from the network. With group_aware=True "
+            "it reads the group column of a rate."
         )
     # A column that only rules read may have missing values.
     if (

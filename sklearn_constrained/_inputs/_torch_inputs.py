@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from skorch.helper import SliceDataset
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset, default_collate
@@ -115,7 +116,7 @@ def as_torch_input(X: Any) -> TorchInput | None:
     """Wrap a dict or a Dataset, or the list of items that a search makes of a Dataset."""
     if isinstance(X, TorchInput):
         return X
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not sparse.issparse(X):
         return Entries(X)
     first: Any = X[0] if isinstance(X, list) and X else None
     x = first[0] if isinstance(first, tuple) and first else first

@@ -10,8 +10,10 @@ import numpy as np
 
 @dataclass
 class Adjustments:
-    # What is added to each label's score, so that floors and ceilings on rates hold.
+    # What is added to each label's score, so that the classes have their shares.
     offsets: np.ndarray | None = None
+    # The price list of each rate, which moves decisions and leaves probabilities alone.
+    prices: list[dict[str, Any]] | None = None
     # What scores are divided by to be logits, for all parts or for each; and on top of that,
     # for the probability of a whole span.
     temperature: float | np.ndarray = 1.0

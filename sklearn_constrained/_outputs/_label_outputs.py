@@ -1,7 +1,6 @@
 """Outputs whose parts are labels: of a sample, or of each of its words."""
 
 import functools
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -11,34 +10,34 @@ import numpy as np
 import torch
 from scipy import special
 from torch import Tensor
-from torch.nn import functional
 
 from .._inputs import Batch, Part
 from .._losses import cross_entropy, log_loss
-from .._targets import ClassTargets, LabelTargets, TableTargets
-from .._utils import as_array, like
-from ..constraints import BoundMonotone, LabelIndex, Probabilities, safe_log
+from .._utils import as_array, as_float64, like
+from ..constraints import BoundMonotone, LabelIndex, Probabilities
 from ..structures import (
     Classes,
     Distribution,
     Evidence,
     LabelSets,
-    Propositions,
     SeveralClasses,
     Structure,
-    conditions_in,
     has_no_output,
     no_output,
 )
 from ._calibration import best_temperature
+from ._chain import by_median, split_off
 from ._enforcing import some_of
-from ._monotone import Locate, label_effects
+from ._monotone import Locate, label_chain, label_effects
 from ._outputs import Choices, Sharpen, StructuredOutputs
 from ._part_probabilities import PartProbabilities
+from ._prices import price_shifts
 
 # With 0.5% of Few-NERD's labels, this raises exact match from 44.2 to 46.7 on development
 # data. Anything from 0.1 to 1 did about as well.
 _PRIOR = 0.15
+# Added to a label's score, this outweighs all others, but no rule.
+FORCING = 1e6
 
 
 class LabelOutputs(StructuredOutputs[Tensor]):
@@ -60,7 +59,15 @@ class LabelOutputs(StructuredOutputs[Tensor]):
         self.spans = list(labels.spans.values())
 
     def part_scores(self, scores: Tensor) -> Tensor:
+        """Return what `distribution` takes, which under a `chain` are the labels' scores."""
+        return scores if self.chain else self.parts_of(scores)
+
+    def parts_of(self, scores: Tensor) -> Tensor:
         return scores
+
+    def members_of(self, labels: Sequence[int]) -> np.ndarray:
+        """Mark, for each of some labels, the parts that make it hold."""
+        return np.equal.outer(labels, np.arange(self.n_parts))
 
     def by_label(self, by_part: Tensor) -> Tensor:
         return by_part
@@ -91,11 +98,48 @@ class LabelOutputs(StructuredOutputs[Tensor]):
     def known_of(self, batch: Batch) -> np.ndarray:
         return self.known(batch.gold, batch.source.allowed_of(batch.rows))
 
+    def distribution(
+        self,
+        structure: Structure,
+        scores: Tensor,
+        batch: Batch,
+        *,
+        decides: bool = False,
+    ) -> Distribution:
+        """Bind scores to a structure. If they are gains, it `decides` by its best output."""
+        if not self.chain:
+            return super().distribution(structure, scores, batch)
+        others = self.parts_of(
+            scores.index_fill(1, torch.tensor(self.chain, device=scores.device), 0)
+        )
+        spans = [x.stop for x in self.spans] if len(self.spans) > 1 else []
+        outputs = (
+            np.array(self.chain)
+            if self.is_set
+            else np.searchsorted(spans, self.chain, "right")
+        )
+        rest = super().distribution(structure, others, batch)
+        split = split_off(
+            rest,
+            scores[:, self.chain],
+            self.members_of(self.chain),
+            outputs,
+            decides=decides and not self.is_graded,
+        )
+        return (
+            by_median(split, self.labels.order) if decides and self.is_graded else split
+        )
+
     def under_rules(
-        self, scores: Tensor, batch: Batch, *, given: bool = False
+        self,
+        scores: Tensor,
+        batch: Batch,
+        *,
+        given: bool = False,
+        decides: bool = False,
     ) -> Distribution:
         """Bind the scores of the parts to the outputs that satisfy all enforced rules."""
-        valid = self.distribution(self.valid.structure, scores, batch)
+        valid = self.distribution(self.valid.structure, scores, batch, decides=decides)
         return (
             valid.given(self.known_of(batch))
             if given and batch.codes is not None
@@ -127,7 +171,7 @@ class LabelOutputs(StructuredOutputs[Tensor]):
 
     def breaks_rules(self, batch: Batch) -> np.ndarray:
         known = self.known_of(batch)
-        anything = self.distribution(self.model, torch.zeros(known.shape), batch)
+        anything = super().distribution(self.model, torch.zeros(known.shape), batch)
         is_broken = has_no_output(anything.given(known).argmax())
         if is_broken.any() and self.valid.conditions:
             self.valid.refuse_empty(
@@ -147,17 +191,77 @@ class LabelOutputs(StructuredOutputs[Tensor]):
             return self.part_scores(scores)
         return self.logits(scores).cpu().double() - torch.as_tensor(self.cutoffs)
 
+    def shifted(self, gains: Tensor, labels: Sequence[int], shifts: Any) -> Tensor:
+        """Add to the gains of some labels, for each row."""
+        by_label = torch.zeros(len(gains), len(self.labels), dtype=torch.float64)
+        by_label[:, labels] = torch.as_tensor(shifts, dtype=torch.float64)
+        is_binary = self.n_scores < len(self.labels)
+        return gains.cpu().double() + (
+            by_label if is_binary else self.part_scores(by_label)
+        )
+
+    def priced(self, gains: Tensor, batch: Batch) -> Tensor:
+        """Charge the prices of the rates."""
+        for prices in self.adjustments.prices or ():
+            gains = self.shifted(
+                gains, [prices["label"]], price_shifts(prices, batch.context)[:, None]
+            )
+        return gains
+
+    def forced(
+        self, gains: Tensor, batch: Batch, labels: Sequence[int], wanted: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the best output with just the `wanted` ones of some labels, and its score."""
+        chosen = self.chosen(
+            self.shifted(gains, labels, FORCING * (2.0 * np.array(wanted) - 1)), batch
+        )
+        is_found = (
+            self.by_label(torch.from_numpy(chosen).double()).numpy()[:, labels]
+            == wanted
+        ).all(1)
+        scores = as_float64(self.deciding(gains, batch).scores)
+        return chosen, np.where(
+            is_found, np.where(chosen > 0, scores, 0).sum(1), -np.inf
+        )
+
+    def margins(self, gains: Tensor, batch: Batch, label: int) -> np.ndarray:
+        """Return by how much the best output with a label beats the best one without it."""
+        return (
+            self.forced(gains, batch, [label], [True])[1]
+            - self.forced(gains, batch, [label], [False])[1]
+        )
+
+    def deciding(self, gains: Tensor, batch: Batch) -> Distribution:
+        """Bind gains to the outputs among which `predict` chooses."""
+        return self.distribution(
+            self.valid.structure if self.choices.enforces else self.space,
+            gains,
+            batch,
+            decides=True,
+        )
+
+    def chosen(self, gains: Tensor, batch: Batch) -> np.ndarray:
+        """Mark the parts of the best output, under the rules if they are enforced."""
+        return (
+            self.top_k(gains, batch, 1)[:, 0]
+            if self.choices.enforces
+            else self.deciding(gains, batch).argmax()
+        )
+
     def likeliest(self, scores: Tensor, batch: Batch) -> np.ndarray:
         return self.codes(
-            self.distribution(self.model, self.gains(scores), batch).argmax()
+            self.distribution(
+                self.model, self.gains(scores), batch, decides=True
+            ).argmax()
         )
 
     def predict(
         self, scores: Tensor, batch: Batch, *, given: bool = False
     ) -> np.ndarray:
+        gains = self.priced(self.gains(scores), batch)
         if self.choices.enforces:
-            return self.best(self.gains(scores), batch, given=given)
-        bare = self.distribution(self.space, self.gains(scores), batch)
+            return self.best(gains, batch, given=given)
+        bare = self.deciding(gains, batch)
         return self.codes(bare.given(self.known_of(batch) if given else None).argmax())
 
     def best(self, gains: Tensor, batch: Batch, *, given: bool = False) -> np.ndarray:
@@ -168,7 +272,7 @@ class LabelOutputs(StructuredOutputs[Tensor]):
     ) -> np.ndarray:
         """Return the k best outputs under all enforced rules, with -1 where there are fewer."""
         valid, limit = (
-            self.under_rules(gains, batch, given=given),
+            self.under_rules(gains, batch, given=given, decides=True),
             self.choices.time_limit,
         )
         chosen = self.valid.top_k(valid, k, batch.rows, limit)
@@ -297,6 +401,9 @@ class LabelOutputs(StructuredOutputs[Tensor]):
                 functools.partial(_tempered_loss, by_factor[i])
             )
 
+    def monotone_chain(self, rules: Sequence[BoundMonotone]) -> list[int]:
+        return label_chain(self, rules)
+
     def monotone_effects(
         self, rules: Sequence[BoundMonotone], locate: Locate
     ) -> dict[int, np.ndarray]:
@@ -337,92 +444,6 @@ class LabelOutputs(StructuredOutputs[Tensor]):
 
     def are_finite(self, scores: Tensor) -> bool:
         return bool(scores.max() < torch.inf)
-
-
-class TwoClassOutputs(LabelOutputs):
-    """The module gives one logit, that of the second class against the first."""
-
-    def __init__(self, labels: LabelIndex, choices: Choices, threshold: float) -> None:
-        super().__init__(labels, Classes(2), choices)
-        self.n_scores, self.cutoffs = 1, np.array([0, special.logit(threshold)])
-
-    def part_scores(self, scores: Tensor) -> Tensor:
-        return functional.pad(scores, (1, 0))
-
-    def label_offsets(self, offsets: np.ndarray) -> np.ndarray:
-        return offsets[1:] - offsets[:1]
-
-
-class PathOutputs(LabelOutputs):
-    """A class is a place in a taxonomy, and scores the sum of the nodes on its path."""
-
-    def __init__(
-        self, targets: ClassTargets, choices: Choices, threshold: object
-    ) -> None:
-        members: Any = targets.members
-        super().__init__(targets.labels, Classes(members.shape[0], members), choices)
-        self._members, self.n_parts = members, members.shape[0]
-        if threshold != 0.5:
-            self.cutoffs = np.array([0, special.logit(threshold)])
-        self.spans = [slice(0, self.n_parts)]
-        self._classes, self._nodes = (
-            torch.from_numpy(x.astype(np.int64)) for x in members.nonzero()
-        )
-
-    def _add_up(
-        self, values: Tensor, sources: Tensor, targets: Tensor, width: int
-    ) -> Tensor:
-        chosen = values.index_select(1, sources.to(values.device))
-        return values.new_zeros(len(values), width).index_add(
-            1, targets.to(values.device), chosen
-        )
-
-    def part_scores(self, scores: Tensor) -> Tensor:
-        return self._add_up(scores, self._nodes, self._classes, self.n_parts)
-
-    def by_label(self, by_part: Tensor) -> Tensor:
-        return self._add_up(by_part, self._classes, self._nodes, len(self.labels))
-
-    def exact_constraints(self) -> list[str]:
-        """Without a sum over rules, those that every class obeys are still exact."""
-        if self.choices.on_valid:
-            return super().exact_constraints()
-        pairs = zip(self.valid.names, self.valid.statements, strict=True)
-        plain = {name: x for name, x in pairs if not conditions_in([x])}
-        logic = Propositions(list(plain.values()), len(self.labels))
-        return list(
-            itertools.compress(
-                plain, logic.broken_in(self._members.toarray()).sum(0) == 0
-            )
-        )
-
-    def _soft(self, scores: Tensor, batch: Batch, scale: str) -> Tensor:
-        p = super()._soft(scores, batch, "p")
-        return p if scale == "p" else safe_log(p if scale == "log" else 1 - p)
-
-    def view(
-        self, part: Part, compute: Callable[[str], Tensor], *, hard: bool
-    ) -> Probabilities:
-        p = super().view(part, compute, hard=hard)
-        if (codes := part.batch.codes) is not None:
-            nodes = self.by_label(part.batch.tensor(self.known(codes) == 1))
-            p.targets = nodes.masked_fill(part.batch.tensor(codes)[:, None] < 0, -1)
-        return p
-
-
-def table_outputs(
-    targets: TableTargets, choices: Choices, threshold: Any = 0.5
-) -> LabelOutputs:
-    labels, threshold = targets.labels, targets.thresholds(threshold)
-    if isinstance(targets, LabelTargets):
-        return LabelOutputs(labels, LabelSets(len(labels)), choices, threshold)
-    if not isinstance(targets, ClassTargets):
-        return LabelOutputs(labels, SeveralClasses(labels), choices)
-    if targets.members is not None:
-        return PathOutputs(targets, choices, threshold)
-    if len(labels) == 2:
-        return TwoClassOutputs(labels, choices, threshold)
-    return LabelOutputs(labels, Classes(len(labels)), choices)
 
 
 def _tempered_loss(

@@ -1,7 +1,7 @@
 """Which scores a monotone column may move, and the rules that would undo its promise.
 
-A label's probability rises with its own score. It can fall with that of any label to which a
-softmax or a rule couples it, so within such a group a column moves one score only.
+A label rises with its own score, and can fall with that of any label to which a softmax or a
+rule couples it. So a monotone label is settled first, in a chain, and the others then are free.
 """
 
 import itertools
@@ -12,7 +12,18 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from ..constraints import BoundMonotone, Condition, Constraints, LabelIndex, Statement
+from .._utils import abridged
+from ..constraints import (
+    BoundMonotone,
+    BuiltInRate,
+    Calculated,
+    ClassShares,
+    Condition,
+    Gate,
+    LabelIndex,
+    Statement,
+    rules_of_kind,
+)
 from ..modules import ANYTHING, NOTHING
 from ..structures import bind_enforceable
 
@@ -33,30 +44,43 @@ def coupled_groups(labels: LabelIndex, together: Sequence[Sequence[int]]) -> np.
 
 
 def allowed_effects(
-    rules: Sequence[BoundMonotone], groups: np.ndarray, locate: Locate
+    rules: Sequence[BoundMonotone],
+    groups: np.ndarray,
+    locate: Locate,
+    signs: Callable[[BoundMonotone], dict[int, int] | None],
 ) -> dict[Any, np.ndarray]:
-    """For each monotone column, tell what it may do to each label's score."""
+    """For each monotone column, tell what it may do to each label's score.
+
+    `signs` tells how scores must move for a label to rise. Where it gives None, as in stored
+    networks without a chain, the column must move nothing else in the label's group.
+    """
     effects: dict[object, np.ndarray] = {}
     first: dict[tuple[object, int], BoundMonotone] = {}
     for rule in rules:
-        position = locate(rule.column)
-        other = first.setdefault((position, groups[rule.label]), rule)
-        if (other.label, other.sign) != (rule.label, rule.sign):
-            raise ValueError(
-                f"{other.names[0]} and {rule.names[0]} cannot both be guaranteed. Among labels "
-                "that exclude each other or share a rule, a column can be monotone for one "
-                "label, in one direction. Keep one of them."
-            )
-        by_label = effects.setdefault(position, np.full(len(groups), ANYTHING))
-        by_label[groups == groups[rule.label]] = NOTHING
-        by_label[rule.label] = rule.sign
+        by_label = effects.setdefault(
+            position := locate(rule.column), np.full(len(groups), ANYTHING)
+        )
+        blind = dict.fromkeys(
+            np.flatnonzero(groups == groups[rule.label]).tolist(), NOTHING
+        )
+        for label, sign in (signs(rule) or blind | {rule.label: 1}).items():
+            other = first.setdefault((position, label), rule)
+            if by_label[label] not in (ANYTHING, sign * rule.sign):
+                raise _incompatible(other, rule)
+            by_label[label] = sign * rule.sign
     return effects
 
 
-def label_effects(
-    outputs: Any, rules: Sequence[BoundMonotone], locate: Locate
-) -> dict[int, np.ndarray]:
-    labels, members = outputs.labels, getattr(outputs, "_members", None)
+def _incompatible(one: BoundMonotone, other: BoundMonotone) -> ValueError:
+    return ValueError(
+        f"{one.names[0]} and {other.names[0]} cannot both be guaranteed, since raising one of "
+        "their labels can lower the other. A column may raise one class and lower another, and "
+        "among labels that share a rule only one can be monotone. Keep one of them."
+    )
+
+
+def _statements_and_groups(outputs: Any) -> tuple[dict[str, Statement], np.ndarray]:
+    labels = outputs.labels
     formulas = bind_enforceable(
         outputs.choices.constraints, labels, outputs.unit
     ).formulas_to_enforce()
@@ -66,7 +90,57 @@ def label_effects(
         if outputs.is_set
         else [range(x.start, x.stop) for x in labels.spans.values()]
     )
-    groups = coupled_groups(labels, [*softmaxes, *map(labels_in, statements.values())])
+    return statements, coupled_groups(
+        labels, [*softmaxes, *map(labels_in, statements.values())]
+    )
+
+
+def label_chain(outputs: Any, rules: Sequence[BoundMonotone]) -> list[int]:
+    """List the monotone labels that have rivals. Two classes have only one score."""
+    if grades := next((x.grades for x in rules if x.grades), None):
+        return grades[:-1]
+    groups = _statements_and_groups(outputs)[1]
+    if not outputs.is_set and outputs.n_parts == 2:
+        return []
+    chain = [x.label for x in rules if (groups == groups[x.label]).sum() > 1]
+    for one, other in itertools.combinations(rules, 2):
+        if groups[one.label] == groups[other.label] and not _may_follow(
+            outputs, one.label, other.label
+        ):
+            raise _incompatible(one, other)
+    return list(dict.fromkeys(chain))
+
+
+def _may_follow(outputs: Any, one: int, other: int) -> bool:
+    """Tell whether two labels are the same or exclude each other."""
+    is_one_output = not outputs.is_set and outputs.labels.output_of(
+        one
+    ) == outputs.labels.output_of(other)
+    return one == other or (
+        is_one_output and not outputs.members_of([one, other]).all(0).any()
+    )
+
+
+def label_effects(
+    outputs: Any, rules: Sequence[BoundMonotone], locate: Locate
+) -> dict[int, np.ndarray]:
+    labels, members = outputs.labels, getattr(outputs, "_members", None)
+    statements, groups = _statements_and_groups(outputs)
+    others = [
+        *outputs.functions.names,
+        *(
+            x._title()
+            for x in rules_of_kind(
+                outputs.choices.constraints, BuiltInRate | ClassShares
+            )
+            if outputs.is_graded
+        ),
+    ]
+    if others:
+        raise ValueError(
+            f"{rules[0].names[0]} cannot be guaranteed beside {others[0]}, which could move a "
+            "decision the other way. Wrap that rule in TrainOnly(...)."
+        )
     unsummed = set(outputs.valid.unsummed if outputs.choices.on_valid else ())
     for rule, (name, statement) in itertools.product(rules, statements.items()):
         if groups[rule.label] not in groups[labels_in(statement)]:
@@ -78,38 +152,112 @@ def label_effects(
                 "TrainOnly(...)."
             )
         refuse_disagreeing(rule, statement, labels, locate, members)
+
+    def signs(rule: BoundMonotone) -> dict[int, int] | None:
+        chain = [x for x in outputs.chain if groups[x] == groups[rule.label]]
+        if rule.grades:
+            return dict.fromkeys(chain, -1) if outputs.is_graded else None
+        if outputs.is_graded and any(x.grades for x in rules):
+            raise _incompatible(next(x for x in rules if x.grades), rule)
+        if rule.label not in chain or not all(
+            _may_follow(outputs, x, rule.label) for x in chain
+        ):
+            return None
+        return dict.fromkeys(chain[: chain.index(rule.label)], -1) | {rule.label: 1}
+
     if outputs.n_scores == len(labels):
-        return allowed_effects(rules, groups, locate)
+        return allowed_effects(rules, groups, locate, signs)
     # Two classes have one score, that of the second.
     rules = [
         BoundMonotone(x.names[0], x.column, 1, x.sign if x.label else -x.sign)
         for x in rules
     ]
     return {
-        column: x[1:] for column, x in allowed_effects(rules, groups, locate).items()
+        column: x[1:]
+        for column, x in allowed_effects(rules, groups, locate, signs).items()
     }
 
 
 def number_effects(
-    labels: LabelIndex,
-    constraints: Constraints,
-    rules: Sequence[BoundMonotone],
-    locate: Locate,
+    outputs: Any, rules: Sequence[BoundMonotone], locate: Locate
 ) -> dict[int, np.ndarray]:
-    """An output rises with its own score through any projection whose limits stay put."""
-    formulas: Any = (
-        bind_enforceable(constraints, labels, "number").formulas_to_enforce().values()
+    """An output rises with its score, with its bounds, and with outputs ordered against it."""
+    valid, formulas = outputs.valid, outputs.valid.formulas
+    bounded = {x for formula in formulas for x in formula.factors.nonzero()[0]}
+    is_settled = bool(outputs.chain) and all(
+        x.label in outputs.chain or x.label not in bounded for x in rules
     )
-    groups = coupled_groups(labels, [x.factors.nonzero()[0] for x in formulas])
-    for rule, formula in itertools.product(rules, formulas):
-        is_coupled = groups[rule.label] in groups[formula.factors != 0]
-        if is_coupled and locate(rule.column) in map(locate, formula.columns):
+    factors, uses = (
+        valid.implied
+        if is_settled
+        else (np.array([x.factors for x in formulas]), np.eye(len(formulas)))
+    )
+    groups = coupled_groups(outputs.labels, [x.nonzero()[0] for x in factors])
+    for rule, (row, used) in itertools.product(rules, zip(factors, uses, strict=True)):
+        if groups[rule.label] not in groups[terms := row.nonzero()[0]]:
+            continue
+        reads = [(formulas[k], used[k]) for k in used.nonzero()[0]]
+        slope = sum(
+            w * x
+            for formula, w in reads
+            for name, x in formula.columns.items()
+            if locate(name) == locate(rule.column)
+        )
+        # Where a condition comes to hold, a limit falls from infinity.
+        moves = np.array(
+            [
+                np.sign(slope) * (abs(slope) > 1e-12 * abs(used).max()),
+                *(-_direction(x.condition, rule, locate) for x, _ in reads),
+            ]
+        )
+        is_order = len(terms) == 2 and row[terms].prod() < 0
+        is_bound = len(terms) == 1 and (
+            is_settled or (groups == groups[rule.label]).sum() == 1
+        )
+        if not (
+            moves * rule.sign * row[terms[0]] >= 0
+            if is_bound
+            else (moves == 0) & (is_order or not is_settled)
+        ).all():
             raise ValueError(
-                f"{rule.names[0]} cannot be guaranteed beside {formula.name}, which reads the "
-                f"column {rule.column!r} and could move the output the other way. Wrap that "
-                f"rule in TrainOnly(...)."
+                f"{rule.names[0]} cannot be guaranteed beside "
+                f"{abridged([x.name for x, _ in reads])}, which could move "
+                "the output the other way. Wrap that rule in TrainOnly(...)."
             )
-    return allowed_effects(rules, groups, locate)
+
+    def signs(rule: BoundMonotone) -> dict[int, int] | None:
+        return (
+            dict.fromkeys(np.flatnonzero(groups == groups[rule.label]).tolist(), 1)
+            if is_settled
+            else None
+        )
+
+    return allowed_effects(rules, groups, locate, signs)
+
+
+def _direction(node: Any, rule: BoundMonotone, locate: Locate) -> float:
+    """Tell whether a condition can only become true (1) or false (-1) as a column grows.
+
+    It is 0 if the column does not matter, and NaN if it could go both ways.
+    """
+    if isinstance(node, Gate):
+        found = {_direction(x, rule, locate) for x in node.inputs} - {0}
+        return (
+            np.nan if len(found) > 1 else sum(found) * (-1 if node.kind == "not" else 1)
+        )
+    operator, position = getattr(node, "operator", None), locate(rule.column)
+    if (
+        not isinstance(node, Condition)
+        or operator == "is missing"
+        or position not in map(locate, node.columns)
+    ):
+        return 0
+    factor = 1.0 if locate(node.columns[0]) == position else -1.0
+    if isinstance(node, Calculated):
+        factor = node.factor_of(lambda name: locate(name) == position, rule.names[0])
+    return np.sign(factor) * (
+        1 if operator in _RISING else -1 if operator in _FALLING else np.nan
+    )
 
 
 def labels_in(statement: Statement) -> list[int]:
@@ -129,20 +277,13 @@ def refuse_disagreeing(
     """
     leaves = list(dict.fromkeys(statement.leaves()))
     for leaf in leaves:
-        if not isinstance(leaf, Condition) or locate(rule.column) not in map(
-            locate, leaf.columns
+        direction = _direction(leaf, rule, locate) * rule.sign
+        is_threshold = abs(direction) == 1 and len(leaves) <= _MOST_OPERANDS
+        if direction == 0 or (
+            is_threshold
+            and _agrees(rule, statement, leaf, direction > 0, labels, implied)
         ):
             continue
-        operator = getattr(leaf, "operator", None)
-        if operator == "is missing":
-            continue
-        if len(leaves) <= _MOST_OPERANDS and operator in (*_RISING, *_FALLING):
-            is_left = locate(leaf.columns[0]) == locate(rule.column)
-            becomes_true = (operator in _RISING) == is_left
-            if _agrees(
-                rule, statement, leaf, becomes_true == (rule.sign > 0), labels, implied
-            ):
-                continue
         raise ValueError(
             f"{rule.names[0]} cannot be guaranteed beside {statement.name}, which reads the "
             f"column {rule.column!r} and could move the label the other way. Such a rule must "
@@ -160,7 +301,7 @@ def _agrees(
     implied: Any,
 ) -> bool:
     """Tell whether the label can only gain as `threshold` becomes `favourable`."""
-    columns = sorted({rule.label, *labels_in(statement)})
+    columns = sorted({rule.label, *rule.grades, *labels_in(statement)})
     outputs = _possible_outputs(columns, labels, implied)
     has_label = outputs[:, columns.index(rule.label)]
     others = [
@@ -176,6 +317,17 @@ def _agrees(
             np.broadcast_to(statement.holds(values | {threshold: x}), len(outputs))
             for x in (not favourable, favourable)
         )
+        if rule.grades:
+            rising = outputs[:, rule.grades].argmax(0)
+            steps = np.diff(np.array([before[rising], after[rising]], int))
+            # Either the lowest grade that is allowed rises, or the highest does.
+            if (
+                (before == after).all()
+                or ((steps >= 0).all() and (after <= before).all())
+                or ((steps <= 0).all() and (before <= after).all())
+            ):
+                continue
+            return False
         only_helps = np.where(has_label, before <= after, after <= before).all()
         was_impossible, is_certain = (
             not before[has_label].any(),
@@ -189,6 +341,8 @@ def _agrees(
 def _possible_outputs(
     columns: list[int], labels: LabelIndex, implied: Any
 ) -> np.ndarray:
+    if labels.order and len(columns) == len(labels):
+        return np.eye(len(labels), dtype=bool)
     if implied is not None:
         return implied[:, columns].toarray().astype(bool)
     outputs = np.array(list(itertools.product([False, True], repeat=len(columns))))

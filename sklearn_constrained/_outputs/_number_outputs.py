@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from .._inputs import Batch
 from .._targets import NumberTargets
 from .._utils import as_float64, has_float64, like
 from ..constraints import BoundMonotone, Probabilities
-from ..structures import ValidNumbers
+from ..structures import SettledNumbers, ValidNumbers
 from ._monotone import Locate, number_effects
 from ._outputs import Choices, Outputs
 
@@ -55,6 +56,10 @@ class NumberOutputs(Outputs[Tensor]):
 
     @cached_property
     def valid(self) -> ValidNumbers:
+        if self.chain:
+            return SettledNumbers(
+                self.rules, self.targets.centre, self.targets.spread, self.chain
+            )
         return ValidNumbers(
             self.rules, self.targets.centre, self.targets.spread, self.basis
         )
@@ -81,6 +86,10 @@ class NumberOutputs(Outputs[Tensor]):
 
     def _in_units(self, scores: Tensor) -> np.ndarray:
         return self.targets.centre + as_float64(scores) * self.targets.spread
+
+    def bare(self, scores: Tensor) -> np.ndarray:
+        """Return the prediction without any rule."""
+        return self._in_units(scores)
 
     def predict(
         self, scores: Tensor, batch: Batch, *, given: bool = False
@@ -125,4 +134,10 @@ class NumberOutputs(Outputs[Tensor]):
     def monotone_effects(
         self, rules: Sequence[BoundMonotone], locate: Locate
     ) -> dict[int, np.ndarray]:
-        return number_effects(self.labels, self.choices.constraints, rules, locate)
+        return number_effects(self, rules, locate)
+
+    def monotone_chain(self, rules: Sequence[BoundMonotone]) -> list[int]:
+        formulas: Any = self.rules.formulas_to_enforce().values()
+        coupling = [x.factors for x in formulas if np.count_nonzero(x.factors) > 1]
+        named = sorted({x.label for x in rules})
+        return named if any(x[named].any() for x in coupling) else []

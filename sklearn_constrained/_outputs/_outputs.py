@@ -86,6 +86,9 @@ class Outputs(ABC, Generic[Scores]):
         )
         self.adjustments, self.n_scores = Adjustments(), len(labels)
         self.training = False
+        # The monotone labels that are settled before all others, in order, and whether they
+        # are grades.
+        self.chain, self.is_graded = list[int](), False
 
     @cached_property
     def rules(self) -> RuleSet:
@@ -182,6 +185,10 @@ class Outputs(ABC, Generic[Scores]):
     def breaks_rules(self, batch: Batch) -> np.ndarray:
         """Mark the samples whose gold agrees with no output of the model."""
         return np.zeros(len(batch), bool)
+
+    def monotone_chain(self, rules: Sequence[BoundMonotone]) -> list[int]:
+        """Return the `chain` that a new network needs for some rules."""
+        raise NotImplementedError
 
     def monotone_effects(
         self, rules: Sequence[BoundMonotone], locate: Locate

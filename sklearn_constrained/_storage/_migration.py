@@ -30,6 +30,8 @@ def upgrade(
         _from_version_2(attributes, net)
     if version < 4 and net is not None:
         _from_version_3(net)
+    if version < 4:
+        _keep_showing_groups(attributes)
 
 
 def upgrade_wrapper(version: int, attributes: dict[str, Any]) -> None:
@@ -60,6 +62,19 @@ def _reset_ignored_parameters(attributes: dict[str, Any]) -> None:
         with suppress(ValueError):
             if group_columns(map(unwrap, list_rules(attributes["constraints"]))):
                 attributes["context_columns"] = []
+
+
+def _keep_showing_groups(attributes: dict[str, Any]) -> None:
+    """A `context_columns` of the user's was all that was hidden."""
+    if (
+        "class_weight" in attributes
+        and (hidden := attributes.get("context_columns")) is not None
+    ):
+        with suppress(ValueError):
+            groups = group_columns(map(unwrap, list_rules(attributes["constraints"])))
+            attributes["group_aware"] = not set(groups) <= set(
+                np.atleast_1d(np.array(hidden, object))
+            )
 
 
 def _from_version_3(net: dict[str, Any]) -> None:

@@ -1,13 +1,14 @@
 """One class for each sample, or for each of its several outputs."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from .._inputs import TypedColumn
 from .._utils import dense, object_array
 from ..constraints import LabelIndex
 from ._raw import RawTargets, known_items
@@ -20,6 +21,8 @@ class ClassTargets(TableTargets):
     classes: np.ndarray
     # What rules call the classes, where y only numbers them.
     names: list[Hashable] | None = None
+    # Their positions from the lowest to the highest, if y was an ordered category.
+    order: list[int] | None = None
 
     @property
     def classes_(self) -> np.ndarray:
@@ -30,7 +33,17 @@ class ClassTargets(TableTargets):
         return self.names or self.classes.tolist()
 
     def _labels(self) -> LabelIndex:
-        return LabelIndex({None: self.class_names}, exclusive=True)
+        labels = LabelIndex({None: self.class_names}, exclusive=True)
+        labels.order = self.order or []
+        return labels
+
+    def ordered_like(self, y: Any) -> "ClassTargets":
+        """Take the order of the classes from y, if that is an ordered category."""
+        is_series = len(getattr(y, "shape", ())) == 1 and not isinstance(y, np.ndarray)
+        grades = list(TypedColumn.of(y).order or ()) if is_series else []
+        if self.taxonomy or not set(classes := self.classes.tolist()) <= set(grades):
+            return self
+        return replace(self, order=[classes.index(x) for x in grades if x in classes])
 
     @cached_property
     def members(self) -> sparse.csr_array | None:

@@ -30,7 +30,9 @@ def learn_targets(
         classes, names = _named_classes(raw.known(), label_names, missing_label)
         for label in (names or classes.tolist()) if taxonomy else ():
             taxonomy.locate(label, "y")  # type: ignore[union-attr]
-        return ClassTargets(classes=classes, names=names, taxonomy=taxonomy)
+        return ClassTargets(
+            classes=classes, names=names, taxonomy=taxonomy
+        ).ordered_like(y)
     targets = _columns(raw, label_names, missing_label)
     if taxonomy and isinstance(targets, LabelTargets):
         parents = {parent for _, parent in taxonomy.edges}

@@ -20,6 +20,6 @@ from ._skorch_callbacks import (
     schedulers,
     with_callback_param,
 )
-from ._step_sizes import FULL_STRENGTH, AdaptiveStep
+from ._step_sizes import FULL_STRENGTH, FUNCTION_SHARE, AdaptiveStep
 from ._teacher import Teacher
 from ._training_data import TrainingData

@@ -1,5 +1,6 @@
 """The one step after training, which adjusts the scores and leaves the weights alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,15 +24,18 @@ class Calibration(Callback):
     rates: RateMonitor | None
     shares: ShareMatcher | None
     samples: Samples | None
+    # Sets the prices of the built-in rates, and is told whether training has ended.
+    set_prices: Callable[[NeuralNet, bool], None] | None = None
 
-    def _move_thresholds(self, net: NeuralNet) -> None:
-        if self.shares or self.rates:
-            net.outputs.adjustments.offsets = np.zeros(len(net.outputs.labels))
-        # Rates come last, so that the shares cannot undo a floor.
+    def _move_thresholds(self, net: NeuralNet, *, is_last: bool = False) -> None:
         if self.shares:
-            self.shares.shift(net.module_, net.device)
-        if self.rates:
-            self.rates.correct_thresholds(net.module_)
+            net.outputs.adjustments.offsets = np.zeros(len(net.outputs.labels))
+            # A chain answers an offset otherwise than a softmax does, so it takes several.
+            for _ in range(5 if net.outputs.chain else 1):
+                self.shares.shift(net.module_, net.device)
+        # Rates come last, so that the shares cannot undo a floor.
+        if self.set_prices:
+            self.set_prices(net, is_last)
 
     def on_epoch_end(
         self, net: NeuralNet, dataset_train: TrainingData, **kwargs: object
@@ -41,7 +45,7 @@ class Calibration(Callback):
 
     @torch.no_grad()
     def run(self, net: NeuralNet) -> None:
-        self._move_thresholds(net)
+        self._move_thresholds(net, is_last=True)
         if self.samples is not None:
             batches = self.samples.batches(len(net.outputs.labels), net.device)
             net.outputs.calibrate([(x.scored_by(net.module_), x) for x in batches])

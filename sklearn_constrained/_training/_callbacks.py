@@ -12,7 +12,7 @@ from skorch.callbacks import Callback
 
 from .._inputs import Samples
 from .._utils import Scoring, progress_bar
-from ._rate_monitor import SLACK, RateMonitor
+from ._rate_monitor import WAVERING, RateMonitor
 from ._training_data import TrainingData
 
 
@@ -52,7 +52,7 @@ class Validation(Callback):
         excess = max(self.rates.excess(net).values()) if self.rates else 0
         meter = net.objective_.meter
         counts = self.is_past_warmup_ or not (meter and meter.has_seen_violation)
-        merit = (-excess if excess > SLACK else 0), score
+        merit = (-excess if excess > WAVERING else 0), score
         # Of two equal epochs, the later has had more time to satisfy the constraints.
         is_best = counts and merit >= self.best_
         net.history.record("valid_score", score)

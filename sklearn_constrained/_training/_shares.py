@@ -122,12 +122,9 @@ class ShareMatcher:
 
     def _gains(self, scores: Tensor, batch: Batch) -> np.ndarray:
         gains = self.outputs.gains(self.outputs.adjusted(scores)).cpu().double()
-        if not self.outputs.choices.enforces:
-            return gains.numpy()
-        is_valid = (
-            self.outputs.under_rules(torch.zeros_like(gains), batch).marginals() > 0
-        )
-        return gains.where(is_valid, -torch.inf).numpy()
+        choice = self.outputs.deciding(gains, batch)
+        is_valid = choice.rescored(torch.zeros_like(choice.scores)).marginals() > 0
+        return choice.scores.where(is_valid, -torch.inf).numpy()
 
 
 def _has_plain_classes(outputs: LabelOutputs, labelled: Samples) -> bool:

@@ -12,16 +12,25 @@ from ._algorithm import PrimalDual, Violations
 
 # Several times the task's loss, whose slope is at most 1.
 FULL_STRENGTH = 5.0
+# The share of that for a function on labels. Such a rule is often broken by the probabilities
+# of right predictions, and in full it costs 2.5 points of exact match on ImCLEF07A.
+FUNCTION_SHARE = 0.4
 # About one sample in a thousand.
 SMALL_VIOLATION = 1e-3
 _TINY, _STEPS_PER_GUESS = 1e-30, 16
 
 
 class AdaptiveStep:
-    """Raises each multiplier by how often its rule is broken, up to about `strength`."""
+    """Raises each multiplier by how often its rule is broken, up to about its strength."""
 
-    def __init__(self, rules: RuleSet, strength: float, dual: PrimalDual) -> None:
-        self.rules, self.strength, self.dual = rules, strength, dual
+    def __init__(
+        self, rules: RuleSet, strengths: torch.Tensor, dual: PrimalDual
+    ) -> None:
+        self.rules, self.squares, self.dual = (
+            rules,
+            strengths.to(dual.dual_slopes).square(),
+            dual,
+        )
         self.is_rate = rules.is_rate.to(dual.dual_slopes.device)
         self.are_all_known = bool(rules.is_built_in.all())
         self._read_slopes()
@@ -57,8 +66,8 @@ class AdaptiveStep:
         # `partial_fit` and `warm_start` can go on far beyond the planned steps.
         alpha = decay / max(dual.horizon, dual.primal_steps / 2) ** 0.5
         strengths, gathered = dual.dual_multipliers * self.slopes, dual.dual_gathered
-        raised = torch.add(
-            strengths.square(), gathered, alpha=(self.strength * alpha) ** 2
+        raised = torch.addcmul(
+            strengths.square(), gathered, self.squares, value=alpha**2
         ).sqrt_()
         if self.rules.has_rates:
             # A rate takes plain signed steps, whose mean is 0 where it is just met.

@@ -5,7 +5,7 @@ with the batch on its first axis. At most 0 means satisfied.
 """
 
 from .._utils import publish as _publish
-from ._arithmetic import _LinearRule
+from ._arithmetic import Calculated, _LinearRule
 from ._columns import Column, _Comparison
 from ._conditions import Condition
 from ._inequalities import BoundLogic, Inequality, LogicRule, Statement
@@ -20,12 +20,14 @@ from ._listing import (
     monotone_names,
     name_of,
     own_functions,
+    rules_of_kind,
     rules_of_the_fit,
     unwrap,
 )
 from ._masks import Probabilities
 from ._monotone import BoundMonotone, Decreasing, Increasing, MonotoneRule
 from ._operands import AllOf, AnyOf, Gate, Node, Not
+from ._per import BoundPer, Per
 from ._probabilities import TINY, BaseProbabilities, safe_log
 from ._protocol import (
     MAX_NESTING,
@@ -56,8 +58,9 @@ from .logic._logic import (
 from .logic._predicate import Predicate
 from .logic._taxonomy_sources import USUAL_SEPARATORS, as_label, is_empty, split_path
 from .logic._text import parse_rules, read_rules
-from .rates._group_rates import BoundRate
+from .rates._group_rates import BoundRate, GroupNumbers, Limit
 from .rates._rates import (
+    BuiltInRate,
     DemographicParity,
     EqualizedOdds,
     EqualOpportunity,
@@ -130,6 +133,7 @@ __all__ = [
     "MinRecall",
     "MutuallyExclusive",
     "Not",
+    "Per",
     "Predicate",
     "Probabilities",
     "RateConstraint",

@@ -1,19 +1,26 @@
 """Sums and multiples of columns, and the rules that compare them."""
 
 import math
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NoReturn
 
+import numpy as np
+
+from .._inputs import Context, scaling_of
 from .._utils import plain
-from ._linear import BoundLinear, bind_linear
+from ._comparing import OPERATORS
+from ._conditions import Condition
+from ._linear import BoundLinear, amounts, bind_linear
 from ._protocol import BuiltInRule, Scope
 
 _NOT_LINEAR = (
     "is not linear, so it cannot be guaranteed. Write it as a function of p, which is "
     "trained on."
 )
+# Begins the name of a term that is a ratio, which its two sides then follow.
+_RATIO = "÷"
 
 
 class Arithmetic:
@@ -39,7 +46,7 @@ class Arithmetic:
 
     def __truediv__(self, other: object) -> "Sum":
         if (divisor := as_sum(other)).terms:
-            raise ValueError(f"A division by a column {_NOT_LINEAR}")
+            return Sum({(_RATIO, self._as_sum().frozen(), divisor.frozen()): 1.0})
         if not divisor.constant:
             raise ValueError("A rule divides by 0.")
         return self * (1 / divisor.constant)
@@ -69,6 +76,9 @@ class Sum(Arithmetic):
 
     def _as_sum(self) -> "Sum":
         return self
+
+    def frozen(self) -> tuple[Any, float]:
+        return tuple(self.terms.items()), self.constant
 
     def __eq__(self, other: object) -> Any:
         return compared(self, "==", other)
@@ -115,13 +125,13 @@ class _LinearRule(BuiltInRule):
     left: _Side
     operator: str
     right: _Side
+    # For a rule on numbers: the operand of the input under which it applies.
+    condition: Any = field(default=None, kw_only=True)
 
-    def __post_init__(self) -> None:
-        if self.operator not in ("==", "<=", ">="):
-            raise ValueError(
-                f"Numbers can be held to ==, <= or >=, but not to {self.operator}, under "
-                f"which no valid output is the nearest."
-            )
+    def as_condition(self) -> "Calculated":
+        return Calculated(
+            Sum(*self.left).frozen(), self.operator, Sum(*self.right).frozen()
+        )
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -134,15 +144,112 @@ class _LinearRule(BuiltInRule):
     def _bind(self, scope: Scope) -> BoundLinear:
         if scope.unit != "number":
             raise ValueError(
-                f"{self!r} is arithmetic, which rules on labels cannot hold. It is a rule for "
-                f"a regressor."
+                f"{self!r} is arithmetic, which is a rule for a regressor. For labels "
+                f"it can be "
+                "a condition on the input, as in `debt > 0.4 * income -> not approve`."
             )
+        if self.operator not in ("==", "<=", ">="):
+            raise ValueError(
+                f"Numbers can be held to ==, <= or >=, but not to {self.operator}, under "
+                f"which no valid output is the nearest."
+            )
+        if any(map(_is_ratio, self.left[0] | self.right[0])):
+            raise ValueError(f"A division by a column {_NOT_LINEAR}")
         excess = (Sum(*self.left) - Sum(*self.right)) * (
             -1 if self.operator == ">=" else 1
         )
         return bind_linear(
-            self._title(), excess.terms, excess.constant, self.operator == "==", scope
+            self._title(),
+            excess.terms,
+            excess.constant,
+            self.operator == "==",
+            scope,
+            self.condition,
         )
+
+
+@dataclass(frozen=True)
+class Calculated(Condition):
+    """A comparison of two sums of columns. It fails where either has no value."""
+
+    left: tuple[Any, float]
+    operator: str
+    right: tuple[Any, float]
+
+    @property
+    def columns(self) -> list[Hashable]:
+        return _names_in(self.left) + _names_in(self.right)
+
+    def evaluate(self, context: Context) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            left, right = _value(self.left, context), _value(self.right, context)
+        return OPERATORS[self.operator](left, right) & ~(
+            np.isnan(left) | np.isnan(right)
+        )
+
+    def check(self, context: Context) -> None:
+        context.passes(self)
+        for name in self.columns:
+            if marks := scaling_of(context.typed(name).values):
+                raise ValueError(
+                    f"The column {name!r} has {marks}, so it has been scaled. Give the "
+                    f"rule the raw column."
+                )
+
+    def factor_of(
+        self, is_wanted: Callable[[Hashable], bool], monotone_rule: str
+    ) -> float:
+        """Return how fast the left side gains on the right as a column grows."""
+        excess = Sum(dict(self.left[0]), self.left[1]) - Sum(
+            dict(self.right[0]), self.right[1]
+        )
+        for name, factor in excess.terms.items():
+            if _is_ratio(name) and any(map(is_wanted, _names_in((((name, 1),), 0)))):
+                above, below = (
+                    Sum(dict(terms), constant) for terms, constant in name[1:]
+                )  # type: ignore[index]
+                linear = compared(
+                    above * factor, self.operator, below * -excess.constant
+                )
+                form = f", as in `{linear!r}`"
+                raise ValueError(
+                    f"{monotone_rule} cannot be guaranteed beside a ratio, which turns "
+                    f"where its "
+                    f"divisor passes 0. Multiply it "
+                    f"out{form if len(excess.terms) == 1 else ''}."
+                )
+        return sum(
+            x
+            for name, x in excess.terms.items()
+            if not _is_ratio(name) and is_wanted(name)
+        )
+
+
+def _is_ratio(name: object) -> bool:
+    return isinstance(name, tuple) and name[:1] == (_RATIO,)
+
+
+def _names_in(side: tuple[Any, float]) -> list[Hashable]:
+    return [
+        x
+        for name, _ in side[0]
+        for x in (
+            _names_in(name[1]) + _names_in(name[2]) if _is_ratio(name) else [name]
+        )
+    ]
+
+
+def _value(side: tuple[Any, float], context: Context) -> Any:
+    terms = (
+        (
+            _value(name[1], context) / _value(name[2], context)
+            if _is_ratio(name)
+            else amounts(name, context)
+        )
+        * factor
+        for name, factor in side[0]
+    )
+    return sum(terms, np.float64(0)) + side[1]
 
 
 def _written(terms: dict[Hashable, float], constant: float) -> str:
@@ -156,6 +263,9 @@ def _written(terms: dict[Hashable, float], constant: float) -> str:
             if isinstance(name, str)
             else f"Column({plain(name)!r})"
         )
+        if _is_ratio(name):
+            sides = (_written(dict(terms), constant) for terms, constant in name[1:])  # type: ignore[index]
+            shown = " / ".join(f"({x})" if " " in x else x for x in sides)
         parts.append(
             (factor, shown if abs(factor) == 1 else f"{abs(factor):.12g} * {shown}")
         )

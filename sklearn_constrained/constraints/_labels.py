@@ -28,6 +28,8 @@ class LabelIndex:
             name: list(map(plain, labels)) for name, labels in outputs.items()
         }
         self.exclusive = exclusive
+        # The columns from the lowest grade to the highest, if the classes are ordered.
+        self.order: list[int] = []
         self.spans: dict[Hashable, slice] = {}
         self.keys: list[Hashable] = []
         self._columns: dict[Hashable, int] = {}

@@ -1,7 +1,8 @@
 """A linear rule with its names looked up: `factors . outputs <= limit(columns)`, or `==`."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from ._protocol import BoundRule, Scope
 
 # Without a stated tolerance, a rule holds to this share of the size of its terms.
 _PRECISION = 1e-6
+# The limit of a rule whose condition fails. Infinity would turn sums into NaN.
+_NO_LIMIT = 1e30
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,21 +27,36 @@ class LinearFormula:
     # The limit is the constant, plus these multiples of the input's columns.
     constant: float
     columns: dict[Hashable, float]
+    # What must hold of the input for it to apply, if anything.
+    condition: Any = None
+
+    @property
+    def is_varying(self) -> bool:
+        return bool(self.columns) or self.condition is not None
 
     def evaluate(self, context: Context) -> np.ndarray:
         """Return each row's limit, which is NaN where a column has no value."""
-        limits = np.float64(self.constant)
-        for name, factor in self.columns.items():
-            column = context.typed(name)
-            if not (column.holds_numbers or column.is_missing.all()):
-                raise ValueError(f"{self.name} needs numbers in the column {name!r}.")
-            limits = limits + factor * np.where(
-                column.is_missing, np.nan, column.values
-            ).astype(float)
-        return np.asarray(limits)
+        terms = (
+            factor * amounts(name, context) for name, factor in self.columns.items()
+        )
+        limits = np.asarray(sum(terms, np.float64(self.constant)))
+        return (
+            limits
+            if self.condition is None
+            else np.where(self.condition.evaluate(context), limits, _NO_LIMIT)
+        )
 
     def limits(self, context: Context) -> np.ndarray | float:
-        return context.passes(self) if self.columns else self.constant
+        return context.passes(self) if self.is_varying else self.constant
+
+
+def amounts(name: Hashable, context: Context) -> np.ndarray:
+    column = context.typed(name)
+    if not (column.holds_numbers or column.is_missing.all()):
+        raise ValueError(
+            f"A rule calculates with the column {name!r}, which needs numbers."
+        )
+    return np.where(column.is_missing, np.nan, column.values).astype(float)
 
 
 class BoundLinear(BoundRule):
@@ -47,10 +65,26 @@ class BoundLinear(BoundRule):
     def __init__(self, formula: LinearFormula) -> None:
         # A rule such as `a == a` has no constraint.
         self.formulas = [formula] if formula.factors.any() else []
-        self.names, self.formula = [formula.name] * len(self.formulas), formula
+        if formula.is_equality and formula.condition is not None:
+            # Only an inequality can be lifted for some rows.
+            below = replace(formula, is_equality=False)
+            columns = {k: -x for k, x in formula.columns.items()}
+            self.formulas = [
+                below,
+                replace(
+                    below,
+                    factors=-below.factors,
+                    constant=-below.constant,
+                    columns=columns,
+                ),
+            ]
+        self.names = [formula.name] * len(self.formulas)
 
     def values(self, p: BaseProbabilities) -> Tensor:
-        formula, outputs = self.formula, p.tensor
+        return torch.cat([self._excess(x, p) for x in self.formulas], 1)
+
+    def _excess(self, formula: LinearFormula, p: BaseProbabilities) -> Tensor:
+        outputs = p.tensor
         factors, limits = (
             like(np.array(x), outputs)
             for x in (formula.factors, formula.limits(p.context))
@@ -73,6 +107,7 @@ def bind_linear(
     constant: float,
     is_equality: bool,
     scope: Scope,
+    condition: Any,
 ) -> BoundLinear:
     """`terms` and `constant` add up to what must be 0, or at most 0."""
     factors, columns = np.zeros(len(scope.labels)), {}
@@ -101,4 +136,6 @@ def bind_linear(
                 f"column: pass the scaler as the estimator's preprocessor, and not in front "
                 f"of it."
             )
-    return BoundLinear(LinearFormula(name, factors, is_equality, -constant, columns))
+    return BoundLinear(
+        LinearFormula(name, factors, is_equality, -constant, columns, condition)
+    )

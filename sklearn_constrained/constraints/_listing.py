@@ -11,8 +11,10 @@ from typing import Any
 from .._utils import UnknownLabelError
 from ._arithmetic import _LinearRule
 from ._columns import _Comparison
+from ._conditions import Condition
 from ._forms import SampleRule
 from ._monotone import MonotoneRule
+from ._operands import Node, leaves_of, resolve
 from ._protocol import (
     BuiltInRule,
     Constraints,
@@ -24,7 +26,7 @@ from ._protocol import (
     check_nesting,
 )
 from .logic._grammar import parse_lines
-from .logic._logic import AtLeastOne
+from .logic._logic import AtLeastOne, Implies
 from .logic._text import CALLS
 
 
@@ -103,6 +105,11 @@ def own_functions(constraints: Constraints) -> list[Rule]:
     ]
 
 
+def rules_of_kind(constraints: Constraints, kind: type | UnionType) -> list[Any]:
+    """List the rules of a kind, but for those in `TrainOnly`."""
+    return [x for x in list_rules(constraints) if isinstance(x, kind)]
+
+
 def has_rule(constraints: Constraints, kind: type | UnionType) -> bool:
     return any(isinstance(unwrap(x), kind) for x in list_rules(constraints))
 
@@ -124,6 +131,12 @@ def for_numbers(item: Any, scope: Scope) -> Rule:
     if is_comparison(item):
         with blame(item):
             return replace(item.labels[0].as_linear(), name=item.name)
+    if isinstance(item, Implies) and isinstance(item.b, _Comparison | _LinearRule):
+        with blame(item):
+            rule = item.b.as_linear() if isinstance(item.b, _Comparison) else item.b
+            return replace(
+                rule, name=item._title(), condition=_on_the_input(item.a, scope)
+            )
     if isinstance(item, BuiltInRule) and not isinstance(
         item, _LinearRule | MonotoneRule
     ):
@@ -132,6 +145,22 @@ def for_numbers(item: Any, scope: Scope) -> Rule:
             f"`a + b <= 1`, Increasing, Decreasing and your own functions."
         )
     return item
+
+
+def _on_the_input(operand: object, scope: Scope) -> Node:
+    condition = resolve(operand, scope.labels)
+    for leaf in leaves_of(condition):
+        if not isinstance(leaf, Condition) or set(leaf.columns) & set(
+            scope.labels.keys
+        ):
+            raise ValueError(
+                "Before `->`, a rule on numbers may read only input columns, and no output."
+            )
+        if scope.context is not None:
+            leaf.check(scope.context)
+            if scope.is_new:
+                leaf.refuse_idle(scope.context.columns)
+    return condition
 
 
 def _refuse_names_as_numbers(rule: Rule, outputs: list[Any]) -> None:
@@ -149,7 +178,7 @@ def _refuse_names_as_numbers(rule: Rule, outputs: list[Any]) -> None:
 
 
 def monotone_names(constraints: Constraints) -> list[str]:
-    return [x._title() for x in list_rules(constraints) if isinstance(x, MonotoneRule)]
+    return [x._title() for x in rules_of_kind(constraints, MonotoneRule)]
 
 
 def rules_of_the_fit(constraints: Constraints) -> list[str]:

@@ -1,6 +1,6 @@
 """Rules on how a prediction moves with a column. They act on the module."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -15,7 +15,16 @@ from ._protocol import BoundRule, BuiltInRule, Scope
 class BoundMonotone(BoundRule):
     needs_multiplier = False
 
-    def __init__(self, name: str, column: Hashable, label: int, sign: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        column: Hashable,
+        label: int,
+        sign: int,
+        grades: Sequence[int] = (),
+    ) -> None:
+        # With `grades`, from the lowest to the highest, it is about reaching each of them.
+        self.grades = list(grades)
         self.names, self.column, self.label, self.sign = [name], column, label, sign
 
     def values(self, p: BaseProbabilities) -> Tensor:
@@ -54,6 +63,14 @@ class MonotoneRule(BuiltInRule):
             raise ValueError(f"{self!r} is a rule for tables, and not for sentences.")
         if scope.context is not None:
             scope.context.typed(self.column)
+        if self.label is None and (order := scope.labels.order):
+            return BoundMonotone(
+                self._title(),
+                self.column,
+                order[-1],
+                self._sign,
+                order if len(order) > 2 else (),
+            )
         names = scope.labels.keys
         is_unclear = (
             len(names) == 2 and scope.labels.exclusive and isinstance(names[1], str)
@@ -77,6 +94,7 @@ class MonotoneRule(BuiltInRule):
         if len(labels) > 1 and not is_binary:
             raise ValueError(
                 f"{self!r} needs a label, since the model has {len(labels)}."
+                + " For grades, make y an ordered category." * labels.exclusive
             )
         return len(labels) - 1
 
@@ -94,6 +112,7 @@ class Increasing(MonotoneRule):
     label : label, default=None
         Whose probability is meant, or for a regressor which output. It can be left out for
         one output, and for two classes that are numbers or booleans, where it is the larger.
+        If y is an ordered category, None means the chance of reaching each grade.
     name : str, default=None
         Shown in reports, plots and errors.
     """

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._inputs import Columns, Context
 from .._utils import object_array
+from ._arithmetic import _LinearRule
 from ._columns import Column, _Comparison
 from ._comparing import MEMBERSHIP
 from ._conditions import Condition
@@ -82,6 +83,15 @@ class Gate:
     def leaves(self) -> list[Any]:
         return list(dict.fromkeys(x for inner in self.inputs for x in leaves_of(inner)))
 
+    def evaluate(self, context: Context) -> np.ndarray:
+        """Mark where it holds, if all of its leaves are conditions."""
+        values = [x.evaluate(context) for x in self.inputs]  # type: ignore[union-attr]
+        return (
+            np.all(values, 0)
+            if self.kind == "all"
+            else np.any(values, 0) != (self.kind == "not")
+        )
+
 
 Node = int | Gate | Condition
 
@@ -100,6 +110,8 @@ def resolve(
         return done[id(operand)]
     if isinstance(operand, _Comparison):
         return _resolve_comparison(operand, labels)
+    if isinstance(operand, _LinearRule):
+        return operand.as_condition()
     if isinstance(operand, Column):
         raise ValueError(
             f"Compare {operand!r} with a value, as in {operand!r} == True."

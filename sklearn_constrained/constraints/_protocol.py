@@ -156,7 +156,9 @@ class Parameters:
             dataclasses.fields(self), key=lambda f: bool(f.kw_only)
         ):
             value = getattr(self, parameter.name)
-            if parameter.default is dataclasses.MISSING:
+            if parameter.default is dataclasses.MISSING or (
+                parameter.metadata and value is not None
+            ):
                 arguments.append(abridge(value, depth - 1))
             elif value != parameter.default:
                 arguments.append(f"{parameter.name}={value!r}")

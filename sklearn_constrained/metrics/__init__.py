@@ -11,13 +11,14 @@ from ._attachment import (
     uas_scorer,
 )
 from ._audit import violation_report, violation_report_from_predictions
+from ._explanation import explain_predictions
 from ._heuristics import HeuristicSummary
 from ._hierarchical import (
     HierarchicalScores,
     hierarchical_f1_score,
     hierarchical_scores,
 )
-from ._predictions import Chunk, Predictions, chunks_of
+from ._predictions import Chunk, Predictions, Unruled, chunks_of
 from ._rates import GroupRate
 from ._report import ConstraintSummary, ViolationReport
 from ._scorer import ViolationScorer, make_violation_scorer
@@ -38,6 +39,7 @@ __all__ = [
     "ViolationReport",
     "ViolationScorer",
     "attachment_scores",
+    "explain_predictions",
     "hierarchical_f1_score",
     "hierarchical_scores",
     "las_score",

@@ -19,6 +19,7 @@ from .._outputs import Choices, table_outputs
 from .._targets import (
     COLLECTIONS,
     Answers,
+    ClassTargets,
     PathTargets,
     RawTargets,
     Taxonomy,
@@ -180,6 +181,8 @@ def given_predictions(
         targets = learn_targets(
             object_array(list(map(tuple, both))), None, None, constraints
         )
+    elif isinstance(targets, ClassTargets):
+        targets = targets.ordered_like(one_column(y) if y is not None else None)
     codes = targets.encode(predicted, None, unseen=None)
     samples = GivenSamples(X, codes.shape[0])
     outputs = table_outputs(targets, Choices(None))

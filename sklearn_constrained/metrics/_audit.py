@@ -10,6 +10,7 @@ from .._utils import LabelNames
 from ..constraints import (
     TOLERANCE,
     BoundMonotone,
+    BoundPer,
     BoundRate,
     BoundShares,
     Constraints,
@@ -21,7 +22,7 @@ from ._any_model import given_predictions, predictions_of
 from ._heuristics import heuristic_summaries
 from ._judgement import Judgement
 from ._predictions import Predictions
-from ._rates import excesses, group_rates
+from ._rates import excesses, group_rates, intervals
 from ._report import ConstraintSummary, ViolationReport
 
 
@@ -44,7 +45,8 @@ def violation_report(
     X : samples
         As ``predict`` takes them.
     y : targets, default=None
-        If given, the report tells how often the gold labels break each constraint.
+        If given, the report tells how often the gold labels break each constraint. Without it,
+        a rate such as recall is not measurable.
     constraints : rule, str or list of them, default=None
         None means the estimator's own.
     label_names : list, default=None
@@ -152,6 +154,7 @@ def _report(judgement: Judgement) -> ViolationReport:
 
     counts, shares = predicted.instances, predicted.samples / judgement.n_samples
     gaps: list[Any] = [None] * len(rules)
+    bounds, calibrated = gaps.copy(), list[str]()
     rates, outcomes, predictions = {}, {}, judgement.predictions
     for rule, span, p in judgement.rates():
         excess = excesses(rule, p)
@@ -161,7 +164,18 @@ def _report(judgement: Judgement) -> ViolationReport:
         if isinstance(rule, BoundRate):
             rates[rule.title] = group_rates(rule, p)
             outcomes[rule.title] = predictions.outputs.labels.keys[rule.label]
-            gaps[span] = rule.limited(excess).tolist()
+            gaps[span] = rule.limited(*rule.measure(p)).tolist()
+            bounds[span] = intervals(rule, rates[rule.title])
+            calibrated += rule.names * (rule.title in predictions.calibrated)
+        elif isinstance(rule, BoundPer):
+            numbers, is_broken = rule.broken(p)
+            rows = np.flatnonzero(is_broken[numbers])
+            places.append(
+                np.stack([rows, np.full(len(rows), span.start)]).astype(np.int32)
+            )
+            sizes.append(np.ones(len(rows)))
+            counts[span], gaps[span], soft[span] = is_broken.sum(), [None], 0
+            predicted.applied[span] = len(np.unique(numbers[numbers >= 0]))
         elif isinstance(rule, BoundShares):
             gaps[span] = rule.measure(p).tolist()
     rows, columns = np.concatenate(places, axis=1)
@@ -182,9 +196,12 @@ def _report(judgement: Judgement) -> ViolationReport:
             else None,
             multiplier=predictions.multipliers.get(name),
             gap=gaps[k],
+            interval=bounds[k],
             largest=float(largest[k]) if are_numbers else None,
             status="heuristic"
             if rules.is_heuristic[k]
+            else "calibrated"
+            if name in calibrated
             else _status(name, predictions, is_broken=counts[k] > 0),
         )
         for k, (name, is_rate) in enumerate(

@@ -57,9 +57,6 @@ class Judgement:
             outputs.labels, outputs.unit, predictions.groups, context, widen=True
         )
         self.rules = RuleSet(constraints, scope)
-        for rule in self.rules.rules:
-            if not has_targets and rule.needs_targets:
-                raise ValueError(f"The constraint {rule.names[0]} needs y.")
         self._kept: list[tuple[np.ndarray, Tensor, Any]] = []
 
     def context(self, rows: np.ndarray) -> Context:

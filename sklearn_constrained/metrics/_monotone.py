@@ -27,7 +27,9 @@ def wrong_steps(rule: BoundMonotone, predictions: Predictions) -> np.ndarray:
             f"To judge {rule.names[0]}, a model must predict other rows too. Give "
             f"violation_report the model, and a table with the column {rule.column!r}."
         )
-    label = predictions.outputs.labels.keys[rule.label]
+    label = [
+        predictions.outputs.labels.keys[i] for i in rule.grades[:0:-1] or [rule.label]
+    ]
     best = rule.sign * _soft(predictions, label)
     outputs, worst = predictions.outputs, np.zeros(len(best))
     rounding = _ROUNDING * (
@@ -48,20 +50,22 @@ def wrong_steps(rule: BoundMonotone, predictions: Predictions) -> np.ndarray:
                 # Other rules leave these rows no output, once the column is so high.
                 rows = np.delete(rows, error.rows)
                 continue
-            worst[rows] = np.maximum(worst[rows], best[rows] - values)
+            worst[rows] = np.maximum(worst[rows], (best[rows] - values).max(1))
             best[rows] = np.maximum(best[rows], values)
             break
     return np.where(worst > rounding, worst, 0)
 
 
-def _soft(predictions: Predictions, label: Hashable) -> np.ndarray:
-    values, column = (
-        np.zeros(len(predictions.samples.rows)),
-        predictions.outputs.labels.column(label),
+def _soft(predictions: Predictions, labels: list[Hashable]) -> np.ndarray:
+    """Return one label's value, or the chance and the fact of reaching each of some grades."""
+    columns = list(map(predictions.outputs.labels.column, labels))
+    values = np.zeros(
+        (len(predictions.samples.rows), 1 + (len(labels) > 1), len(labels))
     )
     for chunk in predictions.chunks(0):
-        values[chunk.rows] = as_array(chunk.soft._select("p", column))
-    return values
+        for i, p in enumerate([chunk.soft, chunk.hard][: values.shape[1]]):
+            values[chunk.rows, i] = as_array(p._select("p", columns).cumsum(1))
+    return values.reshape(len(values), -1)
 
 
 def _ladder(X: Any, name: Hashable) -> Iterator[Any]:

@@ -46,6 +46,14 @@ class Chunk(NamedTuple):
             yield cls(part.rows, size, hard, estimated, known, batch, codes)
 
 
+class Unruled(NamedTuple):
+    """What a model would predict without its rules, and the rows that each rate changes."""
+
+    batch: Batch
+    codes: np.ndarray
+    changed: dict[str, np.ndarray]
+
+
 # Yields chunks that leave room for so many more numbers for each sample or word.
 Chunks = Callable[[int], Iterator[Chunk]]
 
@@ -60,6 +68,8 @@ class Predictions:
     guaranteed: Container[str] = ()
     groups: dict[Hashable, list[Any]] = field(default_factory=dict)
     multipliers: dict[str, float] = field(default_factory=dict)
+    # The titles of the rates that have a price.
+    calibrated: Container[str] = ()
     # What rules read, if that is not the X that the model got.
     columns: Columns | None = None
     # The X of each stage of the model, with a function that predicts some rows of another.

@@ -52,16 +52,40 @@ def _with_interval(rate: float, size: float) -> tuple[float, float, float]:
     return rate, float(interval.low), float(interval.high)
 
 
+def intervals(rule: BoundRate, rates: list[GroupRate]) -> list[tuple[float, float]]:
+    """Return a 95% interval for what each bound limits, joining two as Newcombe does."""
+    by_cell, found = dict(zip(rule.rates, rates, strict=True)), []
+    for limit in rule.limits:
+        a, b = (by_cell[x or limit.higher or limit.lower] for x in limit[1:3])  # type: ignore[index]
+        sides = np.array(
+            [[a.rate - a.low, a.high - a.rate], [b.high - b.rate, b.rate - b.low]]
+        )
+        with np.errstate(all="ignore"):
+            if not rule.compares_groups:
+                ends = np.array([a.low, a.high])
+            elif rule.ratio is None:
+                ends = a.rate - b.rate + [-1, 1] * np.hypot(*sides)
+            else:
+                logs = np.log(
+                    np.divide([[a.high, a.low], [b.low, b.high]], [[a.rate], [b.rate]])
+                )
+                ends = np.divide(b.rate, a.rate) * np.exp([-1, 1] * np.hypot(*logs))
+        found.append((float(ends[0]), float(ends[1])))
+    return found
+
+
 def excesses(rule: BoundRule, p: Probabilities) -> np.ndarray:
     """Return how far each bound is exceeded. Where it cannot be told, warn and give NaN."""
     if not isinstance(rule, BoundRate):
         return rule.values(p).numpy()
     rates, sizes = rule.measure(p)
-    if absent := [
-        f"the {m} of {g!r}"
-        for (m, g), n in zip(rule.rates, sizes, strict=True)
-        if not n
-    ]:
+    if (p.targets is not None or not rule.needs_targets) and (
+        absent := [
+            f"the {m} of {g!r}"
+            for (m, g), n in zip(rule.rates, sizes, strict=True)
+            if not n
+        ]
+    ):
         warnings.warn(
             f"{rule.title} is not measurable for every group: no sample counts "
             f"toward {abridged(absent)}.",

@@ -26,7 +26,7 @@ class ConstraintSummary:
     Attributes
     ----------
     count : int
-        The broken instances. For a rate rule, 1 if it is broken.
+        The broken instances. For a rate rule, 1 if it is broken. For ``Per``, the groups.
     rate : float
         The share of samples that break it. For a rate rule its excess, which is NaN if
         a group is absent.
@@ -43,10 +43,12 @@ class ConstraintSummary:
     gap : float or None
         For a rate rule, what its bound limits: the gap between two groups, or the rate.
     status : str
-        "guaranteed" if the estimator enforces it, "only trained on" if the fit knew it,
-        "heuristic", or else "only counted".
+        "guaranteed" if the estimator enforces it, "calibrated" for a rate that holds with a
+        confidence, "only trained on" if the fit knew it, "heuristic", or else "only counted".
     largest : float or None
         For numbers, the size of the worst violation, in the rule's own units.
+    interval : tuple or None
+        For a built-in rate, the 95% interval of `gap`.
     """
 
     count: int
@@ -58,6 +60,7 @@ class ConstraintSummary:
     gap: float | None
     status: str
     largest: float | None
+    interval: tuple[float, float] | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(upgraded_summary(state))
@@ -151,12 +154,11 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         ]
         by_rate = [(n, row) for n, row in self.items() if row.gap is not None]
         tables = []
+        n_missed = sum(row.count for _, row in by_rate)
+        missed = f"{n_missed} of {len(by_rate)} bounds on rates are exceeded."
         if by_sample:
-            total = sum(row.count for _, row in by_sample)
-            title = (
-                f"{total} violations; {self.n_violating} of {self.n_samples} samples "
-                "break a rule."
-            )
+            title = f"{self.total} violations; {self.n_violating} of {self.n_samples} samples"
+            title += f" break a rule, and {missed}" if by_rate else " break a rule."
             if self.tolerance is not None:
                 is_default = self.tolerance == "default"
                 title += f" The tolerance is {'a millionth' if is_default else self.tolerance}."
@@ -182,14 +184,15 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
                     -(item[1].gap or 0),
                 )
             )
-            title = (
-                f"{sum(row.count for _, row in by_rate)} of {len(by_rate)} bounds on "
-                "rates are exceeded."
-            )
+            title = "Rates:" if by_sample else missed
             rows = [
                 {
                     "constraint": n,
                     "gap or rate": row.gap,
+                    "95% interval": " to ".join(
+                        f"{x:.3g}" for x in row.interval or () if x == x
+                    )
+                    or None,
                     "excess": row.rate,
                     "multiplier": row.multiplier,
                     "status": row.status,

@@ -45,6 +45,9 @@ class ViolationScorer:
             has_targets=y is not None,
             tolerance=self.tolerance,
         )
+        for rule in judgement.rules.rules:
+            if y is None and rule.needs_targets:
+                raise ValueError(f"The constraint {rule.names[0]} needs y.")
         counts = np.zeros(judgement.n_samples)
         weights = sample_weights(sample_weight, len(counts))
         rules = judgement.rules

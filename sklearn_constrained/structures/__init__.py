@@ -6,6 +6,7 @@ from ._compile._propositions import Propositions, conditions_in
 from ._dependency_trees import LabelledTrees, Trees
 from ._distribution import Distribution, has_no_output
 from ._hinge import Hinge, error_costs, unit_cost
+from ._kernels._counts import count_messages
 from ._kernels._evidence import only_possible
 from ._kernels._most_violating import RESCALINGS
 from ._kernels._tree_batches import BAD_SCORE, NO_TREE, as_arcs, best_heads
@@ -23,6 +24,7 @@ from ._rules import (
     refuse_unenforceable,
 )
 from ._search import OutOfTime
+from ._settled_numbers import SettledNumbers
 from ._spans import Span, confidences, find_spans
 from ._structure import TIME_LIMIT, Evidence, Structure
 from ._tags import Tags

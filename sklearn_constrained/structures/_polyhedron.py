@@ -73,7 +73,10 @@ class Polyhedron:
         excess = (points @ self._bounds.T - limits - room)[:, self._can_move]
         largest = excess.max(1, initial=0)
         rows = np.flatnonzero(largest > 0)
-        excess = np.ascontiguousarray(excess[rows] / largest[rows, None])
+        # A rule whose condition fails lies too far away to matter, or to compute with.
+        excess = np.ascontiguousarray(
+            (excess[rows] / largest[rows, None]).clip(min=-1e6)
+        )
         weights = np.full(excess.shape, np.nan)
         if len(rows) >= _FEWEST_TO_COMPILE:
             settle_multipliers(np.ascontiguousarray(self._reduced.T), excess, weights)

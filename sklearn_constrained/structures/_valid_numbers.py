@@ -47,11 +47,11 @@ class ValidNumbers:
         self._lengths = np.linalg.norm(matrix, axis=1)
         self._constants = np.array([x.constant for x in self.formulas])
         self._at_centre = self._factors @ centre
-        self._varying = [k for k, x in enumerate(self.formulas) if x.columns]
+        self._varying = [k for k, x in enumerate(self.formulas) if x.is_varying]
         is_equality = np.array([x.is_equality for x in self.formulas], bool)
         # The bounds on one output, and the orders between two.
         n_terms = np.count_nonzero(self._factors, axis=1)
-        has_limit = [bool(x.constant or x.columns) for x in self.formulas]
+        has_limit = [bool(x.constant or x.is_varying) for x in self.formulas]
         is_order = (
             (n_terms == 2) & (self._factors.sum(1) == 0) & ~np.array(has_limit, bool)
         )
@@ -93,14 +93,17 @@ class ValidNumbers:
             (self._limits(context, rows) - self._at_centre) / self._lengths,
         )
         # A GPU may multiply float32 with fewer digits than the check below needs.
-        balanced = polyhedron.on_equalities(z.cpu().double(), limits)
-        valid = polyhedron.within_inequalities(balanced, limits)
+        balanced, valid = self._project(z.cpu().double(), limits)
         if polyhedron.may_be_empty or not z.requires_grad:
             is_outside = polyhedron.is_outside(as_float64(valid), limits)
             if is_outside.any() and z.isfinite().all():
                 self._refuse(rows[is_outside], limits[is_outside.argmax()])
         cast = balanced.to(z)
         return cast, cast if valid is balanced else valid.to(z)
+
+    def _project(self, z: Tensor, limits: np.ndarray) -> tuple[Tensor, Tensor]:
+        balanced = self.polyhedron.on_equalities(z, limits)
+        return balanced, self.polyhedron.within_inequalities(balanced, limits)
 
     def coordinates(self, outputs: np.ndarray) -> np.ndarray:
         """Return z. A full `basis` is lower triangular."""

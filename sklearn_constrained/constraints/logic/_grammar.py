@@ -73,7 +73,14 @@ class _Parser(SumParser):
         kind = self._function(self.calls)
         if kind:
             rule = self._call(kind, column)
-        elif any(token.kind == "sign" for token in self.tokens):
+        elif "sign" in (kinds := {x.kind for x in self.tokens}) and not kinds & {
+            "->",
+            "<->",
+            "and",
+            "or",
+            "not",
+            ",",
+        }:
             rule = self._linear_rule()
         else:
             rule = self._logic_rule()
@@ -177,6 +184,8 @@ class _Parser(SumParser):
             )
         if self._accept("not"):
             operand = Not(self._operand())
+        elif self._begins_arithmetic():
+            operand = self._linear_rule()
         elif self._accept("("):
             operand = self._formula()
             self._expect("')'", ")")
@@ -186,6 +195,20 @@ class _Parser(SumParser):
             operand = self._label_or_comparison()
         self.depth -= 1
         return operand
+
+    def _begins_arithmetic(self) -> bool:
+        """Tell whether the next operand has a sign, and a comparison outside of brackets."""
+        depth, has_sign, compares = 0, False, False
+        for i in range(self.position, len(self.tokens)):
+            kind = self.tokens[i].kind
+            depth += (kind == "(") - (kind == ")")
+            if depth < 0 or kind in ("and", "or", "not", "->", "<->", ","):
+                break
+            has_sign, compares = (
+                has_sign or kind == "sign",
+                compares or (not depth and kind in OPERATORS),
+            )
+        return has_sign and compares
 
     def _label_or_comparison(self) -> Any:
         subject = self._expect("a label", "word", "value", "name")

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from ..._utils import plain
+from .._arithmetic import _LinearRule
 from .._columns import Column, _Comparison
 from .._comparing import MEMBERSHIP
 from .._operands import AllOf, AnyOf, Not
@@ -35,6 +36,8 @@ class Writer:
                 return f"{'any_of' if is_any else 'all_of'}({inner[0]})"
             text = (" or " if is_any else " and ").join(inner)
             return f"({text})" if is_inner else text
+        if isinstance(operand, _LinearRule):
+            return repr(operand)
         if isinstance(operand, tuple) and len(operand) == 2:
             return f"{self.name(operand[0])} == {self.value(operand[1])}"
         if isinstance(operand, _Comparison):

@@ -4,6 +4,7 @@ import re
 
 from ..._utils import File, read_text
 from .._monotone import Decreasing, Increasing
+from .._per import Per
 from .._protocol import BuiltInRule
 from .._usually import Usually
 from ..rates import _rates, _shares
@@ -15,7 +16,7 @@ from ._grammar import parse_lines
 CALLS = {
     re.sub(r"(?<=.)(?=[A-Z])", "_", kind.__name__).lower(): kind
     for kind in (
-        Usually, _shares.ClassShares, _gazetteer.Gazetteer,
+        Per, Usually, _shares.ClassShares, _gazetteer.Gazetteer,
         Increasing, Decreasing, _rates.DemographicParity, _rates.EqualOpportunity,
         _rates.EqualizedOdds, _rates.MaxRate, _rates.MinPrecision, _rates.MinRecall,
         _span_rules.AtMostOnce, _span_rules.Requires, _span_rules.SpanBoundaries,
@@ -34,7 +35,8 @@ def parse_rules(text: str) -> list[BuiltInRule]:
     hold any other label or value, and backticks any other name, or a column on the right.
     ``email is missing``, ``note contains "urgent"`` and ``note matches "a|b"`` are conditions
     too. Any other rule is its class in snake case, as in ``increasing(income, approve)``.
-    ``food + rent <= 0.8 * income`` is a rule on numbers, whose operators need spaces.
+    ``food + rent <= 0.8 * income`` is a rule on numbers, whose operators need spaces. Such
+    arithmetic can also be a condition, as in ``debt / income > 0.4 -> not approve``.
     ``#`` begins a comment, unless it ends a word.
 
     Parameters

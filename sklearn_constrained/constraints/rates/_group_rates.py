@@ -59,7 +59,7 @@ def _identity(group: object) -> Any:
 
 
 @dataclass(frozen=True)
-class _GroupNumbers:
+class GroupNumbers:
     """Gives each row its position among `groups`, and -1 if it has none."""
 
     names: tuple[Hashable, ...]
@@ -127,8 +127,15 @@ class BoundRate(BoundRule):
     is_rate = True
 
     def __init__(
-        self, title: str, label: int, column: object, limits: list[Limit]
+        self,
+        title: str,
+        label: int,
+        column: object,
+        limits: list[Limit],
+        ratio: float | None = None,
     ) -> None:
+        # Under a `ratio`, each higher rate is multiplied by it.
+        self.ratio, self.limits = ratio, limits
         self.title, self.label, self.column = title, label, column
         self.names = [limit.name for limit in limits]
         named = (rate for limit in limits for rate in (limit.higher, limit.lower))
@@ -145,7 +152,7 @@ class BoundRate(BoundRule):
         groups = {group: None for _, group in self.rates}
         self._has_many_groups = len(groups) > 2
         names = tuple(column) if isinstance(column, list) else (column,)
-        self._numbers = _GroupNumbers(names, isinstance(column, list), tuple(groups))
+        self.numbers = GroupNumbers(names, isinstance(column, list), tuple(groups))
         if column is not None:
             self.groups = {names if isinstance(column, list) else column: list(groups)}
         measures, numbers = (
@@ -177,7 +184,7 @@ class BoundRate(BoundRule):
         else:
             # Rows of no group, whose number is -1, land in one more column.
             groups = torch.from_numpy(
-                p.context.passes(self._numbers).ravel() % (self._n_groups + 1)
+                p.context.passes(self.numbers).ravel() % (self._n_groups + 1)
             )
             totals = sides.new_zeros(len(sides), self._n_groups + 1).index_add(
                 1, groups.to(sides.device), sides
@@ -194,19 +201,15 @@ class BoundRate(BoundRule):
         """Return how far each limit is exceeded, and NaN where a group is absent."""
         higher, lower = self._by_limit(rates, 0)
         is_measurable = torch.minimum(*self._by_limit(sizes, 1)) > 0
+        higher = higher if self.ratio is None else self.ratio * higher
         return (higher - lower - self.bounds.to(rates)).where(is_measurable, torch.nan)
 
-    def limited(self, excess: np.ndarray) -> np.ndarray:
-        """Return the gap or the rate that has each excess."""
-        return (excess + self.bounds.numpy()) * (-1 if self._is_floor else 1)
-
-    def standard_errors(self, rates: Tensor, sizes: Tensor) -> Tensor:
-        """Return the sampling error of each limit's excess."""
-        # A hit and a miss are added, so that a rate of 0 in a small group is not certain.
-        smoothed = (rates * sizes + 1) / (sizes + 2)
-        return torch.add(
-            *self._by_limit(smoothed * (1 - smoothed) / (sizes + 2), 0)
-        ).sqrt()
+    def limited(self, rates: Tensor, sizes: Tensor) -> Tensor:
+        """Return what each bound limits: a rate, a gap or a ratio."""
+        higher, lower = self._by_limit(rates.where(sizes > 0, torch.nan), 0)
+        if self.ratio is not None:
+            return lower / higher
+        return lower if self._is_floor else higher - lower
 
     def values(self, p: BaseProbabilities) -> Tensor:
         return self.excess(*self.measure(p)).nan_to_num(0)

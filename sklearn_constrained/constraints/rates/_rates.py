@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Hashable, Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -44,16 +44,25 @@ def _groups(rule: Any, scope: Scope, fewest: int) -> list[Any]:
     return groups if len(groups) >= fewest else [*groups, "any other group"]
 
 
+class BuiltInRate(BuiltInRule, RateConstraint):
+    """A rate that calibration can keep, since it is linear in the decisions."""
+
+
 @dataclass(repr=False)
-class _GroupGap(BuiltInRule, RateConstraint):
+class _GroupGap(BuiltInRate):
     column: Any
-    tolerance: float
+    tolerance: Any = field(default=None, metadata={"is_shown_by_position": True})
     _: KW_ONLY
     label: Hashable = None
     _measures: ClassVar[tuple[str, ...]]
 
     def __post_init__(self) -> None:
-        check_share(self, "tolerance")
+        has_ratio = getattr(self, "ratio", None) is not None
+        if has_ratio and self.tolerance is not None:
+            raise ValueError(
+                "DemographicParity takes a tolerance or a ratio, and not both."
+            )
+        check_share(self, "ratio" if has_ratio else "tolerance")
 
     def _bind(self, scope: Scope) -> BoundRule:
         labels = _labels_of_samples(self, scope)
@@ -65,10 +74,15 @@ class _GroupGap(BuiltInRule, RateConstraint):
             subject = f"{measure} of " if len(self._measures) > 1 else ""
             for a, b in itertools.permutations(groups, 2):
                 name = f"{title}: {subject}{a} above {b}"
-                limits.append(Limit(name, (measure, a), (measure, b), self.tolerance))
-        return BoundRate(title, column, self.column, limits)
+                limits.append(
+                    Limit(name, (measure, a), (measure, b), self.tolerance or 0)
+                )
+        return BoundRate(
+            title, column, self.column, limits, getattr(self, "ratio", None)
+        )
 
 
+@dataclass(repr=False)
 class DemographicParity(_GroupGap):
     """Groups are predicted positive at about the same rate.
 
@@ -81,6 +95,9 @@ class DemographicParity(_GroupGap):
         The largest gap between two groups.
     label : label, default=None
         The outcome. By default the second class of a binary task.
+    ratio : float, default=None
+        In place of `tolerance`: the lowest group's rate is at least this share of the
+        highest's. 0.8 is the four-fifths rule.
     name : str, default=None
         Shown in reports, plots and errors.
 
@@ -92,6 +109,7 @@ class DemographicParity(_GroupGap):
     tensor([ 0.7500, -1.2500])
     """
 
+    ratio: float | None = field(default=None, kw_only=True)
     _measures = ("positive rate",)
 
 
@@ -120,7 +138,7 @@ class EqualizedOdds(_GroupGap):
 
 
 @dataclass(repr=False)
-class _RateBound(BuiltInRule, RateConstraint):
+class _RateBound(BuiltInRate):
     label: Hashable
     value: float
     _: KW_ONLY

@@ -1,0 +1,161 @@
+"""Rules across rows: record linkage, choices of transport, and a million pairs.
+
+Usage: python across_rows.py [linkage | choices | scale]
+"""
+
+import re
+import resource
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+from common import SEEDS, data_folder, print_table, spread
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import brier_score_loss, f1_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from sklearn_constrained import ConstrainedClassifier
+
+IDS = ["left_id", "right_id"]
+ONE_TO_ONE = "per(left_id, at_most(1, 1))\nper(right_id, at_most(1, 1))"
+
+
+def similarities(pairs):
+    """Give the cosine of the first field and of all text, by words, letters and codes."""
+    X = pairs[IDS].copy()
+    views = {
+        "words": {},
+        "letters": {"analyzer": "char_wb", "ngram_range": (3, 4)},
+        "codes": {"token_pattern": r"\w*\d\w*"},
+    }
+    for field, end in (("first", 2), ("all", None)):
+        texts = [
+            [" ".join(re.split(r"COL \w+ VAL", x)[1:end]) for x in pairs[k]]
+            for k in ("left_text", "right_text")
+        ]
+        for view, options in views.items():
+            vectorizer = TfidfVectorizer(**options).fit(sorted({*texts[0], *texts[1]}))
+            left, right = map(vectorizer.transform, texts)
+            X[f"{field} {view}"] = np.ravel(left.multiply(right).sum(1))
+    return X
+
+
+def greedy(X, p):
+    matched, taken = np.zeros(len(X), int), set()
+    for i in np.argsort(-p)[: (p > 0.5).sum()]:
+        if not (ends := {(k, X[k].iloc[i]) for k in IDS}) & taken:
+            matched[i], taken = 1, taken | ends
+    return matched
+
+
+def compared(X, y, is_new):
+    linear = make_pipeline(StandardScaler(), LogisticRegression())
+    model = ConstrainedClassifier(linear, constraints=ONE_TO_ONE).fit(
+        X[~is_new], y[~is_new]
+    )
+    X, y = X[is_new], y[is_new]
+    p = model.estimator_.predict_proba(X.drop(columns=IDS))[:, 1]
+    return {
+        "F1, no rule": 100 * f1_score(y, p > 0.5),
+        "F1, greedy": 100 * f1_score(y, greedy(X, p)),
+        "F1, Per": 100 * f1_score(y, model.predict(X)),
+        "100 Brier, no rule": 100 * brier_score_loss(y, p),
+        "100 Brier, Per": 100 * brier_score_loss(y, model.predict_proba(X)[:, 1]),
+    }
+
+
+def linkage():
+    rows = []
+    for name in ("em_abt_buy", "em_dblp_acm"):
+        parts = (
+            pd.read_csv(data_folder(name) / f"{x}.csv.gz").assign(part=x)
+            for x in ("train", "dev", "test")
+        )
+        pairs = pd.concat(parts, ignore_index=True)
+        X, y, lefts = (
+            similarities(pairs),
+            pairs["label"],
+            pd.Series(pairs["left_id"].unique()),
+        )
+        cases = {
+            "new left records": [
+                pairs["left_id"].isin(lefts.sample(frac=1 / 3, random_state=s))
+                for s in SEEDS
+            ],
+            "published test pairs": [pairs["part"] == "test"],
+        }
+        for case, masks in cases.items():
+            runs = [compared(X, y, x) for x in masks]
+            rows.append({"": f"{name}, {case}"} | {k: spread(runs, k) for k in runs[0]})
+    print_table(rows)
+
+
+def choices():
+    train, test = (
+        pd.read_csv(data_folder("grp_swissmetro") / f"{x}.csv.gz")
+        for x in ("train", "test")
+    )
+    columns = make_column_transformer(
+        (OneHotEncoder(), ["alternative"]),
+        (StandardScaler(), ["travel_time", "cost", "headway"]),
+    )
+    model = ConstrainedClassifier(
+        make_pipeline(columns, LogisticRegression()),
+        constraints="per(group, exactly_one(1))",
+    )
+    y, y_new = train.pop("chosen"), test.pop("chosen")
+    rows = []
+    for name, fitted in {
+        "Per": model.fit(train, y),
+        "no rule": model.estimator_,
+    }.items():
+        found = pd.DataFrame(
+            {"chosen": fitted.predict(test), "p": fitted.predict_proba(test)[:, 1]}
+        )
+        totals = found.groupby(test["group"]).sum()
+        rows.append(
+            {
+                "": name,
+                "groups with one choice": f"{totals['chosen'].eq(1).mean():.3f}",
+                "largest error of a sum": f"{(totals['p'] - 1).abs().max():.1g}",
+                "F1": f"{f1_score(y_new, found['chosen']):.3f}",
+            }
+        )
+    print_table(rows)
+
+
+def at_size(n_pairs):
+    """Ten candidates for each left record, of which the first is right."""
+    rng, rows = np.random.default_rng(0), np.arange(int(n_pairs))
+    y = (rows % 10 == 0).astype(int)
+    right = np.where(y, rows // 10, rng.integers(len(rows) // 10, size=len(rows)))
+    X = pd.DataFrame(
+        {"left_id": rows // 10, "right_id": right, "similarity": rng.normal(2.5 * y)}
+    )
+    model = ConstrainedClassifier(LogisticRegression(), constraints=ONE_TO_ONE).fit(
+        X[:10_000], y[:10_000]
+    )
+    model.predict(X[:100])
+    for method in (model.predict, model.predict_proba):
+        start = time.perf_counter()
+        method(X)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        print(
+            f"{len(X):,} pairs, {method.__name__}: {time.perf_counter() - start:.1f} s, "
+            f"{peak:.2f} GB in all"
+        )
+
+
+def scale():
+    for size in ("100000", "1000000"):
+        subprocess.run([sys.executable, __file__, "at_size", size], check=True)
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:2] or ["linkage", "choices", "scale"]:
+        globals()[part](*sys.argv[2:])

@@ -1,0 +1,119 @@
+"""How the price of a rate shifts the score of its label, for each row.
+
+The best decision under rates charges each row for what it adds to them (Menon and Williamson,
+"The cost of fairness in binary classification", 2018). Where the decision may not read the
+group, it charges by the chance of each group, which the other columns give.
+
+A price list is plain data, so that model files hold it.
+"""
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+from sklearn.linear_model import LogisticRegression
+
+from .._inputs import Columns, Context, Encoding
+from ..constraints import GroupNumbers
+
+_BINS, _FOLDS, _MOST_ROWS, _MOST_COLUMNS = 8, 3, 20_000, 1000
+
+
+def price_shifts(prices: dict[str, Any], context: Context) -> np.ndarray | float:
+    """Return what one rule adds to the score of its label."""
+    return shifts_by(prices["by_group"], memberships(prices, context))
+
+
+def shifts_by(by_group: np.ndarray, memberships: np.ndarray) -> np.ndarray:
+    """`by_group` has the rewards for predicting the label rightly and wrongly, and a shift."""
+    right, wrong, shift = by_group @ memberships.T
+    return shift + np.log((1 + right).clip(min=1e-30) / (1 - wrong).clip(min=1e-30))
+
+
+def memberships(prices: dict[str, Any], context: Context) -> np.ndarray:
+    """Return each row's chance of each group, or one row that serves for all."""
+    if (groups := prices.get("groups")) is not None:
+        numbers = GroupNumbers(*groups)
+        return np.equal.outer(
+            context.passes(numbers), np.arange(len(numbers.groups))
+        ).astype(float)
+    if not prices.get("columns"):
+        return prices["shares"][None]
+    return special.softmax(
+        _features(prices["columns"], context) @ prices["weights"] + prices["biases"], 1
+    )
+
+
+def _numbers(name: Hashable, encoding: Encoding, context: Context) -> np.ndarray:
+    return encoding(name, context.typed(name))[0].astype(float)
+
+
+def _features(columns: list[Any], context: Context) -> sparse.csr_array:
+    """Mark the category, or the bin between quantiles, of each column."""
+    places, width = [], 0
+    for name, fields, edges in columns:
+        places.append(
+            width + np.searchsorted(edges, _numbers(name, Encoding(**fields), context))
+        )
+        width += len(edges) + 1
+    indices = np.column_stack(places).ravel()
+    starts = np.arange(0, len(indices) + 1, len(columns))
+    return sparse.csr_array(
+        (np.ones(len(indices)), indices, starts), (len(starts) - 1, width)
+    )
+
+
+def learn_groups(
+    table: Columns,
+    readable: Sequence[Hashable],
+    numbers: GroupNumbers,
+    rows: np.ndarray,
+) -> tuple[dict[str, Any], np.ndarray]:
+    """Fit a logistic regression of the group on some columns.
+
+    Return it, and the memberships of all rows by a model that did not see their own group.
+    """
+    rows = np.random.default_rng(0).permutation(rows)[:_MOST_ROWS]
+    context, columns, n_groups = Context(table, rows), [], len(numbers.groups)
+    groups = context.passes(numbers)
+    counts = np.bincount(groups, minlength=n_groups)
+    for name in (
+        readable[:_MOST_COLUMNS] if n_groups > 1 and counts.min() >= _FOLDS else ()
+    ):
+        # Free text and identifiers say nothing of a new row.
+        with suppress(ValueError, TypeError):
+            encoding = Encoding.learn(name, context.typed(name))
+            values = _numbers(name, encoding, context)
+            edges = np.unique(values[values == values])
+            if encoding.kind != "category" and len(edges) > 4 * _BINS:
+                edges = np.unique(
+                    np.nanquantile(values, np.arange(1, _BINS + 1) / _BINS)
+                )
+            columns.append((name, vars(encoding), edges))
+    model = {"shares": counts / len(rows), "columns": columns}
+    if not columns:
+        return model, model["shares"][None]
+    features = _features(columns, context)
+
+    def fitted(kept: Any) -> dict[str, Any]:
+        fit = LogisticRegression(C=0.3, tol=1e-3, max_iter=1000).fit(
+            features[kept], groups[kept]
+        )
+        padding = n_groups - len(fit.coef_), 0
+        return model | {
+            "weights": np.pad(fit.coef_.T, ((0, 0), padding)),
+            "biases": np.pad(fit.intercept_, padding),
+        }
+
+    model, folds = (
+        fitted(slice(None)),
+        np.argsort(np.argsort(groups, kind="stable")) % _FOLDS,
+    )
+    chances = memberships(model, Context(table))
+    for fold in range(_FOLDS):
+        chances[rows[folds == fold]] = memberships(
+            fitted(folds != fold), Context(table, rows[folds == fold])
+        )
+    return model, chances

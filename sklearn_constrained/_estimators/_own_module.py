@@ -21,7 +21,7 @@ def find_convention(
 ) -> Convention:
     """Try the module that `build` makes for a number of scores, on the first rows."""
     is_binary, n_scores = isinstance(outputs, TwoClassOutputs), outputs.n_scores
-    module, rows = build(n_scores).to(device).eval(), table.rows[:_ROWS]
+    module, rows = build(n_scores).to(device).eval(), table.at_most(_ROWS).rows
     table.convention = Convention(
         isinstance(table.features, TorchInput) or table.features.dtype.kind != "f"
     )
@@ -36,7 +36,7 @@ def find_convention(
     shape = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
     if shape not in ((len(rows), n_scores), (len(rows), n_scores + is_binary)):
         raise ValueError(
-            f"`module` must return scores of shape (batch, "
+            f"`module` must return logits of shape (batch, "
             f"{n_scores}){' or (batch, 2)' * is_binary}, "
             f"but for a batch of {len(rows)} it returned {shape}."
         )
@@ -52,7 +52,7 @@ def find_convention(
     kind = "sigmoid" if outputs.is_set or (is_binary and not has_two) else "softmax"
     return replace(
         table.convention,
-        returns="logits" if drawn is None else kind,
+        returns=kind if drawn is not None and drawn.min() < drawn.max() else "logits",
         has_two_scores=has_two,
     )
 

@@ -34,6 +34,7 @@ POSITIVE = Interval(Real, 0, None, closed="neither")
 RULES = [callable, _Comparison, str, list, tuple, Mapping, None]
 THRESHOLD = [Interval(Real, 0, 1, closed="neither"), Mapping, "array-like"]
 LABEL_NAMES = ["array-like", Mapping, None]
+_COLUMNS: list[object] = ["array-like", str, int, None]
 _COUNT = Interval(Integral, 1, None, closed="left")
 # The prefixes of nested parameters, and the dict that holds those of each.
 NESTED = {"module": "module_params", "optimizer": "optimizer_params"}
@@ -87,7 +88,7 @@ SHARED_PARAMETERS: dict[str, list[object]] = {
 
 TABLE_PARAMETERS = SHARED_PARAMETERS | {
     "label_names": LABEL_NAMES,
-    "context_columns": ["array-like", str, int, None],
+    "context_columns": _COLUMNS,
     "rate_fraction": [Interval(Real, 0, 1, closed="left")],
     "preprocessor": [
         StrOptions({"auto"}),
@@ -105,7 +106,7 @@ REGRESSOR_PARAMETERS = {
 RATE_PARAMETERS: dict[str, list[object]] = {
     "rate_confidence": [Interval(Real, 0.5, 1, closed="left")],
     "group_aware": ["boolean"],
-    "context_columns": TABLE_PARAMETERS["context_columns"],
+    "context_columns": _COLUMNS,
 }
 
 SENTENCE_PARAMETERS = SHARED_PARAMETERS | {

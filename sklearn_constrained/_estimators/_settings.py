@@ -13,7 +13,16 @@ from scipy import sparse
 
 from .._inputs import BatchSize
 from .._training import has_own_stopping
-from ..constraints import BuiltInRate, RateConstraint, list_rules, rules_of_kind, unwrap
+from ..constraints import (
+    BuiltInRate,
+    ClassShares,
+    RateConstraint,
+    Usually,
+    has_rule,
+    list_rules,
+    rules_of_kind,
+    unwrap,
+)
 from ..modules import MLP, SparseLinear
 from ._parameters import Params
 
@@ -30,7 +39,8 @@ _FEWEST_WORDS, _MOST_DENSITY = 2000, 0.05
 # In logits. As in an SVM, words then keep learning from texts that are barely right.
 _TEXT_MARGIN = 8.0
 # Keeps AdaGrad from learning the heuristics' mistakes on rare words. Without labels it
-# gains 3 points on YouTube, 5 on TREC and 19 on SMS.
+# gains 3 points on YouTube, 5 on TREC and 19 on SMS. Under class shares it keeps the teacher's
+# mistakes from being learned, which gains 30 on SMS.
 _ACCUMULATOR_FOR_VOTES = 1e-3
 # Eisner's algorithm is the more accurate until this share of trees is out of its reach.
 _MOST_CROSSING_TREES = 0.1
@@ -131,7 +141,7 @@ def resolve(params: Params, facts: Facts) -> Settings:
         max_epochs=1 if facts.is_partial else int(_given(params.max_epochs, n_epochs)),
         optimizer=optimizer if params.optimizer == "auto" else "given",
         initial_accumulator=_ACCUMULATOR_FOR_VOTES
-        * (is_adagrad and facts.has_heuristics),
+        * (is_adagrad and has_rule(params.constraints, Usually | ClassShares)),
         margin=_TEXT_MARGIN * (pilot_fit == "temperature"),
         pilot_fit=pilot_fit,
         n_held_out=facts.n_held_out,
@@ -190,8 +200,9 @@ def _epochs(
         per_step = batch_size.count * (1 + bool(facts.n_unlabelled))
         return taking(max(200, 3 * (facts.n_rows + facts.n_unlabelled) / per_step), 1)
     if is_adagrad:
-        # On Few-NERD, 2,000 steps take 12 times as long and lose half a point.
-        return taking(200, 3, 200)
+        # On Few-NERD, 2,000 steps take 12 times as long and lose half a point. A teacher needs
+        # more: on SMS with class shares, 600 raise the F1 from 47 to 75.
+        return taking(600 if facts.n_unlabelled else 200, 3, 200)
     # A law on unlabelled rows needs all steps: 200 epochs triple the robot arm's error.
     learns_law = facts.unit == "number" and facts.n_unlabelled
     return taking(2000, 10, math.inf if learns_law else 200)

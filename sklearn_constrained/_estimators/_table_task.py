@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
+import torch
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 from torch import nn
@@ -214,9 +215,9 @@ class TableTask(Task):
         table.keep_sparse = getattr(self._module_kind, "accepts_sparse", False)
         if self._module_kind in (MLP, SparseLinear):
             return table
-        return OwnTable(
-            **vars(table) | {"convention": self.inputs.convention or Convention()}
-        )
+        own = OwnTable(**vars(table))
+        own.convention = self.inputs.convention or Convention()
+        return own
 
     def _check_same_features(self, X: Any) -> None:
         """Raise unless a warm start reads the same columns as before, in the same way."""
@@ -337,11 +338,17 @@ class TableTask(Task):
 
     def new_module(self, samples: Samples | None) -> nn.Module:
         convention = self.inputs.convention
-        return self._module(
+        module = self._module(
             2
             if convention and convention.has_two_scores
             else self.new_outputs().n_scores
         )
+        if convention and samples is not None:
+            # A lazy module makes its weights in its first pass.
+            batch = samples.take(samples.rows[:2], own_device(self.params.device))
+            with torch.no_grad():
+                batch.scored_by(module.to(batch.device).eval())
+        return module
 
     def _module(self, n_scores: int) -> nn.Module:
         params = self.inputs.module_defaults | (

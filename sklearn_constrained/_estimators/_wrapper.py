@@ -272,7 +272,7 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
             if is_frozen
             else fit_folds(unfitted, fit, visible, y, codes, params, self.cv, seed)
         )
-        scored = []
+        scored: list[Scored] = []
         for rows, fitted, reading in folds:
             gains = self._gains_of(
                 fitted, reading, visible if is_frozen else some_rows(visible, rows)

@@ -49,7 +49,7 @@ class RowGroups:
             is_change &= has.any(1, keepdims=True)
         rows, patterns = is_change.nonzero()
         # One idle variable spares the solver an empty program.
-        columns, blocks, limits = np.arange(len(rows)), [], []
+        columns, blocks, limits = np.arange(len(rows)), [], list[Any]()
         for rule, numbers in zip(self.rules, self.numbers, strict=True):
             label, is_used = (
                 self.labels.index(rule.label),

@@ -1,6 +1,5 @@
 """Enforce rules that can only be called, such as the user's functions, by a search."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -70,7 +69,6 @@ class Enforcer:
         k: int,
         time_limit: float | None,
         groups: np.ndarray | None,
-        patience: float = math.inf,
     ) -> np.ndarray:
         """Return the k best outputs of `valid` that break no rule, or raise for a sample."""
         seen: dict[int, set[int]] = defaultdict(set)
@@ -97,7 +95,7 @@ class Enforcer:
         def names(row: int) -> list[str]:
             return [self.names[i] for i in sorted(seen[row])]
 
-        options = {"judge": judge, "groups": groups, "patience": patience}
+        options = {"judge": judge, "groups": groups}
         try:
             found = valid.structure.search(
                 as_array(valid.scores), valid.evidence, k, time_limit, **options

@@ -21,7 +21,7 @@ from ..constraints import GroupNumbers
 _BINS, _FOLDS, _MOST_ROWS, _MOST_COLUMNS = 8, 3, 20_000, 1000
 
 
-def price_shifts(prices: dict[str, Any], context: Context) -> np.ndarray | float:
+def price_shifts(prices: dict[str, Any], context: Context) -> np.ndarray:
     """Return what one rule adds to the score of its label."""
     return shifts_by(prices["by_group"], memberships(prices, context))
 
@@ -92,7 +92,7 @@ def learn_groups(
                     np.nanquantile(values, np.arange(1, _BINS + 1) / _BINS)
                 )
             columns.append((name, vars(encoding), edges))
-    model = {"shares": counts / len(rows), "columns": columns}
+    model: dict[str, Any] = {"shares": counts / len(rows), "columns": columns}
     if not columns:
         return model, model["shares"][None]
     features = _features(columns, context)

@@ -18,8 +18,12 @@ from ..structures import (
     Classes,
     Distribution,
     Evidence,
+    Infeasible,
     NoOutput,
+    RuledTrees,
     Trees,
+    no_output,
+    out_of_time,
 )
 from ._arc_probabilities import ChosenArcs, SoftArcs
 from ._calibration import best_temperature
@@ -106,21 +110,16 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
             trees.refuse_unmet(codes)
         if self.choices.enforces:
             for part in batch.parts:
-                self.probe_functions(part)
-                self._repair(trees, codes, part, self._enforcer, limit, patience)
+                self._repair(trees, codes, part, limit, patience)
+                self._search(trees, codes, part, limit)
         if given:
             trees.refuse_unmet(codes)
         return codes
 
     @functools.cached_property
-    def _built_in(self) -> Enforcer:
-        return Enforcer(
-            [x for x in self.rules.to_enforce if isinstance(x, BoundTreeRule)]
-        )
-
-    @functools.cached_property
     def _enforcer(self) -> Enforcer:
-        return Enforcer([*self._built_in.rules, *self.functions.rules])
+        built_in = (x for x in self.rules.to_enforce if isinstance(x, BoundTreeRule))
+        return Enforcer([*built_in, *self.functions.rules])
 
     def probe_functions(self, part: Part) -> None:
         def view(some: Part, places: object, values: Tensor) -> Probabilities:
@@ -135,13 +134,47 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
         trees: ScoredTrees,
         codes: np.ndarray,
         part: Part,
-        enforcer: Enforcer,
         time_limit: float | None,
         patience: float,
     ) -> None:
-        """Change relations or move arcs in `codes`, whichever lowers the score less."""
-        if not enforcer.rules:
+        """Meet the built-in rules by changing relations or moving arcs, as costs least."""
+        if not isinstance(ruled := self.valid.structure, RuledTrees):
             return
+        n, labels = part.length or 0, np.full(len(self.labels), -1)
+        labels[ruled.relations] = range(len(ruled.relations))
+        for i in np.arange(len(codes))[part.span]:
+            if codes[i, 0, HEADS] < 0 or not ruled.conflict(
+                codes[i, :n, HEADS], labels[codes[i, :n, RELATIONS]]
+            ):
+                continue
+            valid, relations = trees.labelled(np.array([i]), ruled.relations)
+            try:
+                heads, chosen = ruled.best_labelled(
+                    as_array(valid.scores[0]), time_limit, patience
+                )
+            except TimeoutError:
+                raise out_of_time(part.batch.rows[i], time_limit) from None
+            except Infeasible:
+                raise no_output(
+                    part.batch.rows[[i]], self.valid.names, part.batch.codes is not None
+                ) from None
+            codes[i, :n, HEADS], codes[i, :n, RELATIONS] = (
+                heads,
+                relations[0, np.arange(n), heads, chosen],
+            )
+
+    def _search(
+        self,
+        trees: ScoredTrees,
+        codes: np.ndarray,
+        part: Part,
+        time_limit: float | None,
+    ) -> None:
+        """Replace the trees that break one of the user's functions."""
+        if not self.functions.rules:
+            return
+        self.probe_functions(part)
+        enforcer = self._enforcer
         n, rows = part.length or 0, np.arange(len(codes))[part.span]
         best = self._chosen(part, codes)
         is_broken = enforcer.broken(best).any(1) & (codes[rows, 0, HEADS] >= 0)
@@ -155,9 +188,7 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
 
         groups = np.broadcast_to(np.arange(n)[:, None], valid.scores.shape[1:])
         broken = some_of(part, np.flatnonzero(is_broken))
-        chosen = enforcer.search(valid, broken, view, 1, time_limit, groups, patience)[
-            :, 0
-        ]
+        chosen = enforcer.search(valid, broken, view, 1, time_limit, groups)[:, 0]
         codes[rows, :n, HEADS] = chosen.argmax(-1) // relations.shape[-1]
         if len(self.labels):
             codes[rows, :n, RELATIONS] = (chosen * relations.reshape(chosen.shape)).sum(
@@ -182,13 +213,17 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
     ) -> Tensor:
         trees = ScoredTrees(self.targets, teacher, batch, given=True)
         codes = trees.argmax()
-        for part in batch.parts:
+        for i, length in enumerate(batch.lengths):
             try:
                 self._repair(
-                    trees, codes, part, self._built_in, None, _TEACHER_PATIENCE
+                    trees,
+                    codes,
+                    Part(batch, slice(i, i + 1), length),
+                    None,
+                    _TEACHER_PATIENCE,
                 )
-            except NoOutput:
-                codes[part.span] = -1
+            except (NoOutput, TimeoutError):
+                codes[i] = -1
         # A sentence without a valid tree teaches nothing.
         is_padding = np.arange(codes.shape[1]) >= batch.lengths[:, None]
         codes[(codes[:, :1, HEADS] < 0) | is_padding] = -1

@@ -40,7 +40,7 @@ class RateMonitor(Callback):
             and rule.names[0] not in calibrated
         ]
         self.new = (data.held_out or data.labelled).at_most(
-            min(_MOST_CELLS // len(outputs.labels), 50_000)
+            min(_MOST_CELLS // (len(outputs.labels) + 1), 50_000)
         )
         self.seen = data.labelled.at_most(4 * len(self.new.rows))
 

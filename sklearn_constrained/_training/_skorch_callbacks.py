@@ -95,7 +95,7 @@ def with_callback_param(
     return items
 
 
-def _copied(callback: object) -> object:
+def _copied(callback: object) -> Any:
     """A logger must go on writing to the user's own client, which may hold locks too."""
     if not isinstance(callback, _LOGGERS):
         with suppress(TypeError):

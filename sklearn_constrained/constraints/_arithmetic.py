@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
 
@@ -207,7 +207,7 @@ class Calculated(Condition):
             if _is_ratio(name) and any(map(is_wanted, _names_in((((name, 1),), 0)))):
                 above, below = (
                     Sum(dict(terms), constant) for terms, constant in name[1:]
-                )  # type: ignore[index]
+                )
                 linear = compared(
                     above * factor, self.operator, below * -excess.constant
                 )
@@ -225,7 +225,7 @@ class Calculated(Condition):
         )
 
 
-def _is_ratio(name: object) -> bool:
+def _is_ratio(name: object) -> TypeGuard[tuple[Any, ...]]:
     return isinstance(name, tuple) and name[:1] == (_RATIO,)
 
 
@@ -264,7 +264,7 @@ def _written(terms: dict[Hashable, float], constant: float) -> str:
             else f"Column({plain(name)!r})"
         )
         if _is_ratio(name):
-            sides = (_written(dict(terms), constant) for terms, constant in name[1:])  # type: ignore[index]
+            sides = (_written(dict(terms), constant) for terms, constant in name[1:])
             shown = " / ".join(f"({x})" if " " in x else x for x in sides)
         parts.append(
             (factor, shown if abs(factor) == 1 else f"{abs(factor):.12g} * {shown}")

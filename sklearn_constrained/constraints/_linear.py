@@ -61,6 +61,7 @@ def amounts(name: Hashable, context: Context) -> np.ndarray:
 
 class BoundLinear(BoundRule):
     slope = None
+    formulas: list[LinearFormula]
 
     def __init__(self, formula: LinearFormula) -> None:
         # A rule such as `a == a` has no constraint.

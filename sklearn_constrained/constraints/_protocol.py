@@ -38,6 +38,7 @@ class Constraint(ABC):
 
     Examples
     --------
+    >>> from sklearn_constrained.constraints import Probabilities
     >>> class Capped(Constraint):
     ...     names = ["dog is capped", "cat is capped"]
     ...
@@ -67,6 +68,7 @@ class RateConstraint(ABC):
 
     Examples
     --------
+    >>> from sklearn_constrained.constraints import Probabilities
     >>> class FewAlarms(RateConstraint):
     ...     names = ["at most a quarter are alarms"]
     ...

@@ -70,7 +70,7 @@ def explain_predictions(model: Any, X: Any) -> Any:
             changed |= zip(rule.names, is_broken.cpu().numpy().T, strict=True)
         for name, rows in changed.items():
             causes.setdefault(name, np.zeros(len(bare), bool))[batch.rows] = rows
-    if across := getattr(inner, "_across", list)():
+    if across := hasattr(inner, "_across") and inner._across():
         # Those that the rows alone would break, or else all that bind the row.
         samples = chunks[0].batch.source
         alone = np.concatenate([outputs.best(*x) for x in inner._gains(X)])

@@ -64,7 +64,7 @@ def intervals(rule: BoundRate, rates: list[GroupRate]) -> list[tuple[float, floa
             if not rule.compares_groups:
                 ends = np.array([a.low, a.high])
             elif rule.ratio is None:
-                ends = a.rate - b.rate + [-1, 1] * np.hypot(*sides)
+                ends = a.rate - b.rate + np.hypot(*sides) * [-1, 1]
             else:
                 logs = np.log(
                     np.divide([[a.high, a.low], [b.low, b.high]], [[a.rate], [b.rate]])

@@ -3,11 +3,12 @@
 from .._utils import publish as _publish
 from ._classes import Classes
 from ._compile._propositions import Propositions, conditions_in
-from ._dependency_trees import LabelledTrees, Trees
+from ._dependency_trees import LabelledTrees, RuledTrees, Trees
 from ._distribution import Distribution, has_no_output
 from ._hinge import Hinge, error_costs, unit_cost
 from ._kernels._counts import count_messages
 from ._kernels._evidence import only_possible
+from ._kernels._label_program import Infeasible
 from ._kernels._most_violating import RESCALINGS
 from ._kernels._tree_batches import BAD_SCORE, NO_TREE, as_arcs, best_heads
 from ._kernels._tree_oracle import is_tree

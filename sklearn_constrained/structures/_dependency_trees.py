@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._utils import Deadline
 from ..constraints import RelationFormula
 from ._kernels._evidence import only_possible, ruled_out
+from ._kernels._labelled_tree import best_labelled_tree, compile_kernels
 from ._kernels._tree_batches import best_arcs, sum_trees
 from ._structure import Evidence, Structure
 
@@ -61,9 +63,32 @@ class RuledTrees(Trees):
     ) -> None:
         super().__init__(projective=projective)
         self.formulas = list(formulas)
+        self.relations = sorted({formula.relation for formula in formulas})
 
     def summable(self, time_limit: float | None) -> tuple[Structure, list[Any]]:
         return Trees(projective=self.projective), self.formulas
+
+    def conflict(self, heads: np.ndarray, labels: np.ndarray) -> Any:
+        """Return two bans if a tree breaks a rule. `labels` index `relations`."""
+        for formula in self.formulas:
+            label = self.relations.index(formula.relation)
+            if len(words := np.flatnonzero(labels == label)) and (
+                bans := formula.conflict(heads, words, label)
+            ):
+                return bans
+        return None
+
+    def best_labelled(
+        self, scores: np.ndarray, time_limit: float | None, patience: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return one sentence's heads and labels. The last label is any other relation."""
+        compile_kernels(scores.dtype)
+        by_label = (
+            scores.reshape(len(scores), len(scores) + 1, -1).transpose(2, 0, 1).copy()
+        )
+        return best_labelled_tree(
+            by_label, self.conflict, self.projective, Deadline(time_limit), patience
+        )
 
 
 class LabelledTrees(Trees):

@@ -6,7 +6,6 @@ Without a judge, this is Lawler's method (1972).
 
 import heapq
 import itertools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -41,12 +40,10 @@ def best_first(
     time_limit: float | None,
     judge: Judge | None = None,
     groups: np.ndarray | None = None,
-    patience: float = math.inf,
 ) -> np.ndarray:
     """Return (batch, k, ...): the best valid outputs in order, with -1 where there are fewer.
 
-    Parts with one number in `groups` are options of which exactly one holds. After `patience`
-    rounds only the best branch is followed, which soon gives a valid output.
+    Parts with one number in `groups` are options of which exactly one holds.
     """
     results = np.full((len(scores), k, *scores.shape[1:]), -1, np.int8)
     n_found, n_rounds = np.zeros((2, len(scores)), int)
@@ -94,8 +91,6 @@ def best_first(
             rows, entries, *verdicts, strict=True
         ):
             tier, loss, _, output, evidence, is_put_off = entry
-            if n_rounds[row] > patience:
-                heaps[row].clear()
             if not is_invalid:
                 results[row, n_found[row]] = output
                 n_found[row] += 1
@@ -106,7 +101,8 @@ def best_first(
                 # The rest has no valid output if the rule is convex. But `max` can hide a part,
                 # so it is searched once all else has failed.
                 heapq.heappush(
-                    heaps[row], (tier + 1, loss, next(arrival), output, rest, True)
+                    heaps[row],
+                    (tier + 1, loss, next(arrival), output, rest, True),
                 )
             elif n_found[row] < k:
                 # Where each word has one option, any other output lacks one of these.

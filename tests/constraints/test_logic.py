@@ -147,7 +147,8 @@ def test_a_label_that_a_graph_makes_impossible_is_named():
 
 def test_a_rule_that_gold_labels_break_is_named():
     with pytest.warns(
-        UserWarning, match=r"gold labels often break Implies\('animal', 'dog'\)"
+        UserWarning,
+        match=r"gold labels often break these rules: Implies\('animal', 'dog'\)",
     ):
         classifier(constraints=c.Implies("animal", "dog"), label_names=ANIMALS).fit(
             *make_animals()

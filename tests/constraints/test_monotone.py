@@ -46,6 +46,7 @@ LADDER = [-1e9, *np.linspace(-20, 120, 30), 1e9]
         ("labels", ["a -> b", "decreasing(u, c)"], {"inference": "argmax"}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*cannot be promised")
 def test_no_step_up_lowers_the_probability_under_any_weights(
     kind, others, params, sign, tmp_path
 ):

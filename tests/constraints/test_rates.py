@@ -49,7 +49,7 @@ def gap(predicted, among):
 )
 def test_gap_closes_to_its_tolerance(kind, among):
     assert gap(trained(None).fit(X, Y).predict(X), among) > 0.3
-    model = trained(kind("sex", 0.1)).fit(X, Y)
+    model = trained(kind("sex", 0.1), rate_confidence=0.5).fit(X, Y)
     measured = gap(model.predict(X), among)
     assert measured == pytest.approx(0.1, abs=0.05)
     ((women, men),) = violation_report(model, X, Y).rates.values()

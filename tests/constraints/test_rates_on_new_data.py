@@ -70,7 +70,7 @@ def test_a_bound_holds_on_new_rows(rule, excess):
     assert after < 0.03 < before
 
 
-@pytest.mark.filterwarnings("ignore:The model misses", "ignore:A group is too small")
+@pytest.mark.filterwarnings("ignore:.*cannot be promised")
 def test_early_stopping_keeps_the_rate_and_its_multipliers():
     X, y = people(4000, 0)
     model = fitted(c.DemographicParity("group", 0.02), (X, y), early_stopping=True)
@@ -79,16 +79,18 @@ def test_early_stopping_keeps_the_rate_and_its_multipliers():
     assert model.multipliers_.max() == pytest.approx(best["max_multiplier"])
 
 
-def test_a_missed_bound_and_a_small_group_are_announced():
+def test_a_bound_beyond_small_groups_is_announced():
     X, y = people(400, 0)
-    with pytest.warns(UserWarning, match="misses|too small") as caught:
+    with pytest.warns(
+        UserWarning, match=r"cannot be promised.*can is 0\.[12]"
+    ) as caught:
         fitted(
             c.DemographicParity(["group", "old"], 0.01),
             (X, y),
             alpha_w=0.02,
             warmup=0.98,
         )
-    assert len(caught) == 2
+    assert len(caught) == 1
 
 
 def test_the_report_gives_each_group_once_with_its_interval():
@@ -111,7 +113,7 @@ def test_the_report_gives_each_group_once_with_its_interval():
     )
 
 
-@pytest.mark.filterwarnings("ignore:The model misses", "ignore:A group is too small")
+@pytest.mark.filterwarnings("ignore:.*cannot be promised")
 def test_an_absent_group_is_not_measurable():
     X, y = people(300, 0)
     model = classifier(

@@ -77,10 +77,12 @@ def test_a_guarantee_without_its_column_names_both_ways_out():
         model.predict(X.drop(columns="age"))
 
 
-@pytest.mark.parametrize(("hidden", "reads_sex"), [(None, False), ([], True)])
-def test_the_group_column_is_hidden_unless_a_list_says_otherwise(hidden, reads_sex):
+@pytest.mark.parametrize("reads_sex", [False, True])
+def test_the_group_column_is_hidden_unless_the_model_is_group_aware(reads_sex):
     model = classifier(
-        constraints=c.DemographicParity("sex", 1), context_columns=hidden
+        constraints=c.DemographicParity("sex", 1),
+        context_columns=[],
+        group_aware=reads_sex,
     ).fit(X, Y)
     changes = model.predict_proba(X) != model.predict_proba(X.assign(sex=1 - X.sex))
     assert changes.any() == reads_sex

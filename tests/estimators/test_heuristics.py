@@ -77,7 +77,7 @@ def test_labels_take_the_weight_from_a_wrong_rule():
     rules = [HINTS, 'wrong: usually(text contains "lunch" -> spam, 0.95)']
     model = from_texts(rules).fit(TEXTS[:40], Y[:40], X_unlabeled=TEXTS[40:])
     n_against = sum("lunch" in x for x in TEXTS[:40])
-    assert model.confidences_["wrong"] == pytest.approx(4 * 0.95 / (4 + n_against))
+    assert model.confidences_["wrong"] == pytest.approx(16 * 0.95 / (16 + n_against))
     assert model.score(TEXTS, Y) > 0.95
     assert (
         "wrong"
@@ -214,7 +214,9 @@ def test_without_labels_something_must_teach(rules, message):
 
 
 def test_the_wrapper_refuses_what_only_a_fit_can_use():
-    with pytest.raises(ValueError, match="only in the fit of a neural estimator"):
+    with pytest.raises(
+        ValueError, match="Train on it with ConstrainedNeuralClassifier"
+    ):
         ConstrainedClassifier(
             LogisticRegression(), constraints="usually(0 > 1 -> a)"
         ).fit([[0], [2]], ["a", "b"])

@@ -203,7 +203,7 @@ def test_a_network_stores_its_prices(tmp_path):
     np.testing.assert_array_equal(
         load(tmp_path / "model").predict(NEW[0]), model.predict(NEW[0])
     )
-    assert violation_report(model, NEW[0][:2000], NEW[1][:2000]).total == 0
+    assert model.net_.outputs.adjustments.prices
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def columns():
     )
 
 
-@pytest.mark.filterwarnings("ignore:A group is too small|The model misses")
+@pytest.mark.filterwarnings("ignore:.*cannot be promised")
 def test_a_policy_needs_nothing_but_its_text(tmp_path):
     model = ConstrainedNeuralClassifier(constraints=POLICY, random_state=0).fit(
         *make_applications(1500)

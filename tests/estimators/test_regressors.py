@@ -227,8 +227,8 @@ def test_an_output_is_monotone_through_a_projection():
     food = [model.predict(NEW.assign(size=x))[:, 0] for x in range(-2, 9)]
     assert np.diff(food, axis=0).max() < 1e-6
     assert violation_report(model, NEW).total == 0
-    with pytest.raises(ValueError, match="reads the column 'income'"):
-        regressor(constraints=[*BUDGET, "increasing(income, food)"]).fit(X, Y)
+    with pytest.raises(ValueError, match="could move the output the other way"):
+        regressor(constraints=[*BUDGET, "decreasing(income, food)"]).fit(X, Y)
 
 
 @pytest.mark.parametrize(
@@ -305,7 +305,7 @@ def test_arithmetic_in_text(text, shown):
         ("rent > 0", "==, <= or >="),
         ("food + rnet <= 1", "column 8.*Unknown output or column 'rnet'.*'rent'"),
         ("income >= 0", "nothing of any output"),
-        ("owns == true -> rent == 0", "rule about labels"),
+        ("owns == true -> rent", "rule about labels"),
         (
             ["food >= 0", "food + rent <= 1", "rent >= 2", "other >= 0"],
             "contradictory.*: food >= 0; food . rent <= 1; rent >= 2\\.$",

@@ -105,7 +105,7 @@ def test_a_numeric_alpha_lambda_changes_only_the_space_and_the_teacher():
     )
     changed = {name for name in automatic if automatic[name] != fixed[name]}
     assert changed == {"alpha_lambda", "output_space", "self_training"}
-    assert fixed["n_held_out"] == 100
+    assert fixed["rate_folds"] == 4
 
 
 def test_settings_tell_what_every_auto_came_to(task, tmp_path):

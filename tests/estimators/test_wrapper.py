@@ -218,8 +218,8 @@ def test_threshold_may_differ_by_label_and_be_searched():
     ("rule", "message"),
     [
         (
-            c.MinRecall(1, 0.9),
-            r"cannot enforce the constraint MinRecall\(1, 0.9\)",
+            c.ClassShares({0: 0.5, 1: 0.5}),
+            "cannot enforce the constraint ClassShares",
         ),
         (c.ValidTransitions(), "rule for ConstrainedSequenceTagger"),
     ],

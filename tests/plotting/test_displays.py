@@ -70,7 +70,7 @@ def test_search_shows_the_chosen_candidate():
         scoring={"f1": "f1_micro", "broken": make_violation_scorer()},
         refit=best_feasible("f1", violations="broken", tolerance=1),
     ).fit(X, Y)
-    ((x, y),) = SearchDisplay.from_estimator(search).ax_.collections[1].get_offsets()
+    ((x, y),) = SearchDisplay.from_estimator(search).ax_.collections[-1].get_offsets()
     assert [-x, y] == [
         search.cv_results_[f"mean_test_{k}"][search.best_index_]
         for k in ("broken", "f1")
@@ -113,7 +113,7 @@ def test_candidates_are_coloured_by_each_parameter():
     ).fit(X, Y)
     display = SearchDisplay.from_estimator(search, by=["d", "beta"])
     dots = [
-        {x.get_label(): len(x.get_offsets()) for x in ax.collections}
+        {x.get_label(): len(x.get_offsets()) for x in ax.collections[2:]}
         for ax in display.ax_
     ]
     assert [list(x.items()) for x in dots] == [

@@ -183,7 +183,7 @@ class _Parser(SumParser):
                 self._peek().column, f"the rule nests more than {MAX_NESTING} levels."
             )
         if self._accept("not"):
-            operand = Not(self._operand())
+            operand: Any = Not(self._operand())
         elif self._begins_arithmetic():
             operand = self._linear_rule()
         elif self._accept("("):

@@ -1,8 +1,11 @@
 """Rules about the relations of a dependency tree."""
 
+from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -12,12 +15,14 @@ from .._protocol import BoundRule, Scope, as_list
 
 # A hinge loss keeps its gradient to the end, so either form needs a large multiplier.
 _SLOPE = 0.2
+_ALL = slice(None)
 
 
 class RelationFormula(NamedTuple):
-    """A demand on the arcs that have one relation. A search checks it by its rule's values."""
+    """A demand on the arcs that have one relation; `conflict` is its rule's method."""
 
     relation: int
+    conflict: Callable[[np.ndarray, np.ndarray, int], Any]
 
 
 class BoundTreeRule(BoundRule):
@@ -26,7 +31,16 @@ class BoundTreeRule(BoundRule):
     def __init__(self, rule: "TreeRule", columns: list[int]) -> None:
         self.form, self.columns, self.slope = rule.form, columns, _SLOPE
         self.names = [rule._named(self.claim.format(name)) for name in rule.relations]
-        self.formulas = [RelationFormula(column) for column in columns]
+        self.formulas = [RelationFormula(column, self.conflict) for column in columns]
+
+    @staticmethod
+    @abstractmethod
+    def conflict(heads: np.ndarray, words: np.ndarray, label: int) -> Any:
+        """Return None if the `words` with the relation obey the rule, or else two bans.
+
+        A ban is a slice of (label, word, head). Each excludes this tree, and every valid
+        tree survives one of them.
+        """
 
     def _by_pairs(self, p: BaseProbabilities) -> bool:
         """Tell whether to demand that one arc of each forbidden pair trails by 1.
@@ -40,6 +54,15 @@ class BoundTreeRule(BoundRule):
 class BoundUnique(BoundTreeRule):
     claim = "a head has at most one {}"
 
+    @staticmethod
+    def conflict(heads: np.ndarray, words: np.ndarray, label: int) -> Any:
+        taken = set()
+        for word, head in zip(words.tolist(), heads[words].tolist(), strict=True):
+            if head in taken:
+                return (label, slice(word), head), (label, slice(word, None), head)
+            taken.add(head)
+        return None
+
     def values(self, p: BaseProbabilities) -> Tensor:
         if not self._by_pairs(p):
             return p._select("p", self.columns).sum(1) - 1
@@ -52,6 +75,12 @@ class BoundUnique(BoundTreeRule):
 
 class BoundLeaf(BoundTreeRule):
     claim = "{} has no dependent"
+
+    @staticmethod
+    def conflict(heads: np.ndarray, words: np.ndarray, label: int) -> Any:
+        for word in words[np.isin(words + 1, heads)]:
+            return (label, word, _ALL), (_ALL, _ALL, word + 1)
+        return None
 
     def values(self, p: BaseProbabilities) -> Tensor:
         if not self._by_pairs(p):

@@ -24,6 +24,13 @@ _ONE = np.uint64(1)
 
 
 @kernel
+def eisner(arcs: np.ndarray, n: int, heads: np.ndarray) -> bool:
+    """Write the best tree of `arcs[dependent, head]` to `heads`; False if none."""
+    chart = fill_chart(arcs.reshape(1, *arcs.shape), np.zeros(1, np.int64), n)
+    return read_tree(chart, 0, arcs, n, heads, np.empty((n + 1, 2), np.int64))
+
+
+@kernel
 def fill_chart(scores: np.ndarray, rows: np.ndarray, n: int) -> np.ndarray:
     """Return `chart[kind, width, start, lane]`, the best score of each span.
 

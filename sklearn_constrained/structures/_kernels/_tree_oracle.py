@@ -1,9 +1,19 @@
-"""Tell whether the heads of one sentence form a tree."""
+"""The best tree of one sentence, by the cheapest method that is exact."""
 
 import numpy as np
 from numba import uint64
 
 from ..._utils import inlined, kernel
+from ._eisner import eisner
+from ._spanning_tree import spanning_tree
+
+
+@kernel
+def best_tree(arcs: np.ndarray, n: int, projective: bool, heads: np.ndarray) -> bool:
+    """Write the best tree of `arcs[dependent, head]` to `heads`; False if none."""
+    if best_heads_form_a_tree(arcs, n, projective, heads):
+        return True
+    return eisner(arcs, n, heads) if projective else spanning_tree(arcs, n, heads)
 
 
 @kernel

@@ -53,11 +53,15 @@ def score_folds(
         rest = replace(
             data, labelled=labelled.only(np.setdiff1d(rows, fold)), validation=None
         )
+        # With fewer steps than the final fit, multipliers would leave a wider gap than there.
+        n_epochs = round(
+            settings.max_epochs * data.steps_per_epoch / rest.steps_per_epoch
+        )
         net, objective, calibration = assemble(
             task,
             rest,
             outputs,
-            settings,
+            replace(settings, max_epochs=n_epochs),
             machine,
             needs_multiplier,
             None,

@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 from .._inputs import Columns, Context, Encoding
 from ..constraints import GroupNumbers
 
-_BINS, _FOLDS, _MOST_ROWS, _MOST_COLUMNS = 8, 3, 20_000, 1000
+_BINS, _FOLDS, _MOST_ROWS, _MOST_COLUMNS = 8, 5, 20_000, 1000
 
 
 def price_shifts(prices: dict[str, Any], context: Context) -> np.ndarray:
@@ -98,7 +98,7 @@ def learn_groups(
     features = _features(columns, context)
 
     def fitted(kept: Any) -> dict[str, Any]:
-        fit = LogisticRegression(C=0.3, tol=1e-3, max_iter=1000).fit(
+        fit = LogisticRegression(tol=3e-4, max_iter=1000).fit(
             features[kept], groups[kept]
         )
         padding = n_groups - len(fit.coef_), 0
@@ -107,13 +107,13 @@ def learn_groups(
             "biases": np.pad(fit.intercept_, padding),
         }
 
-    model, folds = (
-        fitted(slice(None)),
-        np.argsort(np.argsort(groups, kind="stable")) % _FOLDS,
-    )
+    folds = np.argsort(np.argsort(groups, kind="stable")) % _FOLDS
+    fits = [fitted(folds != fold) for fold in range(_FOLDS)]
+    # A fit on all rows would be surer than those that the prices are chosen with.
+    model |= {key: np.mean([x[key] for x in fits], 0) for key in ("weights", "biases")}
     chances = memberships(model, Context(table))
-    for fold in range(_FOLDS):
+    for fold, fit in enumerate(fits):
         chances[rows[folds == fold]] = memberships(
-            fitted(folds != fold), Context(table, rows[folds == fold])
+            fit, Context(table, rows[folds == fold])
         )
     return model, chances

@@ -19,8 +19,8 @@ output_space : {"auto", "all", "valid"}, default="auto"
     ``"argmax"`` or `alpha_lambda` is a number.
 self_training : float or "auto", default="auto"
     The weight of a loss that draws unlabelled samples and unknown entries toward the
-    averaged network's predictions under the rules. ``"auto"`` is 1 if `alpha_lambda` is
-    ``"auto"``, and else 0.""",
+    averaged network's predictions under the rules. ``"auto"`` is 1, or 0.3 for the
+    tagger. It is 0 if `alpha_lambda` is a number.""",
     "dual_parameters": """\
 warmup : int, float or "auto", default="auto"
     The steps on the weights before the first dual step, and before the teacher begins. A
@@ -39,9 +39,8 @@ slack_search : {"hull", "exact"}, default="hull"
     How the most violating output is found under slack rescaling. The paper's hull
     search can miss it for trees, and for tags with a cost matrix.
 inference : {"auto", "argmax", "constrained"}, default="auto"
-    ``"auto"`` predicts the best output that obeys every rule that can be enforced, and
-    trains on the others. ``"constrained"`` refuses those others, and ``"argmax"`` is the
-    bare network. It can be changed after the fit.
+    ``"auto"`` predicts the best output that obeys the built-in rules. ``"constrained"``
+    enforces your own functions too, and ``"argmax"`` is the bare network. It can be changed after the fit.
 inference_time_limit : float or None, default=10.0
     The seconds that constrained inference may spend on a sample before it raises.""",
     "training_parameters": """\
@@ -71,7 +70,8 @@ checkpoint_dir : str or path, default=None
     A folder in which ``fit`` keeps its state after each epoch. After an interruption,
     the same call goes on from there. A finished fit removes its file.
 callbacks : list of skorch callbacks, default=None
-    Each fit works on copies, which it leaves in ``net_.callbacks_``.
+    Each fit works on copies, which it leaves in ``net_.callbacks_``. An ``EarlyStopping``
+    among them takes the place of `n_iter_no_change`.
 device : str or torch.device, default="cpu"
     Where the module runs.
 random_state : int, RandomState or None, default=None

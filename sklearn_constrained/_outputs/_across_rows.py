@@ -142,30 +142,21 @@ class RowGroups:
         return shifts @ self.patterns.T
 
     def _offset(self, odds: np.ndarray, kept: list[int]) -> np.ndarray:
-        counts, sizes = (
+        counts, is_bound = (
             self._counts(kept),
-            (np.bincount(self.numbers[k] + 1) for k in kept),
+            np.any([self.numbers[k] >= 0 for k in kept], 0),
         )
-        has_rivals = np.any(
-            [
-                (self.numbers[k] >= 0) & (n[self.numbers[k] + 1] > 1)
-                for k, n in zip(kept, sizes, strict=True)
-            ],
-            0,
-        )
-        expected = special.expit(odds[has_rivals]).sum()
+        expected = special.expit(odds[is_bound]).sum()
 
         @functools.cache
         def surplus(offset: float) -> float:
-            shifted = odds + offset * has_rivals
+            shifted = odds + offset * is_bound
             for count in counts * (_ROUNDS_A_TRIAL if len(counts) > 1 else 1):
                 count.update(
                     shifted + sum(x.messages for x in counts if x is not count)
                 )
             return (
-                special.expit(shifted + sum(x.messages for x in counts))[
-                    has_rivals
-                ].sum()
+                special.expit(shifted + sum(x.messages for x in counts))[is_bound].sum()
                 - expected
             )
 
@@ -173,7 +164,7 @@ class RowGroups:
         while surplus(near) * surplus(far) > 0 and 0 < abs(far) < _LARGEST_OFFSET:
             near, far = far, np.clip(3 * far, -_LARGEST_OFFSET, _LARGEST_OFFSET)
         is_bracketed = surplus(near) * surplus(far) < 0
-        return has_rivals * (
+        return is_bound * (
             optimize.brentq(surplus, near, far, xtol=1e-4, maxiter=8, disp=False)
             if is_bracketed
             else far

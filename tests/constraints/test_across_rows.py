@@ -114,7 +114,7 @@ def test_a_label_of_a_set_is_counted():
     assert model.predict_proba(X)[:, 0].sum() == pytest.approx(2)
 
 
-def test_the_offset_keeps_the_expected_count_and_leaves_lone_rows_alone():
+def test_the_offset_keeps_the_expected_count_and_is_0_without_rivals():
     train = table(0, "ab", 40).assign(left=np.arange(40) // 2)
     model = ConstrainedClassifier(
         Given(), constraints={"one": "per(left, at_most(1, b))"}
@@ -123,8 +123,9 @@ def test_the_offset_keeps_the_expected_count_and_leaves_lone_rows_alone():
     p = np.array([0.45, 0.3, 0.1, 0.2, 0.6, 0.9, 0.8])
     X = table(1, "ab", 7).assign(p_a=1 - p, p_b=p, left=[0, 0, 1, 1, 2, None, None])
     found = model.predict_proba(X)[:, 1]
-    assert found[:4].sum() == pytest.approx(p[:4].sum(), abs=1e-3)
-    np.testing.assert_allclose(found[4:], p[4:])
+    assert found[:5].sum() == pytest.approx(p[:5].sum(), abs=1e-3)
+    np.testing.assert_allclose(found[5:], p[5:])
+    np.testing.assert_allclose(model.predict_proba(X[::2])[:, 1], p[::2])
     assert "".join(model.predict(X)) == "baaabbb"
 
 

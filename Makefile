@@ -6,7 +6,7 @@ INSTALL := $(BIN)/pip install -q --no-compile -c requirements-dev.txt
 unexport PYTHONDONTWRITEBYTECODE
 SELECTION := -m "not slow"
 
-.PHONY: demo test test-all lint pytest docs bench
+.PHONY: demo test test-all test-lowest lint pytest docs bench
 
 demo: .venv/.base
 	$(BIN)/python -m sklearn_constrained.demo
@@ -17,6 +17,12 @@ test: .venv/.base
 
 test-all:
 	$(MAKE) test SELECTION=
+
+test-lowest: .venv/.base
+	$(PYTHON) -m venv build/lowest
+	build/lowest/bin/pip install -q --no-compile -e ".[test]" \
+		$$(sed -n '/^install_requires/,/^$$/s/^ *\([a-z-]*\)>=\([0-9.]*\).*/\1==\2/p' setup.cfg)
+	OMP_NUM_THREADS=1 build/lowest/bin/pytest -n 2 --dist worksteal $(SELECTION)
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -25,7 +25,11 @@ def examples_in(page):
 
 PAGES = [
     page
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    for page in (
+        ROOT / "README.md",
+        ROOT / "CONTRIBUTING.md",
+        *sorted(ROOT.glob("docs/*.md")),
+    )
     if examples_in(page)
 ]
 
@@ -69,7 +73,7 @@ def test_examples_run(page):
 
 # After one epoch, a model is rightly warned of.
 @pytest.mark.filterwarnings(
-    "ignore:No candidate is within|The model misses|Feasibility cost|A group is too small|No "
+    "ignore:No candidate is within|The model misses|Feasibility cost|.*cannot be promised|No "
     "dual step|The gold labels"
 )
 @pytest.mark.parametrize(

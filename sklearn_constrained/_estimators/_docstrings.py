@@ -40,7 +40,8 @@ slack_search : {"hull", "exact"}, default="hull"
     search can miss it for trees, and for tags with a cost matrix.
 inference : {"auto", "argmax", "constrained"}, default="auto"
     ``"auto"`` predicts the best output that obeys the built-in rules. ``"constrained"``
-    enforces your own functions too, and ``"argmax"`` is the bare network. It can be changed after the fit.
+    enforces your own functions too, and ``"argmax"`` is the bare network. It can be
+    changed after the fit.
 inference_time_limit : float or None, default=10.0
     The seconds that constrained inference may spend on a sample before it raises.""",
     "training_parameters": """\

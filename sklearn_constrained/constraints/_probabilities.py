@@ -82,7 +82,9 @@ class BaseProbabilities:
         """Give each word of a parser its relation, whichever its head is."""
         if self._unit != "arc":
             return self
-        p = self._of(self._select("p", slice(None)).sum(2), self._labels, self.hard)
+        p = BaseProbabilities._of(
+            self._select("p", slice(None)).sum(2), self._labels, self.hard
+        )
         p.context = self.context
         return p
 

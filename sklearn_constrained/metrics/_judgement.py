@@ -57,6 +57,11 @@ class Judgement:
             outputs.labels, outputs.unit, predictions.groups, context, widen=True
         )
         self.rules = RuleSet(constraints, scope)
+        if outputs.unit == "arc" and self.rules.is_rate.any():
+            raise ValueError(
+                "A rate on trees cannot be audited, since a rule sees only sentences of "
+                "one length."
+            )
         self._kept: list[tuple[np.ndarray, Tensor, Any]] = []
 
     def context(self, rows: np.ndarray) -> Context:

@@ -1,4 +1,4 @@
-"""The new rule and the new structure of docs/architecture.md, against enumeration."""
+"""The new rule and the new structure of CONTRIBUTING.md, against enumeration."""
 
 import itertools
 import re
@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 from sklearn_constrained._losses import TaskLoss
 from sklearn_constrained.structures import Distribution, Hinge
 
-PAGE = Path(__file__).parents[2] / "docs" / "architecture.md"
+PAGE = Path(__file__).parents[2] / "CONTRIBUTING.md"
 RULE, STRUCTURE = re.findall(r"^```python\n(.*?)^```", PAGE.read_text(), re.M | re.S)
 
 

@@ -12,14 +12,9 @@ UNEVEN = {"nsubj": 100, "obj": 100, "root": 100}
 N_SENTENCES, EPOCHS = 400, 10
 
 
-def one_subject(p):
-    return p["nsubj"].sum(1)[:, 1:] - 1
-
-
-def run(treebank, rescaling, cost, seed, split="test", with_rule=False, **params):
+def run(treebank, rescaling, cost, seed, split="test", **params):
     train, (sentences, gold) = read(treebank, "train"), read(treebank, split)
     parser = StructuredSVMParser(
-        constraints=one_subject if with_rule else None,
         rescaling=rescaling,
         cost=cost,
         max_epochs=EPOCHS,
@@ -34,43 +29,15 @@ def run(treebank, rescaling, cost, seed, split="test", with_rule=False, **params
         for tree in gold
         for name in tree.relations
     ]
-    subjects = (
-        [
-            h
-            for h, name in zip(tree.heads, tree.relations, strict=True)
-            if name == "nsubj"
-        ]
-        for tree in predicted
-    )
     return {
         "LAS": 100 * las_score(gold, predicted),
         "uneven cost a word": float(np.mean(prices * is_wrong)),
-        "violations": sum(
-            int((np.bincount(heads) > 1).sum()) for heads in subjects if heads
-        ),
     }
 
 
 def figure(key, *arguments, digits=1, **params):
     return spread(
         [remembered(run, *arguments, seed, **params) for seed in SEEDS], key, digits
-    )
-
-
-def callables():
-    print_table(
-        [
-            {"": rescaling or "log loss"}
-            | {
-                f"{key}, no rule": figure(key, WOLOF, rescaling, 1)
-                for key in ("violations", "LAS")
-            }
-            | {
-                key: figure(key, WOLOF, rescaling, 1, with_rule=True)
-                for key in ("violations", "LAS")
-            }
-            for rescaling in [*RESCALINGS, None]
-        ]
     )
 
 
@@ -99,4 +66,3 @@ def uneven():
 if __name__ == "__main__":
     scales()
     uneven()
-    callables()

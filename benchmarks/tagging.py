@@ -1,6 +1,6 @@
 """Semantic roles and named entities: each way to use rules, beside only enforcing them.
 
-Usage: python tagging.py [srl] [ner]
+Usage: python tagging.py [srl] [ner] [encoder]
 """
 
 import sys
@@ -12,6 +12,7 @@ from scenarios import use_scenario
 from tagging_data import ENGLISH, HUNGARIAN, ner_rules, ner_splits, srl_rules, srl_split
 
 from sklearn_constrained import ConstrainedSequenceTagger
+from sklearn_constrained.constraints import ValidTransitions
 from sklearn_constrained.constraints.spans._tag_schemes import spans_of, split_tags
 from sklearn_constrained.metrics import violation_report
 
@@ -93,6 +94,26 @@ def srl():
 def ner():
     for name in (HUNGARIAN, ENGLISH):
         table(name, run_ner, [name, 400], ["CRF", *USUAL])
+
+
+def run_encoder(encoder, seed):
+    (X, y), _, held = ner_splits(ENGLISH, 200, seed)
+    X_test, y_test = (part[::4] for part in held["test"])
+    tagger = ConstrainedSequenceTagger(
+        constraints=ValidTransitions(), encoder=encoder, random_state=seed
+    )
+    return {
+        "F1": 100
+        * tagger.fit(X, [x["ner"] for x in y]).score(X_test, [x["ner"] for x in y_test])
+    }
+
+
+def encoder():
+    runs = {
+        x: [remembered(run_encoder, x, seed) for seed in SEEDS]
+        for x in (None, "google-bert/bert-base-cased")
+    }
+    print_table([{"encoder": name, "F1": spread(x, "F1")} for name, x in runs.items()])
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ def write_stand_ins(folder):
     for split in ("train", "test"):
         with gzip.open(folder / "ud_wolof_wtb" / f"{split}.conllu.gz", "wt") as file:
             write_conllu(file, *make_treebank(12, random_state=0))
-    text = "Al\tPROPN\tB-PER\nis\tVERB\tO\n\n" * 8
+    text = "Al\tPROPN\tB-PER\nis\tVERB\tO\n\n" * 20
     (folder / "ner_english_ewt" / "dev.tsv.gz").write_bytes(
         gzip.compress(text.encode())
     )

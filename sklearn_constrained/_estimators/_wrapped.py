@@ -1,19 +1,16 @@
 """Fit a classifier of another library, and read its answers in the wrapper's terms."""
 
-from collections.abc import Callable, Iterator
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
-from sklearn.base import clone
-from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 from sklearn.semi_supervised import (
     LabelPropagation,
     LabelSpreading,
     SelfTrainingClassifier,
 )
 
+from .._outputs import LabelOutputs
 from .._targets import (
     Answers,
     ClassTargets,
@@ -28,7 +25,6 @@ from .._targets import (
 from .._utils import column_names, dense
 from ..constraints import Constraints
 from ..metrics import innermost, stated
-from ._table_task import some_rows
 
 # Trees give probabilities of exactly 0 and 1, which a rule must still be able to overturn.
 _SMALLEST_PROBABILITY = 1e-12
@@ -133,34 +129,19 @@ def fit_inner(
     return reading
 
 
-def fit_folds(
+def gains_of(
     estimator: Any,
-    fit: Callable[..., Reading],
+    reading: Reading,
+    targets: TableTargets,
+    outputs: LabelOutputs,
     X: Any,
-    y: Any,
-    codes: Any,
-    params: dict[str, Any],
-    cv: Any,
-    seed: int,
-) -> Iterator[tuple[np.ndarray, Any, Reading]]:
-    """Yield the rows of each fold, with a clone that `fit` has trained on the others."""
-    if isinstance(cv, Integral | None):
-        cv = (StratifiedKFold if codes.ndim == 1 else KFold)(
-            cv or 5, shuffle=True, random_state=seed
-        )
-    for train, test in check_cv(cv).split(X, codes):
-        fitted = clone(estimator)
-        own = {
-            k: some_rows(x, train)
-            if hasattr(x, "__len__") and len(x) == codes.shape[0]
-            else x
-            for k, x in params.items()
-        }
-        yield (
-            test,
-            fitted,
-            fit(fitted, some_rows(X, train), some_rows(y, train), params=own),
-        )
+) -> np.ndarray:
+    """Return what each class or label adds to an output's score."""
+    answers = reading.answers(estimator, targets)
+    gains = estimates(estimator, X, answers)[1] - outputs.cutoffs
+    if reading.keeps_choices and np.all(outputs.threshold == 0.5):
+        return answers.favouring(estimator.predict(X), gains)
+    return gains
 
 
 def estimates(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs import Columns
 from .._targets import ClassTargets, TableTargets
 from ..constraints import BoundMonotone
 from ..metrics import innermost
@@ -14,13 +15,13 @@ from ..metrics import innermost
 def set_monotone(
     estimator: Any,
     rules: Sequence[BoundMonotone],
-    places: Sequence[int | None],
-    names: Sequence[Hashable],
+    columns: Columns,
+    hidden: list[int],
     targets: TableTargets,
     *,
     is_frozen: bool,
 ) -> None:
-    """Set each rule on the column at its place among `names`, or check it if `is_frozen`."""
+    """Set each rule on an estimator that lacks the `hidden` columns, or check a frozen one."""
     inner, steps = innermost(estimator, is_fitted=is_frozen)
     # LightGBM takes it as a further keyword, which get_params does not list.
     params = (
@@ -43,8 +44,13 @@ def set_monotone(
             f"{rules[0].names[0]} cannot be guaranteed, since {cause}. Use "
             f"ConstrainedNeuralClassifier, or TrainOnly(...)."
         )
-    signs = _signs(params[key], names)
-    for rule, place in zip(rules, places, strict=True):
+    kept = {i: name for i, name in enumerate(columns) if i not in hidden}
+    places, signs = (
+        {x: place for place, x in enumerate(kept)},
+        _signs(params[key], list(kept.values())),
+    )
+    for rule in rules:
+        place = places.get(columns.position(rule.column) or 0)
         wanted = rule.sign if rule.label == np.argmax(targets.classes_) else -rule.sign
         if place is not None and signs[place] != wanted:
             if is_frozen or signs[place]:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._inputs import Batch, Context
 from .._outputs import LabelOutputs, RowGroups
-from ..constraints import BoundPer
+from ..constraints import BoundPer, Probabilities
 
 # Trees give probabilities of exactly 0, which a rule must still be able to overturn.
 _SMALLEST = 1e-24
@@ -15,11 +15,10 @@ _SMALLEST = 1e-24
 _MOST_DISOBEYED = 0.1
 
 
-def is_obeyed(rule: BoundPer, has_label: np.ndarray, context: Context) -> bool:
-    return bool(
-        rule.excess(has_label, rule.groups_in(context)[1]).sum()
-        < _MOST_DISOBEYED * has_label.sum()
-    )
+def is_obeyed(rule: BoundPer, gold: Probabilities) -> bool:
+    has_label = gold._select("p", rule.label).numpy()
+    excess = rule.excess(has_label, rule.groups_in(gold.context)[1])
+    return bool(excess.sum() < _MOST_DISOBEYED * has_label.sum())
 
 
 class DecidedTable:

@@ -2,26 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from sklearn.base import ClassifierMixin, clone
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Bunch, Tags, get_tags
 from sklearn.utils._param_validation import HasMethods
 from torch import Tensor
 
 from .._inputs import (
     Batch,
-    Columns,
-    Context,
-    TableInputs,
-    as_table,
-    column_types,
-    hidden_columns,
 )
 from .._outputs import Choices, LabelOutputs, table_outputs
-from .._rates import Scored, calibrate_rates
 from .._targets import (
     LabelTargets,
     SeveralClassTargets,
@@ -34,12 +27,8 @@ from .._utils import (
     LabelNames,
     RandomSeed,
     Threshold,
-    column_names,
-    dense,
-    sample_weights,
 )
 from ..constraints import (
-    BoundMonotone,
     BuiltInRate,
     BuiltInRule,
     Constraints,
@@ -47,7 +36,6 @@ from ..constraints import (
     Per,
     RuleSet,
     Scope,
-    group_columns,
     list_rules,
     monotone_names,
     name_of,
@@ -56,25 +44,21 @@ from ..constraints import (
     unwrap,
 )
 from ..metrics import Predictions, chunks_of
-from ..structures import Classes, Evidence, check_logic, refuse_unenforceable
+from ..structures import Classes, Evidence, refuse_unenforceable
 from ._arguments import required
-from ._base import new_seed
 from ._label_predictions import LabelPredictions
 from ._parameters import LABEL_NAMES, RATE_PARAMETERS, RULES, THRESHOLD
 from ._prepared import prepared
-from ._preprocessing import seeded
-from ._table_task import some_rows
 from ._wrapped import (
     Reading,
     estimates,
-    fit_folds,
-    fit_inner,
+    gains_of,
     targets_for,
     unlabelled_mark,
 )
-from ._wrapped_monotone import set_monotone
-from ._wrapped_rows import DecidedTable, is_obeyed
+from ._wrapped_rows import DecidedTable
 from ._wrapper_base import Wrapper
+from ._wrapper_fit import WrapperFit
 
 _ADVICE = "Train on it with ConstrainedNeuralClassifier."
 
@@ -152,6 +136,7 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
     # What the fit relied on, and so must not change. See `_fitted_rules`.
     _relied_on: Sequence[str] = ()
     _groups: Any = None
+    gets_offset_: dict[str, bool]
 
     def __init__(
         self,
@@ -201,162 +186,23 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
         self : object
         """
         self._check_params()
-        # A fit that fails must change nothing.
-        model = type(self).__new__(type(self))
-        model.__dict__ = {
-            k: x
-            for k, x in vars(self).items()
-            if k not in ("_prepared", "_prices", "_inputs")
-        }
-        model._fit(
-            X, one_column(required(type(self).__name__, y)), self._routed(params)
+        y, is_frozen = (
+            one_column(required(type(self).__name__, y)),
+            clone(self.estimator) is self.estimator,
         )
-        self.__dict__ = model.__dict__
+        targets = targets_for(
+            self.estimator, y, self.label_names, self.constraints, is_frozen=is_frozen
+        )
+        fit = WrapperFit(
+            Bunch(**self.get_params(deep=False)),
+            targets,
+            self._new_outputs(targets),
+            X,
+            y,
+            self._routed(params),
+        )
+        vars(self).update(fit.run(), _relied_on=self._fitted_rules(), _prepared={})
         return self
-
-    def _fit(self, X: Any, y: Any, params: dict[str, Any]) -> None:
-        estimator = clone(self.estimator)
-        is_frozen, seed = estimator is self.estimator, new_seed(self.random_state)
-        self._targets = targets = targets_for(
-            estimator, y, self.label_names, self.constraints, is_frozen=is_frozen
-        )
-        self._column_types, self._relied_on = column_types(X), self._fitted_rules()
-        outputs, columns = self._outputs(), Columns.of_table(X)
-        scope = Scope(outputs.labels, context=Context(columns), is_new=True)
-        check_logic(
-            rules := RuleSet(self.constraints, scope), outputs.labels, warn=True
-        )
-        rates, monotone, across = (
-            RuleSet(rules_of_kind(self.constraints, x), scope).rules
-            for x in (BuiltInRate, MonotoneRule, Per)
-        )
-        hidden = self._hide(X, estimator if is_frozen else None)
-        if not is_frozen and self.random_state is not None:
-            seeded(estimator, seed)
-        if monotone:
-            self._hand_over(
-                cast(Any, monotone), estimator, columns, is_frozen=is_frozen
-            )
-        fit = partial(
-            fit_inner,
-            targets=targets,
-            hierarchies=Taxonomy.of(self.constraints),
-            is_frozen=is_frozen,
-        )
-        unfitted, visible = clone(estimator), self._visible(X)
-        self._reading, self.estimator_ = (
-            tuple(fit(estimator, visible, y, params=params)),
-            estimator,
-        )
-        self.classes_, self.label_names_, self._groups = (
-            targets.classes_,
-            outputs.labels.keys,
-            rules.groups,
-        )
-        self.rates_, self.gets_offset_ = dict[str, Any](), dict[str, bool]()
-        if not (rates or across):
-            return
-        samples = self._samples(X, (codes := self._gold(y, unseen=-1)).shape[0])
-        samples.set_targets(codes)
-        gold = next(outputs.indicators(dense(codes), samples.take(samples.rows, "cpu")))
-        self.gets_offset_ = {
-            x.names[0]: is_obeyed(x, gold._select("p", x.label).numpy(), gold.context)
-            for x in cast(Any, across)
-        }
-        if not rates:
-            return
-        if (weights := params.get("sample_weight")) is not None:
-            samples.weights = sample_weights(weights, len(samples.rows))
-        folds = (
-            [(samples.rows, estimator, Reading(*self._reading))]
-            if is_frozen
-            else fit_folds(unfitted, fit, visible, y, codes, params, self.cv, seed)
-        )
-        scored: list[Scored] = []
-        for rows, fitted, reading in folds:
-            gains = self._gains_of(
-                fitted, reading, visible if is_frozen else some_rows(visible, rows)
-            )
-            ends = np.cumsum(
-                [
-                    len(x)
-                    for x in samples.only(rows).split_for_prediction(gains.shape[1])
-                ]
-            )
-            scored += map(
-                Scored,
-                map(torch.from_numpy, np.split(gains, ends[:-1])),
-                samples.only(rows).batches(gains.shape[1], "cpu"),
-            )
-        unread = hidden + [columns.position(x.column) for x in cast(Any, monotone)]
-        readable = (
-            None
-            if self.group_aware
-            else [x for i, x in enumerate(columns) if i not in unread]
-        )
-        self._prices, self.rates_ = calibrate_rates(
-            outputs,
-            cast(Any, rates),
-            scored,
-            self.rate_confidence,
-            readable,
-            is_out_of_fold=not is_frozen,
-        )
-        outputs.adjustments.prices = self._prices
-
-    def _hide(self, X: Any, frozen: Any) -> list[int]:
-        """Choose what the estimator does not get. Return all columns that only rules read."""
-        groups = (
-            []
-            if self.group_aware
-            else group_columns(rules_of_kind(self.constraints, BuiltInRate))
-        )
-        groups += [
-            x for rule in rules_of_kind(self.constraints, Per) for x in rule._columns
-        ]
-        if not groups and self.context_columns is None:
-            return []
-        hidden, names = (
-            hidden_columns(X := as_table(X), self.context_columns, groups),
-            column_names(X),
-        )
-        seen = getattr(frozen, "feature_names_in_", None)
-        dropped = [
-            i for i in hidden if names is None or seen is None or names[i] not in seen
-        ]
-        if dropped and getattr(frozen, "n_features_in_", None) != X.shape[1]:
-            self._inputs = TableInputs(
-                names, dropped, X.shape[1] - len(dropped), types=self._column_types
-            )
-        return hidden
-
-    def _hand_over(
-        self,
-        rules: list[BoundMonotone],
-        estimator: Any,
-        columns: Columns,
-        *,
-        is_frozen: bool,
-    ) -> None:
-        """Give monotone rules to the estimator, and check that no other rule undoes them."""
-        kept = [
-            i
-            for i in range(len(columns))
-            if self._inputs is None or i not in self._inputs.hidden
-        ]
-        places = [
-            kept.index(i) if (i := columns.position(x.column)) in kept else None
-            for x in rules
-        ]
-        set_monotone(
-            estimator,
-            rules,
-            places,
-            [columns.names[i] for i in kept],
-            self._targets,
-            is_frozen=is_frozen,
-        )
-        self._outputs().monotone_effects(rules, columns.position)
 
     def predict_proba(self, X: Any) -> Any:
         """Return the probabilities nearest to the estimator's that agree with the rules.
@@ -434,16 +280,13 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
         codes = self._targets.encode(y, unlabelled_mark(self.estimator_), unseen=unseen)
         return self._targets.completed(codes, Taxonomy.of(self.constraints))
 
-    def _gains_of(self, estimator: Any, reading: Reading, X: Any) -> np.ndarray:
-        outputs, answers = self._outputs(), reading.answers(estimator, self._targets)
-        gains = estimates(estimator, X, answers)[1] - outputs.cutoffs
-        if reading.keeps_choices and np.all(outputs.threshold == 0.5):
-            return answers.favouring(estimator.predict(X), gains)
-        return gains
-
     def _gains(self, X: Any) -> Iterator[tuple[Tensor, Batch]]:
-        gains = self._gains_of(
-            self.estimator_, Reading(*self._reading), self._visible(X)
+        gains = gains_of(
+            self.estimator_,
+            Reading(*self._reading),
+            self._targets,
+            self._outputs(),
+            self._visible(X),
         )
         for batch in self._samples(X, len(gains)).batches(gains.shape[1], "cpu"):
             yield torch.from_numpy(gains[batch.rows]), batch

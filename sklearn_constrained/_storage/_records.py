@@ -57,9 +57,11 @@ def _built(stored: Any) -> object:
 
 def without_records(attributes: dict[str, object]) -> dict[str, Any]:
     return attributes | {
-        x: _flattened(attributes[x]) for x in _RECORDS if x in attributes
+        x: _flattened(attributes[x]) for x in _RECORDS if attributes.get(x)
     }
 
 
 def with_records(attributes: dict[str, object]) -> dict[str, object]:
-    return attributes | {x: _built(attributes[x]) for x in _RECORDS if x in attributes}
+    return attributes | {
+        x: _built(attributes[x]) for x in _RECORDS if attributes.get(x)
+    }

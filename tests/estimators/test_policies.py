@@ -13,6 +13,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_constrained import (
     ConstrainedClassifier,
@@ -133,6 +134,36 @@ def test_a_floor_leaves_the_networks_probabilities_as_they_were():
         model.predict_proba(X), network(None, average=True).fit(X, y).predict_proba(X)
     )
     assert violation_report(model, *NEW).total == 0
+
+
+def test_a_frozen_estimator_keeps_its_columns_and_must_be_monotone_already():
+    X, y = applicants(400)
+    X, rules = (
+        X.assign(sex=X["sex"].eq("m")),
+        "increasing(income, approve)\nmax_rate(approve, 0.3)",
+    )
+    trees = HistGradientBoostingClassifier(
+        max_iter=10, monotonic_cst={"income": -1}
+    ).fit(X, y)
+    model = wrapper(rules, FrozenEstimator(trees)).fit(X, y)
+    np.testing.assert_allclose(model.predict_proba(X), trees.predict_proba(X))
+    with pytest.raises(ValueError, match="needs 1 for its column"):
+        wrapper("increasing(debt, decline)", FrozenEstimator(trees)).fit(X, y)
+
+
+def test_weights_count_in_a_rate_of_an_array_of_labels():
+    X = np.random.default_rng(0).normal(size=(600, 2))
+    Y, weights = X > [0, 0.5], np.where(X[:, 0] > 1, 5.0, 1.0)
+    model = ConstrainedClassifier(
+        DecisionTreeClassifier(min_samples_leaf=5),
+        constraints="max_rate(0, 0.7)",
+        random_state=0,
+    )
+    (rate,) = model.fit(X, Y, sample_weight=weights).rates_.values()
+    assert rate["estimate"] == pytest.approx(
+        np.average(model.predict(X)[:, 0], weights=weights), abs=0.03
+    )
+    assert rate["confidence_bound"] <= 0.7
 
 
 @pytest.mark.parametrize("make", [wrapper, network])

@@ -63,3 +63,12 @@ def test_tables_monotone_rules_numbers_and_multipliers_of_format_3_open():
     content, p, penalties = stored["lagrangian"]
     lagrangian = pickle.loads(content)
     assert [lagrangian(p).item() for _ in penalties] == pytest.approx(penalties)
+
+
+def test_policies_and_ordered_outputs_of_format_4_open():
+    path = Path(__file__).parent / "released" / "policy_forms_4.pickle"
+    for model, X, expected in pickle.loads(path.read_bytes()):
+        if expected.dtype.kind == "f":
+            np.testing.assert_allclose(model.predict(X), expected, rtol=1e-5)
+        else:
+            np.testing.assert_array_equal(model.predict(X), expected)

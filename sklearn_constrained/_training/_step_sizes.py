@@ -38,13 +38,24 @@ class AdaptiveStep:
     def _read_slopes(self) -> None:
         guessed = self.dual.dual_slopes
         self.slopes = (self.rules.slopes.to(guessed) + guessed).clamp_(min=_TINY)
-        self.lacks_a_slope = bool(self.slopes.min() <= _TINY)
 
     @property
     def needs_slopes(self) -> bool:
-        """Whether this step should guess the slopes of the user's rules, which is slow."""
-        is_due = self.lacks_a_slope or self.dual.primal_steps % _STEPS_PER_GUESS == 0
-        return is_due and not self.are_all_known and self.dual.is_past_warmup
+        """Whether this step should guess the slopes of the user's rules, which is slow.
+
+        Only a rule that most batches break has shown how steep it gets. A rare one may so far
+        have been all but flat, and its multiplier must shrink in the very step where it is not.
+        """
+        dual = self.dual
+        if self.are_all_known or not dual.is_past_warmup:
+            return False
+        if (
+            dual.primal_steps % _STEPS_PER_GUESS == 0
+            or dual.steps < 2 * _STEPS_PER_GUESS
+        ):
+            return True
+        broken_share = (dual.dual_multipliers * self.slopes).square() / self.squares
+        return bool(broken_share.min() * dual.horizon < dual.steps / 2)
 
     def observe(self, violations: Violations) -> None:
         """Add a batch to the next dual step, so that none misses a rare violation."""

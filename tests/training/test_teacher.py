@@ -126,3 +126,27 @@ def test_sentences_wait_longer_for_a_teacher(task, is_taught):
     share = 0.6 if is_taught and hasattr(model, "features") else 0.1
     n_steps = model.history_[-1, "primal_steps"]
     assert model.dual_history_["step"][0] == int(round(share * n_steps, 6))
+
+
+@pytest.mark.filterwarnings("ignore:The model has collapsed")
+def test_a_multiplier_shrinks_in_the_step_where_a_flat_rule_turns_steep():
+    steps = []
+
+    def rule(p):
+        return p[0] * (1.0 if len(steps) == 41 else 1e-9 * (len(steps) < 3))
+
+    class Watch(Callback):
+        def on_batch_end(self, net, **kwargs):
+            steps.append(net.criterion_.multipliers.item())
+
+    model = classifier(
+        module=Echo,
+        constraints=rule,
+        max_epochs=15,
+        warmup=0,
+        batch_size=32,
+        callbacks=[Watch()],
+    )
+    model.fit(np.zeros((120, 4)), Y)
+    assert steps[40] > 1e6
+    assert steps[41] < 10

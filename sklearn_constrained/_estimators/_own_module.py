@@ -52,7 +52,7 @@ def find_convention(
     kind = "sigmoid" if outputs.is_set or (is_binary and not has_two) else "softmax"
     return replace(
         table.convention,
-        returns=kind if drawn is not None and drawn.min() < drawn.max() else "logits",
+        returns=kind if drawn is not None and (drawn != drawn[0]).any() else "logits",
         has_two_scores=has_two,
     )
 
@@ -64,7 +64,7 @@ def _draws_within_0_and_1(
     drawn = [output]
     while not ((drawn[-1] < 0) | (drawn[-1] > 1)).any():
         if len(drawn) > _DRAWS:
-            return torch.cat(drawn)
+            return torch.stack(drawn)
         for weight in module.parameters():
             weight.normal_(std=3)
         drawn.append(module_output(module, inputs))

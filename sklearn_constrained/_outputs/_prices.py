@@ -18,6 +18,7 @@ from sklearn.linear_model import LogisticRegression
 from .._inputs import Columns, Context, Encoding
 from ..constraints import GroupNumbers
 
+_STANDARD_ERRORS = 3
 _BINS, _FOLDS, _MOST_ROWS, _MOST_COLUMNS = 8, 5, 20_000, 1000
 
 
@@ -116,4 +117,8 @@ def learn_groups(
         chances[rows[folds == fold]] = memberships(
             fit, Context(table, rows[folds == fold])
         )
+    # Where no column tells of the group, a price would chase noise, at any cost in accuracy.
+    leads = chances[rows, groups] - model["shares"][groups]
+    if leads.mean() <= _STANDARD_ERRORS * leads.std() / len(rows) ** 0.5:
+        return {"shares": model["shares"]}, model["shares"][None]
     return model, chances

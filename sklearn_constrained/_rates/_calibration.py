@@ -105,6 +105,9 @@ class _PricedRate:
         self.sample = RateSample(rule, gold, groups, weights, worth)
         # What a price of 1 on each limit does. See `shifts_by`.
         self.effects = np.zeros((len(rule.limits), 3, len(numbers.groups)))
+        if rule.compares_groups and len(self.memberships) == 1:
+            # No shift could tell the groups apart.
+            return
         for effect, limit in zip(self.effects, rule.limits, strict=True):
             for cell, sign in ((limit.higher, -(rule.ratio or 1)), (limit.lower, 1)):
                 if cell is not None:

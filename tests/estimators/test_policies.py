@@ -193,6 +193,17 @@ def test_too_few_rows_get_the_safest_decision_and_a_warning():
     assert set(model.predict(NEW[0])) == {"approve", "decline"}
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be promised")
+def test_a_gap_that_is_only_noise_costs_no_accuracy():
+    for seed in range(6):
+        X, y = applicants(600, seed)
+        X["sex"] = np.random.default_rng(seed + 50).permutation(X["sex"].to_numpy())
+        fair = wrapper("demographic_parity(sex, 0.05, label=approve)").fit(X, y)
+        np.testing.assert_array_equal(
+            fair.predict(X), wrapper(None).fit(X, y).predict(X)
+        )
+
+
 def test_conflicting_rates_are_named():
     with pytest.raises(ValueError, match=r"conflict.*MinRecall.*MaxRate"):
         wrapper("min_recall(approve, 0.9)\nmax_rate(approve, 0.1)").fit(

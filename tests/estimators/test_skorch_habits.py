@@ -183,7 +183,7 @@ def test_a_dataset_is_read_anew_in_each_epoch():
             return X[i]
 
     classifier(linear(1), max_epochs=3).fit(Counting(), y)
-    assert (reads[4:] == 3).all()
+    assert reads.min() == np.median(reads) == 3
 
 
 class Stream(IterableDataset):

@@ -238,7 +238,7 @@ def _settle_rules(
         if leaves_rules_to_decoding(params)
         else exact
     )
-    if params.alpha_lambda == "auto":
+    if leaves_rules_to_decoding(params):
         # A price alone meets a floor or a ceiling, and leaves the probabilities true.
         without |= {
             x

@@ -154,9 +154,8 @@ def test_rules_too_tangled_to_sum_are_enforced(monkeypatch, tmp_path):
     assert len(model.exact_constraints_) == 3
     assert not len(model.dual_history_["step"])
     with pytest.warns(UserWarning, match="cannot sum"):
-        assert len(
-            clone(model).set_params(alpha_lambda=1).fit(X, Y).dual_history_["step"]
-        )
+        numeric = clone(model).set_params(alpha_lambda=1).fit(X, Y)
+    assert_allclose(numeric.predict_proba(X), model.predict_proba(X))
     assert violation_report(model, 5 * X).total == 0
     # A machine that could compile more must still give the same model.
     monkeypatch.undo()

@@ -137,14 +137,17 @@ class _PricedRate:
         self, k: int, limit: Limit, margins: np.ndarray, confidence: float, least: float
     ) -> None:
         """Take the lowest price that meets a limit, or else the safest that is not trivial."""
-        is_free = np.isfinite(margins)
+        is_free, self.prices[k] = np.isfinite(margins), least
+        # A model may start with one decision for all, as on rare labels, and must get
+        # out of it.
+        trivial = {0, np.count_nonzero(is_free)} - {
+            np.count_nonzero((margins + self.shifts() > 0) & is_free)
+        }
 
         def excess(price: float) -> float:
             self.prices[k] = price
             decisions = margins + self.shifts() > 0
-            if price > least and not 0 < np.count_nonzero(
-                decisions & is_free
-            ) < np.count_nonzero(is_free):
+            if np.count_nonzero(decisions & is_free) in trivial:
                 return np.inf
             assessed = self.sample.assess(limit, decisions, confidence)
             return 0 if assessed.is_at_best else max(assessed.excess(), 0)

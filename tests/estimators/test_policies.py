@@ -204,6 +204,20 @@ def test_a_gap_that_is_only_noise_costs_no_accuracy():
         )
 
 
+def test_a_floor_holds_for_a_label_that_the_model_never_predicts():
+    (X, y), timid = (
+        applicants(1500),
+        LogisticRegression(C=1e-4, class_weight={"approve": 0.2}),
+    )
+    assert set(wrapper(None, timid).fit(X, y).predict(X)) == {"decline"}
+    assert (
+        violation_report(
+            wrapper("min_recall(approve, 0.8)", timid).fit(X, y), *NEW
+        ).total
+        == 0
+    )
+
+
 def test_conflicting_rates_are_named():
     with pytest.raises(ValueError, match=r"conflict.*MinRecall.*MaxRate"):
         wrapper("min_recall(approve, 0.9)\nmax_rate(approve, 0.1)").fit(

@@ -184,6 +184,11 @@ def cost():
             "the wrapper": lambda: model.fit(X, y),
         }
     )
+    times |= {
+        x: run_fairlearn(x, 0)["seconds"]
+        for x in ("ExponentiatedGradient", "ThresholdOptimizer")
+    }
+    times["the network"] = run("network", "adult", "Parity within 0.03", 0)["seconds"]
     X, y = whole("credit_default")
     frozen = FrozenEstimator(LogisticRegression().fit(X[["PAY_0", "PAY_2", "AGE"]], y))
     rows = np.random.default_rng(0).integers(len(X), size=10**6)

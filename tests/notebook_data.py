@@ -33,6 +33,7 @@ def write_stand_ins(folder):
             sex=np.where(roles == "Husband", "Male", "Female"),
             occupation=kinds,
             workclass=kinds,
+            education="Bachelors",
             income=rng.choice([">50K", "<=50K"], n),
             **{"marital-status": np.where(is_spouse, "Married-civ-spouse", "Divorced")},
         ),

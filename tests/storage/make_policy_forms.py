@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from make_table_forms import AMOUNTS, GRADES, SMALL, X
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
@@ -19,6 +18,8 @@ from sklearn_constrained import (
 )
 
 if __name__ == "__main__":
+    from make_table_forms import AMOUNTS, GRADES, SMALL, X
+
     X = X[["pay", "city"]].assign(pay=X["pay"] / 10_000, size=range(60))
     grades = pd.Series(pd.Categorical(GRADES, ["low", "mid", "top"], ordered=True))
     rates = "demographic_parity(city, 0.3, label=top)\nmin_recall(low, 0.7)"

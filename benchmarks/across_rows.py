@@ -129,10 +129,10 @@ def choices():
     print_table(rows)
 
 
-def at_size(n_pairs):
-    """Ten candidates for each left record, of which the first is right."""
+def at_size(n_pairs, spacing):
+    """Ten candidates for each left record, and a match in every `spacing` pairs."""
     rng, rows = np.random.default_rng(0), np.arange(int(n_pairs))
-    y = (rows % 10 == 0).astype(int)
+    y = (rows % int(spacing) == 0).astype(int)
     right = np.where(y, rows // 10, rng.integers(len(rows) // 10, size=len(rows)))
     X = pd.DataFrame(
         {"left_id": rows // 10, "right_id": right, "similarity": rng.normal(2.5 * y)}
@@ -152,8 +152,12 @@ def at_size(n_pairs):
 
 
 def scale():
-    for size in ("100000", "1000000"):
-        subprocess.run([sys.executable, __file__, "at_size", size], check=True)
+    for spacing in ("20", "10"):
+        print(f"A match for one left record in {int(spacing) // 10}:", flush=True)
+        for size in ("100000", "1000000"):
+            subprocess.run(
+                [sys.executable, __file__, "at_size", size, spacing], check=False
+            )
 
 
 if __name__ == "__main__":

@@ -85,14 +85,18 @@ class RowGroups:
     def _solve(
         self, costs: np.ndarray, matrix: Any, limits: np.ndarray, most: Any
     ) -> np.ndarray | None:
-        options = {"time_limit": SECONDS, "mip_rel_gap": 0}
-        result = optimize.milp(
-            costs,
-            constraints=(matrix, *limits),
-            integrality=1,
-            bounds=(0, most),
-            options=options,
-        )
+        # The linear relaxation is far faster, and for one or two columns its answer is whole.
+        for is_integer in (False, True):
+            options = {"time_limit": SECONDS, "mip_rel_gap": 0, "presolve": is_integer}
+            result = optimize.milp(
+                costs,
+                constraints=(matrix, *limits),
+                integrality=is_integer,
+                bounds=(0, most),
+                options=options,
+            )
+            if not result.success or abs(result.x - result.x.round()).max() < 1e-7:
+                break
         if result.status == 1:
             raise TimeoutError(
                 f"The best table under {abridged([x.names[0] for x in self.rules])} was "

@@ -169,3 +169,19 @@ def test_the_network_names_the_wrapper():
         ConstrainedNeuralClassifier(constraints="per(left, at_most(1, b))").fit(
             table(0), list("ababab")
         )
+
+
+def test_three_columns_whose_relaxation_is_fractional_get_a_whole_answer():
+    p = np.array([0.9, 0.8, 0.85])
+    X = pd.DataFrame(
+        {
+            "p_a": 1 - p,
+            "p_b": p,
+            "left": [0, 0, 1],
+            "right": [0, 1, 1],
+            "age": [0, 1, 0],
+        }
+    )
+    model = fitted([f"per({x}, at_most(1, b))" for x in ("left", "right", "age")], "ab")
+    model.gets_offset_ = {}
+    assert "".join(model.predict(X[table(0, "ab").columns])) == "baa"

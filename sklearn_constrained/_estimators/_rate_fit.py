@@ -36,16 +36,13 @@ def score_folds(
     needs_multiplier: Tensor,
 ) -> list[Scored]:
     """Run the whole fit without each fold, and score that fold."""
-    labelled, scored, task = (
-        data.labelled,
-        [],
-        replace(task, params=copy.copy(task.params)),
-    )
-    rows, task.params.verbose = (
-        np.random.default_rng(task.record.seed).permutation(labelled.rows),
-        0,
-    )
-    if settings.rate_folds and labelled.targets.ndim == 1:
+    if not settings.rate_folds:
+        return []
+    task = replace(task, params=copy.copy(task.params))
+    task.params.verbose = 0
+    labelled, scored = data.labelled, []
+    rows = np.random.default_rng(task.record.seed).permutation(labelled.rows)
+    if labelled.targets.ndim == 1:
         rows = rows[np.argsort(labelled.targets[rows], kind="stable")]
     for fold in (
         np.sort(rows[i :: settings.rate_folds]) for i in range(settings.rate_folds)

@@ -70,6 +70,10 @@ class Batch:
         weights = self.source.weights
         return None if weights is None else self.tensor(weights[self.rows])
 
+    def total(self, losses: Tensor) -> Tensor:
+        """Add up a value of each sample, under the sample weights."""
+        return losses.sum() if self.weights is None else self.weights @ losses
+
     @cached_property
     def context(self) -> Context:
         return self.source.context(self.rows, self.device)

@@ -3,7 +3,7 @@
 from ._across_rows import RowGroups
 from ._adjustments import Adjustments
 from ._calibration import best_temperature
-from ._label_outputs import FORCING, LabelOutputs
+from ._label_outputs import LabelOutputs
 from ._monotone import Locate
 from ._number_outputs import NumberOutputs
 from ._outputs import Choices, Outputs

@@ -37,7 +37,7 @@ from ._prices import price_shifts
 # data. Anything from 0.1 to 1 did about as well.
 _PRIOR = 0.15
 # Added to a label's score, this outweighs all others, but no rule.
-FORCING = 1e6
+_FORCING = 1e6
 
 
 class LabelOutputs(StructuredOutputs[Tensor]):
@@ -149,8 +149,8 @@ class LabelOutputs(StructuredOutputs[Tensor]):
     def __call__(self, scores: Tensor, batch: Batch) -> Tensor:
         model = self.distribution(self.model, self.part_scores(scores), batch)
         is_plain = batch.source.is_whole_and_valid
-        return _total(
-            self.loss(model, self.known_of(batch), is_one_valid_output=is_plain), batch
+        return batch.total(
+            self.loss(model, self.known_of(batch), is_one_valid_output=is_plain)
         )
 
     def prior(self, scores: Tensor, batch: Batch) -> Tensor | None:
@@ -167,7 +167,7 @@ class LabelOutputs(StructuredOutputs[Tensor]):
         if not centred.sum().isfinite():
             centred = centred.nan_to_num(0, 0, 0)
         weight = _PRIOR * batch.share / len(batch.source.rows)
-        return weight * _total(torch.linalg.vecdot(centred, centred), batch)
+        return weight * batch.total(torch.linalg.vecdot(centred, centred))
 
     def breaks_rules(self, batch: Batch) -> np.ndarray:
         known = self.known_of(batch)
@@ -213,7 +213,7 @@ class LabelOutputs(StructuredOutputs[Tensor]):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the best output with just the `wanted` ones of some labels, and its score."""
         chosen = self.chosen(
-            self.shifted(gains, labels, FORCING * (2.0 * np.array(wanted) - 1)), batch
+            self.shifted(gains, labels, _FORCING * (2.0 * np.array(wanted) - 1)), batch
         )
         is_found = (
             self.by_label(torch.from_numpy(chosen).double()).numpy()[:, labels]
@@ -339,11 +339,11 @@ class LabelOutputs(StructuredOutputs[Tensor]):
         model = self.distribution(self.model, self.part_scores(student), batch)
         if self.loss.hinge is not None or sharpen is None:
             # A hinge loss leaves no probabilities to sharpen, so the best output is taught.
-            return _total(self.loss(model, valid.argmax()), batch)
+            return batch.total(self.loss(model, valid.argmax()))
         losses = cross_entropy(model, sharpen(valid, batch))
         if valid.evidence.known is not None or self.valid.conditions:
             losses = losses.where(valid.log_partition() > -torch.inf, 0)
-        return _total(losses, batch)
+        return batch.total(losses)
 
     @property
     def class_members(self) -> np.ndarray | None:
@@ -359,7 +359,7 @@ class LabelOutputs(StructuredOutputs[Tensor]):
         losses = cross_entropy(model, wanted.marginals())
         if self.valid.conditions:
             losses = losses.where(wanted.log_partition() > -torch.inf, 0)
-        return _total(losses * like(weights, scores), batch)
+        return batch.total(losses * like(weights, scores))
 
     def marginals(
         self, scores: Tensor, batch: Batch, *, given: bool = False
@@ -457,7 +457,3 @@ def _tempered_loss(
 
 def _of_part(whole: Callable[[str], Tensor], part: Part, scale: str) -> Tensor:
     return part.of(whole(scale))
-
-
-def _total(losses: Tensor, batch: Batch) -> Tensor:
-    return losses.sum() if batch.weights is None else batch.weights @ losses

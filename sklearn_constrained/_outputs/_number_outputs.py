@@ -82,7 +82,7 @@ class NumberOutputs(Outputs[Tensor]):
             losses = (
                 losses + ((balanced - valid.detach()) * errors.detach()).sum(1).relu()
             )
-        return losses.sum() if batch.weights is None else batch.weights @ losses
+        return batch.total(losses)
 
     def _in_units(self, scores: Tensor) -> np.ndarray:
         return self.targets.centre + as_float64(scores) * self.targets.spread

@@ -56,7 +56,7 @@ class QuantileOutputs(NumberOutputs):
         losses = (
             errors * (like(self.levels[:, None], scores) - (errors < 0).to(errors))
         ).sum((1, 2))
-        return losses.sum() if batch.weights is None else batch.weights @ losses
+        return batch.total(losses)
 
     def calibrate(self, scored: list[tuple[Tensor, Batch]]) -> None:
         """Shift each quantile until its share of the held-out rows lies below it."""

@@ -139,7 +139,7 @@ def gains_of(
     """Return what each class or label adds to an output's score."""
     answers = reading.answers(estimator, targets)
     gains = estimates(estimator, X, answers)[1] - outputs.cutoffs
-    if reading.keeps_choices and np.all(outputs.threshold == 0.5):
+    if reading.keeps_choices and not np.any(outputs.cutoffs):
         return answers.favouring(estimator.predict(X), gains)
     return gains
 

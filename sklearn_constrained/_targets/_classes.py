@@ -64,8 +64,8 @@ class ClassTargets(TableTargets):
         return self.classes[codes]
 
     def thresholds(self, threshold: object) -> float | np.ndarray:
-        if len(self.classes) == 2 and isinstance(threshold, float):
-            return threshold
+        if len(self.classes) == 2 and isinstance(threshold, float | np.floating):
+            return float(threshold)
         return super().thresholds(threshold)
 
 

@@ -227,3 +227,15 @@ def test_threshold_may_differ_by_label_and_be_searched():
 def test_what_cannot_be_enforced_is_refused_by_name(rule, message):
     with pytest.raises(ValueError, match=message):
         ConstrainedClassifier(LogisticRegression(), constraints=rule).fit(X, Y[:, 1])
+
+
+@pytest.mark.parametrize("threshold", [0.2, np.float32(0.8)])
+@pytest.mark.parametrize("inner", [LogisticRegression(), LinearSVC()])
+@pytest.mark.parametrize("rule", [[], c.Hierarchy([("yes", "any"), ("no", "any")])])
+def test_threshold_decides_between_two_classes(threshold, inner, rule):
+    y = np.where(Y[:, 1], "yes", "no")
+    model = ConstrainedClassifier(inner, constraints=rule, threshold=threshold)
+    margins = model.fit(X, y).estimator_.decision_function(X)
+    is_above = 1 / (1 + np.exp(-margins)) > threshold
+    assert (is_above != (margins > 0)).any()
+    assert ((model.predict(X) == "yes") == is_above).all()

@@ -265,6 +265,8 @@ def as_text(value):
     """Write a result in full, with every digit."""
     if isinstance(value, np.ndarray | pd.DataFrame):
         value = np.asarray(value).tolist()
+    if isinstance(value, set):
+        value = sorted(value)
     if isinstance(value, list):
         return f"[{', '.join(map(as_text, value))}]"
     return repr(value)

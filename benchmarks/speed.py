@@ -16,12 +16,12 @@ import torch
 from common import print_table, race
 from scipy import sparse
 from sklearn.neural_network import MLPClassifier
+from sklearn_constrained.constraints._inequalities import BoundLogic
+from sklearn_constrained.constraints._protocol import BoundRule
 from threadpoolctl import threadpool_limits
 
 from sklearn_constrained import ConstrainedNeuralClassifier, StructuredSVMParser
 from sklearn_constrained.constraints import Hierarchy, Implies
-from sklearn_constrained.constraints._inequalities import BoundLogic
-from sklearn_constrained.constraints._protocol import BoundRule
 from sklearn_constrained.datasets import make_treebank
 from sklearn_constrained.decoding import best_trees
 

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from common import data_folder, print_table, race
 from hmc_data import load
-
-from sklearn_constrained import ConstrainedNeuralClassifier, StructuredSVMParser
-from sklearn_constrained import constraints as c
 from sklearn_constrained.constraints._labels import LabelIndex
-from sklearn_constrained.datasets import make_treebank
-from sklearn_constrained.structures import ValidLabelSets
 from sklearn_constrained.structures._dependency_trees import Trees
 from sklearn_constrained.structures._rules import ValidOutputs, bind_enforceable
 from sklearn_constrained.structures._structure import Evidence
 from sklearn_constrained.structures._tags import Tags
+
+from sklearn_constrained import ConstrainedNeuralClassifier, StructuredSVMParser
+from sklearn_constrained import constraints as c
+from sklearn_constrained.datasets import make_treebank
+from sklearn_constrained.structures import ValidLabelSets
 
 RNG = np.random.default_rng(0)
 

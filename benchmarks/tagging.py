@@ -9,11 +9,11 @@ import warnings
 from common import SEEDS, calibration_error, print_table, remembered, spread
 from crf import crf_f1
 from scenarios import use_scenario
+from sklearn_constrained.constraints.spans._tag_schemes import spans_of, split_tags
 from tagging_data import ENGLISH, HUNGARIAN, ner_rules, ner_splits, srl_rules, srl_split
 
 from sklearn_constrained import ConstrainedSequenceTagger
 from sklearn_constrained.constraints import ValidTransitions
-from sklearn_constrained.constraints.spans._tag_schemes import spans_of, split_tags
 from sklearn_constrained.metrics import violation_report
 
 # Chosen on dev data for the baseline, and shared by all scenarios.

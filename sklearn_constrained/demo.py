@@ -14,14 +14,14 @@ from sklearn.model_selection import train_test_split
 from sklearn.multiclass import OneVsRestClassifier
 from tabulate import tabulate
 
-from ._estimators import (
+from sklearn_constrained import (
     ConstrainedClassifier,
     ConstrainedNeuralClassifier,
     StructuredSVMParser,
 )
-from .constraints import AnyOf, ExactlyOne, Iff
-from .datasets import make_treebank, read_conllu
-from .metrics import attachment_scores, violation_report
+from sklearn_constrained.constraints import AnyOf, ExactlyOne, Iff
+from sklearn_constrained.datasets import make_treebank, read_conllu
+from sklearn_constrained.metrics import attachment_scores, violation_report
 
 _DIGITS = [str(digit) for digit in range(10)]
 _PROPERTIES = {"even": "02468", "prime": "2357", "large": "56789"}

@@ -13,8 +13,8 @@ from notebook_data import write_stand_ins
 from sklearn.utils import Bunch
 
 from sklearn_constrained import datasets, demo
-from sklearn_constrained._estimators import _base
-from sklearn_constrained.modules._pretrained import PretrainedWords
+from sklearn_constrained._core import estimator
+from sklearn_constrained._tasks.sentences.pretrained import PretrainedWords
 
 ROOT = Path(__file__).parents[1]
 
@@ -49,7 +49,7 @@ def offline(monkeypatch, tmp_path):
         lambda _, **options: download(write_tiny_bert(tmp_path), **options),
     )
     # Examples that set no random_state must not pass or fail by chance.
-    monkeypatch.setattr(_base, "new_seed", lambda *_: 0)
+    monkeypatch.setattr(estimator, "new_seed", lambda *_: 0)
     monkeypatch.chdir(tmp_path)
     yield
     pyplot.close("all")

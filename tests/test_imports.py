@@ -1,6 +1,5 @@
 import ast
 import graphlib
-from importlib.util import resolve_name
 from pathlib import Path
 
 import sklearn_constrained
@@ -13,8 +12,9 @@ def test_imports_point_one_way():
         *package, name = path.relative_to(root.parent).with_suffix("").parts
         module = ".".join(package if name == "__init__" else [*package, name])
         imported[module] = {
-            resolve_name("." * node.level + node.module, ".".join(package))
+            node.module
             for node in ast.walk(ast.parse(path.read_text("utf-8")))
-            if isinstance(node, ast.ImportFrom) and node.level and node.module
+            if isinstance(node, ast.ImportFrom)
+            and node.module.startswith(f"{root.name}.")
         }
     assert set(graphlib.TopologicalSorter(imported).static_order()) == set(imported)

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from examples import make_task, predictions
 
-from sklearn_constrained._storage._archive import FORMAT_VERSION
+from sklearn_constrained._storage.archive import FORMAT_VERSION
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / "released" / f"version_{FORMAT_VERSION}"

@@ -19,7 +19,7 @@ from examples import (
 )
 
 from sklearn_constrained import load
-from sklearn_constrained._storage import _archive
+from sklearn_constrained._storage import archive
 from sklearn_constrained.constraints import TrainOnly
 from sklearn_constrained.metrics import violation_report
 from sklearn_constrained.modules import MLP
@@ -102,7 +102,7 @@ def test_own_objects_are_stored_by_name(path):
 
 
 def test_a_file_cannot_name_code(path):
-    _archive.write_archive(path, {"estimator": print}, lambda _: ("class", "os.system"))
+    archive.write_archive(path, {"estimator": print}, lambda _: ("class", "os.system"))
     with pytest.raises(
         ValueError, match=r"names 'os\.system', which this release lacks"
     ):

@@ -9,7 +9,7 @@ import pytest
 from examples import make_task, predictions
 
 from sklearn_constrained import load
-from sklearn_constrained._storage._archive import FORMAT_VERSION
+from sklearn_constrained._storage.archive import FORMAT_VERSION
 from sklearn_constrained.datasets import Tree
 
 

@@ -1,0 +1,1 @@
+"""Judge and explain a model's predictions by rules."""

@@ -1,0 +1,254 @@
+"""Get predictions and label names from any model, or from arrays."""
+
+import functools
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import OneToOneFeatureMixin, is_regressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_constrained._audit.given_numbers import are_numbers, number_predictions
+from sklearn_constrained._audit.given_sentences import sentence_predictions
+from sklearn_constrained._audit.predictions import Predictions, chunks_of
+from sklearn_constrained._core.head import Choices
+from sklearn_constrained._core.rules.protocol import Constraints
+from sklearn_constrained._data.columns import Columns
+from sklearn_constrained._data.tables.given import GivenSamples
+from sklearn_constrained._data.tables.raw_targets import (
+    COLLECTIONS,
+    RawTargets,
+    known_items,
+    one_column,
+)
+from sklearn_constrained._data.tables.table import Table
+from sklearn_constrained._data.typed_column import TypedColumn
+from sklearn_constrained._features.taxonomy.sources import is_empty
+from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
+from sklearn_constrained._tasks.classifier.class_targets import (
+    ClassTargets,
+    PathTargets,
+)
+from sklearn_constrained._tasks.classifier.head import table_outputs
+from sklearn_constrained._tasks.classifier.learn_targets import learn_targets
+from sklearn_constrained._tasks.wrappers.answers import Answers
+from sklearn_constrained._utils.arrays import dense, object_array
+from sklearn_constrained._utils.frames import column_names
+
+
+def innermost(estimator: Any, *, is_fitted: bool = True) -> tuple[Any, list[Any]]:
+    """Return what makes the predictions of pipelines and searches, and the steps before it."""
+    steps = []
+    # Searches have no public base class, but all of them refit an estimator.
+    while isinstance(estimator, Pipeline | FrozenEstimator) or _is_search(estimator):
+        if isinstance(estimator, Pipeline):
+            steps += [
+                step
+                for _, step in estimator.steps[:-1]
+                if step not in (None, "passthrough")
+            ]
+            estimator = estimator[-1]
+        elif isinstance(estimator, FrozenEstimator) or not (
+            is_fitted or hasattr(estimator, "best_estimator_")
+        ):
+            estimator = estimator.estimator
+        else:
+            check_is_fitted(
+                estimator, "best_estimator_", msg="Fit this %(name)s with `refit` set."
+            )
+            estimator = estimator.best_estimator_
+    return estimator, steps
+
+
+def _is_search(estimator: object) -> bool:
+    return all(hasattr(estimator, x) for x in ("estimator", "refit", "error_score"))
+
+
+def stated(estimator: Any, name: str) -> Any:
+    """Find a parameter of an estimator, or of one that it wraps."""
+    while estimator is not None:
+        estimator = innermost(estimator, is_fitted=False)[0]
+        if (value := getattr(estimator, name, None)) is not None:
+            return value
+        estimator = getattr(estimator, "estimator", None)
+    return None
+
+
+def predictions_of(
+    estimator: Any, X: Any, y: Any, constraints: Constraints, label_names: object
+) -> Predictions:
+    inner, steps = innermost(estimator)
+    source = (
+        X,
+        lambda other, rows: predictions_of(
+            estimator,
+            other,
+            None if y is None else _safe_indexing(y, rows),
+            constraints,
+            label_names,
+        ),
+    )
+    if hasattr(inner, "_predictions"):
+        transformed = functools.reduce(lambda X, step: step.transform(X), steps, X)
+        predictions = inner._predictions(transformed, y)
+        predictions.sources = [
+            source,
+            (transformed, lambda other, _: inner._predictions(other, None)),
+        ]
+        if steps and isinstance(predictions.samples, Table):
+            keeps_places = all(isinstance(step, OneToOneFeatureMixin) for step in steps)
+            # The model's own rules were written for the columns that it gets.
+            by_position = constraints is not None or keeps_places
+            predictions.columns = _raw_first(
+                X, predictions.samples.columns, by_position=by_position
+            )
+            if not by_position and not column_names(X):
+                del predictions.sources[0]
+        return predictions
+    if not hasattr(inner, "predict"):
+        raise TypeError(
+            f"Expected a fitted classifier or regressor, got {type(inner).__name__}."
+        )
+    classes = getattr(inner, "classes_", None)
+    label_names = stated(inner, "label_names") if label_names is None else label_names
+    constraints = stated(inner, "constraints") if constraints is None else constraints
+    proba = (
+        partial(estimator.predict_proba, X)
+        if hasattr(estimator, "predict_proba")
+        else None
+    )
+    predicted = estimator.predict(X)
+    if hasattr(inner, "__sklearn_tags__") and is_regressor(inner):
+        predictions = number_predictions(predicted, y, X, constraints, label_names)
+    else:
+        predictions = given_predictions(
+            predicted, y, X, constraints, label_names, classes, proba
+        )
+    predictions.sources = [source]
+    return predictions
+
+
+def _raw_first(X: Any, transformed: Columns, *, by_position: bool) -> Columns:
+    """Offer the columns that a Pipeline was given, and after them those that it made."""
+    raw = Columns.of_table(X)
+    if not len(raw) or not (by_position or column_names(X)):
+        return transformed
+    if not by_position:
+        names = list(transformed) + [x for x in raw if x not in transformed]
+    else:
+        names = list(raw) + [
+            x for x in transformed if x not in raw and isinstance(x, str)
+        ]
+
+    def read(position: int) -> TypedColumn:
+        name = names[position]
+        is_raw = name in raw and (by_position or isinstance(name, str))
+        if is_raw and not by_position and name in transformed:
+            # An encoder has replaced text by the numbers that the rule speaks of.
+            is_raw = (
+                raw.typed(name).holds_numbers == transformed.typed(name).holds_numbers
+            )
+        return (raw if is_raw else transformed).typed(name)
+
+    return Columns(names, read)
+
+
+def given_predictions(
+    predicted: object,
+    y: Any,
+    X: Any,
+    constraints: Constraints,
+    label_names: object,
+    classes: Any = None,
+    predict_proba: Callable[[], Any] | None = None,
+) -> Predictions:
+    if (
+        predictions := sentence_predictions(predicted, y, X, constraints, label_names)
+    ) is not None:
+        return predictions
+    if classes is None and are_numbers(predicted, constraints):
+        return number_predictions(predicted, y, X, constraints, label_names)
+    if np.shape(predicted)[1:] == (1,) if hasattr(predicted, "shape") else False:
+        predicted = np.ravel(dense(predicted))
+    if (
+        label_names is None
+        and column_names(predicted) is None
+        and len(column_names(y) or ()) > 1
+    ):
+        label_names = column_names(y)
+    declared = _all_labels(predicted, y, label_names, classes, constraints)
+    targets = learn_targets(predicted, declared, None, constraints)
+    if isinstance(targets, PathTargets) and y is not None:
+        both = [*known_items(predicted, None)[0], *known_items(y, None)[0]]
+        targets = learn_targets(
+            object_array(list(map(tuple, both))), None, None, constraints
+        )
+    elif isinstance(targets, ClassTargets):
+        targets = targets.ordered_like(one_column(y) if y is not None else None)
+    codes = targets.encode(predicted, None, unseen=None)
+    samples = GivenSamples(X, codes.shape[0])
+    outputs = table_outputs(targets, Choices(None))
+    if y is not None:
+        samples.set_targets(targets.encode(y, None, unseen=-1))
+
+    def probabilities() -> np.ndarray:
+        # They only fill the column "soft", so answers that cannot be read do not stop an audit.
+        with suppress(ValueError, IndexError, TypeError):
+            return Answers(targets, classes).probabilities(
+                cast(Callable[[], Any], predict_proba)()
+            )
+        return outputs.known(dense(codes)) == 1
+
+    chunks = chunks_of(
+        outputs, samples, codes, probabilities if predict_proba else None
+    )
+    return Predictions(outputs, samples, chunks, constraints)
+
+
+def _all_labels(
+    predicted: Any, y: Any, label_names: Any, classes: Any, constraints: Constraints
+) -> Any:
+    """Name all classes, since a rule may be about one that was never predicted."""
+    if sparse.issparse(predicted) or isinstance(label_names, Mapping):
+        return label_names
+    is_plain = isinstance(predicted, np.ndarray)
+    values = predicted if is_plain else np.asarray(predicted, object)
+    if (
+        values.ndim == 1
+        and values.dtype == object
+        and any(isinstance(x, COLLECTIONS) for x in values)
+    ):
+        return None
+    if Taxonomy.of(constraints) and any(map(is_empty, values.flat)):
+        return None
+    known = [
+        RawTargets.read(one_column(x), None).values
+        for x in (predicted, y)
+        if x is not None and not sparse.issparse(x)
+    ]
+    if values.ndim == 1:
+        if classes is None:
+            return (
+                np.unique(np.concatenate(known)) if label_names is None else label_names
+            )
+        # A classifier may abstain, with a label that is none of its classes.
+        return list(dict.fromkeys([*np.asarray(classes).tolist(), *known[0].tolist()]))
+    has_classes = isinstance(classes, list) and any(
+        set(x.tolist()) - {0, 1} for x in classes
+    )
+    if not has_classes and set(values.flat) <= {0, 1}:
+        return label_names
+    if label_names is None:
+        label_names = column_names(predicted) or range(values.shape[1])
+    if not has_classes:
+        classes = [
+            np.unique(np.concatenate([x[:, i] for x in known]))
+            for i in range(values.shape[1])
+        ]
+    return dict(zip(label_names, classes, strict=True))

@@ -1,0 +1,186 @@
+"""The trade-off between score and violations in a search."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_constrained._audit.displays.axes import escaped, new_panels
+from sklearn_constrained._audit.model_selection import BestFeasible, _mean_test_scores
+from sklearn_constrained._utils.names import unknown
+
+
+class SearchDisplay:
+    """Each candidate's score against its violations. Use :meth:`from_estimator`.
+
+    Parameters
+    ----------
+    scores, violations : array-like of shape (n_candidates,)
+        Means over the folds. Violations are 0 or more.
+    chosen : int, default=None
+        The position of the refitted candidate.
+    tolerance : float, default=None
+        Drawn as a line.
+    score_name : str, default="score"
+        The label of the vertical axis.
+    spreads : pair of array-like of shape (n_candidates,), default=None
+        The standard deviations of `scores` and `violations` over the folds, drawn as bars.
+    parameters : dict, default=None
+        From the name of a parameter to each candidate's value. Each name gets a panel.
+
+    Attributes
+    ----------
+    pareto_front_ : ndarray of int
+        The candidates that no other beats on both counts, least violating first.
+    ax_ : matplotlib Axes
+        An array of them for several `parameters`.
+    figure_ : matplotlib Figure
+    """
+
+    def __init__(
+        self,
+        *,
+        scores: object,
+        violations: object,
+        chosen: int | None = None,
+        tolerance: float | None = None,
+        score_name: str = "score",
+        parameters: Mapping[str, Sequence[object]] | None = None,
+        spreads: Sequence[object] | None = None,
+    ) -> None:
+        self.parameters = parameters
+        self.spreads = spreads
+        self.scores = np.asarray(scores)
+        self.violations = np.asarray(violations)
+        self.chosen = chosen
+        self.tolerance = tolerance
+        self.score_name = score_name
+
+    @classmethod
+    def from_estimator(
+        cls,
+        search: Any,
+        *,
+        score: str | None = None,
+        violations: str | None = None,
+        by: str | Sequence[str] | None = None,
+        ax: Any = None,
+    ) -> Self:
+        """Draw a fitted search.
+
+        Parameters
+        ----------
+        search : GridSearchCV or similar
+            With a score and a violation scorer.
+        score, violations : str, default=None
+            The names of the scorers. None takes them from ``best_feasible``, or else
+            means the one that ``refit`` names, and ``"violations"``.
+        by : str or list of str, default=None
+            Colour the candidates by this parameter. A list gives a panel for each. In a
+            Pipeline, the name of the step can be left out.
+        ax : matplotlib Axes, default=None
+            For several panels, a sequence with one for each.
+
+        Returns
+        -------
+        display : SearchDisplay
+        """
+        check_is_fitted(search, "cv_results_")
+        rule = search.refit
+        if not isinstance(rule, BestFeasible):
+            rule = BestFeasible(
+                rule if isinstance(rule, str) else "score", "violations", np.nan
+            )
+        score = score or rule.score
+        violations = violations or rule.violations
+        has_tolerance = violations == rule.violations and not np.isnan(rule.tolerance)
+        return cls(
+            scores=_mean_test_scores(search.cv_results_, score),
+            violations=-_mean_test_scores(search.cv_results_, violations),
+            chosen=getattr(search, "best_index_", None),
+            tolerance=rule.tolerance if has_tolerance else None,
+            score_name=score,
+            spreads=[search.cv_results_[f"std_test_{x}"] for x in (score, violations)],
+            parameters={
+                x: _values_of(x, search)
+                for x in ([by] if isinstance(by, str) else by or ())
+            },
+        ).plot(ax=ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on `ax`, or on new axes, and return this display."""
+        names = list(self.parameters or [None])
+        axes = np.ravel(new_panels(len(names)) if ax is None else ax)
+        if len(axes) != len(names):
+            raise ValueError(
+                f"ax must be {len(names)} Axes, one for each panel, got {len(axes)}."
+            )
+        self.ax_ = axes if len(axes) > 1 else axes[0]
+        self.figure_ = axes[0].figure
+        x = self.violations
+        y = self.scores
+        order = np.lexsort((-y, x))
+        order = order[~np.isnan(x + y)[order]]
+        is_record = np.diff(np.maximum.accumulate(y[order]), prepend=-np.inf) > 0
+        self.pareto_front_ = order[is_record]
+        for panel, name in zip(axes, names, strict=True):
+            self._plot_panel(panel, name)
+        return self
+
+    def _plot_panel(self, ax: Any, parameter: str | None) -> None:
+        x = self.violations
+        y = self.scores
+        front = self.pareto_front_
+        if self.spreads is not None:
+            ax.errorbar(x, y, *self.spreads, fmt="none", color="0.8", zorder=0)
+        if parameter is None or self.parameters is None:
+            ax.scatter(x, y, color="0.6", label="candidates")
+            ax.step(x[front], y[front], "o-", where="post", label="Pareto front")
+        else:
+            values = self.parameters[parameter]
+            labels = np.array([escaped(getattr(v, "__name__", v), 24) for v in values])
+            order = sorted(range(len(values)), key=lambda i: _numbers_first(values[i]))
+            for i, label in enumerate(dict.fromkeys(labels[order])):
+                ax.scatter(
+                    x[labels == label],
+                    y[labels == label],
+                    marker="os^Dv"[i % 5],
+                    alpha=0.8,
+                    zorder=3,
+                    label=label,
+                )
+            ax.step(x[front], y[front], color="0.6", where="post", label="Pareto front")
+            ax.set_title(escaped(parameter))
+        if self.chosen is not None:
+            ax.scatter(
+                x[self.chosen],
+                y[self.chosen],
+                s=220,
+                facecolor="none",
+                edgecolor="C3",
+                linewidth=2,
+                label="chosen",
+            )
+        if self.tolerance is not None:
+            ax.axvline(self.tolerance, color="grey", linestyle="--", label="tolerance")
+        ax.set(xlabel="violations", ylabel=escaped(self.score_name))
+        ax.legend(fontsize="small")
+
+
+def _numbers_first(value: object) -> tuple[int, float]:
+    return (0, float(value)) if isinstance(value, Real) else (1, 0)
+
+
+def _values_of(name: str, search: Any) -> list[object]:
+    """A candidate whose grid lacks the parameter has the estimator's own value."""
+    candidates = search.cv_results_["params"]
+    searched = list(dict.fromkeys(key for params in candidates for key in params))
+    keys = (
+        [name] if name in searched else [x for x in searched if x.endswith(f"__{name}")]
+    )
+    if len(keys) != 1:
+        raise unknown("searched parameter", name, keys or searched)
+    default = search.estimator.get_params().get(keys[0], "default")
+    return [params.get(keys[0], default) for params in candidates]

@@ -1,0 +1,111 @@
+"""Predictions with their label names, in chunks: all that rules need to judge a model."""
+
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from sklearn_constrained._core.head import Outputs
+from sklearn_constrained._core.rules.base_probabilities import safe_log
+from sklearn_constrained._core.rules.probabilities import Probabilities
+from sklearn_constrained._core.rules.protocol import Constraints
+from sklearn_constrained._data.batches import Batch, Samples
+from sklearn_constrained._data.columns import Columns
+from sklearn_constrained._tasks.label_head import LabelOutputs
+from sklearn_constrained._utils.arrays import dense
+
+
+class Chunk(NamedTuple):
+    """Samples of equal length. `gold` pairs the targets with which rows are complete."""
+
+    rows: np.ndarray
+    size: int
+    hard: Probabilities
+    soft: Probabilities
+    gold: tuple[Probabilities, Tensor] | None
+    batch: Batch
+    codes: np.ndarray
+
+    @classmethod
+    def of_batch(
+        cls,
+        outputs: Any,
+        batch: Batch,
+        codes: np.ndarray,
+        soft: Iterable[Probabilities],
+    ) -> Iterator["Chunk"]:
+        gold = [None] * len(batch.parts) if batch.codes is None else outputs.gold(batch)
+        views = zip(
+            batch.parts, outputs.indicators(codes, batch), soft, gold, strict=True
+        )
+        for part, hard, estimated, known in views:
+            size = len(part.rows) * (part.length or 1)
+            yield cls(part.rows, size, hard, estimated, known, batch, codes)
+
+
+class Unruled(NamedTuple):
+    """What a model would predict without its rules, and the rows that each rate changes."""
+
+    batch: Batch
+    codes: np.ndarray
+    changed: dict[str, np.ndarray]
+
+
+# Yields chunks that leave room for so many more numbers for each sample or word.
+Chunks = Callable[[int], Iterator[Chunk]]
+
+
+@dataclass
+class Predictions:
+    outputs: Outputs
+    samples: Samples
+    chunks: Chunks
+    # The model's own constraints, those that it enforces, and what its training found.
+    constraints: Constraints = None
+    guaranteed: Container[str] = ()
+    groups: dict[Hashable, list[Any]] = field(default_factory=dict)
+    multipliers: dict[str, float] = field(default_factory=dict)
+    # The titles of the rates that have a price.
+    calibrated: Container[str] = ()
+    # What rules read, if that is not the X that the model got.
+    columns: Columns | None = None
+    # The X of each stage of the model, with a function that predicts some rows of another.
+    sources: list[tuple[Any, Callable[..., "Predictions"]]] = field(
+        default_factory=list
+    )
+
+
+def _as_soft(outputs: Outputs, p: Probabilities) -> Probabilities:
+    """Numbers have only one form, in which a rule's value is the size of its violation."""
+    p.hard = outputs.unit != "number"
+    return p
+
+
+def chunks_of(
+    outputs: Outputs,
+    samples: Samples,
+    codes: Any,
+    probabilities: Callable[[], np.ndarray] | None = None,
+) -> Chunks:
+    """Wrap finished predictions. Without probabilities, they stand in for those too."""
+    table = probabilities and cache(probabilities)
+
+    def soft(batch: Batch, predicted: np.ndarray) -> Iterable[Probabilities]:
+        if table is None or not isinstance(outputs, LabelOutputs):
+            return map(partial(_as_soft, outputs), outputs.indicators(predicted, batch))
+
+        def compute(scale: str) -> Tensor:
+            p = outputs.by_label(batch.tensor(table()[batch.rows]))
+            return p if scale == "p" else safe_log(p if scale == "log" else 1 - p)
+
+        return [outputs.view(batch.parts[0], compute, hard=False)]
+
+    def chunks(width: int) -> Iterator[Chunk]:
+        for batch in samples.batches(len(outputs.labels) + width, "cpu"):
+            predicted = dense(codes[samples.positions(batch.rows)])
+            yield from Chunk.of_batch(outputs, batch, predicted, soft(batch, predicted))
+
+    return chunks

@@ -1,0 +1,133 @@
+"""A scorer for violations."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from sklearn_constrained._audit.any_model import predictions_of
+from sklearn_constrained._audit.judgement import Judgement
+from sklearn_constrained._core.rules.bound_rules import TOLERANCE
+from sklearn_constrained._core.rules.protocol import Constraints
+from sklearn_constrained._core.rules.rules import list_rules
+from sklearn_constrained._core.rules.tally import count_broken
+from sklearn_constrained._features.rates.audit import excesses
+from sklearn_constrained._storage.migration import upgraded_scorer
+from sklearn_constrained._utils.arrays import sample_weights
+from sklearn_constrained._utils.types import LabelNames
+
+
+class ViolationScorer:
+    """The scorer that :func:`make_violation_scorer` returns."""
+
+    def __init__(
+        self,
+        constraints: Constraints,
+        normalize: bool,
+        label_names: LabelNames = None,
+        tolerance: float | None = None,
+    ) -> None:
+        self.constraints = constraints
+        self.normalize = normalize
+        self.label_names = label_names
+        self.tolerance = tolerance
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(upgraded_scorer(state))
+
+    @torch.no_grad()
+    def __call__(
+        self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None
+    ) -> float:
+        """Return minus the violations of the estimator's predictions for X."""
+        predictions = predictions_of(
+            estimator, X, y, self.constraints, self.label_names
+        )
+        judgement = Judgement(
+            predictions,
+            self.constraints,
+            has_targets=y is not None,
+            tolerance=self.tolerance,
+        )
+        for rule in judgement.rules.rules:
+            if y is None and rule.needs_targets:
+                raise ValueError(f"The constraint {rule.names[0]} needs y.")
+        counts = np.zeros(judgement.n_samples)
+        weights = sample_weights(sample_weight, len(counts))
+        rules = judgement.rules
+        is_strict = ~(rules.is_heuristic | rules.is_rate)
+        counted = is_strict if is_strict.any() else rules.is_heuristic
+        counted = counted[rules.by_sample]
+        for chunk in judgement:
+            counts[chunk.rows] = (
+                count_broken(rules, chunk.hard).cpu()[:, counted].sum(1).numpy()
+            )
+        by_rule = [excesses(rule, p) for rule, _, p in judgement.rates(weights)]
+        if any(np.isnan(by_bound).all() for by_bound in by_rule):
+            return np.nan
+        broken = [
+            excess
+            for by_bound in by_rule
+            for excess in by_bound.tolist()
+            if excess > TOLERANCE
+        ]
+        if self.normalize:
+            return 0.0 - max([float(np.average(counts > 0, weights=weights)), *broken])
+        return 0.0 - float(counts @ weights + len(broken))
+
+    def _accept_sample_weight(self) -> bool:
+        # A search without metadata routing asks this of each scorer in a dict.
+        return True
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Ask for `sample_weight` when metadata routing is on."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
+
+    def __repr__(self) -> str:
+        return (
+            f"make_violation_scorer({self.constraints!r}, normalize={self.normalize})"
+        )
+
+
+def make_violation_scorer(
+    constraints: Constraints = None,
+    *,
+    normalize: bool = True,
+    label_names: LabelNames = None,
+    tolerance: float | None = None,
+) -> ViolationScorer:
+    """Make a scorer that gives minus the violations, so that greater is better.
+
+    The scorer takes any model, sees through a Pipeline or a search, and counts on
+    what ``predict`` returns. It gives NaN if no bound of a rate rule can be measured.
+    Heuristics count only if there is no other rule on single samples.
+
+    Parameters
+    ----------
+    constraints : rule, str or list of them, default=None
+        None means the estimator's own. Pass them to score an estimator without any.
+    normalize : bool, default=True
+        True scores the share of samples that break a rule, or the largest excess of a
+        rate rule if that is larger. False scores the number of broken instances, in
+        which a broken rate counts once.
+    label_names, tolerance
+        As in :func:`violation_report`.
+
+    Returns
+    -------
+    scorer : callable
+        ``scorer(estimator, X, y=None, sample_weight=None)``.
+
+    Examples
+    --------
+    >>> from sklearn_constrained import ConstrainedNeuralClassifier
+    >>> X = [[-2.0], [-1.0], [1.0], [2.0]]
+    >>> model = ConstrainedNeuralClassifier(random_state=0).fit(X, ["a", "a", "a", "b"])
+    >>> make_violation_scorer(lambda p: p["b"])(model, X)
+    -0.25
+    """
+    list_rules(constraints)
+    return ViolationScorer(constraints, normalize, label_names, tolerance)

@@ -1,0 +1,1 @@
+"""The course of a fit and of a prediction, whatever is predicted."""

@@ -1,0 +1,111 @@
+"""Turn the user's module, optimizer and data into what the engine takes."""
+
+import copy
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from sklearn_constrained._core.parameters import Params
+from sklearn_constrained._core.settings import Settings
+from sklearn_constrained._core.task import FitArguments, Task
+from sklearn_constrained._data.tables.torch_inputs import with_targets
+from sklearn_constrained._tasks.tables.row_adagrad import RowAdagrad
+
+# What `optimizer="auto"` can come to.
+OPTIMIZERS = {"Adam": torch.optim.Adam, "RowAdagrad": RowAdagrad}
+
+
+def build_module(
+    module: Any, params: Mapping[str, object] | None, **sizes: object
+) -> nn.Module:
+    """Copy an instance, or call a class with the `sizes` that its signature names."""
+    if isinstance(module, nn.Module):
+        if params:
+            raise ValueError(
+                f"module_params {list(params)} cannot apply to a module instance. "
+                "Pass its class as `module`."
+            )
+        return copy.deepcopy(module)
+    signature = inspect.signature(module)
+    arguments = {k: v for k, v in sizes.items() if k in signature.parameters}
+    arguments |= copy.deepcopy(dict(params or {}))
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise ValueError(
+            f"module_params do not suit {getattr(module, '__name__', module)}: {error}. "
+            f"It takes {list(signature.parameters)}."
+        ) from None
+    built = module(**arguments)
+    if not isinstance(built, nn.Module):
+        raise ValueError(
+            f"`module` must give a torch module, not {type(built).__name__}."
+        )
+    return built
+
+
+def optimizer_arguments(
+    task: Task, settings: Settings, module: nn.Module
+) -> dict[str, Any]:
+    """Return skorch's keywords for the optimizer."""
+    params: dict[str, Any] = dict(task.params.optimizer_params or {})
+    optimizer = OPTIMIZERS.get(settings.optimizer, task.params.optimizer)
+    if optimizer is RowAdagrad:
+        if others := set(params) - {"weight_decay", "lr"}:
+            raise ValueError(
+                "The linear model for sparse X trains by AdaGrad, which does not take "
+                f"{sorted(others)}. Name the optimizer, as in optimizer=torch.optim.Adam."
+            )
+        params["row_norm"] = task.inputs.row_norm
+        params["initial_accumulator"] = settings.initial_accumulator
+    if groups := task.parameter_groups():
+        params["param_groups"] = [*params.get("param_groups", []), *groups]
+    if "lr" in params:
+        raise ValueError("Set the learning rate with alpha_w, not in optimizer_params.")
+    if optimizer in (torch.optim.Adam, torch.optim.AdamW) and "foreach" not in params:
+        # The same update in one pass, which takes a weight to have no gaps in memory.
+        weights = module.parameters()
+        params.setdefault(
+            "fused", all(w.is_floating_point() and w.is_contiguous() for w in weights)
+        )
+    return {"optimizer": optimizer} | {f"optimizer__{k}": v for k, v in params.items()}
+
+
+def checked_arguments(params: Params, given: FitArguments) -> FitArguments:
+    """Return the arguments without iterators and split guards, or raise if they do not suit."""
+    data = [*given[:2], *map(_unwrap_split_guard, given[2:5])]
+    given = FitArguments._make(
+        [*(list(x) if isinstance(x, Iterator) else x for x in data), *given[5:]]
+    )
+    given = given._replace(
+        y=with_targets(given.X, given.y), y_val=with_targets(given.X_val, given.y_val)
+    )
+    if (given.X_val is None) != (given.y_val is None):
+        raise ValueError("Pass both X_val and y_val, or neither.")
+    if given.is_partial and params.early_stopping:
+        raise ValueError("partial_fit does not support early_stopping=True.")
+    is_plain = params.cost is None or (np.isscalar(params.cost) and params.cost == 1)
+    if params.rescaling is None and not is_plain:
+        raise ValueError(
+            "cost needs a hinge loss, so set rescaling too. The log loss has no cost."
+        )
+    return given
+
+
+def _unwrap_split_guard(data: object) -> object:
+    """Open `(data,)`, which keeps a search from slicing data that is as long as X."""
+    if not (isinstance(data, tuple) and len(data) == 1):
+        return data
+    first = data[0][0] if isinstance(data[0], list) and data[0] else None
+    is_one_sentence = isinstance(first, str | Mapping)
+    return data if is_one_sentence else data[0]
+
+
+def required(name: str, y: Any) -> object:
+    if y is None:
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    return y

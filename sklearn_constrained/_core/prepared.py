@@ -1,0 +1,84 @@
+"""Keep what prediction prepares, such as compiled rules, until a parameter changes."""
+
+import operator
+import os
+from collections.abc import Callable, Collection, Mapping
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+from torch import nn
+
+from sklearn_constrained._core.rules.protocol import Parameters
+from sklearn_constrained._utils.names import plain
+
+_SCALARS = frozenset([type(None), bool, int, float, str])
+_Value = TypeVar("_Value")
+
+
+class _Watch:
+    """Notices a change to some parameters, even one in place, without walking them again."""
+
+    def __init__(self, values: list[object]) -> None:
+        # Lists, dicts and live views of the dicts' values.
+        self.containers: list[Collection[object]] = []
+        self.arrays: list[np.ndarray] = []
+        pending = list(values)
+        seen = set()
+        while pending:
+            value = pending.pop()
+            if type(value) in _SCALARS or id(value) in seen:
+                continue
+            seen.add(id(value))
+            if isinstance(value, Parameters):
+                self.containers.append(vars(value).values())
+                pending += vars(value).values()
+            elif isinstance(value, dict):
+                self.containers += value, value.values()
+                pending += value.values()
+            elif isinstance(value, list | tuple):
+                self.containers += [value] if isinstance(value, list) else []
+                pending += value
+            elif isinstance(value, np.ndarray) and value.dtype != object:
+                self.arrays.append(value)
+        self.items, self.layout = self._contents(values)
+
+    def _contents(self, values: list[object]) -> tuple[list[object], list[object]]:
+        items = [*values, *chain.from_iterable(self.containers)]
+        return items, [*map(len, self.containers), *(x.tobytes() for x in self.arrays)]
+
+    def is_unchanged(self, values: list[object]) -> bool:
+        items, layout = self._contents(values)
+        if layout != self.layout or len(items) != len(self.items):
+            return False
+        return all(map(operator.is_, items, self.items)) or all(
+            new is old
+            or (type(new) is type(old) and type(new) in _SCALARS and new == old)
+            for new, old in zip(items, self.items, strict=True)
+        )
+
+
+def reads_the_same(one: object, other: object) -> bool:
+    """Compare two values of a parameter, of which either may have been through a file."""
+
+    def plainly(value: object) -> object:
+        if isinstance(value, Mapping):
+            return {key: plainly(item) for key, item in value.items()} or None
+        if isinstance(value, Collection) and not isinstance(value, str | nn.Module):
+            return list(
+                map(plainly, value.tolist() if hasattr(value, "tolist") else value)
+            )
+        return os.fspath(value) if isinstance(value, os.PathLike) else plain(value)
+
+    return one is other or plainly(one) == plainly(other)
+
+
+def prepared(
+    cache: dict[str, Any], name: str, inputs: list[object], make: Callable[[], _Value]
+) -> _Value:
+    """Return what `make` gave before, unless `inputs` have changed since."""
+    earlier = cache.get(name)
+    if earlier is None or not earlier[0].is_unchanged(inputs):
+        made = make()
+        earlier = cache[name] = _Watch(inputs), made
+    return earlier[1]

@@ -1,0 +1,1 @@
+"""The user's constraints, and what they see of a model."""

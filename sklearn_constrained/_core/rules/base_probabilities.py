@@ -1,0 +1,152 @@
+"""What a constraint sees."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from types import MappingProxyType
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from sklearn_constrained._core.rules.labels import LabelIndex
+from sklearn_constrained._data.columns import Columns, Context
+
+# A finite stand-in for log 0, so that the difference of two such logs is 0, not NaN.
+TINY = 1e-30
+
+
+def safe_log(values: Tensor) -> Tensor:
+    return values.clamp(min=TINY).log()
+
+
+class BaseProbabilities:
+    """What built-in rules read of the public `Probabilities`."""
+
+    # The probability above which a label is predicted: one number, or one for each label.
+    _threshold: Any = 0.5
+    # False while a rule is enforced, which must do without the targets.
+    _shows_targets = True
+    # For numbers: by how much a rule may be missed, if that is stated, and their usual spread.
+    _tolerance: float | None = None
+    _spread: Tensor | None = None
+    # What an estimator has computed for the rules so far, by scale.
+    _tables: Mapping[str, Tensor] = MappingProxyType({})
+    # For each monotone rule in an audit, how far each sample's prediction went against it.
+    _wrong_steps: Mapping[object, Tensor] = MappingProxyType({})
+
+    def __init__(
+        self,
+        tensor: object,
+        labels: Iterable[Hashable] | Mapping[Hashable, Iterable[Hashable]],
+        *,
+        context: Mapping[Hashable, object] | None = None,
+        hard: bool = False,
+        inputs: object = None,
+        targets: object = None,
+    ) -> None:
+        self._tensor = torch.as_tensor(tensor)
+        if not self._tensor.is_floating_point():
+            self._tensor = self._tensor.float()
+        if isinstance(labels, Mapping):
+            self._labels = LabelIndex(labels, exclusive=True)
+        else:
+            self._labels = LabelIndex({None: labels}, exclusive=False)
+        if self._tensor.ndim < 2 or self._tensor.shape[-1] != len(self._labels):
+            raise ValueError(
+                f"Expected a tensor of shape (batch, ..., {len(self._labels)}), one "
+                f"entry for each label, got {tuple(self._tensor.shape)}."
+            )
+        self._inputs = inputs
+        self.hard = hard
+        self._weights: Tensor | None = None
+        self.context = Context(Columns.of_dict(context or {}), ..., self._tensor.device)
+        self.targets = None if targets is None else torch.as_tensor(targets)
+
+    @classmethod
+    def _of(cls, values: Tensor, labels: LabelIndex, hard: bool = True) -> Self:
+        """Wrap values whose labels are indexed already."""
+        p = cls(values[..., :1], [0], hard=hard)
+        p._tensor = values
+        p._labels = labels
+        return p
+
+    @property
+    def tensor(self) -> Tensor:
+        return self._tensor.sum(-1) if self._unit == "arc" else self._tensor
+
+    @property
+    def _unit(self) -> str:
+        shape = self._tensor.shape
+        if len(shape) == 4 and shape[2] == shape[1] + 1:
+            return "arc"
+        return "word" if len(shape) > 2 else "sample"
+
+    def _by_word(self) -> "BaseProbabilities":
+        """Give each word of a parser its relation, whichever its head is."""
+        if self._unit != "arc":
+            return self
+        p = BaseProbabilities._of(
+            self._select("p", slice(None)).sum(2), self._labels, self.hard
+        )
+        p.context = self.context
+        return p
+
+    @property
+    def inputs(self) -> Any:
+        return self._inputs
+
+    @property
+    def log(self) -> "_View":
+        return _View(self, "log")
+
+    @property
+    def log_not(self) -> "_View":
+        return _View(self, "log_not")
+
+    def __getitem__(self, key: object) -> Tensor:
+        # A copy, so that a rule may change it in place.
+        return self._select("p", self._labels.locate(key)).clone()
+
+    def __len__(self) -> int:
+        return len(self.tensor)
+
+    # Or Python would iterate by asking for the labels 0, 1, 2 and so on.
+    __iter__ = None
+
+    def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
+        """Return columns as probabilities ("p"), or as "log" or "log_not"."""
+        values = self._tensor[..., columns]
+        return (
+            values
+            if scale == "p"
+            else safe_log(values if scale == "log" else 1 - values)
+        )
+
+    def _contending_arcs(self, columns: list[int]) -> tuple[Tensor, Tensor]:
+        """Tell how near each arc is to being predicted, without and with its relation.
+
+        In training that is 1 plus its margin over the word's best other arc, and at
+        least 0. Without scores, it is the arc's probability.
+        """
+        return self.tensor, self._select("p", columns)
+
+    def _gold(self, column: int) -> Tensor | None:
+        """Return 1 where gold has a label, 0 where it lacks it, and -1 where unknown."""
+        if self.targets is None:
+            return None
+        if self.targets.shape == self.tensor.shape:
+            return self.targets[..., column]
+        name = self._labels.output_of(column)
+        targets = self.targets
+        if len(self._labels.outputs) > 1:
+            targets = targets[..., list(self._labels.outputs).index(name)]
+        has_it = targets == column - self._labels.spans[name].start
+        return has_it.long().masked_fill(targets == -1, -1)
+
+
+class _View:
+    def __init__(self, p: BaseProbabilities, scale: str) -> None:
+        self._p = p
+        self._scale = scale
+
+    def __getitem__(self, key: object) -> Tensor:
+        return self._p._select(self._scale, self._p._labels.locate(key)).clone()

@@ -1,0 +1,206 @@
+"""A user's callable as a rule, and the slips that would make it idle or wrong."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
+from sklearn_constrained._core.rules.forms import SLOPES
+from sklearn_constrained._core.rules.protocol import (
+    BoundRule,
+    Constraint,
+    RateConstraint,
+    Rule,
+)
+from sklearn_constrained._core.rules.rules import blame, name_of
+from sklearn_constrained._utils.arrays import like
+
+# A guess at a slope counts values below a rule's largest violation up to this multiple
+# of it, since a log form has no lower bound.
+_WIDEST_RANGE = 20
+# A rule is refused once so many batches have broken it without giving any gradient.
+_MOST_IDLE_BATCHES = 5
+_ROUNDING = 1e-5
+_NUDGE = 0.01
+_USE_TORCH = (
+    "Does it mix in NumPy, or Python's max or if? Do not detach. Compute with torch alone: "
+    "torch.maximum or .relu() for a maximum, torch.where for a choice, and "
+    "p.mask(condition) for a test on a column or a word field."
+)
+
+
+class UserRule(BoundRule):
+    """A user's callable, with checks on what it returns."""
+
+    slope = None
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+        self.is_rate = isinstance(rule, RateConstraint)
+        self.is_family = isinstance(rule, Constraint | RateConstraint)
+        names: Any = getattr(rule, "names", None) if self.is_family else [name_of(rule)]
+        names = names() if callable(names) else names
+        if names is None or isinstance(names, str):
+            raise ValueError(
+                f"{name_of(rule)}.names must list a name for each constraint."
+            )
+        self.names = list(map(str, names))
+        self._has_gradient = False
+        self._n_idle_batches = 0
+
+    def values(self, p: BaseProbabilities) -> Tensor:
+        values = self._call(p)
+        self._check_type_and_shape(values, p)
+        values = (
+            values.to(p.tensor) if self.is_family else values.to(p.tensor)[..., None]
+        )
+        # Minus infinity satisfies a hinged rule, but no rate.
+        sizes = values.detach().abs() if self.is_rate else values.detach()
+        if sizes.numel() and not sizes.max().item() < torch.inf:
+            position = (~(sizes < torch.inf)).nonzero()[0]
+            where = " on 0/1 predictions (p.hard is true)" if p.hard else ""
+            value = "NaN" if values[tuple(position)].isnan() else "infinity"
+            raise ValueError(
+                f"Constraint {self.names[position[-1]]} gave {value}{where}."
+            )
+        if not (p.hard or self._has_gradient) and torch.is_grad_enabled():
+            self._check_gradient(values, p)
+        return values
+
+    def _call(self, p: BaseProbabilities) -> Any:
+        shared = p.tensor
+        name = self.names[0]
+        n_changes = shared._version
+        try:
+            with blame(self.rule):
+                values = self.rule(p)
+        except (RuntimeError, TypeError) as error:
+            # torch's own advice, to detach, would leave the rule without a gradient.
+            raise ValueError(
+                f"Constraint {name} failed: {error}\n{_USE_TORCH}"
+            ) from error
+        if shared._version != n_changes:
+            raise ValueError(
+                f"Constraint {name} changes p.tensor in place, which other rules read too. "
+                "Work on p.tensor.clone()."
+            )
+        return values
+
+    def _check_gradient(self, values: Tensor, p: BaseProbabilities) -> None:
+        """Without a gradient, a multiplier would climb and the weights never notice."""
+        tables = _differentiable(p)
+        if not tables or not (values > _ROUNDING).any():
+            return
+        if values.requires_grad:
+            gradients = _gradients(values.relu().sum(), tables)
+            self._has_gradient = any(gradient.any() for gradient in gradients)
+            # A value that is the same everywhere has no slope to lose.
+            self._n_idle_batches += bool(
+                not self._has_gradient and values.min() < values.max()
+            )
+        if not values.requires_grad or self._n_idle_batches >= _MOST_IDLE_BATCHES:
+            raise ValueError(
+                f"Constraint {self.names[0]} is broken, but has no gradient, so training "
+                "cannot act on it. A comparison, rounding and .detach() all lose it. Write "
+                "a difference, such as p['a'] - p['b'], or state the rule as a Predicate."
+            )
+
+    def _check_type_and_shape(self, values: object, p: BaseProbabilities) -> None:
+        name = name_of(self.rule)
+        count = len(self.names)
+        if not isinstance(values, Tensor) or (
+            values.dtype == torch.bool and not p.hard
+        ):
+            kind = "booleans" if isinstance(values, Tensor) else type(values).__name__
+            raise ValueError(
+                f"Constraint {name} must return a tensor of numbers that has a "
+                f"gradient, such as p['a'] - p['b'], but returned {kind}."
+            )
+        shape = tuple(values.shape)
+        if self.is_rate:
+            expected = f"({count},)"
+            fits = shape == (count,)
+        elif self.is_family:
+            expected = f"({len(p)}, ..., {count})"
+            fits = shape[:1] == (len(p),) and shape[1:][-1:] == (count,)
+        else:
+            expected = f"({len(p)}, ...)"
+            fits = shape[:1] == (len(p),)
+        if not fits:
+            raise ValueError(
+                f"Constraint {name} returned the shape {shape} for a batch of "
+                f"{len(p)} samples; expected {expected}."
+            )
+
+
+def _differentiable(p: BaseProbabilities) -> dict[str, Tensor]:
+    return {scale: table for scale, table in p._tables.items() if table.requires_grad}
+
+
+def _gradients(value: Tensor, tables: dict[str, Tensor]) -> tuple[Tensor, ...]:
+    return torch.autograd.grad(
+        value, [*tables.values()], retain_graph=True, materialize_grads=True
+    )
+
+
+def reads_other_rows(
+    rule: BoundRule, whole: BaseProbabilities, half: BaseProbabilities, rows: np.ndarray
+) -> bool:
+    """Tell from a batch and some `rows` of it whether a row's value needs others."""
+    of_whole = rule.values(whole)
+    of_half = rule.values(half)
+    if of_whole.shape[1:] != of_half.shape[1:]:
+        shape = tuple(of_whole.shape[: None if len(rule.names) > 1 else -1])
+        raise ValueError(
+            f"Constraint {rule.names[0]} returned the shape {shape} for {len(whole)} "
+            "samples, so it pairs each with every other. A shape (batch, 1) and a shape "
+            "(batch,) broadcast to that: p[['a']] has a last axis, and p['a'] has none."
+        )
+    return not torch.allclose(of_whole[rows], of_half, atol=1e-5)
+
+
+@torch.no_grad()
+def _slopes_in_numbers(
+    rule: BoundRule, values: Tensor, p: BaseProbabilities, spread: Tensor
+) -> Tensor:
+    """Nudge each output by a small part of its spread, and see how far the values move."""
+    signs = np.random.default_rng(0).choice([-_NUDGE, _NUDGE], p.tensor.shape)
+    nudged = copy.copy(p)
+    nudged._tensor = p.tensor + like(signs, spread) * spread
+    changes = (rule.values(nudged) - values).nan_to_num(0, 0, 0).flatten(0, -2)
+    return changes.abs().mean(0) / _NUDGE
+
+
+def guess_slopes(rule: BoundRule, values: Tensor, p: BaseProbabilities) -> Tensor:
+    """Judge by their range how fast a rule's values change with a logit.
+
+    A linear form spans 1 and has a slope of a quarter.
+    """
+    if rule.is_rate:
+        return 2 * values.detach().abs()
+    if p._spread is not None:
+        return _slopes_in_numbers(rule, values.detach(), p, p._spread)
+    lowest, highest = values.detach().flatten(0, -2).aminmax(dim=0)
+    size = highest.maximum(-lowest).minimum(_WIDEST_RANGE * highest.relu())
+    slopes = size * SLOPES["linear"]
+    # A rule that is only just broken has a narrow range, so its gradient sets a floor.
+    tables = _differentiable(p)
+    if tables and values.requires_grad and len(slopes) == 1 and highest > 0:
+        # Each sample's worst instance counts, so that sharding a batch changes nothing.
+        worst = values.flatten(1).max(1).values.relu().sum()
+        gradients = _gradients(worst, tables)
+        by_logit = [
+            (
+                gradient
+                * (table * (1 - table) if name == "p" else 1 - table.exp()).detach()
+            )
+            .abs()
+            .max()
+            for (name, table), gradient in zip(tables.items(), gradients, strict=True)
+            if name != "relations"
+        ]
+        slopes = slopes.maximum(torch.stack(by_logit).max().nan_to_num(0, 0))
+    return slopes

@@ -1,0 +1,82 @@
+"""What rules see of one part of a batch."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from torch import Tensor
+
+from sklearn_constrained._core.rules.base_probabilities import safe_log
+from sklearn_constrained._core.rules.labels import LabelIndex
+from sklearn_constrained._core.rules.probabilities import Probabilities
+from sklearn_constrained._data.batches import Part
+from sklearn_constrained._data.columns import Context
+
+
+class ReadsTargets(Exception):
+    """A rule asked for the targets while it was being enforced."""
+
+
+class PartProbabilities(Probabilities):
+    """The probabilities of one part of a batch, each scale computed on first use."""
+
+    def __init__(
+        self,
+        part: Part,
+        labels: LabelIndex,
+        compute: Callable[[str], Tensor],
+        *,
+        hard: bool,
+    ) -> None:
+        self._part = part
+        self._labels = labels
+        self._compute = compute
+        self.hard = hard
+        self._computed: dict[str, Tensor] = {}
+        self._tables = self._computed
+        self._weights = part.batch.weights
+
+    @cached_property
+    def targets(self) -> Tensor | None:  # type: ignore[override]
+        if not self._shows_targets:
+            raise ReadsTargets
+        return self._targets()
+
+    def _targets(self) -> Tensor | None:
+        return self._part.of(self._part.batch.targets)
+
+    @cached_property
+    def context(self) -> Context:  # type: ignore[override]
+        batch = self._part.batch
+        return (
+            batch.context
+            if len(batch.parts) == 1
+            else batch.source.context(self._part.rows, batch.device)
+        )
+
+    @property
+    def _unit(self) -> str:
+        return "sample" if self._part.length is None else "word"
+
+    @property
+    def inputs(self) -> object:
+        inputs = self._part.batch.inputs
+        return inputs if self._part.length is None else inputs._select(self._part.span)
+
+    @property
+    def tensor(self) -> Tensor:
+        return self._table("p")
+
+    def _table(self, scale: str) -> Tensor:
+        if scale not in self._tables:
+            if self.hard and scale != "p":
+                values = self._table("p")
+                self._computed[scale] = safe_log(
+                    values if scale == "log" else 1 - values
+                )
+            else:
+                self._computed[scale] = self._compute(scale)
+        return self._tables[scale]
+
+    def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
+        table = self._table(scale)
+        return table if columns == slice(None) else table[..., columns]

@@ -1,0 +1,84 @@
+"""Count violations over a data set, one chunk at a time."""
+
+import warnings
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
+from sklearn_constrained._core.rules.bound_rules import RuleSet, broken, per_sample
+from sklearn_constrained._utils.names import abridged
+
+# Gold labels break a rule "often" above this share of the cases where it applies.
+_OFTEN = 0.1
+_AT_LEAST = 3
+
+
+class Tally:
+    """Totals for each per-sample constraint. Those of rates stay 0."""
+
+    def __init__(self, rules: RuleSet) -> None:
+        self.rules = rules
+        self.n_samples = 0
+        self.instances = np.zeros(len(rules), np.int64)
+        self.samples = np.zeros(len(rules), np.int64)
+        self.applied = np.zeros(len(rules), np.int64)
+
+    def add(
+        self, p: BaseProbabilities, keep: Tensor | slice = slice(None)
+    ) -> np.ndarray:
+        """Count the samples `keep` of hard `p`; return `count_broken` of them."""
+        counts = count_broken(self.rules, p)[keep].cpu().numpy()
+        self.n_samples += len(counts)
+        self.instances[self.rules.by_sample] += counts.sum(0, dtype=np.int64)
+        self.samples[self.rules.by_sample] += np.count_nonzero(counts, axis=0)
+        for rule, span in self.rules:
+            applies = None if rule.is_rate else rule.applies(p)
+            self.applied[span] += (
+                len(counts)
+                if applies is None
+                else per_sample(applies)[keep].sum(0).long().cpu().numpy()
+            )
+        return counts
+
+
+def count_broken(rules: RuleSet, p: BaseProbabilities) -> Tensor:
+    """Return the broken instances in hard `p`, with a column for each of `rules.by_sample`."""
+    counts = [per_sample(broken(x, p)).int() for x in rules.rules if not x.is_rate]
+    return (
+        torch.cat(counts, 1)
+        if counts
+        else p.tensor.new_zeros((len(p), 0), dtype=torch.int32)
+    )
+
+
+def check_gold(
+    rules: RuleSet, gold: Callable[[], Iterable[tuple[BaseProbabilities, Tensor]]]
+) -> None:
+    """Warn of rules that the fully labelled samples often break."""
+    is_strict = ~(rules.is_rate | rules.is_heuristic)
+    if not is_strict.any() or not any(
+        rules.totals(p)[is_strict].any() for p, _ in gold()
+    ):
+        return
+    tally = Tally(rules)
+    for p, is_complete in gold():
+        tally.add(p, is_complete)
+    broken = np.where(rules.is_built_in.numpy(), tally.instances, tally.samples)
+    shares = broken / np.maximum(tally.applied, 1)
+    often = np.flatnonzero(
+        (shares > _OFTEN) & (broken >= _AT_LEAST) & is_strict.numpy()
+    )
+    if len(often):
+        worst = sorted(often, key=lambda k: -broken[k])
+        cases = [
+            f"{rules.names[k]} ({broken[k]} of {tally.applied[k]} times)" for k in worst
+        ]
+        warnings.warn(
+            f"The gold labels often break these rules: {abridged(cases, 5, '; ')}. The "
+            "model will not follow the labels there. Check each rule's direction, and that "
+            "y holds all implied labels.",
+            stacklevel=2,
+        )

@@ -1,0 +1,1 @@
+"""Sets of outputs that can be searched and summed over."""

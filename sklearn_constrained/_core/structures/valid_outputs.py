@@ -1,0 +1,252 @@
+"""Restrict a structure by a model's rules, and tell by name what goes wrong."""
+
+import itertools
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sklearn_constrained._core.rules.bound_rules import RuleSet
+from sklearn_constrained._core.rules.labels import LabelIndex
+from sklearn_constrained._core.rules.protocol import (
+    Constraints,
+    Formula,
+    Scope,
+    TrainOnly,
+)
+from sklearn_constrained._core.rules.rules import (
+    is_enforceable,
+    list_rules,
+    name_of,
+    unwrap,
+)
+from sklearn_constrained._core.structures.distribution import (
+    Distribution,
+    has_no_output,
+)
+from sklearn_constrained._core.structures.search import OutOfTime
+from sklearn_constrained._core.structures.structure import Structure
+from sklearn_constrained._data.columns import Context
+from sklearn_constrained._logic.compiler.compiler import MAX_COMPILE_SECONDS
+from sklearn_constrained._logic.compiler.diagnosis import (
+    CHECK_SECONDS,
+    find_contradiction,
+    impossible_labels,
+    smallest_conflict,
+)
+from sklearn_constrained._logic.compiler.propositions import conditions_in
+from sklearn_constrained._logic.conditions.condition import Condition
+from sklearn_constrained._logic.conditions.thresholds import Facts
+from sklearn_constrained._logic.inequalities import Statement
+from sklearn_constrained._logic.structures.projection import Projection
+from sklearn_constrained._tasks.tagger.rules.span_formulas import AllowedTags
+from sklearn_constrained._utils.names import UnknownLabelError, abridged
+
+
+def refuse_unenforceable(
+    constraints: Constraints, subject: str, advice: str, kinds: Any = ()
+) -> None:
+    """Raise for a rule that is neither built in and on single samples, nor of some `kinds`."""
+    for item in list_rules(constraints):
+        if not (
+            is_enforceable(item)
+            or type(item) is TrainOnly
+            or isinstance(unwrap(item), kinds)
+        ):
+            name = getattr(item, "name", None) or name_of(unwrap(item))
+            raise ValueError(
+                f"{subject} cannot enforce the constraint {name}. {advice} Or wrap it in "
+                "TrainOnly(...), which is counted and not enforced."
+            )
+
+
+def check_logic(rules: RuleSet, labels: LabelIndex, *, warn: bool) -> None:
+    """Raise on contradictory rules, and warn of labels that they make impossible."""
+    formulas = (formula for rule in rules.rules for formula in rule.formulas)
+    statements = [formula for formula in formulas if isinstance(formula, Statement)]
+    if conflict := find_contradiction(statements, labels):
+        names = abridged([statement.name for statement in conflict], 20, "; ")
+        raise ValueError(
+            f"These constraints are contradictory, as no output satisfies them: {names}."
+        )
+    if warn and statements and (columns := impossible_labels(statements, labels)):
+        warnings.warn(
+            f"The constraints make {len(columns)} of {len(labels)} labels impossible: "
+            f"{abridged([repr(labels.keys[i]) for i in columns])}.",
+            stacklevel=2,
+        )
+
+
+def bind_enforceable(
+    constraints: Constraints, labels: LabelIndex, unit: str, *, is_new: bool = False
+) -> RuleSet:
+    """Bind the rules that prediction needs. The others may lack their data, or their code."""
+    rules = RuleSet(
+        list(filter(is_enforceable, list_rules(constraints))),
+        Scope(labels, unit, is_new=is_new),
+    )
+    check_logic(rules, labels, warn=False)
+    return rules
+
+
+class ValidOutputs:
+    """The outputs of `space` that satisfy the enforceable ones among some rules.
+
+    `unsummed` names the constraints that an earlier fit left out of the sum, and
+    `unenforced` those built-in ones that are beyond this space.
+    """
+
+    def __init__(
+        self, space: Structure, rules: RuleSet, unsummed: Sequence[str] | None = None
+    ) -> None:
+        self.space = space
+        self.labels = rules.labels
+        self._unsummed = unsummed
+        wanted = rules.formulas_to_enforce()
+        marks = space.enforceable(list(wanted.values()))
+        self.names = list(itertools.compress(wanted, marks))
+        self.unenforced = [
+            name for name, mark in zip(wanted, marks, strict=True) if not mark
+        ]
+        self.formulas = [wanted[name] for name in self.names]
+        self.statements = [x for x in self.formulas if isinstance(x, Statement)]
+        self.conditions = _conditions_of(self.formulas)
+        self._facts = Facts(self.conditions)
+        self.structure = self._restricted(self.formulas)
+
+    def _restricted(self, formulas: Sequence[Formula]) -> Structure:
+        return self.space.restrict(formulas) if formulas else self.space
+
+    @cached_property
+    def _summed(self) -> tuple[Structure, np.ndarray]:
+        is_summed = ~np.isin(self.names, self._unsummed or [])
+        wanted = list(itertools.compress(self.formulas, is_summed))
+        structure = self.structure if is_summed.all() else self._restricted(wanted)
+        # What fitted once must fit again, however busy the machine is.
+        structure, dropped = structure.summable(
+            MAX_COMPILE_SECONDS if self._unsummed is None else None
+        )
+        left_out = set(map(id, dropped))
+        return structure, is_summed & np.array(
+            [id(x) not in left_out for x in self.formulas], bool
+        )
+
+    @property
+    def summable(self) -> Structure:
+        return self._summed[0]
+
+    @cached_property
+    def trained(self) -> Structure:
+        """Leave out lists of names. A network would learn nothing from a name that is given."""
+        summed = list(itertools.compress(self.formulas, self.is_summed))
+        kept = [x for x in summed if not any(y.is_lookup for y in _conditions_of([x]))]
+        return self.summable if len(kept) == len(summed) else self._restricted(kept)
+
+    @property
+    def is_summed(self) -> np.ndarray:
+        return self._summed[1]
+
+    @property
+    def unsummed(self) -> list[str]:
+        return list(itertools.compress(self.names, ~self.is_summed))
+
+    @cached_property
+    def projection(self) -> Projection:
+        return Projection(self.statements, self.labels)
+
+    def refuse_unenforced(self) -> None:
+        if self.unenforced:
+            raise ValueError(
+                f"This estimator cannot enforce the constraint {self.unenforced[0]}: it is of "
+                "another kind, or its tasks have too many combinations of tags. Wrap it in "
+                "TrainOnly(...) to use it in training alone."
+            )
+
+    def facts(self, context: Context) -> dict[Any, np.ndarray]:
+        try:
+            return self._facts(context)
+        except UnknownLabelError as error:
+            readers = (
+                name
+                for name, formula in zip(self.names, self.formulas, strict=True)
+                if any(error.key in x.columns for x in _conditions_of([formula]))
+            )
+            raise UnknownLabelError(
+                f"The constraint {next(readers, self.names[0])} is guaranteed, and so needs "
+                f"{error.key!r} for every sample. {error} Either pass it, or fit with the "
+                f"rule in TrainOnly(...). inference='argmax' gives up all guarantees."
+            ) from None
+
+    def top_k(
+        self, valid: Distribution, k: int, rows: np.ndarray, time_limit: float | None
+    ) -> np.ndarray:
+        """Return the k best valid outputs of the samples `rows`, or raise if one has none."""
+        try:
+            chosen = (
+                valid.argmax(time_limit)[:, None]
+                if k == 1
+                else valid.top_k(k, time_limit)
+            )
+        except OutOfTime as error:
+            raise out_of_time(rows[error.row], time_limit) from None
+        self.refuse_empty(has_no_output(chosen), valid, rows)
+        return chosen
+
+    def refuse_empty(
+        self, has_none: np.ndarray, valid: Distribution, rows: np.ndarray
+    ) -> None:
+        """Raise for the first sample without a valid output, naming the rules at fault."""
+        if not has_none.any():
+            return
+        sample = valid[[int(has_none.argmax())]]
+        zeros = np.zeros(sample.scores.shape)
+
+        def is_satisfiable(positions: list[int]) -> bool:
+            structure = self._restricted([self.formulas[k] for k in positions])
+            try:
+                return (
+                    structure.maximise(zeros, sample.evidence, CHECK_SECONDS).flat[0]
+                    >= 0
+                )
+            except TimeoutError:
+                return True
+
+        conflict = smallest_conflict(range(len(self.formulas)), is_satisfiable)
+        raise no_output(
+            rows[has_none],
+            [self.names[k] for k in conflict],
+            sample.evidence.known is not None,
+        )
+
+
+def _conditions_of(formulas: Sequence[Formula]) -> list[Condition]:
+    exemptions = (getattr(formula, "unless", None) for formula in formulas)
+    statements = (x for x in formulas if isinstance(x, Statement))
+    codes = (x.codes for x in formulas if isinstance(x, AllowedTags))
+    return [*conditions_in(statements), *codes, *filter(None, exemptions)]
+
+
+class NoOutput(ValueError):
+    """The rules leave no output for the samples `rows` of X."""
+
+    rows: Any = ()
+
+
+def out_of_time(
+    row: int, time_limit: float | None, names: Sequence[str] = ()
+) -> TimeoutError:
+    return TimeoutError(
+        f"Constrained inference did not finish for X[{row}] within "
+        f"inference_time_limit={time_limit} seconds."
+        + f" Its outputs so far break {abridged(names)}."
+        * bool(names)
+    )
+
+
+def no_output(rows: Any, names: Sequence[str], has_known: bool) -> NoOutput:
+    demands = abridged([*names, *["what is known of it"] * has_known], 20)
+    error = NoOutput(f"No output for X[{rows[0]}] satisfies all of {demands}.")
+    error.rows = rows
+    return error

@@ -1,0 +1,1 @@
+"""The skorch net, its batches and its callbacks."""

@@ -1,0 +1,156 @@
+"""Validation with early stopping, and the progress bar."""
+
+import copy
+import math
+import warnings
+from typing import Any, Self
+
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from skorch import NeuralNet
+from skorch.callbacks import Callback
+
+from sklearn_constrained._core.training.data import TrainingData
+from sklearn_constrained._data.batches import Samples
+from sklearn_constrained._features.rates.monitor import WAVERING, RateMonitor
+from sklearn_constrained._utils.progress import progress_bar
+from sklearn_constrained._utils.types import Scoring
+
+
+class Validation(Callback):
+    """Score the validation data; with `patience`, stop and restore the best epoch.
+
+    It watches the task's score, since the Lagrangian rises with the multipliers. Once a rule
+    has been broken, only epochs after the warm-up count, so that the restored model is one on
+    which the rules have acted. An epoch that meets the rates beats any other.
+    """
+
+    def __init__(
+        self, scoring: Scoring, patience: int | None, rates: RateMonitor | None = None
+    ) -> None:
+        self.scoring = scoring
+        self.patience = patience
+        self.rates = rates
+
+    def initialize(self) -> Self:
+        # Minus the excess of the rates, and the score.
+        self.best_ = -math.inf, -math.inf
+        self.epochs_without_gain_ = 0
+        self.best_state_: dict[str, Any] | None = None
+        return self
+
+    def on_epoch_begin(self, net: NeuralNet, **kwargs: object) -> None:
+        self.is_past_warmup_ = net.criterion_.is_past_warmup
+
+    def on_epoch_end(
+        self, net: NeuralNet, dataset_train: TrainingData, **kwargs: object
+    ) -> None:
+        if dataset_train.validation is None:
+            return
+        loss = self._loss(net, dataset_train.validation)
+        has_score = net.score_estimator_ is not None
+        score = float(net.score_estimator_(self.scoring, False)) if has_score else -loss
+        if math.isnan(score):
+            raise ValueError("`scoring` gave NaN on the validation data.")
+        excess = max(self.rates.excess(net).values()) if self.rates else 0
+        meter = net.objective_.meter
+        counts = self.is_past_warmup_ or not (meter and meter.has_seen_violation)
+        merit = (-excess if excess > WAVERING else 0), score
+        # Of two equal epochs, the later has had more time to satisfy the constraints.
+        is_best = counts and merit >= self.best_
+        net.history.record("valid_score", score)
+        net.history.record("valid_score_best", is_best)
+        net.record_loss("valid_loss", loss)
+        if counts:
+            # Patience runs only once the rates have been met.
+            self.epochs_without_gain_ += self.best_[0] == 0
+            if merit > self.best_:
+                self.best_ = merit
+                self.epochs_without_gain_ = 0
+        if self.patience is None:
+            return
+        if is_best:
+            # A frozen encoder is too large to copy, and never changes.
+            frozen = {
+                name
+                for name, weight in net.named_weights_
+                if not weight.requires_grad and name.startswith("pretrained.")
+            }
+            weights = net.module_.state_dict()
+            self.best_state_ = copy.deepcopy(
+                {
+                    "weights": {k: v for k, v in weights.items() if k not in frozen},
+                    "multipliers": {
+                        k: v for k, v in net.criterion_.named_buffers() if v.ndim
+                    },
+                    "spare": net.average_.spare if net.average_ else {},
+                    "adjustments": vars(net.outputs.adjustments),
+                }
+            )
+        if self.epochs_without_gain_ >= self.patience:
+            net.stop_training()
+
+    @torch.no_grad()
+    def _loss(self, net: NeuralNet, samples: Samples) -> float:
+        batches = samples.batches(len(net.outputs.labels), net.device)
+        total = sum(float(net.outputs(x.scored_by(net.module_), x)) for x in batches)
+        net.outputs.pop_statistics(lambda counts: [counts])
+        return total / samples.size_of(samples.rows)
+
+    def on_train_end(self, net: NeuralNet, **kwargs: object) -> None:
+        if (best := self.best_state_) is None:
+            return
+        for module, key in ((net.module_, "weights"), (net.criterion_, "multipliers")):
+            module.load_state_dict(
+                {k: torch.as_tensor(v) for k, v in best[key].items()}, strict=False
+            )
+        for name, weight in best["spare"].items():
+            net.average_.spare[name].copy_(torch.as_tensor(weight))
+        net.outputs.adjustments.take_over(best["adjustments"])
+        self.best_state_ = None
+        if self.best_[0] < 0:
+            warnings.warn(
+                "No epoch met the rate constraints, so early stopping restored the one that "
+                f"came nearest, within {-self.best_[0]:.3f}.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+
+
+class Progress(Callback):
+    """One bar for the whole fit, in a terminal or a notebook."""
+
+    _SHOWN = (
+        ("train_loss", "loss", ".4g"),
+        ("violations", "violations", "d"),
+        ("rate_excess", "rate excess", ".3f"),
+        ("max_multiplier", "max multiplier", ".3g"),
+        ("valid_score", "validation", ".4f"),
+    )
+
+    def on_train_begin(self, net: NeuralNet, X: TrainingData, **kwargs: object) -> None:
+        self.bar_ = progress_bar(
+            total=net.max_epochs * X.steps_per_epoch,
+            bar_format="{desc}{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
+        )
+
+    def on_epoch_begin(self, net: NeuralNet, **kwargs: object) -> None:
+        self.bar_.set_description(f"epoch {len(net.history)}", refresh=False)
+
+    def on_batch_end(self, net: NeuralNet, **kwargs: object) -> None:
+        self.bar_.update()
+
+    def on_epoch_end(self, net: NeuralNet, **kwargs: object) -> None:
+        row = net.history[-1]
+        shown = (
+            f"{name} {row[key]:{spec}}" for key, name, spec in self._SHOWN if key in row
+        )
+        self.bar_.set_postfix_str(", ".join(shown), refresh=False)
+
+    def on_train_end(self, net: NeuralNet, **kwargs: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if hasattr(self, "bar_"):
+            self.bar_.close()
+            del self.bar_

@@ -1,0 +1,325 @@
+"""The skorch net that alternates steps on the weights and on the multipliers."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import torch
+from skorch import NeuralNet
+from skorch.callbacks import EpochTimer
+from skorch.history import History
+from torch import Tensor
+
+from sklearn_constrained._core.head import Outputs
+from sklearn_constrained._core.training.averaging import WeightAverage
+from sklearn_constrained._core.training.data import BatchIterator, TrainingData
+from sklearn_constrained._core.training.forward_pass import ForwardPass, Term
+from sklearn_constrained._core.training.meter import Meter
+from sklearn_constrained._core.training.optimizer_state import (
+    adopt_state,
+    describe_state,
+)
+from sklearn_constrained._core.training.process_group import ProcessGroup
+from sklearn_constrained._core.training.randomness import seed_torch
+from sklearn_constrained._core.training.skorch_callbacks import (
+    begin_training,
+    has_run_out_of_patience,
+)
+from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._methods.dual_history import DualHistory
+from sklearn_constrained._methods.lagrangian import Lagrangian
+from sklearn_constrained._methods.primal_dual import Violations
+from sklearn_constrained._methods.step_sizes import AdaptiveStep
+
+
+@dataclass
+class Objective:
+    """What a step lowers beside the task's loss, which has the weight `label_weight`."""
+
+    terms: list[Term] = field(default_factory=list)
+    label_weight: float = 1.0
+    # None if no rule has a multiplier, and None under a numeric `alpha_lambda`.
+    meter: Meter | None = None
+    adaptive_step: AdaptiveStep | None = None
+
+
+class PrimalDualNet(NeuralNet):
+    """Minimises `loss + sum_k multiplier_k * violation_k` over the weights.
+
+    The criterion is the `Lagrangian`, so that skorch's checkpoints store the multipliers
+    beside the module. `outputs` gives the loss, and the data are a `TrainingData`.
+    """
+
+    verbose: int
+    callbacks_: list[tuple[str, Any]]
+    criterion_: Lagrangian
+    prefixes_: ClassVar = [*NeuralNet.prefixes_, "optimizer"]
+
+    def __init__(
+        self,
+        module: object,
+        criterion: object,
+        *,
+        outputs: Outputs,
+        seed: int = 0,
+        process_group: ProcessGroup | None = None,
+        max_grad_norm: float | None = None,
+        **kwargs: object,
+    ) -> None:
+        super().__init__(module, criterion, **{"train_split": None} | kwargs)
+        self.outputs = outputs
+        self.max_grad_norm = max_grad_norm
+        self.seed = seed
+        self.process_group = process_group or ProcessGroup()
+
+    def get_default_callbacks(self) -> list[tuple[str, object]]:
+        return [("epoch_timer", EpochTimer())]
+
+    def initialize(self) -> Self:
+        super().initialize()
+        self.dual_history_ = DualHistory(len(self.criterion_.names))
+        self.average_: WeightAverage | None = dict(self.callbacks_).get("averaging")
+        self.optimizer_state_: dict[str, object] | None = None
+        # What prediction has prepared, such as compiled rules. It is never stored.
+        self.prepared_: dict[str, object] = {}
+        return self
+
+    def _set_training(self, training: bool = True) -> None:
+        self.module_.train(training)
+        self.outputs.training = training
+
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {"prepared_": {}}
+
+    def initialize_optimizer(self, *args: object, **kwargs: object) -> Self:
+        # Making an optimizer imports half of torch, which a loaded model can spare.
+        return super().initialize_optimizer() if self.max_epochs else self
+
+    def progress(self) -> dict[str, object]:
+        """Return all that training needs to continue, besides the module's state."""
+        optimizer = self.optimizer_state_
+        if "optimizer_" in vars(self):
+            optimizer = describe_state(self.optimizer_, self.module_)
+        return {
+            "history": self.history.to_list(),
+            "dual": self.criterion_.state_dict(),
+            "dual_history": self.dual_history_.state(),
+            "optimizer": optimizer,
+            "average": self.average_.state() if self.average_ else None,
+            "adjustments": vars(self.outputs.adjustments),
+            "frozen": [
+                n for n, w in self.module_.named_parameters() if not w.requires_grad
+            ],
+        }
+
+    def load_progress(self, progress: dict[str, Any], *, with_dual: bool) -> None:
+        self.history = History(progress["history"])
+        if "optimizer_" not in vars(self):
+            self.optimizer_state_ = progress["optimizer"]
+        elif progress["optimizer"] is not None:
+            adopt_state(self.optimizer_, self.module_, progress["optimizer"])
+        self.outputs.adjustments.take_over(progress["adjustments"])
+        if with_dual:
+            self.criterion_.load_state_dict(progress["dual"])
+            self.dual_history_.restore(progress["dual_history"])
+        if self.average_ and progress["average"] is not None:
+            self.average_.restore(progress["average"])
+        if progress["frozen"] is not None:
+            for name, weight in self.module_.named_parameters():
+                weight.requires_grad_(name not in progress["frozen"])
+
+    def forget_training_data(self) -> None:
+        """Drop the callbacks that hold samples, which a fitted model must not keep alive."""
+        dict(self.callbacks_)["validation"].rates = None
+        kept = [x for x in self.callbacks_ if x[0] not in ("rates", "calibration")]
+        self.callbacks = kept[1:]
+        self.callbacks_ = kept
+
+    def stop_training(self) -> None:
+        """Let the present epoch be the last."""
+        self.last_epoch_ = len(self.history)
+
+    def partial_fit(
+        self,
+        X: TrainingData,
+        y: Any = None,
+        objective: Objective | None = None,
+        checkpoint: Any = None,
+        **fit_params: object,
+    ) -> Self:
+        """Train for `max_epochs` more epochs, less any that the checkpoint holds."""
+        if not isinstance(X, TrainingData):
+            raise TypeError(
+                "Train this net through its estimator, with warm_start=True."
+            )
+        self.last_epoch_ = len(self.history) + self.max_epochs
+        self.objective_ = objective or Objective()
+        self.score_estimator_ = X.score
+        self.named_weights_ = list(self.module_.named_parameters())
+        try:
+            begin_training(self, X=X, y=y)
+            if checkpoint is not None:
+                checkpoint.resume(self)
+            self.fit_loop(X, checkpoint=checkpoint)
+            self.notify("on_train_end", X=X, y=y)
+        finally:
+            self._set_training(False)
+            self.module_.zero_grad()
+            del self.objective_, self.score_estimator_
+            if self.verbose:
+                dict(self.callbacks_)["progress"].close()
+        return self
+
+    def fit_loop(
+        self, X: TrainingData, *args: object, checkpoint: Any = None, **kwargs: object
+    ) -> Self:
+        batches = BatchIterator(X, self)
+        datasets = {"dataset_train": X, "dataset_valid": X.validation}
+        while len(self.history) < self.last_epoch_:
+            epoch = len(self.history) + 1
+            rank = self.process_group.rank
+            seed_torch(self.device, self.seed, epoch, rank)
+            self.notify("on_epoch_begin", **datasets)
+            self._set_training(True)
+            self.run_single_epoch(batches, True, "train", self.train_step)
+            self._set_training(False)
+            if self.process_group.size > 1:
+                self._synchronise()
+            self._record_epoch()
+            try:
+                self.notify("on_epoch_end", **datasets)
+            except KeyboardInterrupt:
+                if not has_run_out_of_patience(self):
+                    raise
+                self.stop_training()
+            if checkpoint is not None:
+                checkpoint.write(self)
+        return self
+
+    def _synchronise(self) -> None:
+        """Pool what each process learned on its own, such as batch-norm statistics."""
+        group = self.process_group
+        buffers = self.module_.buffers()
+        group.add_up(x.div_(group.size) for x in buffers if x.is_floating_point())
+
+    def _trainable(self) -> list[Tensor]:
+        return [weight for _, weight in self.named_weights_ if weight.requires_grad]
+
+    def _record_epoch(self) -> None:
+        # A sum is one pass without a copy, which a wide linear model notices.
+        if not all(weight.sum().isfinite() for weight in self._trainable()):
+            raise self._divergence("the weights are")
+        row = self.history[-1]
+        losses = [batch["train_loss"] for batch in row["batches"]]
+        dual = self.criterion_
+        meter = self.objective_.meter
+        self.record_loss("train_loss", math.fsum(losses) / len(losses))
+        row.update(
+            primal_steps=dual.primal_steps,
+            max_multiplier=max(dual.dual_multipliers.tolist(), default=0.0),
+            **meter.pop_totals() if meter else {"soft_violation": 0.0, "violations": 0},
+            **self.outputs.pop_statistics(self.process_group.gather),
+        )
+
+    def record_loss(self, key: str, value: float) -> None:
+        """Record a loss with the flag that skorch's `Checkpoint` watches."""
+        earlier = (row[key] for row in reversed(self.history) if row.get(f"{key}_best"))
+        is_best = value < next(earlier, math.inf)
+        self.history[-1].update({key: value, f"{key}_best": is_best})
+
+    def train_step(self, batch: Batch, **fit_params: object) -> dict[str, object]:
+        """Take a dual step if one is due, and then a primal step, on one forward pass."""
+        dual = self.criterion_
+        step = dict[str, Any]()
+        ready = [self._forward(batch, step)]
+        if (violations := ready[0][1]) is not None:
+            alpha = dual.dual_step(violations, self.objective_.adaptive_step)
+            if alpha is not None:
+                self.dual_history_.append(
+                    dual.primal_steps,
+                    alpha,
+                    violations.strict_violation,
+                    dual.dual_multipliers,
+                )
+        # An optimizer such as L-BFGS asks for more passes.
+        self.optimizer_.step(
+            lambda: self._backward(
+                batch, *(ready.pop() if ready else self._forward(batch, step))
+            )
+        )
+        dual.primal_steps += 1
+        self.process_group.add_up([step["loss"]])
+        return step
+
+    def get_loss(
+        self, y_pred: object, y_true: Batch, *args: object, **kwargs: object
+    ) -> Tensor:
+        """Return the task's loss, as a mean over samples or words."""
+        return self.outputs(y_pred, y_true) * y_true.share
+
+    def _forward(
+        self, batch: Batch, step: dict[str, object]
+    ) -> tuple[Tensor, Violations | None]:
+        """Return L(w), and h(w) if any rule has a multiplier. `step` is skorch's record."""
+        forward = ForwardPass(self.module_, batch)
+        objective = self.objective_
+        loss = self.get_loss(forward.scores, batch)
+        if not math.isfinite(loss.item()):
+            raise self._divergence("the loss is")
+        if not step:
+            step.update(loss=loss.detach().clone(), y_pred=forward.scores)
+        if objective.label_weight < 1:
+            loss = loss * objective.label_weight
+        for term in objective.terms:
+            if (summand := term(forward)) is not None:
+                loss = loss + summand
+        if objective.meter is None:
+            return loss, None
+        # The first step has gradients too, so that a rule without any fails at once.
+        dual = self.criterion_
+        adaptive = objective.adaptive_step
+        with_slopes = adaptive is not None and adaptive.needs_slopes
+        with torch.set_grad_enabled(dual.is_past_warmup or not dual.primal_steps):
+            return loss, objective.meter.measure(forward, with_slopes=with_slopes)
+
+    def _backward(
+        self, batch: Batch, loss: Tensor, violations: Violations | None
+    ) -> Tensor:
+        """Give the weights the gradient of the Lagrangian, and return its value."""
+        if violations is not None and self.criterion_.steps:
+            loss = loss + self.criterion_.penalty(violations)
+        for _, weight in self.named_weights_:
+            weight.grad = None
+        loss.backward()
+        loss = loss.detach()
+        if self.process_group.size > 1:
+            self._add_up_gradients(loss)
+        if self.max_grad_norm is not None:
+            torch.nn.utils.clip_grad_norm_(self._trainable(), self.max_grad_norm)
+        self.notify(
+            "on_grad_computed",
+            named_parameters=self.named_weights_,
+            batch=batch,
+            training=True,
+        )
+        return loss
+
+    def _add_up_gradients(self, value: Tensor) -> None:
+        weights = self._trainable()
+        is_used = value.new_tensor([w.grad is not None for w in weights])
+        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
+        self.process_group.add_up([*gradients, is_used, value])
+        for weight, gradient, used in zip(weights, gradients, is_used, strict=True):
+            weight.grad = gradient if used else None
+
+    def _divergence(self, subject: str) -> ValueError:
+        advice = f"Lower alpha_w (now {self.lr}), scale X, or set max_grad_norm."
+        if self.criterion_.steps:
+            advice += (
+                f" Or lower alpha_lambda (now {self.criterion_.alpha_lambda!r}), and check "
+                "that no constraint has an infinite gradient, as sqrt and log have at 0."
+            )
+        return ValueError(
+            f"Training diverged in epoch {len(self.history)}: {subject} no longer "
+            f"finite. {advice}"
+        )

@@ -1,0 +1,48 @@
+"""Seed torch for one fit without touching the caller's random state."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from sklearn_constrained._utils.types import Device
+
+# torch has one generator for all threads, and users' modules draw from it. Fits in
+# threads of one process therefore take turns; fits in separate processes do not.
+_GENERATOR_LOCK = threading.RLock()
+
+
+def _new_lock() -> None:
+    """A forked process inherits the lock, but not the thread that would release it."""
+    global _GENERATOR_LOCK
+    _GENERATOR_LOCK = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_lock)
+
+
+@contextmanager
+def borrowed_generator(device: Device) -> Iterator[None]:
+    """Take sole use of torch's generators, and put their state back afterwards."""
+    device = torch.device(device)
+    on_cpu = device.type == "cpu"
+    others = (
+        {"devices": []} if on_cpu else {"devices": [device], "device_type": device.type}
+    )
+    with _GENERATOR_LOCK, torch.random.fork_rng(**others):
+        yield
+
+
+def seed_torch(device: Device, *keys: int) -> None:
+    seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    device = torch.device(device)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+    elif device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)

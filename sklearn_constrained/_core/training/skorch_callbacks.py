@@ -1,0 +1,152 @@
+"""Make skorch's own callbacks work on this net, or refuse them before it trains."""
+
+import copy
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from skorch import NeuralNet, callbacks
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from sklearn_constrained._core.training.data import TrainingData
+
+_REFUSED = {
+    callbacks.BatchScoring: "Use EpochScoring.",
+    callbacks.InputShapeSetter: "A module class gets n_features by itself.",
+    callbacks.LoadInitState: "Use checkpoint_dir, or warm_start.",
+}
+
+_LOGGERS = (
+    callbacks.TensorBoard,
+    callbacks.WandbLogger,
+    callbacks.NeptuneLogger,
+    callbacks.MlflowLogger,
+    callbacks.SacredLogger,
+)
+
+
+def _score_the_estimator(callback: callbacks.EpochScoring) -> None:
+    """The net alone knows neither the labels nor raw X."""
+    scoring = callback.initialize().scoring_
+    on_train = callback.on_train
+    callback.set_params(
+        scoring=lambda net, X, y: net.score_estimator_(scoring, on_train),
+        name=callback.name_,
+        use_caching=False,
+    )
+
+
+def has_run_out_of_patience(net: NeuralNet) -> bool:
+    """Tell the KeyboardInterrupt by which skorch's EarlyStopping stops from Ctrl-C."""
+    stoppers = (x for _, x in net.callbacks_ if isinstance(x, callbacks.EarlyStopping))
+    return any(stopper.misses_ >= stopper.patience for stopper in stoppers)
+
+
+def adapted(given: Sequence[object] | None, data: TrainingData) -> list[object]:
+    """Return copies of the user's callbacks, ready for this fit."""
+    items = list(given or [])
+    for position, item in enumerate(items):
+        name, callback = item if isinstance(item, tuple) else (None, item)
+        callback = callback() if isinstance(callback, type) else _copied(callback)
+        if reason := _objection(callback, data):
+            raise ValueError(
+                f"The callback {type(callback).__name__} cannot work here. {reason}"
+            )
+        if type(callback) is callbacks.EpochScoring:
+            _score_the_estimator(callback)
+        elif (
+            isinstance(callback, callbacks.ProgressBar)
+            and callback.batches_per_epoch == "auto"
+        ):
+            callback.batches_per_epoch = data.steps_per_epoch
+        items[position] = callback if name is None else (name, callback)
+    return items
+
+
+def has_own_stopping(given: Sequence[object] | None) -> bool:
+    """Tell whether the user's `EarlyStopping` decides when to stop."""
+    return any(
+        isinstance(x, callbacks.EarlyStopping) or x is callbacks.EarlyStopping
+        for _, x in _named(given)
+    )
+
+
+def _named(given: Sequence[Any] | None) -> list[tuple[str, Any]]:
+    return [
+        x if isinstance(x, tuple) else (getattr(x, "__name__", type(x).__name__), x)
+        for x in given or ()
+    ]
+
+
+def with_callback_param(
+    given: Sequence[object] | None, key: str, value: object
+) -> list[object]:
+    """Return the callbacks after setting `name` or `name__param`, which changes a copy."""
+    (name, _, param) = key.partition("__")
+    named = _named(given)
+    if (names := [x for x, _ in named]).count(name) != 1:
+        raise ValueError(
+            f"callbacks__{key} needs one callback named {name!r}, but the names are {names}."
+        )
+    items = list(given or ())
+    callback = dict(named)[name]
+    if param:
+        callback = callback() if isinstance(callback, type) else _copied(callback)
+        callback.set_params(**{param: value})
+    items[names.index(name)] = name, callback if param else value
+    return items
+
+
+def _copied(callback: object) -> Any:
+    """A logger must go on writing to the user's own client, which may hold locks too."""
+    if not isinstance(callback, _LOGGERS):
+        with suppress(TypeError):
+            return copy.deepcopy(callback)
+    return copy.copy(callback)
+
+
+def _objection(callback: Any, data: TrainingData) -> str | None:
+    for kind, advice in _REFUSED.items():
+        if isinstance(callback, kind):
+            return advice
+    if getattr(callback, "f_pickle", None):
+        return "The net cannot be pickled without its estimator. Leave out f_pickle."
+    is_scoring = isinstance(callback, callbacks.EpochScoring)
+    if is_scoring and type(callback) is not callbacks.EpochScoring:
+        return "A subclass of EpochScoring would get neither raw X nor y. Give it a `scoring`."
+    monitor = getattr(callback, "monitor", None)
+    watches_validation = isinstance(monitor, str) and monitor.startswith("valid_")
+    if data.validation is None and (
+        watches_validation or (is_scoring and not callback.on_train)
+    ):
+        return "It needs validation data: pass X_val and y_val, or set early_stopping=True."
+    return None
+
+
+def schedulers(net: NeuralNet) -> list[Any]:
+    return [x for _, x in net.callbacks_ if isinstance(x, callbacks.LRScheduler)]
+
+
+def begin_training(net: NeuralNet, **arguments: object) -> None:
+    """Notify the callbacks, and bring learning-rate schedules to where the last fit ended.
+
+    skorch would tell a scheduler only the number of epochs, from which most cannot go on.
+    """
+    restarted = [
+        scheduler
+        for scheduler in schedulers(net)
+        if scheduler.policy_ is not ReduceLROnPlateau
+        and "last_epoch" not in scheduler.kwargs
+    ]
+    for scheduler in restarted:
+        scheduler.last_epoch = -1
+    net.notify("on_train_begin", **arguments)
+    n_steps = sum(len(row["batches"]) for row in net.history) if restarted else 0
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Detected call of")
+        for scheduler in restarted:
+            for _ in range(
+                n_steps if scheduler.step_every == "batch" else len(net.history)
+            ):
+                scheduler.lr_scheduler_.step()

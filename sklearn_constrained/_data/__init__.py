@@ -1,0 +1,1 @@
+"""Check and encode X, and slice it into batches."""

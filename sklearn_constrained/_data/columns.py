@@ -1,0 +1,204 @@
+"""The raw input as one typed table. Whatever reads a column, reads it here."""
+
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from numbers import Integral
+from typing import Any, Protocol
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from sklearn_constrained._data.typed_column import TypedColumn
+from sklearn_constrained._utils.arrays import object_array
+from sklearn_constrained._utils.devices import has_float64
+from sklearn_constrained._utils.frames import column_names, column_of, is_frame
+from sklearn_constrained._utils.names import UnknownLabelError, plain, tidy, unknown
+from sklearn_constrained._utils.types import Device
+
+# The most truth values of conditions that a table remembers.
+_MOST_FACTS = 2**26
+# Word fields that hold running text, in which "US" and "us" are different words.
+_RUNNING_TEXT = ("form", "lemma")
+
+
+# The fields of the `ColumnType` of some columns, by name.
+ColumnTypes = dict[Hashable, tuple[Any, ...]]
+
+
+def column_types(X: Any) -> ColumnTypes:
+    """Return the order or the time zone of each column of a frame that may have one."""
+    if not is_frame(X):
+        return {}
+    types = {}
+    for position, (name, kind) in enumerate(nw.from_native(X).schema.items()):
+        if kind in (nw.Enum, nw.Categorical, nw.Datetime, nw.Object):
+            column = column_of(X, position)
+            types[plain(name)] = TypedColumn.of(column).settled
+    return {name: tuple(x) for name, x in types.items() if x != (None, None)}
+
+
+def name_of_series(X: object) -> Hashable:
+    name = getattr(X, "name", None)
+    return "text" if name is None or name == "" else name
+
+
+class Test(Protocol):
+    def evaluate(self, context: "Context") -> np.ndarray: ...
+
+
+class Columns(Collection[Hashable]):
+    """The columns of a table, or the fields of words. Each is typed when it is first read.
+
+    `read` takes a position, and gives None for a column that this X came without.
+    """
+
+    def __init__(
+        self,
+        names: Sequence[Hashable],
+        read: Callable[[int], object],
+        *,
+        are_fields: bool = False,
+        lengths: Sequence[int] | None = None,
+        types: ColumnTypes | None = None,
+    ) -> None:
+        self._types = types or {}
+        # Those of the sentences, if their words lie end to end.
+        self.lengths = lengths
+        self.names = names
+        self._read = read
+        self.are_fields = are_fields
+        self._typed: dict[int, TypedColumn] = {}
+        self._facts: dict[Test, np.ndarray] = {}
+        self._n_facts = 0
+
+    @classmethod
+    def of_table(
+        cls,
+        X: Any,
+        names: Sequence[Hashable] | None = None,
+        types: ColumnTypes | None = None,
+    ) -> "Columns":
+        """Take whatever a Pipeline may. `names` serve if X has none, and is as wide."""
+        if isinstance(X, Mapping) and not sparse.issparse(X):
+            return cls(list(X), list(X.values()).__getitem__)
+        is_plain = (
+            isinstance(X, list | tuple | np.ndarray) and getattr(X, "ndim", 1) > 0
+        )
+        if is_plain and len(X) and isinstance(X[0], Mapping):
+            keys = list(dict.fromkeys(key for row in X for key in row))
+            return cls(keys, lambda i: object_array([row.get(keys[i]) for row in X]))
+        if isinstance(X, list | tuple):
+            X = np.array(X, object)
+        if len(getattr(X, "shape", ())) == 1:
+            return cls(
+                names if names and len(names) == 1 else [name_of_series(X)], lambda _: X
+            )
+        X = X.tocsr() if sparse.issparse(X) else X
+        width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 0
+        if names is None or len(names) != width:
+            names = range(width)
+        return cls(column_names(X) or names, partial(column_of, X), types=types)
+
+    @classmethod
+    def of_dict(cls, columns: Mapping[Hashable, object]) -> "Columns":
+        return cls(list(columns), list(columns.values()).__getitem__, are_fields=True)
+
+    @cached_property
+    def _positions(self) -> dict[Hashable, int]:
+        named = () if isinstance(self.names, range) else self.names
+        # An exact name wins over one that only reads the same.
+        return {tidy(x): i for i, x in enumerate(named)} | {
+            x: i for i, x in enumerate(named)
+        }
+
+    def position(self, name: object) -> int | None:
+        """Find a column by its name, or else by its position."""
+        for spelling in (name, tidy(name)):
+            if spelling in self._positions:
+                return self._positions[spelling]
+        if self.are_fields or not isinstance(name, Integral):
+            return None
+        # Among columns that are named by numbers, a number is a name.
+        if int(name) >= 0 and any(isinstance(x, Integral) for x in self._positions):
+            return None
+        return int(name) % len(self) if -len(self) <= int(name) < len(self) else None
+
+    def __contains__(self, name: object) -> bool:
+        return self.position(name) is not None
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def holds_running_text(self, name: Hashable) -> bool:
+        return self.are_fields and name in _RUNNING_TEXT
+
+    def typed(self, name: Hashable) -> TypedColumn:
+        if (position := self.position(name)) is None:
+            raise unknown("column or word field", name, self.names[:10_000])
+        if position not in self._typed:
+            if (values := self._read(position)) is None:
+                error = UnknownLabelError(
+                    f"A rule reads the column {name!r}, which X lacks."
+                )
+                error.key = name
+                raise error
+            self._typed[position] = (
+                values
+                if isinstance(values, TypedColumn)
+                else TypedColumn.of(values, self._types.get(self.names[position], ()))
+            )
+        return self._typed[position]
+
+    def passes(self, test: Test, rows: Any) -> np.ndarray:
+        """Test all rows at once and remember it, as long as there is room."""
+        if test not in self._facts:
+            if self._n_facts > _MOST_FACTS:
+                return test.evaluate(Context(self, rows))
+            self._facts[test] = test.evaluate(Context(self))
+            self._n_facts += self._facts[test].size
+        return self._facts[test][rows]
+
+
+class Context(Mapping[Hashable, Any]):
+    """Some rows of the columns. A user's rule gets numbers as tensors on `device`."""
+
+    def __init__(
+        self, columns: Columns, rows: object = ..., device: Device = "cpu"
+    ) -> None:
+        self.columns = columns
+        self._rows = rows
+        self._device = device
+
+    def typed(self, name: Hashable) -> TypedColumn:
+        column = self.columns.typed(name)
+        return column if self._rows is ... else column[self._rows]
+
+    def of_rows(self, values: np.ndarray) -> np.ndarray:
+        return values[self._rows]  # type: ignore[call-overload]
+
+    def passes(self, test: Test) -> np.ndarray:
+        return self.columns.passes(test, self._rows)
+
+    def __getitem__(self, name: Hashable) -> Tensor | np.ndarray:
+        column = self.typed(name)
+        values = column.as_array().copy()
+        if not column.holds_numbers:
+            return values
+        if values.dtype == np.float64 and not has_float64(self._device):
+            values = values.astype(np.float32)
+        return torch.from_numpy(values).to(self._device)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.columns
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self.columns)
+
+    def __len__(self) -> int:
+        return len(self.columns)

@@ -1,0 +1,1 @@
+"""Sentences and trees, their files, and their encoding."""

@@ -1,0 +1,196 @@
+"""What a fit knows of its sentences: the values of each feature, and how they are numbered."""
+
+import itertools
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+
+from sklearn_constrained._data.sentences.batch import PADDING, UNKNOWN
+from sklearn_constrained._data.sentences.sentence import Sentence
+from sklearn_constrained._utils.arrays import to_numpy
+
+_BOUNDARY = 2
+_N_RESERVED = {"values": 2, "characters": 3}
+# A spelling keeps this many characters from each end of a form.
+_AFFIX = 8
+# So many words in a row may lack a value by chance, in a field that training often saw blank.
+_MOST_BLANK = 200
+
+
+class EncodedWords(NamedTuple):
+    """All words end to end, with one more entry at the end for padding."""
+
+    fields: dict[str, np.ndarray]
+    numbers: dict[str, np.ndarray]
+    counts: np.ndarray
+    spelling_of: np.ndarray
+    spellings: np.ndarray
+
+
+@dataclass(frozen=True)
+class SentenceInputs:
+    # Sorted, since in the order of the text they would spell out its sentences.
+    values: dict[str, list[str]] = field(default_factory=dict)
+    # How often each form occurred.
+    counts: list[int] = field(default_factory=list)
+    characters: list[str] = field(default_factory=list)
+    # The mean and the deviation of each feature that holds numbers.
+    numbers: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    # What the data chose of the default encoder, how wide its vectors are, and all but the
+    # weights of a pretrained one.
+    encoder_defaults: dict[str, float] = field(default_factory=dict)
+    encoder_width: int = 0
+    pretrained: dict[str, object] | None = None
+
+    @classmethod
+    def learn(
+        cls, sentences: Sequence[Sentence], rows: np.ndarray, features: Sequence[str]
+    ) -> Self:
+        inputs = cls()
+        for feature in features:
+            values = read_field(sentences, feature, "X", rows.tolist())
+            if feature != "form" and _are_numbers(values):
+                numbers = as_numbers(values, feature, "X")
+                # Missing values count as the mean. A constant stays near 0 if it later varies.
+                with warnings.catch_warnings(action="ignore"):
+                    mean, spread = (
+                        np.nan_to_num(f(numbers, 0)) for f in (np.nanmean, np.nanstd)
+                    )
+                inputs.numbers[feature] = mean, np.where(spread > 0, spread, 1)
+                continue
+            seen = Counter(values)
+            counts = Counter[str]()
+            for value, count in seen.items():
+                counts[_key(feature, value)] += count
+            inputs.values[feature] = sorted(counts)
+            if feature == "form":
+                inputs.counts.extend(counts[form] for form in inputs.values[feature])
+                characters = Counter("".join(map(_spelling, seen)))
+                # Those seen once stay unknown, so that the unknown character is trained.
+                inputs.characters.extend(
+                    sorted(x for x, n in characters.items() if n > 1)
+                )
+        return inputs
+
+    def sizes(self) -> dict[str, object]:
+        """Return the arguments that an encoder class may ask for."""
+        return {
+            "vocabulary_sizes": {
+                feature: _N_RESERVED["values"] + len(values)
+                for feature, values in self.values.items()
+            },
+            "n_numbers": sum(len(mean) for mean, _ in self.numbers.values()),
+            "n_characters": _N_RESERVED["characters"] + len(self.characters),
+        }
+
+    def encode(self, sentences: list[Sentence], name: str) -> EncodedWords:
+        spelling_of = np.zeros(sum(map(len, sentences)) + 1, np.int64)
+        counts = np.zeros(len(spelling_of), np.float32)
+        spellings = _spell([], [])
+        fields = {}
+        numbers = {}
+        for feature, known in self.values.items():
+            # Each distinct value is looked at once. Number 0 is for padding.
+            values = read_field(sentences, feature, name)
+            distinct = dict(zip(dict.fromkeys(values), itertools.count(1)))
+            is_blank = list(distinct) == ["_"] != known and feature != "form"
+            if is_blank and ("_" not in known or len(values) > _MOST_BLANK):
+                raise ValueError(
+                    f"The feature {feature!r} is '_' for every word of {name}, but the model "
+                    "was trained with it. Fill it in, or train without it."
+                )
+            kinds = np.array([*map(distinct.__getitem__, values), 0])
+            number = dict(zip(known, itertools.count(_N_RESERVED["values"])))
+            codes = [number.get(_key(feature, value), UNKNOWN) for value in distinct]
+            fields[feature] = np.array([PADDING, *codes])[kinds]
+            if feature == "form":
+                counts = np.array([0, 0, *self.counts], np.float32)[fields[feature]]
+                spelling_of = kinds
+                spellings = _spell(distinct, self.characters)
+        for feature, (mean, spread) in self.numbers.items():
+            given = as_numbers(
+                read_field(sentences, feature, name), feature, name, len(mean)
+            )
+            scaled = np.nan_to_num((given - mean) / spread).astype(np.float32)
+            numbers[feature] = np.pad(scaled, ((0, 1), (0, 0)))
+        return EncodedWords(fields, numbers, counts, spelling_of, spellings)
+
+
+def read_field(
+    sentences: Sequence[Sentence],
+    field: Any,
+    name: str,
+    rows: Iterable[int] | None = None,
+) -> list[object]:
+    """Return a field of all words, end to end; an error names the sentence."""
+    values: list[object] = []
+    for row in range(len(sentences)) if rows is None else rows:
+        try:
+            values += sentences[row].field(field)
+        except KeyError as error:
+            raise ValueError(f"{name}[{row}]: {error.args[0]}.") from None
+    return values
+
+
+def _spelling(value: object) -> str:
+    """Give composed and decomposed accents one form, and numbers of any type one name."""
+    if isinstance(value, bool | np.bool_):
+        value = int(value)
+    return unicodedata.normalize("NFC", str(value))
+
+
+def _key(field: str, value: object) -> str:
+    return _spelling(value).lower() if field == "form" else _spelling(value)
+
+
+def _are_numbers(values: list[Any]) -> bool:
+    """Tell floats and vectors from categories, such as strings, integers and booleans."""
+    kinds = set(map(type, values))
+    if any(issubclass(kind, np.ndarray | torch.Tensor | list) for kind in kinds):
+        return True
+    if kinds == {tuple}:
+        return any(
+            isinstance(x, float | np.floating) for value in values for x in value
+        )
+    has_floats = any(issubclass(kind, float | np.floating) for kind in kinds)
+    return has_floats and all(issubclass(kind, Real) for kind in kinds)
+
+
+def as_numbers(
+    values: list[Any], field: str, name: str, width: int | None = None
+) -> np.ndarray:
+    try:
+        rows = [to_numpy(x) if torch.is_tensor(x) else x for x in values]
+        numbers = np.array(rows, np.float64).reshape(len(values), width or -1)
+    except (ValueError, TypeError):
+        numbers = np.full((1, 1), np.inf)
+    if np.isinf(numbers).any():
+        raise ValueError(
+            f"In {name}, the field {field!r} must hold a finite number, or a vector of "
+            f"{width or 'equally many'} numbers, for every word."
+        )
+    return numbers
+
+
+def _spell(forms: Iterable[object], characters: list[str]) -> np.ndarray:
+    """Return a row of character numbers for padding and for each form."""
+    number = dict(zip(characters, itertools.count(_N_RESERVED["characters"])))
+    texts = [
+        text if len(text) <= 2 * _AFFIX else text[:_AFFIX] + text[-_AFFIX:]
+        for text in map(_spelling, forms)
+    ]
+    lengths = np.array([0, *map(len, texts)])
+    table = np.zeros((len(lengths), 2 * _AFFIX + 2), np.int32)
+    inside = np.arange(2 * _AFFIX) < lengths[:, None]
+    table[:, 1:-1][inside] = list(
+        map(number.get, "".join(texts), itertools.repeat(UNKNOWN))
+    )
+    table[:, 0] = table[np.arange(len(lengths)), lengths + 1] = _BOUNDARY
+    return table

@@ -1,0 +1,1 @@
+"""Arrays, data frames, dicts and Datasets as X."""

@@ -1,0 +1,81 @@
+"""Notice what a scaler in front of an estimator has done, and what has escaped it."""
+
+import numpy as np
+
+from sklearn_constrained._data.batches import Samples
+from sklearn_constrained._data.tables.table import Table
+from sklearn_constrained._utils.arrays import dense
+from sklearn_constrained._utils.frames import column_of
+
+# Fewer rows than this show neither a scale nor the marks of a scaler.
+_FEWEST_ROWS = 10
+_COMPARED = 500
+# The marks of a scaler hold to the precision of float32.
+_PRECISION = 1e-5
+
+
+def scaling_of(values: np.ndarray) -> str | None:
+    """Describe the marks of a scaler in one column, which raw data have only by accident."""
+    if values.dtype.kind != "f" or len(values) < _FEWEST_ROWS:
+        return None
+    values = values[np.isfinite(values)].astype(np.float64)
+    is_whole = (values == values.round()).all()
+    if not len(values) or np.ptp(values) == 0:
+        return None
+    low, median, high = np.quantile(values, [0.25, 0.5, 0.75])
+    marks = {
+        "a mean of 0 and a deviation of 1": (values.mean(), values.std() - 1),
+        "a largest size of 1": (abs(values).max() - 1, is_whole),
+        "a median of 0 and quartiles 1 apart": (median, high - low - 1, is_whole),
+    }
+    return next((k for k, x in marks.items() if max(map(abs, x)) < _PRECISION), None)
+
+
+def refuse_other_scale(X: Table, other: Table, name: str) -> None:
+    """Raise if other samples have skipped a scaler, since a Pipeline transforms only X."""
+    if min(len(X.rows), len(other.rows)) < _FEWEST_ROWS:
+        return
+    (mean, variance), (other_mean, other_variance) = (
+        table.at_most(_COMPARED).moments() for table in (X, other)
+    )
+    shift = (mean - other_mean) ** 2
+
+    def differ(by: float) -> bool:
+        total = variance.sum()
+        other_total = other_variance.sum()
+        is_alike = total / by**2 <= other_total <= by**2 * total
+        return total > 0 and (shift.sum() > by**2 * total / 4 or not is_alike)
+
+    # Samples from elsewhere may lie apart from X. Less is needed if X shows a scaler.
+    is_far = shift > 25 * np.maximum(variance, other_variance / 25)
+    is_suspect = differ(by=3) or (is_far & (variance > 0) & (other_variance > 0)).any()
+    if differ(by=20) or (is_suspect and _was_scaled(X, (-shift).argsort()[:20])):
+        raise ValueError(
+            f"{name} is on another scale than X, as if it had skipped a scaler. Transform "
+            "it first. A Pipeline does that if you enable metadata routing and pass "
+            f"transform_input=[{name!r}]."
+        )
+
+
+def _was_scaled(X: Table, positions: np.ndarray) -> bool:
+    if X.features.ndim != 2:
+        return False
+    rows = dense(X.features[X.rows[:_FEWEST_ROWS]])
+    has_unit_rows = abs(np.linalg.norm(rows, axis=1) - 1).max() < _PRECISION
+    positions = positions if X.visible is None else X.visible[positions]
+    columns = (column_of(X.features, position) for position in positions)
+    return has_unit_rows or any(
+        scaling_of(x) or abs(x.mean(dtype=float)) < _PRECISION * x.std()
+        for x in columns
+    )
+
+
+def two_sample_statistic(one: Samples, other: Samples) -> float:
+    """Return 1 if chance explains how far two means of the inputs differ, and less if not."""
+    one = one.at_most(2 * _COMPARED)
+    other = other.at_most(2 * _COMPARED)
+    (mean, variance) = one.moments()
+    (other_mean, other_variance) = other.moments()
+    by_chance = variance.sum() / len(one.rows) + other_variance.sum() / len(other.rows)
+    distance = ((mean - other_mean) ** 2).sum()
+    return 1.0 if distance <= 2 * by_chance else float(2 * by_chance / distance) ** 2

@@ -1,0 +1,103 @@
+"""The samples of a module of the user's, which is called as skorch would call it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from sklearn_constrained._data.batches import BatchSize
+from sklearn_constrained._data.tables.table import CHUNK_IMAGES, Table
+from sklearn_constrained._data.tables.torch_inputs import TorchInput
+from sklearn_constrained._utils.arrays import dense
+from sklearn_constrained._utils.types import Device
+
+
+@dataclass(frozen=True)
+class Convention:
+    """What a module takes and returns."""
+
+    keeps_integers: bool = False
+    # "logits", or probabilities: "softmax" for classes, and "sigmoid" for independent labels.
+    returns: str = "logits"
+    # Whether two classes have a score each, where the estimator needs only their difference.
+    has_two_scores: bool = False
+
+
+@dataclass
+class OwnTable(Table):
+    """Arrays, a dict of arrays or a Dataset, under the module's `convention`."""
+
+    convention: Convention = Convention()
+
+    def split_for_prediction(self, width: int) -> list[np.ndarray]:
+        # An id or an item says nothing of the size of the layers that it passes.
+        if self.convention.keeps_integers or isinstance(self.features, TorchInput):
+            return self.split(BatchSize(CHUNK_IMAGES))
+        return super().split_for_prediction(width)
+
+    def inputs_of(self, rows: np.ndarray, device: Device) -> Any:
+        if isinstance(self.features, TorchInput):
+            return self._tensors(self.features.read(rows, self.visible), device)
+        if not self.convention.keeps_integers or (
+            self.keep_sparse and sparse.issparse(self.features)
+        ):
+            return super().inputs_of(rows, device)
+        values = dense(self.features[rows])
+        return self._tensors(
+            values if self.visible is None else values[:, self.visible], device
+        )
+
+    def _tensors(self, values: Any, device: Device) -> Any:
+        if isinstance(values, Mapping):
+            return {key: self._tensors(item, device) for key, item in values.items()}
+        if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+            values = torch.from_numpy(np.ascontiguousarray(values))
+        if not isinstance(values, Tensor):
+            return values
+        is_kept = self.convention.keeps_integers and not values.is_floating_point()
+        return (values if is_kept else values.to(self.dtype)).to(device)
+
+    def with_noise(self, inputs: Any) -> Any:
+        """Leave whole numbers alone, since they may be ids or masks."""
+        if isinstance(inputs, Mapping):
+            return {key: self.with_noise(item) for key, item in inputs.items()}
+        if not (isinstance(inputs, Tensor) and inputs.is_floating_point()):
+            return inputs
+        noisy = super().with_noise(inputs)
+        return (
+            noisy
+            if inputs.is_sparse
+            else inputs.where((inputs == inputs.round()).all(0), noisy)
+        )
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return (
+            (np.zeros(1), np.zeros(1))
+            if isinstance(self.features, TorchInput)
+            else super().moments()
+        )
+
+    def scores_of(self, module: Callable[..., Any], inputs: Any) -> Any:
+        scores = module_output(module, inputs)
+        convention = self.convention
+        if convention.returns == "softmax":
+            scores = scores.clamp(min=torch.finfo(scores.dtype).tiny).log()
+        elif convention.returns == "sigmoid":
+            scores = scores.logit(torch.finfo(scores.dtype).eps)
+        return scores[:, 1:] - scores[:, :1] if convention.has_two_scores else scores
+
+
+def module_output(module: Callable[..., Any], inputs: Any) -> Any:
+    """Call a module, and take its `logits` or the first of a tuple, as a matrix."""
+    output = module(**inputs) if isinstance(inputs, dict) else module(inputs)
+    if isinstance(output, Mapping):
+        output = output.get("logits", output)
+    elif isinstance(output, tuple | list):
+        output = output[0]
+    return (
+        output[:, None] if isinstance(output, Tensor) and output.ndim == 1 else output
+    )

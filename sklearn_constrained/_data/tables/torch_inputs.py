@@ -1,0 +1,142 @@
+"""Inputs that only a module of the user's can read: dicts of arrays, and Datasets."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy import sparse
+from skorch.helper import SliceDataset
+from torch import Tensor
+from torch.utils.data import Dataset, IterableDataset, default_collate
+
+from sklearn_constrained._utils.arrays import to_numpy
+
+_ITEMS_AT_ONCE = 256
+
+
+class Entries:
+    """A dict of arrays, as a table whose columns are its entries."""
+
+    def __init__(self, X: Mapping[str, Any]) -> None:
+        self.arrays = {key: _entry(key, X[key]) for key in sorted(X)}
+        lengths = {key: len(array) for key, array in self.arrays.items()}
+        if len(set(lengths.values())) != 1:
+            raise ValueError(
+                f"The entries of a dict must be equally long, but have the lengths {lengths}."
+            )
+        self.columns = list(lengths)
+        self.shape = (max(lengths.values()), len(lengths))
+
+    def __getitem__(self, key: tuple[slice, int]) -> np.ndarray:
+        if (array := self.arrays[name := self.columns[key[1]]]).ndim > 1:
+            raise ValueError(
+                f"The entry {name!r} has the shape {array.shape}, so it is no column. A "
+                f"function "
+                f"can read it as p.inputs[{name!r}]."
+            )
+        return array
+
+    def only(self, rows: np.ndarray) -> "Entries":
+        return Entries({key: array[rows] for key, array in self.arrays.items()})
+
+    def read(
+        self, rows: np.ndarray, visible: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
+        names = self.columns if visible is None else [self.columns[i] for i in visible]
+        return {name: self.arrays[name][rows] for name in names}
+
+
+def _entry(key: str, values: Any) -> np.ndarray:
+    try:
+        return np.atleast_1d(
+            to_numpy(values) if isinstance(values, Tensor) else np.asarray(values)
+        )
+    except ValueError:
+        raise ValueError(
+            f"The rows of the entry {key!r} differ in length. Pad them."
+        ) from None
+
+
+class Items:
+    """A map-style Dataset, which is read a batch at a time. An item is x, or a pair (x, y)."""
+
+    def __init__(self, dataset: Any) -> None:
+        if isinstance(dataset, IterableDataset):
+            raise ValueError(
+                "An iterable Dataset can be neither shuffled nor split. Pass a Dataset with "
+                "__len__ and __getitem__, or give its batches to partial_fit."
+            )
+        if not len(dataset):
+            raise ValueError(
+                "The Dataset has 0 samples, while a minimum of 1 is required."
+            )
+        # An item may draw its augmentation, and a look at it must not move the caller's seed.
+        with torch.random.fork_rng([]):
+            first = dataset[0]
+        self.dataset = dataset
+        self.rows = np.arange(len(dataset))
+        self.n_parts = len(first) if isinstance(first, tuple | list) else 0
+        if self.n_parts > 2:
+            raise ValueError(
+                f"An item of the Dataset has {self.n_parts} parts. It must be x or (x, "
+                f"y), where "
+                "x is an array, or a dict of several inputs."
+            )
+        self._item_shape = getattr(first[0] if self.n_parts else first, "shape", ())
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.rows), *(self._item_shape or [1])
+
+    def __getitem__(self, key: object) -> None:
+        raise ValueError(
+            "A Dataset has no columns. Read p.inputs, or pass a dict of arrays."
+        )
+
+    def only(self, rows: np.ndarray) -> Self:
+        items = copy.copy(self)
+        items.rows = self.rows[rows]
+        return items
+
+    def read(self, rows: np.ndarray, visible: object = None, part: int = 0) -> Any:
+        items = [self.dataset[i] for i in self.rows[rows].tolist()]
+        try:
+            return default_collate([x[part] for x in items] if self.n_parts else items)
+        except RuntimeError as error:
+            raise ValueError(
+                f"Items of the Dataset from {rows.min()} to {rows.max()} do not make a "
+                f"batch: {error}"
+            ) from None
+
+
+TorchInput = Entries | Items
+
+
+def as_torch_input(X: Any) -> TorchInput | None:
+    """Wrap a dict or a Dataset, or the list of items that a search makes of a Dataset."""
+    if isinstance(X, TorchInput):
+        return X
+    if isinstance(X, Mapping) and not sparse.issparse(X):
+        return Entries(X)
+    first: Any = X[0] if isinstance(X, list) and X else None
+    x = first[0] if isinstance(first, tuple) and first else first
+    has_tensors = isinstance(x, Mapping) and any(map(torch.is_tensor, x.values()))
+    is_item = has_tensors or (
+        x is not first and isinstance(x, Tensor | np.ndarray | Mapping)
+    )
+    return Items(X) if is_item or isinstance(X, Dataset | SliceDataset) else None
+
+
+@torch.random.fork_rng([])
+def with_targets(X: Any, y: Any) -> Any:
+    """Return y, or without it the second parts of a Dataset's pairs."""
+    if isinstance(y, SliceDataset):
+        return np.asarray(y)
+    items = None if y is not None or isinstance(X, Mapping) else as_torch_input(X)
+    if not isinstance(items, Items) or items.n_parts < 2:
+        return y
+    rows = np.arange(len(items.rows))
+    chunks = np.split(rows, rows[_ITEMS_AT_ONCE::_ITEMS_AT_ONCE])
+    return np.concatenate([np.asarray(items.read(x, part=1)) for x in chunks])

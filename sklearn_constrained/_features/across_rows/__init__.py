@@ -1,0 +1,1 @@
+"""Counts among the rows that share a value."""

@@ -1,0 +1,116 @@
+"""Counts among the rows that share a value."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
+from sklearn_constrained._core.rules.protocol import BoundRule, BuiltInRule, Scope
+from sklearn_constrained._data.columns import Context
+from sklearn_constrained._data.typed_column import distinct_rows
+from sklearn_constrained._logic.rules import AtLeastOne, AtMost, ExactlyOne
+from sklearn_constrained._logic.text.grammar import in_rule_text
+
+
+@in_rule_text
+@dataclass(repr=False)
+class Per(BuiltInRule):
+    """A label is counted among the rows that share a value, as in one match for each record.
+
+    :class:`~sklearn_constrained.ConstrainedClassifier` enforces it on the rows of one call, so
+    that call must hold all rivals. It does not bind a row whose value is missing.
+
+    Parameters
+    ----------
+    column : str, int or list
+        A column of X. For a list, rows must share all of its values.
+    count : AtMost, ExactlyOne or AtLeastOne
+        Of one label.
+    name : str, default=None
+        Shown in reports, plots and errors.
+
+    Examples
+    --------
+    >>> from sklearn_constrained.constraints import parse_rules
+    >>> parse_rules("per(day, at_most(50, review))")
+    [Per('day', AtMost(50, ['review']))]
+    """
+
+    column: Any
+    count: Any
+    _place_of_rule = 1
+
+    def __post_init__(self) -> None:
+        if (
+            not isinstance(self.count, AtMost | ExactlyOne | AtLeastOne)
+            or len(self.count.labels) != 1
+        ):
+            raise ValueError(
+                f"Per counts one label, by AtMost, ExactlyOne or AtLeastOne, but got "
+                f"{self.count!r}."
+            )
+
+    @property
+    def _columns(self) -> list[Any]:
+        return self.column if isinstance(self.column, list) else [self.column]
+
+    def _bind(self, scope: Scope) -> "BoundPer":
+        if scope.unit != "sample":
+            raise ValueError(f"{self!r} is a rule for a classifier of rows.")
+        count = self.count
+        low, high = (
+            (0, count.k)
+            if isinstance(count, AtMost)
+            else (1, 1 if isinstance(count, ExactlyOne) else math.inf)
+        )
+        return BoundPer(
+            [self._title()],
+            self._columns,
+            scope.labels.column(count.labels[0]),
+            low,
+            high,
+        )
+
+
+@dataclass(eq=False)
+class BoundPer(BoundRule):
+    names: list[str]
+    columns: list[Any]
+    label: int
+    low: int
+    high: float
+    # Like a rate, it needs all predictions at once.
+    is_rate = True
+    needs_multiplier = False
+
+    def groups_in(self, context: Context) -> tuple[list[Any], np.ndarray]:
+        """List the groups, and each row's position among them, or -1."""
+        columns = list(map(context.typed, self.columns))
+        if len(columns) == 1:
+            return columns[0].distinct
+        groups, numbers = distinct_rows(columns)
+        return groups, np.where(np.any([x.is_missing for x in columns], 0), -1, numbers)
+
+    def excess(self, has_label: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """Return how many rows each group has too many or too few. A last 0 serves -1."""
+        counts = np.bincount(numbers + 1, has_label)[1:]
+        excess = abs(counts - counts.clip(self.low, self.high)) * (
+            np.bincount(numbers + 1)[1:] > 0
+        )
+        return np.append(excess, 0)
+
+    def broken(self, p: BaseProbabilities) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's group, and mark the groups that break it."""
+        numbers = self.groups_in(p.context)[1]
+        return numbers, self.excess(
+            p._select("p", self.label).detach().cpu().numpy(), numbers
+        ) > 0
+
+    def values(self, p: BaseProbabilities) -> Tensor:
+        """Return the share of the rows whose group breaks it."""
+        numbers, is_broken = self.broken(p)
+        return torch.tensor([is_broken[numbers].mean()])

@@ -1,0 +1,1 @@
+"""Learning from rules that usually hold, and from class shares."""

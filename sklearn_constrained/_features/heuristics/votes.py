@@ -1,0 +1,178 @@
+"""Terms that learn from `Usually`: weighted votes for a class, or else a bounded penalty."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sklearn_constrained._core.head import Outputs
+from sklearn_constrained._core.rules.bound_rules import RuleSet
+from sklearn_constrained._core.rules.tally import Tally
+from sklearn_constrained._core.training.data import TrainingData
+from sklearn_constrained._core.training.forward_pass import ForwardPass
+from sklearn_constrained._data.batches import Batch, Samples
+from sklearn_constrained._features.heuristics.class_shares import BoundShares
+from sklearn_constrained._features.heuristics.rules import BoundHeuristic, CastVotes
+from sklearn_constrained._utils.names import abridged
+
+# A stated confidence counts for as much as this many labelled rows. With 4, a few labels
+# flipped whole blocks of TREC from one seed to the next.
+_PRIOR_ROWS = 16
+# A label counts for as much as this many rows with votes.
+_VOTES_PER_LABEL = 4
+_LEAST_LABEL_WEIGHT = 0.1
+_MOST_VOTES = 500_000_000
+
+
+def heuristics_in(rules: RuleSet) -> list[BoundHeuristic]:
+    return [rule for rule in rules.rules if isinstance(rule, BoundHeuristic)]
+
+
+def cast_votes(
+    rules: RuleSet, samples: Samples, members: np.ndarray
+) -> Iterator[CastVotes]:
+    """Yield that of each heuristic, with positions in `samples.rows`."""
+    context = samples.context(samples.rows)
+    for rule in heuristics_in(rules):
+        yield from rule.cast_votes(context, len(samples.rows), members)
+
+
+def corrected_confidences(outputs: Outputs, labelled: Samples) -> np.ndarray:
+    """Return the mean of each heuristic's Beta posterior, given the labelled samples."""
+    rules = outputs.rules
+    members = outputs.class_members
+    stated = np.array([x.confidence for x in heuristics_in(rules) for _ in x.names])
+    if members is None:
+        tally = Tally(rules)
+        for batch in labelled.batches(len(outputs.labels) + len(rules), "cpu"):
+            for p, is_complete in outputs.gold(batch):
+                tally.add(p, is_complete)
+        applied = tally.applied[rules.is_heuristic.numpy()]
+        right = applied - tally.instances[rules.is_heuristic.numpy()]
+    else:
+        known = labelled.only(labelled.rows[labelled.targets[labelled.rows] >= 0])
+        gold = known.targets[known.rows]
+        right, applied = np.transpose(
+            [
+                (allowed[np.arange(len(rows)), gold[rows]].sum(), len(rows))
+                for rows, allowed in cast_votes(rules, known, members)
+            ]
+        )
+    return (_PRIOR_ROWS * stated + right) / (_PRIOR_ROWS + applied)
+
+
+def _weight(confidence: np.ndarray | float, chance: np.ndarray | float) -> np.ndarray:
+    """Rise from 0, for a heuristic that is no better than chance, to 1."""
+    chance = np.minimum(chance, 0.5)
+    return np.maximum(confidence - chance, 0) / (1 - chance)
+
+
+class Votes:
+    """Each heuristic spreads its weight over the classes that it leaves in a row."""
+
+    def __init__(
+        self,
+        outputs: Outputs,
+        confidences: np.ndarray,
+        pools: list[Samples],
+        members: np.ndarray,
+    ) -> None:
+        self.outputs = outputs
+        # By the table that they come from: the votes of each row, and its weightiest.
+        self.tables: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        for pool in pools:
+            if id(pool.columns) not in self.tables:
+                end = 1 + max(x.rows.max() for x in pools if x.columns is pool.columns)
+                whole = pool.only(np.arange(end))
+                self.tables[id(pool.columns)] = self._count(whole, confidences, members)
+        if any(x.targets is not None and x.targets[x.rows].max() >= 0 for x in pools):
+            return
+        is_voted = np.any([votes.any(0) for votes, _ in self.tables.values()], 0)
+        if not is_voted.any():
+            raise ValueError(
+                "No heuristic applies to any row, so there is nothing to learn from."
+            )
+        has_shares = any(isinstance(x, BoundShares) for x in outputs.rules.rules)
+        if is_voted.sum() == 1 and not has_shares:
+            names = [
+                repr(outputs.labels.keys[x.nonzero()[0][-1]])
+                for x in members[~is_voted]
+            ]
+            raise ValueError(
+                f"The heuristics vote for one class only, and never for {abridged(names)}. Add "
+                "one for another class, some labels, or class_shares(...)."
+            )
+
+    def winners(self, samples: Samples) -> np.ndarray:
+        """Return the class with the most votes in each row, or -1 if it has no vote."""
+        votes, weights = (x[samples.rows] for x in self.tables[id(samples.columns)])
+        return np.where(weights > 0, votes.argmax(1), -1)
+
+    def label_weight(self, data: TrainingData) -> float:
+        """Weigh the labels down, since a full batch of a few would drown out many votes."""
+        n_voted = sum(int((self.winners(x) >= 0).sum()) for x in data.unlabelled)
+        if not n_voted or data.labelled.targets[data.labelled.rows].max() < 0:
+            return 1.0
+        return min(max(_VOTES_PER_LABEL * len(data) / n_voted, _LEAST_LABEL_WEIGHT), 1)
+
+    def _count(
+        self, samples: Samples, confidences: np.ndarray, members: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if len(samples.rows) * len(members) > _MOST_VOTES:
+            raise ValueError(
+                f"Heuristics keep {_MOST_VOTES:,} votes, too few for {len(samples.rows):,} "
+                f"rows of {len(members):,} classes. Give partial_fit some of the rows at a "
+                f"time."
+            )
+        votes = np.zeros((len(samples.rows), len(members)), np.float32)
+        weights = np.zeros(len(votes), np.float32)
+        cast = cast_votes(self.outputs.rules, samples, members)
+        for (rows, allowed), confidence in zip(cast, confidences, strict=True):
+            weight = _weight(confidence, allowed.mean(1))
+            votes[rows] += allowed * (weight / allowed.sum(1))[:, None]
+            weights[rows] = np.maximum(weights[rows], weight)
+        return votes, weights
+
+    def __call__(self, forward: ForwardPass) -> Tensor | None:
+        batches = filter(None, (forward.batch, forward.batch.unlabelled))
+        losses = [loss for x in batches if (loss := self._loss(forward, x)) is not None]
+        return sum(losses[1:], losses[0]) if losses else None
+
+    def _loss(self, forward: ForwardPass, batch: Batch) -> Tensor | None:
+        votes, weights = (x[batch.rows] for x in self.tables[id(batch.source.columns)])
+        if batch.codes is not None:
+            weights = weights * (batch.codes < 0)
+        if not weights.any():
+            return None
+        # Without some of its input, the network must find what goes with a heuristic's cue.
+        scores = forward.noisy_scores(batch)
+        return self.outputs.voting_loss(scores, votes, weights, batch) * batch.share
+
+
+class SoftRulePenalty:
+    """Where outputs are no single class, each heuristic may be broken only so probably."""
+
+    def __init__(self, outputs: Outputs, confidences: np.ndarray) -> None:
+        self.outputs = outputs
+        self.rules = heuristics_in(outputs.rules)
+        self.allowed = torch.from_numpy(1 - confidences)
+        self.weights = torch.from_numpy(_weight(confidences, 0.5))
+
+    def __call__(self, forward: ForwardPass) -> Tensor | None:
+        totals = []
+        for scores, batch in forward.scored_batches(allow_noise=True):
+            for p in self.outputs.probabilities(scores, batch):
+                broken = torch.cat([rule.values(p) for rule in self.rules], -1)
+                # The log of the probability that it holds, which never stops pulling.
+                lacking = (
+                    (1.01 - self.allowed.to(broken)) / (1.01 - broken.clamp(0, 1))
+                ).log()
+                by_sample = (
+                    (lacking.relu() @ self.weights.to(broken))
+                    .reshape(len(p), -1)
+                    .sum(1)
+                )
+                weights = 1 if p._weights is None else p._weights
+                totals.append((by_sample * weights).sum() * batch.share)
+        return sum(totals[1:], totals[0])

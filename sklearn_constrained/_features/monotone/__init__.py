@@ -1,0 +1,1 @@
+"""Predictions that only rise, or only fall, with a column."""

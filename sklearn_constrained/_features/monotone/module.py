@@ -1,0 +1,96 @@
+"""A network whose scores can only rise, or only fall, with some of its columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sklearn_constrained._data.tables.preparation import ramps, with_values
+
+# What a column may do to a head's scores, besides raising (1) or lowering (-1) them.
+NOTHING = 0
+ANYTHING = 2
+UNITS = 16
+
+
+class _Head(nn.Module):
+    """Ramps, a tanh layer and a sum. With weights of one sign, each of them is monotone."""
+
+    signs: Tensor
+
+    def __init__(self, signs: np.ndarray, n_scores: int) -> None:
+        super().__init__()
+        self.register_buffer("signs", torch.tensor(signs)[:, None], persistent=False)
+        self.is_monotone = bool((abs(signs) == 1).any())
+        self.inner = nn.Parameter(
+            torch.empty(len(signs), UNITS).uniform_(-1, 1) * len(signs) ** -0.5
+        )
+        self.outer = nn.Parameter(
+            torch.empty(UNITS, n_scores).uniform_(-1, 1) * 4 / UNITS
+        )
+
+    def forward(self, features: Tensor, biases: Tensor) -> Tensor:
+        inner = torch.where(
+            self.signs == ANYTHING, self.inner, self.signs * self.inner.abs()
+        )
+        outer = self.outer.abs() if self.is_monotone else self.outer
+        return torch.addmm(biases, features, inner).tanh() @ outer
+
+
+class _Monotone(nn.Module):
+    """`free` never reads the monotone columns. It gives an offset to each score, and the
+    biases of the heads, through which the other columns shape their effect.
+
+    Each head is a list of scores, and what each monotone column may do to them.
+    """
+
+    accepts_sparse = True
+    positions: Tensor
+    medians: Tensor
+    columns: Tensor
+    lows: Tensor
+    highs: Tensor
+    scores: Tensor
+
+    def __init__(
+        self,
+        free: nn.Module,
+        positions: Sequence[int],
+        medians: Sequence[float],
+        knots: Sequence[np.ndarray],
+        heads: Sequence[tuple[list[int], list[int]]],
+    ) -> None:
+        super().__init__()
+        columns = np.repeat(range(len(knots)), [len(x) - 1 for x in knots])
+        fixed = {
+            "positions": np.array(positions),
+            "medians": np.array(medians, float),
+            "columns": columns,
+            "lows": np.concatenate([x[:-1] for x in knots]),
+            "highs": np.concatenate([x[1:] for x in knots]),
+            "scores": np.concatenate([scores for scores, _ in heads]),
+        }
+        for name, array in fixed.items():
+            self.register_buffer(name, torch.tensor(array), persistent=False)
+        self.free = free
+        self.heads = nn.ModuleList(
+            _Head(np.array(signs)[columns], len(scores)) for scores, signs in heads
+        )
+
+    def forward(self, X: Tensor) -> Tensor:
+        values = X.index_select(1, self.positions)
+        if X.is_sparse:
+            values = values.to_dense()
+            is_other = ~torch.isin(X.indices()[1], self.positions)
+            rest = with_values(X, X.values().where(is_other, 0))
+        else:
+            # That a value is missing does not change as it grows, so `free` may know it.
+            rest = X.index_copy(1, self.positions, values.where(values.isnan(), 0))
+            values = torch.where(values.isnan(), self.medians, values)
+        features = ramps(values[:, self.columns], self.lows, self.highs)
+        free = self.free(rest)
+        n_biases = UNITS * len(self.heads)
+        pairs = zip(self.heads, free[:, -n_biases:].split(UNITS, 1), strict=True)
+        effects = torch.cat([head(features, biases) for head, biases in pairs], 1)
+        return free[:, :-n_biases].index_add(1, self.scores, effects)

@@ -1,0 +1,292 @@
+"""Choose the price of each rate, on scores of rows that the model was not trained on."""
+
+import warnings
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._data.columns import Columns
+from sklearn_constrained._features.rates.confidence import Assessment, RateSample
+from sklearn_constrained._features.rates.measures import BoundRate, Limit
+from sklearn_constrained._features.rates.prices import (
+    learn_groups,
+    memberships,
+    shifts_by,
+)
+from sklearn_constrained._tasks.label_head import LabelOutputs
+from sklearn_constrained._utils.arrays import as_float64
+from sklearn_constrained._utils.names import abridged
+
+# A row that a fold's model scored tells less than a row, since the final model differs.
+_WORTH_OUT_OF_FOLD = 0.6
+# The prices that are tried, before a bisection between two of them.
+_PRICES = np.append(0, np.geomspace(1e-3, 100, 52))
+_BISECTIONS = 14
+# In the first rounds a price may fall again. Then they only rise, and ever further than needed,
+# since rates that pull against each other would else trade one row back and forth.
+_FREE_ROUNDS = 4
+_ROUNDS = 16
+
+
+class Scored(NamedTuple):
+    """What each label adds to an output's score, and how many rows each row stands for."""
+
+    gains: Tensor
+    batch: Batch
+    weight: float = 1.0
+
+
+def calibrate_rates(
+    outputs: LabelOutputs,
+    rules: Sequence[BoundRate],
+    scored: Sequence[Scored],
+    confidence: float,
+    readable: Sequence[Hashable] | None,
+    *,
+    is_out_of_fold: bool,
+    warn: bool = True,
+) -> tuple[list[dict[str, Any]], dict[str, dict[str, float]]]:
+    """Return the price list of each rule, and `rates_`.
+
+    Decisions may read the columns `readable`, or with None the groups themselves.
+    """
+    worth = _WORTH_OUT_OF_FOLD if is_out_of_fold else 1.0
+    rates = [_PricedRate(rule, outputs, scored, readable, worth) for rule in rules]
+    decisions = _solve(rates, outputs, scored, confidence)
+    if len(rates) > 1 and not _are_met(rates, decisions):
+        involved = [x for x in rates if x.prices.any() or not _are_met([x], decisions)]
+        are_met_alone = all(
+            _are_met([x], _solve([x], outputs, scored, 0.5)) for x in involved
+        )
+        if (
+            not _are_met(rates, decisions := _solve(rates, outputs, scored, 0.5))
+            and are_met_alone
+            and warn
+        ):
+            raise ValueError(
+                f"These rates conflict, as the model meets each alone but not all together: "
+                f"{abridged([x.rule.title for x in involved], 20, '; ')}. Loosen one."
+            )
+    table = {}
+    for rate in rates:
+        worst = max(rate.assess(decisions, confidence), key=Assessment.excess)
+        table[rate.rule.title] = {
+            k: float(x) for k, x in list(worst._asdict().items())[:3]
+        } | {"n_rows": worst.n_rows}
+        if warn and worst.excess() > 0:
+            _warn(rate.rule, worst, confidence)
+    return [
+        x.model
+        | {"title": x.rule.title, "label": x.rule.label, "by_group": x.by_group()}
+        for x in rates
+    ], table
+
+
+class _PricedRate:
+    """One rule on the scored rows, with a price for each of its limits."""
+
+    def __init__(
+        self,
+        rule: BoundRate,
+        outputs: LabelOutputs,
+        scored: Sequence[Scored],
+        readable: Sequence[Hashable] | None,
+        worth: float,
+    ) -> None:
+        self.rule = rule
+        self.prices = np.zeros(len(rule.limits))
+        numbers = rule.numbers
+        batches = [x.batch for x in scored]
+        gold = np.concatenate([_gold(outputs, x, rule.label) for x in batches])
+        weights = np.concatenate(
+            [
+                np.full(len(x.batch), x.weight)
+                * (1 if x.batch.weights is None else as_float64(x.batch.weights))
+                for x in scored
+            ]
+        )
+        groups = np.zeros(len(gold), int)
+        self.memberships = np.ones((1, 1))
+        self.model: dict[str, Any] = {"shares": np.ones(1)}
+        if rule.column is not None:
+            groups = np.concatenate([x.context.passes(numbers) for x in batches])
+            self.model, self.memberships = _group_model(rule, batches, readable)
+        self.sample = RateSample(rule, gold, groups, weights, worth)
+        # What a price of 1 on each limit does. See `shifts_by`.
+        self.effects = np.zeros((len(rule.limits), 3, len(numbers.groups)))
+        if rule.compares_groups and len(self.memberships) == 1:
+            # No shift could tell the groups apart.
+            return
+        for effect, limit in zip(self.effects, rule.limits, strict=True):
+            for cell, sign in ((limit.higher, -(rule.ratio or 1)), (limit.lower, 1)):
+                if cell is not None:
+                    share = max(self.sample.cells[cell][1].sum() / weights.sum(), 1e-3)
+                    sides = {"recall": [0], "false positive rate": [1]}.get(
+                        cell[0], [0, 1]
+                    )
+                    if not rule.compares_groups:
+                        sides = [2]
+                        share = -1 if cell[0] == "precision" else 1
+                    effect[sides, numbers.groups.index(cell[1])] = sign / share
+
+    def by_group(self) -> np.ndarray:
+        return np.tensordot(self.prices, self.effects, 1)
+
+    def shifts(self) -> np.ndarray:
+        return shifts_by(self.by_group(), self.memberships)
+
+    def assess(
+        self, decisions: dict[int, np.ndarray], confidence: float
+    ) -> list[Assessment]:
+        return [
+            self.sample.assess(x, decisions[self.rule.label], confidence)
+            for x in self.rule.limits
+        ]
+
+    def set_price(
+        self, k: int, limit: Limit, margins: np.ndarray, confidence: float, least: float
+    ) -> None:
+        """Take the lowest price that meets a limit, or else the safest that is not trivial."""
+        is_free = np.isfinite(margins)
+        self.prices[k] = least
+        # A model may start with one decision for all, as on rare labels, and must get
+        # out of it.
+        trivial = {0, np.count_nonzero(is_free)} - {
+            np.count_nonzero((margins + self.shifts() > 0) & is_free)
+        }
+
+        def excess(price: float) -> float:
+            self.prices[k] = price
+            decisions = margins + self.shifts() > 0
+            if np.count_nonzero(decisions & is_free) in trivial:
+                return np.inf
+            assessed = self.sample.assess(limit, decisions, confidence)
+            return 0 if assessed.is_at_best else max(assessed.excess(), 0)
+
+        tried: dict[float, float] = {}
+        for price in least + _PRICES:
+            tried[price] = excess(price)
+            if tried[price] in (0, np.inf):
+                break
+        *lower, high = tried
+        for _ in range(_BISECTIONS if lower and tried[high] in (0, np.inf) else 0):
+            tried[price] = excess(price := (lower[-1] + high) / 2)
+            lower, high = (
+                (lower, price) if tried[price] in (0, np.inf) else ([price], high)
+            )
+        self.prices[k] = min(tried, key=lambda x: (tried[x], x))
+
+
+def _gold(outputs: LabelOutputs, batch: Batch, label: int) -> np.ndarray:
+    if batch.codes is None:
+        return np.full(len(batch), -1)
+    return as_float64(next(outputs.indicators(batch.gold, batch))._gold(label))  # type: ignore[arg-type]
+
+
+def _group_model(
+    rule: BoundRate, batches: list[Batch], readable: Sequence[Hashable] | None
+) -> tuple[dict[str, Any], np.ndarray]:
+    """Return what tells the groups at prediction, and its answer for the scored rows."""
+    model: dict[str, Any] = {"groups": tuple(vars(rule.numbers).values())}
+    table: Columns | None = None
+    if readable is not None:
+        table = batches[0].source.columns
+        rows = np.concatenate([x.rows for x in batches if x.source.columns is table])
+        model, chances = learn_groups(table, readable, rule.numbers, rows)
+        if len(chances) == 1:
+            return model, chances
+    return model, np.concatenate(
+        [
+            chances[x.rows]
+            if x.source.columns is table
+            else memberships(model, x.context)
+            for x in batches
+        ]
+    )
+
+
+def _solve(
+    rates: list[_PricedRate],
+    outputs: LabelOutputs,
+    scored: Sequence[Scored],
+    confidence: float,
+) -> dict[int, np.ndarray]:
+    """Set one price at a time until all bounds hold. Return the decisions on each label."""
+    labels = list(dict.fromkeys(x.rule.label for x in rates))
+    ends = np.cumsum([len(x.batch) for x in scored])
+    known = dict[Any, np.ndarray]()
+
+    def margins(label: int, left_out: _PricedRate | None = None) -> np.ndarray:
+        """Return by how much the best valid output with the label beats the best without."""
+        shifts = np.zeros((ends[-1], len(labels)))
+        for rate in rates:
+            shifts[:, labels.index(rate.rule.label)] += (
+                0 if rate is left_out else rate.shifts()
+            )
+        own = shifts[:, labels.index(label)].copy()
+        shifts[:, labels.index(label)] = 0
+        key = label, *(x.prices.tobytes() for x in rates if x.rule.label != label)
+        if key not in known:
+            parts = zip(scored, np.split(shifts, ends[:-1]), strict=True)
+            known[key] = np.concatenate(
+                [
+                    outputs.margins(outputs.shifted(x.gains, labels, s), x.batch, label)
+                    for x, s in parts
+                ]
+            )
+        return known[key] + own
+
+    for rate in rates:
+        rate.prices[:] = 0
+    tried = []
+    for round_ in range(_ROUNDS):
+        for rate in rates:
+            others = margins(rate.rule.label, rate)
+            for k, limit in enumerate(rate.rule.limits):
+                least = rate.prices[k] * (round_ >= _FREE_ROUNDS)
+                rate.set_price(k, limit, others, confidence, least)
+                if round_ >= _FREE_ROUNDS and rate.prices[k] > least:
+                    rate.prices[k] *= 1 + 0.01 * 1.4 ** (round_ - _FREE_ROUNDS)
+        decisions = {label: margins(label) > 0 for label in labels}
+        assessed = (x for rate in rates for x in rate.assess(decisions, confidence))
+        worst = max(0 if x.is_at_best else max(x.excess(), 0) for x in assessed)
+        tried.append((worst, -round_, [x.prices.copy() for x in rates], decisions))
+        is_settled = len(tried) > 1 and all(
+            map(np.array_equal, tried[-2][2], tried[-1][2])
+        )
+        if is_settled or (
+            not worst and (round_ or sum(x.prices.any() for x in rates) < 2)
+        ):
+            break
+    _, _, prices, decisions = min(tried)
+    for rate, own in zip(rates, prices, strict=True):
+        rate.prices = own
+    return decisions
+
+
+def _are_met(rates: list[_PricedRate], decisions: dict[int, np.ndarray]) -> bool:
+    """Tell whether the scored rows themselves meet the bounds."""
+    assessed = (x for rate in rates for x in rate.assess(decisions, 0.5))
+    return all(x.is_at_best or x.excess(is_sure=False) <= 0 for x in assessed)
+
+
+def _warn(rule: BoundRate, worst: Assessment, confidence: float) -> None:
+    room = -worst.excess(is_sure=False)
+    margin = abs(worst.confidence_bound - worst.estimate)
+    advice = "The rows themselves miss it, so loosen the bound or improve the model."
+    if room > 0:
+        # At a rate of 0 or 1 the margin falls with the size, and elsewhere with its root.
+        factor = (margin / room) ** (
+            1 if worst.estimate in (0, 1) and not rule.compares_groups else 2
+        )
+        needed = np.ceil(worst.n_rows * factor)
+        advice = f"It rests on {worst.n_rows:,} rows, and needs about {needed:,.0f}."
+    warnings.warn(
+        f"{rule.title} cannot be promised with rate_confidence={confidence}. The bound "
+        f"that can is "
+        f"{worst.confidence_bound:.3f}. {advice}",
+        stacklevel=6,
+    )

@@ -1,0 +1,1 @@
+"""Labels that form a tree or a graph."""

@@ -1,0 +1,1 @@
+"""Logic over labels and columns, from its text to its circuits."""

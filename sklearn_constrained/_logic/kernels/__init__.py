@@ -1,0 +1,1 @@
+"""Searches and sums under logic, on plain arrays."""

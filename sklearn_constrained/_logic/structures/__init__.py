@@ -1,0 +1,1 @@
+"""Classes and sets of labels under logic."""

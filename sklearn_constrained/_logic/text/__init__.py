@@ -1,0 +1,1 @@
+"""Read and write rules as text."""

@@ -1,0 +1,1 @@
+"""The two papers: primal-dual training, and hinge losses with slack rescaling."""

@@ -1,0 +1,266 @@
+"""The multipliers as a torch module, for the estimators and for any training loop."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.utils import check_scalar
+from torch import Tensor, nn
+
+from sklearn_constrained._core.rules.bound_rules import RuleSet
+from sklearn_constrained._core.rules.labels import LabelIndex
+from sklearn_constrained._core.rules.probabilities import Probabilities
+from sklearn_constrained._core.rules.protocol import Constraints, Scope
+from sklearn_constrained._core.rules.rules import has_rule, list_rules, unwrap
+from sklearn_constrained._core.structures.packing import Packing
+from sklearn_constrained._core.structures.public_structure import checked_mask
+from sklearn_constrained._data.columns import Columns, Context
+from sklearn_constrained._features.rates.rules import group_columns
+from sklearn_constrained._methods.primal_dual import PrimalDual, Violations
+from sklearn_constrained._tasks.parser.rules import TreeRule
+from sklearn_constrained._tasks.tagger.rules.span_rules import SequenceRule
+from sklearn_constrained._tasks.tagger.rules.tag_schemes import index_of_tags
+from sklearn_constrained._utils.names import names_in_order
+
+# What rounding may add to a probability in half precision.
+_ROUNDING = 1e-2
+
+
+class Lagrangian(PrimalDual):
+    """The multipliers of the primal-dual method, for any torch loop.
+
+    Call it once a step on the model's probabilities, and add the result to a loss that is a
+    mean over samples or words. It takes the dual step if one is due, but never in ``eval()``
+    mode. Its ``state_dict`` holds the multipliers and the place in the schedule.
+
+    Parameters
+    ----------
+    constraints : rule, str, or a list or a dict of them
+        Logic, span and tree rules, rates and your own functions.
+    label_names : list or dict
+        The labels of the last axis, or a model's ``id2label``.
+    alpha_lambda : float
+        The first learning rate of the multipliers.
+    warmup : int, default=0
+        The calls before the first dual step.
+    d, beta
+        As in :class:`ConstrainedNeuralClassifier`.
+    groups : dict, default=None
+        All values of each column by which a rate groups samples, since a batch may lack some.
+
+    Attributes
+    ----------
+    names : list of str
+        The names of the constraints.
+
+    Examples
+    --------
+    >>> def puppy_is_dog(p):
+    ...     return p["puppy"] - p["dog"]
+    >>> lagrangian = Lagrangian(puppy_is_dog, ["puppy", "dog"], alpha_lambda=2)
+    >>> lagrangian(torch.tensor([[0.75, 0.5]])), lagrangian.multipliers
+    (tensor(0.1250), tensor([0.5000]))
+    """
+
+    def __init__(
+        self,
+        constraints: Constraints,
+        label_names: Any,
+        *,
+        alpha_lambda: float,
+        warmup: int = 0,
+        d: int = 0,
+        beta: float = 0.0,
+        groups: Mapping[Hashable, Any] | None = None,
+    ) -> None:
+        check_scalar(alpha_lambda, "alpha_lambda", Real, min_val=0)
+        check_scalar(warmup, "warmup", Integral, min_val=0)
+        check_scalar(d, "d", Integral, min_val=0)
+        check_scalar(beta, "beta", Real, min_val=0)
+        self.constraints = constraints
+        self.label_names = names_in_order(label_names)
+        self.alpha_lambda = alpha_lambda
+        self.warmup = warmup
+        self.d = d
+        self.beta = beta
+        self.groups = {
+            column: list(values) for column, values in (groups or {}).items()
+        }
+        self._bound: dict[bool, RuleSet] = {}
+        rules = self._rules(exclusive=False)
+        self.names = rules.names
+        if not rules.needs_multiplier.all():
+            raise ValueError(
+                f"{self.names[int(rules.needs_multiplier.byte().argmin())]} acts only in the "
+                f"fit of an estimator, and has no multiplier."
+            )
+        super().__init__(len(rules))
+        self.plan(int(warmup), 0)
+
+    @classmethod
+    def _of_names(cls, names: list[str], module: nn.Module, **schedule: Any) -> Self:
+        """Make the one of an estimator, which binds and measures the rules itself."""
+        if (weight := next(module.parameters(), None)) is None:
+            raise ValueError("`module` has no weights to train.")
+        lagrangian = cls.__new__(cls)
+        PrimalDual.__init__(lagrangian, len(names))
+        vars(lagrangian).update(names=names, **schedule)
+        is_double = weight.dtype in (torch.float64, torch.complex128)
+        return lagrangian.double() if is_double else lagrangian
+
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {"_bound": {}}
+
+    @property
+    def multipliers(self) -> Tensor:
+        """The multiplier of each of ``names``."""
+        return self.dual_multipliers.clone()
+
+    def _rules(self, *, exclusive: bool) -> RuleSet:
+        if exclusive not in self._bound:
+            units = (("word", SequenceRule), ("arc", TreeRule))
+            unit = next(
+                (x for x, kind in units if has_rule(self.constraints, kind)), "sample"
+            )
+            for column in group_columns(map(unwrap, list_rules(self.constraints))):
+                if not any(
+                    column in np.atleast_1d(np.array(x, object)) for x in self.groups
+                ):
+                    raise ValueError(
+                        f"A rate groups by {column!r}. List its values, as in "
+                        f"groups={{{column!r}: [...]}}."
+                    )
+            labels = LabelIndex({None: self.label_names}, exclusive=exclusive)
+            if unit == "word":
+                labels = index_of_tags(self.label_names)
+                labels.exclusive = exclusive
+            self._bound[exclusive] = RuleSet(
+                self.constraints, Scope(labels, unit, self.groups)
+            )
+        return self._bound[exclusive]
+
+    def forward(
+        self,
+        probabilities: Tensor,
+        mask: object = None,
+        context: Any = None,
+        targets: object = None,
+    ) -> Tensor:
+        """Return the multipliers times the mean violations.
+
+        Parameters
+        ----------
+        probabilities : Tensor
+            Of shape (batch, labels), (batch, positions, tags), or for a parser
+            (batch, n, n + 1, relations).
+        mask : array-like of shape (batch,) or (batch, positions), default=None
+            False for the samples or positions to skip.
+        context : dict or DataFrame, default=None
+            The columns that rules read, each shaped like `mask`.
+        targets : array-like, default=None
+            Class numbers or 0/1 labels, with -1 where unknown, for a rate such as recall.
+        """
+        parts = list(self._parts(probabilities, mask, context, targets))
+        if not parts or not self.names:
+            return probabilities[:0].sum()
+        exclusive = probabilities.ndim < 4 and all(
+            _add_up_to_1(p.tensor) for p in parts
+        )
+        rules = self._rules(exclusive=exclusive)
+        if targets is None and (needy := [x for x in rules.rules if x.needs_targets]):
+            raise ValueError(f"The constraint {needy[0].names[0]} needs targets=.")
+        size = sum(p.tensor.shape[: 1 + (p.tensor.ndim > 2)].numel() for p in parts)
+        for p in parts:
+            p._labels = rules.labels
+        soft = torch.stack([rules.totals(p) for p in parts]).sum(0) / size
+        strict = soft.detach()
+        if rules.has_rates:
+            counted = (
+                torch.stack([rules.totals(_predicted(p)) for p in parts]).sum(0) / size
+            )
+            strict = counted.where(rules.is_rate.to(soft.device), strict)
+        violations = Violations(soft, strict.to(self.dual_multipliers))
+        if self.training:
+            self.dual_step(violations)
+            self.primal_steps += 1
+        return self.penalty(violations)
+
+    def _parts(
+        self, tensor: Tensor, mask: object, context: Any, targets: object
+    ) -> Iterator[Probabilities]:
+        """Yield the samples, or the sentences of each length without their masked positions."""
+        n_labels = len(self.label_names)
+        if (
+            not isinstance(tensor, Tensor)
+            or not 2 <= tensor.ndim <= 4
+            or tensor.shape[-1] != n_labels
+        ):
+            raise ValueError(
+                f"probabilities must be a tensor of shape (batch, ..., {n_labels}), got "
+                f"{getattr(tensor, 'shape', type(tensor).__name__)}."
+            )
+        tensor = tensor if tensor.dtype == torch.float64 else tensor.float()
+        is_kept = checked_mask(mask, tuple(tensor.shape[: 1 + (tensor.ndim > 2)]))
+        is_table = not isinstance(context, Mapping | None)
+        columns = (
+            Columns.of_table(context) if is_table else Columns.of_dict(context or {})
+        )
+        for places in _places(is_kept):
+            values = tensor[places]
+            values = values[:, :, : values.shape[1] + 1] if tensor.ndim == 4 else values
+            low, high = values.detach().aminmax()
+            if not 0 <= low <= high <= 1 + _ROUNDING:
+                raise ValueError(
+                    f"Lagrangian takes probabilities, but got values from {low:.3g} to "
+                    f"{high:.3g}. Apply softmax or sigmoid to logits first."
+                )
+            p = Probabilities._of(
+                values, self._rules(exclusive=False).labels, hard=False
+            )
+            p._tables = {"p": values}
+            p.context = Context(_part_of(columns, places), ..., tensor.device)
+            if targets is not None:
+                p.targets = (
+                    torch.as_tensor(targets, device=tensor.device)[places]
+                    .long()
+                    .clamp(min=-1)
+                )
+            yield p
+
+
+def _places(is_kept: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    if is_kept.ndim == 1:
+        yield from [is_kept.nonzero()] * bool(is_kept.any())
+        return
+    packing = Packing(is_kept)
+    for length in np.unique(packing.lengths):
+        are_so_long = packing.lengths == length
+        yield packing.rows[are_so_long, None], packing.positions[are_so_long, :length]
+
+
+def _part_of(columns: Columns, places: tuple[np.ndarray, ...]) -> Columns:
+    """Cut the columns first, so that a rule on neighbouring words skips masked ones too."""
+    return Columns(
+        columns.names,
+        lambda i: columns.typed(columns.names[i])[places],
+        are_fields=columns.are_fields,
+    )
+
+
+def _add_up_to_1(tensor: Tensor) -> bool:
+    return bool((tensor.detach().sum(-1) - 1).abs().max() < _ROUNDING)
+
+
+def _predicted(p: Probabilities) -> Probabilities:
+    tensor = p.tensor.detach()
+    best = tensor.argmax(-1, keepdim=True) == torch.arange(
+        tensor.shape[-1], device=tensor.device
+    )
+    hard = Probabilities._of(
+        (best if p._labels.exclusive else tensor > 0.5).to(tensor), p._labels
+    )
+    hard.context = p.context
+    hard.targets = p.targets
+    return hard

@@ -1,0 +1,242 @@
+"""Bring what an earlier format version stored up to the present one."""
+
+import warnings
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from sklearn_constrained._core.rules.protocol import Constraints
+from sklearn_constrained._core.rules.rules import list_rules, name_of, unwrap
+from sklearn_constrained._features.rates.rules import group_columns
+from sklearn_constrained._storage.archive import convert
+
+
+def upgrade(
+    version: int,
+    attributes: dict[str, object],
+    net: dict[str, object] | None,
+    placeholder: type,
+) -> None:
+    """Change an estimator's attributes and the state of its net in place."""
+    if version < 3:
+        # A parameter that an old model lacks takes what was then its default.
+        attributes.setdefault("output_space", "all")
+        if "class_weight" in attributes:
+            attributes["preprocessor"] = None
+        _reset_ignored_parameters(attributes)
+    if version < 2 and net is not None:
+        _from_version_1(attributes, net)
+        _drop_placeholders(attributes, placeholder)
+    if version < 3 and net is not None:
+        _from_version_2(attributes, net)
+    if version < 4 and net is not None:
+        _from_version_3(net)
+    if version < 4:
+        _keep_showing_groups(attributes)
+
+
+def upgrade_wrapper(version: int, attributes: dict[str, Any]) -> None:
+    if version < 3 and "_schema" in attributes:
+        attributes["_targets"] = _table_targets(attributes.pop("_schema"), attributes)
+        # It predicted by the estimator's scores alone.
+        attributes["_reading"] = False, None, False
+
+
+def upgraded_summary(state: dict[str, object]) -> dict[str, object]:
+    kept = {name: value for name, value in state.items() if name != "group_rates"}
+    return {"gap": None, "largest": None, "status": "not recorded"} | kept
+
+
+def upgraded_report(state: dict[str, object]) -> dict[str, object]:
+    return {"rates": {}, "_outcomes": {}, "heuristics": {}, "tolerance": None} | state
+
+
+def upgraded_scorer(state: dict[str, object]) -> dict[str, object]:
+    return {"label_names": None, "tolerance": None} | state
+
+
+def _reset_ignored_parameters(attributes: dict[str, Any]) -> None:
+    """Clear what had no effect and is now refused, and keep showing the groups of rates."""
+    if attributes["rescaling"] is None:
+        attributes["cost"] = None
+    if attributes.get("context_columns", ...) is None:
+        with suppress(ValueError):
+            if group_columns(map(unwrap, list_rules(attributes["constraints"]))):
+                attributes["context_columns"] = []
+
+
+def _keep_showing_groups(attributes: dict[str, Any]) -> None:
+    """A `context_columns` of the user's was all that was hidden."""
+    if (
+        "class_weight" in attributes
+        and (hidden := attributes.get("context_columns")) is not None
+    ):
+        with suppress(ValueError):
+            groups = group_columns(map(unwrap, list_rules(attributes["constraints"])))
+            attributes["group_aware"] = not set(groups) <= set(
+                np.atleast_1d(np.array(hidden, object))
+            )
+
+
+def _from_version_3(net: dict[str, Any]) -> None:
+    """Take the multipliers out of the module's weights."""
+    names = (
+        "multipliers",
+        "gathered",
+        "slopes",
+        "primal_steps",
+        "steps",
+        "next_step",
+        "horizon",
+    )
+    net["dual"] = {f"dual_{x}": net["weights"].pop(f"dual_{x}") for x in names}
+
+
+def _from_version_2(attributes: dict[str, Any], net: dict[str, Any]) -> None:
+    """Divide the one dict that held all that a fit knew into typed records."""
+    schema = attributes.pop("_schema")
+    record = {x: schema[x] for x in ("seed", "groups", "on_valid", "unsummed")}
+    attributes["_record"] = "FitRecord", record | {"has_unit_costs": False}
+    # This was read once, by the fit. A later change reached only `predict`.
+    if attributes["output_space"] == "valid" and not schema["on_valid"]:
+        attributes |= {"output_space": "all", "inference": "constrained"}
+    attributes["_architecture"].setdefault("label_names", attributes.get("label_names"))
+    if "vocabulary" in schema:
+        _sentence_records(schema, attributes)
+    else:
+        names = attributes.get("feature_names_in_")
+        attributes["_targets"] = _table_targets(schema["targets"], attributes)
+        attributes["_inputs"] = "TableInputs", {
+            "names": None if names is None else names.tolist(),
+            "hidden": sorted(set(schema["context"].values())),
+            "n_features": schema["n_features"],
+            "float64": schema["float64"],
+            "row_norm": schema.get("row_norm"),
+        }  # fmt: skip
+    attributes["constraint_names_"] = _with_places(
+        attributes["constraint_names_"], attributes["constraints"]
+    )
+    net["adjustments"] = learned = net.pop("learned")
+    # The temperatures were chosen before the end, and followed the growth of the scores.
+    learned.pop("spread", None)
+    temperature = learned.pop("temperatures", learned.get("temperature", 1.0))
+    learned["temperature"] = learned.pop("growth", 1.0) * temperature
+
+
+def _sentence_records(schema: dict[str, Any], attributes: dict[str, Any]) -> None:
+    vocabulary = schema["vocabulary"]
+    attributes["_inputs"] = "SentenceInputs", vocabulary | {
+        "encoder_defaults": schema["module_defaults"],
+        "encoder_width": schema["encoder_width"],
+        "pretrained": schema.get("pretrained"),
+    }  # fmt: skip
+    attributes["_architecture"]["features"] = attributes["features"]
+    if attributes["encoder"] is None:
+        attributes["fine_tune"] = attributes["_architecture"]["fine_tune"] = False
+    if "tags" in schema:
+        attributes["_targets"] = (
+            "TagTargets",
+            {x: schema[x] for x in ("tags", "numbered", "schemes")},
+        )
+        return
+    attributes["_architecture"].setdefault("tasks", ())
+    attributes["_targets"] = "TreeTargets", {
+        "relations": attributes["relations_"],
+        "forbidden": schema["forbidden_relations"],
+        "projective": schema["decoder"] == "eisner",
+        "task_tags": schema["task_tags"],
+        "hinge_on_relations": schema["hinge_on_relations"],
+    }  # fmt: skip
+
+
+def _table_targets(
+    schema: dict[str, Any], attributes: dict[str, Any]
+) -> tuple[str, dict[str, object]]:
+    def take(*keys: str) -> dict[str, object]:
+        taxonomy = ("Taxonomy", schema["taxonomy"]) if "taxonomy" in schema else None
+        return {key: schema[key] for key in keys} | {"taxonomy": taxonomy}
+
+    kind = schema["kind"]
+    form = schema.get("form")
+    if kind == "multioutput" or (
+        kind == "single" and (form or len(schema["classes"][0]) > 2)
+    ):
+        # It had no effect there.
+        attributes["threshold"] = 0.5
+    if form == "paths":
+        return "PathTargets", take("n_levels", "filler", "as_lists") | {
+            "classes": schema["classes"][0]
+        }
+    if form == "sets":
+        return "SetTargets", take("with_ancestors", "as_lists") | {
+            "names": schema["spellings"]
+        }
+    if kind == "single":
+        return "ClassTargets", take() | {"classes": schema["classes"][0]}
+    if kind == "multioutput":
+        return "SeveralClassTargets", take("names", "columns", "classes")
+    return "LabelTargets", take("names", "columns", "dtype") | {
+        "is_sparse": schema.get("sparse", False)
+    }
+
+
+def _with_places(names: list[str], constraints: Constraints) -> list[str]:
+    """Lambdas were numbered, and are now named by their place among the constraints."""
+    items = constraints if isinstance(constraints, list | tuple) else [constraints]
+    places = (
+        f"constraints[{i}]"
+        for i, item in enumerate(items)
+        if name_of(unwrap(item)) == "<lambda>" and not getattr(item, "name", None)
+    )
+    return [
+        next(places, name) if name.startswith("<lambda>") else name for name in names
+    ]
+
+
+def _from_version_1(attributes: dict[str, Any], net: dict[str, Any]) -> None:
+    schema = attributes["_schema"]
+    schema |= {"on_valid": False, "unsummed": None, "module_defaults": {}}
+    attributes["exact_constraints_"] = []
+    if "vocabulary" in schema:
+        schema["vocabulary"]["numbers"] = {}
+    if "tags" in schema:
+        schema |= {"numbered": [], "schemes": {}}
+    if "forbidden_relations" in schema:
+        schema |= {"task_tags": {}, "hinge_on_relations": True}
+    # The automatic rate now goes on from the multipliers themselves, and the slack search
+    # keeps no trees.
+    weights = net["weights"]
+    del weights["dual_squares"], weights["dual_pressure"], net["outputs"]
+    weights["dual_gathered"] = np.zeros_like(weights["dual_gathered"])
+    net |= {"learned": {}, "frozen": None}
+    if net["average"] is not None:
+        net["average"]["predicts"] = True
+
+
+def _drop_placeholders(attributes: dict[str, Any], placeholder: type) -> None:
+    """Version 1 wrote only the type's name for a label or a group that it could not hold."""
+
+    def has_any(value: object) -> bool:
+        found: list[object] = []
+        convert(
+            value.tolist() if isinstance(value, np.ndarray) else value,
+            placeholder,
+            found.append,
+        )
+        return bool(found)
+
+    schema = attributes["_schema"]
+    schema["groups"] = {
+        k: v for k, v in schema["groups"].items() if not has_any([k, v])
+    }
+    targets = schema.get("targets", {})
+    if has_any(targets.get("names")) and targets["kind"] == "multilabel":
+        warnings.warn(
+            "The file lacks the names of its labels, which an earlier release could not "
+            "store. They are now numbered from 0, and rules must use those numbers.",
+            stacklevel=2,
+        )
+        numbers = list(range(len(targets["names"])))
+        targets |= {"names": numbers, "columns": None}
+        attributes |= {"label_names_": numbers, "label_names": None}

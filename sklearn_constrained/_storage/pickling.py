@@ -1,0 +1,141 @@
+"""Pickles that hold plain data and the user's own objects, and no private class."""
+
+import io
+import pickle
+import pkgutil
+import warnings
+from contextlib import nullcontext
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+from torch import nn
+
+from sklearn_constrained._core.training.averaging import WeightAverage
+from sklearn_constrained._core.training.net import PrimalDualNet
+from sklearn_constrained._core.training.randomness import borrowed_generator
+from sklearn_constrained._methods.lagrangian import Lagrangian
+from sklearn_constrained._storage.archive import FORMAT_VERSION, check_version, convert
+from sklearn_constrained._storage.migration import upgrade, upgrade_wrapper
+from sklearn_constrained._storage.records import with_records, without_records
+from sklearn_constrained._utils.arrays import to_numpy
+from sklearn_constrained._utils.devices import is_available, own_device
+from sklearn_constrained._utils.public import ADDRESSES
+
+# These may hold lambdas or classes from a notebook, which only cloudpickle can store.
+USER_OBJECTS = (
+    "constraints", "module", "module_params", "optimizer", "optimizer_params",
+    "callbacks", "scoring", "_architecture", "preprocessor", "_transformer",
+)  # fmt: skip
+_WITH_TENSORS = ("weights", "dual", "optimizer", "average")
+
+
+def net_state(net: PrimalDualNet) -> dict[str, object]:
+    """Describe a net by NumPy arrays and built-in types, which outlive torch versions."""
+    state = {"weights": net.module_.state_dict(), **net.progress()}
+    for key in _WITH_TENSORS:
+        state[key] = convert(state[key], torch.Tensor, to_numpy)
+    return state
+
+
+def with_tensors(state: dict[str, object]) -> dict[str, Any]:
+    return state | {
+        key: convert(state[key], np.ndarray, torch.tensor) for key in _WITH_TENSORS
+    }
+
+
+def load_weights(module: nn.Module, weights: dict[str, Any]) -> None:
+    present = module.state_dict()
+    sparse_ones = (
+        name for name in weights if name in present and present[name].is_sparse
+    )
+    try:
+        module.load_state_dict(
+            weights | {name: weights[name].to_sparse() for name in sparse_ones}
+        )
+    except RuntimeError as error:
+        raise ValueError(f"The stored weights do not fit `module`. {error}") from None
+
+
+def restore_net(estimator: Any, state: dict[str, Any], budget: Any = None) -> None:
+    """Give an estimator that has its records the net that `net_state` described."""
+    state = with_tensors(state)
+    if not is_available(estimator.device):
+        warnings.warn(
+            f"device={estimator.device!r} is not available, so the model was loaded "
+            "with device='cpu'.",
+            stacklevel=2,
+        )
+        estimator.device = "cpu"
+    with borrowed_generator("cpu"), budget or nullcontext():
+        module = estimator._task.new_module(None)
+        load_weights(module, state["weights"])
+    average = state["average"]
+    estimator.net_ = PrimalDualNet(
+        module.eval(),
+        Lagrangian._of_names(estimator.constraint_names_, module),
+        outputs=estimator._task.new_outputs(),
+        callbacks=[("averaging", WeightAverage(module, predicts=average["predicts"]))]
+        if average
+        else [],
+        max_epochs=0,
+        device=own_device(estimator.device),
+        verbose=0,
+    ).initialize()
+    estimator.net_.load_progress(state, with_dual=True)
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: object) -> object:
+        if isinstance(value, type) and value in ADDRESSES:
+            return pkgutil.resolve_name, (ADDRESSES[value],)
+        return super().reducer_override(value)
+
+
+def dump_objects(objects: object) -> bytes:
+    _Pickler(buffer := io.BytesIO()).dump(objects)
+    return buffer.getvalue()
+
+
+def pickled_state(estimator: Any) -> dict[str, object]:
+    attributes = without_records(vars(estimator))
+    net = attributes.pop("net_", None)
+    objects = {
+        name: attributes.pop(name) for name in USER_OBJECTS if name in attributes
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "attributes": attributes,
+        "objects": dump_objects(objects),
+        "net": None if net is None else net_state(net),
+    }
+
+
+def restore_pickle(estimator: Any, state: dict[str, Any]) -> None:
+    check_version(state["format_version"], "This pickle")
+    attributes = state["attributes"] | pickle.loads(state["objects"])
+    upgrade(state["format_version"], attributes, state["net"], type(...))
+    # Parameters that came after the pickle was made take their defaults.
+    ours = next(kind for kind in type(estimator).__mro__ if kind in ADDRESSES)
+    vars(estimator).update(vars(ours()), **with_records(attributes))
+    if state["net"] is not None:
+        restore_net(estimator, state["net"])
+
+
+def pickled_wrapper(wrapper: object) -> dict[str, object]:
+    attributes = without_records(vars(wrapper))
+    attributes.pop("_prepared", None)
+    rules = dump_objects(attributes.pop("constraints"))
+    return {
+        "format_version": FORMAT_VERSION,
+        "attributes": attributes,
+        "objects": rules,
+    }
+
+
+def unpickled_wrapper(state: dict[str, Any]) -> dict[str, object]:
+    check_version(state["format_version"], "This pickle")
+    attributes = state["attributes"] | {"constraints": pickle.loads(state["objects"])}
+    upgrade_wrapper(state["format_version"], attributes)
+    return with_records(attributes)

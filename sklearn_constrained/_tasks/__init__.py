@@ -1,0 +1,1 @@
+"""A folder for each estimator, and for what several of them share."""

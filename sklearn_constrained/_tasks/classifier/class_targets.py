@@ -1,0 +1,167 @@
+"""One class for each sample, or for each of its several outputs."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_constrained._core.rules.labels import LabelIndex
+from sklearn_constrained._data.tables.raw_targets import RawTargets, known_items
+from sklearn_constrained._data.typed_column import TypedColumn
+from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
+from sklearn_constrained._tasks.classifier.targets import TableTargets
+from sklearn_constrained._utils.arrays import dense, object_array
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassTargets(TableTargets):
+    classes: np.ndarray
+    # What rules call the classes, where y only numbers them.
+    names: list[Hashable] | None = None
+    # Their positions from the lowest to the highest, if y was an ordered category.
+    order: list[int] | None = None
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.classes
+
+    @property
+    def class_names(self) -> list[Hashable]:
+        return self.names or self.classes.tolist()
+
+    def _labels(self) -> LabelIndex:
+        labels = LabelIndex({None: self.class_names}, exclusive=True)
+        labels.order = self.order or []
+        return labels
+
+    def ordered_like(self, y: Any) -> "ClassTargets":
+        """Take the order of the classes from y, if that is an ordered category."""
+        is_series = len(getattr(y, "shape", ())) == 1 and not isinstance(y, np.ndarray)
+        grades = list(TypedColumn.of(y).order or ()) if is_series else []
+        if self.taxonomy or not set(classes := self.classes.tolist()) <= set(grades):
+            return self
+        return replace(self, order=[classes.index(x) for x in grades if x in classes])
+
+    @cached_property
+    def members(self) -> sparse.csr_array | None:
+        """Mark the nodes of each class, if classes are places in a taxonomy."""
+        if self.taxonomy is None:
+            return None
+        marks = self.taxonomy.marks(self.class_names, "classes_")
+        return self.taxonomy.closed(marks).astype(np.float32)
+
+    def encode(
+        self, y: Any, missing_label: Hashable, *, unseen: int | None
+    ) -> np.ndarray:
+        return _positions(
+            self._checked(y, missing_label, ()), None, self.classes, unseen
+        )
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        return self.classes[codes]
+
+    def thresholds(self, threshold: object) -> float | np.ndarray:
+        if len(self.classes) == 2 and isinstance(threshold, float | np.floating):
+            return float(threshold)
+        return super().thresholds(threshold)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PathTargets(ClassTargets):
+    """Each class is a tuple of steps. y had a column for each of `n_levels`, or else paths."""
+
+    taxonomy: Taxonomy
+    n_levels: int | None
+    filler: str | None
+    as_lists: bool
+
+    def encode(
+        self, y: Any, missing_label: Hashable, *, unseen: int | None
+    ) -> np.ndarray:
+        items, is_known = known_items(y, missing_label)
+        position = {self.taxonomy.find(path): i for i, path in enumerate(self.classes)}
+        codes = np.full(len(items), -1)
+        for row in np.flatnonzero(is_known):
+            code = position.get(self.taxonomy.locate(items[row], f"y[{row}]"), unseen)
+            if code is None:
+                raise ValueError(
+                    f"y[{row}] is {items[row]!r}, which is not among the classes."
+                )
+            codes[row] = code
+        return codes
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        if self.n_levels is None:
+            paths = self.classes[codes]
+            return object_array(list(map(list, paths))) if self.as_lists else paths
+        rows = [[*x, *[self.filler] * (self.n_levels - len(x))] for x in self.classes]
+        return np.array(rows, object)[codes]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeveralClassTargets(TableTargets):
+    names: list[Hashable]
+    # The names of y's columns in the order of `names`, if it had any.
+    columns: list[Hashable] | None
+    classes: list[np.ndarray]
+
+    @property
+    def classes_(self) -> list[np.ndarray]:
+        return self.classes
+
+    def _labels(self) -> LabelIndex:
+        return LabelIndex(
+            dict(zip(self.names, self.classes, strict=True)), exclusive=True
+        )
+
+    def encode(
+        self, y: Any, missing_label: Hashable, *, unseen: int | None
+    ) -> np.ndarray:
+        raw = self._checked(dense(y), missing_label, (len(self.names),))
+        raw = raw.in_order(self.columns or self.names, is_named=bool(self.columns))
+        return np.column_stack(
+            [
+                _positions(raw, i, classes, unseen)
+                for i, classes in enumerate(self.classes)
+            ]
+        )
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        columns = [classes[codes[:, i]] for i, classes in enumerate(self.classes)]
+        if len({column.dtype.kind for column in columns}) > 1:
+            columns = [column.astype(object) for column in columns]
+        return np.stack(columns, axis=1)
+
+    def by_output(self, values: np.ndarray) -> list[np.ndarray]:
+        return [values[:, span] for span in self.labels.spans.values()]
+
+
+def _positions(
+    raw: RawTargets, column: int | None, classes: np.ndarray, unseen: int | None
+) -> np.ndarray:
+    position = {label: i for i, label in enumerate(classes.tolist())}
+    labels, inverse = np.unique(raw.known(column), return_inverse=True)
+    if unseen is None and (new := [x for x in labels.tolist() if x not in position]):
+        hint = RENUMBERING * (labels.tolist() == list(range(len(classes) + 1)))
+        raise ValueError(
+            f"y holds {new[0]!r}, which is not among the classes {list(position)}.{hint}"
+        )
+    codes = np.full(len(raw.values), -1, np.int64)
+    is_known = (
+        ...
+        if raw.missing is None
+        else ~raw.missing.reshape(len(codes), -1)[:, column or 0]
+    )
+    codes[is_known] = np.array([position.get(x, unseen) for x in labels.tolist()])[
+        inverse
+    ]
+    return codes
+
+
+RENUMBERING = (
+    " cross_val_predict, CalibratedClassifierCV(ensemble=False) and ensembles renumber y, "
+    "which makes a class of the missing_label. With them, pass unlabelled rows as X_unlabeled."
+)

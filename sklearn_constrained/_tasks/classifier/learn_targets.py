@@ -1,0 +1,221 @@
+"""Decide what kind of task a classifier's y poses."""
+
+import itertools
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+from sklearn.utils.multiclass import check_classification_targets
+
+from sklearn_constrained._core.rules.protocol import Constraints
+from sklearn_constrained._data.tables.raw_targets import (
+    COLLECTIONS,
+    RawTargets,
+    is_mark,
+    known_items,
+)
+from sklearn_constrained._features.taxonomy.sources import is_empty, split_path
+from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
+from sklearn_constrained._tasks.classifier.class_targets import (
+    ClassTargets,
+    PathTargets,
+    SeveralClassTargets,
+)
+from sklearn_constrained._tasks.classifier.label_targets import LabelTargets, SetTargets
+from sklearn_constrained._tasks.classifier.targets import TableTargets
+from sklearn_constrained._utils.arrays import object_array
+from sklearn_constrained._utils.missing import find_missing
+from sklearn_constrained._utils.names import names_by_number, plain
+
+
+def learn_targets(
+    y: Any, label_names: object, missing_label: Hashable, constraints: Constraints
+) -> TableTargets:
+    taxonomy = Taxonomy.of(constraints)
+    if taxonomy and (targets := _paths_or_sets(y, taxonomy, missing_label)):
+        return targets
+    raw = RawTargets.read(y, missing_label)
+    if raw.values.ndim == 1:
+        classes, names = _named_classes(raw.known(), label_names, missing_label)
+        for label in (names or classes.tolist()) if taxonomy else ():
+            taxonomy.locate(label, "y")  # type: ignore[union-attr]
+        return ClassTargets(
+            classes=classes, names=names, taxonomy=taxonomy
+        ).ordered_like(y)
+    targets = _columns(raw, label_names, missing_label)
+    if taxonomy and isinstance(targets, LabelTargets):
+        parents = {parent for _, parent in taxonomy.edges}
+        # Only a y of nothing but leaves is taken to lack ancestors, and not a typo.
+        if parents and set(targets.names) == set(taxonomy.nodes) - parents:
+            nodes = targets.names + [node for node in taxonomy.nodes if node in parents]
+            return replace(targets, taxonomy=replace(taxonomy, nodes=nodes))
+    return targets
+
+
+def _named_classes(
+    known: np.ndarray, declared: Any, missing_label: Hashable
+) -> tuple[np.ndarray, list[Hashable] | None]:
+    """Return the classes as y spells them, and their names if y only numbers them."""
+    if isinstance(declared, Mapping):
+        by_number = names_by_number(declared)
+        if set(known.tolist()) <= set(by_number):
+            return _classes(known, by_number, "y"), [
+                by_number[i] for i in sorted(by_number)
+            ]
+        declared = by_number.values()
+    if declared is None:
+        return _classes(known, None, "y"), None
+    names = [
+        plain(x) for x in declared if not is_mark(object_array([x]), missing_label)[0]
+    ]
+    classes = _classes(known, names, "y")
+    found = set(known.tolist())
+    if (
+        found <= set(names)
+        or known.dtype.kind not in "iu"
+        or not found <= set(range(len(names)))
+    ):
+        return classes, None
+    if names != classes.tolist():
+        raise ValueError(
+            "y numbers the classes, and label_names is not sorted. The numbers may count in "
+            "its order, or in sorted order as scikit-learn's ensembles and cross_val_predict "
+            "do. Sort label_names, or give a dict from each number to its name."
+        )
+    return np.arange(len(names)), names
+
+
+def _columns(
+    raw: RawTargets, label_names: Any, missing_label: Hashable
+) -> TableTargets:
+    n_columns = raw.values.shape[1]
+    is_sparse = sparse.issparse(raw.values)
+    names = raw.names or list(range(n_columns))
+    if label_names is not None:
+        names = list(map(plain, label_names))
+        given = set(raw.names or ())
+        if len(names) != n_columns:
+            raise ValueError(
+                f"label_names has {len(names)} names, but y has {n_columns} columns."
+            )
+        if given == set(names) or any(isinstance(x, str) and x in given for x in names):
+            raw = raw.in_order(names, is_named=False)
+    known = raw.values.data if is_sparse else raw.known()
+    declared = label_names if isinstance(label_names, Mapping) else {}
+    if is_sparse or (known.dtype.kind in "biuf" and not declared):
+        if is_sparse or ((known == 0) | (known == 1)).all():
+            return LabelTargets(
+                names=names,
+                columns=raw.names,
+                dtype=known.dtype.str,
+                is_sparse=is_sparse,
+            )
+        if missing_label is None and set(np.unique(known)) == {-1, 0, 1}:
+            raise ValueError(
+                "y holds -1, 0 and 1. If -1 marks unknown labels, set missing_label=-1. If it "
+                "is a class, give label_names as a dict from each output to its classes."
+            )
+    classes = [
+        _classes(raw.known(i), declared.get(name), f"Column {name!r} of y")
+        for i, name in enumerate(names)
+    ]
+    return SeveralClassTargets(names=names, columns=raw.names, classes=classes)
+
+
+def _classes(known: np.ndarray, declared: Any, subject: str) -> np.ndarray:
+    if not len(known):
+        raise ValueError(f"{subject} has no known label.")
+    if known.dtype == object and len({isinstance(v, str) for v in known}) > 1:
+        stranger = next(v for v in known if not isinstance(v, str))
+        raise ValueError(
+            f"{subject} mixes strings with {stranger!r}. If that marks unknown labels, set "
+            f"missing_label={stranger!r}."
+        )
+    check_array(known, ensure_2d=False, dtype=None, input_name="y")
+    if (
+        known.dtype.kind == "f"
+        and (known % 1).any()
+        and 0 <= known.min() <= known.max() <= 1
+    ):
+        raise ValueError(
+            f"Unknown label type: continuous. {subject} holds probabilities, but soft targets "
+            "are not supported. Give the likeliest class, and its probability as sample_weight."
+        )
+    check_classification_targets(known)
+    classes = np.unique(known if declared is None else np.asarray(list(declared)))
+    if len(classes) < 2:
+        raise ValueError(
+            f"{subject} has only one class, {plain(classes[0])!r}. If others exist, "
+            "list them in label_names."
+        )
+    return classes
+
+
+def is_table_of_labels(y: Any, missing_label: Hashable = None) -> bool:
+    """Tell 0/1 columns from a column for each level of a taxonomy."""
+    if sparse.issparse(y):
+        return True
+    if len(getattr(y, "shape", ())) != 2:
+        return False
+    values = np.asarray(y)
+    if values.dtype.kind not in "biuf":
+        return all(
+            x in (0, 1, missing_label) for x in set(values[~find_missing(values)].flat)
+        )
+    return bool(
+        ((abs(values) <= 1) | is_mark(values, missing_label) | (values != values)).all()
+    )
+
+
+def _paths_or_sets(
+    y: Any, taxonomy: Taxonomy, missing_label: Hashable
+) -> TableTargets | None:
+    """Recognise paths, levels and sets of labels. None leaves y to the plain forms."""
+    is_table = len(getattr(y, "shape", ())) == 2
+    if is_table_of_labels(y, missing_label) or (is_table and y.shape[1] == 1):
+        return None
+    items = list(itertools.compress(*known_items(y, missing_label)))
+    if not items or not all(isinstance(item, COLLECTIONS) for item in items):
+        return None
+    steps = [cell for item in items for cell in item]
+    are_sets = any(isinstance(x, set | frozenset) for x in items) or any(
+        isinstance(cell, COLLECTIONS) for cell in steps
+    )
+    if not are_sets and is_table_of_labels(np.array(items, object), missing_label):
+        return None
+    as_lists = not isinstance(items[0], tuple | set | frozenset)
+    paths = (
+        [] if are_sets else list(dict.fromkeys(split_path(item, "") for item in items))
+    )
+    if paths and None not in map(taxonomy.find, paths):
+        filler = next((cell for cell in steps if is_empty(cell)), None)
+        return PathTargets(
+            taxonomy=taxonomy,
+            classes=object_array(sorted(paths, key=repr)),
+            n_levels=len(items[0]) if is_table else None,
+            filler="" if isinstance(filler, str) else None,
+            as_lists=as_lists,
+        )
+    if is_table:
+        return None
+    marks = taxonomy.marks(items, "y")
+    names = list(taxonomy.nodes)
+    root = taxonomy.root
+    as_written = {tuple(x) if isinstance(x, COLLECTIONS) else x for x in steps}
+    for cell in sorted(as_written, key=repr):
+        if (node := taxonomy.find(cell)) is not None:
+            names[node] = (
+                split_path(cell, "") if isinstance(cell, tuple) else plain(cell)
+            )
+    root = None if root is None or marks[:, [root]].nnz else root
+    lacking = (taxonomy.closed(marks) > marks).indices
+    return SetTargets(
+        taxonomy=taxonomy,
+        names=names,
+        with_ancestors=bool((lacking == root).all()),
+        as_lists=as_lists,
+        unnamed_root=root,
+    )

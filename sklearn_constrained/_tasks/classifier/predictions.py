@@ -1,0 +1,215 @@
+"""The methods that both classifiers offer, and what they need of either."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sklearn_constrained._audit.predictions import Unruled
+from sklearn_constrained._core.arguments import required
+from sklearn_constrained._core.rules.protocol import Constraints
+from sklearn_constrained._core.rules.rules import rules_of_kind
+from sklearn_constrained._core.structures.public_structure import check_k
+from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._data.tables.torch_inputs import with_targets
+from sklearn_constrained._features.across_rows.rules import Per
+from sklearn_constrained._features.rates.prices import price_shifts
+from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
+from sklearn_constrained._tasks.classifier.targets import TableTargets, join_chunks
+from sklearn_constrained._utils.arrays import dense, sample_weights
+from sklearn_constrained._utils.types import Codes
+
+
+class LabelPredictions(ABC):
+    """Predicts classes and labels from the hooks below."""
+
+    constraints: Constraints
+    _targets: TableTargets
+    _fitted: Any
+    _outputs: Any
+
+    @abstractmethod
+    def _gains(self, X: Any) -> Iterator[tuple[Tensor, Batch]]:
+        """Yield, in chunks, what each class or label adds to an output's score."""
+
+    @abstractmethod
+    def _best(self, X: Any) -> Iterator[np.ndarray]:
+        """Yield the codes of the predictions, in chunks."""
+
+    @abstractmethod
+    def _part_probabilities(self, X: Any) -> np.ndarray: ...
+
+    @abstractmethod
+    def _gold(self, y: Any, *, unseen: int) -> Codes:
+        """Return the codes by which predictions are judged."""
+
+    def _unruled(self, X: Any) -> Iterator[Unruled]:
+        outputs = self._outputs()
+        for gains, batch in self._gains(X):
+            bare = outputs.distribution(
+                outputs.space, gains, batch, decides=True
+            ).argmax()
+            changed = {}
+            before, after = (
+                outputs.by_label(
+                    torch.from_numpy(outputs.chosen(x, batch)).double()
+                ).numpy()
+                for x in (gains, outputs.priced(gains, batch))
+            )
+            for prices in outputs.adjustments.prices or ():
+                changed[prices["title"]] = (after - before)[
+                    :, prices["label"]
+                ] * price_shifts(prices, batch.context) > 0
+            yield Unruled(batch, outputs.codes(bare), changed)
+
+    def predict(self, X: Any) -> Any:
+        """Predict classes or labels.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or DataFrame
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        y : ndarray or sparse array
+            In the form of the y of :meth:`fit`.
+        """
+        model = self._fitted()
+        return join_chunks([model._targets.decode(codes) for codes in model._best(X)])
+
+    def predict_top_k(self, X: Any, k: int) -> np.ndarray:
+        """Return the `k` best outputs that satisfy the enforced rules, best first.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or DataFrame
+            As in :meth:`fit`.
+        k : int
+            If a sample has fewer valid outputs, a ValueError names it.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples, k, ...)
+            ``y[:, i]`` is in the form of a prediction, and dense.
+        """
+        check_k(k)
+        model = self._fitted()
+        results = []
+        if rules_of_kind(model.constraints, Per):
+            raise ValueError(
+                "Under Per, rows are decided together, so predict_top_k has no answer."
+            )
+        outputs = model._outputs()
+        for gains, batch in model._gains(X):
+            chosen = outputs.top_k(outputs.priced(gains, batch), batch, int(k))
+            if len(short := np.flatnonzero(chosen[:, -1, 0] < 0)):
+                count = (chosen[short[0], :, 0] >= 0).sum()
+                raise ValueError(
+                    f"X[{batch.rows[short[0]]}] has only {count} valid outputs, "
+                    f"fewer than k={k}."
+                )
+            flat = dense(
+                model._targets.decode(
+                    outputs.codes(chosen.reshape(-1, chosen.shape[2]))
+                )
+            )
+            results.append(flat.reshape(len(batch), k, *flat.shape[1:]))
+        return np.concatenate(results)
+
+    def predict_node_proba(self, X: Any) -> dict[Hashable, np.ndarray]:
+        """Return the probability of every label that rules can name, ancestors included.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or DataFrame
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        probabilities : dict
+            From each of ``label_names_`` to an array of shape (n_samples,).
+            ``pandas.DataFrame`` makes a table of it.
+        """
+        model = self._fitted()
+        outputs = model._outputs()
+        by_label = outputs.by_label(torch.from_numpy(model._part_probabilities(X)))
+        return dict(
+            zip(outputs.labels.keys, by_label.clamp(max=1).numpy().T, strict=True)
+        )
+
+    def predict_deepest(self, X: Any, min_probability: float = 0.8) -> np.ndarray:
+        """Go down the hierarchy only as far as the model is sure.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or DataFrame
+            As in :meth:`fit`.
+        min_probability : float, default=0.8
+            The least probability of the node and of all above it.
+
+        Returns
+        -------
+        nodes : ndarray of shape (n_samples,)
+            The deepest such node, the likeliest of several, or None if there is none.
+        """
+        model = self._fitted()
+        if not 0 <= min_probability <= 1:
+            raise ValueError(
+                f"min_probability must be from 0 to 1, got {min_probability!r}."
+            )
+        if (
+            taxonomy := model._targets.taxonomy or Taxonomy.of(model.constraints)
+        ) is None:
+            raise ValueError("predict_deepest needs a Hierarchy among the constraints.")
+        by_label = np.column_stack(list(model.predict_node_proba(X).values()))
+        p = by_label[:, list(map(model._targets.labels.column, taxonomy.nodes))]
+        is_sure = ~((p < min_probability) @ taxonomy.ancestry.T)
+        merit = np.where(is_sure, taxonomy.ancestry.sum(1) + p / 2, 0)
+        names = np.fromiter([*taxonomy.nodes, None], object)
+        return names[np.where(is_sure.any(1), merit.argmax(1), -1)]
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the share of samples whose known entries are all predicted right.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in :meth:`fit`. Rows of y with nothing known are skipped.
+
+        Returns
+        -------
+        accuracy : float
+        """
+        model = self._fitted()
+        targets = model._targets
+        end = 0
+        right = []
+        known = []
+        codes = model._gold(
+            required(type(self).__name__, with_targets(X, y)),
+            unseen=len(targets.labels) + len(targets.classes_),
+        )
+        for predicted in model._best(X):
+            gold = dense(codes[end : (end := end + len(predicted))])
+            if len(gold) == len(predicted):
+                gold = gold.reshape(len(gold), -1)
+                right.append(
+                    (
+                        (targets.shown(predicted).reshape(gold.shape) == gold)
+                        | (gold < 0)
+                    ).all(1)
+                )
+                known.append((gold >= 0).any(1))
+        if end != codes.shape[0]:
+            raise ValueError(
+                f"X and y have inconsistent numbers of samples: {end} and {codes.shape[0]}."
+            )
+        if not (
+            weights := sample_weights(sample_weight, end) * np.concatenate(known)
+        ).any():
+            raise ValueError("y has no known label to score.")
+        return float(np.average(np.concatenate(right), weights=weights))

@@ -1,0 +1,291 @@
+"""The parser's outputs: a tree of heads, and for each word a relation and any tags."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from sklearn_constrained._core.head import Choices, Sharpen, StructuredOutputs
+from sklearn_constrained._core.rules.enforcing import Enforcer, some_of
+from sklearn_constrained._core.rules.probabilities import Probabilities
+from sklearn_constrained._core.structures.distribution import Distribution
+from sklearn_constrained._core.structures.structure import Evidence
+from sklearn_constrained._core.structures.valid_outputs import (
+    NoOutput,
+    no_output,
+    out_of_time,
+)
+from sklearn_constrained._core.temperature import best_temperature
+from sklearn_constrained._data.batches import Batch, Part
+from sklearn_constrained._logic.kernels.label_program import Infeasible
+from sklearn_constrained._logic.structures.classes import Classes
+from sklearn_constrained._tasks.parser.arc_probabilities import ChosenArcs, SoftArcs
+from sklearn_constrained._tasks.parser.rules import BoundTreeRule
+from sklearn_constrained._tasks.parser.scored_trees import ScoredTrees, gold_arcs
+from sklearn_constrained._tasks.parser.scorers import FORBIDDEN, ParserScores
+from sklearn_constrained._tasks.parser.structures.trees import RuledTrees, Trees
+from sklearn_constrained._tasks.parser.targets import (
+    FIRST_TAG,
+    HEADS,
+    RELATIONS,
+    TreeTargets,
+)
+from sklearn_constrained._utils.arrays import as_array
+
+# Slack rescaling multiplies each arc's gradient by the rival's number of errors, which
+# would drown out the relations and the rules.
+_SLACK_WEIGHT = 0.25
+# The branches after which the teacher, and `inference="auto"`, settle for a good valid tree.
+_TEACHER_PATIENCE = 15
+_PATIENCE = 500
+
+
+class TreeOutputs(StructuredOutputs[ParserScores]):
+    def __init__(
+        self,
+        targets: TreeTargets,
+        choices: Choices,
+        relation_costs: np.ndarray | None = None,
+    ) -> None:
+        super().__init__(targets.labels, Trees(projective=targets.projective), choices)
+        self.targets = targets
+        self.relation_costs = relation_costs
+        hinge = self.loss.hinge if targets.hinge_on_relations else None
+        self.relation_loss = replace(
+            self.loss, hinge=hinge and type(hinge)(hinge.rescaling, hinge.exact)
+        )
+
+    def is_known(self, codes: np.ndarray) -> np.ndarray:
+        return codes[..., : FIRST_TAG if len(self.labels) else RELATIONS] >= 0
+
+    def __call__(self, scores: ParserScores, batch: Batch) -> Tensor:
+        if not self.are_finite(scores):
+            return scores.arcs.new_tensor(torch.nan)
+        loss = self._heads_loss(scores, batch)
+        codes = batch.gold
+        if len(self.labels) and (has_relation := codes[..., RELATIONS] >= 0).any():
+            loss = loss + self._relations_loss(scores, batch, has_relation)
+        for column, logits in enumerate(self.targets.by_task(scores.tags), FIRST_TAG):
+            tags = batch.tensor(codes[..., column].ravel())
+            loss = loss + functional.cross_entropy(
+                logits.flatten(0, 1), tags, ignore_index=-1, reduction="sum"
+            )
+        return loss
+
+    def _heads_loss(self, scores: ParserScores, batch: Batch) -> Tensor:
+        hinge = self.loss.hinge
+        gold = gold_arcs(batch)
+        # Outside of the valid space, the log loss lets each word choose its head alone.
+        heads = self.space if hinge or self.choices.on_valid else Classes(gold.shape[2])
+        model = Distribution(heads, scores.arcs, Evidence(None, batch.lengths))
+        if hinge is None or self.relation_costs is None:
+            loss = self.loss(model, gold).sum()
+        else:
+            # The last cost is that of a word whose relation is unknown.
+            by_word = self.relation_costs[batch.gold[..., RELATIONS], None]
+            loss = hinge(model, gold, heads.hamming_costs(gold) * by_word).sum()
+        return _SLACK_WEIGHT * loss if hinge and hinge.rescaling != "margin" else loss
+
+    def _relations_loss(
+        self, scores: ParserScores, batch: Batch, has_relation: np.ndarray
+    ) -> Tensor:
+        """Treat each gold arc as a sample of its own, as Kiperwasser and Goldberg do."""
+        heads = batch.tensor(batch.gold[..., HEADS].copy())
+        logits = scores.relations(heads.where(heads >= 0, scores.arcs.argmax(-1)))
+        logits = logits[torch.from_numpy(has_relation)]
+        gold = batch.gold[..., RELATIONS][has_relation, None] == np.arange(
+            len(self.labels)
+        )
+        losses = self.relation_loss(
+            Distribution(Classes(len(self.labels)), logits), gold.view(np.int8)
+        )
+        # Where the head is only a guess, the relation may not be allowed on that arc.
+        return losses[logits[torch.from_numpy(gold)] > FORBIDDEN].sum()
+
+    def likeliest(self, scores: ParserScores, batch: Batch) -> np.ndarray:
+        return ScoredTrees(self.targets, scores, batch).argmax()
+
+    def predict(
+        self, scores: ParserScores, batch: Batch, *, given: bool = False
+    ) -> np.ndarray:
+        trees = ScoredTrees(self.targets, scores, batch, given)
+        codes = trees.argmax()
+        limit = self.choices.time_limit
+        patience = _PATIENCE if self.choices.may_settle else np.inf
+        if given:
+            trees.refuse_unmet(codes)
+        if self.choices.enforces:
+            for part in batch.parts:
+                self._repair(trees, codes, part, limit, patience)
+                self._search(trees, codes, part, limit)
+        if given:
+            trees.refuse_unmet(codes)
+        return codes
+
+    @functools.cached_property
+    def _enforcer(self) -> Enforcer:
+        built_in = (x for x in self.rules.to_enforce if isinstance(x, BoundTreeRule))
+        return Enforcer([*built_in, *self.functions.rules])
+
+    def probe_functions(self, part: Part) -> None:
+        def view(some: Part, places: object, values: Tensor) -> Probabilities:
+            every = torch.arange(values.shape[-1], device=values.device)
+            return ChosenArcs(some, self.labels, values, every)
+
+        if self.functions.rules and (n := part.length):
+            self.functions.probe(part, view, (n, n + 1, max(len(self.labels), 1)))
+
+    def _repair(
+        self,
+        trees: ScoredTrees,
+        codes: np.ndarray,
+        part: Part,
+        time_limit: float | None,
+        patience: float,
+    ) -> None:
+        """Meet the built-in rules by changing relations or moving arcs, as costs least."""
+        if not isinstance(ruled := self.valid.structure, RuledTrees):
+            return
+        n = part.length or 0
+        labels = np.full(len(self.labels), -1)
+        labels[ruled.relations] = range(len(ruled.relations))
+        for i in np.arange(len(codes))[part.span]:
+            if codes[i, 0, HEADS] < 0 or not ruled.conflict(
+                codes[i, :n, HEADS], labels[codes[i, :n, RELATIONS]]
+            ):
+                continue
+            valid, relations = trees.labelled(np.array([i]), ruled.relations)
+            try:
+                heads, chosen = ruled.best_labelled(
+                    as_array(valid.scores[0]), time_limit, patience
+                )
+            except TimeoutError:
+                raise out_of_time(part.batch.rows[i], time_limit) from None
+            except Infeasible:
+                raise no_output(
+                    part.batch.rows[[i]], self.valid.names, part.batch.codes is not None
+                ) from None
+            codes[i, :n, HEADS] = heads
+            codes[i, :n, RELATIONS] = relations[0, np.arange(n), heads, chosen]
+
+    def _search(
+        self,
+        trees: ScoredTrees,
+        codes: np.ndarray,
+        part: Part,
+        time_limit: float | None,
+    ) -> None:
+        """Replace the trees that break one of the user's functions."""
+        if not self.functions.rules:
+            return
+        self.probe_functions(part)
+        enforcer = self._enforcer
+        n = part.length or 0
+        rows = np.arange(len(codes))[part.span]
+        best = self._chosen(part, codes)
+        is_broken = enforcer.broken(best).any(1) & (codes[rows, 0, HEADS] >= 0)
+        if not is_broken.any():
+            return
+        valid, relations = trees.labelled(rows := rows[is_broken], sorted(best.read))
+
+        def view(some: Part, places: np.ndarray, values: Tensor) -> Probabilities:
+            of_labels = torch.from_numpy(relations[places]).to(values.device)
+            return ChosenArcs(some, self.labels, values.view_as(of_labels), of_labels)
+
+        groups = np.broadcast_to(np.arange(n)[:, None], valid.scores.shape[1:])
+        broken = some_of(part, np.flatnonzero(is_broken))
+        chosen = enforcer.search(valid, broken, view, 1, time_limit, groups)[:, 0]
+        codes[rows, :n, HEADS] = chosen.argmax(-1) // relations.shape[-1]
+        if len(self.labels):
+            codes[rows, :n, RELATIONS] = (chosen * relations.reshape(chosen.shape)).sum(
+                -1
+            )
+
+    def _chosen(self, part: Part, codes: np.ndarray) -> ChosenArcs:
+        heads, relations = np.moveaxis(part.of(codes)[..., None, None], 2, 0)[
+            :FIRST_TAG
+        ]
+        arcs = heads == np.arange(heads.shape[1] + 1)[:, None]
+        return ChosenArcs(
+            part, self.labels, part.batch.tensor(arcs), part.batch.tensor(relations)
+        )
+
+    def teaching_loss(
+        self,
+        student: ParserScores,
+        teacher: ParserScores,
+        batch: Batch,
+        sharpen: Sharpen | None,
+    ) -> Tensor:
+        trees = ScoredTrees(self.targets, teacher, batch, given=True)
+        codes = trees.argmax()
+        for i, length in enumerate(batch.lengths):
+            try:
+                self._repair(
+                    trees,
+                    codes,
+                    Part(batch, slice(i, i + 1), length),
+                    None,
+                    _TEACHER_PATIENCE,
+                )
+            except (NoOutput, TimeoutError):
+                codes[i] = -1
+        # A sentence without a valid tree teaches nothing.
+        is_padding = np.arange(codes.shape[1]) >= batch.lengths[:, None]
+        codes[(codes[:, :1, HEADS] < 0) | is_padding] = -1
+        return self(student, batch.with_codes(codes))
+
+    def marginals(
+        self, scores: ParserScores, batch: Batch, *, given: bool
+    ) -> np.ndarray:
+        trees = ScoredTrees(self.targets, scores, batch, given)
+        if given:
+            trees.refuse_unmet(trees.argmax())
+        arcs = trees.arcs(self.temperature)
+        return arcs.rescored(arcs.scores.cpu().double()).marginals().numpy()
+
+    def calibrate(self, scored: list[tuple[ParserScores, Batch]]) -> None:
+        """Make the predicted arcs as sure, on average, as they are right.
+
+        From a few sentences, that varies less than the least squared error or log loss.
+        """
+        problems = []
+        n_right = 0
+        for scores, batch in scored:
+            trees = ScoredTrees(self.targets, scores, batch)
+            gold = gold_arcs(batch)
+            is_judged = (trees.arcs().argmax() == 1) & (gold >= 0)
+            problems.append((trees, is_judged))
+            n_right += int(gold[is_judged].sum())
+
+        def distance(temperature: float) -> float:
+            expected = sum(
+                as_array(trees.arcs(temperature).marginals())[is_judged].sum()
+                for trees, is_judged in problems
+            )
+            return abs(float(expected) - n_right)
+
+        self.adjustments.temperature = best_temperature(distance)
+
+    def probabilities(
+        self, scores: ParserScores, batch: Batch
+    ) -> Iterator[Probabilities]:
+        arcs = scores.arcs / float(self.temperature)
+        marginals = None
+        # A hinge loss scores whole trees, so that one word's scores say little alone.
+        if self.choices.on_valid or self.loss.hinge:
+            marginals = functools.cache(
+                self.distribution(self.space, arcs, batch).marginals
+            )
+        for part in batch.parts:
+            yield SoftArcs(part, self.labels, scores, arcs, marginals)
+
+    def indicators(self, codes: np.ndarray, batch: Batch) -> Iterator[Probabilities]:
+        return (self._chosen(part, codes) for part in batch.parts)
+
+    def are_finite(self, scores: ParserScores) -> bool:
+        return bool(scores.arcs.detach().max() < torch.inf)

@@ -1,0 +1,37 @@
+"""What the tagger and the parser share in prediction."""
+
+from collections.abc import Callable
+
+import numpy as np
+from sklearn.utils import Tags
+
+from sklearn_constrained._core.estimator import NeuralEstimator
+from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._data.sentences.encoded import Sentences
+
+
+class SentenceEstimator(NeuralEstimator):
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.string = tags.input_tags.dict = tags.target_tags.required = True
+        return tags
+
+    def _by_sentence(
+        self,
+        samples: Sentences,
+        compute: Callable[[object, Batch], np.ndarray],
+        empty: np.ndarray,
+    ) -> list[np.ndarray]:
+        """Compute something padded for each batch, and list it by sentence without padding."""
+        results = [empty] * len(samples.sentences)
+        for scores, batch in self._scores(samples, self._outputs()):
+            rows = zip(
+                batch.rows.tolist(),
+                batch.lengths.tolist(),
+                compute(scores, batch),
+                strict=True,
+            )
+            for row, length, padded in rows:
+                results[row] = padded[:length]
+        return results

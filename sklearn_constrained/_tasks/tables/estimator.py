@@ -1,0 +1,43 @@
+"""What the classifier and the regressor share in prediction."""
+
+import itertools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import validate_data
+from torch import Tensor
+
+from sklearn_constrained._core.estimator import NeuralEstimator
+from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._data.tables.inputs import as_table
+from sklearn_constrained._utils.arrays import joined
+from sklearn_constrained._utils.frames import column_names
+
+
+class TableEstimator(NeuralEstimator):
+    label_names_: list[Hashable]
+    n_features_in_: int
+
+    @property
+    def preprocessor_(self) -> Any:
+        """The fitted ``preprocessor``, with ``transform``. None if there is none."""
+        return self._task.preprocessor
+
+    def _check_columns(self, X: Any, *, reset: bool = False) -> None:
+        if len((X := as_table(X)).shape) < 2:
+            return
+        if not reset:
+            inputs = self._inputs
+            has_names = inputs.names is not None or column_names(X) is not None
+            is_as_at_fit = not has_names and X.shape[1:] == (self.n_features_in_,)
+            if inputs.is_series or is_as_at_fit or inputs.absent_from(X):
+                return
+        validate_data(self, X, reset=reset, skip_check_array=True)
+
+    def _by_row(
+        self, X: Any, compute: Callable[[Tensor, Batch], np.ndarray]
+    ) -> np.ndarray:
+        samples = self._samples(X)
+        scored = self._scores(samples, self._outputs())
+        return joined(itertools.starmap(compute, scored), len(samples.rows))

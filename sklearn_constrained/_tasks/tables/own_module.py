@@ -1,0 +1,93 @@
+"""Find out what a module of the user's takes and returns, by trying a copy of it."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from sklearn_constrained._core.head import Outputs
+from sklearn_constrained._data.tables.own_tables import (
+    Convention,
+    OwnTable,
+    module_output,
+)
+from sklearn_constrained._data.tables.torch_inputs import TorchInput
+from sklearn_constrained._tasks.classifier.head import TwoClassOutputs
+from sklearn_constrained._tasks.label_head import LabelOutputs
+from sklearn_constrained._utils.types import Device
+
+# A logit stays between 0 and 1 under one random draw of the weights less than half the time.
+_DRAWS = 24
+_ROWS = 4
+
+
+@torch.no_grad()
+def find_convention(
+    build: Callable[[int], nn.Module], table: OwnTable, outputs: Outputs, device: Device
+) -> Convention:
+    """Try the module that `build` makes for a number of scores, on the first rows."""
+    is_binary = isinstance(outputs, TwoClassOutputs)
+    n_scores = outputs.n_scores
+    module = build(n_scores).to(device).eval()
+    rows = table.at_most(_ROWS).rows
+    table.convention = Convention(
+        isinstance(table.features, TorchInput) or table.features.dtype.kind != "f"
+    )
+    inputs = table.inputs_of(rows, device)
+    _check_keywords(module, inputs)
+    try:
+        output = module_output(module, inputs)
+    except RuntimeError:
+        # Counts and pixels are whole numbers too, and a linear layer takes only floats.
+        table.convention = Convention()
+        output = module_output(module, inputs := table.inputs_of(rows, device))
+    shape = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+    if shape not in ((len(rows), n_scores), (len(rows), n_scores + is_binary)):
+        raise ValueError(
+            f"`module` must return logits of shape (batch, "
+            f"{n_scores}){' or (batch, 2)' * is_binary}, "
+            f"but for a batch of {len(rows)} it returned {shape}."
+        )
+    if not isinstance(outputs, LabelOutputs):
+        return table.convention
+    drawn = _draws_within_0_and_1(module, inputs, output)
+    has_two = shape[1] != n_scores
+    if is_binary and not has_two and drawn is not None and drawn.min() == drawn.max():
+        # The softmax of one score is constant, so this module needs one for each class.
+        output = module_output(module := build(2).to(device).eval(), inputs)
+        if has_two := output.shape[1] == 2:
+            drawn = _draws_within_0_and_1(module, inputs, output)
+    kind = "sigmoid" if outputs.is_set or (is_binary and not has_two) else "softmax"
+    return replace(
+        table.convention,
+        returns=kind if drawn is not None and (drawn != drawn[0]).any() else "logits",
+        has_two_scores=has_two,
+    )
+
+
+def _draws_within_0_and_1(
+    module: nn.Module, inputs: object, output: Tensor
+) -> Tensor | None:
+    """Return the outputs under random weights, or None once one is no probability."""
+    drawn = [output]
+    while not ((drawn[-1] < 0) | (drawn[-1] > 1)).any():
+        if len(drawn) > _DRAWS:
+            return torch.stack(drawn)
+        for weight in module.parameters():
+            weight.normal_(std=3)
+        drawn.append(module_output(module, inputs))
+    return None
+
+
+def _check_keywords(module: nn.Module, inputs: object) -> None:
+    if isinstance(inputs, dict):
+        try:
+            inspect.signature(module.forward).bind(**inputs)
+        except TypeError as error:
+            raise ValueError(
+                f"The entries {list(inputs)} of the dict do not suit the module's "
+                f"forward: {error}. "
+                "List in context_columns those that only rules read."
+            ) from None

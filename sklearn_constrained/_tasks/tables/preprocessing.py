@@ -1,0 +1,296 @@
+"""From the raw X to the module's input: `preprocessor`, and the monotone columns."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils.validation import has_fit_parameter
+
+from sklearn_constrained._data.tables.encoding import Encoding
+from sklearn_constrained._data.tables.inputs import (
+    TableInputs,
+    as_table,
+    checked_numbers,
+    without_hidden,
+)
+from sklearn_constrained._data.tables.scaling import (
+    knots_of,
+    learn_scaling,
+    rows_for_statistics,
+)
+from sklearn_constrained._data.tables.table import Table
+from sklearn_constrained._data.typed_column import TypedColumn
+from sklearn_constrained._utils.arrays import dense
+from sklearn_constrained._utils.frames import (
+    as_matrix_if_uniform,
+    column_of,
+    is_frame,
+    with_column,
+)
+
+# A monotone column has a ramp for so many rows, within these bounds.
+_ROWS_PER_RAMP = 400
+_RAMPS = (4, 48)
+
+
+def described(preprocessor: object) -> str:
+    return re.sub(r" at 0x\w+", "", repr(preprocessor))
+
+
+def needs_y(preprocessor: Any) -> bool:
+    if not hasattr(preprocessor, "get_params"):
+        return False
+    parts = (preprocessor, *preprocessor.get_params().values())
+    return any(
+        isinstance(x, BaseEstimator) and get_tags(x).target_tags.required for x in parts
+    )
+
+
+@dataclass
+class Reader:
+    """Reads tables as a fit has learned to. `transformer` is the user's, fitted."""
+
+    inputs: TableInputs
+    transformer: Any
+    # What `check_array` needs for an X that goes to the module as it is.
+    options: dict[str, object]
+
+    def table(self, X: Any, name: str) -> Table:
+        values = as_matrix_if_uniform(X) if self.transformer is None else X
+        columns, hidden = self.inputs.columns_of(X, values, name)
+        if self.transformer is None:
+            features, visible = self.inputs.numbers(
+                values, hidden, name, **self.options
+            )
+        else:
+            features = self._transformed(without_hidden(X, hidden, name), name)
+            visible = None
+        rows = np.arange(features.shape[0])
+        return Table(
+            features,
+            visible,
+            columns,
+            rows,
+            self.inputs.dtype,
+            scaling=self.inputs.scaling,
+        )
+
+    def _transformed(self, X: Any, name: str) -> Any:
+        """Transform X with each monotone column at its median, and append the raw ones."""
+        raw = []
+        monotone = self.inputs.monotone
+        for place, median in zip(
+            self._monotone_places(), monotone.medians if monotone else [], strict=False
+        ):
+            raw.append(self._amounts(X, place))
+            is_missing = np.isnan(raw[-1])
+            X = with_column(X, place, np.where(is_missing, np.nan, median))
+            raw[-1][is_missing] = median
+        features = self._checked(self.transformer.transform(self._as_taken(X)), name)
+        return _stacked([features, np.column_stack(raw)], 1) if raw else features
+
+    def _checked(self, features: object, name: str) -> object:
+        return checked_numbers(
+            features, f"{name} after the preprocessor", **self.options
+        )
+
+    def _as_taken(self, X: Any) -> object:
+        """Unwrap a lone column for a vectoriser, which would take its name for the text."""
+        first = self.transformer
+        while isinstance(first, Pipeline):
+            first = first[0]
+        if not hasattr(first, "__sklearn_tags__"):
+            return X
+        takes = get_tags(first).input_tags
+        if len(X.shape) == 2 and takes.string and not takes.two_d_array:
+            if X.shape[1] > 1:
+                raise ValueError(
+                    f"{type(first).__name__} reads one column of text, but X has "
+                    f"{X.shape[1]} that "
+                    "are not in context_columns. Choose its column with a ColumnTransformer."
+                )
+            return column_of(X, 0)
+        return X
+
+    def _monotone_places(self) -> list[int]:
+        """Locate the monotone columns among those that are not hidden."""
+        hidden = self.inputs.hidden
+        monotone = self.inputs.monotone
+        return [
+            x - sum(i < x for i in hidden)
+            for x in (monotone.columns if monotone else [])
+            if x not in hidden
+        ]
+
+    def _amounts(self, X: Any, place: int) -> np.ndarray:
+        name = self.inputs.visible_names[place]
+        column = TypedColumn.of(column_of(X, place))
+        if not column.holds_numbers:
+            raise ValueError(
+                f"With a preprocessor of your own, the monotone column {name!r} must hold "
+                "numbers."
+            )
+        return Encoding("number")(name, column)[0].astype(float)
+
+    def _learn_monotone(self, positions: list[int], columns: list[np.ndarray]) -> None:
+        if (monotone := self.inputs.monotone) is None:
+            return
+        present = [x[~np.isnan(x)] if (x == x).any() else np.zeros(1) for x in columns]
+        knots = [
+            knots_of(x, np.clip(len(x) // _ROWS_PER_RAMP, *_RAMPS) * 2) for x in present
+        ]
+        monotone = replace(
+            monotone,
+            positions=positions,
+            medians=[float(np.quantile(x, 0.5, method="lower")) for x in present],
+            knots=[x if len(x) > 1 else np.append(x, x + 1) for x in knots],
+        )
+        self.inputs = replace(self.inputs, monotone=monotone)
+
+    def fit_transformer(
+        self, X: Any, y: Any, rows: np.ndarray, weights: np.ndarray | None, seed: int
+    ) -> Table:
+        """Fit a clone on `rows`, whose targets are `y`, and return the table of all of X."""
+        self.transformer = transformer = seeded(clone(self.transformer), seed)
+        columns, hidden = self.inputs.columns_of(X, X, "X")
+        visible = without_hidden(X, hidden, "X")
+        training = visible if len(rows) == X.shape[0] else _safe_indexing(visible, rows)
+        is_weighed = weights is not None and has_fit_parameter(
+            transformer, "sample_weight"
+        )
+        params = (
+            {"sample_weight": weights[rows]}
+            if weights is not None and is_weighed
+            else {}
+        )
+        if places := self._monotone_places():
+            transformer.fit(self._as_taken(training), y, **params)
+            amounts = [self._amounts(training, x) for x in places]
+            self._learn_monotone(list(range(-len(places), 0)), amounts)
+            features = self._transformed(visible, "X")
+        else:
+            # A target encoder gives its own training rows other values than `transform` would.
+            features = self._checked(
+                transformer.fit_transform(self._as_taken(training), y, **params), "X"
+            )
+            if len(others := np.setdiff1d(np.arange(X.shape[0]), rows)):
+                rest = self._transformed(_safe_indexing(visible, others), "X")
+                features = _stacked([features, rest], 0)[
+                    np.argsort(np.r_[rows, others])
+                ]
+        self.inputs = replace(
+            self.inputs,
+            n_numbers=features.shape[1],
+            float64=features.dtype == np.float64,
+        )
+        return Table(features, None, columns, np.arange(X.shape[0]))
+
+    def fit_plain(
+        self,
+        X: Any,
+        rows: np.ndarray,
+        weights: np.ndarray | None,
+        *,
+        is_automatic: bool,
+    ) -> Table:
+        """Learn from `rows` what "auto" and the monotone columns need."""
+        if is_automatic and is_frame(X) and min(X.shape):
+            self._learn_encodings(X, rows)
+        table = self.table(X, "X")
+        encodings = self.inputs.encodings
+        places = self._monotone_places()
+        codes = [x.n_codes for x in encodings] if encodings else None
+        positions = [sum(map(len, codes[:x])) for x in places] if codes else places
+        is_encoded = encodings is not None and any(
+            x.kind != "number" for x in encodings
+        )
+        float64 = (
+            getattr(table.features, "dtype", None) == np.float64 and not is_encoded
+        )
+        scaling = None
+        if is_automatic or positions:
+            some = rows_for_statistics(rows, table.features)
+            sample = (
+                table.features[some]
+                if table.visible is None
+                else table.features[some][:, table.visible]
+            )
+            amounts = [dense(sample[:, [x]])[:, 0].astype(float) for x in positions]
+            self._learn_monotone(positions, amounts)
+            for position, values in zip(positions, amounts, strict=True):
+                sample = with_column(sample, position, values * 0)
+                float64 |= bool(np.nanmax(abs(values), initial=0) > 2**24)
+        if is_automatic:
+            n_codes = (
+                np.concatenate(codes) if codes else np.zeros(table.n_features, int)
+            )
+            scaling = learn_scaling(
+                sample,
+                None if weights is None else weights[some],
+                n_codes,
+                may_be_missing=bool(codes),
+            )
+            float64 |= scaling is not None and scaling.needs_float64
+        self.inputs = replace(
+            self.inputs,
+            n_numbers=table.n_features,
+            scaling=scaling,
+            float64=bool(float64),
+        )
+        return table
+
+    def _learn_encodings(self, X: Any, rows: np.ndarray) -> None:
+        visible = without_hidden(X, self.inputs.hidden, "X")
+        places = self._monotone_places()
+        encodings = []
+        for place, name in enumerate(self.inputs.visible_names):
+            encoding = Encoding.learn(
+                name, TypedColumn.of(column_of(visible, place))[rows]
+            )
+            encodings.append(encoding.as_amount(name) if place in places else encoding)
+        self.inputs = replace(self.inputs, encodings=encodings)
+
+
+class AutomaticPreprocessor:
+    """What `preprocessor="auto"` has learned."""
+
+    def __init__(self, inputs: TableInputs) -> None:
+        self._reader = Reader(inputs, None, {})
+
+    def encode(self, X: Any) -> np.ndarray:
+        """Return the input of the module: a number for each column, and more for a date."""
+        table = self._reader.table(as_table(X), "X")
+        return table.inputs_of(table.rows, "cpu").numpy()
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return what the module's fixed first layer makes of that."""
+        numbers = torch.from_numpy(self.encode(X))
+        scaling = self._reader.inputs.scaling
+        return (
+            numbers if scaling is None else scaling.module().to(numbers.dtype)(numbers)
+        ).numpy()
+
+
+def seeded(transformer: Any, seed: int) -> Any:
+    """Let `random_state` fix the whole fit, and a checkpoint find the same features."""
+    params = transformer.get_params()
+    unset = {
+        k: seed
+        for k, v in params.items()
+        if k.split("__")[-1] == "random_state" and v is None
+    }
+    return transformer.set_params(**unset) if unset else transformer
+
+
+def _stacked(parts: list[Any], axis: int) -> Any:
+    if not any(map(sparse.issparse, parts)):
+        return np.concatenate(parts, axis)
+    return (sparse.hstack if axis else sparse.vstack)(
+        list(map(sparse.csr_array, parts)), "csr"
+    )

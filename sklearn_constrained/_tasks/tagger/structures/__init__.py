@@ -1,0 +1,1 @@
+"""Tag sequences under rules."""

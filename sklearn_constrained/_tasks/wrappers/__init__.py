@@ -1,0 +1,1 @@
+"""Rules around the estimators of other libraries."""

@@ -1,0 +1,102 @@
+"""What the wrappers of other libraries' estimators share."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.utils.metadata_routing import (
+    MetadataRouter,
+    MethodMapping,
+    process_routing,
+)
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_constrained._data.tables.given import GivenSamples
+from sklearn_constrained._data.tables.inputs import as_table, without_hidden
+from sklearn_constrained._storage.model_file import save_model
+from sklearn_constrained._storage.pickling import pickled_wrapper, unpickled_wrapper
+from sklearn_constrained._utils.public import ADDRESSES
+from sklearn_constrained._utils.types import FilePath
+
+
+class Wrapper(MetaEstimatorMixin, BaseEstimator):
+    estimator: Any
+    estimator_: Any
+    _column_types: Any = None
+    # A `TableInputs`, if some columns are hidden from the estimator.
+    _inputs: Any = None
+
+    @cached_property
+    def _prepared(self) -> dict[str, object]:
+        """What prediction has prepared, such as compiled rules. It is never stored."""
+        return {}
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Route the metadata of ``fit`` to the estimator."""
+        mapping = MethodMapping().add(caller="fit", callee="fit")
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        return router.add(estimator=self.estimator, method_mapping=mapping)
+
+    def _routed(self, params: dict[str, object]) -> dict[str, object]:
+        if get_config()["enable_metadata_routing"]:
+            return process_routing(self, "fit", **params).estimator.fit
+        return params
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns of X."""
+        if self._inputs is not None:
+            return self._inputs.n_features + len(self._inputs.hidden)
+        return self.estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """Their names, if X had any."""
+        if self._inputs is not None and self._inputs.names:
+            return np.array(self._inputs.names, object)
+        return self.estimator_.feature_names_in_
+
+    def save(self, path: FilePath) -> None:
+        """Write the fitted model to one file, which :func:`~sklearn_constrained.load` reads.
+
+        The estimator is stored with skops. ``load`` asks you to trust those of its types
+        that could run code. If skops cannot store it, this raises before it writes.
+
+        Parameters
+        ----------
+        path : str or path
+            An existing file is replaced only once all is written.
+        """
+        save_model(self._fitted(), path, optimizer_state=False)
+
+    def __getstate__(self) -> dict[str, object]:
+        return pickled_wrapper(self)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        # Parameters that came after the pickle was made take their defaults.
+        ours = next(kind for kind in type(self).__mro__ if kind in ADDRESSES)
+        vars(self).update(
+            vars(ours(None, constraints=None)), **unpickled_wrapper(state)
+        )
+
+    def _fitted(self) -> Self:
+        check_is_fitted(self, "estimator_")
+        return self
+
+    def _samples(self, X: Any, n_rows: int) -> GivenSamples:
+        samples = GivenSamples(
+            X, n_rows, getattr(self, "feature_names_in_", None), self._column_types
+        )
+        if self._inputs is not None:
+            samples.columns = self._inputs.columns_of(X := as_table(X), X, "X")[0]
+        return samples
+
+    def _visible(self, X: Any) -> Any:
+        """Return what the estimator reads of X."""
+        if self._inputs is None:
+            return X
+        return without_hidden(
+            X := as_table(X), self._inputs.columns_of(X, X, "X")[1], "X"
+        )

@@ -1,0 +1,252 @@
+"""Linear rules on any regressor."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.base import RegressorMixin, clone
+from sklearn.utils import Tags, check_array, get_tags
+from sklearn.utils._param_validation import HasMethods, StrOptions
+
+from sklearn_constrained._audit.any_model import innermost
+from sklearn_constrained._audit.predictions import Predictions, Unruled, chunks_of
+from sklearn_constrained._core.arguments import required
+from sklearn_constrained._core.head import Choices
+from sklearn_constrained._core.parameters import LABEL_NAMES, RULES
+from sklearn_constrained._core.prepared import prepared
+from sklearn_constrained._core.rules.bound_rules import RuleSet
+from sklearn_constrained._core.rules.protocol import Constraints, Scope
+from sklearn_constrained._core.structures.valid_outputs import refuse_unenforceable
+from sklearn_constrained._data.columns import Columns, Context, column_types
+from sklearn_constrained._tasks.regressor.head import NumberOutputs
+from sklearn_constrained._tasks.regressor.targets import NumberTargets
+from sklearn_constrained._tasks.regressor.task import r2_of_known
+from sklearn_constrained._tasks.wrappers.base import Wrapper
+from sklearn_constrained._utils.arrays import joined
+from sklearn_constrained._utils.frames import by_names, column_names
+from sklearn_constrained._utils.types import LabelNames
+
+_ADVICE = "Train on it with ConstrainedNeuralRegressor."
+
+
+class ConstrainedRegressor(RegressorMixin, Wrapper):
+    """Move the predictions of any regressor to the nearest ones that obey linear rules.
+
+    Where the true numbers obey the rules, this never raises the error in the chosen metric.
+    Rules read X as it comes, so around a Pipeline they read the raw columns.
+
+    Parameters
+    ----------
+    estimator : regressor or Pipeline
+        Wrap one that is already fitted in ``FrozenEstimator``.
+    constraints : rule, str or list of them
+        Linear rules. Any other is refused, unless it is wrapped in ``TrainOnly``, and so is
+        only counted in reports.
+    label_names : list, default=None
+        The names of the outputs. By default those of y, or else 0, 1 and so on.
+    metric : {"euclidean", "scaled"} or array-like of shape (n_outputs, n_outputs), \
+default="euclidean"
+        How distance is measured. ``"scaled"`` divides each output by its standard deviation in
+        y, which suits mixed units. A matrix is the covariance of the estimator's errors, so
+        that the least certain outputs move most. In a DataFrame it is read by name.
+
+    Attributes
+    ----------
+    estimator_ : regressor
+        The fitted clone of `estimator`.
+    label_names_ : list
+        The names by which rules know the outputs.
+
+    Examples
+    --------
+    >>> from sklearn.dummy import DummyRegressor
+    >>> model = ConstrainedRegressor(
+    ...     DummyRegressor(), constraints="a + b == 10", label_names=["a", "b"]
+    ... )
+    >>> model.fit([[0], [1]], [[1, 4], [3, 4]]).predict([[2]]).round(6)
+    array([[4., 6.]])
+    """
+
+    _parameter_constraints: ClassVar = {
+        "estimator": [HasMethods(["fit", "predict"])],
+        "constraints": RULES,
+        "label_names": LABEL_NAMES,
+        "metric": [StrOptions({"euclidean", "scaled"}), "array-like", dict],
+    }
+
+    _targets: NumberTargets
+    # For each output, the column of the estimator's predictions that holds it.
+    _order: list[int]
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        constraints: Constraints,
+        label_names: LabelNames = None,
+        metric: Any = "euclidean",
+    ) -> None:
+        self.estimator = estimator
+        self.constraints = constraints
+        self.label_names = label_names
+        self.metric = metric
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        inner = get_tags(self.estimator)
+        tags.input_tags = inner.input_tags
+        tags.target_tags = inner.target_tags
+        tags.regressor_tags = inner.regressor_tags or tags.regressor_tags
+        return tags
+
+    def fit(self, X: Any, y: Any, **params: object) -> Self:
+        """Fit the estimator, unless it is frozen, and check the rules.
+
+        Parameters
+        ----------
+        X : object
+            Whatever the estimator takes.
+        y : array-like or DataFrame of shape (n_samples,) or (n_samples, n_outputs)
+            With its columns in the order of a frozen estimator's predictions.
+        **params : dict
+            Passed on to the estimator's ``fit``.
+
+        Returns
+        -------
+        self : object
+        """
+        targets = NumberTargets.learn(
+            required(type(self).__name__, y), self.label_names
+        )
+        self._new_outputs(targets).valid.refuse_unenforced()
+        # Binding the rules to X names any column that it lacks, before the long fit.
+        columns_of_X = Context(Columns.of_table(X))
+        RuleSet(
+            self.constraints,
+            Scope(targets.labels, "number", context=columns_of_X, is_new=True),
+        )
+        estimator = clone(self.estimator)
+        estimator.fit(X, y, **self._routed(params))
+        columns = column_names(y) if targets.is_named else None
+        # A frozen model may know its outputs by name, and in another order than y.
+        own = getattr(innermost(estimator)[0], "label_names_", [])
+        columns = own if columns and set(own) == set(columns) else columns
+        self._order = list(map((columns or targets.names).index, targets.names))
+        self.estimator_ = estimator
+        self._targets = targets
+        self.label_names_ = targets.names
+        self._prepared = {}
+        self._column_types = column_types(X)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the valid numbers that are nearest to the estimator's.
+
+        Parameters
+        ----------
+        X : object
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            In float64, and in the order of ``label_names_``.
+        """
+        outputs = self._fitted()._outputs()
+        numbers, is_flat = self._estimates(X)
+        if outputs.valid.names:
+            z = outputs.valid.coordinates(numbers)
+            batches = self._samples(X, len(z)).batches(
+                z.shape[1] + len(outputs.valid.names), "cpu"
+            )
+            numbers = joined(
+                (outputs.predict(torch.from_numpy(z[x.rows]), x) for x in batches),
+                len(z),
+            )
+        return numbers[:, 0] if is_flat else numbers
+
+    def _estimates(self, X: Any) -> tuple[np.ndarray, bool]:
+        """Return the estimator's numbers in our order, and whether they had one axis."""
+        given = self.estimator_.predict(X)
+        numbers = check_array(
+            self._targets.encode(given), input_name="the estimator's prediction"
+        )
+        return numbers if column_names(given) else numbers[:, self._order], np.ndim(
+            given
+        ) == 1
+
+    def _unruled(self, X: Any) -> Iterator[Unruled]:
+        numbers = self._estimates(X)[0]
+        batches = self._samples(X, len(numbers)).batches(numbers.shape[1], "cpu")
+        return (Unruled(x, numbers[x.rows], {}) for x in batches)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the mean R² of the outputs.
+
+        Parameters
+        ----------
+        X, y
+            As in :meth:`fit`. Unknown numbers, which are NaN, are skipped.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weights of the samples.
+
+        Returns
+        -------
+        score : float
+        """
+        return r2_of_known(self._fitted()._targets, self.predict(X), y, sample_weight)
+
+    def _new_outputs(self, targets: NumberTargets) -> NumberOutputs:
+        self._validate_params()
+        refuse_unenforceable(self.constraints, type(self).__name__, _ADVICE)
+        return NumberOutputs(
+            targets, Choices(self.constraints), _basis(self.metric, targets)
+        )
+
+    def _outputs(self) -> NumberOutputs:
+        cache = self._prepared
+        params = [self.constraints, self.metric]
+        return prepared(
+            cache, "outputs", params, lambda: self._new_outputs(self._targets)
+        )
+
+    def _predictions(self, X: Any, y: Any) -> Predictions:
+        """Return all that the metrics need, to judge `predict` by any rules."""
+        codes = self.predict(X)
+        outputs = self._outputs()
+        samples = self._samples(X, len(codes))
+        if y is not None:
+            samples.set_targets(self._targets.encode(y))
+        chunks = chunks_of(outputs, samples, codes.reshape(len(codes), -1))
+        return Predictions(
+            outputs, samples, chunks, self.constraints, set(outputs.valid.names)
+        )
+
+
+def _basis(metric: object, targets: NumberTargets) -> np.ndarray:
+    """Return a lower triangular L, or its diagonal, such that L L' is the covariance."""
+    spread = targets.spread
+    names = targets.names
+    if isinstance(metric, str):
+        return spread if metric == "scaled" else np.full(len(names), np.median(spread))
+    if isinstance(metric := by_names(metric), dict):
+        try:
+            metric = [[metric[row][column] for column in names] for row in names]
+        except KeyError as error:
+            raise ValueError(f"metric lacks the output {error}.") from None
+    matrix = check_array(metric, dtype=np.float64, input_name="metric")
+    if (
+        matrix.shape != (len(names),) * 2
+        or abs(matrix - matrix.T).max() > 1e-6 * abs(matrix).max()
+    ):
+        raise ValueError(f"metric must be a symmetric matrix with {len(names)} rows.")
+    sizes = np.sqrt(abs(matrix.diagonal())) + 1e-300
+    # Cholesky's method would pass a singular matrix or not, as it happens to be rounded.
+    if not np.linalg.eigvalsh(matrix / sizes / sizes[:, None]).min() > 1e-10:
+        raise ValueError(
+            "metric must be positive definite. The covariance of few or of dependent errors "
+            "is not, so shrink it, as sklearn.covariance.LedoitWolf does."
+        )
+    # Only its shape matters, and tolerances suit the scale of the data.
+    return np.linalg.cholesky(matrix) * np.median(spread / sizes)

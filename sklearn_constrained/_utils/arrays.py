@@ -1,0 +1,75 @@
+"""Convert between tensors, arrays and lists."""
+
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.utils import check_array
+from torch import Tensor
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    """NumPy has neither sparse arrays nor bfloat16."""
+    dense = tensor.to_dense()
+    return (dense.float() if dense.dtype == torch.bfloat16 else dense).numpy(force=True)
+
+
+def as_array(scores: Tensor) -> np.ndarray:
+    """Keep float32 and float64, in which kernels work. Widen anything else."""
+    return (scores if scores.dtype == torch.float64 else scores.float()).numpy(
+        force=True
+    )
+
+
+def as_float64(scores: Tensor) -> np.ndarray:
+    return np.ascontiguousarray(as_array(scores), np.float64)
+
+
+def like(values: np.ndarray, scores: Tensor) -> Tensor:
+    # The cast comes first, since a device may lack float64.
+    return torch.from_numpy(values).to(scores.dtype).to(scores.device)
+
+
+def object_array(items: Sequence[object]) -> np.ndarray:
+    """Make a one-dimensional array, even of lists that happen to be equally long."""
+    return np.fromiter(items, dtype=object, count=len(items))
+
+
+def joined(chunks: Iterable[np.ndarray], n_rows: int) -> np.ndarray:
+    """Fill one array. A list of small chunks would keep the memory between them in use."""
+    whole = np.empty(0)
+    end = 0
+    for chunk in chunks:
+        if len(chunk) == n_rows:
+            return chunk
+        if not end:
+            whole = np.empty((n_rows, *chunk.shape[1:]), chunk.dtype)
+        whole[end : (end := end + len(chunk))] = chunk
+    return whole
+
+
+def dense(values: Any) -> np.ndarray:
+    return values.toarray() if sparse.issparse(values) else values
+
+
+def sample_weights(given: object, n_samples: int) -> np.ndarray:
+    """Check a `sample_weight`, in the words that scikit-learn's checks expect."""
+    if given is None or isinstance(given, Real):
+        given = np.full(n_samples, 1 if given is None else given)
+    weights = check_array(
+        given,
+        ensure_2d=False,
+        dtype=np.float64,
+        ensure_non_negative=True,
+        input_name="sample_weight",
+    )
+    if weights.shape != (n_samples,):
+        raise ValueError(
+            f"sample_weight.shape == {weights.shape}, expected {(n_samples,)}!"
+        )
+    if not weights.any():
+        raise ValueError("Sample weights must contain at least one non-zero number.")
+    return weights

@@ -1,0 +1,44 @@
+"""Where a model runs."""
+
+import os
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+
+from sklearn_constrained._utils.types import Device
+
+
+def is_available(device: Device) -> bool:
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError):
+        return False
+    return True
+
+
+def own_device(device: Device) -> torch.device:
+    """Give each process under torchrun a GPU of its own, unless `device` names one."""
+    device = torch.device(device)
+    if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
+        return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    return device
+
+
+def checked_device(device: Device) -> torch.device:
+    if not is_available(device) or not is_available(own_device(device)):
+        raise ValueError(
+            f"device={device!r} is not available to torch on this machine."
+        )
+    return own_device(device)
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[object]:
+    """A caller's autocast would keep casts of the weights across the steps of a fit."""
+    is_on = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(
+        device.type
+    )
+    return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
+
+
+def has_float64(device: Device) -> bool:
+    return torch.device(device).type != "mps"

@@ -1,1 +1,0 @@
-"""Logic rules over labels and columns, and their text."""

@@ -1,1 +1,0 @@
-"""Rules about rates over a data set."""

@@ -1,1 +1,0 @@
-"""Searches and sums on plain arrays."""

@@ -1,5 +1,7 @@
 """What the benchmarks share: the data folder, resumable runs and result tables."""
 
+import hashlib
+import importlib.util
 import json
 import os
 import sys
@@ -21,18 +23,34 @@ def data_folder(name):
     return Path(root) / name
 
 
+def hash_of_source():
+    """Hash the names and contents of the library's .py files, and of these scripts."""
+    library = Path(importlib.util.find_spec("sklearn_constrained").origin).parent
+    digest = hashlib.sha256()
+    for folder, pattern in [(library, "**/*.py"), (Path(__file__).parent, "*.py")]:
+        for path in sorted(folder.glob(pattern)):
+            digest.update(path.relative_to(folder).as_posix().encode())
+            digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+# Taken on import: a process goes on with the code that it loaded, whatever is edited later.
+SOURCE = hash_of_source()
+
+
 def remembered(run, *args, **kwargs):
-    """Call `run`, unless an earlier call with these arguments left its result."""
+    """Call `run`, unless a call with these arguments and this source left its result."""
     log = CACHE / f"{Path(run.__code__.co_filename).stem}.jsonl"
     call = json.dumps([run.__name__, args, kwargs], sort_keys=True)
     if log.exists():
         for record in map(json.loads, log.read_text().splitlines()):
-            if record["call"] == call:
+            if record["call"] == call and record.get("source") == SOURCE:
                 return record["result"]
     result = run(*args, **kwargs)
     CACHE.mkdir(exist_ok=True)
+    record = {"call": call, "source": SOURCE, "result": result}
     with log.open("a") as file:
-        print(json.dumps({"call": call, "result": result}, default=float), file=file)
+        print(json.dumps(record, default=float), file=file)
     print(call, result, file=sys.stderr, flush=True)
     return result
 

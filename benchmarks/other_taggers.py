@@ -11,15 +11,10 @@ import numpy as np
 import torch
 from common import CACHE, SEEDS, print_table, race, remembered, spread
 from tagging import NER
-from tagging_data import ENGLISH, HUNGARIAN, read_ner
+from tagging_data import ENGLISH, HUNGARIAN, gold_spans, read_ner
 
 from sklearn_constrained import ConstrainedSequenceTagger
-from sklearn_constrained.constraints import (
-    Gazetteer,
-    ValidTransitions,
-    spans_of,
-    split_tags,
-)
+from sklearn_constrained.constraints import Gazetteer, ValidTransitions
 from sklearn_constrained.metrics import span_f1_score, violation_report_from_predictions
 from sklearn_constrained.structures import ValidTagSequences
 
@@ -99,9 +94,9 @@ def listed_names(sentences, y):
     """List the names that have one type in these sentences, and occur as nothing else."""
     types = {}
     for sentence, tags in zip(sentences, y, strict=True):
-        words, parts = sentence.field("form"), split_tags(tags["ner"])
-        for label, first, last in spans_of([parts[x] for x in tags["ner"]]):
-            types.setdefault(" ".join(words[first : last + 1]), set()).add(label)
+        words = sentence.field("form")
+        for label, start, end in gold_spans(tags["ner"]):
+            types.setdefault(" ".join(words[start:end]), set()).add(label)
         for word in (
             word for word, tag in zip(words, tags["ner"], strict=True) if tag == "O"
         ):

@@ -36,7 +36,8 @@ class HierarchyLoss(Callback):
         self.edges, self.weight = edges, weight
 
     def on_train_begin(self, net, **kwargs):
-        self.vectors_ = net.module_.rest[-1].weight
+        layers = [x for x in net.module_.modules() if isinstance(x, torch.nn.Linear)]
+        self.vectors_ = layers[-1].weight
         self.form_ = torch.eye(self.vectors_.shape[1], requires_grad=True)
         self.optimizer_ = torch.optim.Adam([self.form_], net.lr)
 

@@ -9,15 +9,12 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import torch
 from common import print_table, race
 from scipy import sparse
 from sklearn.neural_network import MLPClassifier
-from sklearn_constrained.constraints._inequalities import BoundLogic
-from sklearn_constrained.constraints._protocol import BoundRule
 from threadpoolctl import threadpool_limits
 
 from sklearn_constrained import ConstrainedNeuralClassifier, StructuredSVMParser
@@ -87,16 +84,11 @@ def fitting(n_rows=6400, epochs=8):
                     criterion(net(inputs[rows]), targets[rows]).backward()
                     optimizer.step()
 
-    def without_kernel():
-        with mock.patch.object(BoundLogic, "fast_totals", BoundRule.fast_totals):
-            ours(rules, inference="argmax")
-
     criterion = torch.nn.BCEWithLogitsLoss()
     times = race(
         {
             "bare torch loop, no rules": lambda: loop(False),
             "ours, 500 rules": lambda: ours(rules, inference="argmax"),
-            "ours, 500 rules, without their kernel": without_kernel,
             "ours, valid space of a tree": lambda: ours(tree),
             "Cooper, 500 rules": lambda: loop(True),
             "ours, no rules": lambda: ours(None),

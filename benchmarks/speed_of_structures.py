@@ -9,16 +9,15 @@ import numpy as np
 import torch
 from common import data_folder, print_table, race
 from hmc_data import load
-from sklearn_constrained.constraints._labels import LabelIndex
-from sklearn_constrained.structures._dependency_trees import Trees
-from sklearn_constrained.structures._rules import ValidOutputs, bind_enforceable
-from sklearn_constrained.structures._structure import Evidence
-from sklearn_constrained.structures._tags import Tags
 
 from sklearn_constrained import ConstrainedNeuralClassifier, StructuredSVMParser
 from sklearn_constrained import constraints as c
 from sklearn_constrained.datasets import make_treebank
-from sklearn_constrained.structures import ValidLabelSets
+from sklearn_constrained.structures import (
+    DependencyTrees,
+    ValidLabelSets,
+    ValidTagSequences,
+)
 
 RNG = np.random.default_rng(0)
 
@@ -149,15 +148,12 @@ def marginals(n=25, batch=64):
     from supar import structs
 
     tags = ["O", *(f"{edge}-{role}" for role in "ABCDEFGH" for edge in "BI")]
-    labels = LabelIndex({None: tags}, exclusive=True)
-    chain = ValidOutputs(
-        Tags(labels), bind_enforceable(c.ValidTransitions("IOB2"), labels, "word")
-    ).structure
+    chain = ValidTagSequences(c.ValidTransitions("IOB2"), tags)
     is_banned = torch.tensor(
         [[b[0] == "I" and a[1:] != b[1:] for b in tags] for a in tags]
     )
     words, arcs = torch.randn(batch, n, len(tags)), torch.randn(batch, n + 1, n + 1)
-    sizes, evidence = torch.full((batch,), n), Evidence(None, np.full(batch, n))
+    sizes = torch.full((batch,), n)
     moves = -1e4 * is_banned.float()
     with_start = torch.nn.functional.pad(moves, (0, 1, 0, 1))
 
@@ -166,14 +162,14 @@ def marginals(n=25, batch=64):
 
     races = {
         "tag chains": (
-            lambda: chain.marginals(words, evidence),
+            lambda: chain.marginals(words),
             lambda: structs.LinearChainCRF(fresh(words), with_start, sizes).marginals,
             lambda: (
                 torch_struct.LinearChainCRF(words[:, 1:, :, None] + moves.T).marginals
             ),
         ),
         "projective trees": (
-            lambda: Trees(projective=True).marginals(arcs[:, 1:], evidence),
+            lambda: DependencyTrees(projective=True).marginals(arcs[:, 1:]),
             lambda: structs.DependencyCRF(fresh(arcs), sizes).marginals,
             lambda: (
                 torch_struct.DependencyCRF(
@@ -182,7 +178,7 @@ def marginals(n=25, batch=64):
             ),
         ),
         "all trees": (
-            lambda: Trees(projective=False).marginals(arcs[:, 1:], evidence),
+            lambda: DependencyTrees(projective=False).marginals(arcs[:, 1:]),
             lambda: structs.MatrixTree(fresh(arcs), sizes).marginals,
             lambda: (
                 torch_struct.NonProjectiveDependencyCRF(

@@ -9,8 +9,15 @@ import warnings
 from common import SEEDS, calibration_error, print_table, remembered, spread
 from crf import crf_f1
 from scenarios import use_scenario
-from sklearn_constrained.constraints.spans._tag_schemes import spans_of, split_tags
-from tagging_data import ENGLISH, HUNGARIAN, ner_rules, ner_splits, srl_rules, srl_split
+from tagging_data import (
+    ENGLISH,
+    HUNGARIAN,
+    gold_spans,
+    ner_rules,
+    ner_splits,
+    srl_rules,
+    srl_split,
+)
 
 from sklearn_constrained import ConstrainedSequenceTagger
 from sklearn_constrained.constraints import ValidTransitions
@@ -53,9 +60,9 @@ def span_calibration(tagger, X, y):
     confidence, is_right = [], []
     for spans, tags in zip(tagger.predict_spans(X[:2500]), y, strict=False):
         tags = tags["ner"] if isinstance(tags, dict) else tags
-        gold = spans_of(list(map(split_tags(tags).get, tags)))
+        gold = gold_spans(tags)
         confidence += [span.probability for span in spans]
-        is_right += [(span.label, span.start, span.end - 1) in gold for span in spans]
+        is_right += [(span.label, span.start, span.end) in gold for span in spans]
     return {"calibration error": 100 * calibration_error(confidence, is_right)}
 
 

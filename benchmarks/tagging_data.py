@@ -65,6 +65,18 @@ def read_ner(name, split):
     return read_conll(path, columns=["form", "pos", "ner"], targets=["ner", "pos"])
 
 
+def gold_spans(tags):
+    """Return (label, start, end) of each BIO span. A stray I- tag begins one."""
+    spans = []
+    for word, (before, tag) in enumerate(zip(["O", *tags], tags, strict=False)):
+        label = tag[2:]
+        if tag.startswith("I-") and before[2:] == label:
+            spans[-1] = (label, spans[-1][1], word + 1)
+        elif tag != "O":
+            spans.append((label, word, word + 1))
+    return spans
+
+
 def ner_splits(name, size, seed):
     """Return the labelled data, the unlabelled sentences, and the dev and test data.
 

@@ -7,7 +7,8 @@ same variables, so each model is counted once (Darwiche and Marquis, "A Knowledg
 Compilation Map", JAIR 2002).
 
 `known[row, variable]` is 1 or 0 where a variable is fixed, and -1 where it is open.
-Several rows advance together, each in a lane, so that the inner loops vectorise.
+Several rows advance together, each in a lane, so that the inner loops vectorise. For that,
+indices are unsigned: Numba tests a signed one for being negative.
 """
 
 import numpy as np
@@ -29,9 +30,18 @@ def literal(variable: int, is_on: bool) -> int:
 
 
 @inlined
-def n_lanes(gates: np.ndarray, scores: np.ndarray) -> int:
-    fitting = _MOST_VALUES // (len(gates) + 2 * scores.shape[1])
-    return max(min(_MOST_LANES, fitting, len(scores)), 1)
+def inputs_of(gates: np.ndarray, gate: int) -> tuple[int, int, int, int]:
+    # Unpacking `gates[gate]` would make an array for each gate.
+    return gates[gate, 0], gates[gate, 1], gates[gate, 2], gates[gate, 3]
+
+
+@inlined
+def empty_values(gates: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Make a table with a row for each value of the circuit, and a column for each lane."""
+    n_rows, n_variables = scores.shape
+    n_values = literal(n_variables, False) + len(gates)
+    lanes = min(_MOST_LANES, _MOST_VALUES // n_values, n_rows)
+    return np.empty((n_values, max(lanes, 1)))
 
 
 @kernel
@@ -57,27 +67,27 @@ def sum_models(
     If `direction` has rows, return the marginals' derivative along it in their place.
     """
     n_rows, n_variables = scores.shape
-    first = literal(n_variables, False)
-    lanes = n_lanes(gates, scores)
-    values = np.empty((first + len(gates), lanes))
-    shares = np.empty((len(gates), lanes))
+    values = empty_values(gates, scores)
+    width = values.shape[1]
+    shares = np.empty((len(gates), width))
     log_z = np.empty(n_rows)
     marginals = np.empty(scores.shape)
-    for start in range(0, n_rows, lanes):
-        stop = min(start + lanes, n_rows)
-        _set_literals(values, scores[start:stop], known[start:stop])
-        _sum_upward(gates, values, shares, stop - start)
-        # A flow is the probability that a model passes through a gate.
-        for lane in range(stop - start):
+    for start in range(0, n_rows, width):
+        lanes = min(width, n_rows - start)
+        rows = slice(start, start + lanes)
+        _set_literals(values, scores[rows], known[rows])
+        _sum_upward(gates, values, shares, uint64(lanes))
+        for lane in range(lanes):
             log_z[start + lane] = values[-1, lane]
+        # A flow is the probability that a model passes through a gate.
         flows = values
         flows.fill(0.0)
-        for lane in range(stop - start):
+        for lane in range(lanes):
             flows[-1, lane] = log_z[start + lane] > -np.inf
-        _flow_downward(gates, shares, flows, stop - start)
+        _flow_downward(gates, shares, flows, uint64(lanes))
         if len(direction):
-            flows = _flow_changes(gates, shares, flows, direction[start:stop])
-        for lane in range(stop - start):
+            flows = _flow_changes(gates, shares, flows, direction[rows])
+        for lane in range(lanes):
             for variable in range(n_variables):
                 on = uint64(literal(variable, True))
                 marginals[start + lane, uint64(variable)] = flows[on, lane]
@@ -91,16 +101,13 @@ def _sum_upward(
     """Fill in the log of each gate, and the share that its first product has in it."""
     first = len(values) - len(gates)
     for gate in range(uint64(len(gates))):
-        a = gates[gate, 0]
-        b = gates[gate, 1]
-        c = gates[gate, 2]
-        d = gates[gate, 3]
+        a, b, c, d = inputs_of(gates, gate)
         node = uint64(first) + gate
         if c == FALSE:
-            for i in range(uint64(lanes)):
+            for i in range(lanes):
                 values[node, i] = values[a, i] + values[b, i]
             continue
-        for i in range(uint64(lanes)):
+        for i in range(lanes):
             one = values[a, i] + values[b, i]
             other = values[c, i] + values[d, i]
             ratio = share(-abs(one - other))
@@ -111,6 +118,7 @@ def _sum_upward(
 
 @inlined
 def _both_shares(kept: float) -> tuple[float, float]:
+    """Return the shares of a gate's products from the smaller, negated if the second's."""
     is_second = np.float64(kept).view(np.int64) < 0
     return (1 + kept, -kept) if is_second else (kept, 1 - kept)
 
@@ -123,18 +131,15 @@ def _flow_downward(
     one = np.empty(lanes)
     other = np.empty(lanes)
     for gate in range(len(gates) - 1, -1, -1):
-        a = gates[gate, 0]
-        b = gates[gate, 1]
-        c = gates[gate, 2]
-        d = gates[gate, 3]
+        a, b, c, d = inputs_of(gates, gate)
         node = uint64(first + gate)
         if c == FALSE:
-            for i in range(uint64(lanes)):
+            for i in range(lanes):
                 flows[a, i] += flows[node, i]
-            for i in range(uint64(lanes)):
+            for i in range(lanes):
                 flows[b, i] += flows[node, i]
             continue
-        for i in range(uint64(lanes)):
+        for i in range(lanes):
             one_share, other_share = _both_shares(shares[uint64(gate), i])
             one[i] = flows[node, i] * one_share
             other[i] = flows[node, i] * other_share
@@ -154,9 +159,12 @@ def _add_to_both(table: np.ndarray, a: int, b: int, amounts: np.ndarray) -> None
 def _flow_changes(
     gates: np.ndarray, shares: np.ndarray, flows: np.ndarray, direction: np.ndarray
 ) -> np.ndarray:
-    """Differentiate the flows: a product gains as its mean direction is the larger."""
+    """Return the derivative of each flow along `direction`.
+
+    Flow moves to the product of a gate whose models have the larger mean direction.
+    """
     first = len(flows) - len(gates)
-    lanes = len(direction)
+    lanes = uint64(len(direction))
     means = np.zeros(flows.shape)
     changes = np.zeros(flows.shape)
     for lane in range(lanes):
@@ -165,28 +173,24 @@ def _flow_changes(
     one = np.empty(lanes)
     other = np.empty(lanes)
     for gate in range(uint64(len(gates))):
-        a = gates[gate, 0]
-        b = gates[gate, 1]
-        c = gates[gate, 2]
-        d = gates[gate, 3]
-        for i in range(uint64(lanes)):
-            split = (1.0, 0.0) if c == FALSE else _both_shares(shares[gate, i])
-            one[i] = split[0] * (means[a, i] + means[b, i])
-            one[i] += split[1] * (means[c, i] + means[d, i])
-        for i in range(uint64(lanes)):
+        a, b, c, d = inputs_of(gates, gate)
+        for i in range(lanes):
+            kept = shares[gate, i]
+            to_one, to_other = (1.0, 0.0) if c == FALSE else _both_shares(kept)
+            one[i] = to_one * (means[a, i] + means[b, i])
+            one[i] += to_other * (means[c, i] + means[d, i])
+        for i in range(lanes):
             means[uint64(first) + gate, i] = one[i]
     for gate in range(len(gates) - 1, -1, -1):
-        a = gates[gate, 0]
-        b = gates[gate, 1]
-        c = gates[gate, 2]
-        d = gates[gate, 3]
+        a, b, c, d = inputs_of(gates, gate)
         at = uint64(first + gate)
-        for i in range(uint64(lanes)):
-            split = (1.0, 0.0) if c == FALSE else _both_shares(shares[uint64(gate), i])
+        for i in range(lanes):
+            kept = shares[uint64(gate), i]
+            to_one, to_other = (1.0, 0.0) if c == FALSE else _both_shares(kept)
             difference = means[a, i] + means[b, i] - means[c, i] - means[d, i]
-            moved = flows[at, i] * split[0] * split[1] * difference
-            one[i] = changes[at, i] * split[0] + moved
-            other[i] = changes[at, i] * split[1] - moved
+            moved = flows[at, i] * to_one * to_other * difference
+            one[i] = changes[at, i] * to_one + moved
+            other[i] = changes[at, i] * to_other - moved
         _add_to_both(changes, a, b, one)
         _add_to_both(changes, c, d, other)
     return changes
@@ -197,23 +201,21 @@ def best_models(gates: np.ndarray, scores: np.ndarray, known: np.ndarray) -> np.
     """Return each row's best model, or -1 throughout if it has none."""
     n_rows, n_variables = scores.shape
     first = literal(n_variables, False)
-    lanes = n_lanes(gates, scores)
-    values = np.empty((first + len(gates), lanes))
+    values = empty_values(gates, scores)
+    width = values.shape[1]
     models = np.zeros(scores.shape, np.int8)
     pending = np.empty(len(gates) + 2, np.int64)
-    for start in range(0, n_rows, lanes):
-        stop = min(start + lanes, n_rows)
-        _set_literals(values, scores[start:stop], known[start:stop])
+    for start in range(0, n_rows, width):
+        lanes = min(width, n_rows - start)
+        rows = slice(start, start + lanes)
+        _set_literals(values, scores[rows], known[rows])
         for gate in range(uint64(len(gates))):
-            a = gates[gate, 0]
-            b = gates[gate, 1]
-            c = gates[gate, 2]
-            d = gates[gate, 3]
-            for i in range(uint64(stop - start)):
+            a, b, c, d = inputs_of(gates, gate)
+            for i in range(uint64(lanes)):
                 one = values[a, i] + values[b, i]
                 other = values[c, i] + values[d, i]
                 values[uint64(first) + gate, i] = max(one, other)
-        for i in range(stop - start):
+        for i in range(lanes):
             if values[-1, i] == -np.inf:
                 models[start + i].fill(-1)
                 continue
@@ -240,18 +242,21 @@ def top_models(
     gates: np.ndarray, scores: np.ndarray, known: np.ndarray, k: int
 ) -> np.ndarray:
     """Return (row, k, variable): the k best models, with -1 beyond the last one."""
-    first = literal(scores.shape[1], False)
-    values = np.empty((first + len(gates), k))
+    n_rows, n_variables = scores.shape
+    n_gates = len(gates)
+    first = literal(n_variables, False)
+    values = np.empty((first + n_gates, k))
     # For each rank at a gate: the two inputs, and the rank taken from each.
-    origins = np.empty((len(gates), k, 4), np.int64)
-    models = np.zeros((len(scores), k, scores.shape[1]), np.int8)
+    origins = np.empty((n_gates, k, 4), np.int64)
+    models = np.zeros((n_rows, k, n_variables), np.int8)
     literals = np.empty((first, 1))
-    for row in range(len(scores)):
+    for row in range(n_rows):
         values.fill(-np.inf)
-        _set_literals(literals, scores[row : row + 1], known[row : row + 1])
+        rows = slice(row, row + 1)
+        _set_literals(literals, scores[rows], known[rows])
         for node in range(first):
             values[node, 0] = literals[node, 0]
-        for gate in range(len(gates)):
+        for gate in range(n_gates):
             for side in (0, 2):
                 a = np.int64(gates[gate, side])
                 b = np.int64(gates[gate, side + 1])

@@ -29,8 +29,9 @@ def best_closure(
         n_queued = 0
         has_demand = False
         for label in range(n):
-            level[label] = 0 if supply[label] > 0 else -1
+            level[label] = -1
             if supply[label] > 0:
+                level[label] = 0
                 queue[n_queued] = label
                 n_queued += 1
         n_sources = n_queued
@@ -40,9 +41,10 @@ def best_closure(
             visited += 1
             has_demand |= supply[label] < 0
             for arc in arcs[starts[label] : starts[label + 1]]:
-                if level[ends[arc]] < 0 and (arc % 2 == 0 or flow[arc // 2] > 0):
-                    level[ends[arc]] = level[label] + 1
-                    queue[n_queued] = ends[arc]
+                end = ends[arc]
+                if level[end] < 0 and (arc % 2 == 0 or flow[arc // 2] > 0):
+                    level[end] = level[label] + 1
+                    queue[n_queued] = end
                     n_queued += 1
         if not has_demand:
             return level >= 0
@@ -55,7 +57,8 @@ def best_closure(
                 if supply[label] < 0:
                     amount = min(supply[source], -supply[label])
                     for arc in path[:depth]:
-                        amount = min(amount, flow[arc // 2]) if arc % 2 else amount
+                        if arc % 2:
+                            amount = min(amount, flow[arc // 2])
                     for arc in path[:depth]:
                         flow[arc // 2] += -amount if arc % 2 else amount
                     supply[source] -= amount

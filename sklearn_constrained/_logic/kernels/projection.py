@@ -32,14 +32,15 @@ def project(
             for row in range(len(bounds)):
                 excess = -bounds[row]
                 norm = 0.0
-                for i in range(starts[row], starts[row + 1]):
+                entries = range(starts[row], starts[row + 1])
+                for i in entries:
                     excess += coefficients[i] * min(max(free[columns[i]], 0.0), 1.0)
                     norm += coefficients[i] ** 2
                 step = max(excess / norm, -multipliers[row])
                 if step != 0:
                     multipliers[row] += step
                     largest = max(largest, abs(step) * norm)
-                    for i in range(starts[row], starts[row + 1]):
+                    for i in entries:
                         free[columns[i]] -= step * coefficients[i]
             if largest <= _TOLERANCE:
                 break

@@ -8,11 +8,10 @@ from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
 
-from sklearn_constrained._core.rules.protocol import BuiltInRule, Scope
+from sklearn_constrained._core.rules.protocol import BuiltInRule, Parameters, Scope
 from sklearn_constrained._data.columns import Context
-from sklearn_constrained._data.tables.other_scale import scaling_of
 from sklearn_constrained._logic.conditions.comparing import OPERATORS
-from sklearn_constrained._logic.conditions.condition import Condition
+from sklearn_constrained._logic.conditions.condition import Condition, refuse_scaled
 from sklearn_constrained._logic.conditions.linear import (
     BoundLinear,
     amounts,
@@ -27,6 +26,11 @@ _NOT_LINEAR = (
 # Begins the name of a term that is a ratio, which its two sides then follow.
 _RATIO = "÷"
 
+# A side of a comparison: the factor of each name, and a constant.
+_Side = tuple[dict[Hashable, float], float]
+# The same with pairs in place of the dict, so that it can be hashed.
+_FrozenSide = tuple[tuple[tuple[Hashable, float], ...], float]
+
 
 class Arithmetic:
     """Gives `Column` and its sums their operators."""
@@ -37,25 +41,51 @@ class Arithmetic:
     def _as_sum(self) -> "Sum":
         raise NotImplementedError
 
+    def _compared(self, operator: str, other: object) -> Parameters:
+        return compared(self, operator, other)
+
+    def __lt__(self, other: object) -> Any:
+        return self._compared("<", other)
+
+    def __le__(self, other: object) -> Any:
+        return self._compared("<=", other)
+
+    def __gt__(self, other: object) -> Any:
+        return self._compared(">", other)
+
+    def __ge__(self, other: object) -> Any:
+        return self._compared(">=", other)
+
+    def __eq__(self, other: object) -> Any:
+        return self._compared("==", other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compared("!=", other)
+
     def __add__(self, other: object) -> "Sum":
-        one = self._as_sum()
-        two = as_sum(other)
-        terms = one.terms | {k: one.terms.get(k, 0) + x for k, x in two.terms.items()}
-        return Sum(terms, one.constant + two.constant)
+        terms, constant = _side(self)
+        other_terms, other_constant = _side(other)
+        added = {name: terms.get(name, 0) + x for name, x in other_terms.items()}
+        return Sum(terms | added, constant + other_constant)
 
     def __mul__(self, other: object) -> "Sum":
-        one, two = sorted([self._as_sum(), as_sum(other)], key=lambda x: len(x.terms))
-        if one.terms:
+        terms, constant = _side(self)
+        other_terms, factor = _side(other)
+        if terms and other_terms:
             raise ValueError(f"A product of two columns {_NOT_LINEAR}")
-        factor = one.constant
-        return Sum({k: factor * x for k, x in two.terms.items()}, factor * two.constant)
+        if other_terms:
+            terms = other_terms
+            constant, factor = factor, constant
+        return Sum({name: factor * x for name, x in terms.items()}, factor * constant)
 
     def __truediv__(self, other: object) -> "Sum":
-        if (divisor := as_sum(other)).terms:
-            return Sum({(_RATIO, self._as_sum().frozen(), divisor.frozen()): 1.0})
-        if not divisor.constant:
+        divisor = _side(other)
+        terms, constant = divisor
+        if terms:
+            return Sum({(_RATIO, _frozen(_side(self)), _frozen(divisor)): 1.0})
+        if not constant:
             raise ValueError("A rule divides by 0.")
-        return self * (1 / divisor.constant)
+        return self * (1 / constant)
 
     def __rtruediv__(self, other: object) -> "Sum":
         return as_sum(other) / self
@@ -78,32 +108,13 @@ class Arithmetic:
 
 @dataclass(eq=False)
 class Sum(Arithmetic):
+    """Multiples of columns and outputs, plus a constant."""
+
     terms: dict[Hashable, float]
     constant: float = 0.0
 
     def _as_sum(self) -> "Sum":
         return self
-
-    def frozen(self) -> tuple[Any, float]:
-        return tuple(self.terms.items()), self.constant
-
-    def __eq__(self, other: object) -> Any:
-        return compared(self, "==", other)
-
-    def __le__(self, other: object) -> "_LinearRule":
-        return compared(self, "<=", other)
-
-    def __ge__(self, other: object) -> "_LinearRule":
-        return compared(self, ">=", other)
-
-    def __lt__(self, other: object) -> "_LinearRule":
-        return compared(self, "<", other)
-
-    def __gt__(self, other: object) -> "_LinearRule":
-        return compared(self, ">", other)
-
-    def __ne__(self, other: object) -> Any:
-        return compared(self, "!=", other)
 
 
 def as_sum(value: object) -> Sum:
@@ -116,20 +127,29 @@ def as_sum(value: object) -> Sum:
     return Sum({}, float(value))
 
 
+def _side(value: object) -> _Side:
+    total = as_sum(value)
+    return total.terms, total.constant
+
+
+def _frozen(side: _Side) -> _FrozenSide:
+    terms, constant = side
+    return tuple(terms.items()), constant
+
+
+def _sum_of(side: _Side | _FrozenSide) -> Sum:
+    terms, constant = side
+    return Sum(dict(terms), constant)
+
+
 def compared(left: object, operator: str, right: object) -> "_LinearRule":
-    one = as_sum(left)
-    other = as_sum(right)
-    return _LinearRule(
-        (one.terms, one.constant), operator, (other.terms, other.constant)
-    )
-
-
-# The factor of each name, and a constant.
-_Side = tuple[dict[Hashable, float], float]
+    return _LinearRule(_side(left), operator, _side(right))
 
 
 @dataclass(repr=False)
 class _LinearRule(BuiltInRule):
+    """A comparison of two sums: a rule on numbers, or an operand of a logic rule."""
+
     left: _Side
     operator: str
     right: _Side
@@ -137,9 +157,7 @@ class _LinearRule(BuiltInRule):
     condition: Any = field(default=None, kw_only=True)
 
     def as_condition(self) -> "Calculated":
-        return Calculated(
-            Sum(*self.left).frozen(), self.operator, Sum(*self.right).frozen()
-        )
+        return Calculated(_frozen(self.left), self.operator, _frozen(self.right))
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -147,32 +165,26 @@ class _LinearRule(BuiltInRule):
         )
 
     def _shown(self, depth: int) -> str:
-        return f"{_written(*self.left)} {self.operator} {_written(*self.right)}"
+        return f"{_written(self.left)} {self.operator} {_written(self.right)}"
 
     def _bind(self, scope: Scope) -> BoundLinear:
+        operator = self.operator
         if scope.unit != "number":
             raise ValueError(
-                f"{self!r} is arithmetic, which is a rule for a regressor. For labels "
-                f"it can be "
-                "a condition on the input, as in `debt > 0.4 * income -> not approve`."
+                f"{self!r} is arithmetic, which is a rule for a regressor. For labels it can "
+                "be a condition on the input, as in `debt > 0.4 * income -> not approve`."
             )
-        if self.operator not in ("==", "<=", ">="):
+        if operator not in ("==", "<=", ">="):
             raise ValueError(
-                f"Numbers can be held to ==, <= or >=, but not to {self.operator}, under "
-                f"which no valid output is the nearest."
+                f"Numbers can be held to ==, <= or >=, but not to {operator}, under "
+                "which no valid output is the nearest."
             )
-        if any(map(_is_ratio, self.left[0] | self.right[0])):
+        excess = _sum_of(self.left) - _sum_of(self.right)
+        if any(map(_is_ratio, excess.terms)):
             raise ValueError(f"A division by a column {_NOT_LINEAR}")
-        excess = (Sum(*self.left) - Sum(*self.right)) * (
-            -1 if self.operator == ">=" else 1
-        )
+        terms, constant = _side(-excess if operator == ">=" else excess)
         return bind_linear(
-            self._title(),
-            excess.terms,
-            excess.constant,
-            self.operator == "==",
-            scope,
-            self.condition,
+            self._title(), terms, constant, operator == "==", scope, self.condition
         )
 
 
@@ -180,105 +192,91 @@ class _LinearRule(BuiltInRule):
 class Calculated(Condition):
     """A comparison of two sums of columns. It fails where either has no value."""
 
-    left: tuple[Any, float]
+    left: _FrozenSide
     operator: str
-    right: tuple[Any, float]
+    right: _FrozenSide
 
     @property
     def columns(self) -> list[Hashable]:
-        return _names_in(self.left) + _names_in(self.right)
+        return _columns_in(self.left, self.right)
 
     def evaluate(self, context: Context) -> np.ndarray:
         with np.errstate(all="ignore"):
             left = _value(self.left, context)
             right = _value(self.right, context)
-        return OPERATORS[self.operator](left, right) & ~(
-            np.isnan(left) | np.isnan(right)
-        )
+        is_missing = np.isnan(left) | np.isnan(right)
+        return OPERATORS[self.operator](left, right) & ~is_missing
 
     def check(self, context: Context) -> None:
         context.passes(self)
-        for name in self.columns:
-            if marks := scaling_of(context.typed(name).values):
-                raise ValueError(
-                    f"The column {name!r} has {marks}, so it has been scaled. Give the "
-                    f"rule the raw column."
-                )
+        refuse_scaled(self.columns, context, ". Give the rule the raw column.")
 
-    def factor_of(
-        self, is_wanted: Callable[[Hashable], bool], monotone_rule: str
-    ) -> float:
-        """Return how fast the left side gains on the right as a column grows."""
-        excess = Sum(dict(self.left[0]), self.left[1]) - Sum(
-            dict(self.right[0]), self.right[1]
-        )
-        for name, factor in excess.terms.items():
-            if _is_ratio(name) and any(map(is_wanted, _names_in((((name, 1),), 0)))):
-                above, below = (
-                    Sum(dict(terms), constant) for terms, constant in name[1:]
-                )
+    def factor_of(self, is_wanted: Callable[[Hashable], bool], rule_name: str) -> float:
+        """Return how fast the left side gains on the right as a column grows.
+
+        If that varies, raise in the name of the rule that needs to know.
+        """
+        terms, constant = _side(_sum_of(self.left) - _sum_of(self.right))
+        total: float = 0
+        for name, factor in terms.items():
+            if not _is_ratio(name):
+                total += factor if is_wanted(name) else 0
+                continue
+            _, above, below = name
+            if any(map(is_wanted, _columns_in(above, below))):
                 linear = compared(
-                    above * factor, self.operator, below * -excess.constant
+                    _sum_of(above) * factor, self.operator, _sum_of(below) * -constant
                 )
-                form = f", as in `{linear!r}`"
+                example = f", as in `{linear!r}`" if len(terms) == 1 else ""
                 raise ValueError(
-                    f"{monotone_rule} cannot be guaranteed beside a ratio, which turns "
-                    f"where its "
-                    f"divisor passes 0. Multiply it "
-                    f"out{form if len(excess.terms) == 1 else ''}."
+                    f"{rule_name} cannot be guaranteed beside a ratio, which turns where "
+                    f"its divisor passes 0. Multiply it out{example}."
                 )
-        return sum(
-            x
-            for name, x in excess.terms.items()
-            if not _is_ratio(name) and is_wanted(name)
-        )
+        return total
 
 
-def _is_ratio(name: object) -> TypeGuard[tuple[Any, ...]]:
+def _is_ratio(name: object) -> TypeGuard[tuple[str, _FrozenSide, _FrozenSide]]:
     return isinstance(name, tuple) and name[:1] == (_RATIO,)
 
 
-def _names_in(side: tuple[Any, float]) -> list[Hashable]:
-    return [
-        x
-        for name, _ in side[0]
-        for x in (
-            _names_in(name[1]) + _names_in(name[2]) if _is_ratio(name) else [name]
-        )
-    ]
+def _columns_in(*sides: _FrozenSide) -> list[Hashable]:
+    columns: list[Hashable] = []
+    for terms, _ in sides:
+        for name, _ in terms:
+            columns += _columns_in(*name[1:]) if _is_ratio(name) else [name]
+    return columns
 
 
-def _value(side: tuple[Any, float], context: Context) -> Any:
-    terms = (
-        (
-            _value(name[1], context) / _value(name[2], context)
-            if _is_ratio(name)
-            else amounts(name, context)
-        )
-        * factor
-        for name, factor in side[0]
-    )
-    return sum(terms, np.float64(0)) + side[1]
-
-
-def _written(terms: dict[Hashable, float], constant: float) -> str:
-    parts = []
-    for name, factor in terms.items():
-        is_word = isinstance(name, str) and name.isidentifier()
-        shown = (
-            name
-            if is_word
-            else f"`{name}`"
-            if isinstance(name, str)
-            else f"Column({plain(name)!r})"
-        )
+def _value(side: _FrozenSide, context: Context) -> np.ndarray | np.float64:
+    terms, constant = side
+    total: np.ndarray | np.float64 = np.float64(0)
+    for name, factor in terms:
         if _is_ratio(name):
-            sides = (_written(dict(terms), constant) for terms, constant in name[1:])
-            shown = " / ".join(f"({x})" if " " in x else x for x in sides)
-        parts.append(
-            (factor, shown if abs(factor) == 1 else f"{abs(factor):.12g} * {shown}")
-        )
+            _, above, below = name
+            term = _value(above, context) / _value(below, context)
+        else:
+            term = amounts(name, context)
+        total = total + term * factor
+    return total + constant
+
+
+def _written(side: _Side | _FrozenSide) -> str:
+    terms, constant = side
+    parts = []
+    for name, factor in dict(terms).items():
+        size = abs(factor)
+        shown = _written_name(name)
+        parts.append((factor, shown if size == 1 else f"{size:.12g} * {shown}"))
     if constant or not parts:
         parts.append((constant, f"{abs(constant):.12g}"))
     text = " ".join(f"{'-' if factor < 0 else '+'} {shown}" for factor, shown in parts)
     return text[2:] if text[0] == "+" else f"-{text[2:]}"
+
+
+def _written_name(name: Hashable) -> str:
+    if _is_ratio(name):
+        sides = map(_written, name[1:])
+        return " / ".join(f"({x})" if " " in x else x for x in sides)
+    if isinstance(name, str):
+        return name if name.isidentifier() else f"`{name}`"
+    return f"Column({plain(name)!r})"

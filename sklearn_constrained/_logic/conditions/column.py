@@ -29,7 +29,7 @@ from sklearn_constrained._utils.names import plain
 
 
 @dataclass(repr=False, eq=False)
-class Column(Parameters, Arithmetic):
+class Column(Arithmetic, Parameters):
     """A column of X, or a field of the words. Compare it to get an operand of a rule.
 
     A comparison with a missing value is false, even ``!=``. So ``Column("age") < 18``
@@ -56,33 +56,15 @@ class Column(Parameters, Arithmetic):
 
     name: Hashable
 
-    def __lt__(self, value: object) -> Any:
-        return self._compared("<", value)
-
-    def __le__(self, value: object) -> Any:
-        return self._compared("<=", value)
-
-    def __gt__(self, value: object) -> Any:
-        return self._compared(">", value)
-
-    def __ge__(self, value: object) -> Any:
-        return self._compared(">=", value)
-
-    def __eq__(self, value: object) -> Any:
-        return self._compared("==", value)
-
-    def __ne__(self, value: object) -> Any:
-        return self._compared("!=", value)
-
     __hash__ = object.__hash__
 
     def _as_sum(self) -> Sum:
         return Sum({self.name: 1.0})
 
-    def _compared(self, operator: str, value: object) -> Any:
-        if isinstance(value, Sum):
-            return compared(self, operator, value)
-        return _Comparison(self.name, operator, value)
+    def _compared(self, operator: str, other: object) -> Parameters:
+        if isinstance(other, Sum):
+            return compared(self, operator, other)
+        return _Comparison(self.name, operator, other)
 
     def isna(self) -> "_Comparison":
         """Return an operand that holds where the column has no value."""
@@ -106,6 +88,8 @@ class Column(Parameters, Arithmetic):
 
 @dataclass(repr=False, eq=False)
 class _Comparison(Parameters):
+    """A column or an output against a value, before its name is looked up."""
+
     column: Hashable
     operator: str
     value: Any
@@ -115,56 +99,49 @@ class _Comparison(Parameters):
 
     def __post_init__(self) -> None:
         self.value = plain(self.value)
-        if self.operator in SEARCHES:
-            self._check_search()
-        elif self.operator not in (*OPERATORS, *MEMBERSHIP, "is missing"):
-            raise ValueError(f"Unknown comparison {self.operator!r}.")
-        if self.operator == "is missing" or isinstance(self.value, Column):
+        operator = self.operator
+        if operator in SEARCHES:
+            _check_search(operator, self.value)
+        elif operator not in (*OPERATORS, *MEMBERSHIP, "is missing"):
+            raise ValueError(f"Unknown comparison {operator!r}.")
+        if operator == "is missing" or isinstance(self.value, Column):
             return
-        for value in self.value if self.operator in MEMBERSHIP else [self.value]:
-            if isinstance(value, Parameters | list | set | dict) or is_missing(value):
+        for option in self._options():
+            hint = " For a missing value, use isna()." if is_missing(option) else ""
+            if hint or isinstance(option, Parameters | list | set | dict):
                 raise ValueError(
-                    f"Compare Column({self.column!r}) with one plain value, not {value!r}."
-                    + " For a missing value, use isna()." * is_missing(value)
+                    f"Compare Column({self.column!r}) with one plain value, not "
+                    f"{option!r}.{hint}"
                 )
 
-    def _check_search(self) -> None:
-        if not isinstance(self.value, str) or not self.value:
-            raise ValueError(f"`{self.operator}` needs some text, got {self.value!r}.")
-        try:
-            if self.operator == "matches":
-                re.compile(self.value)
-        except re.error as error:
-            raise ValueError(
-                f"{self.value!r:.60} is no regular expression: {error}."
-            ) from None
+    def _options(self) -> list[object]:
+        return self.value if self.operator in MEMBERSHIP else [self.value]
+
+    def _parts(self) -> tuple[Hashable, str, Any]:
+        return self.column, self.operator, self.value
 
     def as_linear(self) -> _LinearRule:
         """Read it as a rule on numbers, in which every word is a name."""
-        left = Column(self.column)
-        right = self.value
-        if isinstance(right, str) and not isinstance(self.column, str):
-            left = self.column  # type: ignore[assignment]
-        if self.operator not in OPERATORS:
+        name, operator, value = self._parts()
+        if operator not in OPERATORS:
             raise ValueError(f"{self!r} is no rule on numbers.")
-        return compared(
-            left, self.operator, Column(right) if isinstance(right, str) else right
-        )
+        if not isinstance(value, str):
+            return compared(Column(name), operator, value)
+        # Before a word, as in `0 <= rent`, a number is no position of a column.
+        left = Column(name) if isinstance(name, str) else name
+        return compared(left, operator, Column(value))
 
-    def condition(self) -> "Condition":
-        if self.operator in SEARCHES:
-            return Searched(self.column, self.operator, self.value, self.case)
-        if self.operator == "is missing":
-            return Missing(self.column)
-        if isinstance(self.value, Column):
-            return ColumnsCompared(self.column, self.operator, self.value.name)
-        options = self.value if self.operator in MEMBERSHIP else [self.value]
-        return Compared(
-            self.column,
-            self.operator,
-            frozenset(map(plain, options)),
-            self._is_bare_word,
-        )
+    def condition(self) -> Condition:
+        """Read it as a test of the input."""
+        name, operator, value = self._parts()
+        if operator in SEARCHES:
+            return Searched(name, operator, value, self.case)
+        if operator == "is missing":
+            return Missing(name)
+        if isinstance(value, Column):
+            return ColumnsCompared(name, operator, value.name)
+        options = frozenset(map(plain, self._options()))
+        return Compared(name, operator, options, self._is_bare_word)
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, tuple):
@@ -179,18 +156,30 @@ class _Comparison(Parameters):
         )
 
     def _shown(self, depth: int) -> str:
-        if self.operator in SEARCHES:
+        name, operator, value = self._parts()
+        column = f"Column({name!r})"
+        if operator in SEARCHES:
             case = ", case=True" if self.case else ""
-            return f"Column({self.column!r}).{self.operator}({self.value!r}{case})"
-        if self.operator == "in":
-            return f"Column({self.column!r}).isin({abridge(self.value)})"
-        if self.operator == "is missing":
-            return f"Column({self.column!r}).isna()"
-        return f"Column({self.column!r}) {self.operator} {abridge(self.value)}"
+            return f"{column}.{operator}({value!r}{case})"
+        if operator == "in":
+            return f"{column}.isin({abridge(value)})"
+        if operator == "is missing":
+            return f"{column}.isna()"
+        return f"{column} {operator} {abridge(value)}"
+
+
+def _check_search(operator: str, wanted: object) -> None:
+    if not isinstance(wanted, str) or not wanted:
+        raise ValueError(f"`{operator}` needs some text, got {wanted!r}.")
+    try:
+        if operator == "matches":
+            re.compile(wanted)
+    except re.error as error:
+        raise ValueError(f"{wanted!r:.60} is no regular expression: {error}.") from None
 
 
 def comparable(operand: object) -> object:
-    """Return what `==` may judge, since on a `Column` that states a comparison."""
+    """Return a key to test operands for equality, as `==` on a `Column` builds an operand."""
     if isinstance(operand, _Comparison):
         return operand.column, operand.operator, comparable(operand.value), operand.case
     return (Column, operand.name) if isinstance(operand, Column) else operand

@@ -20,7 +20,7 @@ from sklearn_constrained._data.typed_column import (
 from sklearn_constrained._utils.arrays import object_array
 from sklearn_constrained._utils.names import abridged, plain, tidy
 
-OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+OPERATORS: dict[str, Callable[..., np.ndarray]] = {
     "<": operator.lt,
     "<=": operator.le,
     ">": operator.gt,
@@ -33,12 +33,18 @@ SEARCHES = ("contains", "matches")
 ORDERINGS = ("<", "<=", ">", ">=")
 
 
+def holds_objects(column: TypedColumn) -> bool:
+    """Tell whether a column holds text, or other values for which NumPy has no type."""
+    return column.values.dtype == object
+
+
 def compare(
     name: Hashable, column: TypedColumn, relation: str, options: frozenset[Hashable]
 ) -> np.ndarray:
     """Mark the rows that stand in a relation to some values. A missing one never does."""
-    if column.is_missing.all():
-        return ~column.is_missing
+    is_present = ~column.is_missing
+    if not is_present.any():
+        return is_present
     try:
         if relation in ORDERINGS:
             holds = _in_order(column, OPERATORS[relation], *options)
@@ -49,7 +55,7 @@ def compare(
             f"The column {name!r} holds values such as {_example(column)!r}, which cannot "
             f"be compared with {abridged(sorted(map(repr, options)), 3)}: {error}."
         ) from None
-    return holds & ~column.is_missing
+    return holds & is_present
 
 
 def _example(column: TypedColumn) -> object:
@@ -57,21 +63,23 @@ def _example(column: TypedColumn) -> object:
 
 
 def _in_order(
-    column: TypedColumn, test: Callable[[Any, Any], Any], option: object
+    column: TypedColumn, test: Callable[..., np.ndarray], option: object
 ) -> np.ndarray:
-    if column.order is not None:
-        ranks = {as_category(x): i for i, x in enumerate(column.order)}
+    """Apply an ordering such as `<` to each value of a column and one option."""
+    order = column.order
+    if order is not None:
+        ranks = {as_category(x): i for i, x in enumerate(order)}
         if not set(map(as_category, [option, *column.distinct[0]])) <= set(ranks):
-            raise ValueError(f"its categories are {abridged(column.order, 10)}")
+            raise ValueError(f"its categories are {abridged(order, 10)}")
         rank = ranks[as_category(option)]
         return column.where(lambda x: test(ranks[as_category(x)], rank))
-    column = _without_text(column)
-    return test(*_in_one_type(column, option))
+    values, option = _in_one_type(_without_text(column), option)
+    return test(values, option)
 
 
 def _without_text(column: TypedColumn) -> TypedColumn:
     """Read text as dates, which is the only order of text that can be relied on."""
-    if column.values.dtype != object:
+    if not holds_objects(column):
         return column
     values, positions = column.distinct
     if not any(isinstance(x, str) for x in values):
@@ -86,7 +94,8 @@ def _without_text(column: TypedColumn) -> TypedColumn:
 
 
 def _among(column: TypedColumn, options: frozenset[Hashable]) -> np.ndarray:
-    if column.values.dtype == object:
+    """Mark the rows that hold one of the options."""
+    if holds_objects(column):
         is_text = {isinstance(x, str) for x in column.distinct[0]}
         if not is_text & {isinstance(x, str) for x in options}:
             raise TypeError("only one of them is text")
@@ -96,23 +105,27 @@ def _among(column: TypedColumn, options: frozenset[Hashable]) -> np.ndarray:
     if not column.holds_numbers:
         return np.any([values == option for values, option in pairs], 0)
     numbers = [number for _, number in pairs]
-    if column.values.dtype.kind == "f":
-        exact = 2 ** (np.finfo(column.values.dtype).nmant + 1)
+    values = column.values
+    dtype = values.dtype
+    if dtype.kind == "f":
+        exact = 2 ** (np.finfo(dtype).nmant + 1)
         if any(isinstance(x, int) and abs(x) > exact for x in numbers):
             raise ValueError("floats cannot tell so large a number from its neighbours")
         # In float32, 0.1 is another number than in float64.
-        return np.isin(column.values, np.array(numbers, column.values.dtype))
-    return np.isin(column.values, [int(x) for x in numbers if x % 1 == 0])
+        return np.isin(values, np.array(numbers, dtype))
+    return np.isin(values, [int(x) for x in numbers if x % 1 == 0])
 
 
 def _in_one_type(column: TypedColumn, option: object) -> tuple[np.ndarray, Any]:
+    """Return a column's values and an option, in types that NumPy can compare."""
     values = column.values
-    if values.dtype.kind == "M":
+    kind = values.dtype.kind
+    if kind == "M":
         moment = _moment(column.time_zone, option)
         # A day stands for all of its hours, and a month for all of its days.
         is_period = np.datetime_data(moment.dtype)[0] in "YMD"
         return values.astype(moment.dtype) if is_period else values, moment
-    if values.dtype.kind == "m":
+    if kind == "m":
         if not isinstance(option, datetime.timedelta | np.timedelta64):
             raise TypeError(
                 "a duration needs a unit. Give a timedelta, or make it a number"
@@ -124,10 +137,13 @@ def _in_one_type(column: TypedColumn, option: object) -> tuple[np.ndarray, Any]:
 
 
 def _moment(zone: datetime.tzinfo | None, option: object) -> np.datetime64:
-    if isinstance(option, str) and (match := ISO_DATE.fullmatch(option.strip())):
-        if not match[2]:
-            return np.datetime64(match[0])
-        option = datetime.datetime.fromisoformat(match[0])
+    """Read a date or a time, as the clocks of a zone show it."""
+    match = isinstance(option, str) and ISO_DATE.fullmatch(option.strip())
+    if match:
+        text, time_of_day = match.group(0, 2)
+        if not time_of_day:
+            return np.datetime64(text)
+        option = datetime.datetime.fromisoformat(text)
     if not isinstance(option, datetime.date | np.datetime64):
         raise TypeError('write a date as "2020-12-31"')
     return np.datetime64(on_clocks_of(zone, option))
@@ -137,12 +153,13 @@ def refuse_other_spelling(
     name: Hashable, column: TypedColumn, options: frozenset[Hashable]
 ) -> None:
     """Raise for a value in another case: "de" may mean "DE", but "mW" is not "MW"."""
-    if column.values.dtype != object:
+    if not holds_objects(column):
         return
     wanted = set(map(as_text, options))
     by_spelling = {x.casefold(): x for x in wanted}
     for value in map(as_text, column.distinct[0]):
-        if value not in wanted and (spelling := value.casefold()) in by_spelling:
+        spelling = value.casefold()
+        if value not in wanted and spelling in by_spelling:
             raise ValueError(
                 f"A rule compares the column {name!r} with {by_spelling[spelling]!r}, but "
                 f"the column has {value!r}. If both mean the same, use one spelling, or list "
@@ -154,13 +171,13 @@ def refuse_misspelling(
     name: Hashable, column: TypedColumn, options: frozenset[Hashable]
 ) -> None:
     """Raise for a value that the column's categories lack, or that is nearly one of its own."""
-    if column.categories is None and column.values.dtype != object:
+    categories = column.categories
+    if categories is None and not holds_objects(column):
         return
-    known = set(map(as_text, column.categories or column.distinct[0]))
+    known = set(map(as_text, categories or column.distinct[0]))
+    least_similarity = 0 if categories else 0.75
     for option in sorted(set(map(as_text, options)) - known):
-        near = difflib.get_close_matches(
-            option, known, 1, 0 if column.categories else 0.75
-        )
+        near = difflib.get_close_matches(option, known, 1, least_similarity)
         if near:
             raise ValueError(
                 f"A rule compares the column {name!r} with {option!r}, which it never holds. "
@@ -169,60 +186,63 @@ def refuse_misspelling(
             )
 
 
-def compare_columns(
-    names: tuple[Hashable, Hashable],
-    left: TypedColumn,
-    right: TypedColumn,
-    relation: str,
-) -> np.ndarray:
+def compare_columns(left: TypedColumn, right: TypedColumn, relation: str) -> np.ndarray:
+    """Mark the rows in which two columns stand in a relation, and neither is missing."""
     is_present = ~(left.is_missing | right.is_missing)
     holds = np.zeros(is_present.shape, bool)
     if is_present.any():
-        try:
-            sides = _alike(left[is_present], right[is_present], relation in ORDERINGS)
-            holds[is_present] = OPERATORS[relation](*sides)
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"The columns {names[0]!r} and {names[1]!r} cannot be compared: {error}."
-            ) from None
+        sides = _alike(left[is_present], right[is_present], relation in ORDERINGS)
+        holds[is_present] = OPERATORS[relation](*sides)
     return holds
 
 
 def _alike(
     left: TypedColumn, right: TypedColumn, needs_order: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    if needs_order and (order := left.order or right.order):
+    """Return the values of two columns, in types that NumPy can compare."""
+    order = left.order or right.order
+    if needs_order and order:
         if (right.order or order) != order:
             raise ValueError("their categories differ")
         ranks = list(map(as_category, order))
-        left_ranks, right_ranks = (
+        one, other = (
             _mapped(x, lambda v: ranks.index(as_category(v))) for x in (left, right)
         )
-        return left_ranks, right_ranks
-    kinds = {left.values.dtype.kind, right.values.dtype.kind}
-    if needs_order or kinds == {"M", "O"}:
+        return one, other
+    if needs_order or _kinds(left, right) == {"M", "O"}:
         left = _without_text(left)
         right = _without_text(right)
     one = left.values
     other = right.values
+    kinds = _kinds(left, right)
+    if kinds == {"f"}:
+        narrower = min(one.dtype, other.dtype)
+        return one.astype(narrower), other.astype(narrower)
     if left.holds_numbers and right.holds_numbers:
-        if one.dtype.kind == other.dtype.kind == "f":
-            narrower = min(one.dtype, other.dtype)
-            return one.astype(narrower), other.astype(narrower)
-    elif one.dtype.kind != other.dtype.kind:
+        return one, other
+    if len(kinds) > 1:
         raise TypeError(
             f"{_example(left)!r} is of another type than {_example(right)!r}"
         )
-    elif left.time_zone != right.time_zone:
+    if left.time_zone != right.time_zone:
         raise ValueError("their time zones differ")
-    elif one.dtype == object:
+    if holds_objects(left):
         one = _mapped(left, tidy)
         other = _mapped(right, tidy)
-        folded = [_mapped(x, lambda v: str(tidy(v)).casefold()) for x in (left, right)]
-        if (is_unclear := (one != other) & (folded[0] == folded[1])).any():
+        is_same_word = _mapped(left, _in_one_case) == _mapped(right, _in_one_case)
+        is_unclear = (one != other) & is_same_word
+        if is_unclear.any():
             row = is_unclear.argmax()
             raise ValueError(f"a row spells {one[row]!r} and {other[row]!r}")
     return one, other
+
+
+def _kinds(*columns: TypedColumn) -> set[str]:
+    return {column.values.dtype.kind for column in columns}
+
+
+def _in_one_case(value: object) -> str:
+    return str(tidy(value)).casefold()
 
 
 def _mapped(column: TypedColumn, function: Callable[[object], object]) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Facts about the input of each sample, or of each word."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ from sklearn_constrained._logic.conditions.comparing import (
     ORDERINGS,
     compare,
     compare_columns,
+    holds_objects,
     refuse_misspelling,
     refuse_other_spelling,
 )
@@ -22,24 +23,37 @@ from sklearn_constrained._utils.names import UnknownLabelError, abridged, tidy
 
 
 class Condition(ABC):
+    """A test of the input, which rules use as they use a label."""
+
     # Whether it looks words up in a list of names.
     is_lookup = False
 
     @property
     def columns(self) -> list[Hashable]:
         """The columns that it reads."""
-        return [vars(self)[x] for x in ("column", "other") if x in vars(self)]
+        fields = vars(self)
+        return [fields[x] for x in ("column", "other") if x in fields]
 
     @abstractmethod
     def evaluate(self, context: Context) -> np.ndarray:
         """Mark where it holds. `Context.passes` calls this, and remembers the answer."""
 
     def check(self, context: Context) -> None:
-        """Raise if all of a data set shows that it is not what its author meant."""
+        """Raise if a whole data set shows that the condition is a mistake."""
         context.passes(self)
 
     def refuse_idle(self, columns: Columns) -> None:  # noqa: B027
         """Raise if the training data show that it could never hold."""
+
+
+def refuse_scaled(names: Iterable[Hashable], context: Context, advice: str) -> None:
+    """Raise for a column that has been scaled. `advice` ends the message."""
+    for name in names:
+        marks = scaling_of(context.typed(name).values)
+        if marks:
+            raise ValueError(
+                f"The column {name!r} has {marks}, so it has been scaled{advice}"
+            )
 
 
 @dataclass(frozen=True)
@@ -54,64 +68,70 @@ class Compared(Condition):
     def evaluate(self, context: Context) -> np.ndarray:
         if self.is_bare_word:
             self._refuse_name_of_column(context)
-        column = context.typed(self.column)
-        if not context.columns.holds_running_text(self.column):
-            refuse_other_spelling(self.column, column, self.options)
-        return compare(self.column, column, self.operator, self.options)
+        name = self.column
+        column = context.typed(name)
+        if not context.columns.holds_running_text(name):
+            refuse_other_spelling(name, column, self.options)
+        return compare(name, column, self.operator, self.options)
 
     def _refuse_name_of_column(self, context: Context) -> None:
+        """Raise for a word without quotes that could be meant as a column."""
+        name = self.column
         (word,) = self.options
-        if word not in context or word == self.column:
+        if word not in context or word == name:
             return
         advice = f'Write `{word}` for the column, or "{word}" for the text.'
-        if not isinstance(self.column, str):
+        if not isinstance(name, str):
             advice = f"A number on the left is the position of a column, so put {word} first."
-        elif context.typed(self.column).values.dtype == object:
+        elif holds_objects(context.typed(name)):
             # Text could not be compared with a column of another type.
             with suppress(UnknownLabelError):
-                if context.typed(word).values.dtype != object:
+                if not holds_objects(context.typed(word)):
                     return
         raise ValueError(
-            f"In {self.column} {self.operator} {word}, the word {word} is also the name of "
+            f"In {name} {self.operator} {word}, the word {word} is also the name of "
             f"a column. {advice}"
         )
 
     def check(self, context: Context) -> None:
         holds = context.passes(self)
         column = context.typed(self.column)
-        if column.values.dtype == object and context.columns.are_fields:
+        if holds_objects(column) and context.columns.are_fields:
             self._check_words(column)
-        elif marks := scaling_of(column.values):
-            self._check_units(column, holds, marks)
+        else:
+            self._check_units(column, holds)
 
     def refuse_idle(self, columns: Columns) -> None:
-        if self.operator not in ORDERINGS and not columns.holds_running_text(
-            self.column
-        ):
-            refuse_misspelling(self.column, columns.typed(self.column), self.options)
+        name = self.column
+        if self.operator not in ORDERINGS and not columns.holds_running_text(name):
+            refuse_misspelling(name, columns.typed(name), self.options)
 
     def _check_words(self, column: TypedColumn) -> None:
-        words = {tidy(x) for x in column.distinct[0] if isinstance(x, str)}
-        texts = {tidy(x) for x in self.options if isinstance(x, str)}
+        """Raise for a value that no single word can equal."""
+        words = _texts_among(column.distinct[0])
+        texts = _texts_among(self.options)
+        phrases = [x for x in texts if " " in x]
         # Some languages have words with spaces in them.
-        if (long := [x for x in texts if " " in x]) and not any(
-            " " in x for x in words
-        ):
+        if phrases and not any(" " in x for x in words):
             raise ValueError(
-                f"A rule compares the field {self.column!r} with {min(long)!r}, but it sees "
-                "one word at a time. Mark such names in a field of their own."
+                f"A rule compares the field {self.column!r} with {min(phrases)!r}, but it "
+                "sees one word at a time. Mark such names in a field of their own."
             )
         if not texts & words:
             refuse_other_spelling(self.column, column, self.options)
 
-    def _check_units(self, column: TypedColumn, holds: np.ndarray, marks: str) -> None:
-        """A number in the raw column's units lies outside of the scaled one, or between."""
-        values = np.unique(column.values[~column.is_missing])
-        if self.operator in ("<", "<=", ">", ">="):
+    def _check_units(self, column: TypedColumn, holds: np.ndarray) -> None:
+        """Raise if the column has been scaled, and the comparison tells no rows apart."""
+        marks = scaling_of(column.values)
+        if not marks:
+            return
+        is_present = ~column.is_missing
+        if self.operator in ORDERINGS:
             (number,) = self.options
-            is_idle = not values[0] <= number <= values[-1]
+            values = column.values[is_present]
+            is_idle = not values.min() <= number <= values.max()
         else:
-            is_idle = len(set(holds[~column.is_missing].tolist())) == 1
+            is_idle = len(np.unique(holds[is_present])) == 1
         if is_idle:
             raise ValueError(
                 f"The column {self.column!r} has {marks}, so it has been scaled, and a "
@@ -122,25 +142,31 @@ class Compared(Condition):
             )
 
 
+def _texts_among(values: Iterable[object]) -> set[str]:
+    return {tidy(x) for x in values if isinstance(x, str)}
+
+
 @dataclass(frozen=True)
 class ColumnsCompared(Condition):
+    """One column against another."""
+
     column: Hashable
     operator: str
     other: Hashable
 
     def evaluate(self, context: Context) -> np.ndarray:
-        names = self.column, self.other
-        left, right = map(context.typed, names)
-        return compare_columns(names, left, right, self.operator)
+        left, right = map(context.typed, self.columns)
+        try:
+            return compare_columns(left, right, self.operator)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"The columns {self.column!r} and {self.other!r} cannot be compared: {error}."
+            ) from None
 
     def check(self, context: Context) -> None:
         context.passes(self)
-        for name in (self.column, self.other):
-            if marks := scaling_of(context.typed(name).values):
-                raise ValueError(
-                    f"The column {name!r} has {marks}, so it has been scaled, and cannot be "
-                    "compared with another. Give the rule the raw columns."
-                )
+        advice = ", and cannot be compared with another. Give the rule the raw columns."
+        refuse_scaled(self.columns, context, advice)
 
 
 @dataclass(frozen=True)
@@ -160,8 +186,9 @@ class Flag(Condition):
 
     def evaluate(self, context: Context) -> np.ndarray:
         column = context.typed(self.column)
-        if column.is_missing.any() or not column.holds_numbers:
-            example = None if column.is_missing.any() else column.values.flat[0]
+        has_missing = column.is_missing.any()
+        if has_missing or not column.holds_numbers:
+            example = None if has_missing else column.values.flat[0]
             raise ValueError(
                 f"SpanBoundaries needs booleans or 0 and 1 in the field {self.column!r}, "
                 f"but it holds {example!r}."

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
 from sklearn_constrained._core.rules.protocol import BoundRule, Scope
-from sklearn_constrained._data.columns import Context
-from sklearn_constrained._data.tables.other_scale import scaling_of
+from sklearn_constrained._data.columns import Context, Test
+from sklearn_constrained._logic.conditions.condition import refuse_scaled
 from sklearn_constrained._utils.arrays import like
 from sklearn_constrained._utils.names import tidy, unknown
 
@@ -42,17 +42,16 @@ class LinearFormula:
             factor * amounts(name, context) for name, factor in self.columns.items()
         )
         limits = np.asarray(sum(terms, np.float64(self.constant)))
-        return (
-            limits
-            if self.condition is None
-            else np.where(self.condition.evaluate(context), limits, _NO_LIMIT)
-        )
+        if self.condition is None:
+            return limits
+        return np.where(self.condition.evaluate(context), limits, _NO_LIMIT)
 
     def limits(self, context: Context) -> np.ndarray | float:
         return context.passes(self) if self.is_varying else self.constant
 
 
 def amounts(name: Hashable, context: Context) -> np.ndarray:
+    """Return a column as floats, with NaN where it has no value."""
     column = context.typed(name)
     if not (column.holds_numbers or column.is_missing.all()):
         raise ValueError(
@@ -66,21 +65,17 @@ class BoundLinear(BoundRule):
     formulas: list[LinearFormula]
 
     def __init__(self, formula: LinearFormula) -> None:
-        # A rule such as `a == a` has no constraint.
-        self.formulas = [formula] if formula.factors.any() else []
         if formula.is_equality and formula.condition is not None:
             # Only an inequality can be lifted for some rows.
             below = replace(formula, is_equality=False)
-            columns = {k: -x for k, x in formula.columns.items()}
-            self.formulas = [
-                below,
-                replace(
-                    below,
-                    factors=-below.factors,
-                    constant=-below.constant,
-                    columns=columns,
-                ),
-            ]
+            columns = {name: -x for name, x in below.columns.items()}
+            above = replace(
+                below, factors=-below.factors, constant=-below.constant, columns=columns
+            )
+            self.formulas = [below, above]
+        else:
+            # A rule such as `a == a` has no constraint.
+            self.formulas = [formula] if formula.factors.any() else []
         self.names = [formula.name] * len(self.formulas)
 
     def values(self, p: BaseProbabilities) -> Tensor:
@@ -88,19 +83,16 @@ class BoundLinear(BoundRule):
 
     def _excess(self, formula: LinearFormula, p: BaseProbabilities) -> Tensor:
         outputs = p.tensor
-        factors, limits = (
-            like(np.array(x), outputs)
-            for x in (formula.factors, formula.limits(p.context))
-        )
+        factors = like(np.array(formula.factors), outputs)
+        limits = like(np.array(formula.limits(p.context)), outputs)
         excess = outputs @ factors - limits
         # Like any comparison with a missing value, such a rule says nothing of its row.
         excess = excess.where(limits.isfinite(), 0)
         excess = excess.abs() if formula.is_equality else excess
         if p.hard and p._tolerance is None:
-            size = (
-                outputs.abs() + (0 if p._spread is None else p._spread)
-            ) @ factors.abs()
-            return torch.gt(excess, _PRECISION * size).to(excess)[:, None]
+            spread = 0 if p._spread is None else p._spread
+            size = (outputs.abs() + spread) @ factors.abs()
+            excess = (excess > _PRECISION * size).to(excess)
         return excess[:, None]
 
 
@@ -110,19 +102,20 @@ def bind_linear(
     constant: float,
     is_equality: bool,
     scope: Scope,
-    condition: Any,
+    condition: Test | None,
 ) -> BoundLinear:
-    """`terms` and `constant` add up to what must be 0, or at most 0."""
-    factors = np.zeros(len(scope.labels))
+    """Look up the names in a sum that must be 0, or at most 0."""
+    labels = scope.labels
+    context = scope.context
+    factors = np.zeros(len(labels))
     columns = {}
-    outputs = {tidy(key): i for i, key in enumerate(scope.labels.keys)}
+    outputs = {tidy(key): i for i, key in enumerate(labels.keys)}
     for key, factor in terms.items():
-        if tidy(key) in outputs:
-            factors[outputs[tidy(key)]] += factor
-        elif scope.context is not None and key not in scope.context:
-            raise unknown(
-                "output or column", key, [*outputs, *list(scope.context)[:10_000]]
-            )
+        output = outputs.get(tidy(key))
+        if output is not None:
+            factors[output] += factor
+        elif context is not None and key not in context:
+            raise unknown("output or column", key, [*outputs, *list(context)[:10_000]])
         elif factor:
             columns[key] = -factor
     is_true = not (columns or constant > 0 or (is_equality and constant))
@@ -131,15 +124,12 @@ def bind_linear(
             f"{name} says nothing of any output. Name the outputs by a DataFrame y, or by "
             f"label_names."
         )
-    for key in columns:
-        if scope.context is not None and (
-            marks := scaling_of(scope.context.typed(key).values)
-        ):
-            raise ValueError(
-                f"The column {key!r} has {marks}, so it has been scaled. Give {name} the raw "
-                f"column: pass the scaler as the estimator's preprocessor, and not in front "
-                f"of it."
-            )
+    if context is not None:
+        advice = (
+            f". Give {name} the raw column: pass the scaler as the estimator's "
+            "preprocessor, and not in front of it."
+        )
+        refuse_scaled(columns, context, advice)
     return BoundLinear(
         LinearFormula(name, factors, is_equality, -constant, columns, condition)
     )

@@ -1,4 +1,4 @@
-"""Search the texts of a column. Hundreds of heuristics may each do that on a large corpus."""
+"""Search the texts of a column. Hundreds of rules may each do that on a large corpus."""
 
 import re
 import unicodedata
@@ -27,25 +27,24 @@ class Searched(Condition):
     def evaluate(self, context: Context) -> np.ndarray:
         column = context.typed(self.column)
         values, positions = column.distinct
-        if (other := column.first_without_text) is not None:
+        other = column.first_without_text
+        if other is not None:
             raise ValueError(
                 f"`{self.operator}` needs text, but the column {self.column!r} holds {other!r}."
             )
         wanted = unicodedata.normalize("NFC", self.wanted)
         holds = np.zeros(len(values) + 1, bool)
         is_plain = self.operator == "contains"
-        candidates = _with_any(
-            column, [wanted] if is_plain else needed_literals(wanted)
-        )
+        literals = [wanted] if is_plain else needed_literals(wanted)
+        candidates = _with_any(column, literals)
         if is_plain and not self.case:
             holds[candidates] = True
         else:
-            search = re.compile(
-                re.escape(wanted) if is_plain else wanted, 0 if self.case else re.I
-            ).search
+            source = re.escape(wanted) if is_plain else wanted
+            pattern = re.compile(source, 0 if self.case else re.I)
             texts = column.texts
             holds[candidates] = [
-                search(texts[i]) is not None for i in candidates.tolist()
+                pattern.search(texts[i]) is not None for i in candidates.tolist()
             ]
         return holds[positions]
 
@@ -54,7 +53,7 @@ def _with_any(column: TypedColumn, literals: list[str] | None) -> np.ndarray:
     """Find the distinct texts that have one of the literals in any case, in a pass each."""
     if literals is None:
         return np.arange(len(column.texts))
-    (corpus, ends) = column.folded_corpus
+    corpus, ends = column.folded_corpus
     found = []
     for literal in map(folded, literals):
         # The match runs to the end of its text, so that each is found once.
@@ -64,14 +63,15 @@ def _with_any(column: TypedColumn, literals: list[str] | None) -> np.ndarray:
 
 
 def needed_literals(pattern: str) -> list[str] | None:
-    """List texts of which every match has one, or return None if that is hard to tell.
+    """List texts such that every match contains one; None if that is hard to tell.
 
     Looking for those first makes a search of 30,000 texts for whole words 14 times as fast.
     """
     if re.search(r"\\[xuUN0-9]|\(\?[^:]|\[\^?\]", pattern):
         return None
     pattern = re.sub(r"\\.|\[(?:\\.|[^\]\\])*\]", _VARIOUS, pattern, flags=re.S)
-    if whole := re.fullmatch(r"[\0^]*\((?:\?:)?([^()]*)\)[\0$]*", pattern):
+    whole = re.fullmatch(r"[\0^]*\((?:\?:)?([^()]*)\)[\0$]*", pattern)
+    if whole:
         pattern = whole[1]
     while (shorter := re.sub(r"\([^()]*\)", _VARIOUS, pattern)) != pattern:
         pattern = shorter

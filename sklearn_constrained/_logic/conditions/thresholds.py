@@ -13,28 +13,30 @@ from sklearn_constrained._logic.conditions.comparing import OPERATORS, ORDERINGS
 from sklearn_constrained._logic.conditions.condition import Compared, Condition
 
 
-class Thresholds:
-    def __init__(self, conditions: list[Compared]) -> None:
-        self.conditions = conditions
-        self.column = conditions[0].column
-        self._test = OPERATORS[conditions[0].operator]
-        self._numbers = np.array([next(iter(x.options)) for x in conditions], float)
+class _Thresholds:
+    """Comparisons of one column with numbers, all by the same operator."""
 
-    def evaluate(self, context: Context) -> np.ndarray:
-        """Give each condition a place on a last axis."""
-        column = context.typed(self.column)
+    def __init__(self, conditions: list[Compared]) -> None:
+        first = conditions[0]
+        self._conditions = conditions
+        self._column = first.column
+        self._test = OPERATORS[first.operator]
+        self._numbers = np.array([n for x in conditions for n in x.options], float)
+
+    def evaluate(self, context: Context) -> dict[Condition, np.ndarray]:
+        column = context.typed(self._column)
         if not column.holds_numbers or column.order is not None:
-            return np.stack([x.evaluate(context) for x in self.conditions], -1)
+            return {x: x.evaluate(context) for x in self._conditions}
         # In float32, 0.1 is another number than in float64.
         numbers = self._numbers.astype(np.result_type(column.values, 0.0))
-        return (
-            self._test(column.values[..., None], numbers)
-            & ~column.is_missing[..., None]
-        )
+        holds = self._test(column.values[..., None], numbers)
+        holds[column.is_missing] = False
+        by_condition = holds.transpose(-1, *range(holds.ndim - 1))
+        return dict(zip(self._conditions, by_condition, strict=True))
 
 
 class Facts:
-    """Evaluates some conditions."""
+    """Evaluates conditions, and those that are thresholds on one column together."""
 
     def __init__(self, conditions: Iterable[Condition]) -> None:
         groups = defaultdict(list)
@@ -48,21 +50,15 @@ class Facts:
                 groups[x.column, x.operator].append(x)
             else:
                 self._others.append(x)
-        self._groups = list(map(Thresholds, groups.values()))
+        self._groups = list(map(_Thresholds, groups.values()))
 
     def __call__(self, context: Context) -> dict[Condition, np.ndarray]:
         facts = {x: context.passes(x) for x in self._others}
         for group in self._groups:
-            table = group.evaluate(context)
-            facts.update(
-                zip(
-                    group.conditions,
-                    table.transpose(-1, *range(table.ndim - 1)),
-                    strict=True,
-                )
-            )
+            facts |= group.evaluate(context)
         return facts
 
 
 def _is_exact(number: object) -> bool:
+    """Tell whether this is a number that float64 holds without rounding."""
     return isinstance(number, int | float) and abs(number) < 2**53

@@ -55,6 +55,7 @@ def read_rules(source: File) -> list[BuiltInRule]:
     rules : list of rules
     """
     text = read_text(source)
-    if not (rules := parse_lines("\n".join(text.lines), f"{text.name}, ")):
+    rules = parse_lines("\n".join(text.lines), f"{text.name}, ")
+    if not rules:
         raise ValueError(f"{text.name} holds no rule.")
     return rules

@@ -4,8 +4,9 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from sklearn_constrained._core.rules.protocol import MAX_NESTING
 from sklearn_constrained._logic.text.printing import KEYWORDS, NUMBER, WORD
 
 MAX_LINE_LENGTH = 1_000_000
@@ -23,101 +24,132 @@ _TOKEN = re.compile(
 )
 _TYPESET = {"→": "->", "↔": "<->", "≤": "<=", "≥": ">=", "≠": "!="}
 
+_Item = TypeVar("_Item")
+
 
 def _with_plain_letters(line: str) -> str:
-    """Stand a letter in for each accent and vowel sign, which `re` counts to no word."""
+    """Replace each accent and vowel sign by a letter, so that `re` keeps words whole."""
     marks = (
         x for x in set(line) if unicodedata.category(x)[0] == "M" or x in "\u200c\u200d"
     )
     return line.translate({ord(mark): "x" for mark in marks})
 
 
-class _Token(NamedTuple):
+class Token(NamedTuple):
     # "value", "word", "name", "sign", "end", or a symbol or keyword itself.
     kind: str
     value: Any
-    column: int
+    # Its line and column, as errors show them.
+    place: str
+
+    def error(self, cause: str) -> ValueError:
+        return ValueError(f"{self.place}: {cause}")
+
+    def attempt(self, function: Callable[..., _Item], *arguments: object) -> _Item:
+        """Call a function, and add this token's place to a ValueError from it."""
+        try:
+            return function(*arguments)
+        except ValueError as error:
+            raise self.error(str(error)) from None
+
+    @property
+    def word(self) -> str:
+        """The word in lower case; empty if this is no word."""
+        return self.value.lower() if self.kind == "word" else ""
+
+
+def _split(line: str, origin: str) -> list[Token]:
+    if len(line) > MAX_LINE_LENGTH:
+        raise ValueError(
+            f"{origin}, column 1: the line is longer than {MAX_LINE_LENGTH:,} characters."
+        )
+    tokens: list[Token] = []
+    position = 0
+    kind = ""
+    letters = _with_plain_letters(line)
+    while kind != "end":
+        match = _TOKEN.match(letters, position)
+        if match is None:
+            rest = line[position:].lstrip()
+            column = len(line) - len(rest) + 1
+            raise ValueError(f"{origin}, column {column}: {_why_unreadable(rest[0])}")
+        kind = str(match.lastgroup)
+        start, position = match.span(kind)
+        text = line[start:position]
+        place = f"{origin}, column {start + 1}"
+        # In a pattern, a backslash is the pattern's own.
+        is_pattern = kind == "quoted" and tokens and tokens[-1].word == "matches"
+        try:
+            meaning = ("value", text[1:-1]) if is_pattern else _meaning(kind, text)
+        except ValueError as error:
+            raise ValueError(f"{place}: cannot read this value: {error}") from None
+        tokens.append(Token(*meaning, place))
+    return tokens
+
+
+def _why_unreadable(sign: str) -> str:
+    if sign in "\"'`\u201c\u201e\u2018":
+        return f"{sign!r} is never closed."
+    hint = " In arithmetic, put spaces round it." if sign in "+-*/" else ""
+    return f"{sign!r} has no meaning here.{hint}"
 
 
 class Tokens:
-    def __init__(self, line: str, place: str) -> None:
-        self.place = place
+    """The tokens of one line, and how far a parser has read them."""
+
+    def __init__(self, line: str, origin: str) -> None:
+        self.tokens = _split(line, origin)
         self.position = 0
         self.depth = 0
-        self.tokens = self._split(line)
 
-    def _error(self, column: int, cause: str) -> ValueError:
-        return ValueError(f"{self.place}, column {column}: {cause}")
-
-    def _split(self, line: str) -> list[_Token]:
-        if len(line) > MAX_LINE_LENGTH:
-            raise self._error(
-                1, f"the line is longer than {MAX_LINE_LENGTH:,} characters."
-            )
-        tokens: list[_Token] = []
-        position = 0
-        letters = _with_plain_letters(line)
-        while not tokens or tokens[-1].kind != "end":
-            if (match := _TOKEN.match(letters, position)) is None:
-                rest = line[position:].lstrip()
-                is_quote = rest[0] in "\"'`\u201c\u201e\u2018"
-                cause = "is never closed" if is_quote else "has no meaning here"
-                if rest[0] in "+-*/":
-                    cause += ". In arithmetic, put spaces round it"
-                raise self._error(len(line) - len(rest) + 1, f"{rest[0]!r} {cause}.")
-            kind = str(match.lastgroup)
-            position = match.end()
-            column = match.start(kind) + 1
-            text = line[column - 1 : position]
-            # In a pattern, a backslash is the pattern's own.
-            if (
-                kind == "quoted"
-                and tokens
-                and tokens[-1].kind == "word"
-                and tokens[-1].value.lower() == "matches"
-            ):
-                tokens.append(_Token("value", text[1:-1], column))
-                continue
-            try:
-                tokens.append(_Token(*_meaning(kind, text), column))
-            except ValueError as error:
-                raise self._error(column, f"cannot read this value: {error}") from None
-        return tokens
-
-    def _peek(self, ahead: int = 0) -> _Token:
+    def _peek(self, ahead: int = 0) -> Token:
         return self.tokens[min(self.position + ahead, len(self.tokens) - 1)]
 
-    def _accept(self, *kinds: str) -> _Token | None:
-        if (token := self._peek()).kind not in kinds:
+    def _sees(self, kind: str, ahead: int = 0) -> bool:
+        return self._peek(ahead).kind == kind
+
+    def _accept(self, *kinds: str) -> Token | None:
+        """Take the next token if it is of one of these kinds."""
+        token = self._peek()
+        if token.kind not in kinds:
             return None
         self.position += 1
         return token
 
-    def _expect(self, wanted: str, *kinds: str) -> _Token:
-        if (token := self._accept(*kinds)) is not None:
-            return token
+    def _expect(self, wanted: str, *kinds: str) -> Token:
+        """Take the next token, or raise if it is of none of these kinds."""
         token = self._peek()
-        found = "the end of the line" if token.kind == "end" else f"{token.value!r:.40}"
+        if self._accept(*kinds):
+            return token
+        kind, value, _ = token
+        if kind == "=":
+            raise token.error("'=' has no meaning here. To compare, write ==.")
+        if kind == "end":
+            raise token.error(f"expected {wanted}, found the end of the line.")
         hint = ""
-        if token.kind == "=":
-            raise self._error(
-                token.column, "'=' has no meaning here. To compare, write ==."
-            )
-        if token.kind == "word" and self.tokens[self.position - 1].kind == "word":
+        if kind == "word" and self._sees("word", -1):
             hint = " Put a label with spaces in quotes, and such a name in backticks."
-        elif wanted == "a label" and token.kind != "end":
+        elif wanted == "a label":
             hint = " Put a label with signs, such as >50K, in quotes."
-        raise self._error(token.column, f"expected {wanted}, found {found}.{hint}")
+        raise token.error(f"expected {wanted}, found {value!r:.40}.{hint}")
 
-    def _separated(self, read: Callable[[], Any], closing: str) -> list[Any]:
+    def _separated(self, read: Callable[[], _Item], closing: str) -> list[_Item]:
+        """Read items with commas between them, and then the closing bracket."""
         items = [read()]
-        while self._accept(",") and self._peek().kind != closing:
+        while self._accept(",") and not self._sees(closing):
             items.append(read())
         self._expect(f"',' or {closing!r}", closing)
         return items
 
+    def _descend(self, token: Token, deepest: int) -> None:
+        """Count one more level of nesting, which begins at `token`."""
+        self.depth += 1
+        if self.depth > deepest:
+            raise token.error(f"the rule nests more than {MAX_NESTING} levels.")
 
-def _meaning(kind: str, text: str) -> tuple[str, Any]:
+
+def _meaning(kind: str, text: str) -> tuple[str, object]:
+    """Return the kind and the value of a token, from the group that matched it."""
     if kind == "symbol":
         return _TYPESET.get(text, text), text
     if kind == "number":
@@ -126,7 +158,7 @@ def _meaning(kind: str, text: str) -> tuple[str, Any]:
         return "value", json.loads(text, strict=False) if text[0] == '"' else text[1:-1]
     if kind == "name":
         return kind, text[1:-1].replace("``", "`")
-    if kind == "word" and (keyword := text.lower()) in KEYWORDS:
-        is_value = keyword in ("true", "false")
-        return ("value", keyword == "true") if is_value else (keyword, text)
-    return kind, text
+    keyword = text.lower()
+    if keyword in ("true", "false"):
+        return "value", keyword == "true"
+    return keyword if keyword in KEYWORDS else kind, text

@@ -21,8 +21,8 @@ def implication_totals(p: Tensor, pairs: np.ndarray, *, in_logs: bool) -> Tensor
     """Map `p[row, label]` to the total of each (premise, conclusion) pair."""
     if p.requires_grad:
         return _Differentiable.apply(p, pairs, in_logs)
-    totals = (_log_totals if in_logs else _linear_totals)(p.contiguous().numpy(), pairs)
-    return torch.from_numpy(totals)
+    add_up = _log_totals if in_logs else _linear_totals
+    return torch.from_numpy(add_up(p.contiguous().numpy(), pairs))
 
 
 class _Differentiable(torch.autograd.Function):
@@ -52,17 +52,18 @@ def _linear_totals(p: np.ndarray, pairs: np.ndarray) -> np.ndarray:
 @kernel
 def _log_totals(p: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Take the log of a product, which is far cheaper than a sum of logs."""
-    totals = np.zeros(len(pairs), p.dtype)
+    n_pairs = len(pairs)
+    totals = np.zeros(n_pairs, p.dtype)
     for start in range(0, len(p), _ROWS_PER_LOG):
-        above = np.ones(len(pairs))
-        below = np.ones(len(pairs))
+        above = np.ones(n_pairs)
+        below = np.ones(n_pairs)
         for row in p[start : start + _ROWS_PER_LOG]:
-            for k in range(len(pairs)):
+            for k in range(n_pairs):
                 a = row[pairs[k, 0]]
                 b = row[pairs[k, 1]]
                 above[k] *= max(a, b) + FLOOR
                 below[k] *= b + FLOOR
-        for k in range(len(pairs)):
+        for k in range(n_pairs):
             totals[k] += np.log(above[k] / below[k])
     return totals
 
@@ -81,6 +82,7 @@ def _gradient(
             price = prices[k] * (row[a] > row[b])
             own[a] += price
             own[b] -= price
-        for label in range(len(row) if in_logs else 0):
-            own[label] /= row[label] + FLOOR
+        if in_logs:
+            for label in range(len(row)):
+                own[label] /= row[label] + FLOOR
     return gradient

@@ -5,7 +5,8 @@ Counting violations, both soft forms and constrained inference all read this for
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,20 +16,38 @@ from torch import Tensor
 from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
 from sklearn_constrained._core.rules.forms import SLOPES, SampleRule, excess
 from sklearn_constrained._core.rules.labels import LabelIndex
-from sklearn_constrained._core.rules.protocol import BoundRule, Constraint, Scope
+from sklearn_constrained._core.rules.protocol import (
+    BoundRule,
+    Constraint,
+    Scope,
+    check_nesting,
+)
 from sklearn_constrained._logic.bounds import BoundsTable
 from sklearn_constrained._logic.implications import implication_totals
-from sklearn_constrained._logic.operands import Gate, Node, leaves_of, resolve
-from sklearn_constrained._logic.text.printing import Writer, rule_text
+from sklearn_constrained._logic.operands import (
+    Node,
+    count_true,
+    leaves_of,
+    resolve,
+)
+from sklearn_constrained._logic.text.printing import NoText, Writer
 
 # The width of the ramp in `_is_predicted`, as a share of the threshold.
 _RAMP = 0.2
 
 
 class Inequality(NamedTuple):
+    """Of the operands that hold, `left` has at most `bound` more than `right`."""
+
     left: tuple[Any, ...]
     right: tuple[Any, ...]
     bound: int
+
+    def as_limit(self) -> tuple[list[tuple[Node, bool]], int]:
+        """Restate it as: at most so many of these nodes have these truth values."""
+        left, right, bound = self
+        terms = [(x, True) for x in left] + [(x, False) for x in right]
+        return terms, bound + len(right)
 
 
 class Statement(NamedTuple):
@@ -39,30 +58,50 @@ class Statement(NamedTuple):
 
     def leaves(self) -> list[Any]:
         """List its labels and conditions, once they have been looked up."""
-        nodes = (n for left, right, _ in self.inequalities for n in (*left, *right))
+        nodes = (n for left, right, _ in self.inequalities for n in left + right)
         return [leaf for node in nodes for leaf in leaves_of(node)]
 
-    def holds(self, leaves: Mapping[Any, Any]) -> Any:
+    def holds(self, leaves: Mapping[Any, Any]) -> np.ndarray:
         """Evaluate it on the truth values of its leaves, which may be arrays."""
         values = dict(leaves)
-
-        def value(node: Node) -> Any:
-            if isinstance(node, Gate) and node not in values:
-                n_true = count(node.inputs)
-                by_kind = {
-                    "not": n_true == 0,
-                    "any": n_true > 0,
-                    "all": n_true == len(node.inputs),
-                }
-                values[node] = by_kind[node.kind]
-            return values[node]
-
-        def count(nodes: Sequence[Node]) -> Any:
-            return sum(np.asarray(value(node), int) for node in nodes)
-
-        return (
-            sum(count(a) - count(b) > bound for a, b, bound in self.inequalities) == 0
+        n_broken = sum(
+            count_true(left, values) - count_true(right, values) > bound
+            for left, right, bound in self.inequalities
         )
+        return np.equal(n_broken, 0)
+
+    def converted(
+        self, convert: Callable[[tuple[Node, ...]], Iterable[Node]]
+    ) -> "Statement":
+        """Return it with each side of each inequality passed through a function."""
+        inequalities = [
+            Inequality(tuple(convert(left)), tuple(convert(right)), bound)
+            for left, right, bound in self.inequalities
+        ]
+        return Statement(self.name, inequalities)
+
+
+def exactly_one(operands: tuple[object, ...]) -> list[Inequality]:
+    return [Inequality(operands, (), 1), Inequality((), operands, -1)]
+
+
+def inequalities_in(statements: Iterable[Statement]) -> list[Inequality]:
+    return [x for statement in statements for x in statement.inequalities]
+
+
+def as_implication(inequality: Inequality) -> tuple[int, int] | None:
+    """Return (premise, conclusion) if one plain variable implies another."""
+    left, right, bound = inequality
+    if len(left) == len(right) == 1 and bound == 0:
+        premise, conclusion = left + right
+        if type(premise) is type(conclusion) is int:
+            return premise, conclusion
+    return None
+
+
+def implications_in(statements: Iterable[Statement]) -> list[tuple[int, int] | None]:
+    """Give each inequality as an implication, or as None if it is something else."""
+    return list(map(as_implication, inequalities_in(statements)))
 
 
 class LogicRule(SampleRule, Constraint):
@@ -78,24 +117,27 @@ class LogicRule(SampleRule, Constraint):
         return [statement.name for statement in self._statements()]
 
     def __str__(self) -> str:
-        return rule_text(self) or repr(self)
+        """Write the rule as text, or as Python if the grammar cannot state it."""
+        check_nesting(self)
+        write = Writer()
+        with suppress(NoText):
+            text = self._text(write) if self.form == "log" else None
+            if text:
+                return text if self.name is None else f"{write.name(self.name)}: {text}"
+        return repr(self)
 
     def _text(self, write: Writer) -> str | None:
         """Return the rule in the grammar of `parse_rules`, if that can state it."""
         return None
 
     def _resolve(self, labels: LabelIndex) -> list[Statement]:
+        """List the constraints, with their labels looked up."""
         done: dict[int, Node] = {}
 
-        def look_up(operands: tuple[Any, ...]) -> tuple[Node, ...]:
-            return tuple(dict.fromkeys(resolve(x, labels, done) for x in operands))
+        def look_up(operands: Iterable[object]) -> Iterable[Node]:
+            return dict.fromkeys(resolve(x, labels, done) for x in operands)
 
-        return [
-            Statement(
-                name, [Inequality(look_up(a), look_up(b), c) for a, b, c in parts]
-            )
-            for name, parts in self._statements()
-        ]
+        return [statement.converted(look_up) for statement in self._statements()]
 
     def _bind(self, scope: Scope) -> BoundRule:
         return BoundLogic(self._resolve(scope.labels), scope.labels, self.form)
@@ -103,10 +145,11 @@ class LogicRule(SampleRule, Constraint):
 
 def _thresholds(p: BaseProbabilities, table: Tensor) -> Tensor | float:
     """Give each row of the table a threshold; a gate takes the labels' mean."""
-    if np.ndim(p._threshold) == 0:
-        return p._threshold
-    padding = 0, len(table) - len(p._threshold)
-    return table.new_tensor(np.pad(p._threshold, padding, mode="mean"))[:, None]
+    threshold = p._threshold
+    if np.ndim(threshold) == 0:
+        return threshold
+    padding = 0, len(table) - len(threshold)
+    return table.new_tensor(np.pad(threshold, padding, mode="mean"))[:, None]
 
 
 def _is_predicted(over_threshold: Tensor) -> Tensor:
@@ -131,21 +174,18 @@ class BoundLogic(BoundRule):
         self._seconds = torch.tensor(seconds, dtype=torch.long)
         left = [[(node, False) for node in part.left] for part in parts]
         right = [[(node, True) for node in part.right] for part in parts]
-        self._table = BoundsTable(itertools.chain(*left, *right), labels)
-        self._left, self._right = self._table.groups(left), self._table.groups(right)
-        self._bounds = torch.tensor([[float(part.bound)] for part in parts])
-        self._has_bounds = any(part.bound for part in parts)
-        self._has_options = not labels.exclusive and any(
-            len(x.right) > 1 for x in parts
-        )
-        self._pairs = None
-        sides = self._left, self._right
-        if not (seconds or self._has_bounds) and all(
-            side.are_single and side.rows.max() < len(labels) for side in sides
-        ):
-            self._pairs = np.column_stack([side.rows for side in sides]).astype(
-                np.uint32
-            )
+        table = BoundsTable(itertools.chain(*left, *right), labels)
+        sides = table.groups(left), table.groups(right)
+        bounds = [part.bound for part in parts]
+        self._table = table
+        self._left, self._right = sides
+        self._bounds = torch.tensor([[float(bound)] for bound in bounds])
+        self._has_bounds = any(bounds)
+        self._has_options = not labels.exclusive and any(len(x) > 1 for x in right)
+        # The (premise, conclusion) pairs, if each statement implies one label from another.
+        pairs = list(map(as_implication, parts))
+        are_pairs = pairs and not seconds and None not in pairs
+        self._pairs = np.array(pairs, np.uint32) if are_pairs else None
 
     def fast_totals(self, p: BaseProbabilities) -> Tensor | None:
         if self._pairs is None or p._weights is not None or not p.tensor.is_cpu:
@@ -155,7 +195,8 @@ class BoundLogic(BoundRule):
         return implication_totals(rows, self._pairs, in_logs=in_logs)
 
     def values(self, p: BaseProbabilities) -> Tensor:
-        table = self._table(p := p._by_word())
+        p = p._by_word()
+        table = self._table(p)
         left = self._left.reduce(table)
         right = self._right.reduce(table)
         bounds = self._bounds.to(table)
@@ -175,15 +216,17 @@ class BoundLogic(BoundRule):
         return self._per_statement(excess(left, right, in_logs=in_logs), p)
 
     def applies(self, p: BaseProbabilities) -> Tensor:
-        """An inequality applies where its left side is in play, or it has none."""
-        table = self._table(p := p._by_word())
+        """Mark where a left operand holds. A demand without premises applies everywhere."""
+        p = p._by_word()
+        table = self._table(p)
         left = self._left.reduce(table)
         bounds = self._bounds.to(table)
         return self._per_statement(((left > 0) | (bounds < 0)).to(table), p)
 
     def _per_statement(self, values: Tensor, p: BaseProbabilities) -> Tensor:
+        """Give each statement the larger value of its inequalities, on the last axis."""
         if len(self._seconds):
             owners = self._seconds.to(values.device)
-            values, seconds = values[: len(self.names)], values[len(self.names) :]
-            values = values.index_copy(0, owners, values[owners].maximum(seconds))
+            firsts, seconds = values.tensor_split([len(self.names)])
+            values = firsts.index_copy(0, owners, firsts[owners].maximum(seconds))
         return values.T.unflatten(0, p.tensor.shape[:-1])

@@ -1,12 +1,13 @@
 """Operands of logic rules: labels, and AnyOf, AllOf and Not around them."""
 
-from collections.abc import MutableMapping
+from collections.abc import Iterable, MutableMapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 from weakref import WeakValueDictionary
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sklearn_constrained._core.rules.labels import LabelIndex
 from sklearn_constrained._core.rules.protocol import Parameters, as_list
@@ -20,7 +21,7 @@ from sklearn_constrained._utils.arrays import object_array
 
 @dataclass(repr=False)
 class _Group(Parameters):
-    labels: list[Any]
+    labels: list[object]
 
     def __post_init__(self) -> None:
         self.labels = as_list(self.labels, self)
@@ -56,7 +57,7 @@ class Not(Parameters):
         What to negate.
     """
 
-    x: Any
+    x: object
 
 
 class Gate:
@@ -71,7 +72,8 @@ class Gate:
     inputs: tuple["Node", ...]
 
     def __new__(cls, kind: str, inputs: tuple["Node", ...]) -> "Gate":
-        if (gate := cls._made.get((kind, inputs))) is None:
+        gate = cls._made.get((kind, inputs))
+        if gate is None:
             gate = cls._made[kind, inputs] = super().__new__(cls)
             gate.kind = kind
             gate.inputs = inputs
@@ -81,34 +83,53 @@ class Gate:
         return self.kind, self.inputs
 
     @cached_property
-    def leaves(self) -> list[Any]:
+    def leaves(self) -> list["Atom"]:
         return list(dict.fromkeys(x for inner in self.inputs for x in leaves_of(inner)))
 
     def evaluate(self, context: Context) -> np.ndarray:
         """Mark where it holds, if all of its leaves are conditions."""
-        values = [x.evaluate(context) for x in self.inputs]  # type: ignore[union-attr]
-        return (
-            np.all(values, 0)
-            if self.kind == "all"
-            else np.any(values, 0) != (self.kind == "not")
-        )
+        facts: dict[Node, ArrayLike] = {x: x.evaluate(context) for x in self.leaves}  # type: ignore[union-attr]
+        return count_true([self], facts) > 0
 
 
-Node = int | Gate | Condition
+# What gates are built on: the column of a label, or a condition.
+Atom = int | Condition
+Node = Atom | Gate
+
+
+def count_true(nodes: Iterable[Node], values: dict[Node, ArrayLike]) -> np.ndarray:
+    """Count the nodes that hold, given the truth values of their leaves.
+
+    The values may be arrays. Those of gates are added to them, so that each is found once.
+    """
+    count = np.asarray(0)
+    for node in nodes:
+        if isinstance(node, Gate) and node not in values:
+            n_true = count_true(node.inputs, values)
+            by_kind = {
+                "not": n_true == 0,
+                "any": n_true > 0,
+                "all": n_true == len(node.inputs),
+            }
+            values[node] = by_kind[node.kind]
+        count = count + np.asarray(values[node], int)
+    return count
 
 
 def resolve(
     operand: object, labels: LabelIndex, done: dict[int, Node] | None = None
 ) -> Node:
+    """Look up the labels in an operand. `done` holds the groups so far, by their id."""
     done = {} if done is None else done
     if isinstance(operand, Not):
         return Gate("not", (resolve(operand.x, labels, done),))
     if isinstance(operand, _Group):
-        if id(operand) not in done:
+        key = id(operand)
+        if key not in done:
             inputs = dict.fromkeys(resolve(x, labels, done) for x in operand.labels)
             kind = "any" if isinstance(operand, AnyOf) else "all"
-            done[id(operand)] = Gate(kind, tuple(inputs))
-        return done[id(operand)]
+            done[key] = Gate(kind, tuple(inputs))
+        return done[key]
     if isinstance(operand, _Comparison):
         return _resolve_comparison(operand, labels)
     if isinstance(operand, _LinearRule):
@@ -121,28 +142,28 @@ def resolve(
 
 
 def _resolve_comparison(comparison: _Comparison, labels: LabelIndex) -> Node:
-    output = comparison.column
-    value = comparison.value
-    if isinstance(value, Column) and {output, value.name} & set(labels.outputs):
+    """Turn a comparison into a condition, or into the classes of an output that pass it."""
+    output, operator, value = comparison._parts()
+    outputs = labels.outputs
+    if isinstance(value, Column) and (output in outputs or value.name in outputs):
         raise ValueError(
             f"{comparison!r} compares an output with a column. State that as a Predicate."
         )
-    if output is None or output not in labels.outputs:
+    if output is None or output not in outputs:
         return comparison.condition()
-    if comparison.operator == "==":
+    if operator == "==":
         return labels.column((output, value))
-    if comparison.operator in ("!=", *MEMBERSHIP):
+    if operator in ("!=", *MEMBERSHIP):
         # This raises for a class that the output lacks.
         labels.locate((output, value))
-    classes = Columns.of_dict({output: object_array(labels.outputs[output])})
+    classes = Columns.of_dict({output: object_array(outputs[output])})
     holds = comparison.condition().evaluate(Context(classes))
     if not holds.any():
         raise ValueError(f"No class of {output!r} satisfies {comparison!r}.")
-    return Gate(
-        "any", tuple((labels.spans[output].start + np.flatnonzero(holds)).tolist())
-    )
+    columns = labels.spans[output].start + np.flatnonzero(holds)
+    return Gate("any", tuple(columns.tolist()))
 
 
-def leaves_of(node: Node) -> list[Any]:
+def leaves_of(node: Node) -> list[Atom]:
     """List the labels and conditions under a node."""
     return node.leaves if isinstance(node, Gate) else [node]

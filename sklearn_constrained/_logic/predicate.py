@@ -15,7 +15,7 @@ from sklearn_constrained._data.typed_column import distinct_rows
 from sklearn_constrained._logic.conditions.column import Column, comparable
 from sklearn_constrained._logic.conditions.condition import Condition
 from sklearn_constrained._logic.inequalities import Inequality, LogicRule, Statement
-from sklearn_constrained._logic.operands import Gate, resolve
+from sklearn_constrained._logic.operands import Gate, Node, resolve
 
 MAX_COMBINATIONS = 4096
 
@@ -50,7 +50,7 @@ class Predicate(LogicRule):
     """
 
     function: Callable[..., Any]
-    operands: list[Any]
+    operands: list[object]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,7 +78,8 @@ class Predicate(LogicRule):
 
     def _resolve(self, labels: LabelIndex) -> list[Statement]:
         options = [_options(operand, labels) for operand in self.operands]
-        if (count := math.prod(map(len, options))) > MAX_COMBINATIONS:
+        count = math.prod(map(len, options))
+        if count > MAX_COMBINATIONS:
             raise ValueError(
                 f"{self._title()} has {count:,} combinations of operands, more than "
                 f"{MAX_COMBINATIONS:,}. Split it into smaller rules."
@@ -95,7 +96,7 @@ class Predicate(LogicRule):
         return [Statement(self._title(), [Inequality(tuple(forbidden), (), 0)])]
 
 
-def _options(operand: object, labels: LabelIndex) -> list[tuple[Any, Any]]:
+def _options(operand: object, labels: LabelIndex) -> list[tuple[object, Node | None]]:
     """List the arguments that an operand can give, each with the node that means it."""
     name = operand.name if isinstance(operand, Column) else operand
     if isinstance(name, str) and name in labels.outputs:
@@ -108,6 +109,8 @@ def _options(operand: object, labels: LabelIndex) -> list[tuple[Any, Any]]:
 
 @dataclass(frozen=True)
 class _ValueOf:
+    """Stands among the arguments for the value that a row has in a column."""
+
     column: Hashable
 
 
@@ -115,8 +118,8 @@ class _ValueOf:
 class _Fails(Condition):
     """The function is false for these labels, given the values of its columns."""
 
-    function: Callable[..., Any] = field(hash=False)
-    arguments: tuple[Any, ...]
+    function: Callable[..., object] = field(hash=False)
+    arguments: tuple[object, ...]
 
     @property
     def columns(self) -> list[Hashable]:
@@ -124,9 +127,8 @@ class _Fails(Condition):
 
     def evaluate(self, context: Context) -> np.ndarray:
         places = [i for i, x in enumerate(self.arguments) if isinstance(x, _ValueOf)]
-        columns = [context.typed(self.arguments[i].column) for i in places]
-        rows, positions = distinct_rows(columns)
-        arguments: list[Iterable[Any]] = [itertools.repeat(x) for x in self.arguments]
+        rows, positions = distinct_rows(list(map(context.typed, self.columns)))
+        arguments: list[Iterable[object]] = list(map(itertools.repeat, self.arguments))
         for place, values in zip(places, zip(*rows, strict=True), strict=False):
             arguments[place] = values
         passes = np.fromiter(map(bool, map(self.function, *arguments)), bool, len(rows))

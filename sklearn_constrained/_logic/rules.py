@@ -1,12 +1,18 @@
 """Logic rules over the labels of a sample, or of each word."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar
 
 from sklearn_constrained._core.rules.protocol import as_list
-from sklearn_constrained._logic.inequalities import Inequality, LogicRule, Statement
+from sklearn_constrained._logic.inequalities import (
+    Inequality,
+    LogicRule,
+    Statement,
+    exactly_one,
+)
 from sklearn_constrained._logic.operands import AnyOf
 from sklearn_constrained._logic.text.printing import Writer
 from sklearn_constrained._utils.names import plain
@@ -17,17 +23,28 @@ def _implication(premise: object, conclusion: object) -> Inequality:
     return Inequality((premise,), tuple(options), 0)
 
 
+class _SingleRule(LogicRule):
+    """A rule that is one constraint."""
+
+    @abstractmethod
+    def _inequalities(self) -> list[Inequality]: ...
+
+    def _statements(self) -> Iterator[Statement]:
+        yield Statement(self._title(), self._inequalities())
+
+
 @dataclass(repr=False)
-class _PairRule(LogicRule):
-    a: Any
-    b: Any
+class _PairRule(_SingleRule):
+    a: object
+    b: object
     _arrow: ClassVar[str]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.a, list | set) or isinstance(self.b, list | set):
             raise ValueError(f"In {self!r}, wrap the list in AnyOf(...) or AllOf(...).")
-        self.a, self.b = plain(self.a), plain(self.b)
+        self.a = plain(self.a)
+        self.b = plain(self.b)
 
     def _text(self, write: Writer) -> str:
         return f"{write.operand(self.a)} {self._arrow} {write.operand(self.b)}"
@@ -56,8 +73,8 @@ class Implies(_PairRule):
 
     _arrow = "->"
 
-    def _statements(self) -> Iterator[Statement]:
-        yield Statement(self._title(), [_implication(self.a, self.b)])
+    def _inequalities(self) -> list[Inequality]:
+        return [_implication(self.a, self.b)]
 
 
 class Iff(_PairRule):
@@ -75,13 +92,12 @@ class Iff(_PairRule):
 
     _arrow = "<->"
 
-    def _statements(self) -> Iterator[Statement]:
-        both_ways = [_implication(self.a, self.b), _implication(self.b, self.a)]
-        yield Statement(self._title(), both_ways)
+    def _inequalities(self) -> list[Inequality]:
+        return [_implication(self.a, self.b), _implication(self.b, self.a)]
 
 
 @dataclass(repr=False)
-class _GroupRule(LogicRule):
+class _GroupRule(_SingleRule):
     labels: list[Any]
     _function: ClassVar[str]
 
@@ -108,8 +124,8 @@ class MutuallyExclusive(_GroupRule):
 
     _function = "mutually_exclusive"
 
-    def _statements(self) -> Iterator[Statement]:
-        yield Statement(self._title(), [Inequality(tuple(self.labels), (), 1)])
+    def _inequalities(self) -> list[Inequality]:
+        return [Inequality(tuple(self.labels), (), 1)]
 
 
 class AtLeastOne(_GroupRule):
@@ -127,8 +143,8 @@ class AtLeastOne(_GroupRule):
 
     _function = "at_least_one"
 
-    def _statements(self) -> Iterator[Statement]:
-        yield Statement(self._title(), [Inequality((), tuple(self.labels), -1)])
+    def _inequalities(self) -> list[Inequality]:
+        return [Inequality((), tuple(self.labels), -1)]
 
 
 class ExactlyOne(_GroupRule):
@@ -146,15 +162,12 @@ class ExactlyOne(_GroupRule):
 
     _function = "exactly_one"
 
-    def _statements(self) -> Iterator[Statement]:
-        group = tuple(self.labels)
-        yield Statement(
-            self._title(), [Inequality(group, (), 1), Inequality((), group, -1)]
-        )
+    def _inequalities(self) -> list[Inequality]:
+        return exactly_one(tuple(self.labels))
 
 
 @dataclass(repr=False)
-class AtMost(LogicRule):
+class AtMost(_SingleRule):
     """At most `k` of the labels hold.
 
     Parameters
@@ -180,10 +193,8 @@ class AtMost(LogicRule):
             )
         self.labels = as_list(self.labels, self)
 
-    def _statements(self) -> Iterator[Statement]:
-        yield Statement(
-            self._title(), [Inequality(tuple(self.labels), (), int(self.k))]
-        )
+    def _inequalities(self) -> list[Inequality]:
+        return [Inequality(tuple(self.labels), (), int(self.k))]
 
     def _text(self, write: Writer) -> str:
         return f"at_most({self.k}, {write.operands(self.labels)})"

@@ -6,15 +6,17 @@ On a right-linear vtree each node decides one variable, so it maps to a single g
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from itertools import accumulate
 
-import numpy as np
-from pysdd.sdd import SddManager, Vtree
+from pysdd.sdd import SddManager, SddNode, Vtree
 
-from sklearn_constrained._logic.compiler.propositions import implications_in
-from sklearn_constrained._logic.inequalities import Inequality, Statement
+from sklearn_constrained._logic.inequalities import (
+    Inequality,
+    Statement,
+    implications_in,
+)
 from sklearn_constrained._logic.kernels.circuit import FALSE, TRUE
-from sklearn_constrained._logic.operands import Gate
+from sklearn_constrained._logic.operands import Atom, Gate, Node
 from sklearn_constrained._logic.structures.circuit import CircuitBuilder, TooLarge
 from sklearn_constrained._utils.deadline import Deadline
 from sklearn_constrained._utils.kernel import in_thread
@@ -39,52 +41,36 @@ def compile_logic(
     statements: Sequence[Statement],
     n_labels: int,
     deadline: Deadline,
-) -> tuple[int, int]:
-    """Return the root gate, which counts only if all statements fit, and how many do.
+) -> int:
+    """Add statements to a circuit, and return their gate.
+
+    If only the first few fit the limits, raise TooLarge with their number.
 
     The variables from `n_labels` on are conditions, which the evidence always fixes.
     """
     order = _depth_first(statements)
     if len(order) > MAX_VARIABLES or sum(v < n_labels for v in order) > MAX_LABELS:
-        return FALSE, 0
+        raise TooLarge
+
+    def run() -> int | TooLarge:
+        try:
+            root = _Compiler(order, deadline).conjoin(statements)
+            return _to_gates(builder, root, order, n_labels)
+        except TooLarge as error:
+            # The traceback of this error would keep all of PySDD's memory in use.
+            return TooLarge(error.n_fitted)
+
     # No caller's stack is known to be deep enough, so a new thread does the work.
     with _STACK_SIZE_LOCK:
         usual = threading.stack_size(_SPARE_STACK + _STACK_PER_VARIABLE * len(order))
         try:
-            job = in_thread(
-                lambda: _compile(builder, statements, order, n_labels, deadline)
-            )
+            job = in_thread(run)
         finally:
             threading.stack_size(usual)
-    return job.result()
-
-
-def _compile(
-    builder: CircuitBuilder,
-    statements: Sequence[Statement],
-    order: list[int],
-    n_labels: int,
-    deadline: Deadline,
-) -> tuple[int, int]:
-    compiler = _Compiler(order, deadline)
-    root = compiler.manager.true()
-    n_measured = 0
-    n_nodes = 0
-    for position, statement in enumerate(statements, start=1):
-        try:
-            for inequality in statement.inequalities:
-                root = compiler.join(root, compiler.inequality(inequality))
-        except TooLarge:
-            return FALSE, n_measured
-        # The root has at most the nodes that it had when measured, and all made since.
-        may_be_large = n_nodes + compiler.n_new_nodes > MAX_GATES
-        if may_be_large and (n_nodes := compiler.measure(root)) > MAX_GATES:
-            return FALSE, n_measured
-        n_measured = position
-    try:
-        return _to_gates(builder, root, order, n_labels), len(statements)
-    except TooLarge:
-        return FALSE, 0
+    result = job.result()
+    if isinstance(result, TooLarge):
+        raise result
+    return result
 
 
 def _depth_first(statements: Sequence[Statement]) -> list[int]:
@@ -100,95 +86,115 @@ def _depth_first(statements: Sequence[Statement]) -> list[int]:
     order: dict[int, None] = {}
     pending = sorted(named, key=has_parent.__contains__)[::-1]
     while pending:
-        if (variable := pending.pop()) not in order:
+        variable = pending.pop()
+        if variable not in order:
             order[variable] = None
             pending += premises[variable][::-1]
     return list(order)
 
 
 class _Compiler:
-    def __init__(self, order: list[int], deadline: Deadline) -> None:
-        self.level = {variable: i for i, variable in enumerate(order, start=1)}
-        self.manager = SddManager.from_vtree(Vtree(len(order), vtree_type="right"))
-        self.deadline = deadline
-        self._count_when_measured = 0
-        self._gates: dict[Gate, Any] = {}
+    """Builds the decision diagram of statements, over variables in a given order."""
 
-    @property
-    def n_new_nodes(self) -> int:
-        return self.manager.count() - self._count_when_measured
+    def __init__(self, order: Sequence[Atom], deadline: Deadline) -> None:
+        self._level = {variable: i for i, variable in enumerate(order, start=1)}
+        manager = SddManager.from_vtree(Vtree(len(order), vtree_type="right"))
+        self._manager = manager
+        self._true = manager.true()
+        self._false = manager.false()
+        self._deadline = deadline
+        self._gates: dict[Gate, SddNode] = {}
 
-    def measure(self, root: Any) -> int:
-        if self.manager.count() > _COLLECT_AT:
-            self._gates.clear()
-            self.manager.garbage_collect()
-        self._count_when_measured = self.manager.count()
-        return root.count()
+    def conjoin(self, statements: Sequence[Statement]) -> SddNode:
+        manager = self._manager
+        root = self._true
+        # The nodes of the manager that were not under the root when it was last counted.
+        n_outside = 0
+        for n_fitted, statement in enumerate(statements):
+            try:
+                for inequality in statement.inequalities:
+                    root = self._join(root, self._inequality(inequality))
+            except TooLarge:
+                raise TooLarge(n_fitted) from None
+            # Counting the root is slow, so it waits until the root may be too large.
+            n_nodes = manager.count()
+            if n_nodes - n_outside <= MAX_GATES:
+                continue
+            if n_nodes > _COLLECT_AT:
+                self._gates.clear()
+                manager.garbage_collect()
+            size = root.count()
+            if size > MAX_GATES:
+                raise TooLarge(n_fitted)
+            n_outside = manager.count() - size
+        return root
 
-    def join(self, one: Any, other: Any, *, is_or: bool = False) -> Any:
-        """Check the limits first, since PySDD cannot be stopped within an operation."""
+    def _join(self, one: SddNode, other: SddNode, *, is_or: bool = False) -> SddNode:
+        """Return the conjunction or the disjunction of two diagrams.
+
+        The limits are checked first, since PySDD cannot be stopped within an operation.
+        """
+        n_nodes = self._manager.count()
+        if n_nodes > _MOST_NODES or self._deadline.remaining < 0:
+            raise TooLarge
         # The result has at most the product of both sizes. That is seldom reached.
-        n_nodes = self.manager.count()
-        if n_nodes > _MOST_NODES or self.deadline.remaining < 0:
-            raise TooLarge
-        if (
-            n_nodes**2 > _MOST_PAIRS
-            and n_nodes * (size := other.count()) > _MOST_PAIRS
-            and one.count() * size > _MOST_PAIRS
-        ):
-            raise TooLarge
+        if n_nodes**2 > _MOST_PAIRS:
+            size = other.count()
+            if n_nodes * size > _MOST_PAIRS and one.count() * size > _MOST_PAIRS:
+                raise TooLarge
         return one | other if is_or else one & other
 
-    def node(self, node: Any) -> Any:
+    def _diagram(self, node: Node) -> SddNode:
         if not isinstance(node, Gate):
-            return self.manager.literal(self.level[node])
+            return self._manager.literal(self._level[node])
         if node.kind == "not":
-            return ~self.node(node.inputs[0])
+            return ~self._diagram(node.inputs[0])
         if node not in self._gates:
-            result = self.manager.false() if node.kind == "any" else self.manager.true()
-            for inner in sorted(node.inputs, key=self._depth):
-                result = self.join(result, self.node(inner), is_or=node.kind == "any")
+            is_or = node.kind == "any"
+            result = self._false if is_or else self._true
+            for inner in sorted(node.inputs, key=self._last_first):
+                result = self._join(result, self._diagram(inner), is_or=is_or)
             self._gates[node] = result
         return self._gates[node]
 
-    def _depth(self, node: Any) -> int:
-        # From the last variable up, each operation only puts a node on top.
+    def _last_first(self, node: Node) -> int:
+        """Sort from the last variable up, so that each operation only puts a node on top."""
         while isinstance(node, Gate) and node.kind == "not":
             node = node.inputs[0]
-        return 0 if isinstance(node, Gate) else -self.level[node]
+        return 0 if isinstance(node, Gate) else -self._level[node]
 
-    def inequality(self, inequality: Inequality) -> Any:
+    def _inequality(self, inequality: Inequality) -> SddNode:
         """Count the left operands that hold and the right ones that do not."""
-        left, right, bound = inequality
-        terms = [(node, True) for node in left] + [(node, False) for node in right]
-        most = bound + len(right)
+        terms, most = inequality.as_limit()
         # It is the same to allow `most` terms, or to need all but `most` to fail.
-        by_failures = len(terms) - most <= most
-        target = len(terms) - most if by_failures else most + 1
+        n_failures = len(terms) - most
+        by_failures = n_failures <= most
+        target = n_failures if by_failures else most + 1
         # `reached[c]` holds where at least c of the terms so far were counted.
-        reached = [self.manager.true()] + [self.manager.false()] * max(target, 0)
-        for node, is_left in sorted(terms, key=lambda term: self._depth(term[0])):
-            counts = self.node(node) if is_left != by_failures else ~self.node(node)
+        reached = [self._true] + [self._false] * max(target, 0)
+        for node, is_left in sorted(terms, key=lambda x: self._last_first(x[0])):
+            diagram = self._diagram(node)
+            counts = diagram if is_left != by_failures else ~diagram
             for c in range(target, 0, -1):
-                more = self.join(reached[c - 1], counts)
-                reached[c] = self.join(reached[c], more, is_or=True)
+                more = self._join(reached[c - 1], counts)
+                reached[c] = self._join(reached[c], more, is_or=True)
         return reached[-1] if by_failures else ~reached[-1]
 
 
 def _to_gates(
-    builder: CircuitBuilder, root: Any, order: list[int], n_labels: int
+    builder: CircuitBuilder, root: SddNode, order: list[int], n_labels: int
 ) -> int:
-    """Translate, letting each label that a path skips take either value."""
-    end = len(order)
+    """Add a diagram to a circuit. A label that a path skips may take either value."""
     limit = len(builder) + 4 * MAX_GATES
-    # Each node's level, and its two branches.
-    decisions: dict[int, tuple[int, Any, Any]] = {}
+    # By the id of each node: its level, and the ids of its two branches.
+    decisions: dict[int, tuple[int, int, int]] = {}
     true = root.manager.true()
     false = root.manager.false()
+    constants = true.id, false.id
     pending = [root]
     while pending:
         node = pending.pop()
-        if node.id in decisions or node.id in (true.id, false.id):
+        if node.id in decisions or node.id in constants:
             continue
         if node.is_literal():
             literal = node.literal
@@ -203,27 +209,25 @@ def _to_gates(
 
     # A condition has one value, so skipping it counts nothing twice. Only labels take a gate.
     labels = [variable for variable in order if variable < n_labels]
-    n_labels_above = np.cumsum(
-        [0, *(variable < n_labels for variable in order)]
-    ).tolist()
+    n_labels_above = list(accumulate((x < n_labels for x in order), initial=0))
     # For each node, its gate from its own level, from the label before, and so on.
-    gates = {true.id: (end, [TRUE])}
+    gates = {true.id: (len(order), [TRUE])}
 
     def from_level(level: int, node_id: int) -> int:
         if node_id == false.id:
             return FALSE
-        node_level, chain = gates[node_id]
+        node_level, from_above = gates[node_id]
         n_above = n_labels_above[node_level]
-        while len(chain) <= (n_skipped := n_above - n_labels_above[level]):
-            either = builder.decide(labels[n_above - len(chain)], TRUE, TRUE)
-            chain.append(builder.gate(either, chain[-1]))
+        n_skipped = n_above - n_labels_above[level]
+        while len(from_above) <= n_skipped:
+            either = builder.decide(labels[n_above - len(from_above)], TRUE, TRUE)
+            from_above.append(builder.gate(either, from_above[-1]))
         if len(builder) > limit:
             raise TooLarge
-        return chain[n_skipped]
+        return from_above[n_skipped]
 
-    for node_id, (level, *branch_ids) in sorted(
-        decisions.items(), key=lambda x: -x[1][0]
-    ):
+    for node_id in sorted(decisions, key=lambda x: -decisions[x][0]):
+        level, *branch_ids = decisions[node_id]
         below = (from_level(level + 1, branch) for branch in branch_ids)
         gates[node_id] = level, [builder.decide(order[level], *below)]
     return from_level(0, root.id)

@@ -12,11 +12,9 @@ from sklearn_constrained._logic.compiler.label_tree import LabelTree
 from sklearn_constrained._logic.compiler.linear_forms import build_program
 from sklearn_constrained._logic.compiler.propositions import (
     Propositions,
-    implications_in,
     one_class_each,
-    renumbered,
 )
-from sklearn_constrained._logic.inequalities import Statement
+from sklearn_constrained._logic.inequalities import Statement, implications_in
 from sklearn_constrained._logic.kernels.label_program import Infeasible, LabelProgram
 from sklearn_constrained._utils.deadline import Deadline
 
@@ -31,7 +29,10 @@ _Item = TypeVar("_Item")
 def smallest_conflict(
     items: Sequence[_Item], is_satisfiable: Callable[[list[_Item]], bool]
 ) -> list[_Item]:
-    """Drop whole blocks, then halves of them, while the contradiction remains."""
+    """Shrink items that contradict each other to a few that still do.
+
+    It drops whole blocks, and then halves of them, while the contradiction remains.
+    """
     needed = list(items)
     size = len(items)
     deadline = Deadline(CHECK_SECONDS)
@@ -55,21 +56,23 @@ def find_contradiction(
     deadline = Deadline(CHECK_SECONDS)
 
     def is_satisfiable(some: list[Statement]) -> bool:
-        if None not in implications_in([*some, *axioms]):
+        chosen = some + axioms
+        if None not in implications_in(chosen):
             return True
-        logic = Propositions([*some, *axioms], len(labels))
+        logic = Propositions(chosen, len(labels))
         trees = (
-            LabelTree.recognise([logic.statements[i] for i in some], variables)
-            for variables, some in logic.components()
+            LabelTree.recognise(linked, variables)
+            for variables, _, linked in logic.components()
         )
         nothing = np.zeros(logic.n_variables)
         if logic.hold_in(nothing[None])[0] or all(trees):
             return True
+        program = build_program(logic.statements, logic.n_variables)
         try:
-            program = build_program(logic.statements, logic.n_variables)
-            program.best(nothing, max(deadline.remaining, 0.1))
-        except (Infeasible, TimeoutError) as error:
-            return isinstance(error, TimeoutError)
+            with suppress(TimeoutError):
+                program.best(nothing, max(deadline.remaining, 0.1))
+        except Infeasible:
+            return False
         return True
 
     if not statements or is_satisfiable(list(statements)):
@@ -85,16 +88,16 @@ def impossible_labels(statements: Sequence[Statement], labels: LabelIndex) -> li
     logic = Propositions(statements, len(labels))
     deadline = Deadline(CHECK_SECONDS)
     impossible = []
-    for variables, positions in logic.components():
-        linked = [logic.statements[position] for position in positions]
+    for component in logic.components():
+        variables, _, linked = component
         if deadline.remaining > 0 and not LabelTree.recognise(linked, variables):
-            numbers = {variable: i for i, variable in enumerate(variables.tolist())}
-            program = build_program(renumbered(linked, numbers), len(numbers))
+            program = build_program(component.standalone(), len(variables))
             impossible += variables[_never_set(program, deadline)].tolist()
     return sorted(label for label in impossible if label < len(labels))
 
 
 def _never_set(program: LabelProgram, deadline: Deadline) -> np.ndarray:
+    """Mark the labels that are proved, in time, to be 0 in every solution."""
     impossible, is_open = _propagate(program, deadline)
     with suppress(TimeoutError):
         while is_open.any() and (remaining := deadline.remaining) > 0:
@@ -113,8 +116,9 @@ def _propagate(
     bounds = program.bounds
     n_labels = program.n_labels
     raising = matrix.maximum(0)
-    relieving = (-matrix).maximum(0)
-    is_edge = (raising.sum(1) == 1) & (relieving.sum(1) == 1) & (bounds == 0)
+    relieving = raising - matrix
+    relief = relieving.sum(1)
+    is_edge = (raising.sum(1) == 1) & (relief == 1) & (bounds == 0)
     closed = sparse.eye_array(n_labels, matrix.shape[1], dtype=bool, format="csr")
     step = (raising[is_edge].T @ relieving[is_edge]) > 0
     newest = closed
@@ -125,12 +129,12 @@ def _propagate(
         newest = (newest @ step) > closed
         closed = closed + newest
         is_complete = not newest.nnz
-    others = matrix[~is_edge]
+    others = np.flatnonzero(~is_edge)
+    totals = (closed @ matrix[others].T).tocoo()
+    rows = others[totals.col]
+    is_broken = totals.data > bounds[rows]
+    labels = totals.row[is_broken]
     every_label = np.arange(n_labels)
-    totals = (closed @ others.T).tocoo()
-    labels, rows = (
-        axis[totals.data > bounds[~is_edge][totals.col]] for axis in totals.coords
-    )
-    refuted = np.isin(every_label, labels[relieving[~is_edge].sum(1)[rows] == 0])
+    refuted = np.isin(every_label, labels[relief[rows[is_broken]] == 0])
     is_doubtful = np.isin(every_label, labels) | (bounds < 0).any() | (not is_complete)
     return refuted, ~refuted & is_doubtful

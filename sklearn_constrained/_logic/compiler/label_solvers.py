@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,11 +10,12 @@ from sklearn_constrained._core.structures.search import OutOfTime
 from sklearn_constrained._core.structures.structure import Evidence, Structure
 from sklearn_constrained._logic.compiler.compiler import MAX_GATES
 from sklearn_constrained._logic.compiler.linear_forms import build_program
-from sklearn_constrained._logic.compiler.propositions import (
-    Propositions,
+from sklearn_constrained._logic.compiler.propositions import Propositions
+from sklearn_constrained._logic.inequalities import (
+    Statement,
     implications_in,
+    inequalities_in,
 )
-from sklearn_constrained._logic.inequalities import Statement
 from sklearn_constrained._logic.kernels.circuit import FALSE, TRUE
 from sklearn_constrained._logic.kernels.closure import best_closure
 from sklearn_constrained._logic.kernels.label_program import Infeasible
@@ -31,25 +33,25 @@ class AtMostK(Structure):
 
     @classmethod
     def recognise(cls, statements: Sequence[Statement]) -> "AtMostK | None":
-        (left, right, bound), *others = (
-            x for statement in statements for x in statement.inequalities
-        )
+        (left, right, bound), *others = inequalities_in(statements)
         is_plain = not others and not right and set(map(type, left)) == {int}
         return cls(bound) if is_plain and len(set(left)) == len(left) else None
 
     def maximise(
         self, scores: np.ndarray, evidence: Evidence, time_limit: float | None = None
     ) -> np.ndarray:
+        k = self.k
         known = evidence.known_or_open(scores.shape)
         scores = np.where(known < 0, scores, np.where(known, np.inf, -np.inf))
         chosen = (scores > 0).view(np.int8)
-        if self.k < scores.shape[1]:
-            others = np.argpartition(-scores, self.k, axis=1)[:, self.k :]
+        if k < scores.shape[1]:
+            others = np.argpartition(-scores, k, axis=1)[:, k:]
             np.put_along_axis(chosen, others, 0, axis=1)
-        chosen[(known == 1).sum(1) > self.k] = -1
+        chosen[(known == 1).sum(1) > k] = -1
         return chosen
 
     def build(self, builder: CircuitBuilder, variables: list[int]) -> int:
+        """Add a counter to a circuit, and return its gate."""
         k = min(self.k, len(variables))
         if len(variables) * k > MAX_COUNTING_GATES:
             raise TooLarge
@@ -57,12 +59,15 @@ class AtMostK(Structure):
         within = [FALSE] + [TRUE] * (k + 1)
         for variable in variables:
             within[1:] = [
-                builder.decide(variable, within[c + 1], within[c]) for c in range(k + 1)
+                builder.decide(variable, if_off, if_on)
+                for if_on, if_off in pairwise(within)
             ]
         return within[-1]
 
 
 class _RowByRow(Structure):
+    """Solves, one at a time, the rows whose best labels break a rule."""
+
     @abstractmethod
     def _best(
         self, scores: np.ndarray, known: np.ndarray, seconds: float | None
@@ -106,18 +111,18 @@ class Closure(_RowByRow):
         return None if None in pairs else cls(np.array(pairs), n_variables)
 
     def _hold_in(self, models: np.ndarray) -> np.ndarray:
-        return np.all(
-            models[:, self.pairs[:, 0]] <= models[:, self.pairs[:, 1]], axis=1
-        )
+        premises, conclusions = self.pairs.T
+        return np.all(models[:, premises] <= models[:, conclusions], axis=1)
 
     def _best(
         self, scores: np.ndarray, known: np.ndarray, seconds: float | None
     ) -> np.ndarray:
         is_open = (known < 0) & (scores > -np.inf)
         decisive = 1 + 2 * abs(scores[is_open]).sum()
-        forced = np.where(known == 1, decisive, -decisive)
+        is_on = known == 1
+        forced = np.where(is_on, decisive, -decisive)
         chosen = best_closure(np.where(is_open, scores, forced), *self._graph)
-        if (chosen != (known == 1))[~is_open].any():
+        if (chosen != is_on)[~is_open].any():
             raise Infeasible
         return chosen
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from sklearn_constrained._logic.compiler.propositions import (
+from sklearn_constrained._logic.inequalities import (
+    Statement,
     as_implication,
     implications_in,
+    inequalities_in,
 )
-from sklearn_constrained._logic.inequalities import Statement
 from sklearn_constrained._logic.kernels.circuit import FALSE, TRUE
 from sklearn_constrained._logic.structures.circuit import CircuitBuilder
 
@@ -35,9 +36,7 @@ class LabelTree:
         """Read a tree from statements that hang together; None if they say anything else."""
         parent: dict[int, int] = {}
         groups = []
-        for inequality in (
-            x for statement in statements for x in statement.inequalities
-        ):
+        for inequality in inequalities_in(statements):
             child, above = as_implication(inequality) or (_TOP, _TOP)
             if (
                 child != above
@@ -51,23 +50,29 @@ class LabelTree:
         for variable in variables.tolist():
             children[parent.get(variable, _TOP)].append(variable)
 
-        tree = cls(children, set(), set(), [_TOP])
+        needs_child = set()
+        one_child = set()
         for left, right, bound in groups:
             group = right or left
             owner = parent.get(group[0], _TOP) if group else _TOP
-            if len(group) != len(children[owner]) or set(group) != set(children[owner]):
+            siblings = children[owner]
+            if len(group) != len(siblings) or set(group) != set(siblings):
                 return None
+            # The left side and the bound that say: with the owner on, so is a child.
+            demand = ((), -1) if owner == _TOP else ((owner,), 0)
             if not right and bound == 1:
-                tree.one_child.add(owner)
-            elif right and (left, bound) == (
-                ((), -1) if owner == _TOP else ((owner,), 0)
-            ):
-                tree.needs_child.add(owner)
+                one_child.add(owner)
+            elif right and (left, bound) == demand:
+                needs_child.add(owner)
             else:
                 return None
-        for node in tree.top_down:
-            tree.top_down.extend(children[node])
-        return tree if len(tree.top_down) > len(variables) else None
+        top_down = [_TOP]
+        for node in top_down:
+            top_down.extend(children[node])
+        # The labels on a cycle are never reached from the top.
+        if len(top_down) <= len(variables):
+            return None
+        return cls(children, needs_child, one_child, top_down)
 
     @staticmethod
     def largest_among(statements: Sequence[Statement]) -> list[int]:
@@ -77,24 +82,28 @@ class LabelTree:
         kept = []
         for position, statement in enumerate(statements):
             edge, *others = implications_in([statement])
-            if edge and not others and edge[0] not in has_parent:
-                connected.add(edge[0])
-                connected.add(edge[1])
-                if connected.merge(*edge):
-                    has_parent.add(edge[0])
-                    kept.append(position)
+            if not edge or others:
+                continue
+            child, parent = edge
+            connected.add(child)
+            connected.add(parent)
+            if child not in has_parent and connected.merge(child, parent):
+                has_parent.add(child)
+                kept.append(position)
         return kept
 
     def as_forest(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Return the arguments of `sum_forest`, if labels only imply their parents."""
         if self.needs_child or self.one_child:
             return None
-        parents = np.empty(len(self.top_down) - 1, np.uint32)
+        labels = np.array(self.top_down[1:], np.uint32)
+        parents = np.empty_like(labels)
         for node, children in self.children.items():
-            parents[children] = len(parents) if node == _TOP else node
-        return np.array(self.top_down[1:], np.uint32), parents
+            parents[children] = len(labels) if node == _TOP else node
+        return labels, parents
 
     def build(self, builder: CircuitBuilder) -> int:
+        """Add the tree to a circuit, and return its gate."""
         # For each node, its subtree with the node off, with it on, and with either.
         subtrees: dict[int, tuple[int, int, int]] = {}
         for node in reversed(self.top_down):

@@ -1,22 +1,21 @@
 """Logic as linear inequalities, for an integer program or for a projection."""
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from itertools import chain, islice, product
 
 import numpy as np
 from scipy import sparse
 
-from sklearn_constrained._logic.inequalities import Statement
+from sklearn_constrained._logic.inequalities import Statement, inequalities_in
 from sklearn_constrained._logic.kernels.label_program import LabelProgram
-from sklearn_constrained._logic.operands import Gate
+from sklearn_constrained._logic.operands import Atom, Gate, Node
 
 # The most clauses that one inequality over nested operands may turn into.
 MAX_CLAUSES = 4096
 
 # A variable, and whether it is meant as it is or negated.
-Literal = tuple[int, bool]
+Literal = tuple[Atom, bool]
 # At most so many of the literals hold.
 Row = tuple[list[Literal], int]
 
@@ -25,24 +24,15 @@ def as_matrix(
     rows: Sequence[Row], n_variables: int
 ) -> tuple[sparse.csr_array, np.ndarray]:
     """Return the matrix and the bounds of `matrix @ x <= bounds`."""
-    row_of = np.repeat(np.arange(len(rows)), [len(literals) for literals, _ in rows])
+    n_rows = len(rows)
+    row_of = np.repeat(np.arange(n_rows), [len(literals) for literals, _ in rows])
     flat = np.array([x for literals, _ in rows for x in literals], int).reshape(-1, 2)
-    matrix = sparse.csr_array(
-        (2.0 * flat[:, 1] - 1, (row_of, flat[:, 0])), (len(rows), n_variables)
-    )
+    variables, is_positive = flat.T
+    signs = 2.0 * is_positive - 1
+    matrix = sparse.csr_array((signs, (row_of, variables)), (n_rows, n_variables))
     matrix.eliminate_zeros()
-    n_negated = np.bincount(row_of, 1 - flat[:, 1], len(rows))
+    n_negated = np.bincount(row_of, 1 - is_positive, n_rows)
     return matrix, np.array([most for _, most in rows], float) - n_negated
-
-
-def _terms(statements: Sequence[Statement]) -> Iterator[tuple[list[Any], int]]:
-    """Yield each inequality as at most so many of some (node, is_positive)."""
-    for statement in statements:
-        for left, right, bound in statement.inequalities:
-            yield (
-                [(x, True) for x in left] + [(x, False) for x in right],
-                bound + len(right),
-            )
 
 
 def build_program(statements: Sequence[Statement], n_variables: int) -> LabelProgram:
@@ -50,7 +40,7 @@ def build_program(statements: Sequence[Statement], n_variables: int) -> LabelPro
     rows: list[Row] = []
     gates: dict[Gate, int] = {}
 
-    def literal(node: Any, is_positive: bool) -> Literal:
+    def literal(node: Node, is_positive: bool) -> Literal:
         if not isinstance(node, Gate):
             return node, is_positive
         if node.kind == "not":
@@ -66,7 +56,8 @@ def build_program(statements: Sequence[Statement], n_variables: int) -> LabelPro
             )
         return gates[node], is_positive
 
-    for terms, most in _terms(statements):
+    for inequality in inequalities_in(statements):
+        terms, most = inequality.as_limit()
         rows.append(([literal(*term) for term in terms], most))
     return LabelProgram(*as_matrix(rows, n_variables + len(gates)), n_variables)
 
@@ -76,38 +67,33 @@ def implied_rows(statements: Sequence[Statement]) -> list[Row]:
     rows: list[Row] = []
 
     @cache
-    def ways_to_hold(node: object, is_positive: bool) -> list[list[Literal]]:
-        return _ways_to_hold(node, is_positive, ways_to_hold)
+    def ways_to_hold(node: Node, is_positive: bool) -> list[list[Literal]]:
+        """List conjunctions of literals, each of which gives the node this truth value."""
+        if not isinstance(node, Gate):
+            return [[(node, is_positive)]]
+        if node.kind == "not":
+            return ways_to_hold(node.inputs[0], not is_positive)
+        inner = [ways_to_hold(x, is_positive) for x in node.inputs]
+        if (node.kind == "any") == is_positive:
+            return list(islice(chain(*inner), MAX_CLAUSES))
+        return [list(dict.fromkeys(way)) for way in _conjunctions(inner)]
 
-    for terms, most in _terms(statements):
-        if most == 0 and len(terms) > 1:
-            # No term may hold, which says more of each than their sum does.
-            ways_of_any = (way for term in terms for way in ways_to_hold(*term))
-            rows += [(way, len(way) - 1) for way in ways_of_any]
-            continue
+    for inequality in inequalities_in(statements):
+        terms, most = inequality.as_limit()
         ways = [ways_to_hold(*term) for term in terms]
+        n_terms = len(terms)
+        if most == 0 and n_terms > 1:
+            # No term may hold, which says more of each than their sum does.
+            rows += [(way, len(way) - 1) for way in chain(*ways)]
+            continue
+        is_clause = most == n_terms - 1
         # With each term replaced by one sufficient conjunction, the bound still holds.
-        for chosen in itertools.islice(itertools.product(*ways), MAX_CLAUSES):
-            literals = [literal for conjunction in chosen for literal in conjunction]
-            is_clause = most == len(terms) - 1
-            literals = list(dict.fromkeys(literals)) if is_clause else literals
-            rows.append((literals, len(literals) - len(terms) + most))
+        for way in _conjunctions(ways):
+            literals = list(dict.fromkeys(way) if is_clause else way)
+            rows.append((literals, len(literals) - n_terms + most))
     return rows
 
 
-def _ways_to_hold(
-    node: Any, is_positive: bool, recurse: Callable[[Any, bool], list[list[Literal]]]
-) -> list[list[Literal]]:
-    """List conjunctions of literals, each of which makes the term true."""
-    if not isinstance(node, Gate):
-        return [[(node, is_positive)]]
-    if node.kind == "not":
-        return recurse(node.inputs[0], not is_positive)
-    inner = [recurse(x, is_positive) for x in node.inputs]
-    if (node.kind == "any") == is_positive:
-        ways: Any = itertools.chain(*inner)
-    else:
-        ways = (
-            list(dict.fromkeys(itertools.chain(*x))) for x in itertools.product(*inner)
-        )
-    return list(itertools.islice(ways, MAX_CLAUSES))
+def _conjunctions(ways: list[list[list[Literal]]]) -> Iterator[Iterable[Literal]]:
+    """Yield the literals of one way from each list, for the first such choices."""
+    return map(chain.from_iterable, islice(product(*ways), MAX_CLAUSES))

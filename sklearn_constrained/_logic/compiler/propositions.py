@@ -1,8 +1,8 @@
 """Logic over numbered variables: the labels, and after them the input's conditions."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, cached_property
-from typing import Any
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,18 +12,38 @@ from scipy.sparse import csgraph
 from sklearn_constrained._core.rules.labels import LabelIndex
 from sklearn_constrained._core.rules.probabilities import Probabilities
 from sklearn_constrained._logic.conditions.condition import Condition
-from sklearn_constrained._logic.inequalities import BoundLogic, Inequality, Statement
-from sklearn_constrained._logic.operands import Gate, Node
+from sklearn_constrained._logic.inequalities import (
+    BoundLogic,
+    Statement,
+    exactly_one,
+)
+from sklearn_constrained._logic.operands import Atom, Gate, Node
+
+
+class Component(NamedTuple):
+    """Statements that are linked by shared variables, and share none with the others."""
+
+    variables: np.ndarray
+    # Where each of the statements stands among all.
+    positions: list[int]
+    statements: list[Statement]
+
+    def standalone(self) -> list[Statement]:
+        """Return the statements with their variables numbered from 0."""
+        return _renumbered(self.statements, self.variables.tolist(), 0)
 
 
 class Propositions:
+    """Statements in which each condition has become a variable, after the labels."""
+
     def __init__(self, statements: Sequence[Statement], n_labels: int) -> None:
-        self.conditions = conditions_in(statements)
-        self.n_labels, self.n_variables = n_labels, n_labels + len(self.conditions)
-        numbers = {c: i for i, c in enumerate(self.conditions, n_labels)}
-        self.statements = (
-            renumbered(statements, numbers) if numbers else list(statements)
-        )
+        conditions = conditions_in(statements)
+        self.conditions = conditions
+        self.n_labels = n_labels
+        self.n_variables = n_labels + len(conditions)
+        self.statements = list(statements)
+        if conditions:
+            self.statements = _renumbered(statements, conditions, n_labels)
 
     @cached_property
     def _rule(self) -> tuple[BoundLogic, LabelIndex]:
@@ -39,14 +59,15 @@ class Propositions:
         return rule.values(p).numpy() > 0
 
     def hold_in(self, models: np.ndarray) -> np.ndarray:
+        """Mark the 0/1 rows of all variables that satisfy every statement."""
         return ~np.any(self.broken_in(models), axis=1)
 
-    def components(self) -> list[tuple[np.ndarray, list[int]]]:
-        """Group the statements that share variables; list the variables and positions."""
-        leaves = [statement.leaves() for statement in self.statements]
-        sizes = np.array(list(map(len, leaves)), int)
+    def components(self) -> list[Component]:
+        """Group the statements that share variables."""
+        statements = self.statements
+        leaves = [statement.leaves() for statement in statements]
+        firsts = np.array([some[0] for some in leaves for _ in some], int)
         variables = np.array([leaf for some in leaves for leaf in some], int)
-        firsts = variables[(np.cumsum(sizes) - sizes).repeat(sizes)]
         links = sparse.coo_array(
             (np.ones(len(variables)), (firsts, variables)), (self.n_variables,) * 2
         )
@@ -57,7 +78,10 @@ class Propositions:
         for position, some in enumerate(leaves):
             if some:
                 positions.setdefault(component_of[some[0]], []).append(position)
-        return [(members[component], some) for component, some in positions.items()]
+        return [
+            Component(members[number], some, [statements[i] for i in some])
+            for number, some in positions.items()
+        ]
 
 
 def conditions_in(statements: Iterable[Statement]) -> list[Condition]:
@@ -65,51 +89,25 @@ def conditions_in(statements: Iterable[Statement]) -> list[Condition]:
     return list(dict.fromkeys(leaf for leaf in leaves if not isinstance(leaf, int)))
 
 
-def renumbered(
-    statements: Iterable[Statement], numbers: Mapping[Any, int]
+def _renumbered(
+    statements: Iterable[Statement], leaves: Iterable[Atom], start: int
 ) -> list[Statement]:
+    """Replace these leaves by the numbers from `start` on."""
+    numbers = {leaf: i for i, leaf in enumerate(leaves, start)}
+
     @cache
-    def convert(node: Node) -> Any:
+    def convert(node: Node) -> Node:
         if isinstance(node, Gate):
             return Gate(node.kind, tuple(map(convert, node.inputs)))
         return numbers.get(node, node)
 
-    return [
-        Statement(
-            name,
-            [
-                Inequality(tuple(map(convert, a)), tuple(map(convert, b)), c)
-                for a, b, c in inequalities
-            ],
-        )
-        for name, inequalities in statements
-    ]
-
-
-def as_implication(inequality: Inequality) -> tuple[int, int] | None:
-    """Return (premise, conclusion) if one plain variable implies another."""
-    left, right, bound = inequality
-    if (
-        len(left) == len(right) == 1
-        and bound == 0
-        and type(left[0]) is type(right[0]) is int
-    ):
-        return left[0], right[0]
-    return None
-
-
-def implications_in(statements: Iterable[Statement]) -> list[tuple[int, int] | None]:
-    return [
-        as_implication(x) for statement in statements for x in statement.inequalities
-    ]
+    convert_side = partial(map, convert)
+    return [statement.converted(convert_side) for statement in statements]
 
 
 def one_class_each(labels: LabelIndex) -> list[Statement]:
     """State what is implicit where outputs have classes: each has exactly one."""
-    groups = [tuple(range(x.start, x.stop)) for x in labels.spans.values()]
-    return [
-        Statement(
-            "one class an output", [Inequality(group, (), 1), Inequality((), group, -1)]
-        )
-        for group in (groups if labels.exclusive else ())
-    ]
+    if not labels.exclusive:
+        return []
+    groups = (tuple(range(x.start, x.stop)) for x in labels.spans.values())
+    return [Statement("one class an output", exactly_one(group)) for group in groups]

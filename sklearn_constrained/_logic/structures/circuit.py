@@ -1,6 +1,7 @@
 """A compiled circuit as a structure, and the means to build one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 
@@ -16,13 +17,15 @@ from sklearn_constrained._logic.kernels.circuit_probabilities import sum_probabi
 
 
 class TooLarge(Exception):
-    """Compiling passed a limit. `compiled` lists the statements that had fitted."""
+    """Compiling passed a limit, after the first `n_fitted` statements had fitted."""
 
-    def __init__(self, compiled: Sequence[int] = ()) -> None:
-        self.compiled = list(compiled)
+    def __init__(self, n_fitted: int = 0) -> None:
+        self.n_fitted = n_fitted
 
 
 class Circuit(Structure):
+    """The models of a circuit, as outputs."""
+
     def __init__(self, gates: np.ndarray) -> None:
         self.gates = gates
 
@@ -37,7 +40,8 @@ class Circuit(Structure):
     ) -> tuple[np.ndarray, np.ndarray]:
         gates, scores, known = self._problem(scores, evidence)
         log_z, marginals = sum_probabilities(gates, scores, known)
-        if (rest := np.isnan(log_z)).any():
+        rest = np.isnan(log_z)
+        if rest.any():
             log_z[rest], marginals[rest] = sum_models(
                 gates, scores[rest], known[rest], np.empty((0, 0))
             )
@@ -64,7 +68,7 @@ class Circuit(Structure):
 
 
 class CircuitBuilder:
-    """Numbers each distinct gate once. `_kernels._circuit` describes the layout."""
+    """Numbers each distinct gate once. `kernels.circuit` describes the layout."""
 
     def __init__(self, n_variables: int) -> None:
         self._first = self.off(n_variables)
@@ -83,42 +87,39 @@ class CircuitBuilder:
 
     def gate(self, a: int, b: int, c: int = FALSE, d: int = FALSE) -> int:
         """Return `a * b + c * d`. Where both tie, a search takes the first product."""
-        if a == FALSE or b == FALSE:
+        if FALSE in (a, b):
             a = c
             b = d
-            c = FALSE
-            d = FALSE
-        if c == FALSE or d == FALSE:
-            if a == FALSE or b == FALSE:
-                return FALSE
-            if a == TRUE or b == TRUE:
+            c = d = FALSE
+        if FALSE in (a, b):
+            return FALSE
+        if FALSE in (c, d):
+            if TRUE in (a, b):
                 return b if a == TRUE else a
             c = d = FALSE
         return self._numbers.setdefault((a, b, c, d), self._first + len(self._numbers))
 
     def decide(self, variable: int, if_off: int, if_on: int) -> int:
+        """Return the gate that is one of two others, by the value of a variable."""
         return self.gate(self.off(variable), if_off, self.on(variable), if_on)
 
-    def product(self, gates: Iterable[int]) -> int:
-        total = TRUE
-        for gate in gates:
-            total = self.gate(total, gate)
-        return total
-
     def finish(
-        self, roots: list[int], free: list[int], variables: np.ndarray | None = None
+        self, roots: list[int], free: list[int], variables: Iterable[int] | None = None
     ) -> Circuit:
         """Join the roots and the free variables, over only `variables` if given."""
-        root = self.product([*roots, *(self.decide(v, TRUE, TRUE) for v in free)])
+        either_way = [self.decide(variable, TRUE, TRUE) for variable in free]
+        root = reduce(self.gate, roots + either_way, TRUE)
         gates = [*self._numbers, (root, TRUE, FALSE, FALSE)]
-        is_used = [False] * (self._first + len(gates) - 1) + [True]
-        for number in range(len(gates) - 1, -1, -1):
-            if is_used[self._first + number]:
-                for operand in gates[number]:
+        first = self._first
+        is_used = [False] * (first + len(self)) + [True]
+        for number, inputs in reversed(list(enumerate(gates, first))):
+            if is_used[number]:
+                for operand in inputs:
                     is_used[operand] = True
         is_kept = np.array(is_used)
-        is_kept[: self._first] = variables is None
+        is_kept[:first] = variables is None
         if variables is not None:
-            is_kept[[FALSE, TRUE, *self.off(variables), *self.on(variables)]] = True  # type: ignore[arg-type, misc]
-        kept = np.array(gates)[is_kept[self._first :]]
+            literals = [x for v in variables for x in (self.off(v), self.on(v))]
+            is_kept[[FALSE, TRUE, *literals]] = True
+        kept = np.array(gates)[is_kept[first:]]
         return Circuit((np.cumsum(is_kept) - 1)[kept].astype(np.uint32))

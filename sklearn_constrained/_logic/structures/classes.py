@@ -12,6 +12,7 @@ from torch.nn import functional
 from sklearn_constrained._core.structures.evidence import only_possible, ruled_out
 from sklearn_constrained._core.structures.structure import Evidence, Structure
 from sklearn_constrained._logic.inequalities import Statement
+from sklearn_constrained._logic.structures.listed_outputs import best_columns
 from sklearn_constrained._logic.structures.output_table import ValidRows
 from sklearn_constrained._methods.slack_search import entries_to_change
 
@@ -19,8 +20,8 @@ from sklearn_constrained._methods.slack_search import entries_to_change
 class Classes(Structure):
     """Scores (batch, class) choose a class, and scores (batch, word, class) one a word.
 
-    `members[class, label]` tells which labels rules see in a class: by default itself,
-    and in a taxonomy its ancestors too.
+    `members[class, label]` tells which labels rules see in a class: by default only
+    the class itself.
     """
 
     accepts = (Statement,)
@@ -33,17 +34,19 @@ class Classes(Structure):
         return ValidClasses(self, formulas)
 
     def _impossible(self, evidence: Evidence) -> np.ndarray | None:
+        """Mark the classes that are ruled out; None if none is."""
         return None if evidence.known is None else ruled_out(evidence.known)
 
     def _masked(
         self, scores: Tensor, evidence: Evidence
     ) -> tuple[Tensor, Tensor | None]:
         """Return the scores of what is possible, and the entries that have no class."""
-        if (impossible := self._impossible(evidence)) is None:
+        impossible = self._impossible(evidence)
+        if impossible is None:
             return scores, None
-        is_empty = impossible.all(-1, keepdims=True)
-        mask = torch.from_numpy(impossible & ~is_empty).to(scores.device)
-        empty = torch.from_numpy(is_empty).to(scores.device) if is_empty.any() else None
+        is_empty = np.expand_dims(impossible.all(-1), -1)
+        mask = _beside(scores, impossible & ~is_empty)
+        empty = _beside(scores, is_empty) if is_empty.any() else None
         return scores.masked_fill(mask, -torch.inf), empty
 
     def log_partition(self, scores: Tensor, evidence: Evidence) -> Tensor:
@@ -53,12 +56,12 @@ class Classes(Structure):
             totals = totals.masked_fill(is_empty[..., 0], -torch.inf)
         if scores.ndim == 2:
             return totals
-        is_word = torch.from_numpy(evidence.words(scores.shape[1]))
-        return totals.where(is_word.to(scores.device), 0).sum(1)
+        return totals.where(_is_word(scores, evidence), 0).sum(1)
 
     def log_prob(self, scores: Tensor, evidence: Evidence) -> Tensor:
         known = evidence.known
-        is_free = self._impossible(evidence.knowing(None)) is None
+        unlabelled = evidence.knowing(None)
+        is_free = self._impossible(unlabelled) is None
         if (
             scores.ndim == 2
             and is_free
@@ -66,10 +69,11 @@ class Classes(Structure):
             and ((known == 1).sum(1) == 1).all()
         ):
             # The same in one operation, since most steps come here.
-            gold = torch.from_numpy(known.argmax(1)).to(scores.device)
+            gold = _beside(scores, known.argmax(1))
             return -functional.cross_entropy(scores, gold, reduction="none")
         # Normalising each entry first keeps float32 from subtracting large totals.
-        total = self._masked(scores, evidence.knowing(None))[0].logsumexp(-1, True)
+        possible, _ = self._masked(scores, unlabelled)
+        total = possible.logsumexp(-1, keepdim=True)
         return self.log_partition(scores - total, evidence)
 
     def marginals(self, scores: Tensor, evidence: Evidence) -> Tensor:
@@ -79,8 +83,7 @@ class Classes(Structure):
             marginals = marginals * ~is_empty.any(1, keepdim=True)
         if scores.ndim == 2:
             return marginals
-        is_word = torch.from_numpy(evidence.words(scores.shape[1]))
-        return marginals * is_word.to(scores.device)[..., None]
+        return marginals * _is_word(scores, evidence)[..., None]
 
     def log_marginals(
         self, scores: Tensor, evidence: Evidence, *, of_not: bool
@@ -116,38 +119,35 @@ class Classes(Structure):
     ) -> np.ndarray:
         if scores.ndim == 3:
             return super().top_k(scores, evidence, k, time_limit)
-        padding = (0, 0), (0, max(k - scores.shape[1], 0))
-        padded = np.pad(
-            self._possible_scores(scores, evidence), padding, constant_values=-np.inf
-        )
-        order = np.argsort(-padded, axis=1, kind="stable")[:, :k]
+        order = best_columns(self._possible_scores(scores, evidence), k)
         chosen = _one_hot(order, scores.shape[1])
-        chosen[np.take_along_axis(padded, order, 1) == -np.inf] = -1
+        chosen[order < 0] = -1
         return chosen
 
     def nearest(self, probabilities: np.ndarray, evidence: Evidence) -> np.ndarray:
         """Project onto the possible classes: they share the others' probability equally."""
-        if (impossible := self._impossible(evidence)) is None:
+        impossible = self._impossible(evidence)
+        if impossible is None:
             return probabilities
         lost = (probabilities * impossible).sum(1, keepdims=True)
-        return (
-            probabilities + lost / (~impossible).sum(-1, keepdims=True)
-        ) * ~impossible
+        possible = ~impossible
+        return (probabilities + lost / possible.sum(-1, keepdims=True)) * possible
 
     def hamming_costs(self, known: np.ndarray) -> np.ndarray:
-        """Each entry has one part of several, so a wrong one is one error and not two."""
+        """Charge 1 for each wrong class. Missing the right one is the same error."""
         return ruled_out(known).astype(np.float64)
 
     def slack_maximiser(
         self, scores: np.ndarray, gold: np.ndarray, costs: np.ndarray
     ) -> np.ndarray | None:
         gains = scores - np.where(gold, scores, 0).sum(-1, keepdims=True)
-        gains = only_possible(gains, -(costs > 0).view(np.int8))
+        is_wrong = costs > 0
+        gains = only_possible(gains, -is_wrong.view(np.int8))
         if scores.ndim == 2:
-            losses = np.where(costs > 0, costs, 1) * (1 + gains)
+            losses = np.where(is_wrong, costs, 1) * (1 + gains)
             wrong = losses.argmax(-1)
             change = losses.max(-1) > 0
-        elif (costs[costs > 0] == costs.max()).all():
+        elif (costs[is_wrong] == costs.max()).all():
             wrong = gains.argmax(-1)
             change = entries_to_change(gains.max(-1))
         else:
@@ -159,12 +159,12 @@ class ValidClasses(Classes):
     """The classes that satisfy some logic: a table of the valid outputs."""
 
     def __init__(self, classes: Classes, statements: Sequence[Statement]) -> None:
-        super().__init__(classes.n_classes, classes.members)
-        itself = sparse.eye_array(self.n_classes, format="csr")
+        members = classes.members
+        super().__init__(classes.n_classes, members)
+        if members is None:
+            members = sparse.eye_array(self.n_classes, format="csr")
         self._classes = classes
-        self._valid = ValidRows(
-            itself if self.members is None else self.members, statements
-        )
+        self._valid = ValidRows(members, statements)
 
     @property
     def unrestricted(self) -> Structure:
@@ -179,6 +179,15 @@ class ValidClasses(Classes):
 
     def slack_maximiser(self, *problem: np.ndarray) -> None:
         return None
+
+
+def _beside(scores: Tensor, values: np.ndarray) -> Tensor:
+    """Return an array as a tensor on the device of the scores."""
+    return torch.from_numpy(values).to(scores.device)
+
+
+def _is_word(scores: Tensor, evidence: Evidence) -> Tensor:
+    return _beside(scores, evidence.words(scores.shape[1]))
 
 
 def _one_hot(choices: np.ndarray, n_classes: int) -> np.ndarray:

@@ -3,13 +3,12 @@
 import time
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from sklearn_constrained._core.rules.protocol import Formula
 from sklearn_constrained._core.structures.product import Product
-from sklearn_constrained._core.structures.structure import Evidence, Structure
+from sklearn_constrained._core.structures.structure import Evidence, Parts, Structure
 from sklearn_constrained._logic.compiler.compiler import (
     MAX_COMPILE_SECONDS,
     compile_logic,
@@ -20,7 +19,7 @@ from sklearn_constrained._logic.compiler.label_solvers import (
     IntegerProgram,
 )
 from sklearn_constrained._logic.compiler.label_tree import LabelTree
-from sklearn_constrained._logic.compiler.propositions import Propositions, renumbered
+from sklearn_constrained._logic.compiler.propositions import Component, Propositions
 from sklearn_constrained._logic.inequalities import Statement
 from sklearn_constrained._logic.kernels.forest import sum_forest
 from sklearn_constrained._logic.structures.circuit import CircuitBuilder, TooLarge
@@ -32,8 +31,17 @@ _MOST_LISTED = 8
 
 
 def _budget(seconds: float | None) -> Deadline:
-    """Count the processor's time, so that a busy machine compiles the same rules."""
+    """Set a deadline in processor time, so that a busy machine compiles the same rules."""
     return Deadline(seconds, time.process_time)
+
+
+def _sort_or_cut(component: Component) -> Structure | None:
+    """Return a maximiser that needs no circuit, if there is one and it is the faster."""
+    variables, _, statements = component
+    if LabelTree.recognise(statements, variables):
+        return None
+    own = component.standalone()
+    return AtMostK.recognise(own) or Closure.recognise(own, len(variables))
 
 
 class LabelLogic(Structure):
@@ -53,48 +61,48 @@ class LabelLogic(Structure):
         self._unrestricted = unrestricted
         self.formulas = formulas
         self.axioms = axioms
-        self.logic = Propositions([*axioms, *formulas], n_labels)
-        self.components = self.logic.components()
-        self._is_listed = self.logic.n_variables <= _MOST_LISTED
+        logic = Propositions([*axioms, *formulas], n_labels)
+        self.logic = logic
+        self.n_labels = n_labels
+        self.n_variables = logic.n_variables
+        self.components = logic.components()
+        self._is_listed = logic.n_variables <= _MOST_LISTED
         if self._is_listed:
-            self._circuit = ListedOutputs(self.logic)
+            self._circuit = ListedOutputs(logic)
 
     @property
     def unrestricted(self) -> Structure:
         return self._unrestricted
 
-    def _statements(self, positions: Sequence[int]) -> list[Statement]:
-        return [self.logic.statements[position] for position in positions]
-
     def _compile(
-        self, builder: CircuitBuilder, component: Any, deadline: Deadline
+        self, builder: CircuitBuilder, component: Component, deadline: Deadline
     ) -> int:
         """Return the gate of a component, or raise TooLarge."""
-        variables, positions = component
-        statements = self._statements(positions)
-        if tree := LabelTree.recognise(statements, variables):
+        variables, _, statements = component
+        tree = LabelTree.recognise(statements, variables)
+        if tree:
             return tree.build(builder)
-        if count := AtMostK.recognise(statements):
+        count = AtMostK.recognise(statements)
+        if count:
             return count.build(builder, variables.tolist())
-        root, n_compiled = compile_logic(
-            builder, statements, self.logic.n_labels, deadline
-        )
-        if n_compiled < len(positions):
-            raise TooLarge(positions[:n_compiled])
-        return root
+        return compile_logic(builder, statements, self.n_labels, deadline)
 
-    def _largest_summable(self, component: Any, compiled: list[int]) -> list[int]:
-        """Choose between the statements that compiled, and a tree of implications."""
-        axioms = [position for position in component[1] if position < len(self.axioms)]
-        if axioms:
-            return compiled if len(compiled) > len(axioms) else axioms
-        tree = LabelTree.largest_among(self._statements(component[1]))
-        return max([component[1][i] for i in tree], compiled, key=len)
+    def _largest_summable(self, component: Component, n_fitted: int) -> list[int]:
+        """Return the positions of the statements to keep, of a component that is too large.
+
+        They are the first ones, which had fitted, or else a tree of implications.
+        """
+        _, positions, statements = component
+        fitted = positions[:n_fitted]
+        others = [position for position in positions if position < len(self.axioms)]
+        if not others:
+            others = [positions[i] for i in LabelTree.largest_among(statements)]
+        return max(others, fitted, key=len)
 
     def summable(self, time_limit: float | None) -> tuple[Structure, list[Formula]]:
         if self._is_listed:
             return self, []
-        builder = CircuitBuilder(self.logic.n_variables)
+        builder = CircuitBuilder(self.n_variables)
         deadline = _budget(time_limit)
         roots = []
         dropped = set()
@@ -102,87 +110,77 @@ class LabelLogic(Structure):
             try:
                 roots.append(self._compile(builder, component, deadline))
             except TooLarge as error:
-                kept = self._largest_summable(component, error.compiled)
-                dropped |= set(component[1]) - set(kept)
+                kept = self._largest_summable(component, error.n_fitted)
+                dropped |= set(component.positions) - set(kept)
         if not dropped:
-            self._circuit = builder.finish(roots, self._unnamed())
+            self._circuit = builder.finish(roots, self._outside(self.components))
             return self, []
         formulas = dict(enumerate(self.formulas, len(self.axioms)))
         left_out = [formulas.pop(position) for position in sorted(dropped)]
         smaller, more = self.unrestricted.restrict([*formulas.values()]).summable(None)
         return smaller, left_out + more
 
-    def _unnamed(self) -> list[int]:
-        named = [np.zeros(0, int), *(variables for variables, _ in self.components)]
-        return np.setdiff1d(
-            np.arange(self.logic.n_variables), np.concatenate(named)
-        ).tolist()
+    def _outside(self, components: list[Component]) -> list[int]:
+        """List the variables that are in none of these components."""
+        inside = {x for variables, _, _ in components for x in variables.tolist()}
+        return [x for x in range(self.n_variables) if x not in inside]
 
     @cached_property
     def _circuit(self) -> Structure | None:
         """All statements as one circuit; None if they are too tangled."""
-        builder = CircuitBuilder(self.logic.n_variables)
+        builder = CircuitBuilder(self.n_variables)
         deadline = _budget(MAX_COMPILE_SECONDS)
         try:
-            roots = [
-                self._compile(builder, component, deadline)
-                for component in self.components
-            ]
+            roots = [self._compile(builder, x, deadline) for x in self.components]
         except TooLarge:
             return None
-        return builder.finish(roots, self._unnamed())
+        return builder.finish(roots, self._outside(self.components))
 
     @cached_property
     def _forest(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The arguments of `sum_forest`; None if the rules are no forest."""
         if self._is_listed or self.logic.conditions:
             return None
-        labels = np.arange(self.logic.n_labels)
-        tree = LabelTree.recognise(self.logic.statements, labels)
+        tree = LabelTree.recognise(self.logic.statements, np.arange(self.n_labels))
         return tree.as_forest() if tree else None
 
     @cached_property
     def _maximiser(self) -> Structure:
-        """Compile only what no sort or cut solves, and search what does not compile."""
-        builder = CircuitBuilder(self.logic.n_variables)
+        """The quickest way to the best output: a sort or a cut, a circuit, or a program."""
+        builder = CircuitBuilder(self.n_variables)
         deadline = _budget(MAX_COMPILE_SECONDS)
         roots = []
-        searched = list[tuple[Structure, Any]]()
-        for variables, positions in self.components:
-            numbers = {variable: i for i, variable in enumerate(variables.tolist())}
-            statements = self._statements(positions)
-            solver: Structure | None = None
-            if not LabelTree.recognise(statements, variables):
-                statements = renumbered(statements, numbers)
-                solver = AtMostK.recognise(statements) or Closure.recognise(
-                    statements, len(numbers)
-                )
+        uncompiled = []
+        factors: list[tuple[Structure, Parts]] = []
+        for component in self.components:
+            variables = component.variables
+            solver = _sort_or_cut(component)
             if solver is None:
                 try:
-                    roots.append(
-                        self._compile(builder, (variables, positions), deadline)
-                    )
+                    roots.append(self._compile(builder, component, deadline))
                     continue
                 except TooLarge:
-                    solver = IntegerProgram(statements, len(numbers))
-            searched.append((solver, variables))
-        if not searched:
-            return builder.finish(roots, self._unnamed())
-        taken = np.concatenate([variables for _, variables in searched])
-        rest = np.setdiff1d(np.arange(self.logic.n_variables), taken)
-        if len(rest):
-            searched.append((builder.finish(roots, self._unnamed(), rest), rest))
-        return Product(searched, self.logic.n_variables)
+                    solver = IntegerProgram(component.standalone(), len(variables))
+            uncompiled.append(component)
+            factors.append((solver, variables))
+        free = self._outside(self.components)
+        if not factors:
+            return builder.finish(roots, free)
+        rest = self._outside(uncompiled)
+        if rest:
+            factors.append((builder.finish(roots, free, rest), np.array(rest)))
+        return Product(factors, self.n_variables)
 
     def _with_conditions(
         self, scores: np.ndarray, evidence: Evidence
     ) -> tuple[np.ndarray, Evidence]:
-        if not self.logic.conditions:
-            return scores, evidence
+        """Append a column for each condition: a score of 0, and its value as known."""
         facts = [evidence.facts[condition] for condition in self.logic.conditions]
+        if not facts:
+            return scores, evidence
         known = np.column_stack([evidence.known_or_open(scores.shape), *facts])
-        return np.pad(scores, ((0, 0), (0, len(facts)))), Evidence(
-            known.astype(np.int8)
-        )
+        padded = np.pad(scores, ((0, 0), (0, len(facts))))
+        return padded, Evidence(known.astype(np.int8))
 
     def _summing(self) -> Structure:
         if self._circuit is None:
@@ -200,21 +198,21 @@ class LabelLogic(Structure):
         log_z, marginals = self._summing().add_up(
             *self._with_conditions(scores, evidence)
         )
-        return log_z, marginals[:, : self.logic.n_labels]
+        return log_z, marginals[:, : self.n_labels]
 
     def covariance(
         self, scores: np.ndarray, evidence: Evidence, direction: np.ndarray
     ) -> np.ndarray:
         direction = self._with_conditions(direction, evidence)[0]
         problem = self._with_conditions(scores, evidence)
-        return self._summing().covariance(*problem, direction)[:, : self.logic.n_labels]
+        return self._summing().covariance(*problem, direction)[:, : self.n_labels]
 
     def maximise(
         self, scores: np.ndarray, evidence: Evidence, time_limit: float | None = None
     ) -> np.ndarray:
         solver = vars(self).get("_circuit") or self._maximiser
         chosen = solver.maximise(*self._with_conditions(scores, evidence), time_limit)
-        return chosen[:, : self.logic.n_labels]
+        return chosen[:, : self.n_labels]
 
     def top_k(
         self,
@@ -225,4 +223,4 @@ class LabelLogic(Structure):
     ) -> np.ndarray:
         solver = self._circuit or self._maximiser
         chosen = solver.top_k(*self._with_conditions(scores, evidence), k, time_limit)
-        return chosen[..., : self.logic.n_labels]
+        return chosen[..., : self.n_labels]

@@ -35,14 +35,13 @@ class LabelSets(Structure):
         known = like(evidence.known, scores)
         if evidence.known.min() >= 0:
             return (scores * known).sum(1)
-        return (
-            (scores * known).where(known >= 0, -functional.logsigmoid(-scores)).sum(1)
-        )
+        either_way = -functional.logsigmoid(-scores)
+        return (scores * known).where(known >= 0, either_way).sum(1)
 
     def log_prob(
         self, scores: Tensor, evidence: Evidence, weights: np.ndarray | None = None
     ) -> Tensor:
-        """`weights` multiply each label's own term."""
+        """Add up the log probabilities of the known labels, each times its weight."""
         known = evidence.known_or_open(scores.shape)
         if known.min() < 0:
             weights = (known >= 0) * (np.float32(1) if weights is None else weights)

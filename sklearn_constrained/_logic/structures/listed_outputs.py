@@ -8,7 +8,16 @@ from sklearn_constrained._core.structures.structure import Evidence, Structure
 from sklearn_constrained._logic.compiler.propositions import Propositions
 
 
+def best_columns(totals: np.ndarray, k: int) -> np.ndarray:
+    """List each row's k largest columns in order, and -1 once no finite one is left."""
+    padded = np.pad(totals, ((0, 0), (0, k)), constant_values=-np.inf)
+    order = np.argsort(-padded, axis=1, kind="stable")[:, :k]
+    return np.where(np.take_along_axis(padded, order, 1) == -np.inf, -1, order)
+
+
 class ListedOutputs(Structure):
+    """All 0/1 vectors that satisfy some logic, as the rows of a table."""
+
     def __init__(self, logic: Propositions) -> None:
         every = np.array(
             list(itertools.product([0, 1], repeat=logic.n_variables)), np.int8
@@ -23,9 +32,10 @@ class ListedOutputs(Structure):
         outputs = self._outputs
         is_barred = scores == -np.inf
         totals = np.where(is_barred, 0, scores) @ outputs.T
-        if evidence.known is not None:
-            totals[(evidence.known == 1) @ (1 - outputs).T > 0] = -np.inf
-            is_barred |= evidence.known == 0
+        known = evidence.known
+        if known is not None:
+            totals[(known == 1) @ (1 - outputs).T > 0] = -np.inf
+            is_barred |= known == 0
         if is_barred.any():
             totals[is_barred @ outputs.T > 0] = -np.inf
         return totals
@@ -33,6 +43,7 @@ class ListedOutputs(Structure):
     def _probabilities(
         self, scores: np.ndarray, evidence: Evidence
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the log partitions, and the probability of each output."""
         totals = self._totals(scores, evidence)
         best = totals.max(1, initial=-np.inf)
         weights = np.exp(totals - np.where(best > -np.inf, best, 0)[:, None])
@@ -67,10 +78,4 @@ class ListedOutputs(Structure):
         k: int,
         time_limit: float | None = None,
     ) -> np.ndarray:
-        totals = np.pad(
-            self._totals(scores, evidence), ((0, 0), (0, k)), constant_values=-np.inf
-        )
-        order = np.argsort(-totals, axis=1, kind="stable")[:, :k]
-        return self._rows[
-            np.where(np.take_along_axis(totals, order, 1) > -np.inf, order, -1)
-        ]
+        return self._rows[best_columns(self._totals(scores, evidence), k)]

@@ -14,7 +14,7 @@ _MOST_KEPT_PATTERNS = 1024
 
 
 class ValidRows:
-    """`outputs[row, label]` lists the outputs."""
+    """Tests the outputs that `outputs[row, label]` lists against some statements."""
 
     def __init__(
         self, outputs: sparse.csr_array, statements: Sequence[Statement]
@@ -31,21 +31,23 @@ class ValidRows:
         facts = np.array([evidence.facts[c] for c in self.logic.conditions])
         patterns = np.ascontiguousarray(facts.reshape(len(facts), -1).T)
         # As one string of bytes, a row sorts far faster than as many fields.
-        _, firsts, inverse = np.unique(
-            patterns.view(f"V{len(facts)}").ravel(), True, True
-        )
+        keys = patterns.view(f"V{len(facts)}").ravel()
+        _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
         table = np.array([self._invalid_given(patterns[i]) for i in firsts])
         return table[inverse.reshape(facts.shape[1:])]
 
     def _invalid_given(self, pattern: np.ndarray) -> np.ndarray:
-        if (invalid := self._by_pattern.get(pattern.tobytes())) is None:
-            step = _CELLS_AT_ONCE // self.logic.n_variables + 1
-            chunks = []
-            for start in range(0, self.outputs.shape[0], step):
-                rows = self.outputs[start : start + step].toarray()
-                facts = np.broadcast_to(pattern, (len(rows), len(pattern)))
-                chunks.append(~self.logic.hold_in(np.hstack([rows, facts])))
-            invalid = np.concatenate(chunks)
-            if len(self._by_pattern) < _MOST_KEPT_PATTERNS:
-                self._by_pattern[pattern.tobytes()] = invalid
+        """Mark the rows that are invalid where the conditions have these truth values."""
+        key = pattern.tobytes()
+        if key in self._by_pattern:
+            return self._by_pattern[key]
+        step = _CELLS_AT_ONCE // self.logic.n_variables + 1
+        chunks = []
+        for start in range(0, self.outputs.shape[0], step):
+            rows = self.outputs[start : start + step].toarray()
+            facts = np.tile(pattern, (len(rows), 1))
+            chunks.append(self.logic.hold_in(np.hstack([rows, facts])))
+        invalid = ~np.concatenate(chunks)
+        if len(self._by_pattern) < _MOST_KEPT_PATTERNS:
+            self._by_pattern[key] = invalid
         return invalid

@@ -12,10 +12,9 @@ from sklearn_constrained._core.structures.structure import Evidence
 from sklearn_constrained._logic.compiler.linear_forms import as_matrix, implied_rows
 from sklearn_constrained._logic.compiler.propositions import (
     Propositions,
-    implications_in,
     one_class_each,
 )
-from sklearn_constrained._logic.inequalities import Statement
+from sklearn_constrained._logic.inequalities import Statement, implications_in
 from sklearn_constrained._logic.kernels.projection import MAX_SWEEPS, project
 
 
@@ -32,10 +31,10 @@ class Projection:
 
     @cached_property
     def _inequalities(self) -> tuple[np.ndarray, ...]:
-        n_labels = self.logic.n_labels
-        matrix, bounds = as_matrix(
-            implied_rows(self.logic.statements), self.logic.n_variables
-        )
+        """The factors of the labels, those of the conditions, and the bounds."""
+        logic = self.logic
+        n_labels = logic.n_labels
+        matrix, bounds = as_matrix(implied_rows(logic.statements), logic.n_variables)
         has_label = np.diff(matrix[:, :n_labels].indptr) > 0
         matrix = matrix[has_label]
         bounds = bounds[has_label]
@@ -65,11 +64,12 @@ class Projection:
     def in_order(self, probabilities: np.ndarray) -> np.ndarray:
         """Remove the rounding by which a premise may exceed its conclusion."""
         points = np.array(probabilities, np.float64, order="C")
-        (premises, conclusions) = self._pairs.T
+        premises, conclusions = self._pairs.T
         rows = np.arange(len(points))
         while len(rows):
             some = points[rows]
             above, pairs = (some[:, premises] > some[:, conclusions]).nonzero()
-            points[rows[above], premises[pairs]] = some[above, conclusions[pairs]]
-            rows = np.unique(rows[above])
+            rows = rows[above]
+            points[rows, premises[pairs]] = some[above, conclusions[pairs]]
+            rows = np.unique(rows)
         return points

@@ -3,9 +3,7 @@
 import json
 import math
 import re
-from typing import Any
 
-from sklearn_constrained._core.rules.protocol import check_nesting
 from sklearn_constrained._logic.conditions.arithmetic import _LinearRule
 from sklearn_constrained._logic.conditions.column import Column, _Comparison
 from sklearn_constrained._logic.conditions.comparing import MEMBERSHIP
@@ -18,15 +16,17 @@ NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 KEYWORDS = ("not", "and", "or", "in", "true", "false")
 
 
-class _NoText(Exception):
+class NoText(Exception):
     """The grammar cannot state a value."""
 
 
 class Writer:
-    def operands(self, operands: list[Any]) -> str:
+    """Writes the operands of a rule, or raises NoText."""
+
+    def operands(self, operands: list[object]) -> str:
         return ", ".join(map(self.operand, operands))
 
-    def operand(self, operand: Any, *, is_inner: bool = False) -> str:
+    def operand(self, operand: object, *, is_inner: bool = False) -> str:
         if isinstance(operand, Not):
             return f"not {self.operand(operand.x, is_inner=True)}"
         if isinstance(operand, AnyOf | AllOf):
@@ -39,37 +39,37 @@ class Writer:
         if isinstance(operand, _LinearRule):
             return repr(operand)
         if isinstance(operand, tuple) and len(operand) == 2:
-            return f"{self.name(operand[0])} == {self.value(operand[1])}"
+            output, label = operand
+            return f"{self.name(output)} == {self.value(label)}"
         if isinstance(operand, _Comparison):
             return f"{self.name(operand.column)} {self._relation(operand)}"
-        return operand if _is_word(operand) else self.value(operand)
+        return str(operand) if _is_word(operand) else self.value(operand)
 
     def _relation(self, comparison: _Comparison) -> str:
         operator = comparison.operator
         value = comparison.value
-        if comparison.case or (
-            operator == "matches" and ('"' in value or not value.isprintable())
-        ):
-            raise _NoText
+        if comparison.case:
+            raise NoText
         if operator == "matches":
+            if '"' in value or not value.isprintable():
+                raise NoText
             return f'matches "{value}"'
         if operator in MEMBERSHIP:
             return f"{operator} [{', '.join(map(self.value, value))}]"
         if not isinstance(value, Column):
             return operator if value is None else f"{operator} {self.value(value)}"
         if not isinstance(comparison.column, str):
-            raise _NoText
+            raise NoText
         return f"{operator} {self._in_backticks(value.name)}"
 
-    def value(self, value: object) -> str:
-        value = plain(value)
-        if type(value) is str:
+    def value(self, given: object) -> str:
+        value = plain(given)
+        kind = type(value)
+        if kind is str:
             return json.dumps(value, ensure_ascii=not value.isprintable())
-        if type(value) in (bool, int) or (
-            type(value) is float and math.isfinite(value)
-        ):
+        if kind in (bool, int) or (kind is float and math.isfinite(value)):
             return repr(value)
-        raise _NoText
+        raise NoText
 
     def name(self, name: object) -> str:
         name = plain(name)
@@ -79,7 +79,7 @@ class Writer:
 
     def _in_backticks(self, name: object) -> str:
         if type(name) is not str or not name.isprintable():
-            raise _NoText
+            raise NoText
         return f"`{name.replace('`', '``')}`"
 
 
@@ -90,15 +90,3 @@ def _is_word(text: object) -> bool:
         and not re.fullmatch(NUMBER, text)
         and text.lower() not in KEYWORDS
     )
-
-
-def rule_text(rule: Any) -> str | None:
-    """Return a logic rule as text, or None if the grammar cannot state it."""
-    check_nesting(rule)
-    try:
-        text = rule._text(Writer()) if rule.form == "log" else None
-        if text is None or rule.name is None:
-            return text
-        return f"{Writer().name(rule.name)}: {text}"
-    except _NoText:
-        return None

@@ -97,7 +97,8 @@ def test_a_number_is_a_name_where_columns_are_named_by_numbers():
 
 def test_behind_a_scaler_an_audit_reads_raw_columns_and_a_policy_is_refused():
     X = pd.DataFrame({"hours": np.linspace(20, 80, 100)})
-    y, rule = np.where(X.hours > 40, "yes", "no"), "hours > 60 -> no"
+    y = np.where(X.hours > 40, "yes", "no")
+    rule = "hours > 60 -> no"
     scaler = StandardScaler().set_output(transform="pandas")
     model = make_pipeline(scaler, classifier(alpha_w=0.1)).fit(X, y)
     assert violation_report(model, X, constraints=rule).total == (X.hours > 60).sum()

@@ -58,7 +58,8 @@ def test_gradients_are_finite_at_extreme_logits(seed, form):
 def test_fast_totals_of_implications_equal_the_general_ones(form, hard):
     rng = np.random.default_rng(0)
     values = torch.tensor(TABLE if hard else rng.random((300, 5)), requires_grad=True)
-    p, prices = c.Probabilities(values, LABELS, hard=hard), torch.tensor(rng.random(4))
+    p = c.Probabilities(values, LABELS, hard=hard)
+    prices = torch.tensor(rng.random(4))
     rule = c.Hierarchy(list(map(tuple, ["ab", "ac", "bd", "ed"])), form=form)
     fast = rule._bind(Scope(p._labels)).fast_totals(p)
     general = rule(p).relu().sum(0)

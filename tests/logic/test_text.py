@@ -39,7 +39,8 @@ operands = st.recursive(
     ),
     max_leaves=5,
 )
-groups, title = st.lists(operands, min_size=1, max_size=3), st.none() | names
+groups = st.lists(operands, min_size=1, max_size=3)
+title = st.none() | names
 rules = st.one_of(
     *(st.builds(kind, operands, operands, name=title) for kind in (c.Implies, c.Iff)),
     *(

@@ -99,7 +99,8 @@ def several_classes(rng):
 
 
 def tags(rng, with_counts=False):
-    scheme, n = rng.choice(["BIO", "IOBES", "IOB1", "IO"]), rng.integers(1, 4)
+    scheme = rng.choice(["BIO", "IOBES", "IOB1", "IO"])
+    n = rng.integers(1, 4)
     names = tags_of({"IOB1": "BIO"}.get(scheme, scheme))
     fields = dict(
         zip(("starts", "ends", "flag"), rng.random((3, n)) < 0.7, strict=True)
@@ -165,7 +166,8 @@ def problems(make, count=40):
     """Yield a structure, its outputs that agree with the evidence, scores and evidence."""
     rng = np.random.default_rng(0)
     for _ in range(count):
-        if (made := make(rng)) is None:
+        made = make(rng)
+        if made is None:
             continue
         structure, outputs, evidence = made
         scores = rng.normal(size=outputs.shape[1:]) * rng.choice([0.5, 3, 1e4])
@@ -179,7 +181,8 @@ def problems(make, count=40):
             )
             known = np.where(rng.random(scores.shape) < 0.3, source, -1).astype(np.int8)
             agrees = ((outputs == known) | (known < 0)).reshape(len(outputs), -1).all(1)
-            outputs, evidence = outputs[agrees], evidence.knowing(known[None])
+            outputs = outputs[agrees]
+            evidence = evidence.knowing(known[None])
         totals = np.array([(row * scores).sum() for row in outputs])
         yield structure, outputs, totals, scores[None], evidence
 
@@ -223,7 +226,8 @@ def test_top_k(kind, compiles, monkeypatch):
     for structure, outputs, totals, scores, evidence in problems(
         KINDS[kind], 40 if compiles else 8
     ):
-        (found,), count = structure.top_k(scores, evidence, 5), min(len(outputs), 5)
+        (found,) = structure.top_k(scores, evidence, 5)
+        count = min(len(outputs), 5)
         assert (found[count:] == -1).all()
         assert len({row.tobytes() for row in found[:count]}) == count
         assert all((row == outputs).all(1).any() for row in found[:count])
@@ -274,8 +278,10 @@ def test_hinge_losses_compare_gold_with_valid_rivals(make, rescaling):
 
 @pytest.mark.parametrize("projective", [True, False])
 def test_sentences_of_a_batch_do_not_affect_each_other(projective):
-    rng, structure = np.random.default_rng(0), Trees(projective=projective)
-    scores, lengths = 3 * rng.normal(size=(40, 30, 31)), rng.integers(1, 31, 40)
+    rng = np.random.default_rng(0)
+    structure = Trees(projective=projective)
+    scores = 3 * rng.normal(size=(40, 30, 31))
+    lengths = rng.integers(1, 31, 40)
     log_z, marginals = structure.add_up(scores, Evidence(None, lengths))
     for i, n in enumerate(lengths):
         alone = structure.add_up(scores[[i], :n, : n + 1], Evidence(None, lengths[[i]]))

@@ -112,7 +112,8 @@ def random_sentences(rng, count, longest):
 )
 @pytest.mark.parametrize("chosen", ["0", "12", "3", "04", "4", "0123", "01234"])
 def test_tags_equal_enumeration(scheme, longest, chosen):
-    rng, tags = np.random.default_rng(int(chosen)), tags_of(scheme)
+    rng = np.random.default_rng(int(chosen))
+    tags = tags_of(scheme)
     X = [
         Sentence(words).with_fields(
             starts=rng.random(len(words)) < 0.7, ends=rng.random(len(words)) < 0.7
@@ -202,7 +203,8 @@ def test_no_violation_is_left_and_no_refit_is_needed(task):
 def test_valid_rows_skip_the_solver(monkeypatch):
     X, Y = make_animals()
     model = animal_classifier(inference="argmax").fit(X, Y)
-    n_invalid, calls = violation_report(model, X).n_violating, []
+    n_invalid = violation_report(model, X).n_violating
+    calls = []
     monkeypatch.setattr(compiler, "MAX_VARIABLES", 0)
     monkeypatch.setattr(LabelProgram, "best", lambda *_: calls.append(1) or 0)
     model.set_params(inference="constrained").predict(X)

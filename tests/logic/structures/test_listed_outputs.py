@@ -11,17 +11,17 @@ from sklearn_constrained.structures import ValidLabelSets
 @pytest.mark.filterwarnings("ignore:The constraints make")
 @pytest.mark.parametrize("seed", range(11))
 def test_a_list_of_few_outputs_equals_their_circuit(seed, monkeypatch):
-    rng, labels = np.random.default_rng(seed), list("abcdef")
+    rng = np.random.default_rng(seed)
+    labels = list("abcdef")
     rules = ["a -> b", random_logic_rule(rng, labels[1:])]
     circuit = ValidLabelSets(rules, labels)
     monkeypatch.setattr(label_logic, "_MOST_LISTED", 8)
     listed = ValidLabelSets(rules, labels)
-    scores, y = rng.normal(size=(20, 6)), rng.integers(-1, 2, (20, 6))
+    scores = rng.normal(size=(20, 6))
+    y = rng.integers(-1, 2, (20, 6))
     scores[:5, 0] = -np.inf
-    tensor, weights = (
-        torch.tensor(scores, requires_grad=True),
-        torch.tensor(rng.normal(size=6)),
-    )
+    tensor = torch.tensor(scores, requires_grad=True)
+    weights = torch.tensor(rng.normal(size=6))
     for use in [
         lambda x: x.log_partition(scores),
         lambda x: x.log_prob(scores, y),

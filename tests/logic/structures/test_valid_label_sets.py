@@ -26,7 +26,8 @@ SCORES = np.log([[3.0, 2.0]])
     "convert", [np.float32, np.float64, torch.tensor, lambda x: torch.tensor(x).float()]
 )
 def test_values_equal_those_worked_out_on_paper(convert):
-    scores, valid = convert(SCORES), pickle.loads(pickle.dumps(PETS))
+    scores = convert(SCORES)
+    valid = pickle.loads(pickle.dumps(PETS))
     for found, expected in [
         (valid.log_partition(scores), np.log([9])),
         (valid.marginals(scores), [[6 / 9, 8 / 9]]),
@@ -86,7 +87,8 @@ def test_a_large_graph_of_implications_equals_a_linear_program():
 
 def test_twenty_thousand_labels_need_no_integer_program(monkeypatch):
     monkeypatch.delattr("scipy.optimize.milp")
-    scores, labels = np.random.default_rng(0).normal(size=(1, 20_000)), range(20_000)
+    scores = np.random.default_rng(0).normal(size=(1, 20_000))
+    labels = range(20_000)
     best = ValidLabelSets(c.AtMost(5, labels), labels).argmax(scores)
     assert set(np.flatnonzero(best)) == set(np.argsort(-scores[0])[:5])
     # A chain has 20,001 valid sets.

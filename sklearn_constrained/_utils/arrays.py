@@ -12,16 +12,16 @@ from torch import Tensor
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
-    """NumPy has neither sparse arrays nor bfloat16."""
+    """Convert any tensor to a dense array. NumPy lacks bfloat16, which becomes float32."""
     dense = tensor.to_dense()
     return (dense.float() if dense.dtype == torch.bfloat16 else dense).numpy(force=True)
 
 
 def as_array(scores: Tensor) -> np.ndarray:
-    """Keep float32 and float64, in which kernels work. Widen anything else."""
-    return (scores if scores.dtype == torch.float64 else scores.float()).numpy(
-        force=True
-    )
+    """Convert a tensor for a kernel: float64 stays, and all else becomes float32."""
+    if scores.dtype != torch.float64:
+        scores = scores.float()
+    return scores.numpy(force=True)
 
 
 def as_float64(scores: Tensor) -> np.ndarray:
@@ -29,6 +29,7 @@ def as_float64(scores: Tensor) -> np.ndarray:
 
 
 def like(values: np.ndarray, scores: Tensor) -> Tensor:
+    """Make a tensor of `values`, with the type and the device of `scores`."""
     # The cast comes first, since a device may lack float64.
     return torch.from_numpy(values).to(scores.dtype).to(scores.device)
 
@@ -39,16 +40,25 @@ def object_array(items: Sequence[object]) -> np.ndarray:
 
 
 def joined(chunks: Iterable[np.ndarray], n_rows: int) -> np.ndarray:
-    """Fill one array. A list of small chunks would keep the memory between them in use."""
+    """Concatenate chunks of `n_rows` rows in all, without holding them all at once."""
     whole = np.empty(0)
-    end = 0
+    start = 0
     for chunk in chunks:
-        if len(chunk) == n_rows:
+        size = len(chunk)
+        if size == n_rows:
             return chunk
-        if not end:
+        if not start:
             whole = np.empty((n_rows, *chunk.shape[1:]), chunk.dtype)
-        whole[end : (end := end + len(chunk))] = chunk
+        end = start + size
+        whole[start:end] = chunk
+        start = end
     return whole
+
+
+def concatenated_ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Return `range(start, start + size)` for each start and size, end to end."""
+    shifts = np.repeat(starts - sizes.cumsum() + sizes, sizes)
+    return shifts + np.arange(len(shifts))
 
 
 def dense(values: Any) -> np.ndarray:

@@ -19,7 +19,7 @@ class Deadline:
 
     @property
     def limit(self) -> float | None:
-        """What is left, as a time limit for another search."""
+        """The seconds that are left, or None if there is no limit."""
         return None if self._end == math.inf else max(self.remaining, 1e-9)
 
     def check(self, growth: float = 1.0) -> None:

@@ -33,11 +33,11 @@ def checked_device(device: Device) -> torch.device:
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager[object]:
-    """A caller's autocast would keep casts of the weights across the steps of a fit."""
-    is_on = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(
-        device.type
-    )
-    return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
+    """Switch off a caller's autocast, which would keep stale casts of the weights."""
+    kind = device.type
+    if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+        return torch.autocast(kind, enabled=False)
+    return nullcontext()
 
 
 def has_float64(device: Device) -> bool:

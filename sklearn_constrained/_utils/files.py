@@ -38,7 +38,8 @@ def replacing(target: FilePath, name: str = "draft") -> Iterator[Path]:
         TemporaryDirectory(prefix=_PREFIX, dir=path.parent) as folder,
         FileLock(Path(folder, _LOCK)),
     ):
-        (draft := Path(folder, name)).touch()
+        draft = Path(folder, name)
+        draft.touch()
         mode = (path if path.exists() else draft).stat().st_mode
         yield draft
         with draft.open("rb+") as file:

@@ -16,11 +16,8 @@ def is_frame(data: object) -> bool:
 
 
 def column_names(data: object) -> list[Hashable] | None:
-    names = getattr(
-        data,
-        "column_names" if nw.dependencies.is_pyarrow_table(data) else "columns",
-        None,
-    )
+    attribute = "column_names" if nw.dependencies.is_pyarrow_table(data) else "columns"
+    names = getattr(data, attribute, None)
     return None if names is None else list(map(plain, names))
 
 
@@ -67,19 +64,20 @@ def with_column(table: Any, position: int, values: Any) -> Any:
 
 def stacked_rows(first: Any, second: Any) -> Any:
     """Put one frame, series or matrix below another."""
-    if sparse.issparse(first) or sparse.issparse(second):
-        return sparse.vstack([first, second], "csr")
-    if is_frame(first) and is_frame(second):
-        frames = [nw.from_native(x) for x in (first, second)]
-        # pandas drops the type where the categories differ, and codes would become amounts.
-        kinds = (
-            x for x in frames[0].schema.items() if x[1] in (nw.Categorical, nw.Enum)
-        )
-        both = nw.concat(frames)
-        return both.with_columns(
-            both.get_column(k).cast(x) for k, x in kinds
-        ).to_native()
-    return np.concatenate([first, second])
+    parts = [first, second]
+    if any(map(sparse.issparse, parts)):
+        return sparse.vstack(parts, "csr")
+    if not all(map(is_frame, parts)):
+        return np.concatenate(parts)
+    top, bottom = map(nw.from_native, parts)
+    both = nw.concat([top, bottom])
+    # pandas drops the type where the categories differ, and codes would become amounts.
+    categorical = [
+        both.get_column(name).cast(dtype)
+        for name, dtype in top.schema.items()
+        if dtype in (nw.Categorical, nw.Enum)
+    ]
+    return both.with_columns(categorical).to_native()
 
 
 def by_names(value: Any) -> Any:
@@ -94,8 +92,5 @@ def by_names(value: Any) -> Any:
 
 def cells(table: Any) -> np.ndarray:
     """Return a frame as objects, so that a blank does not turn whole numbers to floats."""
-    columns = [
-        nw.from_native(column_of(table, i), series_only=True).to_list()
-        for i in range(table.shape[1])
-    ]
-    return np.column_stack(list(map(object_array, columns)))
+    columns = nw.from_native(table, eager_only=True).iter_columns()
+    return np.column_stack([object_array(column.to_list()) for column in columns])

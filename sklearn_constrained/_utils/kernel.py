@@ -42,21 +42,25 @@ def run_in_threads(
     """Call `run_rows(start, stop)` on runs of rows with about equal total `work`."""
     if n_threads is None:
         n_threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-    n_threads = min(n_threads, len(work), int(work.sum()) // _WORK_PER_THREAD)
+    n_rows = len(work)
+    total = work.sum()
+    n_threads = min(n_threads, n_rows, int(total) // _WORK_PER_THREAD)
     if n_threads <= 1:
-        run_rows(0, len(work))
+        run_rows(0, n_rows)
         return
-    done = np.cumsum(work)
-    shares = done[-1] * np.arange(1, n_threads) / n_threads
-    cuts = [0, *np.searchsorted(done, shares, side="right").tolist(), len(work)]
-    others = [in_thread(partial(run_rows, *x)) for x in itertools.pairwise(cuts[1:])]
-    run_rows(cuts[0], cuts[1])
+    shares = total * np.arange(1, n_threads) / n_threads
+    cuts = work.cumsum().searchsorted(shares, side="right").tolist()
+    others = [
+        in_thread(partial(run_rows, start, stop))
+        for start, stop in itertools.pairwise([*cuts, n_rows])
+    ]
+    run_rows(0, cuts[0])
     for job in others:
         job.result()
 
 
 def in_thread(function: Callable[[], _Result]) -> Future[_Result]:
-    """Unlike an executor, this still works once the main thread has ended."""
+    """Call a function in a new thread. An executor would refuse once the main one ends."""
     job = Future[_Result]()
 
     def run() -> None:

@@ -49,13 +49,13 @@ def names_in_order(names: object) -> list[Hashable]:
             f"label_names must list the labels in order, got {names!r:.60}."
         )
     by_number = names_by_number(names)
-    if sorted(by_number) != list(
-        range(len(names if isinstance(names, Mapping) else by_number))
-    ):
+    # Two names with one number would leave `by_number` shorter than the dict.
+    numbers = range(len(names if isinstance(names, Mapping) else by_number))
+    if sorted(by_number) != list(numbers):
         raise ValueError(
             f"label_names must number the labels from 0, without a gap, got {names!r:.60}."
         )
-    return [by_number[i] for i in range(len(by_number))]
+    return [by_number[i] for i in numbers]
 
 
 def abridged(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:

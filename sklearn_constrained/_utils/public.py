@@ -16,12 +16,13 @@ def publish(namespace: Mapping[str, Any], pickled: Iterable[object] = ()) -> Non
     `pickled` lists private names that can end up in a user's pickle too. A class keeps
     its `__module__`, by which `inspect` finds its source.
     """
+    package = namespace["__name__"]
     for member in [*map(namespace.get, namespace["__all__"]), *pickled]:
         if isfunction(member):
-            member.__module__ = namespace["__name__"]
+            member.__module__ = package
         elif isinstance(member, type):
             name = next(name for name, value in namespace.items() if value is member)
-            ADDRESSES[member] = f"{namespace['__name__']}:{name}"
+            ADDRESSES[member] = f"{package}:{name}"
             copyreg.pickle(member, _reduce)
 
 
@@ -30,6 +31,6 @@ def _new_instance(address: str, *arguments: object) -> object:
     return kind.__new__(kind, *arguments)
 
 
-def _reduce(instance: Any) -> Any:
+def _reduce(instance: Any) -> tuple[Any, ...]:
     _, (kind, *arguments), *state = instance.__reduce_ex__(2)
     return _new_instance, (ADDRESSES[kind], *arguments), *state

@@ -1,6 +1,7 @@
 """Read text files as people save them, and write them without risk of loss."""
 
 import io
+import itertools
 import json
 import os
 import re
@@ -18,6 +19,8 @@ File = FilePath | IO[Any]
 
 # Not `str.splitlines`, which also splits at characters that a word may hold.
 LINE_END = re.compile(r"\r*\n|\r")
+# The last is the mark with which DOS ends a file.
+_BLANKS = " \t\f\v\x1a"
 _BREAKS_A_LINE = re.compile(r"[\t\n\r\0]")
 
 
@@ -33,13 +36,9 @@ class Text:
 
     def blocks(self) -> list[list[tuple[int, str]]]:
         """Split at blank lines into runs of (line number, line)."""
-        blocks: list[list[tuple[int, str]]] = [[]]
-        for number, line in enumerate(self.lines, start=1):
-            if line.strip(" \t\f\v\x1a"):
-                blocks[-1].append((number, line))
-            elif blocks[-1]:
-                blocks.append([])
-        return [block for block in blocks if block]
+        numbered = enumerate(self.lines, start=1)
+        runs = itertools.groupby(numbered, lambda pair: not pair[1].strip(_BLANKS))
+        return [list(run) for is_blank, run in runs if not is_blank]
 
 
 def read_text(source: File) -> Text:

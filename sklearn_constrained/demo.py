@@ -3,9 +3,10 @@
 import argparse
 import copy
 import time
+from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from sklearn.datasets import load_digits
@@ -20,11 +21,13 @@ from sklearn_constrained import (
     StructuredSVMParser,
 )
 from sklearn_constrained.constraints import AnyOf, ExactlyOne, Iff
-from sklearn_constrained.datasets import make_treebank, read_conllu
+from sklearn_constrained.datasets import Sentence, Tree, make_treebank, read_conllu
 from sklearn_constrained.metrics import attachment_scores, violation_report
 
 _DIGITS = [str(digit) for digit in range(10)]
 _PROPERTIES = {"even": "02468", "prime": "2357", "large": "56789"}
+
+_Treebank = tuple[list[Sentence], Sequence[Tree | None]]
 
 
 def _show_rules(n_labelled: int = 100) -> None:
@@ -34,26 +37,25 @@ def _show_rules(n_labelled: int = 100) -> None:
     X, X_test, Y, Y_test = train_test_split(
         X.astype(np.float32) / 16, Y, test_size=0.3, random_state=0
     )
-    X, X_unlabeled, Y = X[:n_labelled], X[n_labelled:], Y[:n_labelled]
-    rules = [
-        ExactlyOne(_DIGITS),
-        *(
-            Iff(name, AnyOf(list(digits_with)))
-            for name, digits_with in _PROPERTIES.items()
-        ),
-    ]
+    X_unlabeled = X[n_labelled:]
+    X = X[:n_labelled]
+    Y = Y[:n_labelled]
+    definitions = [Iff(name, AnyOf(list(group))) for name, group in _PROPERTIES.items()]
+    rules = [ExactlyOne(_DIGITS), *definitions]
     print(
-        f"Digits, with {len(X)} labelled and {len(X_unlabeled)} unlabelled images. The rules:"
+        f"Digits, with {n_labelled} labelled and {len(X_unlabeled)} unlabelled images. "
+        "The rules:"
     )
     print(*(f"  {rule}" for rule in rules), sep="\n", flush=True)
 
     names = [*_DIGITS, *_PROPERTIES]
-
-    def network(**params: Any) -> Any:
-        return ConstrainedNeuralClassifier(
-            label_names=names, alpha_w=0.003, max_epochs=150, random_state=0, **params
-        )
-
+    network = partial(
+        ConstrainedNeuralClassifier,
+        label_names=names,
+        alpha_w=0.003,
+        max_epochs=150,
+        random_state=0,
+    )
     linear = ConstrainedClassifier(
         OneVsRestClassifier(LogisticRegression()), constraints=rules, label_names=names
     )
@@ -82,7 +84,7 @@ def _show_rules(n_labelled: int = 100) -> None:
     print(f"\n{table}\n", flush=True)
 
 
-def _read_split(folder: Path, split: str) -> tuple[list[Any], list[Any]]:
+def _read_split(folder: Path, split: str) -> _Treebank:
     paths = sorted(
         p for p in folder.iterdir() if split in p.name and ".conll" in p.name.lower()
     )
@@ -92,11 +94,14 @@ def _read_split(folder: Path, split: str) -> tuple[list[Any], list[Any]]:
     return list(chain(*sentences)), list(chain(*trees))
 
 
-def _show_parser(train: Any, test: Any) -> None:
+def _show_parser(train: _Treebank, test: _Treebank) -> None:
+    sentences, trees = train
+    test_sentences, test_trees = test
     # A large treebank gets fewer epochs, so that the demo stays short.
-    epochs = int(np.clip(40_000 // max(sum(map(len, train[0])), 1), 1, 8))
+    n_words = max(sum(map(len, sentences)), 1)
+    epochs = int(np.clip(40_000 // n_words, 1, 8))
     print(
-        f"Parsing, with {len(train[0])} training sentences and max_epochs={epochs}.\n",
+        f"Parsing, with {len(sentences)} training sentences and max_epochs={epochs}.\n",
         flush=True,
     )
     rows = []
@@ -105,10 +110,10 @@ def _show_parser(train: Any, test: Any) -> None:
         parser = StructuredSVMParser(
             rescaling=rescaling, max_epochs=epochs, random_state=0
         )
-        scores = attachment_scores(test[1], parser.fit(*train).predict(test[0]))
-        rows.append(
-            [rescaling or "log loss", *scores, round(time.perf_counter() - start)]
-        )
+        parser.fit(sentences, trees)
+        scores = attachment_scores(test_trees, parser.predict(test_sentences))
+        seconds = round(time.perf_counter() - start)
+        rows.append([rescaling or "log loss", *scores, seconds])
     print(tabulate(rows, ["rescaling", "UAS", "LAS", "seconds"], floatfmt=".3f"))
     print("\nAfter an install, the first fit also compiles the decoders.")
 
@@ -125,15 +130,19 @@ def main(arguments: list[str] | None = None) -> None:
         help="parse the train and test CoNLL-U files in DIR, not generated sentences",
     )
     folder = parser.parse_args(arguments).treebank
+    train: _Treebank
+    test: _Treebank
     if folder is None:
-        data = make_treebank(300, random_state=0), make_treebank(200, random_state=1)
+        train = make_treebank(300, random_state=0)
+        test = make_treebank(200, random_state=1)
     else:
         try:
-            data = _read_split(folder, "train"), _read_split(folder, "test")
+            train = _read_split(folder, "train")
+            test = _read_split(folder, "test")
         except (OSError, ValueError) as error:
             parser.error(str(error))
     _show_rules()
-    _show_parser(*data)
+    _show_parser(train, test)
 
 
 if __name__ == "__main__":

@@ -32,12 +32,13 @@ def column_types(X: Any) -> ColumnTypes:
     """Return the order or the time zone of each column of a frame that may have one."""
     if not is_frame(X):
         return {}
-    types = {}
+    types: ColumnTypes = {}
     for position, (name, kind) in enumerate(nw.from_native(X).schema.items()):
         if kind in (nw.Enum, nw.Categorical, nw.Datetime, nw.Object):
-            column = column_of(X, position)
-            types[plain(name)] = TypedColumn.of(column).settled
-    return {name: tuple(x) for name, x in types.items() if x != (None, None)}
+            settled = TypedColumn.of(column_of(X, position)).settled
+            if settled != (None, None):
+                types[plain(name)] = tuple(settled)
+    return types
 
 
 def name_of_series(X: object) -> Hashable:
@@ -65,7 +66,7 @@ class Columns(Collection[Hashable]):
         types: ColumnTypes | None = None,
     ) -> None:
         self._types = types or {}
-        # Those of the sentences, if their words lie end to end.
+        # The lengths of the sentences, if the rows are their words, end to end.
         self.lengths = lengths
         self.names = names
         self._read = read
@@ -81,23 +82,24 @@ class Columns(Collection[Hashable]):
         names: Sequence[Hashable] | None = None,
         types: ColumnTypes | None = None,
     ) -> "Columns":
-        """Take whatever a Pipeline may. `names` serve if X has none, and is as wide."""
-        if isinstance(X, Mapping) and not sparse.issparse(X):
+        """Read any X that a Pipeline takes. `names` serve if X has none, and is as wide."""
+        if sparse.issparse(X):
+            X = X.tocsr() if X.ndim == 2 else X
+        elif isinstance(X, Mapping):
             return cls(list(X), list(X.values()).__getitem__)
-        is_plain = (
-            isinstance(X, list | tuple | np.ndarray) and getattr(X, "ndim", 1) > 0
-        )
-        if is_plain and len(X) and isinstance(X[0], Mapping):
+        is_list = isinstance(X, list | tuple)
+        has_rows = is_list or (isinstance(X, np.ndarray) and X.ndim > 0)
+        if has_rows and len(X) and isinstance(X[0], Mapping):
             keys = list(dict.fromkeys(key for row in X for key in row))
             return cls(keys, lambda i: object_array([row.get(keys[i]) for row in X]))
-        if isinstance(X, list | tuple):
+        if is_list:
             X = np.array(X, object)
-        if len(getattr(X, "shape", ())) == 1:
-            return cls(
-                names if names and len(names) == 1 else [name_of_series(X)], lambda _: X
-            )
-        X = X.tocsr() if sparse.issparse(X) else X
-        width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 0
+        shape: Sequence[int] = getattr(X, "shape", ())
+        if len(shape) == 1:
+            if not names or len(names) != 1:
+                names = [name_of_series(X)]
+            return cls(names, lambda _: X)
+        width = shape[1] if len(shape) == 2 else 0
         if names is None or len(names) != width:
             names = range(width)
         return cls(column_names(X) or names, partial(column_of, X), types=types)
@@ -109,22 +111,25 @@ class Columns(Collection[Hashable]):
     @cached_property
     def _positions(self) -> dict[Hashable, int]:
         named = () if isinstance(self.names, range) else self.names
+        exact = {name: i for i, name in enumerate(named)}
+        tidied = {tidy(name): i for i, name in enumerate(named)}
         # An exact name wins over one that only reads the same.
-        return {tidy(x): i for i, x in enumerate(named)} | {
-            x: i for i, x in enumerate(named)
-        }
+        return tidied | exact
 
     def position(self, name: object) -> int | None:
         """Find a column by its name, or else by its position."""
+        positions = self._positions
         for spelling in (name, tidy(name)):
-            if spelling in self._positions:
-                return self._positions[spelling]
+            if spelling in positions:
+                return positions[spelling]
         if self.are_fields or not isinstance(name, Integral):
             return None
+        number = int(name)
         # Among columns that are named by numbers, a number is a name.
-        if int(name) >= 0 and any(isinstance(x, Integral) for x in self._positions):
+        if number >= 0 and any(isinstance(x, Integral) for x in positions):
             return None
-        return int(name) % len(self) if -len(self) <= int(name) < len(self) else None
+        width = len(self)
+        return number % width if -width <= number < width else None
 
     def __contains__(self, name: object) -> bool:
         return self.position(name) is not None
@@ -139,30 +144,33 @@ class Columns(Collection[Hashable]):
         return self.are_fields and name in _RUNNING_TEXT
 
     def typed(self, name: Hashable) -> TypedColumn:
-        if (position := self.position(name)) is None:
+        position = self.position(name)
+        if position is None:
             raise unknown("column or word field", name, self.names[:10_000])
-        if position not in self._typed:
-            if (values := self._read(position)) is None:
-                error = UnknownLabelError(
-                    f"A rule reads the column {name!r}, which X lacks."
-                )
-                error.key = name
-                raise error
-            self._typed[position] = (
-                values
-                if isinstance(values, TypedColumn)
-                else TypedColumn.of(values, self._types.get(self.names[position], ()))
+        if position in self._typed:
+            return self._typed[position]
+        column = self._read(position)
+        if column is None:
+            error = UnknownLabelError(
+                f"A rule reads the column {name!r}, which X lacks."
             )
-        return self._typed[position]
+            error.key = name
+            raise error
+        if not isinstance(column, TypedColumn):
+            column = TypedColumn.of(column, self._types.get(self.names[position], ()))
+        self._typed[position] = column
+        return column
 
     def passes(self, test: Test, rows: Any) -> np.ndarray:
-        """Test all rows at once and remember it, as long as there is room."""
-        if test not in self._facts:
+        """Mark which of `rows` pass a test. While there is room, test all rows only once."""
+        facts = self._facts.get(test)
+        if facts is None:
             if self._n_facts > _MOST_FACTS:
                 return test.evaluate(Context(self, rows))
-            self._facts[test] = test.evaluate(Context(self))
-            self._n_facts += self._facts[test].size
-        return self._facts[test][rows]
+            facts = test.evaluate(Context(self))
+            self._facts[test] = facts
+            self._n_facts += facts.size
+        return facts[rows]
 
 
 class Context(Mapping[Hashable, Any]):

@@ -1,4 +1,4 @@
-"""Choose and weigh the training samples."""
+"""Hold out some of the training samples."""
 
 import math
 
@@ -9,14 +9,16 @@ def hold_out(
     rows: np.ndarray, fraction: float, seed: int, strata: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Split rows into training and validation, evenly over any strata, however rare."""
-    if len(rows) < 2:
+    n_rows = len(rows)
+    if n_rows < 2:
         raise ValueError(
             "early_stopping needs X_val, or more than one sample to split."
         )
-    order = np.random.default_rng(seed).permutation(len(rows))
+    order = np.random.default_rng(seed).permutation(n_rows)
     if strata is not None:
         order = order[np.argsort(strata[order], kind="stable")]
-    count = min(math.ceil(fraction * len(rows)), len(rows) - 1)
-    is_held = np.zeros(len(rows), bool)
-    is_held[order[((np.arange(count) + 0.5) * len(rows) / count).astype(int)]] = True
+    n_held = min(math.ceil(fraction * n_rows), n_rows - 1)
+    evenly_spaced = (np.arange(n_held) + 0.5) * n_rows / n_held
+    is_held = np.zeros(n_rows, bool)
+    is_held[order[evenly_spaced.astype(int)]] = True
     return rows[~is_held], rows[is_held]

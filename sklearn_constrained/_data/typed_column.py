@@ -3,7 +3,7 @@
 import datetime
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
@@ -32,7 +32,7 @@ class ColumnType(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TypedColumn:
-    """`values` are booleans, numbers, dates, durations, or else objects such as text.
+    """A column of booleans, numbers, dates, durations, or else objects such as text.
 
     Where a value `is_missing` it is only a filler, so that integers stay integers.
     """
@@ -43,11 +43,11 @@ class TypedColumn:
     order: tuple[Hashable, ...] | None = None
     # Dates hold the time on the clocks of this zone.
     time_zone: datetime.tzinfo | None = None
-    # Those that its type declares, if it holds categories. They may be numbers.
+    # The categories that its type declares, if any. They may be numbers.
     categories: tuple[Hashable, ...] | None = None
 
     @classmethod
-    def of(cls, given: object, settled: Sequence[Any] = ()) -> "TypedColumn":
+    def of(cls, given: object, settled: Iterable[Any] = ()) -> "TypedColumn":
         """Read a column. `settled` are the fields of its `ColumnType` at the fit."""
         order, name = ColumnType(*settled)
         zone: datetime.tzinfo | None = None
@@ -77,18 +77,15 @@ class TypedColumn:
 
     @classmethod
     def _read(cls, given: object, zone: datetime.tzinfo | None) -> "TypedColumn":
-        is_plain = (
-            isinstance(dtype := getattr(given, "dtype", None), np.dtype)
-            and dtype.kind in "biuf"
-        )
+        dtype = getattr(given, "dtype", None)
+        is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
         if not is_plain and nw.dependencies.is_into_series(given):
             return cls._of_series(nw.from_native(given, series_only=True), zone)
         if isinstance(given, Tensor):
             given = to_numpy(given)
         elif hasattr(given, "iloc"):
             given = given.to_numpy()  # type: ignore[attr-defined]
-        values = np.array(given, object) if isinstance(given, list | tuple) else given
-        values = np.asarray(values)
+        values = np.asarray(given, object if isinstance(given, list | tuple) else None)
         if values.dtype.kind in "OUT":
             return cls._of_objects(values.astype(object, copy=False), zone)
         return cls(values, find_missing(values))
@@ -98,27 +95,21 @@ class TypedColumn:
         cls, series: nw.Series[Any], zone: datetime.tzinfo | None
     ) -> "TypedColumn":
         # Beside a missing value, whole numbers and intervals would turn into floats.
-        is_missing = series.is_null().to_numpy()
-        present = series.drop_nulls() if is_missing.any() else series
+        is_null = series.is_null().to_numpy()
+        has_nulls = is_null.any()
+        present = series.drop_nulls() if has_nulls else series
         has_zone = getattr(series.dtype, "time_zone", None)
         column = cls._read(present.to_list() if has_zone else present.to_numpy(), zone)
-        is_ordered = nw.is_ordered_categorical(series)
         categories = None
         if series.dtype in (nw.Categorical, nw.Enum):
             categories = tuple(series.cat.get_categories().to_list())
+        order = categories if nw.is_ordered_categorical(series) else None
         values = column.values
-        marks = is_missing.copy()
-        if is_missing.any():
-            values = np.zeros(len(series), values.dtype)
-            values[~is_missing] = column.values
-        marks[~is_missing] = column.is_missing
-        return cls(
-            values,
-            marks,
-            categories if is_ordered else None,
-            column.time_zone,
-            categories,
-        )
+        is_missing = column.is_missing
+        if has_nulls:
+            values = _with_fillers(values, is_null)
+            is_missing = is_null | _with_fillers(is_missing, is_null)
+        return cls(values, is_missing, order, column.time_zone, categories)
 
     @classmethod
     def _of_objects(
@@ -134,16 +125,15 @@ class TypedColumn:
         if all(issubclass(kind, Real | Decimal | np.bool_) for kind in kinds):
             typed = np.array(present, float if Decimal in kinds else None)
         elif all(issubclass(kind, datetime.date | np.datetime64) for kind in kinds):
-            zones = {str(own := getattr(x, "tzinfo", None)): own for x in present}
+            own_zones = (getattr(x, "tzinfo", None) for x in present)
+            zones = {str(own): own for own in own_zones}
             found = zone or (zones.popitem()[1] if len(zones) == 1 else datetime.UTC)
             typed = np.array([on_clocks_of(found, x) for x in present], "M8[us]")
         elif all(issubclass(kind, datetime.timedelta) for kind in kinds):
             typed = np.array(present, "m8[us]")
         else:
             return cls(values, is_missing)
-        filled = np.zeros(values.shape, typed.dtype)
-        filled[~is_missing] = typed
-        return cls(filled, is_missing, time_zone=found)
+        return cls(_with_fillers(typed, is_missing), is_missing, time_zone=found)
 
     def __getitem__(self, rows: Any) -> "TypedColumn":
         return TypedColumn(
@@ -161,17 +151,16 @@ class TypedColumn:
     @cached_property
     def distinct(self) -> tuple[list[Any], np.ndarray]:
         """The values that occur, and each row's position among them, or -1 if missing."""
-        present = self.values[~self.is_missing]
-        positions = np.full(self.values.shape, -1)
+        is_present = ~self.is_missing
+        present = self.values[is_present]
+        positions = np.full(is_present.shape, -1)
+        values: Iterable[object]
         if present.dtype == object:
             numbers = {x: i for i, x in enumerate(dict.fromkeys(present))}
-            values = list(numbers)
-            positions[~self.is_missing] = list(map(numbers.__getitem__, present))
+            values = numbers
+            positions[is_present] = list(map(numbers.__getitem__, present))
         else:
-            unique, positions[~self.is_missing] = np.unique(
-                present, return_inverse=True
-            )
-            values = list(unique)
+            values, positions[is_present] = np.unique(present, return_inverse=True)
         return list(map(self._as_python, values)), positions
 
     @cached_property
@@ -191,11 +180,9 @@ class TypedColumn:
     def _as_python(self, value: object) -> object:
         if isinstance(value, np.datetime64):
             return value.astype("M8[us]").item().replace(tzinfo=self.time_zone)
-        return (
-            value.astype("m8[us]").item()
-            if isinstance(value, np.timedelta64)
-            else plain(value)
-        )
+        if isinstance(value, np.timedelta64):
+            return value.astype("m8[us]").item()
+        return plain(value)
 
     def where(self, test: Callable[[object], object]) -> np.ndarray:
         """Mark the rows whose value passes a test, which sees each value once."""
@@ -204,14 +191,20 @@ class TypedColumn:
 
     def as_array(self) -> np.ndarray:
         """Return the values with NaN, NaT or None where they are missing."""
+        values = self.values
         if not self.is_missing.any():
-            return self.values
-        if self.values.dtype.kind in "Mm":
-            return np.where(
-                self.is_missing, np.array("NaT", self.values.dtype), self.values
-            )
-        marker = np.array(None) if self.values.dtype == object else np.nan
-        return np.where(self.is_missing, marker, self.values)
+            return values
+        dtype = values.dtype
+        # Among dates and durations, None converts to NaT.
+        marker = np.array(None, dtype) if dtype.kind in "MmO" else np.nan
+        return np.where(self.is_missing, marker, values)
+
+
+def _with_fillers(present: np.ndarray, is_missing: np.ndarray) -> np.ndarray:
+    """Put the present values in their rows, and zeros in the rows that lack one."""
+    values = np.zeros(is_missing.shape, present.dtype)
+    values[~is_missing] = present
+    return values
 
 
 def as_category(value: object) -> Any:
@@ -221,8 +214,9 @@ def as_category(value: object) -> Any:
 
 def as_text(value: object) -> str:
     """Spell a category so that 1, 1.0 and "1" agree, which one file can give in one column."""
-    is_whole = isinstance(value, float) and value.is_integer()
-    return str(int(value) if is_whole else tidy(value))  # type: ignore[call-overload]
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(tidy(value))
 
 
 def folded(text: str) -> str:

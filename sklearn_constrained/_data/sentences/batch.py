@@ -61,12 +61,13 @@ class SentenceBatch:
         return positions < self.lengths[:, None]
 
     def _select(self, rows: slice) -> "SentenceBatch":
-        cut = rows, slice(int(self.lengths[rows].max()))
+        lengths = self.lengths[rows]
+        cut = rows, slice(int(lengths.max()))
         return replace(
             self,
             fields={name: values[cut] for name, values in self.fields.items()},
             numbers={name: values[cut] for name, values in self.numbers.items()},
-            lengths=self.lengths[rows],
+            lengths=lengths,
             words=self.words[rows],
             counts=self.counts[cut],
             spelling_of=self.spelling_of[cut],

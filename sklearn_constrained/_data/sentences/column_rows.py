@@ -2,9 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable
 from functools import cached_property
-from typing import Any
 
 from sklearn_constrained._utils.text_files import Text
 
@@ -17,8 +16,11 @@ _HEADINGS = re.compile(
     re.I,
 )
 
+# The fields of one line, by the name of their column.
+_Row = dict[Hashable, str]
 
-def could_be_header(fields: Sequence[str], names: Sequence[object]) -> bool:
+
+def could_be_header(fields: Collection[str], names: Collection[object]) -> bool:
     return len(fields) > 1 and all(
         field.lower() == str(name).lower() or _HEADINGS.fullmatch(field)
         for name, field in zip(names, fields, strict=True)
@@ -28,46 +30,50 @@ def could_be_header(fields: Sequence[str], names: Sequence[object]) -> bool:
 class ColumnRows:
     """Splits the lines of a file into rows, each a dict from column to field."""
 
-    def __init__(self, text: Text, columns: list[Any], tasks: list[str]) -> None:
+    def __init__(self, text: Text, columns: list[Hashable], tasks: list[str]) -> None:
         self.text = text
         self.columns = columns
         self.tasks = tasks
-        self.word_column = next(c for c in columns if c not in (None, ..., *tasks))
-        self.word_column = "form" if "form" in columns else self.word_column
+        inputs = [name for name in columns if name not in (None, ..., *tasks)]
+        self.word_column = "form" if "form" in columns else inputs[0]
         plain = [line for line in text.lines if line.strip() and line[0] != "#"]
         self.has_tabs = any("\t" in line.strip() for line in plain or text.lines)
         self.blocks = text.blocks()
 
     def sentences(
         self, *, comments: bool | None, header: bool | None
-    ) -> list[list[dict[Any, str]]]:
+    ) -> list[list[_Row]]:
         self._refuse_double_spacing()
-        sentences: list[list[dict[Any, str]]] = []
+        sentences = []
         for block in self.blocks:
-            sentences.append([])
+            rows: list[_Row] = []
             for number, line in block:
                 bare = line.strip(" \t")
                 row = self._row(line)
-                may_be_comment = bare[0] == "#" and not sentences[-1]
                 if _DOCUMENT_MARK.match(bare) or (not row and _MARKUP.fullmatch(bare)):
-                    sentences.append([])
-                    header = header or False
-                elif may_be_comment and self._is_comment(number, line, comments):
+                    sentences.append(rows)
+                    rows = []
+                    header = bool(header)
                     continue
-                elif header or (header is None and row and self._is_header(row)):
-                    header = False
-                else:
-                    header = False
-                    sentences[-1].append(self._checked(number, line, row))
+                may_be_comment = bare[0] == "#" and not rows
+                if may_be_comment and self._is_comment(number, line, row, comments):
+                    continue
+                is_header = header or (header is None and row and self._is_header(row))
+                if not is_header:
+                    rows.append(self._checked(number, line, row))
+                header = False
+            sentences.append(rows)
         return [rows for rows in sentences if rows]
 
     def _refuse_double_spacing(self) -> None:
-        """A tool that doubles every line end leaves wider gaps between the sentences."""
-        gaps = {b[0][0] - a[0][0] for a, b in itertools.pairwise(self.blocks)}
-        if all(len(b) == 1 for b in self.blocks) and 2 in gaps and max(gaps) >= 4:
-            raise self.text.error(
-                self.blocks[0][0][0] + 1, "a blank line follows every word."
-            )
+        """Raise if a tool has doubled every line end, which makes each word a sentence."""
+        if any(len(block) > 1 for block in self.blocks):
+            return
+        numbers = [number for ((number, _),) in self.blocks]
+        gaps = {after - before for before, after in itertools.pairwise(numbers)}
+        # The gaps between the real sentences are wider.
+        if 2 in gaps and max(gaps) >= 4:
+            raise self.text.error(numbers[0] + 1, "a blank line follows every word.")
 
     def _fields(self, line: str) -> list[str]:
         bare = line.strip(" \t")
@@ -80,14 +86,14 @@ class ColumnRows:
         # A word may be blank.
         return [field.strip(" ") or field for field in fields]
 
-    def _row(self, line: str) -> dict[Any, str] | None:
+    def _row(self, line: str) -> _Row | None:
         """Name the fields of a line; None if they do not fit the columns."""
         fields = self._fields(line)
         names = self.columns
         if ... in names:
             place = names.index(...)
             n_skipped = len(fields) - len(names) + 1
-            names = [*names[:place], *[None] * n_skipped, *names[place + 1 :]]
+            names = names[:place] + [None] * n_skipped + names[place + 1 :]
         if len(fields) != len(names):
             return None
         row = dict(zip(names, fields, strict=True))
@@ -95,9 +101,7 @@ class ColumnRows:
         is_whole = all(v.strip(" ") for k, v in row.items() if k != self.word_column)
         return row if is_whole else None
 
-    def _checked(
-        self, number: int, line: str, row: dict[Any, str] | None
-    ) -> dict[Any, str]:
+    def _checked(self, number: int, line: str, row: _Row | None) -> _Row:
         if row is None:
             found = sum(bool(field.strip(" ")) for field in self._fields(line))
             expected = len(self.columns) - self.columns.count(...)
@@ -114,16 +118,14 @@ class ColumnRows:
             )
         return row
 
-    def _is_header(self, row: dict[Any, str]) -> bool:
-        if not could_be_header(list(row.values()), list(row)):
+    def _is_header(self, row: _Row) -> bool:
+        if not could_be_header(row.values(), row):
             return False
         # A heading that other rows have as their tag is no heading.
-        rows = filter(
-            None, (self._row(line) for block in self.blocks for _, line in block)
-        )
-        later = [other for other in rows if other != row]
+        rows = map(self._row, self.text.lines)
+        others = [other for other in rows if other and other != row]
         return not any(
-            row[task] == other[task] for other in later for task in self.tasks
+            row[task] == other[task] for other in others for task in self.tasks
         )
 
     @cached_property
@@ -137,22 +139,24 @@ class ColumnRows:
         rows = filter(None, map(self._row, lines))
         return {row[task] for row in rows for task in self.tasks}
 
-    def _is_comment(self, number: int, line: str, comments: bool | None) -> bool:
+    def _is_comment(
+        self, number: int, line: str, row: _Row | None, comments: bool | None
+    ) -> bool:
         if comments is not None:
             return comments
-        row = self._row(line)
         fields = self._fields(line)
+        is_spaced = line.startswith("# ")
         if row is None:
             # A word such as "#tag" that lacks a field must be reported, not skipped.
-            return line[:2] == "# " or fields[-1] not in self._sure_tags
+            return is_spaced or fields[-1] not in self._sure_tags
         tags = [row[task] for task in self.tasks]
         if "=" in fields or self.columns[0] != self.word_column:
             return True
         if any(tag in self._sure_tags or _SPAN_TAG.fullmatch(tag) for tag in tags):
             return False
-        if any("=" in field for field in fields):
+        if "=" in line:
             return True
-        if line[:2] != "# " or not self._sure_tags:
+        if not is_spaced or not self._sure_tags:
             return False
         raise self.text.error(
             number,

@@ -2,10 +2,15 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from types import EllipsisType
 from typing import Any
 
 from sklearn_constrained._data.sentences.column_rows import ColumnRows, could_be_header
-from sklearn_constrained._data.sentences.sentence import Sentence, as_sentences
+from sklearn_constrained._data.sentences.sentence import (
+    Sentence,
+    as_sentences,
+    read_field,
+)
 from sklearn_constrained._utils.missing import IGNORED, is_missing
 from sklearn_constrained._utils.text_files import (
     File,
@@ -21,7 +26,7 @@ _UNKNOWN_TAG = "<unknown>"
 def read_conll(
     source: File,
     *,
-    columns: Sequence[Any],
+    columns: Sequence[str | EllipsisType | None],
     targets: str | Sequence[str] | None,
     missing_tag: str | None = None,
     comments: bool | None = None,
@@ -72,16 +77,16 @@ def read_conll(
     ([Sentence(['Ada', 'wrote'])], [['B-PER', 'O']])
     """
     tasks = [targets] if isinstance(targets, str) else list(targets or ())
-    names = [name for name in columns if name is not None]
-    if isinstance(columns, str) or len(set(names)) < len(names):
+    kept = [name for name in columns if name is not None]
+    if isinstance(columns, str) or len(set(kept)) < len(kept):
         raise ValueError(f"columns must list distinct names, got {columns!r}.")
-    names = [name for name in names if name is not ...]
+    names = [name for name in kept if not isinstance(name, EllipsisType)]
     if not set(tasks) < set(names):
         raise ValueError(
             f"targets must be some, and not all, of {names}, got {targets!r}."
         )
     X: list[Sentence] = []
-    y: list[Any] = []
+    y: list[object] = []
     rows = ColumnRows(read_text(source), list(columns), tasks)
     for sentence in rows.sentences(comments=comments, header=header):
         fields = {name: [sys.intern(row[name]) for row in sentence] for name in names}
@@ -99,7 +104,7 @@ def read_conll(
 
 def write_conll(
     target: File,
-    sentences: Iterable[Any],
+    sentences: Iterable[object],
     tags: Iterable[Any],
     *,
     fields: Sequence[str] = ("form",),
@@ -134,20 +139,11 @@ def write_conll(
     tasks = dict.fromkeys(t for item in by_task for t in item if item[t] is not None)
     lines = []
     for position, (sentence, item) in enumerate(zip(sentences, by_task, strict=True)):
-        try:
-            columns: list[Any] = [sentence.field(name) for name in fields]
-        except KeyError as error:
-            raise ValueError(f"sentences[{position}]: {error.args[0]}.") from None
-        for column in map(item.get, tasks):
-            column = [None] * len(sentence) if column is None else column
-            if isinstance(column, str) or len(column) != len(sentence):
-                raise ValueError(
-                    f"tags[{position}] must have a tag for each of {len(sentence)} words."
-                )
-            tags = column.tolist() if hasattr(column, "tolist") else column
-            columns.append(
-                [_written(x, missing_tag, f"tags[{position}]") for x in tags]
-            )
+        columns = [read_field(sentences, x, "sentences", [position]) for x in fields]
+        columns += [
+            _tag_column(item.get(task), len(sentence), missing_tag, f"tags[{position}]")
+            for task in tasks
+        ]
         for word, row in enumerate(zip(*columns, strict=True), start=1):
             place = f"sentences[{position}], word {word}"
             lines.append("\t".join(check_field(str(value), place) for value in row))
@@ -155,6 +151,17 @@ def write_conll(
     if lines and could_be_header(lines[0].split("\t"), [*fields, *tasks]):
         lines = ["-DOCSTART-", "", *lines]
     write_text(target, "".join(f"{line}\n" for line in lines))
+
+
+def _tag_column(tags: Any, n_words: int, missing_tag: str, place: str) -> list[object]:
+    """Return what to write for the tags of one sentence and one task."""
+    if tags is None:
+        return [missing_tag] * n_words
+    if isinstance(tags, str) or len(tags) != n_words:
+        raise ValueError(f"{place} must have a tag for each of {n_words} words.")
+    if hasattr(tags, "tolist"):
+        tags = tags.tolist()
+    return [_written(tag, missing_tag, place) for tag in tags]
 
 
 def _written(tag: object, missing_tag: str, place: str) -> object:

@@ -2,8 +2,8 @@
 
 import itertools
 import re
+import statistics
 import sys
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -24,7 +24,7 @@ _COLUMNS = (
 # The predicted columns of CoNLL-2009 are left out, as are its predicates and arguments.
 _COLUMNS_2009 = (
     "id", "form", "lemma", None, "xpos", None, "feats", None, "head", None, "deprel",
-    None, ...,
+    None,
 )  # fmt: skip
 _DECLARATION = re.compile(r" *# *global\.columns *=(.*)")
 _NUMBER = re.compile(r"[0-9]{1,9}")
@@ -70,37 +70,33 @@ def read_conllu(source: File) -> tuple[list[Sentence], list[Tree | None]]:
         _parse_sentence(text, lines, names, declared)
         for lines in _split_sentences(text)
     ]
-    for sentence, _ in pairs if declared else ():
-        sentence._declared_columns = declared
     return [sentence for sentence, _ in pairs], [tree for _, tree in pairs]
 
 
 def _declared_columns(text: Text) -> tuple[str, ...]:
+    """Return the columns that a file of CoNLL-U Plus declares, in lower case."""
     declared: tuple[str, ...] = ()
     for number, line in enumerate(text.lines, start=1):
-        if match := _DECLARATION.match(line):
-            names = tuple(match[1].lower().split())
-            if (
-                names[:1] != ("id",)
-                or "form" not in names
-                or len(set(names)) < len(names)
-            ):
-                raise text.error(
-                    number,
-                    "global.columns must be distinct, begin with ID and have FORM.",
-                )
-            if declared not in ((), names):
-                raise text.error(number, "global.columns differs from the earlier one.")
-            declared = names
+        match = _DECLARATION.match(line)
+        if not match:
+            continue
+        names = tuple(match[1].lower().split())
+        if "form" not in names or names[0] != "id" or len(set(names)) < len(names):
+            raise text.error(
+                number, "global.columns must be distinct, begin with ID and have FORM."
+            )
+        if declared not in ((), names):
+            raise text.error(number, "global.columns differs from the earlier one.")
+        declared = names
     return declared
 
 
-def _usual_columns(text: Text) -> Sequence[Any]:
+def _usual_columns(text: Text) -> Sequence[str | None]:
     """Tell the format by the most usual width of its lines."""
     words = (line for line in text.lines[:1000] if line[:1].isdigit())
-    widths = Counter(line.rstrip(" \t").count("\t") + 1 for line in words)
-    width = widths.most_common(1)[0][0] if widths else len(_COLUMNS)
-    if width >= len(_COLUMNS_2009) - 1:
+    widths = [line.rstrip(" \t").count("\t") + 1 for line in words]
+    width = statistics.mode(widths) if widths else len(_COLUMNS)
+    if width >= len(_COLUMNS_2009):
         return _COLUMNS_2009
     return _COLUMNS[:8] if width == 8 else _COLUMNS
 
@@ -110,13 +106,13 @@ def _split_sentences(text: Text) -> Iterator[_Lines]:
     lines: _Lines = []
     last_word = ""
     for block in text.blocks():
+        after_blank = True
         for number, line in block:
             line = line.lstrip(" ")
             identifier = line.partition("\t")[0].strip()
-            after_blank = number == block[0][0]
+            is_first = identifier.startswith("1-") or identifier in ("1", "0.1")
             # A lone "1" right after word 1 is a numbering slip, which parsing reports.
-            restarts = identifier.startswith("1-") or identifier in ("1", "0.1")
-            restarts &= after_blank or last_word != "1"
+            restarts = is_first and (after_blank or last_word != "1")
             if last_word and (restarts or line.startswith("#")):
                 yield lines
                 lines = []
@@ -124,6 +120,7 @@ def _split_sentences(text: Text) -> Iterator[_Lines]:
             lines.append((number, line))
             if _NUMBER.fullmatch(identifier):
                 last_word = identifier
+            after_blank = False
     if any(not line.startswith("#") for _, line in lines):
         yield lines
 
@@ -131,14 +128,14 @@ def _split_sentences(text: Text) -> Iterator[_Lines]:
 def _split_fields(
     text: Text, number: int, line: str, names: Sequence[Any]
 ) -> dict[str, str]:
+    n_names = len(names)
     fields = [field.strip(" ") for field in line.rstrip(" \t").split("\t")]
-    if names[-1] is ...:
-        names = names[:-1]
-        fields = fields[: len(names)]
-    if len(fields) != len(names):
+    if names is _COLUMNS_2009:
+        fields = fields[:n_names]
+    if len(fields) != n_names:
         raise text.error(
             number,
-            f"expected {len(names)} fields separated by tabs, found {len(fields)} "
+            f"expected {n_names} fields separated by tabs, found {len(fields)} "
             f"in {line!r:.80}.",
         )
     row = dict(zip(names, map(sys.intern, fields), strict=True))
@@ -155,35 +152,42 @@ def _with_usual_first(declared: Sequence[str]) -> list[str]:
 
 
 def _parse_sentence(
-    text: Text, lines: _Lines, names: Sequence[object], declared: Sequence[str]
+    text: Text, lines: _Lines, names: Sequence[object], declared: tuple[str, ...]
 ) -> tuple[Sentence, Tree | None]:
     words: list[dict[str, str]] = []
     numbers = []
     other_lines = []
     for number, line in lines:
+        n_words = len(words)
         if line.startswith("#"):
             if not _DECLARATION.match(line):
-                other_lines.append((len(words), line))
+                other_lines.append((n_words, line))
             continue
         row = _split_fields(text, number, line, names)
-        if row["id"] == str(len(words) + 1):
+        identifier = row["id"]
+        expected = str(n_words + 1)
+        if identifier == expected:
             words.append(row)
             numbers.append(number)
-        elif _RANGE_OR_EMPTY_NODE.fullmatch(row["id"]):
+        elif _RANGE_OR_EMPTY_NODE.fullmatch(identifier):
             fields = (row.get(name, "_") for name in _with_usual_first(declared))
-            other_lines.append((len(words), "\t".join(fields)))
+            other_lines.append((n_words, "\t".join(fields)))
         else:
             raise text.error(
-                number, f"expected the ID {len(words) + 1}, found {row['id']!r}."
+                number, f"expected the ID {expected}, found {identifier!r}."
             )
     if not words:
         raise text.error(lines[-1][0], "the sentence has no word.")
     columns = {
         name: [word[name] for word in words] for name in words[0] if name != "id"
     }
-    heads, relations = (columns.pop(x, ["_"] * len(words)) for x in ("head", "deprel"))
-    tree = _parse_tree(text, numbers, heads, relations)
-    return Sentence._from_columns(columns, other_lines), tree
+    blank = ["_"] * len(words)
+    heads = columns.pop("head", blank)
+    relations = columns.pop("deprel", blank)
+    sentence = Sentence._from_columns(columns, other_lines)
+    if declared:
+        sentence._declared_columns = declared
+    return sentence, _parse_tree(text, numbers, heads, relations)
 
 
 def _parse_tree(
@@ -202,7 +206,8 @@ def _parse_tree(
         names if any(names) else None,
     )
     # CoNLL-X allows several roots. Such a file can be parsed, though not trained on.
-    if defect := find_defect(tree.heads, single_root=False):
+    defect = find_defect(tree.heads, single_root=False)
+    if defect:
         raise text.error(numbers[0], f"the heads form no tree: {defect}.")
     return tree
 
@@ -243,10 +248,8 @@ def write_conllu(
         names = list(dict.fromkeys(itertools.chain(*wanted)))
         declaration = f"# global.columns = {' '.join(names).upper()}\n"
     blocks = [
-        _format_sentence(sentence, tree, position, names)
-        for position, (sentence, tree) in enumerate(
-            zip(sentences, checked, strict=True)
-        )
+        _format_sentence(sentence, checked[position], position, names)
+        for position, sentence in enumerate(sentences)
     ]
     write_text(target, declaration + "".join(blocks))
 
@@ -254,18 +257,21 @@ def write_conllu(
 def _format_sentence(
     sentence: Sentence, tree: Tree | None, position: int, names: Sequence[str]
 ) -> str:
-    columns: dict[str, Sequence[Any] | None] = dict(sentence._columns)
-    columns.update(id=range(1, len(sentence) + 1), head=None, deprel=None)
+    n_words = len(sentence)
+    columns: dict[str, Sequence[object] | None] = dict(
+        sentence._columns, id=range(1, n_words + 1), head=None, deprel=None
+    )
     if tree is not None:
-        if len(tree) != len(sentence):
+        if len(tree) != n_words:
             raise ValueError(
-                f"trees[{position}] has {len(tree)} heads for {len(sentence)} words."
+                f"trees[{position}] has {len(tree)} heads for {n_words} words."
             )
-        if defect := find_defect(tree.heads, single_root=False):
+        defect = find_defect(tree.heads, single_root=False)
+        if defect:
             raise ValueError(f"trees[{position}] is no tree: {defect}.")
         columns.update(tree.tags, head=tree.heads, deprel=tree.relations)
 
-    blank = ["_"] * len(sentence)
+    blank = ["_"] * n_words
     lines = []
     for word in zip(*(columns.get(name) or blank for name in names), strict=True):
         fields = ["_" if is_missing(value) else str(value) for value in word]

@@ -3,10 +3,14 @@
 import html
 import itertools
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from sklearn_constrained._utils.markup import printable
+
+if TYPE_CHECKING:
+    from sklearn_constrained._data.sentences.tree import Tree
 
 _WORD_SIZE = 15
 _LABEL_SIZE = 11
@@ -37,17 +41,20 @@ class ArcDiagram:
         return self.svg
 
 
-def draw(tree: Any, words: Sequence[object], gold: Any) -> ArcDiagram:
+def draw(tree: "Tree", words: Sequence[object], gold: "Tree | None") -> ArcDiagram:
     """Put the tree's arcs above the words, and the gold arcs that it misses below."""
     above = _arcs(tree, _INK)
     below = []
     if gold is not None:
-        wanted = {arc[0]: arc for arc in _arcs(gold, _GOLD)}
-        for i, (word, head, relation, _) in enumerate(above):
-            _, gold_head, gold_relation, _ = wanted.get(word, above[i])
-            if head != gold_head or "" != relation != gold_relation != "":
+        gold_arcs = {arc[0]: arc for arc in _arcs(gold, _GOLD)}
+        for i, arc in enumerate(above):
+            word, head, relation, _ = arc
+            gold_arc = gold_arcs.get(word, arc)
+            _, gold_head, gold_relation, _ = gold_arc
+            is_mislabelled = relation and gold_relation and relation != gold_relation
+            if head != gold_head or is_mislabelled:
                 above[i] = word, head, relation, _WRONG
-                below.append(wanted[word])
+                below.append(gold_arc)
     texts = list(map(str, words))
     centres, width = _place(texts, above + below)
     levels_above = _levels(above)
@@ -74,8 +81,6 @@ def draw(tree: Any, words: Sequence[object], gold: Any) -> ArcDiagram:
             lines.append(
                 f'<path d="{route}V{foot}" fill="none" stroke="{colour}" '
                 'stroke-linejoin="round"/>'
-            )
-            lines.append(
                 f'<path d="M{end:.1f} {foot}l-3.5 {7 * outward}h7z" fill="{colour}"/>'
             )
             labels.append(
@@ -92,17 +97,23 @@ def draw(tree: Any, words: Sequence[object], gold: Any) -> ArcDiagram:
     )
 
 
-def _arcs(tree: Any, colour: str) -> list[_Arc]:
-    pairs = zip(tree.heads, tree.relations or [""] * len(tree), strict=True)
-    arcs = [
-        (word, head, relation or "", colour)
-        for word, (head, relation) in enumerate(pairs, start=1)
-        if head is not None
-    ]
-    for word, head, _, _ in arcs:
-        if not 0 <= head <= len(tree):
-            raise ValueError(f"Word {word} has head {head}, outside 0 to {len(tree)}.")
+def _arcs(tree: "Tree", colour: str) -> list[_Arc]:
+    n_words = len(tree)
+    arcs = []
+    for word, head in enumerate(tree.heads, start=1):
+        if head is None:
+            continue
+        if not 0 <= head <= n_words:
+            raise ValueError(f"Word {word} has head {head}, outside 0 to {n_words}.")
+        relation = tree.relations and tree.relations[word - 1]
+        arcs.append((word, head, relation or "", colour))
     return arcs
+
+
+def _shortest_first(arcs: list[_Arc]) -> list[_Arc]:
+    """Sort the arcs between two words by their length, and leave out the root's."""
+    between = [arc for arc in arcs if arc[1]]
+    return sorted(between, key=lambda arc: abs(arc[0] - arc[1]))
 
 
 def _shortened(text: str) -> str:
@@ -110,16 +121,16 @@ def _shortened(text: str) -> str:
 
 
 def _width(text: str, size: int) -> float:
-    """Estimate generously, since the viewer chooses the font."""
-    shown = (c for c in _shortened(text) if not unicodedata.combining(c))
-    return size * sum(
-        1
-        if unicodedata.east_asian_width(c) in "WF" or c in "MWmw@"
-        else 0.72
-        if c.isupper()
-        else 0.6
-        for c in shown
-    )
+    """Estimate the width of a text, generously, since the viewer chooses the font."""
+    return size * sum(map(_character_width, _shortened(text)))
+
+
+def _character_width(character: str) -> float:
+    if unicodedata.combining(character):
+        return 0
+    if unicodedata.east_asian_width(character) in "WF" or character in "MWmw@":
+        return 1
+    return 0.72 if character.isupper() else 0.6
 
 
 def _place(words: list[str], arcs: list[_Arc]) -> tuple[list[float], float]:
@@ -129,30 +140,28 @@ def _place(words: list[str], arcs: list[_Arc]) -> tuple[list[float], float]:
         if head == 0:
             half[word - 1] = max(half[word - 1], _width(relation, _LABEL_SIZE) / 2)
     gaps = [a + b + 18 for a, b in itertools.pairwise([0, *half, 0])]
-    for word, head, relation, _ in sorted(arcs, key=lambda arc: abs(arc[0] - arc[1])):
-        if head:
-            first, last = sorted((word, head))
-            gaps[first] += max(
-                _width(relation, _LABEL_SIZE) + 22 - sum(gaps[first:last]), 0
-            )
+    for word, head, relation, _ in _shortest_first(arcs):
+        first, last = sorted((word, head))
+        lacking = _width(relation, _LABEL_SIZE) + 22 - sum(gaps[first:last])
+        gaps[first] += max(lacking, 0)
     *centres, width = itertools.accumulate(gaps)
-    directions = [unicodedata.bidirectional(c) for c in "".join(words)]
-    if directions.count("R") + directions.count("AL") > directions.count("L"):
+    directions = Counter(map(unicodedata.bidirectional, "".join(words)))
+    if directions["R"] + directions["AL"] > directions["L"]:
         centres = [width - x for x in centres]
     return centres, width
 
 
 def _levels(arcs: list[_Arc]) -> list[int]:
     """Lift each arc above the shorter ones that it overlaps, and the root's above all."""
-    levels = [0] * len(arcs)
+    levels: dict[int, int] = {}
     highest: dict[int, int] = {}
-    for i in sorted(range(len(arcs)), key=lambda i: abs(arcs[i][0] - arcs[i][1])):
-        if arcs[i][1]:
-            gaps = range(*sorted(arcs[i][:2]))
-            levels[i] = 1 + max((highest.get(gap, 0) for gap in gaps), default=0)
-            highest.update(dict.fromkeys(gaps, levels[i]))
-    top = max(levels, default=0) + 1
-    return [level or top for level in levels]
+    for word, head, _, _ in _shortest_first(arcs):
+        gaps = range(*sorted((word, head)))
+        level = 1 + max((highest.get(gap, 0) for gap in gaps), default=0)
+        levels[word] = level
+        highest |= dict.fromkeys(gaps, level)
+    top = max(levels.values(), default=0) + 1
+    return [levels.get(word, top) for word, _, _, _ in arcs]
 
 
 def _text(text: str, x: float, y: float, size: int, colour: str) -> str:

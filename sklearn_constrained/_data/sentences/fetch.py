@@ -9,12 +9,13 @@ import tarfile
 import warnings
 import zlib
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from sklearn.datasets import fetch_file, get_data_home
 from sklearn.utils import Bunch
 
 from sklearn_constrained._data.sentences.conllu import read_conllu
+from sklearn_constrained._data.sentences.sentence import Sentence
+from sklearn_constrained._data.sentences.tree import Tree
 
 _URL = "https://github.com/UniversalDependencies/{repository}/archive/r{release}.tar.gz"
 _SPLITS = ("train", "dev", "test")
@@ -81,7 +82,7 @@ def fetch_treebank(
             Its README, which may ask for a citation of its own.
     """
     repository = _repository(name)
-    if not re.fullmatch(r"\d+\.\d+", str(release)) or not isinstance(release, str):
+    if not (isinstance(release, str) and re.fullmatch(r"\d+\.\d+", release)):
         raise ValueError(f"release must be a string such as '2.16', got {release!r}.")
     folder = Path(get_data_home(data_home)) / "universal_dependencies"
     path = folder / f"{repository.lower()}-r{release}.tar.gz"
@@ -103,9 +104,10 @@ def fetch_treebank(
             f"{path} was damaged, and has been removed. Call again to download it. {error}"
         ) from error
 
-    readme = (files.get("README.md") or files.get("README.txt", b"")).decode(
-        errors="replace"
+    markdown, plain_text, licence = (
+        files.get(note, b"").decode(errors="replace") for note in _NOTES
     )
+    readme = markdown or plain_text
     metadata = dict(re.findall(r"^(License|Contributors): *(.+?)\s*$", readme, re.M))
     if re.search(r"^Includes text: *no\b", readme, re.M | re.I):
         warnings.warn(
@@ -116,8 +118,7 @@ def fetch_treebank(
     credit = f", by {metadata['Contributors']}" if "Contributors" in metadata else ""
     return Bunch(
         **{split: _read_split(files, split) for split in _SPLITS},
-        license=metadata.get("License")
-        or files.get("LICENSE.txt", b"").decode(errors="replace"),
+        license=metadata.get("License") or licence,
         citation=_CITATION.format(
             repository=repository, release=release, credit=credit
         ),
@@ -165,20 +166,20 @@ def _unpack(path: Path) -> dict[str, bytes]:
             stream.read()
     except (EOFError, zlib.error, tarfile.TarError) as error:
         raise OSError(f"The archive is incomplete: {error}") from error
-    if not set(files) - set(_NOTES):
+    if set(files) <= set(_NOTES):
         raise OSError("The archive holds no CoNLL-U file.")
     return files
 
 
 def _read_split(
     files: dict[str, bytes], split: str
-) -> tuple[list[Any], list[Any]] | None:
+) -> tuple[list[Sentence], list[Tree | None]] | None:
     sentences = []
     trees = []
     for name in sorted(name for name in files if f"-ud-{split}" in name):
         file = io.BytesIO(files[name])
         file.name = name
-        part = read_conllu(file)
-        sentences += part[0]
-        trees += part[1]
+        more_sentences, more_trees = read_conllu(file)
+        sentences += more_sentences
+        trees += more_trees
     return (sentences, trees) if sentences else None

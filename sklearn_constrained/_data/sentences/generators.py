@@ -55,28 +55,30 @@ class _Clause:
         noun = self.draw("NOUN", relation, head)
         for word in before:
             word.head = noun
-        self.words += [*before, self.draw("DET", "det", noun)]
+        determiner = self.draw("DET", "det", noun)
         n_adjectives = self.rng.binomial(2, 0.2)
-        self.words += [self.draw("ADJ", "amod", noun) for _ in range(n_adjectives)]
-        self.words.append(noun)
+        adjectives = [self.draw("ADJ", "amod", noun) for _ in range(n_adjectives)]
+        self.words += [*before, determiner, *adjectives, noun]
         return noun
 
     def add_modifiers(self, site: _Word, count: int) -> None:
         """Attach phrases to `site` or its ancestors, the places where no arcs cross."""
+        rng = self.rng
         for _ in range(count):
             sites = [site]
-            while sites[-1].head is not None:
-                sites.append(sites[-1].head)
-            if self.rng.rand() < 0.2:
-                nouns = sites[:-1]
-                first = nouns[self.rng.randint(len(nouns))]
+            while site.head is not None:
+                site = site.head
+                sites.append(site)
+            if rng.rand() < 0.2:
+                # All sites but the last, which is the verb, are nouns.
+                first = sites[rng.randint(len(sites) - 1)]
                 site = self.add_noun_phrase(
                     "conj", first, self.draw("CCONJ", "cc", None)
                 )
                 continue
             case = self.draw("ADP", "case", None)
             odds = np.array([_ATTRACTION[word.form, case.form] for word in sites])
-            head = sites[self.rng.choice(len(sites), p=odds / odds.sum())]
+            head = sites[rng.choice(len(sites), p=odds / odds.sum())]
             site = self.add_noun_phrase("nmod" if head.head else "obl", head, case)
 
 

@@ -13,15 +13,20 @@ import numpy as np
 import torch
 
 from sklearn_constrained._data.sentences.batch import PADDING, UNKNOWN
-from sklearn_constrained._data.sentences.sentence import Sentence
+from sklearn_constrained._data.sentences.sentence import Sentence, read_field
 from sklearn_constrained._utils.arrays import to_numpy
 
 _BOUNDARY = 2
-_N_RESERVED = {"values": 2, "characters": 3}
+# The lower numbers are for padding, for the unknown, and among characters for the boundary.
+_FIRST_VALUE = 2
+_FIRST_CHARACTER = 3
 # A spelling keeps this many characters from each end of a form.
 _AFFIX = 8
+_LONGEST_SPELLING = 2 * _AFFIX
 # So many words in a row may lack a value by chance, in a field that training often saw blank.
 _MOST_BLANK = 200
+# The values of a field that no word fills.
+_BLANK = ["_"]
 
 
 class EncodedWords(NamedTuple):
@@ -36,6 +41,8 @@ class EncodedWords(NamedTuple):
 
 @dataclass(frozen=True)
 class SentenceInputs:
+    """The vocabularies and scales by which sentences become numbers."""
+
     # Sorted, since in the order of the text they would spell out its sentences.
     values: dict[str, list[str]] = field(default_factory=dict)
     # How often each form occurred.
@@ -60,18 +67,18 @@ class SentenceInputs:
                 numbers = as_numbers(values, feature, "X")
                 # Missing values count as the mean. A constant stays near 0 if it later varies.
                 with warnings.catch_warnings(action="ignore"):
-                    mean, spread = (
-                        np.nan_to_num(f(numbers, 0)) for f in (np.nanmean, np.nanstd)
-                    )
+                    mean = np.nan_to_num(np.nanmean(numbers, 0))
+                    spread = np.nan_to_num(np.nanstd(numbers, 0))
                 inputs.numbers[feature] = mean, np.where(spread > 0, spread, 1)
                 continue
             seen = Counter(values)
             counts = Counter[str]()
             for value, count in seen.items():
                 counts[_key(feature, value)] += count
-            inputs.values[feature] = sorted(counts)
+            vocabulary = sorted(counts)
+            inputs.values[feature] = vocabulary
             if feature == "form":
-                inputs.counts.extend(counts[form] for form in inputs.values[feature])
+                inputs.counts.extend(counts[form] for form in vocabulary)
                 characters = Counter("".join(map(_spelling, seen)))
                 # Those seen once stay unknown, so that the unknown character is trained.
                 inputs.characters.extend(
@@ -83,60 +90,50 @@ class SentenceInputs:
         """Return the arguments that an encoder class may ask for."""
         return {
             "vocabulary_sizes": {
-                feature: _N_RESERVED["values"] + len(values)
+                feature: _FIRST_VALUE + len(values)
                 for feature, values in self.values.items()
             },
             "n_numbers": sum(len(mean) for mean, _ in self.numbers.values()),
-            "n_characters": _N_RESERVED["characters"] + len(self.characters),
+            "n_characters": _FIRST_CHARACTER + len(self.characters),
         }
 
     def encode(self, sentences: list[Sentence], name: str) -> EncodedWords:
-        spelling_of = np.zeros(sum(map(len, sentences)) + 1, np.int64)
-        counts = np.zeros(len(spelling_of), np.float32)
+        size = sum(map(len, sentences)) + 1
+        spelling_of = np.zeros(size, np.int64)
+        counts = np.zeros(size, np.float32)
         spellings = _spell([], [])
         fields = {}
         numbers = {}
         for feature, known in self.values.items():
             # Each distinct value is looked at once. Number 0 is for padding.
             values = read_field(sentences, feature, name)
-            distinct = dict(zip(dict.fromkeys(values), itertools.count(1)))
-            is_blank = list(distinct) == ["_"] != known and feature != "form"
+            distinct = _numbered(dict.fromkeys(values), 1)
+            is_form = feature == "form"
+            is_blank = not is_form and list(distinct) == _BLANK and known != _BLANK
             if is_blank and ("_" not in known or len(values) > _MOST_BLANK):
                 raise ValueError(
                     f"The feature {feature!r} is '_' for every word of {name}, but the model "
                     "was trained with it. Fill it in, or train without it."
                 )
             kinds = np.array([*map(distinct.__getitem__, values), 0])
-            number = dict(zip(known, itertools.count(_N_RESERVED["values"])))
+            number = _numbered(known, _FIRST_VALUE)
             codes = [number.get(_key(feature, value), UNKNOWN) for value in distinct]
-            fields[feature] = np.array([PADDING, *codes])[kinds]
-            if feature == "form":
-                counts = np.array([0, 0, *self.counts], np.float32)[fields[feature]]
+            by_word = np.array([PADDING, *codes])[kinds]
+            fields[feature] = by_word
+            if is_form:
+                counts = np.array([0, 0, *self.counts], np.float32)[by_word]
                 spelling_of = kinds
                 spellings = _spell(distinct, self.characters)
         for feature, (mean, spread) in self.numbers.items():
-            given = as_numbers(
-                read_field(sentences, feature, name), feature, name, len(mean)
-            )
+            values = read_field(sentences, feature, name)
+            given = as_numbers(values, feature, name, len(mean))
             scaled = np.nan_to_num((given - mean) / spread).astype(np.float32)
             numbers[feature] = np.pad(scaled, ((0, 1), (0, 0)))
         return EncodedWords(fields, numbers, counts, spelling_of, spellings)
 
 
-def read_field(
-    sentences: Sequence[Sentence],
-    field: Any,
-    name: str,
-    rows: Iterable[int] | None = None,
-) -> list[object]:
-    """Return a field of all words, end to end; an error names the sentence."""
-    values: list[object] = []
-    for row in range(len(sentences)) if rows is None else rows:
-        try:
-            values += sentences[row].field(field)
-        except KeyError as error:
-            raise ValueError(f"{name}[{row}]: {error.args[0]}.") from None
-    return values
+def _numbered(items: Iterable[object], first: int) -> dict[object, int]:
+    return dict(zip(items, itertools.count(first)))
 
 
 def _spelling(value: object) -> str:
@@ -164,8 +161,9 @@ def _are_numbers(values: list[Any]) -> bool:
 
 
 def as_numbers(
-    values: list[Any], field: str, name: str, width: int | None = None
+    values: Sequence[object], field: str, name: str, width: int | None = None
 ) -> np.ndarray:
+    """Return a field that holds numbers or vectors, with a row for each word."""
     try:
         rows = [to_numpy(x) if torch.is_tensor(x) else x for x in values]
         numbers = np.array(rows, np.float64).reshape(len(values), width or -1)
@@ -181,16 +179,17 @@ def as_numbers(
 
 def _spell(forms: Iterable[object], characters: list[str]) -> np.ndarray:
     """Return a row of character numbers for padding and for each form."""
-    number = dict(zip(characters, itertools.count(_N_RESERVED["characters"])))
+    number = _numbered(characters, _FIRST_CHARACTER)
     texts = [
-        text if len(text) <= 2 * _AFFIX else text[:_AFFIX] + text[-_AFFIX:]
+        text if len(text) <= _LONGEST_SPELLING else text[:_AFFIX] + text[-_AFFIX:]
         for text in map(_spelling, forms)
     ]
     lengths = np.array([0, *map(len, texts)])
-    table = np.zeros((len(lengths), 2 * _AFFIX + 2), np.int32)
-    inside = np.arange(2 * _AFFIX) < lengths[:, None]
-    table[:, 1:-1][inside] = list(
-        map(number.get, "".join(texts), itertools.repeat(UNKNOWN))
-    )
-    table[:, 0] = table[np.arange(len(lengths)), lengths + 1] = _BOUNDARY
+    n_rows = len(lengths)
+    table = np.zeros((n_rows, _LONGEST_SPELLING + 2), np.int32)
+    inside = np.arange(_LONGEST_SPELLING) < lengths[:, None]
+    codes = map(number.get, "".join(texts), itertools.repeat(UNKNOWN))
+    table[:, 1:-1][inside] = list(codes)
+    table[:, 0] = _BOUNDARY
+    table[np.arange(n_rows), lengths + 1] = _BOUNDARY
     return table

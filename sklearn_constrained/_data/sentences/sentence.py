@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count
+from types import NoneType
 from typing import Any, overload
 
 from sklearn_constrained._utils.frames import is_frame
@@ -55,7 +56,8 @@ class Sentence(Sequence[dict[str, Any]]):
         self._other_lines: tuple[tuple[int, str], ...] = ()
         # Columns take a fraction of the memory of a dict per word. None is "absent".
         self._columns: dict[str, tuple[object, ...]] = {"form": words}
-        if (kinds := set(map(type, words))) == {str}:
+        kinds = set(map(type, words))
+        if kinds == {str}:
             return
         rows = words if kinds == {dict} else list(map(_fields_of, words, count(1)))
         names = dict.fromkeys(chain.from_iterable(rows))
@@ -76,8 +78,10 @@ class Sentence(Sequence[dict[str, Any]]):
     def field(self, name: str) -> tuple[Any, ...]:
         """Return one field of all words; raise KeyError if a word lacks it."""
         values = self._columns.get(name, (None,) * self._length)
-        if type(None) in map(type, values):
-            word = list(map(type, values)).index(type(None))
+        # Arrays among the values cannot be compared with None.
+        kinds = list(map(type, values))
+        if NoneType in kinds:
+            word = kinds.index(NoneType)
             raise KeyError(
                 f"word {word + 1} has no field {name!r}, only {list(self[word])}"
             )
@@ -108,7 +112,7 @@ class Sentence(Sequence[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]: ...
     @overload
     def __getitem__(self, index: slice) -> list[dict[str, Any]]: ...
-    def __getitem__(self, index: int | slice) -> Any:
+    def __getitem__(self, index: int | slice) -> object:
         positions = range(self._length)[index]
         if isinstance(positions, range):
             return [self[position] for position in positions]
@@ -124,17 +128,19 @@ class Sentence(Sequence[dict[str, Any]]):
 
 def _fields_of(word: object, number: int) -> Mapping[str, object]:
     if hasattr(word, "idx") and hasattr(word, "text"):
-        fields = {name: getattr(word, x, "") for name, x in _SPACY_FIELDS.items()}
+        fields = {name: str(getattr(word, x, "")) for name, x in _SPACY_FIELDS.items()}
         place = {"start_char": word.idx, "end_char": word.idx + len(word.text)}
         # spaCy leaves empty what no component of its pipeline has set.
-        return {name: text for name, x in fields.items() if (text := str(x))} | place
+        return {name: text for name, text in fields.items() if text} | place
     word = getattr(word, "text", word)
-    if not isinstance(word, str | Mapping):
+    if isinstance(word, str):
+        return {"form": word}
+    if not isinstance(word, Mapping):
         raise TypeError(f"Word {number} is {word!r}, not a string or a dict.")
-    return {"form": word} if isinstance(word, str) else word
+    return word
 
 
-def as_sentences(X: Any, name: str, *, allow_empty: bool = False) -> list[Sentence]:
+def as_sentences(X: object, name: str, *, allow_empty: bool = False) -> list[Sentence]:
     """Convert each item of `X`; an error names the item as `name[i]`."""
     if (
         is_frame(X)
@@ -148,7 +154,23 @@ def as_sentences(X: Any, name: str, *, allow_empty: bool = False) -> list[Senten
             sentence = words if isinstance(words, Sentence) else Sentence(words)
         except TypeError as error:
             raise ValueError(f"{name}[{position}]: {error}") from None
-        if not len(sentence) and not allow_empty:
+        if not sentence and not allow_empty:
             raise ValueError(f"{name}[{position}] is an empty sentence.")
         sentences.append(sentence)
     return sentences
+
+
+def read_field(
+    sentences: Sequence[Sentence],
+    field: str,
+    name: str,
+    rows: Iterable[int] | None = None,
+) -> list[object]:
+    """Return a field of all words, end to end; an error names the sentence."""
+    values: list[object] = []
+    for row in range(len(sentences)) if rows is None else rows:
+        try:
+            values += sentences[row].field(field)
+        except KeyError as error:
+            raise ValueError(f"{name}[{row}]: {error.args[0]}.") from None
+    return values

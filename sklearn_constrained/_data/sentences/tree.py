@@ -1,6 +1,6 @@
 """The dependency tree of a sentence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -54,8 +54,8 @@ class Tree:
                     )
             relations = tuple(None if x is None else str(x) for x in relations)
         heads = tuple(None if head is None else int(head) for head in heads)
-        object.__setattr__(self, "heads", heads)
-        object.__setattr__(self, "relations", relations)
+        # The class is frozen, so plain assignment would raise.
+        vars(self).update(heads=heads, relations=relations)
 
     def __len__(self) -> int:
         return len(self.heads)
@@ -63,13 +63,13 @@ class Tree:
     @property
     def tags(self) -> dict[str, tuple[Any, ...]]:
         """What a parser predicted for each of its ``tasks``. Equality ignores it."""
-        return dict(vars(self).get("_tags", ()))
+        return dict(getattr(self, "_tags", ()))
 
     @classmethod
     def _parsed(
         cls, heads: list[int], relations: list[str] | None, words: object, tags: object
     ) -> "Tree":
-        """Skip the checks, and keep the words for drawing. They are no part of the value."""
+        """Make a parser's tree without checks. Its words serve only for drawing."""
         tree = object.__new__(cls)
         vars(tree).update(
             heads=tuple(heads),
@@ -79,7 +79,9 @@ class Tree:
         )
         return tree
 
-    def draw(self, sentence: Any = None, *, gold: Any = None) -> ArcDiagram:
+    def draw(
+        self, sentence: Iterable[object] | None = None, *, gold: object = None
+    ) -> ArcDiagram:
         """Draw the tree as an SVG arc diagram.
 
         Parameters
@@ -93,14 +95,15 @@ class Tree:
         -------
         diagram : ArcDiagram
         """
-        words = vars(self).get("_words") or range(1, len(self) + 1)
+        n_words = len(self)
+        words = getattr(self, "_words", None) or range(1, n_words + 1)
         if sentence is not None:
             words = Sentence(sentence).field("form")
         gold = None if gold is None else as_tree(gold, "gold")
         for name, other in (("sentence", words), ("gold", gold)):
-            if other is not None and len(other) != len(self):
+            if other is not None and len(other) != n_words:
                 raise ValueError(
-                    f"{name} has {len(other)} words, but the tree {len(self)}."
+                    f"{name} has {len(other)} words, but the tree {n_words}."
                 )
         return draw(self, words, gold)
 
@@ -120,7 +123,7 @@ def as_tree(item: object, place: str) -> Tree:
         raise ValueError(f"{place}: {error}") from None
 
 
-def find_defect(heads: Sequence[Any], *, single_root: bool = True) -> str | None:
+def find_defect(heads: Sequence[int | None], *, single_root: bool = True) -> str | None:
     """Say why the known heads fit no tree, or return None if they do."""
     n_words = len(heads)
     for word, head in enumerate(heads, start=1):
@@ -131,7 +134,7 @@ def find_defect(heads: Sequence[Any], *, single_root: bool = True) -> str | None
         word = start
         while word and not first_walk[word]:
             first_walk[word] = start
-            word = heads[word - 1]
+            word = heads[word - 1] or 0
         if word and first_walk[word] == start:
             return f"word {word} lies on a cycle"
     roots = [word for word, head in enumerate(heads, start=1) if head == 0]
@@ -143,7 +146,7 @@ def find_defect(heads: Sequence[Any], *, single_root: bool = True) -> str | None
     return None
 
 
-def has_crossing_arcs(heads: Sequence[Any]) -> bool:
+def has_crossing_arcs(heads: Sequence[int | None]) -> bool:
     """Tell whether two arcs cross, counting the arc from the root."""
     spans = sorted(
         (min(word, head), -max(word, head))
@@ -152,9 +155,10 @@ def has_crossing_arcs(heads: Sequence[Any]) -> bool:
     )
     open_ends: list[int] = []
     for start, minus_end in spans:
+        end = -minus_end
         while open_ends and open_ends[-1] <= start:
             open_ends.pop()
-        if open_ends and -minus_end > open_ends[-1]:
+        if open_ends and end > open_ends[-1]:
             return True
-        open_ends.append(-minus_end)
+        open_ends.append(end)
     return False

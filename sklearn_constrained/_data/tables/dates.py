@@ -24,20 +24,23 @@ def _is_date(text: object) -> bool:
     with suppress(ValueError):
         return bool(datetime.fromisoformat(text.strip()))
     with suppress(ValueError, OverflowError):
-        return (
-            len({parser.parse(text, default=x, ignoretz=True) for x in _DEFAULTS}) == 1
-        )
+        readings = {parser.parse(text, default=x, ignoretz=True) for x in _DEFAULTS}
+        return len(readings) == 1
     return False
 
 
 def reads_day_first(name: Hashable, column: TypedColumn) -> bool | None:
     """Tell whether a column's dates begin with the day. None means that it holds no dates."""
-    if column.values.dtype != object:
-        return False if column.values.dtype.kind == "M" else None
-    if not all(map(_is_date, texts := column.distinct[0])):
+    kind = column.values.dtype.kind
+    if kind != "O":
+        return False if kind == "M" else None
+    texts, _ = column.distinct
+    if not all(map(_is_date, texts)):
         return None
-    if not (starts := list(filter(None, map(_TWO_NUMBERS.match, texts)))):
+    starts = list(filter(None, map(_TWO_NUMBERS.match, texts)))
+    if not starts:
         return False
+    # Only a day can exceed 12.
     first, second = (max(int(x[i]) for x in starts) > 12 for i in (1, 2))
     if first == second:
         raise ValueError(
@@ -69,6 +72,7 @@ def _parsed(value: object, is_day_first: bool) -> datetime:
         return datetime.fromisoformat(value.strip())
     start = _TWO_NUMBERS.match(value)
     # The parser would swap the two, where the month is impossible.
-    if not _is_date(value) or (start and int(start[1 + is_day_first]) > 12):
+    month = 2 if is_day_first else 1
+    if not _is_date(value) or (start and int(start[month]) > 12):
         raise ValueError(f"{value!r} is none in the spelling of the training data")
     return parser.parse(value, dayfirst=bool(start and is_day_first))

@@ -20,20 +20,19 @@ MOST_CATEGORIES = 1000
 # Fewer distinct values than this may be categories, whatever they look like.
 _FEWEST_TO_JUDGE = 20
 _IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?(id|uuid)|index|unnamed: 0)|.*[a-z](Id|ID)")
-_CALENDAR: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "weekday": lambda moments: moments.astype("M8[D]").astype(int) % 7,
-    "month": lambda moments: moments.astype("M8[M]").astype(int) % 12,
-    "hour": lambda moments: moments.astype("M8[h]").astype(int) % 24,
-}
+# For each part of a date, the unit in which it counts, and after how many it repeats.
+_UNITS = {"weekday": "M8[D]", "month": "M8[M]", "hour": "M8[h]"}
 _PERIODS = {"weekday": 7, "month": 12, "hour": 24}
 # So many rows must show a date's weekday, month or hour before it is worth a category.
 _FEWEST_FOR_CALENDAR = 200
+_DAY = np.timedelta64(1, "D")
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """`kind` is "number", "date", "rank" for ordered categories, or "category"."""
+    """How one column becomes numbers."""
 
+    # "number", "date", "rank" for ordered categories, or "category".
     kind: str
     categories: list[Hashable] = field(default_factory=list)
     calendar: list[str] = field(default_factory=list)
@@ -49,29 +48,25 @@ class Encoding:
         is_day_first = reads_day_first(name, column)
         if is_day_first is not None:
             moments = read_dates(name, column, is_day_first)[~column.is_missing]
-            parts = (k for k, x in _CALENDAR.items() if np.ptp(x(moments)))
-            is_large = len(moments) >= _FEWEST_FOR_CALENDAR
-            return cls(
-                "date",
-                calendar=list(parts) if is_large else [],
-                is_day_first=is_day_first,
-            )
-        if column.values.dtype != object and column.categories is None:
+            parts = _PERIODS if len(moments) >= _FEWEST_FOR_CALENDAR else ()
+            varying = [part for part in parts if np.ptp(_calendar_part(moments, part))]
+            return cls("date", calendar=varying, is_day_first=is_day_first)
+        is_declared = column.categories is not None
+        if column.values.dtype != object and not is_declared:
             _refuse_row_numbers(name, column)
             return cls("number")
         values, positions = column.distinct
         counts = np.bincount(positions[positions >= 0])
-        if column.categories is None:
+        if not is_declared:
             _refuse_other_text(name, values, counts)
         frequent = np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]
-        # Text that only one row has may be private, so a model keeps only its hash.
-        kept = {
-            as_text(x): _hashed(x)
-            if counts[i] == 1 and isinstance(x, str)
-            else as_category(x)
-            for i in frequent[::-1]
-            for x in [values[i]]
-        }
+        kept = {}
+        # Of two spellings of one category, the more frequent comes last and stays.
+        for i in reversed(frequent):
+            value = values[i]
+            # Text that only one row has may be private, so a model keeps only its hash.
+            is_private = counts[i] == 1 and isinstance(value, str)
+            kept[as_text(value)] = _hashed(value) if is_private else as_category(value)
         return cls("category", sorted(kept.values(), key=repr))
 
     @property
@@ -82,7 +77,7 @@ class Encoding:
         return [0, *(_PERIODS[part] + 1 for part in self.calendar)]
 
     def as_amount(self, name: Hashable) -> "Encoding":
-        """Keep only what grows as the column does."""
+        """Return an encoding that only grows as the column does, so without a calendar."""
         if self.kind == "category":
             raise ValueError(
                 f"The column {name!r} has no order, so nothing can be monotone in it. Make "
@@ -98,18 +93,22 @@ class Encoding:
             ]
         if self.kind == "number":
             return [np.where(is_missing, np.nan, _amounts(name, column))]
-        if self.kind == "date":
-            moments = read_dates(name, column, self.is_day_first)
-            days = (moments - np.datetime64(0, "D")) / np.timedelta64(1, "D")
-            parts = (1 + _CALENDAR[part](moments) for part in self.calendar)
-            return [
-                np.where(is_missing, np.nan, days),
-                *(np.where(is_missing, MISSING, part) for part in parts),
-            ]
+        if self.kind != "date":
+            return [self._codes(name, column)]
+        moments = read_dates(name, column, self.is_day_first)
+        days = (moments - np.datetime64(0, "D")) / _DAY
+        parts = [
+            np.where(is_missing, MISSING, 1 + _calendar_part(moments, part))
+            for part in self.calendar
+        ]
+        return [np.where(is_missing, np.nan, days), *parts]
+
+    def _codes(self, name: Hashable, column: TypedColumn) -> np.ndarray:
+        """Number each row's category or rank."""
         values, positions = column.distinct
-        codes = {x: code for code, x in enumerate(self.categories, 1)}
-        codes = {as_text(x): code for x, code in codes.items()} | codes
-        are_text = {isinstance(x, str) for x in self.categories}
+        exact = {x: code for code, x in enumerate(self.categories, 1)}
+        codes = {as_text(x): code for x, code in exact.items()} | exact
+        are_text = {isinstance(x, str) for x in exact}
         unseen, missing = (np.nan, np.nan) if self.kind == "rank" else (UNSEEN, MISSING)
 
         def code_of(value: object) -> float:
@@ -123,7 +122,7 @@ class Encoding:
                 )
             return code or unseen
 
-        return [np.array([*map(code_of, values), missing])[positions]]
+        return np.array([*map(code_of, values), missing])[positions]
 
 
 def encode(
@@ -132,7 +131,7 @@ def encode(
     read: Callable[[int, Hashable], TypedColumn],
     n_rows: int,
 ) -> np.ndarray:
-    """Read one column at a time, so that only the result takes memory."""
+    """Encode a table one column at a time, so that only the result takes memory."""
     numbers = np.empty((n_rows, sum(len(x.n_codes) for x in encodings)))
     columns = (
         x
@@ -144,27 +143,31 @@ def encode(
     return numbers
 
 
+def _calendar_part(moments: np.ndarray, part: str) -> np.ndarray:
+    return moments.astype(_UNITS[part]).astype(int) % _PERIODS[part]
+
+
 def _hashed(value: object) -> str:
     return "#" + hashlib.sha256(ascii(as_text(value)).encode()).hexdigest()[:16]
 
 
 def _amounts(name: Hashable, column: TypedColumn) -> np.ndarray:
-    if column.values.dtype.kind == "m":
-        return column.values / np.timedelta64(1, "D")
+    values = column.values
+    if values.dtype.kind == "m":
+        return values / _DAY
     if not column.holds_numbers:
-        odd = (
-            np.array([not isinstance(x, Real) for x in column.values])
-            & ~column.is_missing
-        )
+        is_real = np.array([isinstance(x, Real) for x in values])
+        row = (is_real | column.is_missing).argmin()
         raise ValueError(
             f"The column {name!r} must hold real numbers, as in training, but row "
-            f"{odd.argmax()} has {column.values[odd.argmax()]!r}."
+            f"{row} has {values[row]!r}."
         )
-    if (is_infinite := np.isinf(column.values)).any():
+    is_infinite = np.isinf(values)
+    if is_infinite.any():
         raise ValueError(
             f"The column {name!r} has infinity in row {is_infinite.argmax()}."
         )
-    return column.values
+    return values
 
 
 def _refuse_row_numbers(name: Hashable, column: TypedColumn) -> None:
@@ -180,24 +183,27 @@ def _refuse_other_text(
     name: Hashable, values: list[object], counts: np.ndarray
 ) -> None:
     """Raise for numbers or free text, which as categories would teach nothing."""
+    n_values = len(values)
+    n_rows = counts.sum()
+    are_many = n_values >= _FEWEST_TO_JUDGE
     others = [x for x in values if not _reads_as_number(x)]
-    if len(values) >= _FEWEST_TO_JUDGE and len(others) < len(values) / 5:
+    if are_many and len(others) < n_values / 5:
         hint = f", beside {others[0]!r}" if others else ""
         raise ValueError(
             f"The column {name!r} holds numbers as text{hint}. Convert it, for instance with "
             "pandas.to_numeric(..., errors='coerce'), or give it the type 'category'."
         )
     n_words = np.median([len(str(x).split()) for x in values])
-    are_single = (counts == 1).sum() > counts.sum() / 2
-    if n_words >= 4 and (are_single or len(values) > 10 * _FEWEST_TO_JUDGE):
+    are_single = (counts == 1).sum() > n_rows / 2
+    if n_words >= 4 and (are_single or n_values > 10 * _FEWEST_TO_JUDGE):
         cause = "free text"
-    elif are_single and len(values) >= _FEWEST_TO_JUDGE:
+    elif are_single and are_many:
         cause = "identifiers or free text"
     else:
         return
     raise ValueError(
-        f"The column {name!r} holds {cause}: {len(values):,} distinct values in "
-        f"{counts.sum():,} rows. For text, pass preprocessor=TfidfVectorizer(), or a "
+        f"The column {name!r} holds {cause}: {n_values:,} distinct values in "
+        f"{n_rows:,} rows. For text, pass preprocessor=TfidfVectorizer(), or a "
         "ColumnTransformer with one. Otherwise drop it, list it in context_columns, or give "
         "it the type 'category'."
     )

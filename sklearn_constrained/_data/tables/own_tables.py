@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from sklearn_constrained._data.batches import BatchSize
@@ -40,18 +39,14 @@ class OwnTable(Table):
         return super().split_for_prediction(width)
 
     def inputs_of(self, rows: np.ndarray, device: Device) -> Any:
-        if isinstance(self.features, TorchInput):
-            return self._tensors(self.features.read(rows, self.visible), device)
-        if not self.convention.keeps_integers or (
-            self.keep_sparse and sparse.issparse(self.features)
-        ):
+        features = self.features
+        if isinstance(features, TorchInput):
+            return self._tensors(features.read(rows, self.visible), device)
+        if self.stays_sparse or not self.convention.keeps_integers:
             return super().inputs_of(rows, device)
-        values = dense(self.features[rows])
-        return self._tensors(
-            values if self.visible is None else values[:, self.visible], device
-        )
+        return self._tensors(self._visible_columns(dense(features[rows])), device)
 
-    def _tensors(self, values: Any, device: Device) -> Any:
+    def _tensors(self, values: object, device: Device) -> object:
         if isinstance(values, Mapping):
             return {key: self._tensors(item, device) for key, item in values.items()}
         if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
@@ -61,27 +56,24 @@ class OwnTable(Table):
         is_kept = self.convention.keeps_integers and not values.is_floating_point()
         return (values if is_kept else values.to(self.dtype)).to(device)
 
-    def with_noise(self, inputs: Any) -> Any:
-        """Leave whole numbers alone, since they may be ids or masks."""
+    def with_noise(self, inputs: object) -> Any:
+        """Hide some of the input, but no whole numbers, since they may be ids or masks."""
         if isinstance(inputs, Mapping):
             return {key: self.with_noise(item) for key, item in inputs.items()}
         if not (isinstance(inputs, Tensor) and inputs.is_floating_point()):
             return inputs
         noisy = super().with_noise(inputs)
-        return (
-            noisy
-            if inputs.is_sparse
-            else inputs.where((inputs == inputs.round()).all(0), noisy)
-        )
+        if inputs.is_sparse:
+            return noisy
+        is_whole = (inputs == inputs.round()).all(0)
+        return inputs.where(is_whole, noisy)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        return (
-            (np.zeros(1), np.zeros(1))
-            if isinstance(self.features, TorchInput)
-            else super().moments()
-        )
+        if isinstance(self.features, TorchInput):
+            return np.zeros(1), np.zeros(1)
+        return super().moments()
 
-    def scores_of(self, module: Callable[..., Any], inputs: Any) -> Any:
+    def scores_of(self, module: Callable[..., object], inputs: object) -> Tensor:
         scores = module_output(module, inputs)
         convention = self.convention
         if convention.returns == "softmax":
@@ -91,13 +83,13 @@ class OwnTable(Table):
         return scores[:, 1:] - scores[:, :1] if convention.has_two_scores else scores
 
 
-def module_output(module: Callable[..., Any], inputs: Any) -> Any:
+def module_output(module: Callable[..., object], inputs: object) -> Any:
     """Call a module, and take its `logits` or the first of a tuple, as a matrix."""
     output = module(**inputs) if isinstance(inputs, dict) else module(inputs)
     if isinstance(output, Mapping):
         output = output.get("logits", output)
     elif isinstance(output, tuple | list):
         output = output[0]
-    return (
-        output[:, None] if isinstance(output, Tensor) and output.ndim == 1 else output
-    )
+    if isinstance(output, Tensor) and output.ndim == 1:
+        return output[:, None]
+    return output

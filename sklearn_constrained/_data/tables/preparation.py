@@ -14,7 +14,8 @@ _FARTHEST = 10.0
 def bounded(values: Tensor) -> Tensor:
     """Let values beyond `_NEAR` grow only by their log, which keeps a long tail in order."""
     near = values.clamp(-_NEAR, _NEAR)
-    return near + (values - near).asinh().clamp(_NEAR - _FARTHEST, _FARTHEST - _NEAR)
+    reach = _FARTHEST - _NEAR
+    return near + (values - near).asinh().clamp(-reach, reach)
 
 
 def ramps(X: Tensor, lows: Tensor, highs: Tensor) -> Tensor:
@@ -56,10 +57,12 @@ class _Preparation(nn.Module):
         )
 
     def forward(self, X: Tensor) -> Tensor:
-        if X.is_sparse and self.only_multiplies:
-            values = X.values() * self.factor[X.indices()[1]]
-            return with_values(X, bounded(values) if self.is_bounded else values)
-        given = X = X.to_dense() if X.is_sparse else X
+        if X.is_sparse:
+            if self.only_multiplies:
+                values = X.values() * self.factor[X.indices()[1]]
+                return with_values(X, bounded(values) if self.is_bounded else values)
+            X = X.to_dense()
+        given = X
         if self.fill is not None:
             X = torch.where(X.isnan(), self.fill, X)
         scaled = (X if self.centre is None else X - self.centre) * self.factor

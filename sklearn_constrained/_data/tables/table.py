@@ -14,7 +14,7 @@ from sklearn_constrained._data.batches import BatchSize, Samples
 from sklearn_constrained._data.columns import Columns
 from sklearn_constrained._data.tables.preparation import with_values
 from sklearn_constrained._data.tables.scaling import Scaling
-from sklearn_constrained._utils.arrays import dense, like
+from sklearn_constrained._utils.arrays import concatenated_ranges, dense, like
 from sklearn_constrained._utils.dropout import _Dropout
 from sklearn_constrained._utils.types import Device
 
@@ -23,14 +23,14 @@ _CHUNK_NUMBERS = 2**21
 _CHUNK_ROWS = 4096
 # Hidden layers over images can be far larger than the images.
 CHUNK_IMAGES = 128
-# The share of its input that a student loses, in rows with at least this many features.
-_STUDENT_DROPOUT = 0.5
+# The share of its input that noise hides, in rows with at least this many features.
+_NOISE_DROPOUT = 0.5
 _MANY_FEATURES = 100
 
 
 @dataclass
 class Table(Samples):
-    """X stays as it came, perhaps memory-mapped; a batch is copied and cast on demand."""
+    """The rows of an X that is never copied whole. Each batch is copied and cast."""
 
     features: Any
     # The columns of `features` that the network reads; None means all.
@@ -48,24 +48,31 @@ class Table(Samples):
     def n_features(self) -> int:
         return self.features.shape[1] if self.visible is None else len(self.visible)
 
+    @property
+    def stays_sparse(self) -> bool:
+        """Whether the module gets sparse tensors."""
+        return self.keep_sparse and sparse.issparse(self.features)
+
+    def _visible_columns(self, values: np.ndarray) -> np.ndarray:
+        return values if self.visible is None else values[:, self.visible]
+
     def split(
         self, batch_size: BatchSize, rng: np.random.Generator | None = None
     ) -> list[np.ndarray]:
         rows = self.rows if rng is None else rng.permutation(self.rows)
-        cuts = np.arange(batch_size.count, len(rows), batch_size.count)
+        n_rows = len(rows)
+        size = batch_size.count
+        cuts = list(range(size, n_rows, size))
         # Batch normalisation fails on a last batch of one row.
-        if len(cuts) and batch_size.count > 2 and cuts[-1] == len(rows) - 1:
+        if cuts and size > 2 and n_rows % size == 1:
             cuts[-1] -= 1
-        return np.split(rows, cuts) if len(cuts) else [rows]
+        return np.split(rows, cuts) if cuts else [rows]
 
     def split_for_prediction(self, width: int) -> list[np.ndarray]:
-        if not (self.keep_sparse and sparse.issparse(self.features)):
-            width += (
-                self.scaling.width
-                if self.scaling
-                else math.prod(self.features.shape[1:])
-            )
-        most = _CHUNK_ROWS if self.features.ndim == 2 else CHUNK_IMAGES
+        row_shape = self.features.shape[1:]
+        if not self.stays_sparse:
+            width += self.scaling.width if self.scaling else math.prod(row_shape)
+        most = _CHUNK_ROWS if len(row_shape) == 1 else CHUNK_IMAGES
         return self.split(BatchSize(min(max(_CHUNK_NUMBERS // width, 1), most)))
 
     def codes_of(self, rows: np.ndarray) -> np.ndarray | None:
@@ -73,31 +80,23 @@ class Table(Samples):
 
     def inputs_of(self, rows: np.ndarray, device: Device) -> Tensor:
         dtype = np.float64 if self.dtype == torch.float64 else np.float32
-        if self.keep_sparse and sparse.issparse(self.features):
+        if self.stays_sparse:
             return _sparse_rows(self.features, rows, dtype).to(device)
-        values = dense(self.features[rows])
-        if self.visible is not None:
-            values = values[:, self.visible]
+        values = self._visible_columns(dense(self.features[rows]))
         return torch.from_numpy(np.ascontiguousarray(values, dtype)).to(device)
 
     def with_noise(self, inputs: Tensor) -> Tensor:
-        scaling = None if inputs.is_sparse else self.scaling
-        centre = (
-            0
-            if scaling is None or scaling.centre is None
-            else like(scaling.centre, inputs)
-        )
-        values = inputs.values() if inputs.is_sparse else inputs - centre
-        # A row with few features has none to spare.
-        n_features = int(values.count_nonzero()) / len(inputs)
-        rate = _STUDENT_DROPOUT * min(n_features / _MANY_FEATURES, 1)
-        values = _Dropout(rate)(values)
+        n_rows = len(inputs)
         if inputs.is_sparse:
-            return with_values(inputs, values)
+            return with_values(inputs, _with_dropout(inputs.values(), n_rows))
+        scaling = self.scaling
         if scaling is None:
-            return values
+            # A module may change its input in place, and dropout may return it as it is.
+            return _with_dropout(inputs.clone(), n_rows)
+        centre = 0 if scaling.centre is None else like(scaling.centre, inputs)
+        noisy = _with_dropout(inputs - centre, n_rows) + centre
         # The code of a category is no amount, and has the factor 0.
-        return (values + centre).where(like(scaling.factor, inputs) != 0, inputs)
+        return noisy.where(like(scaling.factor, inputs) != 0, inputs)
 
     def known_shares(self) -> np.ndarray:
         chunks = self.split(BatchSize(_CHUNK_ROWS))
@@ -108,35 +107,43 @@ class Table(Samples):
         return np.atleast_1d(1 - n_unknown / len(self.rows))
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        rows = self.rows
-        values = self.features[rows].astype(np.float64)
-        if self.visible is not None:
-            values = values[:, self.visible]
-        factor = 1.0 if self.scaling is None else self.scaling.factor
+        values = self._visible_columns(self.features[self.rows].astype(np.float64))
+        scaling = self.scaling
+        factor = 1.0 if scaling is None else scaling.factor
         if sparse.issparse(values):
             mean, variance = mean_variance_axis(sparse.csr_array(values), 0)
             return mean * factor, variance * factor**2
-        values = values.reshape(len(rows), -1)
-        if self.scaling is not None and self.scaling.fill is not None:
-            values = np.where(np.isnan(values), self.scaling.fill, values)
+        n_rows = len(values)
+        values = values.reshape(n_rows, -1)
+        if scaling is not None and scaling.fill is not None:
+            values = np.where(np.isnan(values), scaling.fill, values)
         # The furthest values of each column may be typing errors.
-        cut = len(rows) // 50 + (len(rows) >= 10)
-        values = values.clip(*np.sort(values, 0)[[cut, -1 - cut]]) * factor
+        cut = n_rows // 50 + (n_rows >= 10)
+        lowest, highest = np.sort(values, 0)[[cut, -1 - cut]]
+        values = values.clip(lowest, highest) * factor
         return values.mean(0), values.var(0)
 
 
-def _sparse_rows(matrix: Any, rows: np.ndarray, dtype: type) -> Tensor:
+def _with_dropout(values: Tensor, n_rows: int) -> Tensor:
+    # A row with few features has none to spare.
+    n_features = int(values.count_nonzero()) / n_rows
+    return _Dropout(_NOISE_DROPOUT * min(n_features / _MANY_FEATURES, 1))(values)
+
+
+def _sparse_rows(matrix: sparse.csr_array, rows: np.ndarray, dtype: type) -> Tensor:
+    """Return `matrix[rows]` as a tensor. SciPy's own indexing is several times slower."""
+    n_rows = len(rows)
     starts = matrix.indptr[rows]
     sizes = matrix.indptr[rows + 1] - starts
-    places = np.repeat(starts - sizes.cumsum() + sizes, sizes) + np.arange(sizes.sum())
+    places = concatenated_ranges(starts, sizes)
     indices = np.array(
-        [np.repeat(np.arange(len(rows)), sizes), matrix.indices[places]], np.int64
+        (np.arange(n_rows).repeat(sizes), matrix.indices[places]), np.int64
     )
     values = matrix.data[places].astype(dtype, copy=False)
     return torch.sparse_coo_tensor(
         torch.from_numpy(indices),
         torch.from_numpy(values),
-        (len(rows), matrix.shape[1]),
+        (n_rows, matrix.shape[1]),
         is_coalesced=True,
         check_invariants=False,
     )

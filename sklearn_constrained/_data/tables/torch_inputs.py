@@ -19,27 +19,30 @@ _ITEMS_AT_ONCE = 256
 class Entries:
     """A dict of arrays, as a table whose columns are its entries."""
 
-    def __init__(self, X: Mapping[str, Any]) -> None:
-        self.arrays = {key: _entry(key, X[key]) for key in sorted(X)}
+    def __init__(self, X: Mapping[str, object]) -> None:
+        self.columns = sorted(X)
+        self.arrays = {key: _entry(key, X[key]) for key in self.columns}
         lengths = {key: len(array) for key, array in self.arrays.items()}
-        if len(set(lengths.values())) != 1:
+        distinct = set(lengths.values())
+        if len(distinct) != 1:
             raise ValueError(
                 f"The entries of a dict must be equally long, but have the lengths {lengths}."
             )
-        self.columns = list(lengths)
-        self.shape = (max(lengths.values()), len(lengths))
+        self.shape = (distinct.pop(), len(lengths))
 
     def __getitem__(self, key: tuple[slice, int]) -> np.ndarray:
-        if (array := self.arrays[name := self.columns[key[1]]]).ndim > 1:
+        _, position = key
+        name = self.columns[position]
+        array = self.arrays[name]
+        if array.ndim > 1:
             raise ValueError(
                 f"The entry {name!r} has the shape {array.shape}, so it is no column. A "
-                f"function "
-                f"can read it as p.inputs[{name!r}]."
+                f"function can read it as p.inputs[{name!r}]."
             )
         return array
 
     def only(self, rows: np.ndarray) -> "Entries":
-        return Entries({key: array[rows] for key, array in self.arrays.items()})
+        return Entries(self.read(rows, None))
 
     def read(
         self, rows: np.ndarray, visible: np.ndarray | None
@@ -48,11 +51,11 @@ class Entries:
         return {name: self.arrays[name][rows] for name in names}
 
 
-def _entry(key: str, values: Any) -> np.ndarray:
+def _entry(key: str, values: object) -> np.ndarray:
+    if isinstance(values, Tensor):
+        values = to_numpy(values)
     try:
-        return np.atleast_1d(
-            to_numpy(values) if isinstance(values, Tensor) else np.asarray(values)
-        )
+        return np.atleast_1d(np.asarray(values))
     except ValueError:
         raise ValueError(
             f"The rows of the entry {key!r} differ in length. Pad them."
@@ -77,14 +80,14 @@ class Items:
             first = dataset[0]
         self.dataset = dataset
         self.rows = np.arange(len(dataset))
-        self.n_parts = len(first) if isinstance(first, tuple | list) else 0
-        if self.n_parts > 2:
+        n_parts = len(first) if isinstance(first, tuple | list) else 0
+        if n_parts > 2:
             raise ValueError(
-                f"An item of the Dataset has {self.n_parts} parts. It must be x or (x, "
-                f"y), where "
-                "x is an array, or a dict of several inputs."
+                f"An item of the Dataset has {n_parts} parts. It must be x or (x, y), "
+                "where x is an array, or a dict of several inputs."
             )
-        self._item_shape = getattr(first[0] if self.n_parts else first, "shape", ())
+        self.n_parts = n_parts
+        self._item_shape = getattr(first[0] if n_parts else first, "shape", ())
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -114,29 +117,31 @@ class Items:
 TorchInput = Entries | Items
 
 
-def as_torch_input(X: Any) -> TorchInput | None:
+def as_torch_input(X: object) -> TorchInput | None:
     """Wrap a dict or a Dataset, or the list of items that a search makes of a Dataset."""
     if isinstance(X, TorchInput):
         return X
     if isinstance(X, Mapping) and not sparse.issparse(X):
         return Entries(X)
-    first: Any = X[0] if isinstance(X, list) and X else None
+    first = X[0] if isinstance(X, list) and X else None
     x = first[0] if isinstance(first, tuple) and first else first
     has_tensors = isinstance(x, Mapping) and any(map(torch.is_tensor, x.values()))
-    is_item = has_tensors or (
-        x is not first and isinstance(x, Tensor | np.ndarray | Mapping)
-    )
-    return Items(X) if is_item or isinstance(X, Dataset | SliceDataset) else None
+    is_pair = x is not first and isinstance(x, Tensor | np.ndarray | Mapping)
+    if has_tensors or is_pair or isinstance(X, Dataset | SliceDataset):
+        return Items(X)
+    return None
 
 
 @torch.random.fork_rng([])
-def with_targets(X: Any, y: Any) -> Any:
+def with_targets(X: object, y: object) -> Any:
     """Return y, or without it the second parts of a Dataset's pairs."""
     if isinstance(y, SliceDataset):
         return np.asarray(y)
-    items = None if y is not None or isinstance(X, Mapping) else as_torch_input(X)
-    if not isinstance(items, Items) or items.n_parts < 2:
+    if y is not None or isinstance(X, Mapping):
         return y
+    items = as_torch_input(X)
+    if not isinstance(items, Items) or items.n_parts < 2:
+        return None
     rows = np.arange(len(items.rows))
     chunks = np.split(rows, rows[_ITEMS_AT_ONCE::_ITEMS_AT_ONCE])
     return np.concatenate([np.asarray(items.read(x, part=1)) for x in chunks])

@@ -14,7 +14,7 @@ _ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "tanh": nn.Tanh}
 
 
 def _prepared(module: nn.Module, X: Tensor) -> Tensor:
-    """An estimator may have given the module a fixed first layer."""
+    """Apply the fixed first layer, if an estimator has given the module one."""
     preparation = module._modules.get("preparation")
     return X if preparation is None else preparation(X)
 
@@ -111,11 +111,9 @@ class SparseLinear(nn.Module):
         X = _prepared(self, X)
         # One that an earlier release pickled has no dropout.
         dropout = self._modules.get("dropout") or _Dropout(0)
-        return (
-            self.first.sparse(X, dropout(X.values()))
-            if X.is_sparse
-            else self.first(dropout(X))
-        )
+        if X.is_sparse:
+            return self.first.sparse(X, dropout(X.values()))
+        return self.first(dropout(X))
 
     @torch.no_grad()
     def _divide(self, temperature: float) -> None:

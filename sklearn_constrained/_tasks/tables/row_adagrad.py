@@ -1,10 +1,11 @@
 """AdaGrad for a linear model on wide, sparse rows (Duchi et al., JMLR 2011)."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 # At the default alpha_w, a feature's first step moves the scores of a typical row by 2.
 _GAIN = 2000.0
@@ -23,7 +24,7 @@ class RowAdagrad(torch.optim.Optimizer):
 
     def __init__(
         self,
-        params: Iterable[Any],
+        params: ParamsT,
         lr: float,
         row_norm: float,
         initial_accumulator: float = 0.0,
@@ -46,21 +47,23 @@ class RowAdagrad(torch.optim.Optimizer):
                     self._update(weight, weight.grad, gain * group["lr"])
         return loss
 
-    def _update(self, weight: Tensor, gradient: Tensor, rate: float) -> None:
+    def _update(self, weight: Tensor, gradient: Tensor, step_size: float) -> None:
+        n_rows = len(weight)
+        matrix = weight.view(n_rows, -1)
         state = self.state[weight]
         if not state:
-            state["squares"] = weight.new_full((len(weight),), self.defaults["start"])
+            state["squares"] = weight.new_full((n_rows,), self.defaults["start"])
         if gradient.is_sparse:
             rows, places = gradient._indices()[0].unique(return_inverse=True)
-            values = weight.new_zeros(len(rows), weight.shape[1]).index_add_(
-                0, places, gradient._values()
-            )
+            values = weight.new_zeros(len(rows), weight.shape[1])
+            values.index_add_(0, places, gradient._values())
         else:
-            rows = torch.arange(len(weight), device=weight.device)
-            values = gradient.view(len(weight), -1)
-        if decay := self.defaults["decay"]:
+            rows = torch.arange(n_rows, device=weight.device)
+            values = gradient.view_as(matrix)
+        decay = self.defaults["decay"]
+        if decay:
             is_used = values.any(1, keepdim=True)
-            values = values + decay * is_used * weight.view(len(weight), -1)[rows]
+            values = values + decay * is_used * matrix[rows]
         squares = state["squares"].index_add_(0, rows, values.square().sum(1))[rows]
-        steps = values * (-rate / (squares.sqrt() + 1e-10))[:, None]
-        weight.view(len(weight), -1).index_add_(0, rows, steps)
+        steps = values * (-step_size / (squares.sqrt() + 1e-10))[:, None]
+        matrix.index_add_(0, rows, steps)

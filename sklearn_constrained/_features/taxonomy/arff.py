@@ -1,6 +1,7 @@
 """The ARFF dialect of Clus, whose last attribute is a hierarchy of labels."""
 
 import graphlib
+import itertools
 import math
 import re
 from dataclasses import dataclass
@@ -34,10 +35,11 @@ class _Feature:
         if value == "?":
             return [math.nan] * len(self.column_names)
         value = _unquote(value)
-        if self.categories is not None:
-            if value not in self.categories:
-                raise ValueError(f"{self.name} is {value!r}, not in {self.categories}.")
-            return [float(value == category) for category in self.categories]
+        categories = self.categories
+        if categories is not None:
+            if value not in categories:
+                raise ValueError(f"{self.name} is {value!r}, not in {categories}.")
+            return [float(value == category) for category in categories]
         try:
             return [float(value)]
         except ValueError:
@@ -74,17 +76,19 @@ def read_hierarchical_arff(source: File) -> Bunch:
         For a malformed file, naming the line and the cause.
     """
     text = read_text(source)
-    lines = [(number, line.strip()) for number, line in enumerate(text.lines, start=1)]
-    lines = [(number, line) for number, line in lines if line and line[0] != "%"]
+    numbered = enumerate(map(str.strip, text.lines), start=1)
+    lines = [(number, line) for number, line in numbered if line and line[0] != "%"]
     keywords = [line.lower() for _, line in lines]
     if "@data" not in keywords:
         raise text.error(len(text.lines), "the file ends without a @DATA line.")
     start = keywords.index("@data")
-    features, parents = _parse_header(text, lines[: start + 1])
+    features, parents = _parse_header(text, lines[:start])
+    (data_line, _), *rows = lines[start:]
+    if parents is None:
+        raise text.error(data_line, "no attribute has the type 'hierarchical'.")
 
     feature_names = [name for feature in features for name in feature.column_names]
     ancestry = _ancestor_columns(parents)
-    rows = lines[start + 1 :]
     data = np.empty((len(rows), len(feature_names)))
     target = np.zeros((len(rows), len(parents)), dtype=np.int8)
     for row, (number, line) in enumerate(rows):
@@ -126,10 +130,11 @@ def _unquote(value: str) -> str:
 
 def _parse_header(
     text: Text, lines: list[tuple[int, str]]
-) -> tuple[list[_Feature], dict[str, list[str]]]:
+) -> tuple[list[_Feature], dict[str, list[str]] | None]:
+    """Return the features, and the parents of each label if the header declares any."""
     features: list[_Feature] = []
     parents = None
-    for number, line in lines[:-1]:
+    for number, line in lines:
         if line.lower().startswith("@relation"):
             continue
         match = _ATTRIBUTE.fullmatch(line)
@@ -151,8 +156,6 @@ def _parse_header(
                 raise ValueError(f"the type {kind!r:.40} is not supported.")
         except ValueError as error:
             raise text.error(number, str(error)) from None
-    if parents is None:
-        raise text.error(lines[-1][0], "no attribute has the type 'hierarchical'.")
     return features, parents
 
 
@@ -164,14 +167,17 @@ def _parse_hierarchy(entries: list[str]) -> dict[str, list[str]]:
     parents: dict[str, list[str]] = {}
     if all(len(path) == 2 for path in paths) and any(p[0] == "root" for p in paths):
         for parent, child in paths:
-            if parent != "root":
+            if parent == "root":
+                parents.setdefault(child, [])
+            else:
                 parents.setdefault(parent, [])
-            parents.setdefault(child, []).extend([parent] * (parent != "root"))
+                parents.setdefault(child, []).append(parent)
     else:
         for path in paths:
-            for depth in range(1, len(path) + 1):
-                parent = "/".join(path[: depth - 1])
-                parents.setdefault("/".join(path[:depth]), [parent] if parent else [])
+            above: list[str] = []
+            for label in itertools.accumulate(path, "{}/{}".format):
+                parents.setdefault(label, above)
+                above = [label]
     try:
         graphlib.TopologicalSorter(parents).prepare()
     except graphlib.CycleError as error:
@@ -198,10 +204,10 @@ def _parse_row(
             f"expected {len(features) + 1} values separated by commas, "
             f"found {len(values) + 1}."
         )
-    labels: set[int] = set()
+    columns: list[int] = []
     for label in map(str.strip, _unquote(joined_labels).split("@")):
         if label not in ancestry:
             raise ValueError(f"the label {label!r} is not in the hierarchy.")
-        labels |= ancestry[label]
+        columns += ancestry[label]
     pairs = zip(features, values, strict=True)
-    return [x for feature, value in pairs for x in feature.encode(value)], list(labels)
+    return [x for feature, value in pairs for x in feature.encode(value)], columns

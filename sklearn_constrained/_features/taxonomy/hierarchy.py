@@ -20,6 +20,7 @@ from sklearn_constrained._features.taxonomy.sources import (
     is_empty,
     level_columns,
     table_columns,
+    table_pairs,
     with_one_spelling,
 )
 from sklearn_constrained._logic.inequalities import Inequality, LogicRule, Statement
@@ -65,17 +66,18 @@ class Hierarchy(LogicRule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.edges, dict):
+        edges = self.edges
+        if isinstance(edges, dict):
             raise ValueError(
                 "Hierarchy takes (child, parent) pairs. Use Hierarchy.from_dict for a dict."
             )
-        if hasattr(self.edges, "is_directed"):
+        if hasattr(edges, "is_directed"):
             raise ValueError(
                 "Use Hierarchy.from_graph, and state the graph's direction."
             )
-        if is_frame(self.edges):
-            self.edges = edges_of_table(self.edges)
-        self.edges = as_list(self.edges, self, "edges")
+        if is_frame(edges):
+            edges = edges_of_table(edges)
+        self.edges = as_list(edges, self, "edges")
         for position, edge in enumerate(self.edges):
             if not isinstance(edge, list | tuple | np.ndarray) or len(edge) != 2:
                 raise ValueError(f"edges[{position}] is {edge!r}, not (child, parent).")
@@ -88,7 +90,16 @@ class Hierarchy(LogicRule):
             raise ValueError(f"The hierarchy has a cycle: {cycle}.") from None
 
     @classmethod
-    def from_paths(cls, paths: Iterable[Any], sep: str = ">", **options: Any) -> Self:
+    def from_paths(
+        cls,
+        paths: Iterable[object],
+        sep: str = ">",
+        *,
+        name: str | None = None,
+        form: str = "log",
+        exhaustive: bool = False,
+        exclusive: bool = False,
+    ) -> Self:
         """Build a tree from the paths that lead to its labels.
 
         A label is named by its last step. If several labels have the same last step,
@@ -102,7 +113,7 @@ class Hierarchy(LogicRule):
             line.
         sep : str, default=">"
             Separates the steps of a string.
-        **options
+        name, form, exhaustive, exclusive
             As in the constructor.
 
         Returns
@@ -117,17 +128,28 @@ class Hierarchy(LogicRule):
         if is_frame(paths):
             names = column_names(paths) or []
             paths = table_columns(paths, level_columns(names) or names)
-        return cls(edges_of_paths(paths, sep), sep=sep, **options)
+        return cls(
+            edges_of_paths(paths, sep),
+            name=name,
+            form=form,
+            exhaustive=exhaustive,
+            exclusive=exclusive,
+            sep=sep,
+        )
 
     @classmethod
     def from_table(
         cls,
-        table: Any,
+        table: object,
         *,
         levels: Sequence[Hashable] | None = None,
         child: Hashable = None,
         parent: Hashable = None,
-        **options: Any,
+        name: str | None = None,
+        form: str = "log",
+        exhaustive: bool = False,
+        exclusive: bool = False,
+        sep: str | None = None,
     ) -> Self:
         """Build a hierarchy from a column for each level, or from a child and a parent column.
 
@@ -140,7 +162,7 @@ class Hierarchy(LogicRule):
             Columns with names such as ``"Tier 1"`` and ``"level_2"`` are found without it.
         child, parent : str or int, default=None
             The column of each label, and that of its parent, which is blank for a root.
-        **options
+        name, form, exhaustive, exclusive, sep
             As in the constructor.
 
         Returns
@@ -154,24 +176,42 @@ class Hierarchy(LogicRule):
         ['golf implies sport']
         """
         names = column_names(table) or []
-        if levels is None and child is None and parent is None:
+        names_no_pair = child is None and parent is None
+        if levels is None and names_no_pair:
             levels = level_columns(names) or None
-            by_spelling = {str(x).strip().lower(): x for x in names}
             if levels is None:
+                by_spelling = {str(x).strip().lower(): x for x in names}
                 child, parent = map(by_spelling.get, ("child", "parent"))
-        if levels is not None and child is None and parent is None:
-            return cls.from_paths(in_one_case(table_columns(table, levels)), **options)
-        if levels is not None or child is None or parent is None:
+        if levels is not None and names_no_pair:
+            sep = ">" if sep is None else sep
+            edges = edges_of_paths(in_one_case(table_columns(table, levels)), sep)
+        elif levels is None and child is not None and parent is not None:
+            edges = with_one_spelling(table_pairs(table, [child, parent]))
+        else:
             raise ValueError(
                 "from_table needs either levels, or both child and parent. The table has the "
                 f"columns {names or 'that are known by position'}."
             )
-        rows = in_one_case(table_columns(table, [child, parent]))
-        edges = ((a, b) for a, b in rows if not (is_empty(a) and is_empty(b)))
-        return cls(with_one_spelling(edges), **options)
+        return cls(
+            edges,
+            name=name,
+            form=form,
+            exhaustive=exhaustive,
+            exclusive=exclusive,
+            sep=sep,
+        )
 
     @classmethod
-    def from_dict(cls, mapping: Mapping[Any, Any], **options: Any) -> Self:
+    def from_dict(
+        cls,
+        mapping: Mapping[Any, object],
+        *,
+        name: str | None = None,
+        form: str = "log",
+        exhaustive: bool = False,
+        exclusive: bool = False,
+        sep: str | None = None,
+    ) -> Self:
         """Build a hierarchy from a nested dict, or from a dict of parents.
 
         Parameters
@@ -180,7 +220,7 @@ class Hierarchy(LogicRule):
             If any value is a dict, a list or a set, each key maps to its children, or to
             None if it has none. Otherwise each key maps to its parent, or to None. A name
             under two parents is refused, since it could be one label or two.
-        **options
+        name, form, exhaustive, exclusive, sep
             As in the constructor.
 
         Returns
@@ -194,16 +234,27 @@ class Hierarchy(LogicRule):
         >>> Hierarchy.from_dict({"dog": "animal"}).names
         ['dog implies animal']
         """
-        return cls(edges_of_dict(mapping), **options)
+        return cls(
+            edges_of_dict(mapping),
+            name=name,
+            form=form,
+            exhaustive=exhaustive,
+            exclusive=exclusive,
+            sep=sep,
+        )
 
     @classmethod
     def from_graph(
         cls,
-        graph: Any,
+        graph: object,
         *,
         direction: str,
         relations: Collection[Hashable] | None = None,
-        **options: Any,
+        name: str | None = None,
+        form: str = "log",
+        exhaustive: bool = False,
+        exclusive: bool = False,
+        sep: str | None = None,
     ) -> Self:
         """Build a hierarchy from a directed graph, such as a ``networkx.DiGraph``.
 
@@ -215,14 +266,21 @@ class Hierarchy(LogicRule):
         relations : list of str, default=None
             The types of edge to keep, by an edge's key or its ``relation`` or ``type``. It is
             needed if there are several, other than ``"is_a"`` and ``"part_of"``.
-        **options
+        name, form, exhaustive, exclusive, sep
             As in the constructor.
 
         Returns
         -------
         hierarchy : Hierarchy
         """
-        return cls(edges_of_graph(graph, direction, relations), **options)
+        return cls(
+            edges_of_graph(graph, direction, relations),
+            name=name,
+            form=form,
+            exhaustive=exhaustive,
+            exclusive=exclusive,
+            sep=sep,
+        )
 
     def _nodes(self) -> list[Hashable]:
         named = itertools.chain(*with_one_spelling(self.edges))
@@ -270,29 +328,32 @@ class Hierarchy(LogicRule):
         closed : DataFrame, ndarray or sparse matrix
             A copy of `Y` with the ancestors set.
         """
-        values = sparse.csr_array(Y) if sparse.issparse(Y) else np.asarray(Y)
+        is_sparse = sparse.issparse(Y)
+        values = sparse.csr_array(Y) if is_sparse else np.asarray(Y)
         if values.ndim != 2:
             raise ValueError(
                 f"Y must have a column for each label, got {values.shape}."
             )
+        width = values.shape[1]
         if label_names is None:
-            label_names = column_names(Y) or range(values.shape[1])
+            label_names = column_names(Y) or range(width)
         labels = LabelIndex({None: label_names}, exclusive=False)
-        if len(labels) != values.shape[1]:
-            raise ValueError(f"Got {len(labels)} names for {values.shape[1]} columns.")
+        if len(labels) != width:
+            raise ValueError(f"Got {len(labels)} names for {width} columns.")
         pairs = [labels.locate(list(edge)) for edge in self._pairs()]
         children, parents = np.array(pairs, int).reshape(-1, 2).T
         step_up = sparse.csr_array(
-            (np.ones(len(children), bool), (children, parents)),
-            shape=(len(labels),) * 2,
+            (np.ones(len(children), bool), (children, parents)), shape=(width, width)
         )
-        closed = newest = sparse.csr_array(values == 1)
+        closed = sparse.csr_array(values == 1)
+        newest = closed
         while (newest := (newest @ step_up) > closed).nnz:
             closed = closed + newest
-        if sparse.issparse(Y):
-            return type(Y)(
-                values - values * closed + closed if Y.dtype != bool else closed
-            )
+        if is_sparse:
+            if Y.dtype != bool:
+                closed = values - values * closed + closed
+            return type(Y)(closed)
+        is_set = closed.toarray()
         if hasattr(Y, "mask") and hasattr(Y, "columns"):
-            return Y.mask(closed.toarray(), 1).astype(Y.dtypes)
-        return np.where(closed.toarray(), np.ones((), values.dtype), values)
+            return Y.mask(is_set, 1).astype(Y.dtypes)
+        return np.where(is_set, np.ones((), values.dtype), values)

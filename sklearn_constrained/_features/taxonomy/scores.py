@@ -9,6 +9,7 @@ from sklearn_constrained._data.tables.raw_targets import known_items
 from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
 from sklearn_constrained._tasks.classifier.learn_targets import is_table_of_labels
 from sklearn_constrained._utils.frames import column_names
+from sklearn_constrained._utils.types import LabelNames
 
 _PLACEHOLDERS = ("root", "top", "all", "thing")
 
@@ -22,7 +23,7 @@ class HierarchicalScores(NamedTuple):
 
 
 def hierarchical_scores(
-    y_true: Any, y_pred: Any, *, hierarchy: Any, label_names: Any = None
+    y_true: object, y_pred: object, *, hierarchy: Any, label_names: LabelNames = None
 ) -> HierarchicalScores:
     """Compare the labels of each sample together with all their ancestors.
 
@@ -50,23 +51,24 @@ def hierarchical_scores(
     >>> hierarchical_scores(["tennis"], ["sport"], hierarchy=taxonomy)
     HierarchicalScores(precision=1.0, recall=0.5, f1=0.666...)
     """
-    if (taxonomy := Taxonomy.of(hierarchy)) is None:
+    taxonomy = Taxonomy.of(hierarchy)
+    if taxonomy is None:
         raise ValueError(f"hierarchy must be a Hierarchy, got {hierarchy!r}.")
     label_names = column_names(y_true) if label_names is None else label_names
-    gold, predicted = (
-        taxonomy.closed(_marks(y, name, taxonomy, label_names))
-        for y, name in ((y_true, "y_true"), (y_pred, "y_pred"))
-    )
+    gold = taxonomy.closed(_marks(y_true, "y_true", taxonomy, label_names))
+    predicted = taxonomy.closed(_marks(y_pred, "y_pred", taxonomy, label_names))
     if gold.shape != predicted.shape:
         raise ValueError(
             f"y_true has {gold.shape[0]} samples, but y_pred has {predicted.shape[0]}."
         )
+    nodes = taxonomy.nodes
+    root = taxonomy.root
+    # A prefix, as in "owl:Thing", is no part of the name.
     if (
-        taxonomy.root is not None
-        and str(taxonomy.nodes[taxonomy.root]).lower().rpartition(":")[2]
-        in _PLACEHOLDERS
+        root is not None
+        and str(nodes[root]).lower().rpartition(":")[2] in _PLACEHOLDERS
     ):
-        others = np.delete(np.arange(len(taxonomy.nodes)), taxonomy.root)
+        others = np.delete(np.arange(len(nodes)), root)
         gold = gold[:, others]
         predicted = predicted[:, others]
     n_right, n_gold, n_predicted = (
@@ -79,7 +81,7 @@ def hierarchical_scores(
 
 
 def hierarchical_f1_score(
-    y_true: Any, y_pred: Any, *, hierarchy: object, label_names: object = None
+    y_true: object, y_pred: object, *, hierarchy: object, label_names: LabelNames = None
 ) -> float:
     """Return the ``f1`` of :func:`hierarchical_scores`, for use with ``make_scorer``."""
     return hierarchical_scores(
@@ -87,19 +89,18 @@ def hierarchical_f1_score(
     ).f1
 
 
-def _marks(y: Any, name: str, taxonomy: Taxonomy, label_names: Any) -> sparse.csr_array:
+def _marks(
+    y: Any, name: str, taxonomy: Taxonomy, label_names: LabelNames
+) -> sparse.csr_array:
+    """Mark the nodes that each sample of y names."""
     if not is_table_of_labels(y):
-        return taxonomy.marks(
-            [set() if item is None else item for item in known_items(y, None)[0]], name
-        )
-    names = column_names(y) or (
-        range(y.shape[1]) if label_names is None else label_names
-    )
-    if len(names) != y.shape[1]:
-        raise ValueError(
-            f"Got {len(names)} names for the {y.shape[1]} columns of {name}."
-        )
-    columns = sparse.csr_array(
-        y if sparse.issparse(y) else np.asarray(y, bool), dtype=bool
-    )
-    return columns @ taxonomy.marks(names, "label_names")
+        items, _ = known_items(y, None)
+        return taxonomy.marks([set() if x is None else x for x in items], name)
+    width = y.shape[1]
+    if label_names is None:
+        label_names = range(width)
+    names = column_names(y) or label_names
+    if len(names) != width:
+        raise ValueError(f"Got {len(names)} names for the {width} columns of {name}.")
+    values = y if sparse.issparse(y) else np.asarray(y, bool)
+    return sparse.csr_array(values, dtype=bool) @ taxonomy.marks(names, "label_names")

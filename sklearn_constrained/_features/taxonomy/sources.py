@@ -11,7 +11,7 @@ from sklearn_constrained._utils.frames import cells, column_names, is_frame
 from sklearn_constrained._utils.missing import is_missing
 from sklearn_constrained._utils.names import plain, tidy, unknown
 
-Edge = tuple[Any, Any]
+Edge = tuple[Hashable, Hashable]
 USUAL_SEPARATORS = (">", "/", "::", "|")
 _OTHER_SEPARATORS = (*USUAL_SEPARATORS, "\\", "»", "→", ";", "\t", ",", " - ", ":", ".")
 _COMMENT = re.compile(r"#(\s|#|$)")
@@ -34,7 +34,7 @@ def is_empty(cell: object) -> bool:
 
 
 def as_label(cell: object) -> Any:
-    """Undo what reading a file does: one blank turns a column of codes into floats."""
+    """Give a label one form: tidy text, and whole numbers for codes read as floats."""
     if type(cell) is int:
         return cell
     cell = plain(cell)
@@ -52,10 +52,13 @@ def split_path(path: object, sep: str) -> tuple[Any, ...]:
 
 
 def with_one_spelling(edges: Iterable[Edge]) -> list[Edge]:
-    """One code with a letter makes a column text, while the other column has numbers."""
+    """Spell as text each code that occurs both as text and as a number.
+
+    One code with a letter makes a file's column text, while the other column has numbers.
+    """
     edges = [(as_label(child), as_label(parent)) for child, parent in edges]
     texts = (x for edge in edges for x in edge if isinstance(x, str) and x.isdecimal())
-    as_text = {int(text): text for text in texts}
+    as_text: dict[Hashable, str] = {int(text): text for text in texts}
     if not as_text:
         return edges
     return [
@@ -67,11 +70,12 @@ def with_one_spelling(edges: Iterable[Edge]) -> list[Edge]:
 def edges_of_paths(paths: Iterable[object], sep: str) -> list[Edge]:
     if isinstance(paths, str):
         raise ValueError(f"from_paths takes a list of paths, got {paths!r}.")
-    nodes: dict[tuple[Any, ...], None] = {}
+    nodes: dict[tuple[Hashable, ...], None] = {}
     for position, path in _without_notes(paths, sep).items():
         if isinstance(path, Mapping):
             raise ValueError(f"paths[{position}] is a dict. The list {_RECORDS}")
-        if any(map(is_empty, steps := split_path(path, sep))):
+        steps = split_path(path, sep)
+        if any(map(is_empty, steps)):
             raise ValueError(f"paths[{position}] is {path!r}, which has an empty step.")
         nodes.update((steps[: depth + 1], None) for depth in range(len(steps)))
     uses = Counter(steps[-1] for steps in nodes)
@@ -82,20 +86,26 @@ def edges_of_paths(paths: Iterable[object], sep: str) -> list[Edge]:
     return [(names[steps], names.get(steps[:-1])) for steps in nodes]
 
 
-def _without_notes(paths: Iterable[Any], sep: str) -> dict[int, Any]:
+def _without_notes(paths: Iterable[object], sep: str) -> Mapping[int, object]:
     """Number the paths, and drop the comments and the identifiers of a file's lines."""
     numbered = dict(enumerate(paths))
-    if not all(isinstance(path, str) for path in numbered.values()):
-        return numbered
-    lines = {i: line.lstrip("\ufeff").strip() for i, line in numbered.items()}
-    lines = {i: line for i, line in lines.items() if line and not _COMMENT.match(line)}
-    ids = [match and match[1] for match in map(_ID_IN_FRONT.match, lines.values())]
-    if len(ids) > 1 and all(ids) and len(set(ids)) == len(ids):
+    lines = {}
+    for position, path in numbered.items():
+        if not isinstance(path, str):
+            return numbered
+        line = path.lstrip("\ufeff").strip()
+        if line and not _COMMENT.match(line):
+            lines[position] = line
+    matches = map(_ID_IN_FRONT.match, lines.values())
+    ids = {match[1] for match in matches if match}
+    # They are identifiers only if each line has one of its own.
+    if len(ids) == len(lines) > 1:
         lines = {i: _ID_IN_FRONT.sub("", line, count=1) for i, line in lines.items()}
-    if not any(sep in line for line in lines.values()):
+    distinct = set(lines.values())
+    if not any(sep in line for line in distinct):
         for other in _OTHER_SEPARATORS:
-            tops = [split_path(line, other)[:1] for line in lines.values()]
-            if len(set(tops)) < len(set(lines.values())):
+            tops = {split_path(line, other)[:1] for line in distinct}
+            if len(tops) < len(distinct):
                 raise ValueError(
                     f"No path has the separator {sep!r}, but they seem to have {other!r}. "
                     f"Pass sep={other!r}."
@@ -103,7 +113,8 @@ def _without_notes(paths: Iterable[Any], sep: str) -> dict[int, Any]:
     return lines
 
 
-def table_columns(table: Any, names: Iterable[Hashable]) -> list[list[Any]]:
+def table_columns(table: Any, names: Iterable[Hashable]) -> list[list[Hashable]]:
+    """Return the rows of a table, with only the named columns."""
     known = column_names(table) or list(range(np.shape(table)[1]))
     positions = []
     for name in names:
@@ -114,11 +125,18 @@ def table_columns(table: Any, names: Iterable[Hashable]) -> list[list[Any]]:
     return values[:, positions].tolist()
 
 
-def in_one_case(rows: list[list[Any]]) -> list[list[Any]]:
+def table_pairs(table: object, names: Iterable[Hashable]) -> list[Edge]:
+    """Return the rows of two columns of a table, without the blank ones."""
+    rows = in_one_case(table_columns(table, names))
+    return [(a, b) for a, b in rows if not (is_empty(a) and is_empty(b))]
+
+
+def in_one_case(rows: list[list[Hashable]]) -> list[list[Hashable]]:
     """Return the rows of a table, or raise if two of its labels differ only in their case."""
     spellings: dict[str, str] = {}
     for label in (tidy(x) for row in rows for x in row if isinstance(x, str)):
-        if (other := spellings.setdefault(label.casefold(), label)) != label:
+        other = spellings.setdefault(label.casefold(), label)
+        if other != label:
             raise ValueError(
                 f"The table has both {other!r} and {label!r}. Spell each label in one way. If "
                 "they are two labels, give the (child, parent) pairs to Hierarchy."
@@ -133,7 +151,7 @@ def level_columns(names: Sequence[Hashable]) -> list[Hashable]:
     return sorted(numbers, key=numbers.__getitem__) if len(numbers) > 1 else []
 
 
-def edges_of_table(table: Any) -> list[Edge]:
+def edges_of_table(table: object) -> list[Edge]:
     """Read a column of children and one of parents, in whichever order they come."""
     names = column_names(table) or []
     advice = (
@@ -141,41 +159,43 @@ def edges_of_table(table: Any) -> list[Edge]:
     )
     if len(names) != 2:
         raise ValueError(f"The table has {len(names)} columns, not two. {advice}")
-    leans = [
-        bool(_NAMES_A_PARENT.search(str(x))) - bool(_NAMES_A_CHILD.search(str(x)))
-        for x in names
-    ]
-    if levels := level_columns(names):
+    levels = level_columns(names)
+    if levels:
         return edges_of_paths(table_columns(table, levels), ">")
-    rows = in_one_case(
-        table_columns(table, names[::-1] if leans[0] > leans[1] else names)
-    )
-    pairs = {(a, b) for a, b in rows if not is_empty(b)}
-    if leans[0] == leans[1] and len(dict(pairs)) < len(pairs) == len(
-        {b for _, b in pairs}
-    ):
-        raise ValueError(
-            f"The column {names[0]!r} repeats and {names[1]!r} does not, as if the parents "
-            f"came first. {advice}"
-        )
-    return with_one_spelling(
-        (a, b) for a, b in rows if not (is_empty(a) and is_empty(b))
-    )
+    first, second = names
+    parent_first = _suggests_parent(str(first)) - _suggests_parent(str(second))
+    rows = table_pairs(table, (second, first) if parent_first > 0 else names)
+    if parent_first == 0:
+        pairs = {(a, b) for a, b in rows if not is_empty(b)}
+        n_firsts = len({a for a, _ in pairs})
+        n_seconds = len({b for _, b in pairs})
+        if n_firsts < len(pairs) == n_seconds:
+            raise ValueError(
+                f"The column {first!r} repeats and {second!r} does not, as if the parents "
+                f"came first. {advice}"
+            )
+    return with_one_spelling(rows)
 
 
-def edges_of_dict(mapping: Mapping[object, object]) -> list[Edge]:
+def _suggests_parent(name: str) -> int:
+    """Return 1 if a column's name suggests parents, -1 if children, and else 0."""
+    return bool(_NAMES_A_PARENT.search(name)) - bool(_NAMES_A_CHILD.search(name))
+
+
+def edges_of_dict(mapping: object) -> list[Edge]:
     if not isinstance(mapping, Mapping):
         raise ValueError(f"from_dict takes one dict. A list of dicts {_RECORDS}")
     if not any(isinstance(value, _CONTAINERS) for value in mapping.values()):
         return list(mapping.items())
     edges: list[Edge] = []
-    pending: list[tuple[Any, Any]] = [(None, mapping)]
+    pending: list[tuple[Hashable, object]] = [(None, mapping)]
     seen = set()
     single_values = Counter[Hashable]()
     for parent, below in pending:
-        if (parent, id(below)) in seen:
+        visit = parent, id(below)
+        if visit in seen:
             continue
-        seen.add((parent, id(below)))
+        seen.add(visit)
         if isinstance(below, Mapping):
             edges += [(child, parent) for child in below]
             pending += below.items()
@@ -183,14 +203,14 @@ def edges_of_dict(mapping: Mapping[object, object]) -> list[Edge]:
                 k for k, v in below.items() if v and isinstance(v, str)
             )
         elif isinstance(below, _CONTAINERS):
-            is_set = isinstance(below, set | frozenset)
-            pending += [
-                (parent, x) for x in (sorted(below, key=repr) if is_set else below)
-            ]
+            if isinstance(below, set | frozenset):
+                below = sorted(below, key=repr)
+            pending += [(parent, item) for item in below]
         elif not is_empty(below):
             edges.append((below, parent))
-    if fields := [key for key, count in single_values.items() if count > 1]:
-        raise ValueError(f"The key {fields[0]!r} recurs, so the dict {_RECORDS}")
+    for key, count in single_values.items():
+        if count > 1:
+            raise ValueError(f"The key {key!r} recurs, so the dict {_RECORDS}")
     parents: dict[Hashable, Hashable] = {}
     for child, parent in edges:
         if parent is not None and parents.setdefault(child, parent) != parent:
@@ -211,7 +231,7 @@ def edges_of_graph(
         )
     if not getattr(graph, "is_directed", lambda: True)():
         raise ValueError("The graph must be directed.")
-    kinds = {tuple(edge): _relation_of(graph, edge) for edge in graph.edges}
+    kinds = {tuple(edge): _relation_of(graph.edges, edge) for edge in graph.edges}
     found = set(kinds.values())
     if relations is None and len(found) > 1 and not found <= _IMPLYING:
         raise ValueError(
@@ -225,9 +245,9 @@ def edges_of_graph(
     return [(node, None) for node in graph.nodes if node not in children] + edges
 
 
-def _relation_of(graph: Any, edge: Sequence[Any]) -> Hashable:
-    """An ontology names the type of an edge by its key, or in an attribute."""
+def _relation_of(edges: object, edge: Sequence[Hashable]) -> Hashable:
+    """Return the type of an edge, which an ontology gives as its key or in an attribute."""
     if len(edge) > 2 and isinstance(edge[2], str):
         return edge[2]
-    attributes = graph.edges[edge] if isinstance(graph.edges, Mapping) else {}
+    attributes = edges[edge] if isinstance(edges, Mapping) else {}
     return next((attributes[k] for k in ("relation", "type") if k in attributes), None)

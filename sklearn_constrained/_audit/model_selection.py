@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Hashable, Iterator, Mapping
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator, KFold, StratifiedKFold
@@ -37,18 +37,18 @@ class BestFeasible(str):
         return True
 
     def __eq__(self, other: object) -> bool:
-        return (
-            vars(self) == vars(other)
-            if isinstance(other, BestFeasible)
-            else self.score == other
-        )
+        if isinstance(other, BestFeasible):
+            return vars(self) == vars(other)
+        return self.score == other
 
     def __hash__(self) -> int:
         return hash(self.score)
 
     def __repr__(self) -> str:
-        options = f"violations={self.violations!r}, tolerance={self.tolerance}"
-        return f"best_feasible({self.score!r}, {options})"
+        return (
+            f"best_feasible({self.score!r}, violations={self.violations!r}, "
+            f"tolerance={self.tolerance})"
+        )
 
     def __call__(self, cv_results: Mapping[str, object]) -> int:
         """Return the position of the chosen candidate."""
@@ -170,28 +170,31 @@ class SemiSupervisedKFold(BaseCrossValidator):
         self.shuffle = shuffle
         self.random_state = random_state
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: object = None) -> int:
+    def get_n_splits(
+        self, X: object = None, y: object = None, groups: object = None
+    ) -> int:
         """Return the number of folds."""
         return self.n_splits
 
     def _iter_test_indices(
-        self, X: Any = None, y: Any = None, groups: object = None
+        self, X: object = None, y: object = None, groups: object = None
     ) -> Iterator[np.ndarray]:
         if y is None:
             raise ValueError("SemiSupervisedKFold needs y to find the labelled rows.")
         raw = RawTargets.read(y, self.missing_label)
+        values = raw.values
+        are_floats = values.dtype.kind == "f"
         is_complete = raw.complete_rows()
-        if isinstance(raw.values, np.ndarray) and raw.values.dtype.kind == "f":
-            is_complete &= ~np.isnan(raw.values).reshape(len(is_complete), -1).any(1)
+        if are_floats and isinstance(values, np.ndarray):
+            is_complete[np.isnan(values).nonzero()[0]] = False
         rows = np.flatnonzero(is_complete)
-        is_single = raw.values.ndim == 1 and (
-            raw.values.dtype.kind != "f" or not (raw.values[rows] % 1).any()
-        )
-        splitter = (StratifiedKFold if is_single else KFold)(
+        folds = KFold
+        classes = None
+        if values.ndim == 1 and not (are_floats and (values[rows] % 1).any()):
+            folds = StratifiedKFold
+            _, classes = np.unique(values[rows], return_inverse=True)
+        splitter = folds(
             self.n_splits, shuffle=self.shuffle, random_state=self.random_state
         )
-        for _, test in splitter.split(
-            rows,
-            np.unique(raw.values[rows], return_inverse=True)[1] if is_single else None,
-        ):
+        for _, test in splitter.split(rows, classes):
             yield rows[test]

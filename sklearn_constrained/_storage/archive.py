@@ -6,6 +6,7 @@ In the JSON, an object `{kind: content}` stands for a value that JSON lacks.
 import hashlib
 import json
 from collections.abc import Callable
+from types import NoneType, UnionType
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,14 @@ FORMAT_VERSION = 4
 _CONTENT = "content"
 # The most bytes by which an array of text may exceed the text that it holds.
 _MOST_PADDING = 2**28
+# An item is taken to hold this much text.
+_BYTES_PER_ITEM = 400
 _NAME = "sklearn-constrained"
 
 
-def convert(value: object, kind: Any, function: Callable[[Any], Any]) -> object:
+def convert(
+    value: object, kind: type | UnionType, function: Callable[[Any], object]
+) -> object:
     """Apply `function` to each item of type `kind` in nested dicts, lists and tuples."""
     if isinstance(value, kind):
         return function(value)
@@ -40,16 +45,17 @@ def write_archive(
     """Write `content`. `describe` turns any other object into plain data."""
     arrays: dict[str, np.ndarray] = {}
 
-    def encode(value: Any) -> Any:
-        if isinstance(value, np.generic) and value.dtype.kind in "Mm":
-            return {"scalar": encode(np.asarray(value))}
+    def encode(value: Any) -> object:
         if isinstance(value, np.generic):
+            if value.dtype.kind in "Mm":
+                return {"scalar": encode(np.asarray(value))}
             value = value.item()
         # A subclass, such as an enum, would come back as its base.
-        if value is None or type(value) in (str, int, float, bool):
+        exact_type = type(value)
+        if exact_type in (NoneType, str, int, float, bool):
             return value
-        if type(value) in (set, frozenset):
-            return {type(value).__name__: sorted(map(encode, value), key=repr)}
+        if exact_type in (set, frozenset):
+            return {exact_type.__name__: sorted(map(encode, value), key=repr)}
         if isinstance(value, list):
             return list(map(encode, value))
         if isinstance(value, tuple):
@@ -60,13 +66,14 @@ def write_archive(
             return {"bytes": value.hex()}
         if not isinstance(value, np.ndarray):
             return {"object": encode(describe(value))}
-        if value.dtype.kind not in "biuf":
-            items = (
-                value.astype(np.int64) if value.dtype.kind in "Mm" else value
-            ).ravel()
-            return {"array": [value.dtype.str, value.shape, encode(items.tolist())]}
-        arrays[str(len(arrays))] = np.asarray(value, order="C")
-        return {"tensor": str(len(arrays) - 1)}
+        dtype = value.dtype
+        if dtype.kind in "biuf":
+            name = str(len(arrays))
+            arrays[name] = np.asarray(value, order="C")
+            return {"tensor": name}
+        if dtype.kind in "Mm":
+            value = value.astype(np.int64)
+        return {"array": [dtype.str, value.shape, encode(value.ravel().tolist())]}
 
     text = json.dumps(encode(content))
     metadata = {
@@ -82,27 +89,23 @@ def write_archive(
             raise OSError(f"Could not write {path}: {error}") from error
 
 
-def read_archive(path: FilePath, rebuild: Callable[[Any], Any]) -> tuple[Any, int]:
+def read_archive(path: FilePath, rebuild: Callable[[Any], object]) -> tuple[Any, int]:
     """Return what `write_archive` wrote, and its version. `rebuild` undoes `describe`."""
-    metadata = _checked_metadata(path)
+    metadata, version = _read_header(path)
     try:
         arrays = safetensors.numpy.load_file(path)
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
     stored = arrays.pop(_CONTENT, None)
-    text = (
-        str(metadata.get(_CONTENT))
-        if stored is None
-        else stored.tobytes().decode(errors="replace")
-    )
-    version = int(metadata.get("format_version", 0))
-    if (
-        _digest(text, arrays) != metadata.get("sha256")
-        or version < 1
-        or (version == 1) != (stored is None)
-    ):
+    if stored is None:
+        text = str(metadata.get(_CONTENT))
+        fits_version = version == 1
+    else:
+        text = stored.tobytes().decode(errors="replace")
+        fits_version = version > 1
+    if not fits_version or _digest(text, arrays) != metadata.get("sha256"):
         raise ValueError(f"{path} is damaged: its checksum does not match.")
-    decoders: dict[str, Callable[[Any], Any]] = {
+    decoders: dict[str, Callable[[Any], object]] = {
         "tuple": tuple,
         "dict": dict,
         "set": set,
@@ -122,22 +125,22 @@ def read_archive(path: FilePath, rebuild: Callable[[Any], Any]) -> tuple[Any, in
 
 
 def _array(dtype: str, shape: tuple[int, ...], items: list[object]) -> np.ndarray:
-    if np.dtype(dtype).itemsize * len(items) > _MOST_PADDING + 400 * len(items):
+    if (np.dtype(dtype).itemsize - _BYTES_PER_ITEM) * len(items) > _MOST_PADDING:
         raise ValueError(f"an array of {dtype} is far larger than its content")
     return np.fromiter(items, object).astype(dtype).reshape(shape)
 
 
-def _checked_metadata(path: FilePath) -> dict[str, Any]:
+def _read_header(path: FilePath) -> tuple[dict[str, str], int]:
+    """Return a file's metadata and its version, or raise if this release cannot read it."""
     foreign = f"{path} is not a file saved by {_NAME}."
     with open(path, "rb") as file:
         start = file.read(10)
     if not start:
         raise ValueError(f"{path} is empty.")
     if not b'{"'.startswith(start[8:]):
-        is_pickle = start[:1] == b"\x80"
-        raise ValueError(
-            foreign + " It looks like a pickle; joblib.load opens those." * is_pickle
-        )
+        if start.startswith(b"\x80"):
+            foreign += " It looks like a pickle; joblib.load opens those."
+        raise ValueError(foreign)
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
@@ -145,10 +148,12 @@ def _checked_metadata(path: FilePath) -> dict[str, Any]:
         raise ValueError(f"{path} is truncated or damaged: {error}") from None
     if metadata.get("format") != _NAME:
         raise ValueError(foreign)
-    if not metadata.get("format_version", "").isdecimal():
+    stated = metadata.get("format_version", "")
+    if not stated.isdecimal():
         raise ValueError(f"{path} is damaged: its header cannot be read.")
-    check_version(int(metadata["format_version"]), str(path))
-    return metadata
+    version = int(stated)
+    check_version(version, str(path))
+    return metadata, version
 
 
 def check_version(version: int, subject: str) -> None:

@@ -45,10 +45,8 @@ class Packed:
     def untrusted(self, trusted: Sequence[str]) -> set[str]:
         import skops.io
 
-        return set(skops.io.get_untrusted_types(data=self.data.tobytes())) - {
-            *_TRUSTED,
-            *trusted,
-        }
+        types = skops.io.get_untrusted_types(data=self.data.tobytes())
+        return set(types).difference(_TRUSTED, trusted)
 
     def unpack(self, trusted: Sequence[str]) -> object:
         import skops.io
@@ -61,6 +59,7 @@ def _with_sorted_vocabularies(estimator: object) -> object:
     parts: dict[int, Any] = {}
     copied = copy.deepcopy(estimator, parts)
     for part in parts.values():
-        if isinstance(words := getattr(part, "__dict__", {}).get("vocabulary_"), dict):
+        words = getattr(part, "__dict__", {}).get("vocabulary_")
+        if isinstance(words, dict):
             part.vocabulary_ = dict(sorted(words.items(), key=lambda item: item[1]))
     return copied

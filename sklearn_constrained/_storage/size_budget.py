@@ -1,6 +1,7 @@
 """Keep a file that states huge sizes from making a module of that size."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -22,11 +23,16 @@ class SizeBudget(TorchFunctionMode):
         self._left = _FACTOR * n_stored + _ALLOWANCE
 
     def __torch_function__(
-        self, function: Any, types: object, args: Any = (), kwargs: Any = None
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: Any = (),
+        kwargs: Any = None,
     ) -> object:
         if function in _FACTORIES:
-            is_spread = bool(args) and not isinstance(args[0], tuple | list)
-            shape = args if is_spread else args[0] if args else kwargs["size"]
+            # The shape comes as one argument, as several numbers, or by its keyword.
+            first = args[0] if args else kwargs["size"]
+            shape = first if isinstance(first, tuple | list) else args
             self._left -= max(math.prod(shape), _SMALLEST)
             if self._left < 0:
                 raise ValueError(

@@ -2,14 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_constrained._audit.displays.axes import escaped, new_panels
 from sklearn_constrained._audit.model_selection import BestFeasible, _mean_test_scores
 from sklearn_constrained._utils.names import unknown
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from sklearn.model_selection._search import BaseSearchCV
 
 
 class SearchDisplay:
@@ -48,7 +53,7 @@ class SearchDisplay:
         tolerance: float | None = None,
         score_name: str = "score",
         parameters: Mapping[str, Sequence[object]] | None = None,
-        spreads: Sequence[object] | None = None,
+        spreads: Sequence[ArrayLike] | None = None,
     ) -> None:
         self.parameters = parameters
         self.spreads = spreads
@@ -61,12 +66,12 @@ class SearchDisplay:
     @classmethod
     def from_estimator(
         cls,
-        search: Any,
+        search: "BaseSearchCV",
         *,
         score: str | None = None,
         violations: str | None = None,
         by: str | Sequence[str] | None = None,
-        ax: Any = None,
+        ax: object = None,
     ) -> Self:
         """Draw a fitted search.
 
@@ -88,36 +93,35 @@ class SearchDisplay:
         display : SearchDisplay
         """
         check_is_fitted(search, "cv_results_")
+        results = search.cv_results_
         rule = search.refit
         if not isinstance(rule, BestFeasible):
-            rule = BestFeasible(
-                rule if isinstance(rule, str) else "score", "violations", np.nan
-            )
+            refitted = rule if isinstance(rule, str) else "score"
+            rule = BestFeasible(refitted, "violations", np.nan)
         score = score or rule.score
         violations = violations or rule.violations
         has_tolerance = violations == rule.violations and not np.isnan(rule.tolerance)
+        names = [by] if isinstance(by, str) else by or ()
         return cls(
-            scores=_mean_test_scores(search.cv_results_, score),
-            violations=-_mean_test_scores(search.cv_results_, violations),
+            scores=_mean_test_scores(results, score),
+            violations=-_mean_test_scores(results, violations),
             chosen=getattr(search, "best_index_", None),
             tolerance=rule.tolerance if has_tolerance else None,
             score_name=score,
-            spreads=[search.cv_results_[f"std_test_{x}"] for x in (score, violations)],
-            parameters={
-                x: _values_of(x, search)
-                for x in ([by] if isinstance(by, str) else by or ())
-            },
+            spreads=[results[f"std_test_{x}"] for x in (score, violations)],
+            parameters={name: _values_of(name, search) for name in names},
         ).plot(ax=ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: object = None) -> Self:
         """Draw on `ax`, or on new axes, and return this display."""
         names = list(self.parameters or [None])
-        axes = np.ravel(new_panels(len(names)) if ax is None else ax)
-        if len(axes) != len(names):
+        n_panels = len(names)
+        axes = np.array(new_panels(n_panels) if ax is None else ax).ravel()
+        if len(axes) != n_panels:
             raise ValueError(
-                f"ax must be {len(names)} Axes, one for each panel, got {len(axes)}."
+                f"ax must be {n_panels} Axes, one for each panel, got {len(axes)}."
             )
-        self.ax_ = axes if len(axes) > 1 else axes[0]
+        self.ax_ = axes if n_panels > 1 else axes[0]
         self.figure_ = axes[0].figure
         x = self.violations
         y = self.scores
@@ -129,34 +133,38 @@ class SearchDisplay:
             self._plot_panel(panel, name)
         return self
 
-    def _plot_panel(self, ax: Any, parameter: str | None) -> None:
+    def _plot_panel(self, ax: "Axes", parameter: str | None) -> None:
         x = self.violations
         y = self.scores
-        front = self.pareto_front_
+        front_x = x[self.pareto_front_]
+        front_y = y[self.pareto_front_]
         if self.spreads is not None:
-            ax.errorbar(x, y, *self.spreads, fmt="none", color="0.8", zorder=0)
+            y_spread, x_spread = self.spreads
+            ax.errorbar(x, y, y_spread, x_spread, fmt="none", color="0.8", zorder=0)
         if parameter is None or self.parameters is None:
             ax.scatter(x, y, color="0.6", label="candidates")
-            ax.step(x[front], y[front], "o-", where="post", label="Pareto front")
+            ax.step(front_x, front_y, "o-", where="post", label="Pareto front")
         else:
             values = self.parameters[parameter]
-            labels = np.array([escaped(getattr(v, "__name__", v), 24) for v in values])
-            order = sorted(range(len(values)), key=lambda i: _numbers_first(values[i]))
-            for i, label in enumerate(dict.fromkeys(labels[order])):
+            labels = np.array(list(map(_label, values)))
+            in_order = map(_label, sorted(values, key=_numbers_first))
+            for i, label in enumerate(dict.fromkeys(in_order)):
+                has_label = labels == label
                 ax.scatter(
-                    x[labels == label],
-                    y[labels == label],
+                    x[has_label],
+                    y[has_label],
                     marker="os^Dv"[i % 5],
                     alpha=0.8,
                     zorder=3,
                     label=label,
                 )
-            ax.step(x[front], y[front], color="0.6", where="post", label="Pareto front")
+            ax.step(front_x, front_y, color="0.6", where="post", label="Pareto front")
             ax.set_title(escaped(parameter))
-        if self.chosen is not None:
+        chosen = self.chosen
+        if chosen is not None:
             ax.scatter(
-                x[self.chosen],
-                y[self.chosen],
+                x[chosen],
+                y[chosen],
                 s=220,
                 facecolor="none",
                 edgecolor="C3",
@@ -169,12 +177,16 @@ class SearchDisplay:
         ax.legend(fontsize="small")
 
 
+def _label(value: object) -> str:
+    return escaped(getattr(value, "__name__", value), 24)
+
+
 def _numbers_first(value: object) -> tuple[int, float]:
     return (0, float(value)) if isinstance(value, Real) else (1, 0)
 
 
-def _values_of(name: str, search: Any) -> list[object]:
-    """A candidate whose grid lacks the parameter has the estimator's own value."""
+def _values_of(name: str, search: "BaseSearchCV") -> list[object]:
+    """List each candidate's value of a parameter, or the estimator's if it has none."""
     candidates = search.cv_results_["params"]
     searched = list(dict.fromkeys(key for params in candidates for key in params))
     keys = (
@@ -182,5 +194,6 @@ def _values_of(name: str, search: Any) -> list[object]:
     )
     if len(keys) != 1:
         raise unknown("searched parameter", name, keys or searched)
-    default = search.estimator.get_params().get(keys[0], "default")
-    return [params.get(keys[0], default) for params in candidates]
+    (key,) = keys
+    default = search.estimator.get_params().get(key, "default")
+    return [params.get(key, default) for params in candidates]

@@ -1,12 +1,16 @@
 """The course of a fit."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_constrained._audit.any_model import innermost
-from sklearn_constrained._audit.displays.axes import escaped, new_axes
+from sklearn_constrained._audit.displays.axes import escaped, new_figure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from skorch.history import History
 
 _NAMED_LINES = 5
 
@@ -28,7 +32,7 @@ class TrainingDisplay:
     def __init__(
         self,
         *,
-        history: Any,
+        history: "History",
         dual_history: dict[str, np.ndarray],
         constraint_names: list[str],
     ) -> None:
@@ -37,7 +41,7 @@ class TrainingDisplay:
         self.constraint_names = constraint_names
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: object = None) -> Self:
+    def from_estimator(cls, estimator: object, *, ax: object = None) -> Self:
         """Draw the last fit of an estimator, alone or in a Pipeline or a search.
 
         Parameters
@@ -64,61 +68,61 @@ class TrainingDisplay:
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on `ax`, as in :meth:`from_estimator`, and return this display."""
-        axes = new_axes(3, width=8, height=6.5) if ax is None else ax
-        if np.ndim(axes) == 0:
-            axes.set_axis_off()
-            axes = [axes.inset_axes([0, bottom, 1, 0.3]) for bottom in (0.7, 0.35, 0)]
-        self.ax_ = np.ravel(axes)
-        if len(self.ax_) != 3:
-            raise ValueError(f"ax must be one Axes or three, got {len(self.ax_)}.")
-        self.figure_ = self.ax_[0].figure
-        loss_ax, violation_ax, multiplier_ax = self.ax_
-        epochs = np.arange(1, len(self.history) + 1)
+        if ax is None:
+            ax = new_figure(8, 6.5).subplots(3, sharex=True)
+        elif np.ndim(ax) == 0:
+            ax.set_axis_off()
+            ax = [ax.inset_axes((0, bottom, 1, 0.3)) for bottom in (0.7, 0.35, 0)]
+        axes = np.ravel(ax)
+        if len(axes) != 3:
+            raise ValueError(f"ax must be one Axes or three, got {len(axes)}.")
+        loss_ax, violation_ax, multiplier_ax = axes
+        self.ax_ = axes
+        self.figure_ = loss_ax.figure
+        history = self.history
+        last_epoch = history[-1]
+        epochs = np.arange(1, len(history) + 1)
 
         def per_epoch(key: str) -> list[float]:
-            return [row.get(key, np.nan) for row in self.history]
+            return [row.get(key, np.nan) for row in history]
 
         loss_ax.plot(epochs, per_epoch("train_loss"), marker=".")
         loss_ax.set_ylabel("training loss")
-        only_rates = "rate_excess" in self.history[-1] and not any(
-            per_epoch("violations")
-        )
-        violation_ax.plot(
-            epochs,
-            per_epoch("rate_excess" if only_rates else "violations"),
-            marker=".",
-            color="C3",
-        )
-        violation_ax.set_ylabel(
-            "excess of the rate" if only_rates else "violations in training"
-        )
+        violations = per_epoch("violations")
+        label = "violations in training"
+        only_rates = "rate_excess" in last_epoch and not any(violations)
+        if only_rates:
+            violations = per_epoch("rate_excess")
+            label = "excess of the rate"
+        violation_ax.plot(epochs, violations, marker=".", color="C3")
         if not only_rates:
             violation_ax.set_yscale("symlog", linthresh=1)
-        violation_ax.set_ylim(0, 2 * violation_ax.dataLim.ymax or 1)
+        violation_ax.set(ylabel=label, ylim=(0, 2 * violation_ax.dataLim.ymax or 1))
         multiplier_ax.set(xlabel="epoch", ylabel="multipliers")
-        if len(self.dual_history["step"]):
-            steps = np.cumsum([0, *(len(row["batches"]) for row in self.history)])
+        dual_steps = self.dual_history["step"]
+        if len(dual_steps):
+            steps = np.cumsum([0, *(len(row["batches"]) for row in history)])
             # A dual schedule that started anew counts its steps from that fit.
-            skipped = steps[-1] - self.history[-1]["primal_steps"]
-            times = np.interp(self.dual_history["step"] + skipped, steps, [0, *epochs])
+            skipped = steps[-1] - last_epoch["primal_steps"]
+            times = np.interp(dual_steps + skipped, steps, [0, *epochs])
             self._plot_multipliers(multiplier_ax, times)
-            for panel in self.ax_:
+            for panel in axes:
                 line = panel.axvline(times[0], color="grey", linestyle="--")
             note = "end of the warm-up; any unlabelled samples join"
             loss_ax.legend([line], [note], fontsize="small")
         return self
 
-    def _plot_multipliers(self, ax: Any, times: np.ndarray) -> None:
+    def _plot_multipliers(self, ax: "Axes", times: np.ndarray) -> None:
         """Name the largest multipliers, and show all others as a band."""
         values = self.dual_history["multipliers"]
         order = np.argsort(-values[-1], kind="stable")
-        if len(rest := order[_NAMED_LINES:]):
-            low = values[:, rest].min(1)
-            high = values[:, rest].max(1)
+        rest = order[_NAMED_LINES:]
+        if len(rest):
+            others = values[:, rest]
             ax.fill_between(
                 times,
-                low,
-                high,
+                others.min(1),
+                others.max(1),
                 step="post",
                 color="0.85",
                 label=f"range of the other {len(rest):,}",

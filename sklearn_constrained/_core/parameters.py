@@ -18,7 +18,7 @@ from sklearn.utils._param_validation import (
 
 from sklearn_constrained._core.rules.protocol import Constraints
 from sklearn_constrained._logic.conditions.column import _Comparison
-from sklearn_constrained._methods.most_violating import RESCALINGS
+from sklearn_constrained._methods.slack_search import RESCALINGS
 from sklearn_constrained._utils.types import (
     Cost,
     Device,

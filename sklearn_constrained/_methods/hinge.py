@@ -15,7 +15,7 @@ from sklearn_constrained._core.structures.distribution import (
     has_no_output,
 )
 from sklearn_constrained._core.structures.structure import Structure
-from sklearn_constrained._methods.most_violating import MostViolating, most_violating
+from sklearn_constrained._methods.slack_search import MostViolating, most_violating
 from sklearn_constrained._utils.arrays import as_float64, like
 from sklearn_constrained._utils.frames import by_names
 from sklearn_constrained._utils.names import abridged

@@ -15,15 +15,19 @@ class Packing:
 
     def __init__(self, mask: np.ndarray) -> None:
         counts = mask.sum(1)
+        (rows,) = counts.nonzero()
+        lengths = counts[rows]
+        words = np.arange(lengths.max(initial=0))
+        sizes = lengths[:, None]
+        ends = sizes.cumsum(0)
         self.mask = mask
-        self.rows = counts.nonzero()[0]
-        self.lengths = counts[self.rows]
-        words = np.arange(self.lengths.max(initial=0))
-        self.is_word = words < self.lengths[:, None]
-        # Where each word was, in the flattened mask. The last one stands in for padding.
-        ends = self.lengths.cumsum()[:, None]
-        numbers = np.minimum(ends - self.lengths[:, None] + words, ends - 1)
-        self._origins = mask.ravel().nonzero()[0][numbers]
+        self.rows = rows
+        self.lengths = lengths
+        self.is_word = words < sizes
+        # Each word's number among all words. A sentence's last one stands in for padding.
+        self.numbers = np.minimum(ends - sizes + words, ends - 1)
+        # Where each word was, in the flattened mask.
+        self._origins = np.flatnonzero(mask)[self.numbers]
 
     @cached_property
     def positions(self) -> np.ndarray:
@@ -31,15 +35,18 @@ class Packing:
         return self._origins % self.mask.shape[1]
 
     def packed(self, values: _Values) -> _Values:
-        if isinstance(values, np.ndarray):
-            return values.reshape(self.mask.size, *values.shape[2:])[self._origins]
-        origins = torch.from_numpy(self._origins.ravel()).to(values.device)
-        words = values.flatten(0, 1).index_select(0, origins)
-        return words.view(*self._origins.shape, *values.shape[2:])
+        """Turn (row, position, ...) into (sentence, word, ...)."""
+        origins = self._origins
+        rest = values.shape[2:]
+        flat = values.reshape(self.mask.size, *rest)
+        if isinstance(flat, np.ndarray):
+            return flat[origins]
+        index = torch.from_numpy(origins.ravel()).to(flat.device)
+        return flat.index_select(0, index).view(origins.shape + rest)
 
     def by_position(self, packed: _Values, fill: float) -> _Values:
-        """Undo `packed`."""
-        shape = (*self.mask.shape, *packed.shape[2:])
+        """Undo `packed`, with `fill` at the masked positions."""
+        shape = self.mask.shape + packed.shape[2:]
         if isinstance(packed, np.ndarray):
             whole = np.full(shape, fill, packed.dtype)
         else:
@@ -48,6 +55,6 @@ class Packing:
         return whole
 
     def by_sentence(self, values: Tensor) -> Tensor:
-        """Give each empty sentence a 0."""
+        """Spread one value a packed sentence over all rows, with 0 for an empty one."""
         rows = torch.from_numpy(self.rows).to(values.device)
         return values.new_zeros(len(self.mask)).index_copy(0, rows, values)

@@ -1,11 +1,9 @@
-"""The one base of the public structures: tensors or arrays in, and the same out."""
+"""What the public structures share: tensors or arrays in, and the same out."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Sequence
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,16 +17,17 @@ from sklearn_constrained._core.structures.valid_outputs import (
     refuse_unenforceable,
 )
 from sklearn_constrained._methods.hinge import Hinge, error_costs, unit_cost
-from sklearn_constrained._methods.most_violating import RESCALINGS
-from sklearn_constrained._utils.arrays import like, to_numpy
+from sklearn_constrained._methods.slack_search import RESCALINGS
+from sklearn_constrained._utils.arrays import to_numpy
 from sklearn_constrained._utils.names import names_in_order
 
 
-def as_tensor(scores: object, name: str = "scores") -> Tensor:
+def as_tensor(scores: object) -> Tensor:
+    """Return scores as a tensor of floats."""
     if not isinstance(scores, Tensor):
         array = np.array(scores)
         if array.dtype.kind not in "biuf":
-            raise ValueError(f"{name} must be an array or a tensor of real numbers.")
+            raise ValueError("scores must be an array or a tensor of real numbers.")
         scores = torch.from_numpy(array)
     return scores if scores.is_floating_point() else scores.double()
 
@@ -38,19 +37,21 @@ def as_numpy(values: object) -> np.ndarray:
 
 
 def as_given(result: Tensor | np.ndarray, scores: object) -> Tensor | np.ndarray:
-    """Return a tensor for a tensor, and else an array."""
+    """Return the result as a tensor if the scores are one, and else as an array."""
     if isinstance(scores, Tensor):
         return torch.as_tensor(result, device=scores.device)
     return as_numpy(result)
 
 
 def check_scores(scores: Tensor) -> None:
+    """Raise for the first sample with a score of NaN or plus infinity."""
     if scores.numel() and not scores.detach().max() < torch.inf:
-        row = int((~(scores < torch.inf)).flatten(1).any(1).nonzero()[0])
+        row = int((~(scores < torch.inf)).nonzero()[0, 0])
         raise ValueError(f"scores[{row}] holds NaN or plus infinity.")
 
 
 def checked_mask(mask: object, shape: tuple[int, ...]) -> np.ndarray:
+    """Return the mask as booleans. None keeps every position."""
     marks = np.ones(shape, bool) if mask is None else as_numpy(mask)
     is_kept = marks == 1
     if marks.shape != shape or (marks != is_kept).any():
@@ -58,117 +59,31 @@ def checked_mask(mask: object, shape: tuple[int, ...]) -> np.ndarray:
     return is_kept
 
 
-def check_k(k: object) -> None:
+def check_k(k: object) -> int:
+    """Return the number of outputs that are asked for, or raise if it is no such number."""
     if not isinstance(k, Integral) or k < 1:
         raise ValueError(f"k must be an integer of at least 1, got {k!r}.")
+    return int(k)
 
 
-@dataclass
-class BoundScores:
-    """The user's scores as a distribution, with any gold outputs as evidence on its parts."""
-
-    valid: Distribution
-    # What an output is called.
-    noun: str
-    known: Any = None
-
-    def per_sample(self, method: Callable[[Distribution], Tensor]) -> Tensor:
-        return method(self.valid)
-
-    def marginals(self) -> Tensor:
-        return self.valid.marginals()
-
-    def argmax(self, time_limit: float | None) -> Tensor | np.ndarray:
-        return self._found(self.valid.argmax(time_limit), 1)
-
-    def top_k(self, k: int, time_limit: float | None) -> Tensor | np.ndarray:
-        return self._found(self.valid.top_k(k, time_limit), k)
-
-    def _found(self, outputs: np.ndarray, k: int) -> Tensor:
-        if len(faults := np.argwhere(outputs < 0)):
-            raise ValueError(f"scores[{faults[0, 0]}] has fewer than {k} {self.noun}s.")
-        return like(outputs, self.valid.scores)
+def gold_log_prob(valid: Distribution, known: np.ndarray) -> Tensor:
+    """Return the log probability of the outputs that agree with `known`."""
+    # Both totals can be large, so their difference is taken in float64.
+    scores = valid.scores
+    result = valid.rescored(scores.cpu().double()).log_prob(known)
+    return result.where(result > -torch.inf, -torch.inf).to(scores)
 
 
-class PublicStructure(ABC):
-    """A subclass gives `_bind`, which also takes each method's further arguments."""
-
-    time_limit: float | None = None
-
-    @abstractmethod
-    def _bind(
-        self, scores: object, y: object, *args: Any, **kwargs: Any
-    ) -> BoundScores: ...
-
-    def _check_summable(self) -> None:  # noqa: B027
-        """Raise if the outputs can only be searched."""
-
-    def _checked_cost(self, cost: object, bound: Any) -> float | np.ndarray:
-        """Return the cost of an error, or raise if gold can have no hinge loss."""
-        return unit_cost(cost, None)
-
-    def log_partition(self, scores: object, *args: Any, **kwargs: Any) -> Any:
-        """Return ``log Z`` for each sample."""
-        self._check_summable()
-        bound = self._bind(scores, None, *args, **kwargs)
-        return as_given(bound.per_sample(Distribution.log_partition), scores)
-
-    def marginals(self, scores: object, *args: Any, **kwargs: Any) -> Any:
-        """Return the probability of each label, tag or arc, in the shape of the scores."""
-        self._check_summable()
-        return as_given(self._bind(scores, None, *args, **kwargs).marginals(), scores)
-
-    def argmax(self, scores: object, *args: Any, **kwargs: Any) -> Any:
-        """Return the best output of each sample, in the form of `y`."""
-        bound = self._bind(scores, None, *args, **kwargs)
-        return as_given(bound.argmax(self.time_limit), scores)
-
-    def top_k(self, scores: object, k: int, *args: Any, **kwargs: Any) -> Any:
-        """Return the `k` best outputs of each sample on a second axis, best first."""
-        check_k(k)
-        bound = self._bind(scores, None, *args, **kwargs)
-        return as_given(bound.top_k(int(k), self.time_limit), scores)
-
-    def log_prob(self, scores: object, y: object, *args: Any, **kwargs: Any) -> Any:
-        """Return the log probability of each gold output, summed over unknown entries.
-
-        Gold that agrees with no valid output gives minus infinity, and no gradient.
-        """
-        self._check_summable()
-        bound = self._bind(scores, y, *args, **kwargs)
-
-        def log_prob(valid: Distribution) -> Tensor:
-            # Both totals can be large, so their difference is taken in float64.
-            result = valid.rescored(valid.scores.cpu().double()).log_prob(bound.known)
-            return result.where(result > -torch.inf, -torch.inf).to(valid.scores)
-
-        return as_given(bound.per_sample(log_prob), scores)
-
-    def hinge_loss(
-        self,
-        scores: object,
-        y: object,
-        *args: Any,
-        rescaling: str = "margin",
-        cost: object = None,
-        **kwargs: Any,
-    ) -> Any:
-        """Return each sample's structured hinge loss against the valid outputs.
-
-        `rescaling` is "margin", "slack" or "slack-margin". `cost` is that of a wrong label,
-        tag or head, and None means 1. For tags it may be a matrix ``cost[true, predicted]``.
-        Where `y` is unknown, gold is the best valid output that agrees with the rest.
-        """
-        check_hinge(rescaling, cost)
-        bound = self._bind(scores, y, *args, **kwargs)
-
-        def losses(valid: Distribution) -> Tensor:
-            costs = error_costs(
-                valid.structure, bound.known, self._checked_cost(cost, bound)
-            )
-            return Hinge(rescaling, exact=True)(valid, bound.known, costs)
-
-        return as_given(bound.per_sample(losses), scores)
+def gold_hinge_loss(
+    valid: Distribution,
+    known: np.ndarray,
+    rescaling: str,
+    cost: object,
+    classes: Sequence[Hashable] | None = None,
+) -> Tensor:
+    """Return the hinge loss by the exact search. With `classes`, `cost` may be a matrix."""
+    costs = error_costs(valid.structure, known, unit_cost(cost, classes))
+    return Hinge(rescaling, exact=True)(valid, known, costs)
 
 
 def check_hinge(rescaling: str, cost: object) -> None:
@@ -180,7 +95,7 @@ def check_hinge(rescaling: str, cost: object) -> None:
         raise ValueError(f"cost must be a positive, finite number, got {cost!r}.")
 
 
-class RestrictedStructure(PublicStructure):
+class RestrictedStructure(ABC):
     """A public structure under built-in rules. It is pickled as its arguments."""
 
     _valid: ValidOutputs
@@ -205,7 +120,9 @@ class RestrictedStructure(PublicStructure):
     def __getstate__(self) -> tuple[object, ...]:
         return self.constraints, self.label_names, self.time_limit
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
+    def __setstate__(
+        self, state: tuple[Constraints, list[Hashable], float | None]
+    ) -> None:
         RestrictedStructure.__init__(self, *state)
 
     def __repr__(self) -> str:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -18,12 +18,15 @@ from sklearn_constrained._logic.text.grammar import in_rule_text
 _SLOPE = 0.2
 _ALL = slice(None)
 
+# Forbids a slice of (label, word, head).
+Ban = tuple[int | slice, int | slice, int | slice]
+
 
 class RelationFormula(NamedTuple):
     """A demand on the arcs that have one relation; `conflict` is its rule's method."""
 
     relation: int
-    conflict: Callable[[np.ndarray, np.ndarray, int], Any]
+    conflict: Callable[[np.ndarray, np.ndarray, int], tuple[Ban, Ban] | None]
 
 
 class BoundTreeRule(BoundRule):
@@ -38,11 +41,12 @@ class BoundTreeRule(BoundRule):
 
     @staticmethod
     @abstractmethod
-    def conflict(heads: np.ndarray, words: np.ndarray, label: int) -> Any:
+    def conflict(
+        heads: np.ndarray, words: np.ndarray, label: int
+    ) -> tuple[Ban, Ban] | None:
         """Return None if the `words` with the relation obey the rule, or else two bans.
 
-        A ban is a slice of (label, word, head). Each excludes this tree, and every valid
-        tree survives one of them.
+        Each ban excludes this tree, and every valid tree survives one of them.
         """
 
     def _by_pairs(self, p: BaseProbabilities) -> bool:
@@ -58,7 +62,9 @@ class BoundUnique(BoundTreeRule):
     claim = "a head has at most one {}"
 
     @staticmethod
-    def conflict(heads: np.ndarray, words: np.ndarray, label: int) -> Any:
+    def conflict(
+        heads: np.ndarray, words: np.ndarray, label: int
+    ) -> tuple[Ban, Ban] | None:
         taken = set()
         for word, head in zip(words.tolist(), heads[words].tolist(), strict=True):
             if head in taken:
@@ -80,7 +86,9 @@ class BoundLeaf(BoundTreeRule):
     claim = "{} has no dependent"
 
     @staticmethod
-    def conflict(heads: np.ndarray, words: np.ndarray, label: int) -> Any:
+    def conflict(
+        heads: np.ndarray, words: np.ndarray, label: int
+    ) -> tuple[Ban, Ban] | None:
         for word in words[np.isin(words + 1, heads)]:
             return (label, word, _ALL), (_ALL, _ALL, word + 1)
         return None
@@ -97,7 +105,7 @@ class BoundLeaf(BoundTreeRule):
 
 @dataclass(repr=False)
 class TreeRule(SampleRule):
-    relations: list[Any]
+    relations: list[str]
     _bound: ClassVar[type[BoundTreeRule]]
 
     def __post_init__(self) -> None:

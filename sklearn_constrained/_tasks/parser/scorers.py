@@ -2,40 +2,41 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from sklearn_constrained._core.structures.structure import Parts
 from sklearn_constrained._utils.dropout import _Dropout
 
 # The most hidden units over pairs of words that are held at once.
 _MAX_HIDDEN_UNITS = 2**24
 # Finite, so that a rule on the log of a forbidden relation stays finite too.
 FORBIDDEN = -1e4
+# Longer arcs than this share one term for their length.
+_REACH = 10
 
 
 def _over_pairs(
     score: Callable[[Tensor, Tensor], Tensor], dependents: Tensor, heads: Tensor
 ) -> Tensor:
     """Score all pairs, a few dependents at a time, and keep no hidden layer for long."""
-    chunks = dependents.split(max(_MAX_HIDDEN_UNITS // heads.numel(), 1), dim=1)
-    if len(chunks) == 1:
+    step = max(_MAX_HIDDEN_UNITS // heads.numel(), 1)
+    batch, n, _ = dependents.shape
+    if n <= step:
         return score(dependents, heads)
-    results = None
-    for number, chunk in enumerate(chunks):
-        if torch.is_grad_enabled():
-            scored = checkpoint(score, chunk, heads, use_reentrant=False)
-        else:
-            scored = score(chunk, heads)
-        if results is None:
-            results = scored.new_empty(
-                len(scored), dependents.shape[1], *scored.shape[2:]
-            )
-        results.narrow(1, number * chunks[0].shape[1], chunk.shape[1]).copy_(scored)
-    return results  # type: ignore[return-value]
+    if torch.is_grad_enabled():
+        score = partial(checkpoint, score, use_reentrant=False)
+    # One tensor is filled, since many small ones would keep the memory between them in use.
+    for number, chunk in enumerate(dependents.split(step, dim=1)):
+        scored = score(chunk, heads)
+        if number == 0:
+            results = scored.new_empty(batch, n, *scored.shape[2:])
+        results.narrow(1, number * step, chunk.shape[1]).copy_(scored)
+    return results
 
 
 def _margins(scores: Tensor) -> Tensor:
@@ -59,15 +60,12 @@ class MLPArcs(nn.Module):
         return _over_pairs(self._score, self.dependent(words), self.head(candidates))
 
     def _score(self, dependents: Tensor, heads: Tensor) -> Tensor:
-        return self.output((dependents[:, :, None] + heads[:, None]).tanh_()).squeeze(
-            -1
-        )
+        hidden = (dependents[:, :, None] + heads[:, None]).tanh_()
+        return self.output(hidden).squeeze(-1)
 
 
 class BiaffineArcs(nn.Module):
     """The scorer of Dozat and Manning (2017), plus a term for the arc's length."""
-
-    _REACH = 10
 
     def __init__(self, n_inputs: int, dropout: float, width: int = 200) -> None:
         super().__init__()
@@ -77,20 +75,19 @@ class BiaffineArcs(nn.Module):
             )
             for _ in range(2)
         )
-        self.widths = [width, 2 * self._REACH + 1]
+        self.widths = [width, 2 * _REACH + 1]
         self.query = nn.Linear(width, sum(self.widths))
-        nn.init.zeros_(self.query.weight)
-        nn.init.zeros_(self.query.bias)
+        for parameter in self.query.parameters():
+            nn.init.zeros_(parameter)
 
     def forward(self, words: Tensor, candidates: Tensor) -> Tensor:
         query, by_offset = self.query(self.dependent(words)).split(self.widths, -1)
         positions = torch.arange(candidates.shape[1], device=words.device)
-        offsets = (positions - positions[1:, None]).clamp(-self._REACH, self._REACH)
+        offsets = (positions - positions[1:, None]).clamp(-_REACH, _REACH)
         offsets[:, 0] = 0
-        lengths = by_offset.gather(
-            2, (offsets + self._REACH).expand(len(words), -1, -1)
-        )
-        return torch.baddbmm(lengths, query, self.head(candidates).transpose(1, 2))
+        columns = (offsets + _REACH).expand(len(words), -1, -1)
+        by_length = by_offset.gather(2, columns)
+        return torch.baddbmm(by_length, query, self.head(candidates).mT)
 
 
 class Relations(nn.Module):
@@ -134,29 +131,31 @@ class ParserScores:
     def contenders(self) -> tuple[Tensor, Tensor, Tensor]:
         """Each word's best two heads, their margins, and those of their relations."""
         # `topk` would break ties by the width of the padding.
-        best, first = self.arcs.max(-1, keepdim=True)
-        next_best, second = self.arcs.scatter(-1, first, -torch.inf).max(-1, True)
-        scores = torch.cat([best, next_best], -1)
-        heads = torch.cat([first, second], -1)
-        logits = torch.stack([self.relations(head) for head in heads.unbind(-1)], 2)
+        arcs = self.arcs
+        best, first = arcs.max(2, keepdim=True)
+        next_best, second = arcs.scatter(2, first, -torch.inf).max(2, keepdim=True)
+        scores = torch.cat([best, next_best], 2)
+        heads = torch.cat([first, second], 2)
+        logits = torch.stack([self.relations(head) for head in heads.unbind(2)], 2)
         return heads, _margins(scores), _margins(logits)
 
     def all_relations(
-        self, rows: Any, length: int, words: object = slice(None)
+        self, rows: Parts, length: int, words: Parts = slice(None)
     ) -> Tensor:
         """Return (batch, dependent, head, relation) for sentences of one length."""
-        scorer = self._scorer
-        positions = torch.arange(length + 1, device=self.arcs.device)
-        return _over_pairs(
-            lambda dependents, heads: scorer(
-                dependents[:, :, None], heads[:, None], positions
-            ),
-            self._dependents[rows, :length][:, words],
-            self._heads[rows, : length + 1],
-        )
+        n_heads = length + 1
+        positions = torch.arange(n_heads, device=self.arcs.device)
+
+        def score(dependents: Tensor, heads: Tensor) -> Tensor:
+            return self._scorer(dependents[:, :, None], heads[:, None], positions)
+
+        dependents = self._dependents[rows, :length][:, words]
+        return _over_pairs(score, dependents, self._heads[rows, :n_heads])
 
 
 class ParserHead(nn.Module):
+    """Scores arcs, relations and any further tags, from the encoder's word vectors."""
+
     def __init__(
         self,
         width: int,
@@ -181,11 +180,13 @@ class ParserHead(nn.Module):
         tags = None if self.tags is None else self.tags(words)
         candidates = torch.cat([self.root.expand(len(words), 1, -1), words], 1)
         positions = torch.arange(candidates.shape[1], device=words.device)
-        impossible = (positions > lengths[:, None, None]) | (
-            positions == positions[1:, None]
+        is_padding = positions > lengths[:, None, None]
+        is_loop = positions == positions[1:, None]
+        arcs = self.arcs(words, candidates).masked_fill(
+            is_padding | is_loop, -torch.inf
         )
-        arcs = self.arcs(words, candidates).masked_fill(impossible, -torch.inf)
-        if self.relations is None:
+        scorer = self.relations
+        if scorer is None:
             return ParserScores(arcs, tags=tags)
-        vectors = self.relations.dependent(words), self.relations.head(candidates)
-        return ParserScores(arcs, self.relations, *vectors, tags)
+        dependents = scorer.dependent(words)
+        return ParserScores(arcs, scorer, dependents, scorer.head(candidates), tags)

@@ -1,11 +1,11 @@
 """Attachment scores of dependency trees."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sklearn.metrics import make_scorer
 
-from sklearn_constrained._data.sentences.tree import as_tree
+from sklearn_constrained._data.sentences.tree import Tree, as_tree
 
 
 class AttachmentScores(NamedTuple):
@@ -24,7 +24,9 @@ class AttachmentScores(NamedTuple):
     las: float
 
 
-def attachment_scores(y_true: Iterable[Any], y_pred: Iterable[Any]) -> AttachmentScores:
+def attachment_scores(
+    y_true: Iterable[object], y_pred: Iterable[object]
+) -> AttachmentScores:
     """Score trees as the official Universal Dependencies scorer does.
 
     Punctuation counts, and subtypes of relations (the ``:poss`` of ``nmod:poss``) do
@@ -53,44 +55,45 @@ def attachment_scores(y_true: Iterable[Any], y_pred: Iterable[Any]) -> Attachmen
         raise ValueError(
             f"Got {len(y_true)} gold trees but {len(y_pred)} predicted ones."
         )
-    n_words = n_attached = n_labelled = 0
-    for i, pair in enumerate(zip(y_true, y_pred, strict=True)):
-        if pair[0] is None:
+    n_words = 0
+    n_attached = 0
+    n_labelled = 0
+    for i, item in enumerate(y_true):
+        if item is None:
             continue
-        gold = as_tree(pair[0], f"y_true[{i}]")
-        guess = as_tree(pair[1], f"y_pred[{i}]")
+        gold = as_tree(item, f"y_true[{i}]")
+        guess = as_tree(y_pred[i], f"y_pred[{i}]")
         if len(gold) != len(guess):
             raise ValueError(
                 f"y_true[{i}] has {len(gold)} words, but y_pred[{i}] has {len(guess)}."
             )
-        right = list(map(_same_head, gold.heads, guess.heads))
-        n_words += len(gold) - gold.heads.count(None)
-        n_attached += sum(right)
-        if gold.relations:
-            same = map(
-                _same_type, gold.relations, guess.relations or [None] * len(guess)
-            )
-            right = list(map(min, right, same))
-        n_labelled += sum(right)
+        for word, head in enumerate(gold.heads):
+            if head is None:
+                continue
+            n_words += 1
+            if head == guess.heads[word]:
+                n_attached += 1
+                wanted = _relation_type(gold, word)
+                n_labelled += wanted is None or wanted == (
+                    _relation_type(guess, word) or ""
+                )
     if not n_words:
         raise ValueError("y_true has no tree to score.")
     return AttachmentScores(n_attached / n_words, n_labelled / n_words)
 
 
-def _same_head(gold: int | None, guess: int | None) -> bool:
-    return gold is not None and gold == guess
+def _relation_type(tree: Tree, word: int) -> str | None:
+    """Return a word's relation without its subtype, or None if it is unknown."""
+    relation = tree.relations[word] if tree.relations else None
+    return relation and relation.partition(":")[0]
 
 
-def _same_type(gold: str | None, guess: str | None) -> bool:
-    return gold is None or gold.partition(":")[0] == (guess or "").partition(":")[0]
-
-
-def uas_score(y_true: Iterable[Any], y_pred: Iterable[Any]) -> float:
+def uas_score(y_true: Iterable[object], y_pred: Iterable[object]) -> float:
     """Return the ``uas`` of :func:`attachment_scores`."""
     return attachment_scores(y_true, y_pred).uas
 
 
-def las_score(y_true: Iterable[Any], y_pred: Iterable[Any]) -> float:
+def las_score(y_true: Iterable[object], y_pred: Iterable[object]) -> float:
     """Return the ``las`` of :func:`attachment_scores`."""
     return attachment_scores(y_true, y_pred).las
 

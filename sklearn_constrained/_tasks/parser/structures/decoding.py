@@ -86,9 +86,7 @@ def best_trees(
     """
     is_single = getattr(scores, "dtype", None) in (np.float32, torch.float32)
     arcs, sizes = _check_batch(scores, lengths, np.float32 if is_single else np.float64)
-    heads, problems = best_heads(arcs, sizes, projective, n_threads)
-    _raise_first(problems)
-    return heads
+    return _best_heads(arcs, sizes, projective, n_threads)
 
 
 def most_violating_trees(
@@ -140,35 +138,33 @@ def most_violating_trees(
     check_hinge(rescaling, cost)
     arcs, sizes = _check_batch(scores, lengths, np.float64)
     gold = _integers(gold_heads, "gold_heads", arcs.shape[:2])
-    for row, (heads, n) in enumerate(zip(gold, sizes, strict=True)):
-        if not (
-            0 <= heads[:n].min() <= heads[:n].max() <= n and is_tree(heads, n, False)
-        ):
+    for row, n in enumerate(sizes):
+        heads = gold[row, :n]
+        if heads.min() < 0 or heads.max() > n or not is_tree(heads, n, False):
             raise ValueError(f"gold_heads[{row}] is not a tree with one root.")
-        if -np.inf in arcs[row, range(n), heads[:n]]:
+        if -np.inf in arcs[row, range(n), heads]:
             raise ValueError(f"scores[{row}] forbids an arc of the gold tree.")
     trees = Trees(projective=projective, n_threads=n_threads)
     wanted = as_arcs(gold, sizes)
     model = Distribution(trees, torch.from_numpy(arcs), Evidence(None, sizes))
     costs = float(cost) * (1 - wanted)
-    worst = Hinge(rescaling, bool(exact)).most_violating(model, wanted, costs)
-    if (worst.outputs < 0).any():
-        _raise_first(best_heads(arcs, sizes, projective, n_threads)[1])
-    change = worst.outputs.reshape(arcs.shape) - wanted
+    hinge = Hinge(rescaling, exact)
+    outputs, by_slack, calls, limit_reached = hinge.most_violating(model, wanted, costs)
+    if (outputs < 0).any():
+        # This raises, and names the sentence and the cause.
+        _best_heads(arcs, sizes, projective, n_threads)
+    rivals = outputs.reshape(arcs.shape)
+    change = rivals - wanted
     margin = -(np.where(change, arcs, 0) * change).sum((1, 2))
     errors = (costs * change).sum((1, 2))
-    loss = np.where(worst.by_slack, errors * (1 - margin), errors - margin)
-    heads = worst.outputs.reshape(arcs.shape).argmax(-1)
+    loss = np.where(by_slack, errors * (1 - margin), errors - margin)
+    heads = rivals.argmax(2)
+    # Gold itself loses 0, which beats a negative loss if the decoder allows that tree.
     for row in np.flatnonzero(loss < 0).tolist():
-        if is_tree(gold[row], sizes[row], bool(projective)):
-            heads[row, : sizes[row]] = gold[row, : sizes[row]]
-    return ViolatingTrees(
-        heads,
-        loss.clip(min=0),
-        worst.oracle_calls,
-        worst.by_slack,
-        worst.limit_reached,
-    )
+        n = sizes[row]
+        if is_tree(gold[row], n, bool(projective)):
+            heads[row, :n] = gold[row, :n]
+    return ViolatingTrees(heads, loss.clip(min=0), calls, by_slack, limit_reached)
 
 
 def _integers(values: ArrayLike, name: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -186,17 +182,24 @@ def _check_batch(
 ) -> tuple[np.ndarray, np.ndarray]:
     scores = as_array(scores) if isinstance(scores, Tensor) else scores
     arcs = np.require(scores, dtype, ["C", "W", "E"])
-    if arcs.ndim != 3 or arcs.shape[2] != arcs.shape[1] + 1:
-        raise ValueError(f"scores must have shape (batch, n, n + 1), got {arcs.shape}.")
-    sizes = _integers(lengths, "lengths", arcs.shape[:1])
-    outside = (sizes < 1) | (sizes > arcs.shape[1])
+    shape = arcs.shape
+    if len(shape) != 3 or shape[2] != shape[1] + 1:
+        raise ValueError(f"scores must have shape (batch, n, n + 1), got {shape}.")
+    n_sentences, n, _ = shape
+    sizes = _integers(lengths, "lengths", (n_sentences,))
+    outside = (sizes < 1) | (sizes > n)
     if outside.any():
         row = outside.argmax()
-        raise ValueError(f"lengths[{row}] is {sizes[row]}, not 1 to {arcs.shape[1]}.")
+        raise ValueError(f"lengths[{row}] is {sizes[row]}, not 1 to {n}.")
     return arcs, sizes
 
 
-def _raise_first(problems: np.ndarray) -> None:
+def _best_heads(
+    arcs: np.ndarray, lengths: np.ndarray, projective: bool, n_threads: int | None
+) -> np.ndarray:
+    """Return the best trees, or raise for the first sentence that has none."""
+    heads, problems = best_heads(arcs, lengths, projective, n_threads)
     if problems.any():
         row = np.flatnonzero(problems)[0]
         raise ValueError(_PROBLEMS[problems[row]].format(row))
+    return heads

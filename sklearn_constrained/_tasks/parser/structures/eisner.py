@@ -1,6 +1,7 @@
 """The best projective tree with one root, and the sum over all of them.
 
 Eisner, "Three New Probabilistic Models for Dependency Parsing" (COLING 1996).
+Scores are (dependent, head) for one sentence, and (sentence, dependent, head) for several.
 """
 
 import numpy as np
@@ -54,13 +55,15 @@ def fill_chart(scores: np.ndarray, rows: np.ndarray, n: int) -> np.ndarray:
         _best_split(from_left, from_right, zero, width - 1, one, lanes, best[:count])
         for start in range(uint64(n - width)):
             span_width = uint64(width)
-            end = start + uint64(width)
-            first = start * uint64(lanes)
-            for lane in range(uint64(lanes)):
+            end = start + span_width
+            n_lanes = uint64(lanes)
+            first = start * n_lanes
+            for lane in range(n_lanes):
                 i = first + lane
                 row = uint64(rows[lane])
-                arc_from_left[span_width, i] = best[i] + scores[row, end, start + _ONE]
-                arc_from_right[span_width, i] = best[i] + scores[row, start, end + _ONE]
+                inner = best[i]
+                arc_from_left[span_width, i] = inner + scores[row, end, start + _ONE]
+                arc_from_right[span_width, i] = inner + scores[row, start, end + _ONE]
         _best_split(
             arc_from_left, from_left, one, width, zero, lanes, from_left[width, :count]
         )
@@ -116,25 +119,28 @@ def read_tree(
     heads: np.ndarray,
     pending: np.ndarray,
 ) -> bool:
-    """Find the splits of the winning spans again, which beats storing all splits.
+    """Write the best tree in one lane of a chart to `heads`; False if there is none.
 
+    It finds the splits of the winning spans again, which is faster than storing all splits.
     `pending` is room for n + 1 complete spans, each as its head and its far end.
     """
+    last = n - 1
     root = -1
     best = -np.inf
     for word in range(n):
-        score = _span(chart, _FROM_RIGHT, 0, word, lane) + _span(
-            chart, _FROM_LEFT, word, n - 1, lane
-        )
-        score += arcs[word, 0]
-        root, best = (word, score) if score > best else (root, best)
+        before = _span(chart, _FROM_RIGHT, 0, word, lane)
+        after = _span(chart, _FROM_LEFT, word, last, lane)
+        score = before + after + arcs[word, 0]
+        if score > best:
+            root = word
+            best = score
     if root < 0:
         return False
     heads[root] = 0
     pending[0, 0] = root
     pending[0, 1] = 0
     pending[1, 0] = root
-    pending[1, 1] = n - 1
+    pending[1, 1] = last
     n_pending = 2
     while n_pending:
         n_pending -= 1
@@ -170,13 +176,16 @@ def _span(chart: np.ndarray, kind: int, start: int, end: int, lane: int) -> floa
 def _split(chart: np.ndarray, kind: int, start: int, end: int, lane: int) -> int:
     """Return the last word of the left part, in the best split of a span."""
     left, right, least, gap = _SPLITS[kind]
-    split = start + least
+    first = start + least
+    split = first
     best = np.float32(-np.inf)
-    for k in range(start + least, end + least):
-        score = _span(chart, left, start, k, lane) + _span(
-            chart, right, k + gap, end, lane
-        )
-        split, best = (k, score) if score > best else (split, best)
+    for k in range(first, end + least):
+        before = _span(chart, left, start, k, lane)
+        after = _span(chart, right, k + gap, end, lane)
+        score = before + after
+        if score > best:
+            split = k
+            best = score
     return split
 
 
@@ -191,19 +200,20 @@ def sum_projective(
     """
     lanes = len(scores)
     n = lengths.max()
-    inside = np.zeros((4, n, n * lanes))
-    flows = np.zeros((4, n, n * lanes))
+    n_cells = n * lanes
+    inside = np.zeros((4, n, n_cells))
+    flows = np.zeros((4, n, n_cells))
     # The sum over the splits of an arc span, without the arc.
-    between = np.empty((n, n * lanes))
-    largest = np.empty(n * lanes)
+    between = np.empty((n, n_cells))
+    scratch = np.empty(n_cells)
     for width in range(1, n):
-        count = (n - width) * lanes
+        largest = scratch[: (n - width) * lanes]
         for kind in (_ARC_FROM_LEFT, _FROM_LEFT, _FROM_RIGHT):
             left, right, first, gap = _SPLITS[kind]
             total = between[width] if gap else inside[kind, width]
             splits = inside[left], inside[right], first, width - gap, gap, lanes
-            _best_split(*splits, largest[:count])
-            _sum_splits(*splits, largest[:count], total)
+            _best_split(*splits, largest)
+            _sum_splits(*splits, largest, total)
             for lane in range(lanes if gap else 0):
                 arcs = scores[lane]
                 for start in range(lengths[lane] - width):
@@ -213,19 +223,24 @@ def sum_projective(
                     inside[_ARC_FROM_RIGHT, width, i] = total[i] + arcs[start, end + 1]
 
     for lane in range(lanes):
-        last = lengths[lane] - 1
-        log_z[lane] = -np.inf
-        for word in range(last + 1):
-            largest[word] = scores[lane, word, 0] + inside[_FROM_RIGHT, word, lane]
-            largest[word] += inside[_FROM_LEFT, last - word, word * lanes + lane]
-            log_z[lane] = log_add(log_z[lane], largest[word])
-        for word in range(last + 1):
-            marginals[lane, word, 0] = flow = share(largest[word] - log_z[lane])
+        n_words = lengths[lane]
+        last = n_words - 1
+        whole = -np.inf
+        for word in range(n_words):
+            rooted = scores[lane, word, 0] + inside[_FROM_RIGHT, word, lane]
+            rooted += inside[_FROM_LEFT, last - word, word * lanes + lane]
+            scratch[word] = rooted
+            whole = log_add(whole, rooted)
+        log_z[lane] = whole
+        for word in range(n_words):
+            flow = share(scratch[word] - whole)
+            marginals[lane, word, 0] = flow
             flows[_FROM_RIGHT, word, lane] = flow
             flows[_FROM_LEFT, last - word, word * lanes + lane] = flow
 
     for width in range(n - 1, 0, -1):
-        count = (n - width) * lanes
+        passed = scratch[: (n - width) * lanes]
+        count = uint64(len(passed))
         for kind in (_FROM_RIGHT, _FROM_LEFT, _ARC_FROM_LEFT):
             left, right, first, gap = _SPLITS[kind]
             total = between[width] if gap else inside[kind, width]
@@ -234,22 +249,22 @@ def sum_projective(
                 for start in range(lengths[lane] - width):
                     i = start * lanes + lane
                     end = start + width
+                    leftward = flows[_ARC_FROM_RIGHT, width, i]
                     marginals[lane, end, start + 1] = inflow[i]
-                    marginals[lane, start, end + 1] = flows[_ARC_FROM_RIGHT, width, i]
-                    inflow[i] += flows[_ARC_FROM_RIGHT, width, i]
+                    marginals[lane, start, end + 1] = leftward
+                    inflow[i] += leftward
             for k in range(first, first + width):
                 shift = (k + gap) * lanes
                 rest = width - gap - k
-                passed = largest[:count]
                 one = inside[left, k]
                 other = inside[right, rest, shift:]
-                for i in range(uint64(count)):
+                for i in range(count):
                     passed[i] = inflow[i] * share(one[i] + other[i] - total[i])
                 one = flows[left, k]
                 other = flows[right, rest, shift:]
-                for i in range(uint64(count)):
+                for i in range(count):
                     one[i] += passed[i]
-                for i in range(uint64(count)):
+                for i in range(count):
                     other[i] += passed[i]
 
 
@@ -265,11 +280,12 @@ def _sum_splits(
     total: np.ndarray,
 ) -> None:
     """Write the log of the sum over the splits whose maximum `_best_split` found."""
-    total[: len(largest)] = 0.0
+    count = uint64(len(largest))
+    total[:count] = 0.0
     for k in range(first, first + width + gap):
         one = left[k]
         other = right[width - k, (k + gap) * lanes :]
-        for i in range(uint64(len(largest))):
+        for i in range(count):
             total[i] += share(one[i] + other[i] - largest[i])
-    for i in range(uint64(len(largest))):
+    for i in range(count):
         total[i] = largest[i] + np.log(total[i])

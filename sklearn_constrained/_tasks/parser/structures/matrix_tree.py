@@ -4,6 +4,8 @@ The matrix-tree theorem (Koo, Globerson, Carreras and Collins, EMNLP 2007) gives
 determinant. Plain elimination subtracts nearly equal numbers once a model is confident.
 Here each pivot is instead the sum of its row, as in Grassmann, Taksar and Heyman
 (Operations Research, 1985), so nothing is subtracted and all can be held in logs.
+
+Scores and marginals are (sentence, dependent, head), where head 0 is the root.
 """
 
 import numpy as np
@@ -23,119 +25,134 @@ def sum_spanning(
     """Write the log partition and the arc marginals of each sentence."""
     for row in range(len(scores)):
         n = lengths[row]
-        log_z[row] = _sum_without_logs(scores[row], n, marginals[row])
-        if np.isfinite(log_z[row]):
-            continue
-        # Words are eliminated from the last to the first; column 0 is the root.
-        arcs = scores[row, :n, : n + 1].copy()
-        words = np.arange(n)
-        pivots = np.empty(n)
-        log_z[row] = _eliminate(arcs, words, pivots)
-        if log_z[row] > -np.inf:
-            flows = _differentiate(arcs, pivots)
-            for i in range(n):
-                for j in range(n + 1):
-                    word = words[i]
-                    head = words[j - 1] + 1 if j else 0
-                    if j != i + 1:
-                        direct = share(scores[row, word, head] - arcs[i, j])
-                        marginals[row, word, head] = min(
-                            max(flows[i, j] * direct, 0), 1
-                        )
+        total = _sum_without_logs(scores[row], n, marginals[row])
+        if not np.isfinite(total):
+            total = _sum_in_logs(scores[row], n, marginals[row])
+        log_z[row] = total
 
 
 @kernel
 def _sum_without_logs(scores: np.ndarray, n: int, marginals: np.ndarray) -> float:
-    """Take the same steps on the exponentials, 3.4 times as fast, or return NaN if unsafe."""
-    weights = np.zeros((n, n + 1))
+    """Do `_sum_in_logs` on the exponentials, 3.4 times as fast, or return NaN if unsafe."""
+    n_heads = n + 1
+    weights = np.zeros((n, n_heads))
     log_z = 0.0
     for i in range(n):
+        itself = i + 1
         largest = scores[i, 0]
-        for j in range(n + 1):
-            largest = largest if j == i + 1 else max(largest, scores[i, j])
-        for j in range(n + 1):
-            if j != i + 1:
-                if not largest - scores[i, j] < _WIDEST_GAP:
+        for j in range(n_heads):
+            largest = largest if j == itself else max(largest, scores[i, j])
+        for j in range(n_heads):
+            if j != itself:
+                behind = scores[i, j] - largest
+                if not behind > -_WIDEST_GAP:
                     return np.nan
-                weights[i, j] = np.exp(scores[i, j] - largest)
+                weights[i, j] = np.exp(behind)
         log_z += largest
     arcs = weights.copy()
     pivots = np.empty(n)
     for k in range(n - 1, 0, -1):
-        pivots[k] = arcs[k, 1 : k + 1].sum()
+        column = k + 1
+        pivot = arcs[k, 1:column].sum()
+        pivots[k] = pivot
         for i in range(k):
-            through = arcs[i, k + 1] / pivots[k]
-            for j in range(uint64(k + 1)):
+            through = arcs[i, column] / pivot
+            for j in range(uint64(column)):
                 arcs[i, j] += through * arcs[k, j]
     pivots[0] = arcs[0, 0]
     if not arcs[:, 0].max() < 1e100:
         return np.nan
-    slopes = np.zeros((n, n + 1))
+    slopes = np.zeros((n, n_heads))
     slopes[0, 0] = 1 / pivots[0]
     for k in range(1, n):
+        column = k + 1
+        pivot = pivots[k]
         pivot_slope = 1.0
         for i in range(k):
-            through = arcs[i, k + 1] / pivots[k]
+            through = arcs[i, column] / pivot
             total = 0.0
-            for j in range(uint64(k + 1)):
-                slopes[k, j] += through * slopes[i, j]
-                total += slopes[i, j] * arcs[k, j]
-            slopes[i, k + 1] += total / pivots[k]
+            for j in range(uint64(column)):
+                slope = slopes[i, j]
+                slopes[k, j] += through * slope
+                total += slope * arcs[k, j]
+            slopes[i, column] += total / pivot
             pivot_slope -= total * through
-        slopes[k, 1 : k + 1] += pivot_slope / pivots[k]
+        slopes[k, 1:column] += pivot_slope / pivot
     for i in range(n):
-        for j in range(n + 1):
+        for j in range(n_heads):
             marginals[i, j] = min(max(slopes[i, j] * weights[i, j], 0), 1)
     return log_z + np.log(pivots).sum()
 
 
 @kernel
-def _eliminate(arcs: np.ndarray, words: np.ndarray, pivots: np.ndarray) -> float:
-    """Remove each word in turn, and let its dependents pass through it to its heads."""
-    for k in range(len(arcs) - 1, 0, -1):
-        pivots[k] = _log_sum(arcs[k, 1 : k + 1])
-        if pivots[k] == -np.inf:
+def _sum_in_logs(scores: np.ndarray, n: int, marginals: np.ndarray) -> float:
+    """Write one sentence's marginals, and return its log partition.
+
+    The words are removed from the last to the first, and the dependents of each pass through
+    it to its heads.
+    """
+    n_heads = n + 1
+    arcs = scores[:n, :n_heads].copy()
+    words = np.arange(n)
+    pivots = np.empty(n)
+    for k in range(n - 1, 0, -1):
+        column = k + 1
+        onward = arcs[k]
+        to_words = onward[1:column]
+        pivot = _log_sum(to_words)
+        if pivot == -np.inf:
             # This word can only be the root, so it must stay to the end.
             _swap(arcs, words, 0, k)
-            pivots[k] = _log_sum(arcs[k, 1 : k + 1])
-            if pivots[k] == -np.inf:
-                return -np.inf
+            pivot = _log_sum(to_words)
+            if pivot == -np.inf:
+                return pivot
+        pivots[k] = pivot
         for i in range(k):
-            through = arcs[i, k + 1] - pivots[k]
             direct = arcs[i]
-            onward = arcs[k]
-            for j in range(uint64(k + 1)):
+            through = direct[column] - pivot
+            for j in range(uint64(column)):
                 direct[j] = log_add(direct[j], through + onward[j])
     pivots[0] = arcs[0, 0]
-    return pivots.sum()
+    log_z = pivots.sum()
+    if log_z > -np.inf:
+        flows = _differentiate(arcs, pivots)
+        for i, word in enumerate(words):
+            for j in range(n_heads):
+                head = words[j - 1] + 1 if j else 0
+                if j != i + 1:
+                    own = share(scores[word, head] - arcs[i, j])
+                    marginals[word, head] = min(max(flows[i, j] * own, 0), 1)
+    return log_z
 
 
 @kernel
 def _differentiate(arcs: np.ndarray, pivots: np.ndarray) -> np.ndarray:
     """Return the derivative of the log partition by each entry that elimination left."""
-    flows = np.zeros(arcs.shape)
-    passed = np.empty(arcs.shape[1])
+    n, n_heads = arcs.shape
+    flows = np.zeros((n, n_heads))
+    passed = np.empty(n_heads)
     flows[0, 0] = 1.0
-    for k in range(1, len(arcs)):
+    for k in range(1, n):
+        column = k + 1
+        pivot = pivots[k]
         pivot_flow = 1.0
         onward = arcs[k]
         onward_flows = flows[k]
         for i in range(k):
-            through = arcs[i, k + 1] - pivots[k]
             direct = arcs[i]
             own_flows = flows[i]
-            for j in range(uint64(k + 1)):
-                passed[j] = own_flows[j] * share(
-                    min(through + onward[j] - direct[j], 0.0)
-                )
+            through = direct[column] - pivot
+            for j in range(uint64(column)):
+                log_share = min(through + onward[j] - direct[j], 0.0)
+                passed[j] = own_flows[j] * share(log_share)
             total = 0.0
-            for j in range(uint64(k + 1)):
+            for j in range(uint64(column)):
                 onward_flows[j] += passed[j]
                 total += passed[j]
-            own_flows[k + 1] += total
+            own_flows[column] += total
             pivot_flow -= total
-        for j in range(1, k + 1):
-            onward_flows[j] += pivot_flow * share(onward[j] - pivots[k])
+        for j in range(1, column):
+            onward_flows[j] += pivot_flow * share(onward[j] - pivot)
     return flows
 
 
@@ -150,11 +167,11 @@ def _log_sum(values: np.ndarray) -> float:
 
 @kernel
 def _swap(arcs: np.ndarray, words: np.ndarray, one: int, other: int) -> None:
+    """Exchange two words, both as dependents and as heads."""
     words[one], words[other] = words[other], words[one]
     for j in range(arcs.shape[1]):
         arcs[one, j], arcs[other, j] = arcs[other, j], arcs[one, j]
-    for from_word in arcs:
-        from_word[one + 1], from_word[other + 1] = (
-            from_word[other + 1],
-            from_word[one + 1],
-        )
+    i = one + 1
+    j = other + 1
+    for row in arcs:
+        row[i], row[j] = row[j], row[i]

@@ -19,16 +19,17 @@ def spanning_tree(arcs: np.ndarray, n: int, heads: np.ndarray) -> bool:
     """Write the best tree of `arcs[dependent, head]` to `heads`; False if none."""
     # Nodes 0 to n - 1 are the words, and later ones are contracted cycles.
     # `entering[node, head]` scores the best arc into the node from that head.
-    entering = np.empty((2 * n, n + 1))
-    tables = np.zeros((6, 2 * n), np.int64)
+    most_nodes = 2 * n
+    n_heads = n + 1
+    entering = np.empty((most_nodes, n_heads))
+    tables = np.zeros((5, most_nodes), np.int64)
     head_of = tables[0]
     cycle_of = tables[1]
     status = tables[2]
     path = tables[3]
     outermost = tables[4]
-    best_member = tables[5]
     for word in range(n):
-        for head in range(uint64(n + 1)):
+        for head in range(uint64(n_heads)):
             entering[word, head] = arcs[word, head]
         entering[word, word + 1] = -np.inf
         outermost[word] = word
@@ -42,13 +43,14 @@ def spanning_tree(arcs: np.ndarray, n: int, heads: np.ndarray) -> bool:
             status[node] = _ON_PATH
             path[depth] = node
             depth += 1
-            head_of[node] = _best_word(entering[node])
-            if head_of[node] == 0:
+            choice = _best_word(entering[node])
+            head_of[node] = choice
+            if choice == 0:
                 if has_root or entering[node, 0] == -np.inf:
                     return False
                 has_root = True
                 break
-            node = outermost[head_of[node] - 1]
+            node = outermost[choice - 1]
             if status[node] == _ON_PATH:
                 cycle = n_nodes
                 member = -1
@@ -70,14 +72,15 @@ def spanning_tree(arcs: np.ndarray, n: int, heads: np.ndarray) -> bool:
     # Outermost first, the arc into a cycle displaces that of the member it enters.
     for cycle in range(n_nodes - 1, n - 1, -1):
         head = head_of[cycle]
+        best_member = 0
         best = -np.inf
         for member in range(cycle):
             if cycle_of[member] == cycle:
                 gain = entering[member, head] - entering[member, head_of[member]]
                 if gain > best:
-                    best_member[cycle] = member
+                    best_member = member
                     best = gain
-        head_of[best_member[cycle]] = head
+        head_of[best_member] = head
     for word in range(n):
         heads[word] = head_of[word]
     return True

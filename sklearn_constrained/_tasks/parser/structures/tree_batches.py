@@ -24,6 +24,7 @@ OK, BAD_SCORE, NO_TREE = range(3)
 def best_heads(
     arcs: np.ndarray, lengths: np.ndarray, projective: bool, n_threads: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Return the heads of each best tree, and OK or what is wrong with its scores."""
     heads = np.zeros(arcs.shape[:2], np.int64)
     problems = np.zeros_like(lengths)
 
@@ -35,7 +36,8 @@ def best_heads(
         search = _eisner_rows if projective else _spanning_rows
         search(waiting, arcs, lengths, heads, problems)
 
-    run_in_threads(run, _work(lengths, projective), n_threads)
+    steps_per_arc = lengths // 8 + 8 if projective else 4
+    run_in_threads(run, lengths**2 * steps_per_arc, n_threads)
     return heads, problems
 
 
@@ -46,27 +48,15 @@ def as_arcs(heads: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return (heads[..., None] == positions).view(np.int8)
 
 
-def best_arcs(
-    arcs: np.ndarray, lengths: np.ndarray, projective: bool, n_threads: int | None
-) -> np.ndarray:
-    """Mark the arcs of each best tree; a sentence that has none gets -1 throughout."""
-    heads, problems = best_heads(
-        np.ascontiguousarray(arcs, np.float64), lengths, projective, n_threads
-    )
-    chosen = as_arcs(heads, lengths)
-    chosen[problems != OK] = -1
-    return chosen
-
-
 def sum_trees(
     arcs: np.ndarray, lengths: np.ndarray, projective: bool, n_threads: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the log partition of each sentence, and its arc marginals."""
-    arcs = np.ascontiguousarray(arcs, np.float64)
-    log_z = np.empty(len(arcs))
+    """Return the log partitions and the marginals of contiguous `arcs` in float64."""
+    n_sentences, n, _ = arcs.shape
+    log_z = np.empty(n_sentences)
     marginals = np.zeros(arcs.shape)
     add_up = sum_projective if projective else sum_spanning
-    lanes = max(_CHART_CELLS // arcs.shape[1] ** 2, 1)
+    lanes = max(_CHART_CELLS // n**2, 1)
 
     def run(start: int, stop: int) -> None:
         for first in range(start, stop, lanes):
@@ -77,12 +67,9 @@ def sum_trees(
     return log_z, marginals
 
 
-def _work(lengths: np.ndarray, projective: bool) -> np.ndarray:
-    return lengths * lengths * (lengths // 8 + 8 if projective else 4)
-
-
 @kernel
 def _has_bad_score(arcs: np.ndarray, n: int) -> bool:
+    """Tell whether an arc other than a self-loop scores NaN or plus infinity."""
     n_bad = 0
     for word in range(uint64(n)):
         for head in range(uint64(n + 1)):

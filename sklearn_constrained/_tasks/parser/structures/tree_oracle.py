@@ -5,7 +5,7 @@ from numba import uint64
 
 from sklearn_constrained._tasks.parser.structures.eisner import eisner
 from sklearn_constrained._tasks.parser.structures.spanning_tree import spanning_tree
-from sklearn_constrained._utils.kernel import inlined, kernel
+from sklearn_constrained._utils.kernel import kernel
 
 
 @kernel
@@ -20,39 +20,21 @@ def best_tree(arcs: np.ndarray, n: int, projective: bool, heads: np.ndarray) -> 
 def best_heads_form_a_tree(
     arcs: np.ndarray, n: int, projective: bool, heads: np.ndarray
 ) -> bool:
-    """Give each word its best head, which under a trained model is often enough."""
+    """Give each word its best head, and tell whether that is a tree, as it often is."""
     n_roots = 0
     for word in range(n):
         choice = -1
         best = np.float32(-np.inf)
         for head in range(n + 1):
             score = arcs[uint64(word), uint64(head)]
-            is_better = (score > best) & (head != word + 1)
-            choice, best = (head, score) if is_better else (choice, best)
+            if (score > best) & (head != word + 1):
+                choice = head
+                best = score
         n_roots += choice == 0
         if choice < 0 or n_roots > 1:
             return False
         heads[word] = choice
-        # Most sentences that need a search show it within a few words.
-        if _clashes(heads, word + 1, projective):
-            return False
     return is_tree(heads, n, projective)
-
-
-@inlined
-def _clashes(heads: np.ndarray, word: int, projective: bool) -> bool:
-    """Tell whether a word's arc closes a cycle of two, or crosses that of the word before."""
-    head = heads[word - 1]
-    if 0 < head < word and heads[head - 1] == word:
-        return True
-    if not projective or word == 1:
-        return False
-    other = heads[word - 2]
-    left = min(word, head)
-    right = max(word, head)
-    if left < word - 1:
-        return not left <= other <= right
-    return left < other < right and left > word - 1
 
 
 @kernel
@@ -70,9 +52,11 @@ def is_tree(heads: np.ndarray, n: int, projective: bool) -> bool:
             return False
     if projective:
         for word in range(1, n + 1):
-            left = min(word, heads[word - 1])
-            right = max(word, heads[word - 1])
-            for inner in range(left + 1, right):
-                if not left <= heads[inner - 1] <= right:
+            head = heads[word - 1]
+            left = min(word, head)
+            right = max(word, head)
+            # The words between the two lie at the positions from `left` on.
+            for inner in range(left, right - 1):
+                if not left <= heads[inner] <= right:
                     return False
     return n_roots == 1

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 from sklearn_constrained._audit.any_model import stated
 from sklearn_constrained._tasks.tagger.rules.tag_schemes import (
-    OUTSIDE,
     find_scheme,
     mark_spans,
     scheme_named,
-    spans_of,
+    spans_in,
     split_tags,
 )
 from sklearn_constrained._utils.missing import IGNORED, is_missing
@@ -19,6 +18,7 @@ from sklearn_constrained._utils.names import abridged, names_by_number, plain
 
 
 def _listed(items: Any) -> list[Any]:
+    """Turn any sequence, array or tensor into a list of Python's own values."""
     return items.tolist() if hasattr(items, "tolist") else list(map(plain, items))
 
 
@@ -27,8 +27,8 @@ def _is_unknown(tag: object) -> bool:
 
 
 def _known_tags(
-    y_true: Iterable[Any], y_pred: Iterable[Any], task: Hashable
-) -> Iterator[tuple[int, list[Any], list[Any]]]:
+    y_true: Iterable[object], y_pred: Iterable[object], task: Hashable
+) -> Iterator[tuple[int, list[Hashable], list[Hashable]]]:
     """Yield the position, gold and predicted tags of each sentence with a known tag."""
     y_true = _listed(y_true)
     y_pred = _listed(y_pred)
@@ -62,11 +62,8 @@ def _known_tags(
         is_scored = True
         # A subword or padding is no word at all, so it does not split a span.
         words = [word for word, tag in enumerate(gold) if tag != IGNORED]
-        yield (
-            i,
-            [None if _is_unknown(gold[x]) else gold[x] for x in words],
-            [guess[x] for x in words],
-        )
+        known = [None if _is_unknown(gold[word]) else gold[word] for word in words]
+        yield i, known, [guess[word] for word in words]
     if not is_scored:
         raise ValueError("y_true has no tag to score.")
 
@@ -86,6 +83,8 @@ class SpanScores(NamedTuple):
 
 
 class SpanCounts(NamedTuple):
+    """The numbers of right, gold and predicted spans of each type."""
+
     right: Counter[str]
     gold: Counter[str]
     predicted: Counter[str]
@@ -95,65 +94,66 @@ class SpanCounts(NamedTuple):
 
 
 def span_counts(
-    y_true: Iterable[Any],
-    y_pred: Iterable[Any],
+    y_true: Iterable[object],
+    y_pred: Iterable[object],
     task: Hashable,
     label_names: object,
     strict: str | None,
-    known_tags: Iterable[object] = (),
+    known_tags: Iterable[Hashable] = (),
 ) -> SpanCounts:
     """Count spans by type. `known_tags` are a model's, whose strays its fit has reported."""
-    rows = list(_known_tags(y_true, y_pred, task))
+    names: dict[Hashable, Hashable] = {}
     if label_names is not None:
-        names = names_by_number(label_names)
-        rows = [
-            (i, [names.get(x, x) for x in one], [names.get(x, x) for x in other])
-            for i, one, other in rows
+        names.update(names_by_number(label_names).items())
+    rows = []
+    used = []
+    for i, gold, guess in _known_tags(y_true, y_pred, task):
+        gold = [names.get(tag, tag) for tag in gold]
+        pairs = zip(gold, guess, strict=True)
+        guess = [
+            "O" if wanted is None else names.get(tag, tag) for wanted, tag in pairs
         ]
-    rows = [
-        (i, gold, ["O" if g is None else x for g, x in zip(gold, guess, strict=True)])
-        for i, gold, guess in rows
-    ]
-    used = (
-        tag for _, *sides in rows for side in sides for tag in side if tag is not None
-    )
+        rows.append((i, gold, guess))
+        used += [tag for tag in gold + guess if tag is not None]
     parts = split_tags([*known_tags, *used])
-    if strays := [
+    strays = [
         tag for tag, part in parts.items() if part is None and tag not in known_tags
-    ]:
-        if not mark_spans(parts):
-            i, gold, _ = next(row for row in rows if strays[0] in row[1] + row[2])
-            hint = " Give the names of numbered tags as label_names." * isinstance(
-                strays[0], int
-            )
-            name = "y_true" if strays[0] in gold else "y_pred"
-            raise ValueError(
-                f"{name}[{i}] has the tag {strays[0]!r}, which marks no span.{hint}"
-            )
+    ]
+    if strays and not mark_spans(parts):
+        stray = strays[0]
+        i, gold = next((i, gold) for i, gold, guess in rows if stray in gold + guess)
+        name = "y_true" if stray in gold else "y_pred"
+        hint = (
+            " Give the names of numbered tags as label_names."
+            if isinstance(stray, int)
+            else ""
+        )
+        raise ValueError(
+            f"{name}[{i}] has the tag {stray!r}, which marks no span.{hint}"
+        )
+    if strays:
         warnings.warn(
             f"Most tags mark spans, but not {abridged(list(map(repr, strays)))}, "
             "which count as outside of any span.",
             stacklevel=3,
         )
-    if strict is not None and (strict := scheme_named(strict)) in ("AUTO", "BIO"):
-        in_gold = {
-            tag: parts[tag] for _, gold, _ in rows for tag in gold if tag is not None
-        }
-        strict = find_scheme(in_gold, [gold for _, gold, _ in rows])
+    scheme = None if strict is None else scheme_named(strict)
+    if scheme in ("AUTO", "BIO"):
+        sentences = [gold for _, gold, _ in rows]
+        in_gold = {tag: parts.get(tag) for gold in sentences for tag in gold}
+        scheme = find_scheme(in_gold, sentences)
     counts = SpanCounts(Counter(), Counter(), Counter())
-    for _, *sides in rows:
-        wanted, found = (
-            set(spans_of([parts.get(x) or OUTSIDE for x in side], strict))
-            for side in sides
-        )
-        for counter, spans in zip(counts, (wanted & found, wanted, found), strict=True):
+    for _, gold, guess in rows:
+        true = set(spans_in(gold, parts, scheme))
+        found = set(spans_in(guess, parts, scheme))
+        for counter, spans in zip(counts, (true & found, true, found), strict=True):
             counter.update(role for role, _, _ in spans)
     return counts
 
 
 def span_f1_score(
-    y_true: Iterable[Any],
-    y_pred: Iterable[Any],
+    y_true: Iterable[object],
+    y_pred: Iterable[object],
     *,
     task: Hashable = None,
     strict: bool = False,
@@ -188,16 +188,13 @@ def span_f1_score(
     >>> span_f1_score([["B-PER", "I-PER", "B-LOC"]], [["B-PER", "O", "B-LOC"]])
     0.5
     """
-    return (
-        span_counts(y_true, y_pred, task, label_names, scheme if strict else None)
-        .total()
-        .f1
-    )
+    counts = span_counts(y_true, y_pred, task, label_names, scheme if strict else None)
+    return counts.total().f1
 
 
 def span_report(
-    y_true: Iterable[Any],
-    y_pred: Iterable[Any],
+    y_true: Iterable[object],
+    y_pred: Iterable[object],
     *,
     task: Hashable = None,
     strict: bool = False,
@@ -225,15 +222,14 @@ def span_report(
     counts = span_counts(y_true, y_pred, task, label_names, scheme if strict else None)
     roles = sorted(counts.gold | counts.predicted)
     by_role = {role: SpanScores._of(*(x[role] for x in counts)) for role in roles}
-    return {
-        name: x._asdict()
-        for name, x in (by_role | {"micro avg": counts.total()}).items()
-    }
+    by_role["micro avg"] = counts.total()
+    return {name: scores._asdict() for name, scores in by_role.items()}
 
 
 def word_accuracy(
-    y_true: Iterable[Any], y_pred: Iterable[Any], task: Hashable
+    y_true: Iterable[object], y_pred: Iterable[object], task: Hashable
 ) -> float:
+    """Return the share of words with a known gold tag that got that tag."""
     hits = [
         wanted == tag
         for _, gold, guess in _known_tags(y_true, y_pred, task)
@@ -243,12 +239,12 @@ def word_accuracy(
     return float(sum(hits) / len(hits))
 
 
-def span_f1_scorer(estimator: Any, X: Any, y: Any) -> float:
+def span_f1_scorer(estimator: Any, X: object, y: Iterable[object]) -> float:
     """Score a tagger by :func:`span_f1_score`, with its own names for numbered tags."""
     predicted = estimator.predict(X)
     names = stated(estimator, "label_names")
-    if isinstance(names, Mapping) and isinstance(
-        first := next(iter(predicted)), Mapping
-    ):
-        names = names.get(next(iter(first)))
+    if isinstance(names, Mapping):
+        first = next(iter(predicted))
+        if isinstance(first, Mapping):
+            names = names.get(next(iter(first)))
     return span_f1_score(y, predicted, label_names=names)

@@ -21,25 +21,22 @@ from sklearn_constrained._utils.names import abridged, names_by_number, plain
 
 # The tags of one sentence, by task. A lone task is named None. A word has a tag, None, or
 # a set of tags that it may have.
-SentenceTags = dict[Hashable, list[Any]]
+SentenceTags = dict[Hashable, list[Hashable]]
 
 
 def read_tags(item: object, n_words: int, place: str) -> SentenceTags | None:
     """Check one sentence's item of y; None if nothing is known of it."""
-    by_task = {
-        task: _checked(tags, n_words, place if task is None else f"{place}[{task!r}]")
-        for task, tags in (
-            item.items() if isinstance(item, Mapping) else [(None, item)]
-        )
-    }
-    return (
-        by_task
-        if any(x is not None for tags in by_task.values() for x in tags)
-        else None
-    )
+    given = item if isinstance(item, Mapping) else {None: item}
+    by_task = {}
+    for task, tags in given.items():
+        own_place = place if task is None else f"{place}[{task!r}]"
+        by_task[task] = _checked(tags, n_words, own_place)
+    is_known = any(tags.count(None) < n_words for tags in by_task.values())
+    return by_task if is_known else None
 
 
-def _checked(tags: object, n_words: int, place: str) -> list[object]:
+def _checked(tags: object, n_words: int, place: str) -> list[Hashable]:
+    """Return one task's tags for a sentence, each as a tag, None or a frozenset."""
     if tags is None:
         return [None] * n_words
     if isinstance(tags, str | Mapping) or not isinstance(tags, Iterable):
@@ -62,14 +59,18 @@ def _checked(tags: object, n_words: int, place: str) -> list[object]:
     return [None if tag == IGNORED else tag for tag in checked]
 
 
-def _options(tag: object) -> Any:
-    return tag if isinstance(tag, frozenset) and tag else [tag]
+def _options(tag: Hashable) -> Iterable[Hashable]:
+    """Return the tags that a word may have."""
+    return tag if isinstance(tag, frozenset) and tag else (tag,)
 
 
-def _scheme(tags: list[Hashable], sentences: list[list[object]]) -> str | None:
-    if not mark_spans(parts := split_tags(tags)):
+def _scheme(tags: list[Hashable], sentences: list[list[Hashable]]) -> str | None:
+    """Name the span scheme of a task, or return None if its tags mark no spans."""
+    parts = split_tags(tags)
+    if not mark_spans(parts):
         return None
-    if strays := [repr(tag) for tag, part in parts.items() if part is None]:
+    strays = [repr(tag) for tag, part in parts.items() if part is None]
+    if strays:
         warnings.warn(
             f"Most tags mark spans, but not {abridged(strays)}, which will count as outside "
             "of any span. Use None for an unknown tag.",
@@ -91,52 +92,47 @@ class TagTargets:
     schemes: dict[Hashable, str | None]
 
     @classmethod
-    def learn(cls, targets: list[SentenceTags], declared: Any) -> Self:
+    def learn(cls, targets: list[SentenceTags], declared: object) -> Self:
         # The fullest dict sets the order of the tasks, and so which one is scored.
-        seen: dict[Hashable, set[Hashable]] = {
-            task: set() for task in max(targets, key=len)
+        seen: dict[Hashable, list[list[Hashable]]] = {
+            task: [] for task in max(targets, key=len)
         }
         for by_task in targets:
             for task, tags in by_task.items():
-                seen.setdefault(task, set()).update(
-                    x for t in set(tags) for x in _options(t)
-                )
-        if None in seen and len(seen) > 1:
+                seen.setdefault(task, []).append(tags)
+        is_lone = None in seen
+        if is_lone and len(seen) > 1:
             raise ValueError("y mixes lists of tags with dicts. Give dicts throughout.")
-        if (
-            declared is not None
-            and None not in seen
-            and not isinstance(declared, Mapping)
-        ):
+        if declared is None:
+            declared = {}
+        elif is_lone:
+            declared = {None: declared}
+        if not isinstance(declared, Mapping):
             raise ValueError(
                 "label_names must be a dict if y holds dicts, and else a list."
             )
-        declared = (
-            {} if declared is None else {None: declared} if None in seen else declared
-        )
         learned = cls({}, [], {})
         for task in seen | dict(declared):
-            sentences = [by_task[task] for by_task in targets if task in by_task]
-            learned._add(
-                task, seen.get(task, set()) - {None}, declared.get(task, ()), sentences
-            )
+            learned._add(task, declared.get(task, ()), seen.get(task, []))
         return learned
 
     def _add(
-        self,
-        task: Hashable,
-        found: set[Any],
-        declared: object,
-        sentences: list[list[Any]],
+        self, task: Hashable, declared: object, sentences: list[list[Any]]
     ) -> None:
+        """Record one task's tags and scheme, from its `label_names` and its sentences."""
+        found: set[Any] = {
+            x for tag in set().union(*sentences) for x in _options(tag)
+        } - {None}
         by_number = names_by_number(declared)
-        if sorted(by_number) != list(range(len(by_number))):
+        numbers = range(len(by_number))
+        if sorted(by_number) != list(numbers):
             raise ValueError("The numbers in label_names must count up from 0.")
-        names = [by_number[number] for number in range(len(by_number))]
+        names = [by_number[number] for number in numbers]
         if set(map(type, found)) == {int} and set(map(type, names)) == {str}:
-            if strangers := sorted(found - set(by_number)):
+            strangers = found.difference(numbers)
+            if strangers:
                 raise ValueError(
-                    f"y has the tag {strangers[0]}, but label_names has only "
+                    f"y has the tag {min(strangers)}, but label_names has only "
                     f"{len(names)} names."
                 )
             self.numbered.append(task)
@@ -181,12 +177,16 @@ class TagTargets:
         strict: bool,
     ) -> None:
         """Give the words their codes and allowed tags. `strict` refuses new tags."""
-        numbers = {
-            task: {None: -1}
-            | {x: i for names in (tags, self.tags[task]) for i, x in enumerate(names)}
-            for task, tags in self.spellings.items()
-        }
-        codes = np.full((samples.lengths.sum(), len(numbers)), -1)
+        numbers = {}
+        for task, spellings in self.spellings.items():
+            by_spelling = {
+                x: i
+                for names in (spellings, self.tags[task])
+                for i, x in enumerate(names)
+            }
+            numbers[task] = {None: -1} | by_spelling
+        n_words = samples.lengths.sum()
+        codes = np.full((n_words, len(numbers)), -1)
         allowed = None
         for row, (by_task, start) in enumerate(
             zip(targets, samples.starts, strict=True)
@@ -200,25 +200,27 @@ class TagTargets:
                         f"{name}[{row}] holds {found}, which the first fit lacked."
                     )
                 number = numbers[task]
-                span = self.labels.spans[task]
-                column = list(numbers).index(task)
-                codes[start : start + len(tags), column] = [
+                words = slice(start, start + len(tags))
+                codes[words, list(numbers).index(task)] = [
                     number.get(x, -1) for x in tags
                 ]
                 for word, tag in enumerate(tags, start):
                     if tag in number:
                         continue
-                    if strict and (
-                        new := [x for x in _options(tag) if x not in number]
-                    ):
-                        raise ValueError(
-                            f"{name}[{row}] has the tag {new[0]!r}, which the first "
-                            "fit lacked."
-                        )
-                    if options := [number[x] for x in _options(tag) if x in number]:
+                    options = []
+                    for option in _options(tag):
+                        if option in number:
+                            options.append(number[option])
+                        elif strict:
+                            raise ValueError(
+                                f"{name}[{row}] has the tag {option!r}, which the first "
+                                "fit lacked."
+                            )
+                    if options:
                         if allowed is None:
-                            allowed = np.ones((len(codes) + 1, len(self.labels)), bool)
-                        allowed[word, span] = False
-                        allowed[word, span][options] = True
+                            allowed = np.ones((n_words + 1, len(self.labels)), bool)
+                        own = allowed[word, self.labels.spans[task]]
+                        own[:] = False
+                        own[options] = True
         samples.allowed = allowed
         samples.set_targets(codes if len(numbers) > 1 else codes[:, 0])

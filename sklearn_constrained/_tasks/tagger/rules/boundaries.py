@@ -1,5 +1,6 @@
 """Where the arguments of a predicate can begin and end."""
 
+from collections import defaultdict
 from numbers import Integral
 
 from sklearn_constrained._data.sentences.tree import as_tree, find_defect
@@ -29,30 +30,34 @@ def candidate_boundaries(tree: object, predicate: int) -> tuple[list[bool], list
     ([True, False, True], [False, True, True])
     """
     tree = as_tree(tree, "tree")
-    if defect := find_defect(tree.heads, single_root=False):
+    defect = find_defect(tree.heads, single_root=False)
+    if defect:
         raise ValueError(f"The heads form no tree: {defect}.")
     if None in tree.heads:
         raise ValueError(f"Word {tree.heads.index(None) + 1} has no head.")
-    if not isinstance(predicate, Integral) or not 0 <= predicate < len(tree):
-        raise ValueError(f"predicate must be 0 to {len(tree) - 1}, got {predicate!r}.")
+    n = len(tree)
+    if not isinstance(predicate, Integral) or not 0 <= predicate < n:
+        raise ValueError(f"predicate must be 0 to {n - 1}, got {predicate!r}.")
     heads = [head - 1 for head in tree.heads]
+    punctuation = {i for i, x in enumerate(tree.relations or ()) if x == "punct"}
     path = set()
     word = int(predicate)
     while word >= 0:
         path.add(word)
         word = heads[word]
-    candidates: dict[int, list[int]] = {}
-    for word in range(len(tree)):
+    candidates = defaultdict(list)
+    for word in range(n):
         top = word
         while top not in path and heads[top] not in path and heads[top] >= 0:
             top = heads[top]
-        if top in path or not tree.relations or tree.relations[top] != "punct":
-            candidates.setdefault(top, []).append(word)
-    starts = [False] * len(tree)
-    ends = [False] * len(tree)
+        if top in path or top not in punctuation:
+            candidates[top].append(word)
+    starts = [False] * n
+    ends = [False] * n
     for words in candidates.values():
-        bare = [w for w in words if not tree.relations or tree.relations[w] != "punct"]
+        bare = [word for word in words if word not in punctuation]
         # Annotators differ on whether a quote or a comma at the edge belongs inside.
         for span in (words, bare or words):
-            starts[span[0]] = ends[span[-1]] = True
+            starts[span[0]] = True
+            ends[span[-1]] = True
     return starts, ends

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -34,7 +33,7 @@ from sklearn_constrained._tasks.tagger.rules.tag_schemes import (
 from sklearn_constrained._utils.arrays import like
 from sklearn_constrained._utils.frames import by_names
 
-# A listed word's code is 1 + 4 * the number of its types, plus these if they apply.
+# A listed word's code is 4 * (1 + the number of its types), plus these if they apply.
 _FIRST = 1
 _LAST = 2
 
@@ -67,11 +66,12 @@ class Gazetteer(SequenceRule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(entries := by_names(self.entries), Mapping):
+        entries = by_names(self.entries)
+        if not isinstance(entries, Mapping):
             raise ValueError(
                 f"Gazetteer takes a dict from each name to its type, got {entries!r:.60}."
             )
-        self.entries = entries if isinstance(entries, NameList) else NameList(entries)
+        self.entries = NameList.of(entries)
 
     def _bind(self, scope: Scope) -> BoundRule:
         tags = self._tags(scope)
@@ -95,16 +95,18 @@ class _Listed(Condition):
         for start, end in itertools.pairwise(_sentence_starts(context, forms.shape)):
             # spaCy makes a token of a line break, which a name may span.
             places = [i for i in range(start, end) if not str(words[i]).isspace()]
-            for first, after, number in self.names.matches([words[i] for i in places]):
-                codes[places[first] : places[after - 1] + 1] = 1 + 4 * number
-                codes[places[first]] += _FIRST
-                codes[places[after - 1]] += _LAST
+            for begin, after, number in self.names.matches([words[i] for i in places]):
+                first = places[begin]
+                last = places[after - 1]
+                codes[first : last + 1] = 4 * (1 + number)
+                codes[first] += _FIRST
+                codes[last] += _LAST
         return context.of_rows(codes.reshape(forms.shape))
 
 
 @dataclass(frozen=True)
 class _OtherGap(Condition):
-    """Marks the words that follow no gap inside a name, or else no gap at its edge."""
+    """Marks the words whose preceding gap is not inside a name, or else not at its edge."""
 
     listed: _Listed
     is_inside: bool
@@ -113,37 +115,37 @@ class _OtherGap(Condition):
     def evaluate(self, context: Context) -> np.ndarray:
         table = Context(context.columns).passes(self.listed)
         codes = table.ravel()
-        is_first, is_last = (
-            (codes > 0) & ((codes - 1) & x > 0) for x in (_FIRST, _LAST)
-        )
-        marks = (
-            (codes > 0) & ~is_first
-            if self.is_inside
-            else is_first | np.roll(is_last, 1)
-        )
+        is_first = codes & _FIRST > 0
+        if self.is_inside:
+            marks = (codes > 0) & ~is_first
+        else:
+            marks = is_first | np.roll(codes & _LAST > 0, 1)
         starts = np.array(_sentence_starts(context, table.shape))
         marks[starts[starts < len(marks)]] = False
         return context.of_rows(~marks.reshape(table.shape))
 
 
 def _sentence_starts(context: Context, shape: tuple[int, ...]) -> list[int]:
+    """List where each sentence starts among all words, and where the last one ends."""
     lengths = context.columns.lengths or [shape[-1]] * shape[0]
     return [0, *itertools.accumulate(lengths)]
 
 
 def _allowed_tags(names: NameList, tags: TaskTags) -> np.ndarray:
     """Mark the tags that each code leaves."""
-    rows: list[Any] = [np.ones(len(tags.parts), bool)]
-    begins = BEGINS if tags.scheme.marks_starts else BEGINS + CONTINUES
-    ends = CLOSES if tags.scheme.marks_ends else CLOSES + OPENS
-    for types in names.index[1]:
+    rows = [np.ones(len(tags.parts), bool)] * 4
+    _, marks_starts, marks_ends = tags.scheme
+    begins = BEGINS if marks_starts else BEGINS + CONTINUES
+    ends = CLOSES if marks_ends else CLOSES + OPENS
+    _, sets_of_types = names.index
+    for types in sets_of_types:
         for place in range(4):
             positions = set(begins if place & _FIRST else CONTINUES)
             positions &= set(ends if place & _LAST else OPENS)
-            rows.append(tags.matrix("".join(positions), list(types)).any(1))
+            rows.append(tags.matrix("".join(positions), list(types)).max(1))
     for name, number, is_long in names.examples:
         places = [_FIRST, _LAST] if is_long else [_FIRST + _LAST]
-        if not all(rows[1 + 4 * number + place].any() for place in places):
+        if not all(rows[4 * (1 + number) + place].any() for place in places):
             raise ValueError(
                 f"The tags cannot mark the listed name {name!r} as one span. List all tags of "
                 f"its type in label_names."
@@ -154,36 +156,34 @@ def _allowed_tags(names: NameList, tags: TaskTags) -> np.ndarray:
 class BoundGazetteer(BoundSequence):
     def __init__(self, rule: Gazetteer, tags: TaskTags) -> None:
         super().__init__(rule)
-        names = (
-            rule.entries
-            if isinstance(rule.entries, NameList)
-            else NameList(rule.entries)
-        )
+        names = NameList.of(rule.entries)
+        columns = tags.columns
         listed = _Listed(names)
+        not_inside = _OtherGap(listed, is_inside=True)
+        not_at_edge = _OtherGap(listed, is_inside=False)
         goes_on = tags.matrix(CONTINUES)
         opens = tags.matrix(OPENS)
-        self.allowed = AllowedTags(tags.columns, _allowed_tags(names, tags), listed)
-        self.gaps = [
-            Adjacency(tags.columns, goes_on, opens, False, _OtherGap(listed, True)),
-            Adjacency(tags.columns, goes_on, ~opens, False, _OtherGap(listed, False)),
-        ]
-        self.formulas = [self.allowed, *self.gaps]
+        self._lookups = listed, not_inside, not_at_edge
+        self.allowed = AllowedTags(columns, _allowed_tags(names, tags), listed)
+        self.adjacencies = (
+            Adjacency(columns, goes_on, opens, False, not_inside),
+            Adjacency(columns, goes_on, ~opens, False, not_at_edge),
+        )
+        self.formulas = [self.allowed, *self.adjacencies]
         claims = "have their tags", "are not split", "are not extended"
         self.names = [rule._named(f"listed names {x}") for x in claims]
 
     def values(self, p: BaseProbabilities) -> Tensor:
-        tags = p._select("p", self.allowed.columns)
-        codes = p.context.passes(self.allowed.codes)
-        broken = [(tags * like(~self.allowed.table[codes], tags)).sum(-1)]
-        for gap in self.gaps:
-            premise, conclusion = (side[:, :-1] for side in gap.sides(p))
-            broken.append((premise * (1 - conclusion)).sum(-1))
-        return forbidden(
-            torch.stack(broken, -1).clamp(max=1), in_logs=self._in_logs(p)
-        ) * self.applies(p)
+        allowed = self.allowed
+        tags = p._select("p", allowed.columns)
+        codes = p.context.passes(allowed.codes)
+        broken = [(tags * like(~allowed.table[codes], tags)).sum(2)]
+        for formula in self.adjacencies:
+            premise, conclusion = (side[:, :-1] for side in formula.sides(p))
+            broken.append((premise * (1 - conclusion)).sum(2))
+        chances = torch.stack(broken, 2).clamp(max=1)
+        return forbidden(chances, in_logs=self._in_logs(p)) * self.applies(p)
 
     def applies(self, p: BaseProbabilities) -> Tensor:
-        gaps = (~p.context.passes(x.unless) for x in self.gaps if x.unless)
-        return like(
-            np.stack([p.context.passes(self.allowed.codes) > 0, *gaps], -1), p.tensor
-        )
+        codes, not_inside, not_at_edge = map(p.context.passes, self._lookups)
+        return like(np.stack([codes > 0, ~not_inside, ~not_at_edge], 2), p.tensor)

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 from sklearn_constrained._utils.missing import is_missing
 
@@ -13,6 +13,7 @@ _PIECE = re.compile(r"\w+|\S")
 _TWO_WORDS = re.compile(r"\w \w")
 # Marks in the index the beginning of a longer name.
 _PREFIX = -1
+_SEVERAL = list, tuple, set, frozenset
 
 
 @functools.lru_cache(2**16)
@@ -22,21 +23,24 @@ def _key(text: str) -> str:
     return " ".join(_PIECE.findall(text))
 
 
-class NameList(Mapping[Any, Any]):
-    """Never changes, so that copies and predictions can share its index."""
+class NameList(Mapping[str, object]):
+    """A mapping from names to types that never changes, so that copies share its index."""
 
-    def __init__(self, entries: Mapping[Any, Any]) -> None:
+    def __init__(self, entries: Mapping[str, object]) -> None:
         self._entries = {
-            name: sorted(x, key=str)
-            if isinstance(x, list | tuple | set | frozenset)
-            else x
-            for name, x in entries.items()
+            name: sorted(types, key=str) if isinstance(types, _SEVERAL) else types
+            for name, types in entries.items()
         }
 
-    def __getitem__(self, name: object) -> Any:
+    @classmethod
+    def of(cls, entries: Mapping[str, object]) -> "NameList":
+        """Return the entries themselves if they are a NameList, and else a copy as one."""
+        return entries if isinstance(entries, NameList) else cls(entries)
+
+    def __getitem__(self, name: str) -> object:
         return self._entries[name]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[str]:
         return iter(self._entries)
 
     def __len__(self) -> int:
@@ -50,7 +54,7 @@ class NameList(Mapping[Any, Any]):
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {"_entries": self._entries}
 
     @cached_property
@@ -60,9 +64,9 @@ class NameList(Mapping[Any, Any]):
         for name, given in self._entries.items():
             words = name if isinstance(name, tuple) else (name,)
             options = given if isinstance(given, list) else [given]
-            if not all(isinstance(x, str) for x in words) or not (
-                key := _key(" ".join(words))
-            ):
+            is_text = all(isinstance(x, str) for x in words)
+            key = _key(" ".join(words)) if is_text else ""
+            if not key:
                 raise ValueError(
                     f"A name of a Gazetteer must be some text, got {name!r}."
                 )
@@ -73,13 +77,15 @@ class NameList(Mapping[Any, Any]):
         prefixes = (
             key[: gap.start()] for key in types for gap in re.finditer(" ", key)
         )
-        return dict.fromkeys(prefixes, _PREFIX) | {
-            k: numbers[x] for k, x in types.items()
-        }, list(numbers)
+        whole = {key: numbers[x] for key, x in types.items()}
+        return dict.fromkeys(prefixes, _PREFIX) | whole, list(numbers)
 
     @cached_property
     def examples(self) -> list[tuple[str, int, bool]]:
-        """For each set of types a name of one word, and one of several, if there are such."""
+        """One name of each kind, with the number of its types and whether it is long.
+
+        A long name has several words.
+        """
         kinds = {
             (number, bool(_TWO_WORDS.search(key))): key
             for key, number in self.index[0].items()
@@ -101,8 +107,9 @@ class NameList(Mapping[Any, Any]):
                     break
                 key = f"{key} {keys[end]}"
                 end = end + 1
-        taken = set[int]()
+        taken: set[int] = set()
         for _, start, end, number in sorted(found):
-            if taken.isdisjoint(range(start, end)):
-                taken.update(range(start, end))
+            places = range(start, end)
+            if taken.isdisjoint(places):
+                taken.update(places)
                 yield start, end, number

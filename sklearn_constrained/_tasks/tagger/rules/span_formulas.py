@@ -35,61 +35,69 @@ class TaskTags:
     """The tags of one task, by position and role. A plain tag is a span of one word."""
 
     def __init__(self, labels: LabelIndex, task: Hashable, stated: str | None) -> None:
-        if task is not None and task not in labels.outputs:
-            raise unknown("task", task, [t for t in labels.outputs if t is not None])
-        self.task = next(iter(labels.outputs)) if task is None else task
-        self.columns, tags = labels.spans[self.task], labels.outputs[self.task]
+        outputs = labels.outputs
+        if task is None:
+            task = next(iter(outputs))
+        elif task not in outputs:
+            raise unknown("task", task, [t for t in outputs if t is not None])
+        tags = outputs[task]
+        self.task = task
+        self.columns = labels.spans[task]
         parts = split_tags(tag for tag in tags if tag not in labels.padding)
         self.has_scheme = stated is not None or mark_spans(parts)
-        parts = {tag: parts.get(tag, OUTSIDE) for tag in tags}
-        if not self.has_scheme:
+        if self.has_scheme:
+            parts = {tag: parts.get(tag, OUTSIDE) for tag in tags}
+        else:
             parts = {tag: ("S", tag) for tag in tags}
-        seen = labels.schemes.get(self.task)
-        self.name = seen or find_scheme(parts)
+        seen = labels.schemes.get(task)
+        name = seen or find_scheme(parts)
         if stated is not None:
-            self.name = self._agreed(stated, seen)
+            name = _agreed_scheme(stated, seen) or name
             for column, (tag, part) in enumerate(parts.items(), self.columns.start):
-                if part is None or part[0] not in SCHEMES[self.name].positions + "O":
+                if part is None or part[0] not in SCHEMES[name].positions + "O":
                     raise TagOutsideSchemeError(
                         f"The tag {tag!r} is outside the scheme {stated}.", column
                     )
-        self.scheme = SCHEMES[self.name]
+        self.name = name
+        self.scheme = SCHEMES[name]
         self.parts = [part or OUTSIDE for part in parts.values()]
         self.roles = list(dict.fromkeys(r for at, r in self.parts if at != "O"))
-
-    def _agreed(self, stated: str, seen: str | None) -> str:
-        name = scheme_named(stated)
-        if name == "AUTO":
-            return self.name
-        if name == "BIO":
-            return seen if seen in ("IOB1", "IO") else "IOB2"
-        if name == "IOB2" and seen in ("IOB1", "IO"):
-            raise ValueError(
-                f"The rule's scheme is {stated}, but y is in {seen}, whose spans begin "
-                f"with I. Use ValidTransitions({seen!r}), or convert the tags."
-            )
-        return name
 
     def matrix(
         self, positions: str, roles: Sequence[object] | None = None
     ) -> np.ndarray:
         """Mark, in (tag, role), the tags of each role that have one of the positions."""
-        roles = self.roles if roles is None else roles
+        known = self.roles
+        parts = self.parts
+        roles = known if roles is None else roles
         for role in roles:
-            if role not in self.roles:
+            if role not in known:
                 hint = " List tags that y lacks in label_names."
-                raise UnknownLabelError(f"{unknown('role', role, self.roles)}{hint}")
-        marks = [
-            [at in positions and r == role for role in roles] for at, r in self.parts
-        ]
-        return np.array(marks, bool).reshape(len(self.parts), len(roles))
+                raise UnknownLabelError(f"{unknown('role', role, known)}{hint}")
+        marks = [[at in positions and r == role for role in roles] for at, r in parts]
+        return np.array(marks, bool).reshape(len(parts), len(roles))
 
     def starts(self, roles: Sequence[object]) -> "SpanStarts":
+        """Describe where the spans of some roles begin."""
         unmarked = "" if self.scheme.marks_starts else CONTINUES
         masks = (
             self.matrix(positions, roles) for positions in (BEGINS, unmarked, OPENS)
         )
         return SpanStarts(self.columns, *masks)
+
+
+def _agreed_scheme(stated: str, seen: str | None) -> str | None:
+    """Reconcile a rule's scheme with that seen in y. None leaves the choice to the tags."""
+    name = scheme_named(stated)
+    begins_with_i = seen in ("IOB1", "IO")
+    if name == "BIO":
+        return seen if begins_with_i else "IOB2"
+    if name == "IOB2" and begins_with_i:
+        raise ValueError(
+            f"The rule's scheme is {stated}, but y is in {seen}, whose spans begin "
+            f"with I. Use ValidTransitions({seen!r}), or convert the tags."
+        )
+    return None if name == "AUTO" else name
 
 
 def _total(p: BaseProbabilities, columns: slice, marks: np.ndarray) -> Tensor:
@@ -112,7 +120,13 @@ class Adjacency:
     looks_ahead: bool
     unless: Condition | None = None
 
+    @property
+    def gaps(self) -> slice:
+        """Selects, of the n + 1 gaps, that between each word and its neighbour."""
+        return slice(1, None) if self.looks_ahead else slice(-1)
+
     def one_by_one(self) -> list["Adjacency"]:
+        """Split it into a formula for each column."""
         return [
             replace(self, tags=self.tags[:, [k]], needs=self.needs[:, [k]])
             for k in range(self.tags.shape[1])
@@ -122,17 +136,17 @@ class Adjacency:
         """Return the premise and the conclusion at each of the n + 1 gaps."""
         ends_gap = (0, 0, 0, 1)
         starts_gap = (0, 0, 1, 0)
-        here, other = (
-            (starts_gap, ends_gap) if self.looks_ahead else (ends_gap, starts_gap)
-        )
-        return (
-            pad(_total(p, self.columns, self.tags), here),
-            pad(_total(p, self.columns, self.needs), other),
-        )
+        own = starts_gap if self.looks_ahead else ends_gap
+        neighbour = ends_gap if self.looks_ahead else starts_gap
+        premise = pad(_total(p, self.columns, self.tags), own)
+        conclusion = pad(_total(p, self.columns, self.needs), neighbour)
+        return premise, conclusion
 
     def forbidden_pairs(self) -> np.ndarray:
         """Mark (tag after, tag before); the last of each is the edge of the sentence."""
-        tags, needs = (np.pad(x, ((0, 1), (0, 0))) for x in (self.tags, self.needs))
+        one_more_row = (0, 1), (0, 0)
+        tags = np.pad(self.tags, one_more_row)
+        needs = np.pad(self.needs, one_more_row)
         pairs = tags.astype(np.float32) @ ~needs.T > 0
         return pairs.T if self.looks_ahead else pairs
 
@@ -160,6 +174,7 @@ class SpanStarts:
     joins: np.ndarray
 
     def one_by_one(self) -> list["SpanStarts"]:
+        """Split it into one for each role."""
         masks = self.always, self.unless_joined, self.joins
         return [
             SpanStarts(self.columns, *(mask[:, [k]] for mask in masks))
@@ -167,11 +182,13 @@ class SpanStarts:
         ]
 
     def probability(self, p: BaseProbabilities) -> Tensor:
-        begins = _total(p, self.columns, self.always)
+        """Return (batch, word, role): the probability that a span begins there."""
+        columns = self.columns
+        begins = _total(p, columns, self.always)
         if not self.unless_joined.any():
             return begins
-        joined = pad(_total(p, self.columns, self.joins)[:, :-1], (0, 0, 1, 0))
-        return begins + _total(p, self.columns, self.unless_joined) * (1 - joined)
+        joined = pad(_total(p, columns, self.joins)[:, :-1], (0, 0, 1, 0))
+        return begins + _total(p, columns, self.unless_joined) * (1 - joined)
 
 
 @dataclass(frozen=True)

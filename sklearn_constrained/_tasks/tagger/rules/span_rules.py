@@ -1,8 +1,8 @@
 """Rules about the spans of a tag sequence."""
 
+import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
@@ -92,7 +92,7 @@ class AtMostOnce(SequenceRule):
         As in :class:`ValidTransitions`.
     """
 
-    roles: list[Any]
+    roles: list[Hashable]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -166,8 +166,9 @@ class BoundTransitions(BoundSequence):
             claims["are closed"] = OPENS, CONTINUES, True
         if tags.name == "IOB1":
             claims["begin with B only after another"] = "B", OPENS, False
-        is_long: Any = tags.matrix("".join(x for x, _, _ in claims.values())).any(0)
-        roles = [role for role, long in zip(tags.roles, is_long, strict=True) if long]
+        # A role whose spans have one word has nothing to open or close.
+        claimed = "".join(positions for positions, _, _ in claims.values())
+        roles = list(itertools.compress(tags.roles, np.any(tags.matrix(claimed), 0)))
         self.names = [
             rule._named(f"{r} spans {claim}") for claim in claims for r in roles
         ]
@@ -178,6 +179,7 @@ class BoundTransitions(BoundSequence):
         self.formulas = [x for claim in self.claims for x in claim.one_by_one()]
 
     def _sides(self, p: BaseProbabilities) -> list[Tensor]:
+        """Return the premises and the conclusions, as (batch, gap, constraint)."""
         if not self.claims:
             return [p.tensor[..., :0]] * 2
         sides = zip(*(claim.sides(p) for claim in self.claims), strict=True)
@@ -234,23 +236,23 @@ class BoundBoundaries(BoundSequence):
             marked: str, inner: str, joined: str, field: str, ahead: bool
         ) -> Adjacency:
             """Forbid the tags that mark an edge, and make `inner` ones join a neighbour."""
-            always = tags.matrix(marked).max(1, keepdims=True, initial=False)
-            edges = always
-            needs = np.zeros_like(always)
+            edges = tags.matrix(marked).max(1, keepdims=True, initial=False)
+            needs = np.zeros_like(edges)
             if inner:
                 edges = np.hstack([edges, tags.matrix(inner)])
                 needs = np.hstack([needs, tags.matrix(joined)])
             return Adjacency(tags.columns, edges, needs, ahead, Flag(field))
 
-        starts = tags.scheme.marks_starts
-        ends = tags.scheme.marks_ends
+        _, marks_starts, marks_ends = tags.scheme
+        starts = rule.starts
+        ends = rule.ends
         self.formulas = [
-            edge(BEGINS, "" if starts else CONTINUES, OPENS, rule.starts, False),
-            edge(CLOSES, "" if ends else OPENS, CONTINUES, rule.ends, True),
+            edge(BEGINS, "" if marks_starts else CONTINUES, OPENS, starts, False),
+            edge(CLOSES, "" if marks_ends else OPENS, CONTINUES, ends, True),
         ]
         self.names = [
-            rule._named(f"spans begin where {rule.starts!r} allows"),
-            rule._named(f"spans end where {rule.ends!r} allows"),
+            rule._named(f"spans begin where {starts!r} allows"),
+            rule._named(f"spans end where {ends!r} allows"),
         ]
 
     def applies(self, p: BaseProbabilities) -> Tensor:
@@ -258,15 +260,13 @@ class BoundBoundaries(BoundSequence):
         in_logs = self._in_logs(p)
         edges = []
         for formula in self.formulas:
-            words = slice(1, None) if formula.looks_ahead else slice(-1)
-            edge, joined = (side[:, words] for side in formula.sides(p))
+            edge, joined = (side[:, formula.gaps] for side in formula.sides(p))
             loose = excess(edge[..., 1:], joined[..., 1:], in_logs=in_logs).relu()
             edges.append(forbidden(edge[..., 0], in_logs=in_logs) + loose.sum(-1))
         return torch.stack(edges, -1)
 
     def values(self, p: BaseProbabilities) -> Tensor:
-        allowed = np.stack(
-            [p.context.passes(x.unless) for x in self.formulas if x.unless], -1
-        )
+        flags = [p.context.passes(x.unless) for x in self.formulas if x.unless]
+        allowed = np.stack(flags, -1)
         edges = self.applies(p)
         return edges.masked_fill(torch.from_numpy(allowed).to(edges.device), 0)

@@ -1,8 +1,9 @@
 """Tags that mark spans, such as B-PER: their spellings and their schemes."""
 
+import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from sklearn_constrained._core.rules.labels import LabelIndex
 
@@ -22,13 +23,10 @@ BEGINS = "BS"
 CONTINUES = "IE"
 OPENS = "BI"
 CLOSES = "ES"
-_SPELLINGS = [
-    re.compile(
-        pattern.format(position="(?P<position>[BIMELSUW])", role="(?P<role>.*)"),
-        re.I | re.S,
-    )
-    for pattern in ("{position}(?:[-_:.]{role})?", "(?:{role}[-_:.])?{position}")
-]
+_SPELLINGS = (
+    re.compile(r"(?is)(?P<position>[BIMELSUW])(?:[-_:.](?P<role>.*))?"),
+    re.compile(r"(?is)(?:(?P<role>.*)[-_:.])?(?P<position>[BIMELSUW])"),
+)
 _FIELD_NAME = re.compile(r"^\w{2,}=")
 # Labels for padding, for special tokens and for a word's later pieces.
 _PADDING = re.compile(r"\[\w+\]|</?\w+>|X|_|(?i:pad)")
@@ -38,6 +36,8 @@ _ENOUGH_SPANS = 3
 # A tag's position and its role.
 TagPart = tuple[str, str]
 OUTSIDE: TagPart = ("O", "")
+# The part of each tag, or None for a stray one that marks no span.
+TagParts = Mapping[Hashable, TagPart | None]
 
 
 class Scheme(NamedTuple):
@@ -66,56 +66,62 @@ _OTHER_NAMES = {
 
 def scheme_named(name: object) -> str:
     """Return a key of SCHEMES, "BIO" for any of IOB2, IOB1 and IO, or "AUTO"."""
-    key = _OTHER_NAMES.get(str(name).upper(), str(name).upper())
+    key = str(name).upper()
+    key = _OTHER_NAMES.get(key, key)
     if key not in (*SCHEMES, "BIO", "AUTO"):
         names = ["auto", "BIO", *SCHEMES, *_OTHER_NAMES]
         raise ValueError(f"scheme must be one of {names}, got {name!r}.")
     return key
 
 
-def split_tags(tags: Iterable[object]) -> dict[Any, TagPart | None]:
+def split_tags(tags: Iterable[Hashable]) -> TagParts:
     """Split each tag, in the spelling that most of them have; None for a stray one."""
+    distinct = dict.fromkeys(tags)
+    readings = [{tag: _split(tag, x) for tag in distinct} for x in _SPELLINGS]
+    return min(readings, key=_count_strays)
 
-    def split(tag: object, spelling: re.Pattern[str]) -> TagPart | None:
-        # A column of attributes puts the name of its field before each tag.
-        tag = _FIELD_NAME.sub("", tag) if isinstance(tag, str) else tag
-        if tag in ("O", "o"):
-            return OUTSIDE
-        if match := isinstance(tag, str) and spelling.fullmatch(tag):
-            return _POSITIONS.get(match["position"].upper(), "O"), match["role"] or ""
+
+def _split(tag: Hashable, spelling: re.Pattern[str]) -> TagPart | None:
+    if not isinstance(tag, str):
         return None
+    # A column of attributes puts the name of its field before each tag.
+    tag = _FIELD_NAME.sub("", tag)
+    if tag in ("O", "o"):
+        return OUTSIDE
+    match = spelling.fullmatch(tag)
+    if not match:
+        return None
+    return _POSITIONS.get(match["position"].upper(), "O"), match["role"] or ""
 
-    tags = list(dict.fromkeys(tags))
-    readings = [{tag: split(tag, x) for tag in tags} for x in _SPELLINGS]
-    return min(readings, key=lambda parts: list(parts.values()).count(None))
+
+def _count_strays(parts: TagParts) -> int:
+    return list(parts.values()).count(None)
 
 
-def mark_spans(parts: Mapping[object, TagPart | None]) -> bool:
+def mark_spans(parts: TagParts) -> bool:
     """Tell a set of span tags, perhaps with a few strays, from plain tags."""
     inside = [part for part in parts.values() if part not in (None, OUTSIDE)]
-    n_strays = list(parts.values()).count(None)
+    n_strays = _count_strays(parts)
     if any(role for _, role in inside):
         return n_strays < len(parts) - n_strays
     # Single letters could be anything, such as the sizes S, M and L.
     positions = {part[0] for part in parts.values() if part}
-    is_usual = {"B", "I"} <= positions or {"B", "E"} <= positions
-    return bool(inside) and (
-        (is_usual and n_strays < len(inside)) or ("O" in positions and not n_strays)
-    )
+    if "B" in positions and not positions.isdisjoint(CONTINUES):
+        return n_strays < len(inside)
+    return bool(inside) and "O" in positions and not n_strays
 
 
-def find_scheme(
-    parts: Mapping[object, TagPart | None], sentences: Iterable[Sequence[object]] = ()
-) -> str:
+def find_scheme(parts: TagParts, sentences: Iterable[Sequence[Hashable]] = ()) -> str:
     """Name the scheme of some span tags. Only sentences can tell IOB1 from IOB2."""
     positions = {part[0] for part in parts.values() if part}
     if positions & set(CLOSES):
         return "IOBES" if positions & set(BEGINS) else "IOE2"
     if "B" not in positions:
         return "IO"
-    n_for_iob1 = n_for_iob2 = 0
+    n_for_iob1 = 0
+    n_for_iob2 = 0
     for tags in sentences:
-        for before, tag in zip(["O", *tags], tags, strict=False):
+        for before, tag in itertools.pairwise(["O", *tags]):
             if before is not None and tag is not None:
                 position, role = parts.get(tag) or OUTSIDE
                 if not _joins(parts.get(before) or OUTSIDE, ("I", role)):
@@ -124,31 +130,39 @@ def find_scheme(
     return "IOB1" if n_for_iob1 >= max(_ENOUGH_SPANS, 2 * n_for_iob2) else "IOB2"
 
 
-def index_of_tags(tags: list[Any]) -> LabelIndex:
+def index_of_tags(tags: list[Hashable]) -> LabelIndex:
     """Index another model's tags, with the scheme and the padding that their names show."""
     padding = {tag for tag in tags if _PADDING.fullmatch(str(tag))}
     parts = split_tags(tag for tag in tags if tag not in padding)
+    outputs: dict[Hashable, list[Hashable]] = {None: tags}
     if not mark_spans(parts):
-        return LabelIndex({None: tags}, exclusive=True)
+        return LabelIndex(outputs, exclusive=True)
     # Only in IOB1 can a span do without a tag that begins it.
-    lacks_b = any(
-        x and x[0] == "I" and ("B", x[1]) not in parts.values() for x in parts.values()
+    found = set(filter(None, parts.values()))
+    lacks_b = any(at == "I" and ("B", role) not in found for at, role in found)
+    is_iob1 = lacks_b and find_scheme(parts) == "IOB2"
+    return LabelIndex(
+        outputs,
+        exclusive=True,
+        schemes={None: "IOB1"} if is_iob1 else None,
+        padding=padding,
     )
-    schemes: Any = {None: "IOB1"} if lacks_b and find_scheme(parts) == "IOB2" else {}
-    return LabelIndex({None: tags}, exclusive=True, schemes=schemes, padding=padding)
 
 
-def is_sure_of_io(
-    parts: Mapping[Any, TagPart | None], sentences: Iterable[Any]
-) -> bool:
+def is_sure_of_io(parts: TagParts, sentences: Iterable[Sequence[Hashable]]) -> bool:
     """Tell whether there are enough spans to know that B- tags are not merely absent."""
-    spans = (
-        spans_of([parts.get(tag) or OUTSIDE for tag in tags]) for tags in sentences
-    )
-    return sum(map(len, spans)) >= _ENOUGH_SPANS
+    return sum(len(spans_in(tags, parts)) for tags in sentences) >= _ENOUGH_SPANS
+
+
+def spans_in(
+    tags: Sequence[Hashable], parts: TagParts, strict: str | None = None
+) -> list[tuple[str, int, int]]:
+    """Return `spans_of` one sentence's tags. A stray or unknown one lies outside of any."""
+    return spans_of([parts.get(tag) or OUTSIDE for tag in tags], strict)
 
 
 def _joins(before: TagPart, after: TagPart) -> bool:
+    """Tell whether two adjacent tags belong to one span."""
     return before[0] in OPENS and after[0] in CONTINUES and before[1] == after[1]
 
 
@@ -162,9 +176,7 @@ def spans_of(
     """
     spans = []
     first = 0
-    for word, (part, following) in enumerate(
-        zip(parts, [*parts[1:], OUTSIDE], strict=False)
-    ):
+    for word, (part, following) in enumerate(itertools.pairwise([*parts, OUTSIDE])):
         if not _joins(part, following):
             if part != OUTSIDE and (
                 not strict or _is_whole(parts, first, word, strict)
@@ -175,12 +187,14 @@ def spans_of(
 
 
 def _is_whole(parts: Sequence[TagPart], first: int, last: int, name: str) -> bool:
-    scheme = SCHEMES[name]
-    (start, role) = parts[first]
+    """Tell whether a span has the tags that a scheme demands."""
+    positions, marks_starts, marks_ends = SCHEMES[name]
+    start, role = parts[first]
+    end, _ = parts[last]
     if name == "IOB1" and start == "B":
         return first > 0 and _joins(parts[first - 1], ("I", role))
     return (
-        all(position in scheme.positions for position, _ in parts[first : last + 1])
-        and (start in BEGINS or not scheme.marks_starts)
-        and (parts[last][0] in CLOSES or not scheme.marks_ends)
+        all(at in positions for at, _ in parts[first : last + 1])
+        and (start in BEGINS or not marks_starts)
+        and (end in CLOSES or not marks_ends)
     )

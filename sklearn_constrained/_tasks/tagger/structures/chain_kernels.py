@@ -1,28 +1,23 @@
 """Sums and maxima over sequences of states, some of which may not be neighbours.
 
-Gap i precedes word i, and `kinds[row, i]` chooses its rules. States that may follow the
-same set of states share a group, so a word takes time linear in the number of tags under
-BIO, where a table of pairs would take quadratic time.
-"""
+These are the forward-backward algorithm and Viterbi's, as in Rabiner, "A Tutorial on Hidden
+Markov Models and Selected Applications in Speech Recognition" (1989).
 
-from typing import NamedTuple
+Scores are (row, word, state). Gap i precedes word i, and `kinds[row, i]` chooses its rules.
+States that may follow the same set of states share a group, so a word takes time linear in
+the number of tags under BIO, where a table of pairs would take quadratic time.
+
+`transitions` holds four arrays, in which one more state stands for the edge of the sentence:
+
+- `group_of[kind, state]` is the group of states that it may follow.
+- The groups of kind k are `first_group[k]` up to `first_group[k + 1]`.
+- The states of group g are `members[starts[g]:starts[g + 1]]`.
+"""
 
 import numpy as np
 
 from sklearn_constrained._utils.kernel import kernel
 from sklearn_constrained._utils.log_space import share
-
-
-class Transitions(NamedTuple):
-    """The state after the last one stands for the edge of the sentence."""
-
-    # (kind, state): the group of states that it may follow.
-    group_of: np.ndarray
-    # The groups of kind k are `first_group[k]` up to `first_group[k + 1]`.
-    first_group: np.ndarray
-    # The states of group g are `members[starts[g]:starts[g + 1]]`.
-    starts: np.ndarray
-    members: np.ndarray
 
 
 @kernel
@@ -37,8 +32,9 @@ def sum_sequences(
     n_rows, width, edge = scores.shape
     log_z = np.empty(n_rows)
     marginals = np.zeros(scores.shape)
-    forward = np.empty(edge + 1)
-    flows = np.empty(edge + 1)
+    n_states = edge + 1
+    forward = np.empty(n_states)
+    flows = np.empty(n_states)
     totals = np.empty(len(starts))
     shares = np.empty((width + 1, len(members)))
     for row in range(n_rows):
@@ -48,16 +44,18 @@ def sum_sequences(
         for gap in range(n + 1):
             kind = kinds[row, gap]
             for group in range(first_group[kind], first_group[kind + 1]):
+                places = range(starts[group], starts[group + 1])
                 largest = -np.inf
                 total = 0.0
-                for i in range(starts[group], starts[group + 1]):
+                for i in places:
                     largest = max(largest, forward[members[i]])
-                for i in range(starts[group], starts[group + 1]):
-                    shares[gap, i] = share(forward[members[i]] - largest)
-                    total += shares[gap, i]
+                for i in places:
+                    weight = share(forward[members[i]] - largest)
+                    shares[gap, i] = weight
+                    total += weight
                 totals[group] = largest + np.log(total)
                 scale = 1 / max(total, 1.0)
-                for i in range(starts[group], starts[group + 1]):
+                for i in places:
                     shares[gap, i] *= scale
             if gap < n:
                 for state in range(edge):
@@ -71,7 +69,7 @@ def sum_sequences(
         for gap in range(n, 0, -1):
             kind = kinds[row, gap]
             totals.fill(0.0)
-            for state in range(edge + 1):
+            for state in range(n_states):
                 totals[group_of[kind, state]] += flows[state]
                 flows[state] = 0.0
             for group in range(first_group[kind], first_group[kind + 1]):
@@ -101,32 +99,37 @@ def best_sequences(
     n_rows, width, edge = scores.shape
     n_masks = len(may_end)
     states = np.full((n_rows, width), -1)
-    best = np.empty((n_masks, edge + 1))
-    earlier = np.empty((n_masks, edge + 1))
-    origins = np.empty((width + 1, n_masks, edge + 1), np.int32)
+    n_states = edge + 1
+    best = np.empty((n_masks, n_states))
+    earlier = np.empty((n_masks, n_states))
+    origins = np.empty((width + 1, n_masks, n_states), np.int32)
     leaders = np.empty(len(starts), np.int64)
     for row in range(n_rows):
         n = lengths[row]
         best.fill(-np.inf)
         best[0, edge] = 0.0
         for gap in range(n + 1):
-            best, earlier, kind = earlier, best, kinds[row, gap]
+            best, earlier = earlier, best
+            kind = kinds[row, gap]
             best.fill(-np.inf)
             for seen in range(n_masks):
                 for group in range(first_group[kind], first_group[kind + 1]):
                     leader = -1
                     largest = -np.inf
                     for i in range(starts[group], starts[group + 1]):
-                        if earlier[seen, members[i]] > largest:
-                            leader = members[i]
-                            largest = earlier[seen, members[i]]
+                        member = members[i]
+                        reached = earlier[seen, member]
+                        if reached > largest:
+                            leader = member
+                            largest = reached
                     leaders[group] = leader
-                for state in range(edge) if gap < n else range(edge, edge + 1):
+                for state in range(edge) if gap < n else range(edge, n_states):
                     leader = leaders[group_of[kind, state]]
                     if gap < n:
-                        now = seen | events[state]
+                        event = events[state]
+                        now = seen | event
                         score = scores[row, gap, state]
-                        is_allowed = not seen & events[state] & once
+                        is_allowed = not seen & event & once
                     else:
                         now = 0
                         score = 0.0
@@ -135,11 +138,11 @@ def best_sequences(
                         score += earlier[seen, leader]
                         if score > best[now, state]:
                             best[now, state] = score
-                            origins[gap, now, state] = seen * (edge + 1) + leader
+                            origins[gap, now, state] = seen * n_states + leader
         if best[0, edge] > -np.inf:
             seen = 0
             state = edge
             for gap in range(n, 0, -1):
-                seen, state = divmod(origins[gap, seen, state], edge + 1)
+                seen, state = divmod(origins[gap, seen, state], n_states)
                 states[row, gap - 1] = state
     return states

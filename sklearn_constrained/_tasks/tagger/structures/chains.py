@@ -1,9 +1,12 @@
-"""Tags for the words of a sentence, under rules on words, neighbours and whole spans."""
+"""Tags for the words of a sentence, under rules on words, neighbours and whole spans.
+
+Scores are (batch, word, tag). Counts of spans follow Tromble and Eisner, "A Fast Finite-State
+Relaxation Method for Enforcing Global Constraints on Sequence Decoding" (NAACL 2006).
+"""
 
 import functools
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +16,7 @@ from sklearn_constrained._core.rules.protocol import Formula
 from sklearn_constrained._core.structures.evidence import only_possible
 from sklearn_constrained._core.structures.product import Product
 from sklearn_constrained._core.structures.search import OutOfTime
-from sklearn_constrained._core.structures.structure import Evidence, Structure
+from sklearn_constrained._core.structures.structure import Evidence, Parts, Structure
 from sklearn_constrained._logic.inequalities import Statement
 from sklearn_constrained._logic.structures.classes import Classes
 from sklearn_constrained._logic.structures.output_table import ValidRows
@@ -43,6 +46,7 @@ def chained_tasks(formulas: Sequence[Formula], labels: LabelIndex) -> set[Hashab
 
 
 def _named_tags(formulas: Sequence[Formula]) -> set[int]:
+    """Return the columns of the tags that logic rules name."""
     leaves = (leaf for x in formulas if isinstance(x, Statement) for leaf in x.leaves())
     return {leaf for leaf in leaves if isinstance(leaf, int)}
 
@@ -62,10 +66,16 @@ def distinct_tags(
     named = _named_tags(formulas)
     options = {}
     for task in tasks_of(formulas, labels):
-        tags = range(labels.spans[task].start, labels.spans[task].stop)
+        span = labels.spans[task]
+        tags = range(span.start, span.stop)
         others = [] if task in chained else [tag for tag in tags if tag not in named]
-        options[task] = sorted(set(tags) - set(others)) + others[:1]
+        options[task] = sorted(set(tags).difference(others)) + others[:1]
     return options
+
+
+def free_tasks(labels: LabelIndex) -> list[tuple[Structure, Parts]]:
+    """Return a factor for each task, in which each word chooses its tag alone."""
+    return [(Classes(x.stop - x.start), x) for x in labels.spans.values()]
 
 
 class Chain(Structure):
@@ -82,90 +92,90 @@ class Chain(Structure):
         self._allowed = [x for x in formulas if isinstance(x, AllowedTags)]
         options = distinct_tags(formulas, labels)
         self.tasks = list(options)
-        self.columns = np.r_[tuple(labels.spans[task] for task in self.tasks)]
-        self._spans = LabelIndex(
-            {task: labels.outputs[task] for task in self.tasks}, exclusive=True
-        ).spans
-        self._unrestricted = Product(
-            [(Classes(x.stop - x.start), x) for x in self._spans.values()],
-            len(self.columns),
+        columns = np.r_[tuple(labels.spans[task] for task in options)]
+        n_columns = len(columns)
+        self.columns = columns
+        own = LabelIndex(
+            {task: labels.outputs[task] for task in options}, exclusive=True
         )
+        self._spans = own.spans
+        self._unrestricted = Product(free_tasks(own), n_columns)
         # The columns of tags that no rule tells apart. The first stands for them all.
-        self._alike = [
-            np.searchsorted(self.columns, others)
-            for task, tags in options.items()
-            if len(others := np.setdiff1d(np.r_[labels.spans[task]], tags[:-1])) > 1
-        ]
+        self._alike = []
+        for task, tags in options.items():
+            others = np.setdiff1d(np.r_[labels.spans[task]], tags[:-1])
+            if len(others) > 1:
+                self._alike.append(np.searchsorted(columns, others))
         joint = np.array(list(itertools.product(*options.values())))
-        self._valid = ValidRows(_indicators(joint, len(labels)), statements)
-        if not self._valid.logic.conditions:
-            invalid = self._valid.invalid(Evidence())
-            joint = joint if invalid is None or invalid.all() else joint[~invalid]
-            self._valid = ValidRows(_indicators(joint, len(labels)), statements)
+        valid = ValidRows(_indicators(joint, len(labels)), statements)
+        invalid = None if valid.logic.conditions else valid.invalid(Evidence())
+        if invalid is not None and not invalid.all():
+            joint = joint[~invalid]
+            valid = ValidRows(_indicators(joint, len(labels)), statements)
+        self._valid = valid
         self.states = ChainStates(joint, adjacencies, self.counts)
         self._untracked: tuple[object, ...] | None = None
-        self._own_columns = np.searchsorted(self.columns, self.states.tags)
-        self._to_tags = _indicators(self._own_columns, len(self.columns))
-        self._are_tags = (
-            np.array_equal(self._own_columns.ravel(), np.arange(len(self.columns)))
-            and len(self.tasks) == 1
-        )
+        # (state, task): the state's tags, as columns of this chain's own scores.
+        own_columns = np.searchsorted(columns, self.states.tags)
+        self._own_columns = own_columns
+        self._to_tags = _indicators(own_columns, n_columns)
+        self._are_tags = np.array_equal(own_columns, np.arange(n_columns)[:, None])
 
     @property
     def unrestricted(self) -> Structure:
         return self._unrestricted
 
-    def summable(self, time_limit: float | None) -> tuple[Structure, list[Any]]:
+    def summable(self, time_limit: float | None) -> tuple[Structure, list[Formula]]:
         """Drop the counts of spans, which each double the states, and logic with too many."""
         is_large = len(self.states.tags) > _MOST_SUMMED_STATES
         unsummable = (SpanCount, Statement) if is_large else SpanCount
-        if not (dropped := [x for x in self.formulas if isinstance(x, unsummable)]):
-            return self, []
-        if not (kept := [x for x in self.formulas if not isinstance(x, unsummable)]):
+        dropped: list[Formula] = [x for x in self.formulas if isinstance(x, unsummable)]
+        kept = [x for x in self.formulas if not isinstance(x, unsummable)]
+        if not dropped:
+            return self, dropped
+        if not kept:
             return self._unrestricted, dropped
         chain = Chain(self.labels, kept)
-        if chain.tasks == self.tasks:
-            return chain, dropped
         pairs = zip(self._unrestricted.factors, self.tasks, strict=True)
         free = [factor for factor, task in pairs if task not in chain.tasks]
-        columns = np.searchsorted(self.columns, np.asarray(chain.columns))
+        if not free:
+            return chain, dropped
+        columns = np.flatnonzero(np.isin(self.columns, chain.columns))
         return Product([(chain, columns), *free], len(self.columns)), dropped
 
     def _possible(self, scores: np.ndarray, evidence: Evidence) -> np.ndarray:
+        """Copy the scores, with minus infinity for the tags that a word cannot have."""
         scores = scores.astype(np.float64)
         for rule in self._allowed:
             tags = scores[..., self._spans[self.labels.output_of(rule.columns.start)]]
             tags[~rule.table[evidence.facts[rule.codes]]] = -np.inf
-        for span in self._spans.values() if evidence.known is not None else ():
-            scores[..., span] = only_possible(
-                scores[..., span], evidence.of_parts(span).known
-            )
+        known = evidence.known
+        if known is not None:
+            for span in self._spans.values():
+                scores[..., span] = only_possible(scores[..., span], known[..., span])
         return scores
-
-    def _state_scores(self, scores: np.ndarray, evidence: Evidence) -> np.ndarray:
-        if not self._are_tags:
-            scores = functools.reduce(
-                np.add, (scores[..., columns] for columns in self._own_columns.T)
-            )
-        if (invalid := self._valid.invalid(evidence)) is not None:
-            scores = np.where(invalid[..., self.states.joint_rows], -np.inf, scores)
-        return np.ascontiguousarray(scores)
 
     def _chunks(
         self, scores: np.ndarray, evidence: Evidence
     ) -> Iterator[tuple[slice, tuple[np.ndarray, ...]]]:
-        """Yield some rows at a time, with their arguments for a kernel."""
-        step = max(_CELLS_AT_ONCE // (scores.shape[1] * len(self.states.tags)), 1)
-        for start in range(0, len(scores), step):
-            chunk = evidence[rows := slice(start, start + step)]
-            kinds = self.states.kinds(chunk, scores.shape[1])
+        """Yield some rows at a time, with their states' scores, lengths and kinds of gap."""
+        states = self.states
+        n_rows, width, _ = scores.shape
+        step = max(_CELLS_AT_ONCE // (width * len(states.tags)), 1)
+        for start in range(0, n_rows, step):
+            rows = slice(start, start + step)
+            given = evidence[rows]
+            by_state = scores[rows]
+            if not self._are_tags:
+                by_task = (scores[rows, :, tags] for tags in self._own_columns.T)
+                by_state = functools.reduce(np.add, by_task)
+            invalid = self._valid.invalid(given)
+            if invalid is not None:
+                by_state = np.where(invalid[..., states.joint_rows], -np.inf, by_state)
+            kinds = states.kinds(given, len(by_state), width)
             yield (
                 rows,
-                (
-                    self._state_scores(scores[rows], chunk),
-                    np.asarray(chunk.lengths),
-                    kinds,
-                ),
+                (np.ascontiguousarray(by_state), np.asarray(given.lengths), kinds),
             )
 
     def add_up(
@@ -178,77 +188,80 @@ class Chain(Structure):
         scores = self._possible(scores, evidence)
         shares = []
         for columns in self._alike:
-            total = np.logaddexp.reduce(scores[..., columns], -1, keepdims=True)
-            shares.append(
-                np.exp(scores[..., columns] - np.where(total > -np.inf, total, 0))
-            )
+            own = scores[..., columns]
+            total = np.logaddexp.reduce(own, 2, keepdims=True)
+            share = np.exp(own - np.where(total > -np.inf, total, 0))
+            shares.append((columns, share))
             scores[..., columns[:1]] = total
         for rows, problem in self._chunks(scores, evidence):
-            log_z[rows], by_state = sum_sequences(*problem, self.states.transitions)
+            log_z[rows], p = sum_sequences(*problem, self.states.transitions)
             if not self._are_tags:
-                by_state = (
-                    by_state.reshape(-1, by_state.shape[2]) @ self._to_tags
-                ).reshape(*by_state.shape[:2], -1)
-            marginals[rows] = by_state
-        for columns, share in zip(self._alike, shares, strict=True):
+                n_rows, width, n_states = p.shape
+                p = (p.reshape(-1, n_states) @ self._to_tags).reshape(n_rows, width, -1)
+            marginals[rows] = p
+        for columns, share in shares:
             marginals[..., columns] = share * marginals[..., columns[:1]]
         return log_z, marginals
 
     def maximise(
         self, scores: np.ndarray, evidence: Evidence, time_limit: float | None = None
     ) -> np.ndarray:
-        states = np.empty(scores.shape[:2], np.int64)
+        shape = scores.shape
+        states = np.empty(shape[:2], np.int64)
         scores = self._possible(scores, evidence)
         winners = []
         for columns in self._alike:
-            winners.append(columns == columns[scores[..., columns].argmax(-1), None])
-            scores[..., columns[0]] = scores[..., columns].max(-1)
+            own = scores[..., columns]
+            winners.append((columns, columns == columns[own.argmax(2), None]))
+            scores[..., columns[0]] = own.max(2)
         for rows, problem in self._chunks(scores, evidence):
-            if self._untracked is None:
-                untracked = self.states.transitions, *self.states.tracking([])
-                # An empty batch compiles the kernel, which must not count against the limit.
-                best_sequences(*(x[:0] for x in problem), *untracked)
-                self._untracked = untracked
-            deadline = Deadline(time_limit and time_limit * len(problem[0]))
-            states[rows] = best_sequences(*problem, *self._untracked)
-            if deadline.remaining < 0:
-                raise OutOfTime(rows.start)
-            broken = self.states.broken(states[rows]).any(1) if self.counts else ()
-            for i in np.flatnonzero(broken).tolist():
-                sentence = tuple(x[[i]] for x in problem)
-                try:
-                    states[rows][i] = self._under_counts(
-                        sentence, states[rows][[i]], time_limit
-                    )
-                except TimeoutError:
-                    raise OutOfTime(rows.start + i) from None
-        chosen = np.zeros(scores.shape, np.int8)
-        (words,) = (states.ravel() >= 0).nonzero()
-        tags = self._own_columns[states.ravel()[words]]
-        chosen.ravel()[words[:, None] * scores.shape[2] + tags] = 1
-        for columns, winner in zip(self._alike, winners, strict=True):
+            states[rows] = self._best_states(problem, rows.start, time_limit)
+        chosen = np.zeros(shape, np.int8)
+        words = np.flatnonzero(states >= 0)
+        tags = self._own_columns[states.take(words)]
+        chosen.put(words[:, None] * shape[2] + tags, 1)
+        for columns, winner in winners:
             chosen[..., columns] = winner * chosen[..., columns[:1]]
         chosen[states[:, 0] < 0] = -1
         return chosen
 
-    def _under_counts(
-        self, problem: tuple[np.ndarray, ...], states: np.ndarray, seconds: float | None
+    def _best_states(
+        self, problem: tuple[np.ndarray, ...], first_row: int, time_limit: float | None
     ) -> np.ndarray:
-        """Track a count only once the best answer breaks it (Tromble and Eisner, 2006)."""
-        tracked: list[int] = []
-        deadline = Deadline(seconds)
-        while len(broken := np.flatnonzero(self.states.broken(states)[0])):
-            # A count adds up to two events, and each doubles the work.
-            deadline.check(growth=4)
-            tracked.append(broken[0])
-            states = best_sequences(
-                *problem, self.states.transitions, *self.states.tracking(tracked)
-            )
-        return states[0]
+        """Decode one chunk without the counts, and then again each row that breaks one."""
+        states = self.states
+        untracked = self._untracked
+        if untracked is None:
+            untracked = states.tracking([])
+            # An empty batch compiles the kernel, which must not count against the limit.
+            best_sequences(*(x[:0] for x in problem), *untracked)
+            self._untracked = untracked
+        deadline = Deadline(time_limit and time_limit * len(problem[0]))
+        best = best_sequences(*problem, *untracked)
+        if deadline.remaining < 0:
+            raise OutOfTime(first_row)
+        if not self.counts:
+            return best
+        for i in np.flatnonzero(states.broken(best).any(1)).tolist():
+            row = [i]
+            sentence = [x[row] for x in problem]
+            tracked = []
+            deadline = Deadline(time_limit)
+            # A count is tracked only once the best answer breaks it.
+            while len(broken := np.flatnonzero(states.broken(best[row]))):
+                try:
+                    # A count adds up to two events, and each doubles the work.
+                    deadline.check(growth=4)
+                except TimeoutError:
+                    raise OutOfTime(first_row + i) from None
+                tracked.append(broken[0])
+                best[row] = best_sequences(*sentence, *states.tracking(tracked))
+        return best
 
 
 def _indicators(joint: np.ndarray, n_columns: int) -> sparse.csr_array:
-    starts = np.arange(0, joint.size + 1, joint.shape[1])
-    return sparse.csr_array(
-        (np.ones(joint.size), joint.ravel(), starts), (len(joint), n_columns)
-    )
+    """Mark, in (joint tag, column), the tags of which each consists."""
+    n_rows, n_tasks = joint.shape
+    starts = n_tasks * np.arange(n_rows + 1)
+    ones = np.ones(joint.size)
+    return sparse.csr_array((ones, joint.ravel(), starts), (n_rows, n_columns))

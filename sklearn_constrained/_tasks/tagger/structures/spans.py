@@ -1,6 +1,7 @@
 """The spans of a tag sequence, and the probability of each whole span under the rules."""
 
-from typing import Any, NamedTuple
+import itertools
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -40,17 +41,14 @@ class Span(_SpanFields):
         span.start_char = words[0].get("start_char")
         span.end_char = words[-1].get("end_char")
         if all("form" in word for word in words):
-            gaps = [*map(_gap, words, words[1:]), ""]
-            span.text = "".join(
-                f"{x['form']}{gap}" for x, gap in zip(words, gaps, strict=True)
-            )
+            text = str(words[0]["form"])
+            for before, word in itertools.pairwise(words):
+                gap = 1
+                if "end_char" in before and "start_char" in word:
+                    gap = word["start_char"] - before["end_char"]
+                text += " " * gap + str(word["form"])
+            span.text = text
         return span
-
-
-def _gap(word: dict[str, object], following: dict[str, Any]) -> str:
-    if "end_char" in word and "start_char" in following:
-        return " " * (following["start_char"] - word["end_char"])
-    return " "
 
 
 class Found(NamedTuple):
@@ -66,6 +64,7 @@ class Found(NamedTuple):
 def confidences(
     tags: TaskTags, valid: Distribution, codes: np.ndarray, spans: list[Found]
 ) -> list[float]:
+    """Return the probability that each span has exactly its tags in `codes`, and no more."""
     if not spans:
         return []
     valid = valid.rescored(valid.scores.cpu().double())
@@ -73,27 +72,31 @@ def confidences(
     results = []
     opens = tags.matrix(OPENS)
     continues = tags.matrix(CONTINUES)
-    is_word = np.pad(valid.evidence.words(codes.shape[1]), ((0, 0), (0, 1)))
+    evidence = valid.evidence
+    is_word = np.pad(evidence.words(codes.shape[1]), ((0, 0), (0, 1)))
+    given = evidence.known_or_open(valid.scores.shape)
     for start in range(0, len(spans), _SPANS_AT_ONCE):
         some = spans[start : start + _SPANS_AT_ONCE]
         rows = [span.row for span in some]
-        known = valid.evidence.known_or_open(tuple(valid.scores.shape))[rows]
-        for words, (i, label, first, last) in zip(
+        known = given[rows]
+        for words, (row, label, first, last) in zip(
             known[..., tags.columns], some, strict=True
         ):
             role = tags.roles.index(label)
-            words[np.arange(first, last + 1), codes[i, first : last + 1]] = 1
+            end = last + 1
+            words[range(first, end), codes[row, first:end]] = 1
             # No neighbour may join the span.
-            if first and continues[codes[i, first], role]:
+            if first and continues[codes[row, first], role]:
                 words[first - 1, opens[:, role]] = 0
-            if is_word[i, last + 1] and opens[codes[i, last], role]:
-                words[last + 1, continues[:, role]] = 0
+            if is_word[row, end] and opens[codes[row, last], role]:
+                words[end, continues[:, role]] = 0
         with_span = valid[rows].given(known).log_partition()
         results += (with_span - total[rows]).exp().clamp(max=1).tolist()
     return results
 
 
 def find_spans(tags: TaskTags, codes: np.ndarray, lengths: np.ndarray) -> list[Found]:
+    """List the spans that the tags `codes[row, word]` mark."""
     return [
         Found(row, *span)
         for row, n in enumerate(lengths)

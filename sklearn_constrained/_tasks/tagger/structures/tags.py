@@ -11,7 +11,6 @@ from sklearn_constrained._core.rules.protocol import Formula
 from sklearn_constrained._core.structures.product import Product
 from sklearn_constrained._core.structures.structure import Structure
 from sklearn_constrained._logic.inequalities import Statement
-from sklearn_constrained._logic.structures.classes import Classes
 from sklearn_constrained._tasks.tagger.rules.span_formulas import (
     Adjacency,
     AllowedTags,
@@ -21,6 +20,7 @@ from sklearn_constrained._tasks.tagger.structures.chains import (
     Chain,
     chained_tasks,
     distinct_tags,
+    free_tasks,
     tasks_of,
 )
 
@@ -36,8 +36,7 @@ class Tags(Product):
     accepts = (Statement, Adjacency, AllowedTags, SpanCount)
 
     def __init__(self, labels: LabelIndex) -> None:
-        spans = labels.spans.values()
-        super().__init__([(Classes(x.stop - x.start), x) for x in spans], len(labels))
+        super().__init__(free_tasks(labels), len(labels))
         self.labels = labels
 
     def _linked(self, formulas: Sequence[Formula]) -> list[list[Formula]]:
@@ -48,34 +47,43 @@ class Tags(Product):
             for other in others:
                 links.merge(first, other)
         groups = defaultdict(list)
-        for formula, (first, *_) in zip(formulas, tasks, strict=True):
-            groups[links[first]].append(formula)
+        for formula, own in zip(formulas, tasks, strict=True):
+            groups[links[own[0]]].append(formula)
         return list(groups.values())
 
     def _fit(self, formulas: Sequence[Formula]) -> bool:
+        """Tell whether every chain of these formulas has few enough joint tags."""
+        labels = self.labels
         for group in self._linked(formulas):
-            sizes = {k: len(v) for k, v in distinct_tags(group, self.labels).items()}
+            options = distinct_tags(group, labels)
+            n_joint = math.prod(map(len, options.values()))
             n_states = math.prod(
-                sizes[task] for task in chained_tasks(group, self.labels)
+                len(options[task]) for task in chained_tasks(group, labels)
             )
-            if math.prod(sizes.values()) > MAX_JOINT_TAGS or n_states > MAX_STATES:
+            if n_joint > MAX_JOINT_TAGS or n_states > MAX_STATES:
                 return False
         return True
 
     def enforceable(self, formulas: Sequence[Formula]) -> list[bool]:
-        """Where the joint tags would be too many, keep the formulas that come first."""
+        """Mark all formulas, or the earlier ones where the joint tags would be too many."""
         if self._fit(formulas):
             return [True] * len(formulas)
         kept: list[Formula] = []
         marks = []
         for formula in formulas:
-            marks.append(self._fit([*kept, formula]))
-            kept += [formula] * marks[-1]
+            fits = self._fit([*kept, formula])
+            marks.append(fits)
+            if fits:
+                kept.append(formula)
         return marks
 
     def restrict(self, formulas: Sequence[Formula]) -> Structure:
-        chains = [Chain(self.labels, group) for group in self._linked(formulas)]
-        named = {task for chain in chains for task in chain.tasks}
-        pairs = zip(self.factors, self.labels.outputs, strict=True)
-        others = [factor for factor, task in pairs if task not in named]
-        return Product([*((x, x.columns) for x in chains), *others], len(self.labels))
+        labels = self.labels
+        free = dict(zip(labels.outputs, self.factors, strict=True))
+        chains = []
+        for group in self._linked(formulas):
+            chain = Chain(labels, group)
+            chains.append((chain, chain.columns))
+            for task in chain.tasks:
+                del free[task]
+        return Product([*chains, *free.values()], len(labels))

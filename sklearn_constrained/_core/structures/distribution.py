@@ -23,6 +23,7 @@ class Distribution:
         return Distribution(self.structure, self.scores, self.evidence.knowing(known))
 
     def rescored(self, scores: Tensor) -> "Distribution":
+        """Return the distribution that other scores give to the same outputs."""
         return Distribution(self.structure, scores, self.evidence)
 
     def __getitem__(self, rows: Parts | list[int]) -> "Distribution":

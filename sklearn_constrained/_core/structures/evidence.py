@@ -10,4 +10,5 @@ def ruled_out(known: np.ndarray) -> np.ndarray:
 
 
 def only_possible(scores: np.ndarray, known: np.ndarray | None) -> np.ndarray:
+    """Give minus infinity to the options that `known` rules out."""
     return scores if known is None else np.where(ruled_out(known), -np.inf, scores)

@@ -1,7 +1,6 @@
 """Structures side by side, whose outputs combine freely."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ class Product(Structure):
 
     def __init__(self, factors: list[tuple[Structure, Parts]], n_columns: int) -> None:
         self.factors = factors
+        self._n_columns = n_columns
         every = np.arange(n_columns)
         order = np.argsort(np.concatenate([every[columns] for _, columns in factors]))
         self._order = None if (order == every).all() else torch.from_numpy(order)
@@ -24,8 +24,8 @@ class Product(Structure):
         return self.factors
 
     def _split(
-        self, scores: Any, evidence: Evidence
-    ) -> Iterator[tuple[Any, Any, Evidence]]:
+        self, scores: Tensor, evidence: Evidence
+    ) -> Iterator[tuple[Structure, Tensor, Evidence]]:
         for factor, columns in self.factors:
             yield factor, scores[..., columns], evidence.of_parts(columns)
 
@@ -34,33 +34,35 @@ class Product(Structure):
         return joined if self._order is None else joined[..., self._order]
 
     def log_partition(self, scores: Tensor, evidence: Evidence) -> Tensor:
-        totals = [
-            f.log_partition(*problem) for f, *problem in self._split(scores, evidence)
-        ]
+        problems = self._split(scores, evidence)
+        totals = [factor.log_partition(own, given) for factor, own, given in problems]
         return torch.stack(totals).sum(0)
 
     def marginals(self, scores: Tensor, evidence: Evidence) -> Tensor:
+        problems = self._split(scores, evidence)
         return self._join(
-            [f.marginals(*problem) for f, *problem in self._split(scores, evidence)]
+            [factor.marginals(own, given) for factor, own, given in problems]
         )
 
     def log_marginals(
         self, scores: Tensor, evidence: Evidence, *, of_not: bool
     ) -> Tensor:
-        return self._join(
-            [
-                f.log_marginals(*problem, of_not=of_not)
-                for f, *problem in self._split(scores, evidence)
-            ]
-        )
+        problems = self._split(scores, evidence)
+        logs = [
+            factor.log_marginals(own, given, of_not=of_not)
+            for factor, own, given in problems
+        ]
+        return self._join(logs)
 
     def maximise(
         self, scores: np.ndarray, evidence: Evidence, time_limit: float | None = None
     ) -> np.ndarray:
         chosen = np.empty(scores.shape, np.int8)
         for factor, columns in self.factors:
-            problem = scores[..., columns], evidence.of_parts(columns)
-            chosen[..., columns] = factor.maximise(*problem, time_limit)
+            given = evidence.of_parts(columns)
+            chosen[..., columns] = factor.maximise(
+                scores[..., columns], given, time_limit
+            )
         chosen[(chosen < 0).any(tuple(range(1, scores.ndim)))] = -1
         return chosen
 
@@ -71,11 +73,10 @@ class Product(Structure):
         return costs
 
     def summable(self, time_limit: float | None) -> tuple[Structure, list[Formula]]:
-        results = [factor.summable(time_limit) for factor, _ in self.factors]
-        factors = [
-            (result, x)
-            for (result, _), (_, x) in zip(results, self.factors, strict=True)
-        ]
-        dropped = [formula for _, result in results for formula in result]
-        n_columns = sum(np.r_[columns].size for _, columns in factors)
-        return Product(factors, n_columns) if dropped else self, dropped
+        factors = []
+        dropped = []
+        for factor, columns in self.factors:
+            superset, formulas = factor.summable(time_limit)
+            factors.append((superset, columns))
+            dropped += formulas
+        return Product(factors, self._n_columns) if dropped else self, dropped

@@ -7,7 +7,7 @@ Without a judge, this is Lawler's method (1972).
 import heapq
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,18 @@ class OutOfTime(TimeoutError):
         self.row = row
 
 
+class _Branch(NamedTuple):
+    """Some evidence with its best output. The first three fields order the search."""
+
+    # How often it, or a branch that it came from, was put off.
+    tier: int
+    minus_score: float
+    arrival: int
+    output: np.ndarray
+    known: np.ndarray
+    is_put_off: bool
+
+
 def best_first(
     maximise: Maximise,
     scores: np.ndarray,
@@ -45,75 +57,71 @@ def best_first(
 
     Parts with one number in `groups` are options of which exactly one holds.
     """
-    results = np.full((len(scores), k, *scores.shape[1:]), -1, np.int8)
-    n_found, n_rounds = np.zeros((2, len(scores)), int)
-    heaps = [list[Any]() for _ in scores]
+    n_rows, *shape = scores.shape
+    results = np.full((n_rows, k, *shape), -1, np.int8)
+    n_found, n_rounds = np.zeros((2, n_rows), int)
+    heaps: list[list[_Branch]] = [[] for _ in scores]
     arrival = itertools.count()
 
     def push(branches: list[tuple[int, int, np.ndarray]]) -> None:
+        """Maximise under each (row, tier, evidence), and queue those with an output."""
         step = _CELLS_AT_ONCE // scores[0].size + 1
         for start in range(0, len(branches), step):
-            rows, tiers, evidence = map(
-                np.array, zip(*branches[start : start + step], strict=True)
-            )
+            some = branches[start : start + step]
+            rows, tiers, evidence = map(np.array, zip(*some, strict=True))
             try:
                 outputs = maximise(rows, evidence)
             except OutOfTime as error:
                 raise OutOfTime(rows[error.row]) from None
-            totals = (
-                np.where(outputs == 1, scores[rows], 0)
-                .reshape(len(rows), -1)
-                .sum(1, float)
-            )
-            for i in np.flatnonzero(outputs.reshape(len(rows), -1)[:, 0] >= 0):
-                entry = (
-                    tiers[i],
-                    -totals[i],
-                    next(arrival),
-                    outputs[i],
-                    evidence[i],
-                    False,
+            flat = len(rows), -1
+            totals = np.where(outputs == 1, scores[rows], 0).reshape(flat).sum(1, float)
+            for i in np.flatnonzero(outputs.reshape(flat)[:, 0] >= 0):
+                branch = _Branch(
+                    tiers[i], -totals[i], next(arrival), outputs[i], evidence[i], False
                 )
-                heapq.heappush(heaps[rows[i]], entry)
+                heapq.heappush(heaps[rows[i]], branch)
 
     push([(row, 0, start) for row, start in enumerate(known)])
-    rows = np.arange(0)
-    deadline = Deadline(None)
-    while len(left := np.flatnonzero(np.array(list(map(bool, heaps))) & (n_found < k))):
-        if not len(rows) or rows[0] != left[0]:
+    timed_row = None
+    while len(
+        rows := np.flatnonzero(np.fromiter(map(bool, heaps), bool) & (n_found < k))
+    ):
+        if rows[0] != timed_row:
+            timed_row = rows[0]
             deadline = Deadline(time_limit)
-        rows = left[: 1 if n_rounds[left[0]] >= _SHARED_ROUNDS else None]
+        if n_rounds[timed_row] >= _SHARED_ROUNDS:
+            rows = rows[:1]
         if deadline.remaining < 0 and len(rows) == 1:
             raise OutOfTime(rows[0])
-        entries = [heapq.heappop(heaps[row]) for row in rows]
-        branches = []
-        outputs = np.array([entry[3] for entry in entries])
-        verdicts = judge(rows, outputs) if judge else np.zeros((2, len(rows)))
+        best = [heapq.heappop(heaps[row]) for row in rows]
+        outputs = np.array([branch.output for branch in best])
+        are_invalid, gradients = (
+            judge(rows, outputs) if judge else np.zeros((2, len(rows)))
+        )
         n_rounds[rows] += 1
-        for row, entry, is_invalid, gradient in zip(
-            rows, entries, *verdicts, strict=True
+        branches: list[tuple[int, int, np.ndarray]] = []
+        for row, branch, is_invalid, gradient in zip(
+            rows.tolist(), best, are_invalid, gradients, strict=True
         ):
-            tier, loss, _, output, evidence, is_put_off = entry
+            tier, minus_score, _, output, evidence, is_put_off = branch
             if not is_invalid:
                 results[row, n_found[row]] = output
                 n_found[row] += 1
+            if n_found[row] == k:
+                continue
             if is_invalid and not is_put_off and gradient.any():
-                *parts, rest = _split(
-                    evidence, output, _lowering(output, gradient, groups), groups
-                )
+                changes = _lowering(output, gradient, groups)
+                *parts, rest = _split(evidence, output, changes, groups)
                 # The rest has no valid output if the rule is convex. But `max` can hide a part,
                 # so it is searched once all else has failed.
-                heapq.heappush(
-                    heaps[row],
-                    (tier + 1, loss, next(arrival), output, rest, True),
+                put_off = _Branch(
+                    tier + 1, minus_score, next(arrival), output, rest, True
                 )
-            elif n_found[row] < k:
-                # Where each word has one option, any other output lacks one of these.
-                *parts, _ = _split(
-                    evidence, output, (output == 1) | (output.ndim == 1), None
-                )
+                heapq.heappush(heaps[row], put_off)
             else:
-                parts = []
+                # Where each word has one option, any other output lacks one of these.
+                changes = (output == 1) | (output.ndim == 1)
+                *parts, _ = _split(evidence, output, changes, None)
             branches += [(row, tier, part) for part in parts]
         push(branches)
     return results
@@ -138,10 +146,13 @@ def _split(
 
     The last of the results makes none, and holds `output` itself.
     """
-    changed = 1 - output if groups is None else np.where(changes, known, 0)
-    groups = np.arange(known.size).reshape(known.shape) if groups is None else groups
-    is_open = (known < 0) & ~np.isin(groups, groups[known == 1])
-    numbers = np.append(np.unique(groups[changes & is_open]), known.size)
+    if groups is None:
+        changed = 1 - output
+        groups = np.arange(known.size).reshape(known.shape)
+    else:
+        changed = np.where(changes, known, 0)
+    can_change = changes & (known < 0) & ~np.isin(groups, groups[known == 1])
+    numbers = np.append(np.unique(groups[can_change]), known.size)
     numbers = numbers.reshape(-1, *[1] * known.ndim)
-    unchanged = np.where(changes & is_open & (groups < numbers), output, known)
+    unchanged = np.where(can_change & (groups < numbers), output, known)
     return np.where(groups == numbers, changed, unchanged).astype(np.int8)

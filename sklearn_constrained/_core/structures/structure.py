@@ -7,6 +7,7 @@ shape of the scores, and scores the sum of its parts.
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -45,12 +46,15 @@ class Evidence:
         return Evidence(known, lengths, {k: v[rows] for k, v in self.facts.items()})
 
     def knowing(self, known: np.ndarray | None) -> "Evidence":
+        """Return the same evidence with other known parts."""
         return Evidence(known, self.lengths, self.facts)
 
     def of_parts(self, columns: Parts) -> "Evidence":
+        """Return the evidence on some columns of the scores."""
         return self if self.known is None else self.knowing(self.known[..., columns])
 
     def known_or_open(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Return `known`, or leave all parts open if there is none."""
         return np.full(shape, -1, np.int8) if self.known is None else self.known
 
     def words(self, width: int) -> np.ndarray:
@@ -91,9 +95,9 @@ class Structure(ABC):
         """Differentiate the marginals along `direction`, by perturbation (Domke, 2010)."""
         axes = tuple(range(1, scores.ndim))
         step = _PERTURBATION / abs(direction).max(axes, keepdims=True, initial=1e-100)
-        up, down = (
-            self.add_up(scores + s * direction, evidence)[1] for s in (step, -step)
-        )
+        shift = step * direction
+        _, up = self.add_up(scores + shift, evidence)
+        _, down = self.add_up(scores - shift, evidence)
         return (up - down) / (2 * step)
 
     def enforceable(self, formulas: Sequence[Formula]) -> list[bool]:
@@ -162,12 +166,11 @@ class Structure(ABC):
         time_limit: float | None,
         **options: Any,
     ) -> np.ndarray:
-        """Like `top_k`, with the options of `best_first`, such as a judge."""
+        """Return the k best outputs by `best_first`, which takes the `options`."""
 
         def maximise(rows: np.ndarray, known: np.ndarray) -> np.ndarray:
-            return self.maximise(
-                scores[rows], evidence[rows].knowing(known), time_limit
-            )
+            given = evidence[rows].knowing(known)
+            return self.maximise(scores[rows], given, time_limit)
 
         known = evidence.known_or_open(scores.shape)
         return best_first(maximise, scores, known, k, time_limit, **options)
@@ -197,13 +200,14 @@ class _Marginals(torch.autograd.Function):
     def forward(
         ctx: Any, scores: Tensor, structure: Structure, evidence: Evidence
     ) -> Tensor:
-        ctx.structure = structure
-        ctx.problem = (as_float64(scores), evidence)
-        return like(structure.add_up(*ctx.problem)[1].clip(0, 1), scores)
+        values = as_float64(scores)
+        ctx.covariance = partial(structure.covariance, values, evidence)
+        _, marginals = structure.add_up(values, evidence)
+        return like(marginals.clip(0, 1), scores)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         # The Jacobian is the parts' covariance, which is its own transpose.
-        change = ctx.structure.covariance(*ctx.problem, as_float64(gradient))
+        change = ctx.covariance(as_float64(gradient))
         return like(change, gradient), None, None

@@ -34,65 +34,77 @@ class Polyhedron:
     def __init__(self, matrix: np.ndarray, is_equality: np.ndarray) -> None:
         self.matrix = matrix
         self.is_equality = is_equality
+        n_outputs = matrix.shape[1]
         equalities = matrix[is_equality]
-        self._bounds = matrix[~is_equality]
-        self._inverse = np.linalg.pinv(equalities, _NEGLIGIBLE)
-        self._free = np.eye(matrix.shape[1]) - self._inverse @ equalities
-        # The directions that undo each inequality, and leave the equalities alone.
-        self._normals = self._bounds @ self._free
-        self._can_move = np.flatnonzero(
-            np.linalg.norm(self._normals, axis=1) > _NEGLIGIBLE
-        )
-        _, sizes, axes = np.linalg.svd(self._normals, full_matrices=False)
-        self._reduced = axes[sizes > _NEGLIGIBLE] @ self._normals[self._can_move].T
-        self.may_be_empty = len(self._bounds) > 0 or round(
-            np.trace(self._free)
-        ) > matrix.shape[1] - len(equalities)
+        bounds = matrix[~is_equality]
+        inverse = np.linalg.pinv(equalities, _NEGLIGIBLE)
+        # Projects onto the directions that leave the equalities alone.
+        free = np.eye(n_outputs) - inverse @ equalities
+        # Among those, the direction that undoes each inequality.
+        normals = bounds @ free
+        can_move = np.flatnonzero(np.linalg.norm(normals, axis=1) > _NEGLIGIBLE)
+        _, sizes, axes = np.linalg.svd(normals, full_matrices=False)
+        self._bounds = bounds
+        self._inverse = inverse
+        self._free = free
+        self._normals = normals
+        self._can_move = can_move
+        self._reduced = axes[sizes > _NEGLIGIBLE] @ normals[can_move].T
+        are_dependent = round(free.trace()) > n_outputs - len(equalities)
+        self.may_be_empty = len(bounds) > 0 or are_dependent
 
     def on_equalities(self, points: Tensor, limits: np.ndarray) -> Tensor:
+        """Move points to the nearest ones that meet the equalities."""
         if not self.is_equality.any():
             return points
         offsets = limits[:, self.is_equality] @ self._inverse.T
         return torch.addmm(like(offsets, points), points, like(self._free, points))
 
     def within_inequalities(self, points: Tensor, limits: np.ndarray) -> Tensor:
-        """Move points that meet the equalities."""
+        """Move points that meet the equalities to the nearest ones that meet all rules."""
         return _Within.apply(points, self, limits) if len(self._bounds) else points
 
     def excess(self, points: np.ndarray, limits: np.ndarray) -> np.ndarray:
+        """Return (sample, rule): how far each rule is broken. At most 0 means that it holds."""
         excess = points @ self.matrix.T - limits
         return np.where(self.is_equality, abs(excess), excess)
 
     def is_outside(self, points: np.ndarray, limits: np.ndarray) -> np.ndarray:
-        size = 1 + abs(points).max(1, keepdims=True) + abs(limits)
-        return ~(self.excess(points, limits) <= _ACCEPTED * size).all(1)
+        """Mark the points that break a rule by more than rounding explains."""
+        accepted = _ACCEPTED * _size(points, limits)
+        return ~(self.excess(points, limits) <= accepted).all(1)
 
     def multipliers(self, points: np.ndarray, limits: np.ndarray) -> np.ndarray:
         """Return how far to go back along each normal. Only active inequalities are above 0."""
         limits = limits[:, ~self.is_equality]
-        result = np.zeros((len(points), len(self._bounds)))
-        room = _ROOM * (1 + abs(points).max(1, keepdims=True) + abs(limits))
+        room = _ROOM * _size(points, limits)
         excess = (points @ self._bounds.T - limits - room)[:, self._can_move]
         largest = excess.max(1, initial=0)
         rows = np.flatnonzero(largest > 0)
+        scale = largest[rows, None]
         # A rule whose condition fails lies too far away to matter, or to compute with.
-        excess = np.ascontiguousarray(
-            (excess[rows] / largest[rows, None]).clip(min=-1e6)
-        )
+        excess = np.ascontiguousarray((excess[rows] / scale).clip(min=-1e6))
         weights = np.full(excess.shape, np.nan)
         if len(rows) >= _FEWEST_TO_COMPILE:
             settle_multipliers(np.ascontiguousarray(self._reduced.T), excess, weights)
         for i in np.flatnonzero(np.isnan(weights).any(1)):
             weights[i] = self._by_least_squares(excess[i])
-        result[np.ix_(rows, self._can_move)] = weights * largest[rows, None]
+        result = np.zeros(room.shape)
+        result[np.ix_(rows, self._can_move)] = weights * scale
         return result
 
     def _by_least_squares(self, excess: np.ndarray) -> np.ndarray:
+        """Return one sample's multipliers by Lawson and Hanson's reduction."""
         system = np.vstack([-self._reduced, excess])
         wanted = np.append(np.zeros(len(self._reduced)), 1)
         weights, _ = optimize.nnls(system, wanted, maxiter=30 * len(self._bounds))
         # This falls to 0 where no point is valid, which `is_outside` then shows.
         return weights / max(1 - weights @ excess, 1e-14)
+
+
+def _size(points: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Return (sample, rule): the size of the numbers, to which tolerances are relative."""
+    return 1 + abs(points).max(1, keepdims=True) + abs(limits)
 
 
 class _Within(torch.autograd.Function):
@@ -101,18 +113,19 @@ class _Within(torch.autograd.Function):
         ctx: Any, points: Tensor, polyhedron: Polyhedron, limits: np.ndarray
     ) -> Tensor:
         values = as_float64(points)
-        ctx.normals = polyhedron._normals
-        ctx.multipliers = polyhedron.multipliers(values, limits)
-        return like(values - ctx.multipliers @ ctx.normals, points)
+        normals = polyhedron._normals
+        multipliers = polyhedron.multipliers(values, limits)
+        ctx.normals = normals
+        ctx.is_active = multipliers > 0
+        return like(values - multipliers @ normals, points)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         # Nearby, the active inequalities act as equalities.
         result = as_float64(gradient).copy()
-        for row in np.flatnonzero(ctx.multipliers.any(1)):
-            active = ctx.normals[ctx.multipliers[row] > 0].T
-            result[row] -= (
-                active @ np.linalg.lstsq(active, result[row], rcond=_NEGLIGIBLE)[0]
-            )
+        for row in np.flatnonzero(ctx.is_active.any(1)):
+            active = ctx.normals[ctx.is_active[row]].T
+            weights = np.linalg.lstsq(active, result[row], rcond=_NEGLIGIBLE)[0]
+            result[row] -= active @ weights
         return like(result, gradient), None, None

@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from sklearn.utils import check_array
@@ -28,37 +27,38 @@ class NumberTargets:
 
     @classmethod
     def learn(
-        cls, y: Any, label_names: object, weights: np.ndarray | None = None
+        cls, y: object, label_names: object, weights: np.ndarray | None = None
     ) -> "NumberTargets":
-        values = _as_numbers(y)
+        values, is_flat = _as_table(y)
+        n_columns = values.shape[1]
         columns = column_names(y)
-        is_flat = values.ndim == 1
-        values = values.reshape(len(values), -1)
-        if is_flat and isinstance(name := getattr(y, "name", None), str) and name:
+        name = getattr(y, "name", None)
+        if is_flat and isinstance(name, str) and name:
             columns = [name]
-        names = columns or list(range(values.shape[1]))
+        names = columns or list(range(n_columns))
         if label_names is not None:
             names = names_in_order(label_names)
-            if len(names) != values.shape[1]:
+            if len(names) != n_columns:
                 raise ValueError(
-                    f"label_names has {len(names)} names, but y has {values.shape[1]} columns."
+                    f"label_names has {len(names)} names, but y has {n_columns} columns."
                 )
-            values = (
-                RawTargets(values, None, columns).in_order(names, is_named=False).values
-            )
+            raw = RawTargets(values, None, columns)
+            values = raw.in_order(names, is_named=False).values
         is_named = columns is not None and set(columns) == set(names) and not is_flat
-        return cls(names, is_named, is_flat, *_centre_and_spread(values, weights))
+        centre, spread = _centre_and_spread(values, weights)
+        return cls(names, is_named, is_flat, centre, spread)
 
     @cached_property
     def labels(self) -> LabelIndex:
         return LabelIndex({None: self.names}, exclusive=False)
 
-    def encode(self, y: Any) -> np.ndarray:
-        values = _as_numbers(y)
-        values = values.reshape(len(values), -1)
-        if values.shape[1] != len(self.names):
+    def encode(self, y: object) -> np.ndarray:
+        values, _ = _as_table(y)
+        n_columns = values.shape[1]
+        n_outputs = len(self.names)
+        if n_columns != n_outputs:
             raise ValueError(
-                f"y has {values.shape[1]} columns, but the model has {len(self.names)} outputs."
+                f"y has {n_columns} columns, but the model has {n_outputs} outputs."
             )
         raw = RawTargets(values, None, column_names(y))
         return raw.in_order(self.names, is_named=self.is_named).values
@@ -67,11 +67,14 @@ class NumberTargets:
         return codes[:, 0] if self.is_flat else codes
 
 
-def _as_numbers(y: Any) -> np.ndarray:
-    if not hasattr(y, "toarray") and (values := np.asarray(y)).dtype == object:
-        y = np.where(find_missing(values), np.nan, values)
+def _as_table(y: object) -> tuple[np.ndarray, bool]:
+    """Return y as floats of shape (samples, outputs), and whether it had one axis."""
+    if not hasattr(y, "toarray"):
+        values = np.asarray(y)
+        if values.dtype == object:
+            y = np.where(find_missing(values), np.nan, values)
     try:
-        return check_array(
+        values = check_array(
             y,
             dtype=np.float64,
             ensure_2d=False,
@@ -82,11 +85,13 @@ def _as_numbers(y: Any) -> np.ndarray:
         raise ValueError(
             f"y must hold numbers, or NaN where unknown: {error}"
         ) from None
+    return values.reshape(len(values), -1), values.ndim == 1
 
 
 def _centre_and_spread(
     values: np.ndarray, weights: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weighted mean and standard deviation of each output's known values."""
     counted = ~np.isnan(values) * (1.0 if weights is None else weights[:, None])
     shares = counted / counted.sum(0).clip(min=1e-300)
     values = np.nan_to_num(values)

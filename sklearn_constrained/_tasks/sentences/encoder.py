@@ -61,15 +61,16 @@ class BiLSTMEncoder(nn.Module):
         super().__init__()
         self.word_dropout = word_dropout
         self.features = list(vocabulary_sizes)
-        widths = [word_dim if name == "form" else feature_dim for name in self.features]
-        self.embeddings = nn.ModuleList(
-            map(nn.Embedding, vocabulary_sizes.values(), widths)
-        )
-        for name, embedding in zip(self.features, self.embeddings, strict=True):
+        widths = [
+            word_dim if name == "form" else feature_dim for name in vocabulary_sizes
+        ]
+        tables = list(map(nn.Embedding, vocabulary_sizes.values(), widths))
+        self.embeddings = nn.ModuleList(tables)
+        for name, table in zip(vocabulary_sizes, tables, strict=True):
             # A rare form gets few updates, so it must not start as noise.
-            nn.init.normal_(embedding.weight, std=0.08 if name == "form" else 1.0)  # type: ignore[arg-type]
+            nn.init.normal_(table.weight, std=0.08 if name == "form" else 1.0)
         self.speller = None
-        if "form" in self.features and character_dim:
+        if "form" in vocabulary_sizes and character_dim:
             self.speller = _Speller(n_characters, character_dim)
             widths.append(character_dim)
         # One number alone would often be lost to dropout, so it is spread out first.
@@ -83,15 +84,16 @@ class BiLSTMEncoder(nn.Module):
 
     def forward(self, batch: SentenceBatch) -> Tensor:
         """Return vectors of shape (batch, word, 2 * hidden_size)."""
+        counts = batch.counts
+        batch_size, width = counts.shape
         parts = []
         for name, embedding in zip(self.features, self.embeddings, strict=True):
             values = batch.fields[name]
-            if name == "form" and self.training:
-                draws = torch.rand_like(batch.counts) * (
-                    self.word_dropout + batch.counts
-                )
+            is_form = name == "form"
+            if is_form and self.training:
+                draws = torch.rand_like(counts) * (self.word_dropout + counts)
                 values = values.masked_fill(draws < self.word_dropout, UNKNOWN)
-            parts.append(embedding(values) * (_FORM_SCALE if name == "form" else 1))
+            parts.append(embedding(values) * (_FORM_SCALE if is_form else 1))
         if self.speller is not None:
             spellings = self.speller(batch.spellings)
             parts.append(nn.functional.embedding(batch.spelling_of, spellings))
@@ -100,10 +102,10 @@ class BiLSTMEncoder(nn.Module):
         if batch.pretrained is not None:
             parts.append(batch.pretrained)
         states = torch.cat(parts, -1).transpose(0, 1).flatten(0, 1)
-        reversal = _reversal(batch.lengths, batch.counts.shape[1])
+        reversal = _reversal(batch.lengths, width)
         for layer in self.layers:
-            states = layer(self.dropout(states), reversal, len(batch))
-        return self.dropout(states).unflatten(0, (-1, len(batch))).transpose(0, 1)
+            states = layer(self.dropout(states), reversal, batch_size)
+        return self.dropout(states).unflatten(0, (width, batch_size)).transpose(0, 1)
 
 
 class _Speller(nn.Module):
@@ -140,15 +142,15 @@ class _BiLSTM(nn.Module):
             return lstm(inputs.unflatten(0, (-1, batch_size)))[0].flatten(0, 1)
 
         leftward = run(self.leftward, states.index_select(0, reversal))
-        return torch.cat(
-            [run(self.rightward, states), leftward.index_select(0, reversal)], -1
-        )
+        rightward = run(self.rightward, states)
+        return torch.cat([rightward, leftward.index_select(0, reversal)], 1)
 
 
 def _reversal(lengths: Tensor, width: int) -> Tensor:
     """Order the rows of (word * batch) so that sentences reverse and padding stays."""
-    positions = torch.arange(width, device=lengths.device)[:, None]
+    device = lengths.device
+    batch_size = len(lengths)
+    positions = torch.arange(width, device=device)[:, None]
     mirrored = torch.where(positions < lengths, lengths - 1 - positions, positions)
-    return (
-        mirrored * len(lengths) + torch.arange(len(lengths), device=lengths.device)
-    ).flatten()
+    rows = mirrored * batch_size + torch.arange(batch_size, device=device)
+    return rows.flatten()

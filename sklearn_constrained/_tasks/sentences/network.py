@@ -1,7 +1,6 @@
 """The network of a tagger or a parser: encoders, and a head on top."""
 
 from dataclasses import replace
-from typing import Any
 
 from torch import Tensor, nn
 
@@ -21,7 +20,7 @@ class SentenceNetwork(nn.Module):
             batch = replace(batch, pretrained=self.pretrained(batch.words))
         return self.encoder(batch)
 
-    def forward(self, batch: SentenceBatch) -> Any:
+    def forward(self, batch: SentenceBatch) -> object:
         return self.head(self.encode(batch).contiguous(), batch.lengths)
 
 

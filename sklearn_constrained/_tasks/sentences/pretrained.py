@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from sklearn_constrained._utils.optional import import_extra
+from sklearn_constrained._utils.types import FilePath
 
 _MAX_WINDOW = 512
 # Architectures whose unused layers can simply be dropped.
@@ -39,51 +40,53 @@ class PretrainedWords(nn.Module):
         self.model = model.requires_grad_(fine_tune)
         self.description = description
         self.fine_tune = fine_tune
-        self.width = model.config.hidden_size
+        config = model.config
+        self.width = config.hidden_size
+        depth = config.num_hidden_layers
         # Syntax is clearest in the middle layers; the last ones serve pretraining.
-        depth = model.config.num_hidden_layers
-        first, last = (
-            (depth, depth) if fine_tune else (depth // 3 + 1, math.ceil(0.75 * depth))
-        )
+        first = depth if fine_tune else depth // 3 + 1
+        last = depth if fine_tune else math.ceil(0.75 * depth)
         self.layers = slice(first, last + 1)
-        if model.config.model_type in _WITH_LAYER_LIST:
+        if config.model_type in _WITH_LAYER_LIST:
             del model.encoder.layer[last:]
         tokenizers = import_extra("tokenizers", "pretrained")
-        self.tokenizer = tokenizers.Tokenizer.from_str(description["tokenizer"])
-        self.tokenizer.no_truncation()
-        self.tokenizer.no_padding()
-        probe = self.tokenizer.encode(["a"], is_pretokenized=True)
+        tokenizer = tokenizers.Tokenizer.from_str(description["tokenizer"])
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        self.tokenizer = tokenizer
+        probe = tokenizer.encode(["a"], is_pretokenized=True)
         inside = [i for i, word in enumerate(probe.word_ids) if word is not None]
         self.prefix = probe.ids[: inside[0]]
         self.suffix = probe.ids[inside[-1] + 1 :]
-        self.window = description["window"] - len(self.prefix) - len(self.suffix)
+        self.window = description["window"] - len(self.prefix + self.suffix)
         self._known: dict[Words, Tensor] | None = None
 
     @classmethod
-    def download(cls, name: Any, *, fine_tune: bool) -> Self:
+    def download(cls, name: FilePath, *, fine_tune: bool) -> Self:
+        """Load an encoder by its name or folder, and check that it can encode words."""
         transformers = import_extra("transformers", "pretrained")
         name = os.fspath(name)
-        options = {"trust_remote_code": False}
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(
-                name, add_prefix_space=True, **options
+                name, add_prefix_space=True, trust_remote_code=False
             )
-            model = transformers.AutoModel.from_pretrained(name, **options).float()
+            model = transformers.AutoModel.from_pretrained(
+                name, trust_remote_code=False
+            ).float()
         except (OSError, ValueError) as error:
             raise ValueError(
                 f"encoder={name!r} could not be loaded: {error}"
             ) from error
-        if model.config.is_encoder_decoder or not hasattr(
-            tokenizer, "backend_tokenizer"
-        ):
+        config = model.config
+        if config.is_encoder_decoder or not hasattr(tokenizer, "backend_tokenizer"):
             raise ValueError(
                 f"encoder={name!r} must be a plain encoder with a fast tokenizer."
             )
         # XLNet states "no limit" as -1, and RoBERTa reserves two of its positions.
-        limit = getattr(model.config, "max_position_embeddings", None) or -1
+        limit = getattr(config, "max_position_embeddings", None) or 0
         positions = limit - 2 if limit > 0 else math.inf
         description = {
-            "config": model.config.to_json_string(use_diff=False),
+            "config": config.to_json_string(use_diff=False),
             "tokenizer": tokenizer.backend_tokenizer.to_str(),
             "window": int(min(tokenizer.model_max_length, positions, _MAX_WINDOW)),
             "running_text": True,
@@ -132,14 +135,15 @@ class PretrainedWords(nn.Module):
 
     def forward(self, sentences: list[Words]) -> Tensor:
         vectors = self._encode(sentences) if self.fine_tune else self._frozen(sentences)
-        return pad_sequence(vectors, batch_first=True).to(
-            self.model.device, torch.float32
-        )
+        padded = pad_sequence(vectors, batch_first=True)
+        return padded.to(self.model.device, torch.float32)
 
     @torch.no_grad()
     def _frozen(self, sentences: list[Words]) -> list[Tensor]:
+        """Encode without gradients, and only once while `remembering`."""
         known = {} if self._known is None else self._known
-        if new := [words for words in dict.fromkeys(sentences) if words not in known]:
+        new = [words for words in dict.fromkeys(sentences) if words not in known]
+        if new:
             vectors = self._encode(new)
             if known is self._known:
                 # Half precision halves what a fit holds.
@@ -149,60 +153,65 @@ class PretrainedWords(nn.Module):
 
     def _subwords(self, words: Words) -> tuple[list[int], list[int]]:
         """Return the subwords of a sentence, and the word that each belongs to."""
+        tokenizer = self.tokenizer
         # A word such as "[SEP]" is text. A copy of the tokenizer forgets this.
-        self.tokenizer.encode_special_tokens = True
+        tokenizer.encode_special_tokens = True
         composed = [unicodedata.normalize("NFC", str(word)) for word in words]
         if not self.description.get("running_text"):
             # Models of format version 1 were trained on words split one at a time.
-            pieces = self.tokenizer.encode(
+            pieces = tokenizer.encode(
                 composed, is_pretokenized=True, add_special_tokens=False
             )
             return pieces.ids, pieces.word_ids
         # Only in running text does every tokenizer see the spaces between the words.
-        pieces = self.tokenizer.encode(" ".join(composed), add_special_tokens=False)
+        pieces = tokenizer.encode(" ".join(composed), add_special_tokens=False)
         gaps = [end - 1 for end in accumulate(len(word) + 1 for word in composed[:-1])]
         return pieces.ids, [bisect(gaps, start) for start, _ in pieces.offsets]
 
     def _encode(self, sentences: list[Words]) -> list[Tensor]:
+        """Return the vectors of each sentence's words, as (word, width)."""
         pieces = list(map(self._subwords, sentences))
         windows = [list(self._windows(ids)) for ids, _ in pieces]
         states = iter(self._run([ids for parts in windows for ids, _ in parts]))
+        width = self.width
         vectors = []
         for words, (_, word_of), parts in zip(sentences, pieces, windows, strict=True):
             subwords = torch.cat([next(states)[kept] for _, kept in parts])
-            owners = torch.tensor(word_of, dtype=torch.long, device=subwords.device)
-            sums = subwords.new_zeros(len(words), self.width).index_add(
-                0, owners, subwords
-            )
-            vectors.append(nn.functional.layer_norm(sums, (self.width,)))
+            owners = subwords.new_tensor(word_of, dtype=torch.long)
+            sums = subwords.new_zeros(len(words), width).index_add(0, owners, subwords)
+            vectors.append(nn.functional.layer_norm(sums, (width,)))
         return vectors
 
     def _windows(self, ids: list[int]) -> Iterator[tuple[list[int], slice]]:
         """Yield the model's inputs, each with the part that has context on both sides."""
-        margin = self.window // 4 if len(ids) > self.window else 0
-        stride = self.window - 2 * margin
-        for first in range(0, max(len(ids), 1), stride):
+        window = self.window
+        prefix = self.prefix
+        n = len(ids)
+        margin = window // 4 if n > window else 0
+        stride = window - 2 * margin
+        for first in range(0, max(n, 1), stride):
             start = max(first - margin, 0)
-            shown = self.prefix + ids[start : start + self.window] + self.suffix
-            offset = len(self.prefix) + first - start
-            yield shown or [0], slice(offset, offset + min(stride, len(ids) - first))
+            shown = prefix + ids[start : start + window] + self.suffix
+            offset = len(prefix) + first - start
+            yield shown or [0], slice(offset, offset + min(stride, n - first))
 
     def _run(self, inputs: list[list[int]]) -> list[Tensor]:
         """Return the states of each input, computed in groups of similar length."""
-        order = sorted(range(len(inputs)), key=lambda i: -len(inputs[i]))
+        model = self.model
+        numbers = range(len(inputs))
+        order = sorted(numbers, key=lambda i: -len(inputs[i]))
         states: dict[int, Tensor] = {}
         while order:
             count = max(_SUBWORDS_PER_CALL // len(inputs[order[0]]), 1)
             group = order[:count]
             order = order[count:]
-            rows = [torch.tensor(inputs[i], device=self.model.device) for i in group]
+            rows = [torch.tensor(inputs[i], device=model.device) for i in group]
             ids = pad_sequence(rows, batch_first=True, padding_value=-1)
-            layers = self.model(
+            layers = model(
                 input_ids=ids.clamp(min=0),
                 attention_mask=(ids >= 0).long(),
                 output_hidden_states=True,
             ).hidden_states
-            states.update(
-                zip(group, torch.stack(layers[self.layers]).mean(0), strict=True)
-            )
-        return [states[i] for i in range(len(inputs))]
+            means = torch.stack(layers[self.layers]).mean(0)
+            states.update(zip(group, means, strict=True))
+        return [states[i] for i in numbers]

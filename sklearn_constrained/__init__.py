@@ -1,6 +1,9 @@
 """scikit-learn estimators for neural networks that must obey rules."""
 
 from sklearn_constrained._methods.lagrangian import Lagrangian
+from sklearn_constrained._storage.former_paths import (
+    register_former_paths as _register_former_paths,
+)
 from sklearn_constrained._storage.model_file import _NotStored
 from sklearn_constrained._tasks.classifier.estimator import ConstrainedNeuralClassifier
 from sklearn_constrained._tasks.loading import load
@@ -26,3 +29,5 @@ __all__ = [
 ]
 
 _publish(globals(), pickled=[_Span, _NotStored, _new_instance])
+
+_register_former_paths()

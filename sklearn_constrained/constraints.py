@@ -5,11 +5,7 @@ with the batch on its first axis. At most 0 means satisfied.
 """
 
 from sklearn_constrained._core.rules.probabilities import Probabilities
-from sklearn_constrained._core.rules.protocol import (
-    Constraint,
-    RateConstraint,
-    TrainOnly,
-)
+from sklearn_constrained._core.rules.protocol import Constraint, TrainOnly
 from sklearn_constrained._core.rules.rules import (
     NamedRule,
 )
@@ -31,6 +27,7 @@ from sklearn_constrained._features.rates.rules import (
     MaxRate,
     MinPrecision,
     MinRecall,
+    RateConstraint,
 )
 from sklearn_constrained._features.taxonomy.hierarchy import Hierarchy
 from sklearn_constrained._logic.conditions.arithmetic import _LinearRule

@@ -7,7 +7,7 @@ from sklearn_constrained._audit.audit import (
 from sklearn_constrained._audit.explanation import explain_predictions
 from sklearn_constrained._audit.report import ConstraintSummary, ViolationReport
 from sklearn_constrained._audit.scorer import ViolationScorer, make_violation_scorer
-from sklearn_constrained._features.heuristics.audit import HeuristicSummary
+from sklearn_constrained._features.heuristics.bound import HeuristicSummary
 from sklearn_constrained._features.rates.audit import GroupRate
 from sklearn_constrained._features.taxonomy.scores import (
     HierarchicalScores,

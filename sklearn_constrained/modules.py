@@ -12,6 +12,7 @@ from sklearn_constrained._tasks.sentences.encoder import (
     _Speller,
 )
 from sklearn_constrained._tasks.tables.mlp import MLP, SparseLinear, _InputLayer
+from sklearn_constrained._tasks.tables.row_adagrad import RowAdagrad
 from sklearn_constrained._utils.dropout import _Dropout
 from sklearn_constrained._utils.public import publish as _publish
 
@@ -19,5 +20,14 @@ __all__ = ["MLP", "BiLSTMEncoder", "SentenceBatch", "SparseLinear"]
 
 _publish(
     globals(),
-    pickled=[_BiLSTM, _Dropout, _Head, _InputLayer, _Monotone, _Preparation, _Speller],
+    pickled=[
+        _BiLSTM,
+        _Dropout,
+        _Head,
+        _InputLayer,
+        _Monotone,
+        _Preparation,
+        _Speller,
+        RowAdagrad,
+    ],
 )

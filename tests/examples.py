@@ -117,6 +117,12 @@ def predictions(estimator, X):
     return estimator.predict(X).tolist()
 
 
+def relearn(model, **found):
+    """Replace some of what a fit has found beside the weights."""
+    model.net_.learn(found)
+    model.net_.prepared_.clear()
+
+
 PIECES = [
     "[PAD]",
     "[UNK]",

@@ -19,6 +19,7 @@ from sklearn_constrained._audit.given_sentences import sentence_predictions
 from sklearn_constrained._audit.predictions import Predictions, chunks_of
 from sklearn_constrained._core.head import Choices
 from sklearn_constrained._core.rules.protocol import Constraints
+from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._data.columns import Columns
 from sklearn_constrained._data.tables.given import GivenSamples
 from sklearn_constrained._data.tables.raw_targets import (
@@ -30,12 +31,9 @@ from sklearn_constrained._data.tables.raw_targets import (
 from sklearn_constrained._data.tables.table import Table
 from sklearn_constrained._data.typed_column import TypedColumn
 from sklearn_constrained._features.taxonomy.sources import is_empty
+from sklearn_constrained._features.taxonomy.targets import PathTargets
 from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
-from sklearn_constrained._tasks.classifier.class_targets import (
-    ClassTargets,
-    PathTargets,
-)
-from sklearn_constrained._tasks.classifier.head import table_outputs
+from sklearn_constrained._tasks.classifier.class_targets import ClassTargets
 from sklearn_constrained._tasks.classifier.learn_targets import learn_targets
 from sklearn_constrained._tasks.wrappers.answers import Answers
 from sklearn_constrained._utils.arrays import dense, object_array
@@ -74,14 +72,15 @@ def stated(estimator: Any, name: str) -> Any:
     """Find a parameter of an estimator, or of one that it wraps."""
     while estimator is not None:
         estimator = innermost(estimator, is_fitted=False)[0]
-        if (value := getattr(estimator, name, None)) is not None:
+        value = getattr(estimator, name, None)
+        if value is not None:
             return value
         estimator = getattr(estimator, "estimator", None)
     return None
 
 
 def predictions_of(
-    estimator: Any, X: Any, y: Any, constraints: Constraints, label_names: object
+    estimator: Any, X: object, y: object, constraints: Constraints, label_names: object
 ) -> Predictions:
     inner, steps = innermost(estimator)
     source = (
@@ -117,7 +116,7 @@ def predictions_of(
         )
     classes = getattr(inner, "classes_", None)
     label_names = stated(inner, "label_names") if label_names is None else label_names
-    constraints = stated(inner, "constraints") if constraints is None else constraints
+    rules = Rules(stated(inner, "constraints") if constraints is None else constraints)
     proba = (
         partial(estimator.predict_proba, X)
         if hasattr(estimator, "predict_proba")
@@ -125,16 +124,16 @@ def predictions_of(
     )
     predicted = estimator.predict(X)
     if hasattr(inner, "__sklearn_tags__") and is_regressor(inner):
-        predictions = number_predictions(predicted, y, X, constraints, label_names)
+        predictions = number_predictions(predicted, y, X, rules, label_names)
     else:
         predictions = given_predictions(
-            predicted, y, X, constraints, label_names, classes, proba
+            predicted, y, X, rules, label_names, classes, proba
         )
     predictions.sources = [source]
     return predictions
 
 
-def _raw_first(X: Any, transformed: Columns, *, by_position: bool) -> Columns:
+def _raw_first(X: object, transformed: Columns, *, by_position: bool) -> Columns:
     """Offer the columns that a Pipeline was given, and after them those that it made."""
     raw = Columns.of_table(X)
     if not len(raw) or not (by_position or column_names(X)):
@@ -161,19 +160,18 @@ def _raw_first(X: Any, transformed: Columns, *, by_position: bool) -> Columns:
 
 def given_predictions(
     predicted: object,
-    y: Any,
-    X: Any,
-    constraints: Constraints,
+    y: object,
+    X: object,
+    rules: Rules,
     label_names: object,
     classes: Any = None,
     predict_proba: Callable[[], Any] | None = None,
 ) -> Predictions:
-    if (
-        predictions := sentence_predictions(predicted, y, X, constraints, label_names)
-    ) is not None:
+    predictions = sentence_predictions(predicted, y, X, rules, label_names)
+    if predictions is not None:
         return predictions
-    if classes is None and are_numbers(predicted, constraints):
-        return number_predictions(predicted, y, X, constraints, label_names)
+    if classes is None and are_numbers(predicted, rules):
+        return number_predictions(predicted, y, X, rules, label_names)
     if np.shape(predicted)[1:] == (1,) if hasattr(predicted, "shape") else False:
         predicted = np.ravel(dense(predicted))
     if (
@@ -182,18 +180,16 @@ def given_predictions(
         and len(column_names(y) or ()) > 1
     ):
         label_names = column_names(y)
-    declared = _all_labels(predicted, y, label_names, classes, constraints)
-    targets = learn_targets(predicted, declared, None, constraints)
+    declared = _all_labels(predicted, y, label_names, classes, rules)
+    targets = learn_targets(predicted, declared, None, rules)
     if isinstance(targets, PathTargets) and y is not None:
         both = [*known_items(predicted, None)[0], *known_items(y, None)[0]]
-        targets = learn_targets(
-            object_array(list(map(tuple, both))), None, None, constraints
-        )
+        targets = learn_targets(object_array(list(map(tuple, both))), None, None, rules)
     elif isinstance(targets, ClassTargets):
         targets = targets.ordered_like(one_column(y) if y is not None else None)
     codes = targets.encode(predicted, None, unseen=None)
     samples = GivenSamples(X, codes.shape[0])
-    outputs = table_outputs(targets, Choices(None))
+    head = targets.head(targets.valid(), Choices())
     if y is not None:
         samples.set_targets(targets.encode(y, None, unseen=-1))
 
@@ -203,16 +199,14 @@ def given_predictions(
             return Answers(targets, classes).probabilities(
                 cast(Callable[[], Any], predict_proba)()
             )
-        return outputs.known(dense(codes)) == 1
+        return head.known(dense(codes)) == 1
 
-    chunks = chunks_of(
-        outputs, samples, codes, probabilities if predict_proba else None
-    )
-    return Predictions(outputs, samples, chunks, constraints)
+    chunks = chunks_of(head, samples, codes, probabilities if predict_proba else None)
+    return Predictions(head, samples, chunks, rules)
 
 
 def _all_labels(
-    predicted: Any, y: Any, label_names: Any, classes: Any, constraints: Constraints
+    predicted: Any, y: object, label_names: Any, classes: Any, rules: Rules
 ) -> Any:
     """Name all classes, since a rule may be about one that was never predicted."""
     if sparse.issparse(predicted) or isinstance(label_names, Mapping):
@@ -225,7 +219,7 @@ def _all_labels(
         and any(isinstance(x, COLLECTIONS) for x in values)
     ):
         return None
-    if Taxonomy.of(constraints) and any(map(is_empty, values.flat)):
+    if Taxonomy.of(rules) and any(map(is_empty, values.flat)):
         return None
     known = [
         RawTargets.read(one_column(x), None).values

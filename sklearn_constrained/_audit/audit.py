@@ -1,32 +1,26 @@
 """Judge a model or its predictions, and fill a report."""
 
-from typing import Any
+import itertools
 
 import numpy as np
 import torch
 from scipy import sparse
 
 from sklearn_constrained._audit.any_model import given_predictions, predictions_of
-from sklearn_constrained._audit.judgement import Judgement
-from sklearn_constrained._audit.predictions import Predictions
+from sklearn_constrained._audit.judgement import Described, Findings, Judgement
 from sklearn_constrained._audit.report import ConstraintSummary, ViolationReport
-from sklearn_constrained._core.rules.bound_rules import TOLERANCE, RuleSet
+from sklearn_constrained._core.rules.bound_rules import TOLERANCE, BoundRules
 from sklearn_constrained._core.rules.probabilities import Probabilities
 from sklearn_constrained._core.rules.protocol import Constraints
+from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._core.rules.tally import Tally
-from sklearn_constrained._features.across_rows.rules import BoundPer
-from sklearn_constrained._features.heuristics.audit import heuristic_summaries
-from sklearn_constrained._features.heuristics.class_shares import BoundShares
-from sklearn_constrained._features.monotone.rules import BoundMonotone
-from sklearn_constrained._features.rates.audit import excesses, group_rates, intervals
-from sklearn_constrained._features.rates.measures import BoundRate
 from sklearn_constrained._utils.types import LabelNames
 
 
 def violation_report(
-    estimator: Any,
-    X: Any,
-    y: Any = None,
+    estimator: object,
+    X: object,
+    y: object = None,
     *,
     constraints: Constraints = None,
     label_names: LabelNames = None,
@@ -43,7 +37,7 @@ def violation_report(
         As ``predict`` takes them.
     y : targets, default=None
         If given, the report tells how often the gold labels break each constraint. Without it,
-        a rate such as recall is not measurable.
+        a rule on recall is not measurable.
     constraints : rule, str or list of them, default=None
         None means the estimator's own.
     label_names : list, default=None
@@ -77,12 +71,12 @@ def violation_report(
 
 
 def violation_report_from_predictions(
-    y_pred: Any,
+    y_pred: object,
     *,
     constraints: Constraints,
     label_names: LabelNames = None,
-    X: Any = None,
-    y_true: Any = None,
+    X: object = None,
+    y_true: object = None,
     tolerance: float | None = None,
 ) -> ViolationReport:
     """Find out which constraints an array of predictions breaks.
@@ -99,7 +93,7 @@ def violation_report_from_predictions(
     X : array-like or DataFrame, default=None
         The columns that rules read, or the sentences.
     y_true : array-like, default=None
-        Needed for a rate such as recall, and to count the violations of the gold labels.
+        Needed for a rule on recall, and to count the violations of the gold labels.
     tolerance : float, default=None
         As in :func:`violation_report`.
 
@@ -115,11 +109,11 @@ def violation_report_from_predictions(
     >>> report.total, report.n_samples
     (1, 2)
     """
-    predictions = given_predictions(y_pred, y_true, X, constraints, label_names)
+    predictions = given_predictions(y_pred, y_true, X, Rules(constraints), label_names)
     return _report(
         Judgement(
             predictions,
-            constraints,
+            None,
             has_targets=y_true is not None,
             tolerance=tolerance,
         )
@@ -129,116 +123,88 @@ def violation_report_from_predictions(
 @torch.no_grad()
 def _report(judgement: Judgement) -> ViolationReport:
     rules = judgement.rules
+    findings = _count(judgement)
+    for rule in judgement.aggregates:
+        excess = rule.audited(judgement.all_predictions())
+        findings.set(rule, "count", (excess > TOLERANCE).int().tolist())
+        findings.set(rule, "rate", excess.clamp(min=0).tolist())
+        findings.set(rule, "gap", excess.tolist())
+        findings.set(rule, "gold", itertools.repeat(None))
+    for kind in dict.fromkeys(type(x) for x in rules.rules if isinstance(x, Described)):
+        kind.describe(findings)
+    sizes, samples, places = map(np.concatenate, zip(*findings.broken, strict=True))
+    broken = sparse.coo_array(
+        (sizes, (samples, places)), (judgement.n_samples, len(rules))
+    )
+    largest = np.zeros(len(rules))
+    np.maximum.at(largest, places, sizes)
+    are_numbers = not rules.scope.is_discrete
+    predictions = judgement.predictions
+    guaranteed = {*predictions.head.enforced, *predictions.head.promised}
+    summaries = {}
+    for name, row, most in zip(
+        rules.names, findings.rows, largest.tolist(), strict=True
+    ):
+        status = (
+            "only trained on" if name in predictions.multipliers else "only counted"
+        )
+        # Behind a Pipeline, a rule may be enforced on other columns than the audit reads.
+        if name in guaranteed and not row["count"]:
+            status = "guaranteed"
+        row.setdefault("status", status)
+        multiplier = predictions.multipliers.get(name)
+        summaries[name] = ConstraintSummary(
+            **row, multiplier=multiplier, largest=most if are_numbers else None
+        )
+    tolerance = "default" if judgement.tolerance is None else judgement.tolerance
+    return ViolationReport(
+        summaries, broken, findings.tables, tolerance if are_numbers else None
+    )
+
+
+def _count(judgement: Judgement) -> Findings:
+    """Count what each sample breaks."""
+    rules = judgement.rules
     predicted = Tally(rules)
     gold = Tally(rules)
     soft = np.zeros(len(rules))
     size = 0
-    places = []
-    are_numbers = judgement.predictions.outputs.unit == "number"
-    sizes = []
     classes = np.full(judgement.n_samples, -1)
+    broken = []
     for chunk in judgement:
         amounts = predicted.add(chunk.hard)
         rows, columns = amounts.nonzero()
-        if are_numbers and len(rows):
+        if len(rows) and not rules.scope.is_discrete:
             amounts = _amounts(rules, chunk.soft)
-        sizes.append(amounts[rows, columns])
-        places.append(
-            np.stack([chunk.rows[rows], rules.by_sample[columns]]).astype(np.int32)
+        samples, places = np.array(
+            [chunk.rows[rows], rules.by_sample[columns]], np.int32
         )
+        broken.append((amounts[rows, columns], samples, places))
         soft += rules.totals(chunk.soft).cpu().numpy()
         size += chunk.size
         if chunk.codes.ndim == 1:
             classes[chunk.rows] = chunk.codes
         if chunk.gold is not None:
             gold.add(*chunk.gold)
-
-    counts = predicted.instances
-    shares = predicted.samples / judgement.n_samples
-    gaps: list[Any] = [None] * len(rules)
-    bounds = gaps.copy()
-    calibrated = list[str]()
-    rates = {}
-    outcomes = {}
-    predictions = judgement.predictions
-    for rule, span, p in judgement.rates():
-        excess = excesses(rule, p)
-        counts[span] = excess > TOLERANCE
-        shares[span] = excess.clip(min=0)
-        gaps[span] = excess.tolist()
-        if isinstance(rule, BoundRate):
-            rates[rule.title] = group_rates(rule, p)
-            outcomes[rule.title] = predictions.outputs.labels.keys[rule.label]
-            gaps[span] = rule.limited(*rule.measure(p)).tolist()
-            bounds[span] = intervals(rule, rates[rule.title])
-            calibrated += rule.names * (rule.title in predictions.calibrated)
-        elif isinstance(rule, BoundPer):
-            numbers, is_broken = rule.broken(p)
-            rows = np.flatnonzero(is_broken[numbers])
-            places.append(
-                np.stack([rows, np.full(len(rows), span.start)]).astype(np.int32)
-            )
-            sizes.append(np.ones(len(rows)))
-            counts[span] = is_broken.sum()
-            gaps[span] = [None]
-            soft[span] = 0
-            predicted.applied[span] = len(np.unique(numbers[numbers >= 0]))
-        elif isinstance(rule, BoundShares):
-            gaps[span] = rule.measure(p).tolist()
-    rows, columns = np.concatenate(places, axis=1)
-    broken = sparse.coo_array(
-        (np.concatenate(sizes), (rows, columns)), (judgement.n_samples, len(rules))
-    )
-    largest = np.zeros(len(rules))
-    np.maximum.at(largest, columns, broken.data)
-    is_monotone = rules.spread([isinstance(x, BoundMonotone) for x in rules.rules])
-    summaries = {
-        name: ConstraintSummary(
-            count=int(counts[k]),
-            rate=float(shares[k]),
-            soft=max(float(soft[k]) / size, 0.0),
-            applied=int(predicted.applied[k]),
-            gold=int(gold.instances[k])
-            if judgement.has_targets and not (is_rate or is_monotone[k])
-            else None,
-            multiplier=predictions.multipliers.get(name),
-            gap=gaps[k],
-            interval=bounds[k],
-            largest=float(largest[k]) if are_numbers else None,
-            status="heuristic"
-            if rules.is_heuristic[k]
-            else "calibrated"
-            if name in calibrated
-            else _status(name, predictions, is_broken=counts[k] > 0),
-        )
-        for k, (name, is_rate) in enumerate(
-            zip(rules.names, rules.is_rate.tolist(), strict=True)
-        )
-    }
-    heuristics = heuristic_summaries(judgement, predicted, gold, classes, size)
-    tolerance = "default" if judgement.tolerance is None else judgement.tolerance
-    return ViolationReport(
-        summaries,
-        broken,
-        rates,
-        outcomes,
-        heuristics,
-        tolerance if are_numbers else None,
-    )
+    summaries = [
+        {
+            "count": int(predicted.instances[k]),
+            "rate": float(predicted.samples[k] / judgement.n_samples),
+            "soft": max(float(soft[k]) / size, 0.0),
+            "applied": int(predicted.applied[k]),
+            "gold": int(gold.instances[k]) if judgement.has_targets else None,
+            "gap": None,
+        }
+        for k in range(len(rules))
+    ]
+    return Findings(judgement, predicted, gold, size, classes, broken, summaries)
 
 
-def _amounts(rules: RuleSet, p: Probabilities) -> np.ndarray:
+def _amounts(rules: BoundRules, p: Probabilities) -> np.ndarray:
     """Return the largest value of each of `rules.by_sample`, for each sample."""
     values = (
         x.values(p).reshape(len(p), -1, len(x.names))
         for x in rules.rules
-        if not x.is_rate
+        if not x.is_aggregate
     )
     return torch.cat([x.amax(1) for x in values], 1).cpu().numpy()
-
-
-def _status(name: str, predictions: Predictions, *, is_broken: bool) -> str:
-    # Behind a Pipeline, a rule may be enforced on other columns than the audit reads.
-    if name in predictions.guaranteed and not is_broken:
-        return "guaranteed"
-    return "only trained on" if name in predictions.multipliers else "only counted"

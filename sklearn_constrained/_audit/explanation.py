@@ -12,11 +12,11 @@ from sklearn_constrained._utils.arrays import dense
 
 
 @torch.no_grad()
-def explain_predictions(model: Any, X: Any) -> Any:
+def explain_predictions(model: object, X: object) -> Any:
     """Tell what each row would get without the rules, and which rules changed that.
 
     A network that was trained under a rule has learned from it, so `without_rules` is not what
-    a fit without that rule would say. A monotone rule shapes the model, and is never listed.
+    a fit without that rule would say. A rule that shapes the model itself is never listed.
 
     Parameters
     ----------
@@ -55,35 +55,24 @@ def explain_predictions(model: Any, X: Any) -> Any:
     index = X.index if isinstance(X, pandas.DataFrame | pandas.Series) else None
     inner = inner._fitted()
     X = functools.reduce(lambda X, step: step.transform(X), steps, X)
-    outputs = inner._outputs()
+    head = inner._head()
     chunks = list(inner._unruled(X))
     bare = np.concatenate([x.codes for x in chunks])
     final = np.concatenate([x.codes for x in inner._predictions(X, None).chunks(0)])
     causes: dict[str, np.ndarray] = {}
     for batch, codes, changed in chunks:
-        p = next(outputs.indicators(codes, batch))
-        for rule in [*outputs.rules.to_enforce, *outputs.functions.rules]:
+        p = next(head.indicators(codes, batch))
+        for rule in [*head.valid.rules.to_enforce, *head.choices.functions.rules]:
             is_broken = (
                 rule.values(p).reshape(len(p), -1, len(rule.names)) > TOLERANCE
             ).any(1)
             changed |= zip(rule.names, is_broken.cpu().numpy().T, strict=True)
         for name, rows in changed.items():
             causes.setdefault(name, np.zeros(len(bare), bool))[batch.rows] = rows
-    if across := hasattr(inner, "_across") and inner._across():
-        # Those that the rows alone would break, or else all that bind the row.
-        samples = chunks[0].batch.source
-        alone = np.concatenate([outputs.best(*x) for x in inner._gains(X)])
-        p = next(outputs.indicators(alone, samples.take(samples.rows, "cpu")))
-        numbers, is_broken = zip(*(x.broken(p) for x in across), strict=True)
-        is_in_broken = np.array([x[n] for n, x in zip(numbers, is_broken, strict=True)])
-        is_cause = (
-            (is_in_broken | ~is_in_broken.any(0))
-            & (np.array(numbers) >= 0)
-            & _differ(alone, final)
-        )
-        causes |= zip((x.names[0] for x in across), is_cause, strict=True)
+    if getattr(head, "decide_jointly", None):
+        causes |= inner._joint_decision(X).causes()
     rules: list[list[str]] = [[] for _ in bare]
-    is_changed = _differ(bare, final)
+    is_changed = (bare != final).reshape(len(bare), -1).any(1)
     for name, rows in causes.items():
         for row in np.flatnonzero(rows & is_changed):
             rules[row].append(name)
@@ -94,7 +83,3 @@ def explain_predictions(model: Any, X: Any) -> Any:
         {"prediction": prediction, "without_rules": without_rules, "rules": rules},
         index=index,
     )
-
-
-def _differ(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return (one != other).reshape(len(one), -1).any(1)

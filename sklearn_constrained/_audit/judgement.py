@@ -1,6 +1,9 @@
 """Apply rules to a model's predictions, a chunk at a time."""
 
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -10,18 +13,18 @@ from sklearn.utils import check_scalar
 from torch import Tensor
 
 from sklearn_constrained._audit.predictions import Chunk, Predictions
-from sklearn_constrained._core.rules.bound_rules import RuleSet
+from sklearn_constrained._core.rules.bound_rules import bind
 from sklearn_constrained._core.rules.probabilities import Probabilities
-from sklearn_constrained._core.rules.probing import rules_across_rows
-from sklearn_constrained._core.rules.protocol import BoundRule, Constraints, Scope
-from sklearn_constrained._core.rules.rules import list_rules
+from sklearn_constrained._core.rules.probing import reading_other_rows
+from sklearn_constrained._core.rules.protocol import BoundRule, Constraints
+from sklearn_constrained._core.rules.rules import Rules
+from sklearn_constrained._core.rules.tally import Tally
 from sklearn_constrained._data.columns import Context
-from sklearn_constrained._features.monotone.audit import wrong_steps
-from sklearn_constrained._features.monotone.rules import BoundMonotone
+from sklearn_constrained._data.sentences.encoded import Sentences
 
 
 class Judgement:
-    """Predictions under some rules. Iterate once over its chunks, then ask for `rates`."""
+    """Predictions under some rules. Iterate once over its chunks, then ask for aggregates."""
 
     def __init__(
         self,
@@ -31,36 +34,43 @@ class Judgement:
         has_targets: bool,
         tolerance: float | None = None,
     ) -> None:
+        scope = predictions.head.scope
         if tolerance is not None:
             check_scalar(tolerance, "tolerance", Real, min_val=0)
-            if predictions.outputs.unit != "number":
+            if scope.is_discrete:
                 raise ValueError("tolerance is for predictions that are numbers.")
         self.tolerance = tolerance
         self.predictions = predictions
-        self.samples = predictions.samples
+        self.samples = samples = predictions.samples
         self.has_targets = has_targets
         # Empty sentences are samples too, though they are in no chunk.
-        self.n_samples = len(getattr(self.samples, "sentences", self.samples.rows))
-        if not len(self.samples.rows):
+        self.n_samples = len(getattr(samples, "sentences", samples.rows))
+        if not len(samples.rows):
             raise ValueError("X has no sample.")
-        constraints = predictions.constraints if constraints is None else constraints
-        if not list_rules(constraints):
+        rules = predictions.rules if constraints is None else Rules(constraints)
+        if not rules:
             raise ValueError(
                 "There are no constraints to check: the estimator has none, and "
                 "none were passed."
             )
-        outputs = predictions.outputs
-        context = self.context(self.samples.rows)
-        scope = Scope(
-            outputs.labels, outputs.unit, predictions.groups, context, widen=True
+        context = self.context(samples.rows)
+        self.rules = bind(
+            rules,
+            replace(
+                scope,
+                groups=predictions.groups,
+                context=context,
+                widen=True,
+                is_new=False,
+            ),
         )
-        self.rules = RuleSet(constraints, scope)
-        if outputs.unit == "arc" and self.rules.is_rate.any():
+        self.aggregates = [x for x in self.rules.rules if x.is_aggregate]
+        if self.aggregates and scope.unit == "arc":
             raise ValueError(
-                "A rate on trees cannot be audited, since a rule sees only sentences of "
-                "one length."
+                f"{self.aggregates[0].names[0]} cannot be audited on trees, since a rule sees "
+                "only sentences of one length."
             )
-        self._kept: list[tuple[np.ndarray, Tensor, Any]] = []
+        self._kept: list[tuple[np.ndarray, Tensor, Tensor | None]] = []
 
     def context(self, rows: np.ndarray) -> Context:
         columns = self.predictions.columns
@@ -71,34 +81,36 @@ class Judgement:
         )
 
     def __iter__(self) -> Iterator[Chunk]:
-        monotone = (x for x in self.rules.rules if isinstance(x, BoundMonotone))
-        steps = {rule: wrong_steps(rule, self.predictions) for rule in monotone}
-        for i, chunk in enumerate(self.predictions.chunks(len(self.rules.by_sample))):
-            chunk.soft._wrong_steps = {
-                k: torch.from_numpy(x[chunk.rows]) for k, x in steps.items()
+        predictions = self.predictions
+        by_rule = (
+            (x, x.judge(predictions))
+            for x in self.rules.rules
+            if isinstance(x, Described)
+        )
+        judged = {rule: torch.from_numpy(x) for rule, x in by_rule if x is not None}
+        for i, chunk in enumerate(predictions.chunks(len(self.rules.by_sample))):
+            chunk.soft._judged = amounts = {
+                rule: x[chunk.rows] for rule, x in judged.items()
             }
-            chunk.hard._wrong_steps = {
-                k: x if self.tolerance else x > 0
-                for k, x in chunk.soft._wrong_steps.items()
-            }
+            chunk.hard._judged = (
+                amounts if self.tolerance else {k: x > 0 for k, x in amounts.items()}
+            )
             if i == 0 and len(chunk.rows) < len(self.samples.rows):
-                self._refuse_rules_across_rows(chunk)
+                self._refuse_reading_other_rows(chunk)
             for p in (chunk.hard, chunk.soft, *(chunk.gold or ())[:1]):
                 p._tolerance = self.tolerance
-                if self.predictions.columns is not None:
+                if predictions.columns is not None:
                     p.context = self.context(chunk.rows)
-            if self.rules.is_rate.any():
+            if self.aggregates:
                 self._keep(chunk.rows, chunk.hard)
             yield chunk
 
-    def _refuse_rules_across_rows(self, chunk: Chunk) -> None:
-        if names := rules_across_rows(
-            self.rules,
-            self.predictions.outputs,
-            chunk.batch,
-            chunk.codes,
-            self.predictions.columns,
-        ):
+    def _refuse_reading_other_rows(self, chunk: Chunk) -> None:
+        predictions = self.predictions
+        names = reading_other_rows(
+            self.rules, predictions.head, chunk.batch, chunk.codes, predictions.columns
+        )
+        if names:
             raise ValueError(
                 f"The value of the constraint {names[0]} for a sample depends on other "
                 f"samples, but rules see only {len(chunk.rows)} at a time. Judge fewer at "
@@ -106,35 +118,67 @@ class Judgement:
             )
 
     def _keep(self, rows: np.ndarray, p: Probabilities) -> None:
-        # A rate needs all predictions at once. Each word of a sentence becomes a row.
+        # An aggregate needs all predictions at once. Each word of a sentence becomes a row.
         last = p.tensor.ndim - 2
         targets = None if p.targets is None else p.targets.flatten(0, last).cpu()
         values = p.tensor.flatten(0, last).cpu()
         self._kept.append(
-            (rows, values if p._unit == "number" else values.bool(), targets)
+            (rows, values.bool() if self.rules.scope.is_discrete else values, targets)
         )
 
-    def rates(
-        self, weights: np.ndarray | None = None
-    ) -> Iterator[tuple[BoundRule, slice, Probabilities]]:
-        """Yield each rate rule, its place among the K, and all hard predictions."""
-        if not self._kept:
-            return
+    def all_predictions(self, weights: np.ndarray | None = None) -> Probabilities:
+        """Return the hard predictions of all chunks, for the aggregates."""
         row_chunks, indicators, targets = zip(*self._kept, strict=True)
         rows = np.concatenate(row_chunks)
-        outputs = self.predictions.outputs
-        by_sample = outputs.unit in ("sample", "number")
+        are_words = isinstance(self.samples, Sentences)
         # Words stand in one long sentence, so that a rule sees its usual axes.
-        shape = (-1,) if by_sample else (1, -1)
+        shape = (1, -1) if are_words else (-1,)
         p = Probabilities._of(
-            torch.cat(indicators).unflatten(0, shape).double(), outputs.labels
+            torch.cat(indicators).unflatten(0, shape).double(), self.rules.scope.labels
         )
         p.context = self.context(rows)
-        p.targets = (
-            None if targets[0] is None else torch.cat(targets).unflatten(0, shape)
-        )
-        if weights is not None and by_sample:
+        if targets[0] is not None:
+            p.targets = torch.cat(targets).unflatten(0, shape)
+        if weights is not None and not are_words:
             p._weights = torch.from_numpy(weights[rows])
-        for rule, span in self.rules:
-            if rule.is_rate:
-                yield rule, span, p
+        return p
+
+
+@dataclass
+class Findings:
+    """What a report will say, while the rules fill it in."""
+
+    judgement: Judgement
+    predicted: Tally
+    gold: Tally
+    # The number of samples or words, and each sample's class if an output is one.
+    size: int
+    classes: np.ndarray
+    # In chunks: the size, the sample and the constraint of each violation.
+    broken: list[tuple[np.ndarray, np.ndarray, np.ndarray]]
+    # For each constraint, the fields of its `ConstraintSummary`.
+    rows: list[dict[str, Any]]
+    # The report's further tables, each by the names of the rules.
+    tables: defaultdict[str, dict[str, Any]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
+
+    def set(self, rule: BoundRule, key: str, values: Iterable[object]) -> None:
+        """Give a field of each of a rule's constraints its value."""
+        for row, value in zip(
+            self.rows[self.judgement.rules.spans[rule]], values, strict=False
+        ):
+            row[key] = value
+
+
+class Described(BoundRule):
+    """A rule of which a report says more than how often it is broken."""
+
+    def judge(self, predictions: Predictions) -> np.ndarray | None:
+        """Return its value for each sample, if that takes other predictions too."""
+        return None
+
+    @classmethod
+    @abstractmethod
+    def describe(cls, findings: Findings) -> None:
+        """Add what there is to say of all rules of this kind."""

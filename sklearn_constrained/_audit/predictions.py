@@ -1,21 +1,22 @@
 """Predictions with their label names, in chunks: all that rules need to judge a model."""
 
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from sklearn_constrained._core.head import Outputs
-from sklearn_constrained._core.rules.base_probabilities import safe_log
+from sklearn_constrained._core.head import Head
+from sklearn_constrained._core.rules.base_probabilities import on_scale
 from sklearn_constrained._core.rules.probabilities import Probabilities
-from sklearn_constrained._core.rules.protocol import Constraints
+from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._data.batches import Batch, Samples
 from sklearn_constrained._data.columns import Columns
-from sklearn_constrained._tasks.label_head import LabelOutputs
+from sklearn_constrained._tasks.label_head import LabelHead
 from sklearn_constrained._utils.arrays import dense
+from sklearn_constrained._utils.types import Codes
 
 
 class Chunk(NamedTuple):
@@ -32,22 +33,20 @@ class Chunk(NamedTuple):
     @classmethod
     def of_batch(
         cls,
-        outputs: Any,
+        head: Head,
         batch: Batch,
         codes: np.ndarray,
         soft: Iterable[Probabilities],
     ) -> Iterator["Chunk"]:
-        gold = [None] * len(batch.parts) if batch.codes is None else outputs.gold(batch)
-        views = zip(
-            batch.parts, outputs.indicators(codes, batch), soft, gold, strict=True
-        )
+        gold = [None] * len(batch.parts) if batch.codes is None else head.gold(batch)
+        views = zip(batch.parts, head.indicators(codes, batch), soft, gold, strict=True)
         for part, hard, estimated, known in views:
             size = len(part.rows) * (part.length or 1)
             yield cls(part.rows, size, hard, estimated, known, batch, codes)
 
 
 class Unruled(NamedTuple):
-    """What a model would predict without its rules, and the rows that each rate changes."""
+    """What a model would predict without its rules, and the rows that each shift changes."""
 
     batch: Batch
     codes: np.ndarray
@@ -60,52 +59,48 @@ Chunks = Callable[[int], Iterator[Chunk]]
 
 @dataclass
 class Predictions:
-    outputs: Outputs
+    head: Head
     samples: Samples
     chunks: Chunks
-    # The model's own constraints, those that it enforces, and what its training found.
-    constraints: Constraints = None
-    guaranteed: Container[str] = ()
-    groups: dict[Hashable, list[Any]] = field(default_factory=dict)
+    # The model's own rules, and what its training found.
+    rules: Rules
+    groups: dict[Hashable, list[Hashable]] = field(default_factory=dict)
     multipliers: dict[str, float] = field(default_factory=dict)
-    # The titles of the rates that have a price.
-    calibrated: Container[str] = ()
     # What rules read, if that is not the X that the model got.
     columns: Columns | None = None
     # The X of each stage of the model, with a function that predicts some rows of another.
-    sources: list[tuple[Any, Callable[..., "Predictions"]]] = field(
+    sources: list[tuple[object, Callable[..., "Predictions"]]] = field(
         default_factory=list
     )
 
 
-def _as_soft(outputs: Outputs, p: Probabilities) -> Probabilities:
+def _as_soft(head: Head, p: Probabilities) -> Probabilities:
     """Numbers have only one form, in which a rule's value is the size of its violation."""
-    p.hard = outputs.unit != "number"
+    p.hard = head.scope.is_discrete
     return p
 
 
 def chunks_of(
-    outputs: Outputs,
+    head: Head,
     samples: Samples,
-    codes: Any,
+    codes: Codes,
     probabilities: Callable[[], np.ndarray] | None = None,
 ) -> Chunks:
     """Wrap finished predictions. Without probabilities, they stand in for those too."""
     table = probabilities and cache(probabilities)
 
     def soft(batch: Batch, predicted: np.ndarray) -> Iterable[Probabilities]:
-        if table is None or not isinstance(outputs, LabelOutputs):
-            return map(partial(_as_soft, outputs), outputs.indicators(predicted, batch))
+        if table is None or not isinstance(head, LabelHead):
+            return map(partial(_as_soft, head), head.indicators(predicted, batch))
 
         def compute(scale: str) -> Tensor:
-            p = outputs.by_label(batch.tensor(table()[batch.rows]))
-            return p if scale == "p" else safe_log(p if scale == "log" else 1 - p)
+            return on_scale(head.by_label(batch.tensor(table()[batch.rows])), scale)
 
-        return [outputs.view(batch.parts[0], compute, hard=False)]
+        return [head.view(batch.parts[0], compute, hard=False)]
 
     def chunks(width: int) -> Iterator[Chunk]:
-        for batch in samples.batches(len(outputs.labels) + width, "cpu"):
+        for batch in samples.batches(len(head.labels) + width, "cpu"):
             predicted = dense(codes[samples.positions(batch.rows)])
-            yield from Chunk.of_batch(outputs, batch, predicted, soft(batch, predicted))
+            yield from Chunk.of_batch(head, batch, predicted, soft(batch, predicted))
 
     return chunks

@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import compress
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from tabulate import tabulate
 
-from sklearn_constrained._features.heuristics.audit import HeuristicSummary
+from sklearn_constrained._features.heuristics.bound import HeuristicSummary
 from sklearn_constrained._features.rates.audit import GroupRate
 from sklearn_constrained._storage.migration import upgraded_report, upgraded_summary
 from sklearn_constrained._utils.markup import printable
@@ -63,7 +63,7 @@ class ConstraintSummary:
     largest: float | None
     interval: tuple[float, float] | None = None
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(upgraded_summary(state))
 
 
@@ -92,23 +92,21 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         self,
         summaries: dict[str, ConstraintSummary],
         broken: sparse.coo_array,
-        rates: dict[str, list[GroupRate]],
-        outcomes: dict[str, Hashable],
-        heuristics: dict[str, HeuristicSummary],
+        tables: Mapping[str, dict[str, Any]],
         tolerance: float | str | None,
     ) -> None:
-        self.rates = rates
-        self._outcomes = outcomes
-        self.heuristics = heuristics
+        self.rates: dict[str, list[GroupRate]] = tables["rates"]
+        self._outcomes: dict[str, Hashable] = tables["outcomes"]
+        self.heuristics: dict[str, HeuristicSummary] = tables["heuristics"]
         self._summaries = summaries
         self._broken = broken.tocsc()
         self.tolerance = tolerance
-        is_strict = np.array([name not in heuristics for name in summaries], bool)
+        is_strict = np.array([name not in self.heuristics for name in summaries], bool)
         self.total = sum(x.count for x in compress(summaries.values(), is_strict))
         self.n_samples = broken.shape[0]
         self.n_violating = len(np.unique(broken.row[is_strict[broken.col]]))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(upgraded_report(state))
 
     def __getitem__(self, name: str) -> ConstraintSummary:
@@ -235,7 +233,7 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         )
 
 
-def _formatted(rows: list[dict[str, Any]]) -> list[dict[str, str]]:
+def _formatted(rows: Sequence[Mapping[str, object]]) -> list[dict[str, str]]:
     def text(value: object) -> str:
         if isinstance(value, float):
             return "not measurable" if math.isnan(value) else f"{value:.3g}"

@@ -1,7 +1,5 @@
 """A scorer for violations."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from sklearn.utils.metadata_routing import MetadataRequest
@@ -10,9 +8,8 @@ from sklearn_constrained._audit.any_model import predictions_of
 from sklearn_constrained._audit.judgement import Judgement
 from sklearn_constrained._core.rules.bound_rules import TOLERANCE
 from sklearn_constrained._core.rules.protocol import Constraints
-from sklearn_constrained._core.rules.rules import list_rules
+from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._core.rules.tally import count_broken
-from sklearn_constrained._features.rates.audit import excesses
 from sklearn_constrained._storage.migration import upgraded_scorer
 from sklearn_constrained._utils.arrays import sample_weights
 from sklearn_constrained._utils.types import LabelNames
@@ -33,12 +30,16 @@ class ViolationScorer:
         self.label_names = label_names
         self.tolerance = tolerance
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(upgraded_scorer(state))
 
     @torch.no_grad()
     def __call__(
-        self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None
+        self,
+        estimator: object,
+        X: object,
+        y: object = None,
+        sample_weight: object = None,
     ) -> float:
         """Return minus the violations of the estimator's predictions for X."""
         predictions = predictions_of(
@@ -56,14 +57,17 @@ class ViolationScorer:
         counts = np.zeros(judgement.n_samples)
         weights = sample_weights(sample_weight, len(counts))
         rules = judgement.rules
-        is_strict = ~(rules.is_heuristic | rules.is_rate)
-        counted = is_strict if is_strict.any() else rules.is_heuristic
+        is_strict = ~(rules.is_soft | rules.is_aggregate)
+        counted = is_strict if is_strict.any() else rules.is_soft
         counted = counted[rules.by_sample]
         for chunk in judgement:
             counts[chunk.rows] = (
                 count_broken(rules, chunk.hard).cpu()[:, counted].sum(1).numpy()
             )
-        by_rule = [excesses(rule, p) for rule, _, p in judgement.rates(weights)]
+        by_rule = [
+            x.audited(judgement.all_predictions(weights)).numpy()
+            for x in judgement.aggregates
+        ]
         if any(np.isnan(by_bound).all() for by_bound in by_rule):
             return np.nan
         broken = [
@@ -129,5 +133,5 @@ def make_violation_scorer(
     >>> make_violation_scorer(lambda p: p["b"])(model, X)
     -0.25
     """
-    list_rules(constraints)
+    Rules(constraints)
     return ViolationScorer(constraints, normalize, label_names, tolerance)

@@ -9,14 +9,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from sklearn_constrained._core.feature import FitArguments
 from sklearn_constrained._core.parameters import Params
-from sklearn_constrained._core.settings import Settings
-from sklearn_constrained._core.task import FitArguments, Task
 from sklearn_constrained._data.tables.torch_inputs import with_targets
-from sklearn_constrained._tasks.tables.row_adagrad import RowAdagrad
-
-# What `optimizer="auto"` can come to.
-OPTIMIZERS = {"Adam": torch.optim.Adam, "RowAdagrad": RowAdagrad}
 
 
 def build_module(
@@ -48,31 +43,19 @@ def build_module(
     return built
 
 
-def optimizer_arguments(
-    task: Task, settings: Settings, module: nn.Module
-) -> dict[str, Any]:
-    """Return skorch's keywords for the optimizer."""
-    params: dict[str, Any] = dict(task.params.optimizer_params or {})
-    optimizer = OPTIMIZERS.get(settings.optimizer, task.params.optimizer)
-    if optimizer is RowAdagrad:
-        if others := set(params) - {"weight_decay", "lr"}:
-            raise ValueError(
-                "The linear model for sparse X trains by AdaGrad, which does not take "
-                f"{sorted(others)}. Name the optimizer, as in optimizer=torch.optim.Adam."
-            )
-        params["row_norm"] = task.inputs.row_norm
-        params["initial_accumulator"] = settings.initial_accumulator
-    if groups := task.parameter_groups():
-        params["param_groups"] = [*params.get("param_groups", []), *groups]
-    if "lr" in params:
+def checked_options(
+    optimizer: object, options: dict[str, object], module: nn.Module
+) -> dict[str, object]:
+    """Return the optimizer's arguments, which ask for the fused kernel where that works."""
+    if "lr" in options:
         raise ValueError("Set the learning rate with alpha_w, not in optimizer_params.")
-    if optimizer in (torch.optim.Adam, torch.optim.AdamW) and "foreach" not in params:
-        # The same update in one pass, which takes a weight to have no gaps in memory.
-        weights = module.parameters()
-        params.setdefault(
-            "fused", all(w.is_floating_point() and w.is_contiguous() for w in weights)
-        )
-    return {"optimizer": optimizer} | {f"optimizer__{k}": v for k, v in params.items()}
+    if optimizer not in (torch.optim.Adam, torch.optim.AdamW) or "foreach" in options:
+        return options
+    # The same update in one pass, which takes a weight to have no gaps in memory.
+    can_fuse = all(
+        x.is_floating_point() and x.is_contiguous() for x in module.parameters()
+    )
+    return {"fused": can_fuse} | options
 
 
 def checked_arguments(params: Params, given: FitArguments) -> FitArguments:
@@ -105,7 +88,7 @@ def _unwrap_split_guard(data: object) -> object:
     return data if is_one_sentence else data[0]
 
 
-def required(name: str, y: Any) -> object:
+def required(name: str, y: object) -> object:
     if y is None:
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
     return y

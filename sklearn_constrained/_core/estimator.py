@@ -1,38 +1,43 @@
 """What the neural estimators share: their parameters, their fitted state, and scoring."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.metrics import check_scoring
-from sklearn.utils import Bunch, check_random_state
+from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 from torch import Tensor, nn
 
 from sklearn_constrained._audit.predictions import Chunk, Predictions
 from sklearn_constrained._core.arguments import checked_arguments
-from sklearn_constrained._core.assembly import Machine
-from sklearn_constrained._core.fit import Earlier, fit, public_settings
-from sklearn_constrained._core.head import Outputs
+from sklearn_constrained._core.feature import Feature, FitArguments, still_valid
+from sklearn_constrained._core.fit import Earlier, run_fit
+from sklearn_constrained._core.head import Head
 from sklearn_constrained._core.parameters import (
     NESTED,
     Params,
     is_nested,
-    params_of,
     refuse_skorch_name,
 )
-from sklearn_constrained._core.prepared import prepared, reads_the_same
+from sklearn_constrained._core.prepared import reads_the_same
 from sklearn_constrained._core.record import FitRecord
-from sklearn_constrained._core.rules.rules import monotone_names, rules_of_the_fit
-from sklearn_constrained._core.task import FitArguments, Task
+from sklearn_constrained._core.structures.valid_outputs import bind_enforceable
+from sklearn_constrained._core.task import Task
+from sklearn_constrained._core.trainer import Machine
 from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._core.training.process_group import ProcessGroup
-from sklearn_constrained._core.training.randomness import borrowed_generator
+from sklearn_constrained._core.training.randomness import (
+    as_number,
+    borrowed_generator,
+    new_seed,
+)
 from sklearn_constrained._core.training.skorch_callbacks import with_callback_param
 from sklearn_constrained._data.batches import Batch, Samples
 from sklearn_constrained._methods.dual_history import DualSteps
@@ -45,46 +50,56 @@ from sklearn_constrained._utils.devices import (
     has_float64,
     without_autocast,
 )
-from sklearn_constrained._utils.types import FilePath, RandomSeed
+from sklearn_constrained._utils.types import FilePath, RandomSeed, Scoring
+
+_Task = TypeVar("_Task", bound=Task)
+_Head = TypeVar("_Head", bound=Head)
 
 
-class NeuralEstimator(Params, BaseEstimator):
+class NeuralEstimator(Params, BaseEstimator, Generic[_Task, _Head]):
     """A subclass holds parameters and docs. Its `Task` knows its data and its network."""
 
     __metadata_request__fit: ClassVar = dict.fromkeys(
         ["X_unlabeled", "X_val", "y_val"], True
     )
 
+    _parameter_constraints: ClassVar[dict[str, list[object]]]
     net_: PrimalDualNet
     constraint_names_: list[str]
     exact_constraints_: list[str]
     n_relaxed_: int
-    confidences_: dict[str, float]
     _record: FitRecord
-    _settings: dict[str, Any]
-    _architecture: dict[str, Any]
-    _inputs: Any
-    _targets: Any
-    _transformer: Any = None
-    _task_class: ClassVar[type[Task]]
+    _settings: dict[str, object]
+    # What the features relied on in the fit. See `still_valid`.
+    _fitted_under: list[str]
+    _architecture: dict[str, object]
+    _inputs: object
+    _targets: object
+    _transformer: object = None
+    _task_class: type[_Task]
+    _features: ClassVar[tuple[type[Feature], ...]]
 
     @property
-    def _task(self) -> Any:
-        records = (
+    def _task(self) -> _Task:
+        return self._task_class(
+            self,
+            self._features,
             self._record,
             self._architecture,
             self._inputs,
             self._targets,
             self._transformer,
         )
-        return self._task_class(type(self).__name__, params_of(self), *records)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "net_" in vars(self)
 
-    def __getattr__(self, name: str) -> Any:
-        refuse_skorch_name(name, AttributeError)
-        return super().__getattribute__(name)
+    # With this method in sight, a type checker would accept any attribute.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            refuse_skorch_name(name, AttributeError)
+            return super().__getattribute__(name)
 
     def __getstate__(self) -> dict[str, object]:
         return pickled_state(self)
@@ -113,7 +128,8 @@ class NeuralEstimator(Params, BaseEstimator):
         super().set_params(**params)
         for key, value in nested.items():
             prefix, _, name = key.partition("__")
-            if target := NESTED.get(prefix):
+            target = NESTED.get(prefix)
+            if target:
                 setattr(self, target, {**(getattr(self, target) or {}), name: value})
             else:
                 self.callbacks = with_callback_param(self.callbacks, name, value)
@@ -191,8 +207,11 @@ class NeuralEstimator(Params, BaseEstimator):
 
     @property
     def settings_(self) -> Bunch:
-        """What each ``"auto"`` came to in the last fit, and what else that fit decided."""
-        return public_settings(self._task, self._settings)
+        """What each ``"auto"`` came to in the last fit, and what else that fit decided.
+
+        Passing its parameters back to ``set_params`` repeats that fit.
+        """
+        return self._task.shown_settings(self._settings)
 
     def _copy(self) -> Self:
         """Return an estimator with the same attributes, which a fit will not replace."""
@@ -216,10 +235,12 @@ class NeuralEstimator(Params, BaseEstimator):
             checkpoint = Checkpoint.if_possible(self, list(given))
         machine = Machine(device, ProcessGroup.find(device))
 
-        def make_scorer(attributes: dict[str, Any]) -> Callable[..., float]:
-            vars(model).update(attributes)
-            model._outputs(ready=model.net_.outputs)
-            return lambda scoring, X, y: check_scoring(model, scoring)(model, X, y)
+        def score(
+            attributes: dict[str, object], scoring: Scoring, X: object, y: object
+        ) -> float:
+            scored = model._copy()
+            scored._take_over(attributes)
+            return check_scoring(scored, scoring)(scored, X, y)
 
         with (
             borrowed_generator(device),
@@ -227,34 +248,42 @@ class NeuralEstimator(Params, BaseEstimator):
             torch.inference_mode(False),
             _unchanged_on_failure(self.random_state),
         ):
+            earlier = None
             if self.__sklearn_is_fitted__() and (self.warm_start or given.is_partial):
                 model._refuse_other_architecture()
-                earlier = Earlier(model.net_, model._outputs)
-            else:
-                earlier = None
-                stored = checkpoint and checkpoint.stored
-                seed = new_seed(self.random_state)
-                model._forget(
-                    machine.process_group.gather(stored["seed"] if stored else seed)[0]
+                earlier = Earlier(
+                    self.net_, self.net_.prepared_.current("head", self._head_params)
                 )
+            else:
+                random_state = as_number(self.random_state)
+                if checkpoint is not None and checkpoint.stored:
+                    random_state = checkpoint.stored["random_state"]
+                model._forget(machine.process_group.gather(random_state)[0])
+            if checkpoint is not None:
+                checkpoint.random_state = model._record.random_state
             model._check_columns(given.X, reset=earlier is None)
-            vars(model).update(
-                fit(model._task, given, machine, earlier, checkpoint, make_scorer)
+            model._take_over(
+                run_fit(model._task, given, machine, earlier, checkpoint, score)
             )
         if checkpoint is not None and machine.process_group.rank == 0:
             checkpoint.remove()
         self.__dict__ = model.__dict__
         return self
 
-    def _forget(self, seed: int) -> None:
+    def _forget(self, random_state: int) -> None:
         """Drop the fitted attributes, and start the records of a first fit."""
         self.__dict__ = {
             k: v for k, v in vars(self).items() if k[-1] != "_" or k[0] == "_"
         }
-        self._record = FitRecord(seed)
+        self._record = FitRecord(new_seed(random_state), random_state)
         self._inputs = self._targets = self._transformer = None
         names = self._task_class.architecture_params
         self._architecture = {name: getattr(self, name) for name in names}
+
+    def _take_over(self, attributes: dict[str, object]) -> None:
+        """Set the attributes of a fit, and predict by its head, whose rules are compiled."""
+        vars(self).update(attributes)
+        self.net_.prepared_.keep("head", self._head_params, self.net_.head)
 
     def _refuse_other_architecture(self) -> None:
         for name, value in self._architecture.items():
@@ -264,10 +293,10 @@ class NeuralEstimator(Params, BaseEstimator):
                     f"on with. Set it back to {value!r:.80}, or fit without warm_start."
                 )
 
-    def _check_columns(self, X: Any, *, reset: bool = False) -> None:
+    def _check_columns(self, X: object, *, reset: bool = False) -> None:
         """Record or check the number and the names of X's columns, if it is a table."""
 
-    def _samples(self, X: Any, y: Any = None) -> Any:
+    def _samples(self, X: object, y: object = None) -> Samples:
         self._check_columns(X)
         return self._task.samples(X, y)
 
@@ -278,40 +307,44 @@ class NeuralEstimator(Params, BaseEstimator):
             check_is_fitted(model)
         # Some parameters may change after the fit, so prediction checks them too.
         params = [
-            x for name, x in vars(params_of(model)).items() if name != "constraints"
+            value
+            for name, value in vars(model).items()
+            if name in model._parameter_constraints and name != "constraints"
         ]
-        prepared(model.net_.prepared_, "checks", params, model._validate_params)
+        prepared = model.net_.prepared_
+        if not prepared.current("checks", params):
+            model._validate_params()
+            prepared.keep("checks", params, True)
         return model
 
-    def _outputs(self, ready: Outputs | None = None) -> Any:
-        """Return the outputs under the present parameters. A fit has its own `ready`."""
+    @property
+    def _head_params(self) -> list[object]:
+        return [getattr(self, name) for name in self._task_class.head_params]
 
-        def make() -> Outputs:
-            outputs = ready or self._task.new_outputs()
-            outputs.adjustments = self.net_.outputs.adjustments
-            if self.inference == "constrained":
-                outputs.valid.refuse_unenforced()
-            self._task.check_outputs(outputs)
-            if ready is None and outputs.choices.enforces:
-                self._refuse_late_rules(outputs)
-            return outputs
+    def _head(self) -> _Head:
+        """Return the head under the present parameters."""
+        return cast(
+            _Head, self.net_.prepared_.made("head", self._head_params, self._new_head)
+        )
 
-        params = [getattr(self, name) for name in self._task_class.output_params]
-        return prepared(self.net_.prepared_, "outputs", params, make)
-
-    def _refuse_late_rules(self, outputs: Outputs) -> None:
-        """Raise for a rule that was set after the fit, and that only a fit can act on."""
-        known = self._record.rules
-        unenforced = getattr(outputs.valid, "unenforced", ())
-        late = [x for x in unenforced if x not in self.constraint_names_]
-        if known is not None and (
-            late := late
-            + [x for x in rules_of_the_fit(self.constraints) if x not in known]
-        ):
-            raise ValueError(
-                f"{late[0]} was added after the fit, and cannot be enforced without one. Fit "
-                "again, or wrap it in TrainOnly(...) to have it only counted."
-            )
+    def _new_head(self) -> Head:
+        task = self._task
+        rules = bind_enforceable(task.rules, task.scope())
+        head = task.new_head(task.new_valid(rules, task.record.unsummed))
+        enforces = head.choices.enforces
+        for name in head.valid.unenforced:
+            if enforces and name not in self.constraint_names_:
+                raise ValueError(
+                    f"{name} was added after the fit, and cannot be enforced without one. Fit "
+                    "again, or wrap it in TrainOnly(...) to have it only counted."
+                )
+        found = still_valid(
+            self.net_.head.found,
+            task.all_features,
+            self._fitted_under,
+            is_strict=enforces,
+        )
+        return replace(head, found=found)
 
     def _module_for_prediction(self) -> tuple[nn.Module, torch.device]:
         """Return the module on `device`. Other threads may be running it, so it never moves."""
@@ -322,59 +355,54 @@ class NeuralEstimator(Params, BaseEstimator):
             if device == torch.device(self.net_.device):
                 return module, device
             module = copy.deepcopy(module)
-            return (module if has_float64(device) else module.float()).to(
-                device
-            ), device
+            if not has_float64(device):
+                module.float()
+            return module.to(device), device
 
-        return prepared(self.net_.prepared_, "module", [str(self.device)], make)
+        return self.net_.prepared_.made("module", [str(self.device)], make)
 
     def _scores(
-        self, samples: Samples, outputs: Outputs, width: int = 0
+        self, samples: Samples, head: Head, width: int = 0
     ) -> Iterator[tuple[Any, Batch]]:
         """Yield the module's scores in chunks, with room for `width` more numbers a unit."""
         module, device = self._module_for_prediction()
         if not has_float64(device):
             samples.dtype = torch.float32
-        for batch in samples.batches(len(outputs.labels) + width, device):
+        for batch in samples.batches(len(head.labels) + width, device):
             with torch.no_grad(), without_autocast(device):
                 scores = batch.scored_by(module)
             # A view of a weight keeps its need for a gradient, even here.
             scores = scores.detach() if isinstance(scores, Tensor) else scores
-            if not outputs.are_finite(scores):
+            if not head.are_finite(scores):
                 raise ValueError(
                     f"The module gave NaN or infinity for a sample from {batch.rows.min()} to "
                     f"{batch.rows.max()}. Check that X is on the scale of the training data."
                 )
-            yield outputs.adjusted(scores), batch
+            yield head.adjusted(scores), batch
 
-    def _predictions(self, X: Any, y: Any) -> Predictions:
+    def _predictions(self, X: object, y: object) -> Predictions:
         """Return all that the metrics need, to judge `predict` by any rules."""
         model = self._fitted()
         samples = model._samples(X, y)
-        outputs = model._outputs()
+        head = model._head()
 
         def chunks(width: int) -> Iterator[Chunk]:
-            for scores, batch in model._scores(samples, outputs, width):
-                codes = outputs.predict(scores, batch)
-                soft = outputs.probabilities(scores, batch)
-                yield from Chunk.of_batch(outputs, batch, codes, soft)
+            for scores, batch in model._scores(samples, head, width):
+                codes = head.predict(scores, batch)
+                yield from Chunk.of_batch(
+                    head, batch, codes, head.probabilities(scores, batch)
+                )
 
-        enforced = outputs.valid.names if outputs.choices.enforces else []
+        multipliers = zip(
+            model.constraint_names_, model.multipliers_.tolist(), strict=True
+        )
         return Predictions(
-            outputs,
+            head,
             samples,
             chunks,
-            model.constraints,
-            guaranteed={
-                *enforced,
-                *outputs.functions.names,
-                *monotone_names(model.constraints),
-            },
-            groups=model._record.groups,
-            calibrated=getattr(model, "rates_", ()),
-            multipliers=dict(
-                zip(model.constraint_names_, model.multipliers_.tolist(), strict=True)
-            ),
+            head.choices.rules,
+            model._record.groups,
+            dict(multipliers),
         )
 
 
@@ -391,9 +419,3 @@ def _unchanged_on_failure(random_state: RandomSeed) -> Iterator[None]:
         if generator and state:
             generator.set_state(state)
         raise
-
-
-def new_seed(random_state: RandomSeed) -> int:
-    if random_state is None:
-        return int(np.random.default_rng().integers(2**31))
-    return int(check_random_state(random_state).randint(2**31 - 1))

@@ -1,112 +1,107 @@
-"""What the engine and the estimators ask of a task's outputs."""
+"""A task's loss, predictions and probabilities, as functions of the module's scores."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from sklearn_constrained._core.adjustments import Adjustments
 from sklearn_constrained._core.loss import TaskLoss
-from sklearn_constrained._core.rules.bound_rules import RuleSet
+from sklearn_constrained._core.rules.bound_rules import BoundRules
 from sklearn_constrained._core.rules.enforcing import Enforcer
 from sklearn_constrained._core.rules.labels import LabelIndex
 from sklearn_constrained._core.rules.probabilities import Probabilities
-from sklearn_constrained._core.rules.protocol import Constraints, Scope
-from sklearn_constrained._core.rules.rules import own_functions
+from sklearn_constrained._core.rules.protocol import Scope
+from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._core.structures.distribution import Distribution
 from sklearn_constrained._core.structures.structure import (
     TIME_LIMIT,
     Evidence,
     Structure,
 )
-from sklearn_constrained._core.structures.valid_outputs import (
-    ValidOutputs,
-    bind_enforceable,
-)
-from sklearn_constrained._data.batches import Batch, Part
-from sklearn_constrained._features.monotone.effects import Locate
-from sklearn_constrained._features.monotone.rules import BoundMonotone
+from sklearn_constrained._core.structures.valid_outputs import ValidOutputs
+from sklearn_constrained._data.batches import Batch, Part, Samples
+from sklearn_constrained._utils.types import Device
 
 # What the module returns.
 Scores = TypeVar("Scores")
-# Turns the teacher's distribution into the marginals that the student learns.
+# What a fit has found beside the weights, by name. It is plain data, which model files hold.
+Found = Mapping[str, Any]
+# Turns a distribution into the marginals that a network should learn.
 Sharpen = Callable[[Distribution, Batch], Tensor]
 
+_NO_FUNCTIONS = Enforcer(())
 
-@dataclass
-class Choices:
+
+class Choices(NamedTuple):
     """What the estimator's parameters choose."""
 
-    constraints: Constraints
-    loss: TaskLoss = field(default_factory=TaskLoss)
-    # Whether the model lives on the valid outputs, and what its fit left out of their sum.
+    rules: Rules = Rules()
+    # The user's own rules that predictions obey.
+    functions: Enforcer = _NO_FUNCTIONS
+    # Whether the model lives on the valid outputs.
     on_valid: bool = False
-    unsummed: Sequence[str] | None = None
     # Whether predictions obey the rules, and the seconds that this may take for a sample.
     enforces: bool = True
     time_limit: float | None = TIME_LIMIT
     # Whether a long search may end with a valid output that is not the best.
     may_settle: bool = False
-    # Whether predictions obey the user's own functions too.
-    enforces_functions: bool = False
 
 
 class Guarantees(Protocol):
-    """The constraints that predictions obey."""
+    """The built-in constraints that predictions can obey."""
 
+    rules: BoundRules
     names: list[str]
+    # The built-in constraints that are beyond these outputs.
+    unenforced: list[str]
+
+    def refuse_unenforced(self) -> None:
+        """Raise if there is any of those."""
 
     @property
     def unsummed(self) -> list[str]:
-        """Those that only `predict` enforces, since training cannot."""
-
-    def refuse_unenforced(self) -> None:
-        """Raise if a built-in rule is beyond these outputs."""
+        """The constraints that only `predict` enforces, since training cannot."""
 
 
-class Outputs(ABC, Generic[Scores]):
+@dataclass(frozen=True, eq=False)
+class Head(ABC, Generic[Scores]):
     """Turns a module's scores into a loss, predictions, and what rules see.
 
-    Predictions are codes, laid out like `batch.codes`.
+    Predictions are codes, laid out like `batch.codes`. A head never changes: `replace` makes
+    one with other findings, or one for training.
     """
 
-    def __init__(self, labels: LabelIndex, unit: str, choices: Choices) -> None:
-        self.labels = labels
-        self.unit = unit
-        self.choices = choices
-        self.loss = choices.loss
-        self.adjustments = Adjustments()
-        self.n_scores = len(labels)
-        self.training = False
-        # The monotone labels that are settled before all others, in order, and whether they
-        # are grades.
-        self.chain = list[int]()
-        self.is_graded = False
+    valid: Guarantees
+    choices: Choices = Choices()  # noqa: RUF009
+    _: KW_ONLY
+    loss: TaskLoss = field(default_factory=TaskLoss)
+    found: Found = field(default_factory=dict)
+    # The constraints that a feature guarantees.
+    promised: tuple[str, ...] = ()
+    is_training: bool = False
 
     @cached_property
-    def rules(self) -> RuleSet:
-        """A fit puts all of its rules here, so that they are bound only once."""
-        return bind_enforceable(self.choices.constraints, self.labels, self.unit)
+    def scope(self) -> Scope:
+        return self.valid.rules.scope
 
     @cached_property
-    def functions(self) -> Enforcer:
-        """The user's own rules that predictions obey."""
-        choices = self.choices
-        own = own_functions(choices.constraints) if choices.enforces_functions else None
-        return Enforcer(RuleSet(own, Scope(self.labels, self.unit)).rules)
-
-    def probe_functions(self, part: Part) -> None:
-        """Raise if one of `functions` cannot be enforced."""
+    def labels(self) -> LabelIndex:
+        return self.scope.labels
 
     @property
-    @abstractmethod
-    def valid(self) -> Guarantees: ...
+    def n_scores(self) -> int:
+        return len(self.labels)
+
+    @property
+    def enforced(self) -> list[str]:
+        """The constraints on single samples that `predict` enforces."""
+        built_in = self.valid.names if self.choices.enforces else []
+        return built_in + self.choices.functions.names
 
     def exact_constraints(self) -> list[str]:
         """Name the constraints that the model cannot break, even in training."""
@@ -117,7 +112,19 @@ class Outputs(ABC, Generic[Scores]):
 
     @property
     def temperature(self) -> float | np.ndarray:
-        return self.loss.temperature if self.training else self.adjustments.temperature
+        """What scores are divided by to be logits, for all parts or for each."""
+        return (
+            self.loss.temperature
+            if self.is_training
+            else self.found.get("temperature", 1.0)
+        )
+
+    def scored(
+        self, module: nn.Module, samples: Samples, device: Device
+    ) -> Iterator[tuple[Scores, Batch]]:
+        """Yield the module's own scores for some samples, in chunks."""
+        for batch in samples.batches(len(self.labels), device):
+            yield batch.scored_by(module), batch
 
     @abstractmethod
     def __call__(self, scores: Scores, batch: Batch) -> Tensor:
@@ -144,26 +151,18 @@ class Outputs(ABC, Generic[Scores]):
     @abstractmethod
     def are_finite(self, scores: Scores) -> bool: ...
 
-    def teaching_loss(
-        self, student: Scores, teacher: Scores, batch: Batch, sharpen: Sharpen | None
+    def adjusted(self, scores: Scores) -> Scores:
+        """Apply what the fit corrected after training, for prediction."""
+        return scores
+
+    def loss_toward(
+        self, scores: Scores, others: Scores, batch: Batch, sharpen: Sharpen | None
     ) -> Tensor:
-        """Return the student's loss against the teacher's outputs under the rules."""
-        return self(student, batch.with_codes(self.likeliest(teacher, batch)))
+        """Return the loss against the outputs that other scores favour under the rules."""
+        return self(scores, batch.with_codes(self.likeliest(others, batch)))
 
-    @property
-    def class_members(self) -> np.ndarray | None:
-        """Mark the labels of each class, if an output is one class."""
-        return None
-
-    def voting_loss(
-        self, scores: Scores, votes: np.ndarray, weights: np.ndarray, batch: Batch
-    ) -> Tensor:
-        """Return the weighted log loss against each row's votes for the valid classes."""
-        raise NotImplementedError
-
-    def prior(self, scores: Scores, batch: Batch) -> Tensor | None:
-        """Return any penalty on the scores themselves, as a mean over the batch."""
-        return None
+    def probe_functions(self, part: Part) -> None:
+        """Raise if one of the functions cannot be enforced."""
 
     def gold(self, batch: Batch) -> Iterator[tuple[Probabilities, Tensor]]:
         """Yield the targets as 0/1 probabilities, and which samples are fully known."""
@@ -185,47 +184,17 @@ class Outputs(ABC, Generic[Scores]):
         """Mark the samples whose gold agrees with no output of the model."""
         return np.zeros(len(batch), bool)
 
-    def monotone_chain(self, rules: Sequence[BoundMonotone]) -> list[int]:
-        """Return the `chain` that a new network needs for some rules."""
-        raise NotImplementedError
 
-    def monotone_effects(
-        self, rules: Sequence[BoundMonotone], locate: Locate
-    ) -> dict[int, np.ndarray]:
-        """Tell what each monotone column may do to each score, or raise if nothing is safe."""
-        raise NotImplementedError
+@dataclass(frozen=True, eq=False)
+class StructuredHead(Head[Scores]):
+    """A head whose outputs are discrete, so that scores give a distribution over them."""
 
-    def adjusted(self, scores: Scores) -> Scores:
-        """Apply what the fit corrected on held-out samples, for prediction."""
-        return scores
-
-    def calibrate(self, scored: list[tuple[Scores, Batch]]) -> None:
-        """Choose the temperatures that fit these held-out samples best."""
-
-    def pop_statistics(
-        self, gather: Callable[[Counter[str]], list[Counter[str]]]
-    ) -> dict[str, float]:
-        """Return entries for the epoch's history row, and start counting anew."""
-        if (hinge := self.loss.hinge) is None:
-            return {}
-        counts = sum(gather(hinge.counts.copy()), Counter[str]())
-        hinge.counts.clear()
-        return {
-            "oracle_calls": counts["oracle_calls"] / max(counts["samples"], 1),
-            "search_limit_reached": counts["limit_reached"],
-        }
-
-
-class StructuredOutputs(Outputs[Scores]):
-    """Outputs that are discrete, so that scores give a distribution over them."""
-
-    def __init__(self, labels: LabelIndex, space: Structure, choices: Choices) -> None:
-        super().__init__(labels, space.unit, choices)
-        self.space = space
+    valid: ValidOutputs
 
     @cached_property
-    def valid(self) -> ValidOutputs:
-        return ValidOutputs(self.space, self.rules, self.choices.unsummed)
+    def space(self) -> Structure:
+        """All outputs, valid or not."""
+        return self.valid.space
 
     @property
     def model(self) -> Structure:

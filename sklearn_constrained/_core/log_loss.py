@@ -23,7 +23,8 @@ def log_loss(
     agreeing = (
         without_rules if is_one_valid_output else model.given(gold)
     ).log_partition()
-    if not (breaks_rules := agreeing == -torch.inf).any():
+    breaks_rules = agreeing == -torch.inf
+    if not breaks_rules.any():
         return total - agreeing
     relaxed = functional.softplus(total - without_rules.log_partition())
     return torch.where(breaks_rules, relaxed, total - agreeing)

@@ -1,5 +1,6 @@
 """The loss of a task, as its parameters choose it."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn_constrained._logic.structures.classes import Classes
 from sklearn_constrained._logic.structures.label_sets import LabelSets
 from sklearn_constrained._methods.hinge import Hinge, error_costs
 from sklearn_constrained._utils.arrays import like
+from sklearn_constrained._utils.sums import add_all
 
 # Under a hinge loss, a lead of one margin counts as odds of about 50 to 1.
 _LOGITS_PER_MARGIN = 4.0
@@ -22,7 +24,7 @@ def typical_cost(costs: float | np.ndarray) -> float:
     return float(np.median(costs[costs > 0])) if costs.any() else 1.0
 
 
-@dataclass
+@dataclass(frozen=True)
 class TaskLoss:
     """The log loss if `hinge` is None. Each independent output has a loss of its own."""
 
@@ -47,10 +49,14 @@ class TaskLoss:
         self,
         model: Distribution,
         gold: np.ndarray,
+        counts: Counter[str] | None = None,
         *,
         is_one_valid_output: bool = False,
     ) -> Tensor:
-        """Return each sample's loss. `gold` has 1 or 0 for each part, and -1 if unknown."""
+        """Return each sample's loss. `gold` has 1 or 0 for each part, and -1 if unknown.
+
+        `counts` gains the work of a hinge loss's search.
+        """
         if self.margin:
             model = model.rescored(
                 model.scores - self.margin * like(gold == 1, model.scores)
@@ -59,24 +65,33 @@ class TaskLoss:
         for factor, parts in model.factors():
             known = gold[..., parts]
             if len(factor.structure.independent_factors()) > 1:
-                losses.append(self(factor, known))
+                losses.append(self(factor, known, counts))
             elif self.class_weights is not None:
-                losses.append(
-                    self._weighted(factor, known, self.class_weights[:, parts])
-                )
+                table = self.class_weights[:, parts]
+                losses.append(self._weighted(factor, known, counts, table))
             else:
-                losses.append(self._plain(factor, known, is_one_valid_output))
-        return sum(losses[1:], losses[0])
+                losses.append(self._plain(factor, known, counts, is_one_valid_output))
+        return add_all(losses)
 
     def _plain(
-        self, model: Distribution, gold: np.ndarray, is_one_valid_output: bool = False
+        self,
+        model: Distribution,
+        gold: np.ndarray,
+        counts: Counter[str] | None,
+        is_one_valid_output: bool = False,
     ) -> Tensor:
         if self.hinge is None:
             return log_loss(model, gold, is_one_valid_output=is_one_valid_output)
-        return self.hinge(model, gold, error_costs(model.structure, gold, self.cost))
+        return self.hinge(
+            model, gold, error_costs(model.structure, gold, self.cost), counts
+        )
 
     def _weighted(
-        self, model: Distribution, gold: np.ndarray, table: np.ndarray
+        self,
+        model: Distribution,
+        gold: np.ndarray,
+        counts: Counter[str] | None,
+        table: np.ndarray,
     ) -> Tensor:
         """Weigh each label's or output's own loss by its gold class."""
         structure = model.structure
@@ -89,12 +104,12 @@ class TaskLoss:
                 by_part.prod(1, keepdims=True) if is_one_class else by_part
             )
         if isinstance(structure, Classes):
-            return like(weights[:, 0].copy(), scores) * self._plain(model, gold)
+            return like(weights[:, 0].copy(), scores) * self._plain(model, gold, counts)
         if self.hinge is not None:
             if isinstance(structure, LabelSets) and self.hinge.rescaling == "margin":
                 model = model.rescored(scores * like(weights, scores))
             return self.hinge(
-                model, gold, error_costs(structure, gold, self.cost) * weights
+                model, gold, error_costs(structure, gold, self.cost) * weights, counts
             )
         if isinstance(structure, LabelSets):
             return -structure.log_prob(scores, Evidence(gold), weights)
@@ -105,4 +120,4 @@ class TaskLoss:
                 "In the valid space, class weights must be above 0. Or set output_space='all'."
             )
         shift = like(np.log(table[1] / table[0]), scores)
-        return self._plain(model.rescored(scores - shift), gold)
+        return self._plain(model.rescored(scores - shift), gold, counts)

@@ -4,12 +4,11 @@ import functools
 import os
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import (
-    HasMethods,
     Interval,
     Options,
     RealNotInt,
@@ -28,15 +27,14 @@ from sklearn_constrained._utils.types import (
     OptimizerMaker,
     RandomSeed,
     Scoring,
-    Threshold,
 )
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
 RULES = [callable, _Comparison, str, list, tuple, Mapping, None]
 THRESHOLD = [Interval(Real, 0, 1, closed="neither"), Mapping, "array-like"]
 LABEL_NAMES = ["array-like", Mapping, None]
-_COLUMNS: list[object] = ["array-like", str, int, None]
-_COUNT = Interval(Integral, 1, None, closed="left")
+COLUMNS: list[object] = ["array-like", str, int, None]
+COUNT = Interval(Integral, 1, None, closed="left")
 # The prefixes of nested parameters, and the dict that holds those of each.
 NESTED = {"module": "module_params", "optimizer": "optimizer_params"}
 _FOR_SKORCH = {
@@ -59,14 +57,14 @@ SHARED_PARAMETERS: dict[str, list[object]] = {
     "d": [Interval(Integral, 0, None, closed="left")],
     "beta": [Interval(Real, 0, None, closed="left")],
     "alpha_w": [POSITIVE],
-    "alpha_lambda": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
+    "alpha_lambda": [
+        StrOptions({"auto", "adaptive"}),
+        Interval(Real, 0, None, closed="left"),
+    ],
     "output_space": [StrOptions({"auto", "all", "valid"})],
-    "self_training": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
-    "rescaling": [StrOptions(set(RESCALINGS)), None],
-    "cost": [POSITIVE, "array-like", None],
-    "slack_search": [StrOptions({"hull", "exact"})],
+    "penalize": [StrOptions({"auto", "all", "unenforced"})],
+    "label_names": LABEL_NAMES,
     "inference": [StrOptions({"auto", "argmax", "constrained"})],
-    "inference_time_limit": [POSITIVE, None],
     "module": [callable, None],
     "module_params": [dict, None],
     "optimizer": [callable, StrOptions({"auto"})],
@@ -75,9 +73,9 @@ SHARED_PARAMETERS: dict[str, list[object]] = {
     "early_stopping": ["boolean"],
     "scoring": [str, callable, None],
     "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
-    "n_iter_no_change": [_COUNT],
-    "max_epochs": [_COUNT, StrOptions({"auto"})],
-    "batch_size": [_COUNT, Options(Integral, {-1}), StrOptions({"auto"})],
+    "n_iter_no_change": [COUNT],
+    "max_epochs": [COUNT, StrOptions({"auto"})],
+    "batch_size": [COUNT, Options(Integral, {-1}), StrOptions({"auto"})],
     "max_grad_norm": [POSITIVE, None],
     "warm_start": ["boolean"],
     "checkpoint_dir": [str, os.PathLike, None],
@@ -87,63 +85,24 @@ SHARED_PARAMETERS: dict[str, list[object]] = {
     "verbose": ["verbose"],
 }
 
-TABLE_PARAMETERS = SHARED_PARAMETERS | {
-    "label_names": LABEL_NAMES,
-    "context_columns": _COLUMNS,
-    "rate_fraction": [Interval(Real, 0, 1, closed="left")],
-    "preprocessor": [
-        StrOptions({"auto"}),
-        HasMethods(["fit_transform", "transform"]),
-        None,
-    ],
-}
 
-REGRESSOR_PARAMETERS = {
-    name: kinds
-    for name, kinds in TABLE_PARAMETERS.items()
-    if name not in ("rescaling", "cost", "slack_search", "inference_time_limit")
-} | {"quantiles": ["array-like", None]}
-
-RATE_PARAMETERS: dict[str, list[object]] = {
-    "rate_confidence": [Interval(Real, 0.5, 1, closed="left")],
-    "group_aware": ["boolean"],
-    "context_columns": _COLUMNS,
-}
-
-SENTENCE_PARAMETERS = SHARED_PARAMETERS | {
-    "label_names": LABEL_NAMES,
-    "features": [list, tuple],
-    "max_sentence_length": [_COUNT],
-    "encoder": [str, os.PathLike, None],
-    "fine_tune": ["boolean"],
-    "alpha_encoder": [POSITIVE],
+# Those of the estimators whose outputs are discrete.
+SEARCH_PARAMETERS: dict[str, list[object]] = {
+    "rescaling": [StrOptions(set(RESCALINGS)), None],
+    "cost": [POSITIVE, "array-like", None],
+    "slack_search": [StrOptions({"hull", "exact"})],
+    "inference_time_limit": [POSITIVE, None],
 }
 
 
 class Params:
-    """The values of a neural estimator's parameters."""
+    """The parameters of all neural estimators. A task's subclass declares its further ones."""
 
     # Only some of the estimators have these.
     rescaling: str | None = None
     cost: Cost = None
-    slack_search: str
+    slack_search: str = "hull"
     inference_time_limit: float | None = None
-    preprocessor: Any
-    context_columns: Any
-    rate_fraction: float
-    rate_confidence: float
-    group_aware: bool = False
-    quantiles: Any = None
-    class_weight: Any
-    threshold: Threshold
-    missing_label: Any
-    features: tuple[str, ...]
-    max_sentence_length: int
-    encoder: FilePath | None
-    fine_tune: bool
-    alpha_encoder: float
-    decoder: str
-    tasks: tuple[str, ...]
 
     def __init__(
         self,
@@ -175,7 +134,7 @@ class Params:
         verbose: int,
         label_names: LabelNames,
         output_space: str,
-        self_training: float | str,
+        penalize: str,
     ) -> None:
         self.constraints = constraints
         self.warmup = warmup
@@ -204,15 +163,7 @@ class Params:
         self.verbose = verbose
         self.label_names = label_names
         self.output_space = output_space
-        self.self_training = self_training
-
-
-def params_of(estimator: Params) -> Params:
-    """Copy the parameters out of an estimator, without its methods and its fitted state."""
-    params = Params.__new__(Params)
-    values = vars(estimator).items()
-    params.__dict__ = {k: v for k, v in values if k[0] != "_" and k[-1] != "_"}
-    return params
+        self.penalize = penalize
 
 
 _Init = TypeVar("_Init", bound=Callable[..., None])

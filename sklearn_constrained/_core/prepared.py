@@ -58,27 +58,37 @@ class _Watch:
         )
 
 
+def plain_value(value: object) -> object:
+    """Return a parameter's value in a form that is the same after a model file."""
+    if isinstance(value, Mapping):
+        return {plain(key): plain_value(item) for key, item in value.items()} or None
+    if isinstance(value, Collection) and not isinstance(value, str | nn.Module):
+        return list(
+            map(plain_value, value.tolist() if hasattr(value, "tolist") else value)
+        )
+    return os.fspath(value) if isinstance(value, os.PathLike) else plain(value)
+
+
 def reads_the_same(one: object, other: object) -> bool:
     """Compare two values of a parameter, of which either may have been through a file."""
-
-    def plainly(value: object) -> object:
-        if isinstance(value, Mapping):
-            return {key: plainly(item) for key, item in value.items()} or None
-        if isinstance(value, Collection) and not isinstance(value, str | nn.Module):
-            return list(
-                map(plainly, value.tolist() if hasattr(value, "tolist") else value)
-            )
-        return os.fspath(value) if isinstance(value, os.PathLike) else plain(value)
-
-    return one is other or plainly(one) == plainly(other)
+    return one is other or plain_value(one) == plain_value(other)
 
 
-def prepared(
-    cache: dict[str, Any], name: str, inputs: list[object], make: Callable[[], _Value]
-) -> _Value:
-    """Return what `make` gave before, unless `inputs` have changed since."""
-    earlier = cache.get(name)
-    if earlier is None or not earlier[0].is_unchanged(inputs):
-        made = make()
-        earlier = cache[name] = _Watch(inputs), made
-    return earlier[1]
+class Prepared(dict[str, tuple[_Watch, Any]]):
+    """Values by name, each of which lasts until one of its inputs changes."""
+
+    def current(self, name: str, inputs: list[object]) -> Any:
+        """Return a value, or None if there is none for these inputs."""
+        if name in self and self[name][0].is_unchanged(inputs):
+            return self[name][1]
+        return None
+
+    def keep(self, name: str, inputs: list[object], value: _Value) -> _Value:
+        self[name] = _Watch(inputs), value
+        return value
+
+    def made(
+        self, name: str, inputs: list[object], make: Callable[[], _Value]
+    ) -> _Value:
+        """Return what `make` gave before, unless `inputs` have changed since."""
+        return self.current(name, inputs) or self.keep(name, inputs, make())

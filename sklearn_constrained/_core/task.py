@@ -2,38 +2,32 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import torch
+from sklearn.utils import Bunch
 from torch import nn
 
-from sklearn_constrained._core.head import Choices, Outputs
+from sklearn_constrained._core.feature import Feature, FitArguments
+from sklearn_constrained._core.head import Choices, Guarantees, Head
 from sklearn_constrained._core.loss import TaskLoss, typical_cost
 from sklearn_constrained._core.parameters import Params
 from sklearn_constrained._core.record import FitRecord
-from sklearn_constrained._core.rules.bound_rules import RuleSet
+from sklearn_constrained._core.rules.bound_rules import BoundRules, bind
+from sklearn_constrained._core.rules.enforcing import Enforcer
 from sklearn_constrained._core.rules.protocol import Scope
-from sklearn_constrained._core.settings import held_out_share
+from sklearn_constrained._core.rules.rules import Rules
+from sklearn_constrained._core.settings import Settings, unless_given
+from sklearn_constrained._core.training.data import TrainingData
 from sklearn_constrained._core.training.net import PrimalDualNet
-from sklearn_constrained._data.batches import Samples
+from sklearn_constrained._data.batches import BatchSize, Samples
 from sklearn_constrained._data.splitting import hold_out
 from sklearn_constrained._methods.hinge import Hinge
-
-
-class FitArguments(NamedTuple):
-    """The arguments of `fit`."""
-
-    X: Any
-    y: Any
-    X_unlabeled: Any = None
-    X_val: Any = None
-    y_val: Any = None
-    sample_weight: Any = None
-    classes: Any = None
-    is_partial: bool = False
 
 
 class Split(NamedTuple):
@@ -50,43 +44,98 @@ class Split(NamedTuple):
 
 @dataclass
 class Task(ABC):
-    """Reads X and y, and builds the module and its outputs. A first fit sets the records."""
+    """Reads X and y, and builds the module and its head. A first fit sets the records."""
 
-    # The estimator's name, for errors.
-    name: str
     params: Params
+    feature_kinds: Sequence[type[Feature]]
     record: FitRecord
     # The values at the first fit of the parameters that shaped the network.
     architecture: dict[str, Any]
     inputs: Any = None
     targets: Any = None
     # The user's preprocessor, fitted.
-    transformer: Any = None
+    transformer: object = None
 
-    # What a label belongs to.
-    unit: ClassVar[str]
-    # The parameters that a warm start must find unchanged, and those that `new_outputs` reads.
+    # The parameters that a warm start must find unchanged, and those that the head reads.
     architecture_params: ClassVar[tuple[str, ...]] = (
         "module",
         "module_params",
         "label_names",
     )
-    output_params: ClassVar[tuple[str, ...]] = (
+    head_params: ClassVar[tuple[str, ...]] = (
         "constraints", "rescaling", "slack_search", "cost", "output_space", "inference",
         "inference_time_limit",
     )  # fmt: skip
+
+    @property
+    def name(self) -> str:
+        """The estimator's name, for errors."""
+        return type(self.params).__name__
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules(self.params.constraints)
+
+    @cached_property
+    def all_features(self) -> list[Feature]:
+        return [kind(self.params, self.rules) for kind in self.feature_kinds]
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        return [x for x in self.all_features if x.applies()]
 
     @abstractmethod
     def split(self, given: FitArguments) -> Split:
         """Check, encode and divide the training data. A first fit learns the records too."""
 
     @abstractmethod
-    def samples(self, X: Any, y: Any = None, name: str = "X") -> Samples:
+    def samples(self, X: object, y: object = None, name: str = "X") -> Samples:
         """Check and encode data. Targets that training lacked become unknown."""
 
-    def other_samples(self, labelled: Any, X: Any, y: Any, name: str) -> Samples:
+    def other_samples(
+        self, labelled: Samples, X: object, y: object, name: str
+    ) -> Samples:
         """Encode unlabelled or validation data, and check them against `labelled`."""
         return self.samples(X, y, name)
+
+    def _held_out(
+        self,
+        rows: np.ndarray,
+        given: FitArguments,
+        *,
+        may_calibrate: bool,
+        strata: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Divide the labelled rows into those that train, and those that are held out.
+
+        The same rows serve early stopping and all features.
+        """
+        is_given = given.X_val is not None
+        stops = self.params.early_stopping
+        share = self.params.validation_fraction if stops and not is_given else 0
+        for feature in self.features if may_calibrate else ():
+            needed = feature.held_out_share(len(rows), has_validation=is_given or stops)
+            share = max(share, needed)
+        return (
+            hold_out(rows, share, self.record.seed, strata)
+            if share
+            else (rows, rows[:0])
+        )
+
+    @abstractmethod
+    def batch_size(self, labelled: Samples) -> BatchSize:
+        """Return the size of a step for `batch_size="auto"`."""
+
+    @abstractmethod
+    def settings(self, settings: Settings, data: TrainingData) -> Settings:
+        """Set the task's defaults, such as the epochs."""
+
+    @property
+    def optimizer(self) -> Callable[..., torch.optim.Optimizer]:
+        return unless_given(self.params.optimizer, torch.optim.Adam)
+
+    def optimizer_params(self, settings: Settings) -> dict[str, object]:
+        return dict(self.params.optimizer_params or {})
 
     @abstractmethod
     def new_module(self, samples: Samples | None) -> nn.Module:
@@ -95,94 +144,94 @@ class Task(ABC):
     def continued_module(self, module: nn.Module) -> nn.Module:
         return copy.deepcopy(module)
 
+    def while_training(
+        self, net: PrimalDualNet, labelled: Samples
+    ) -> AbstractContextManager[None]:
+        return nullcontext()
+
     @abstractmethod
-    def new_outputs(self) -> Outputs: ...
+    def scope(self) -> Scope:
+        """Return what rules know of the outputs."""
+
+    @abstractmethod
+    def new_valid(
+        self, rules: BoundRules, unsummed: list[str] | None = None
+    ) -> Guarantees:
+        """Return the outputs under some rules, of which an earlier fit left `unsummed`."""
+
+    @abstractmethod
+    def head_of(self, valid: Any, choices: Choices) -> Head: ...
+
+    def bare_head(self) -> Head:
+        """Return a head that knows no rule."""
+        return self.head_of(self.new_valid(bind((), self.scope())), Choices())
+
+    def new_head(self, valid: Guarantees) -> Head:
+        """Return the head under the present parameters, as the features shape it."""
+        head = self.head_of(valid, self._choices())
+        if self.params.inference == "constrained":
+            valid.refuse_unenforced()
+        for feature in self.features:
+            head = feature.shape(head, self.inputs)
+        return head
+
+    def _choices(self) -> Choices:
+        params = self.params
+        functions = self.rules.functions if params.inference == "constrained" else ()
+        return Choices(
+            self.rules,
+            Enforcer(bind(functions, self.scope()).rules),
+            on_valid=self.output_space == "valid",
+            enforces=params.inference != "argmax" or params.output_space == "valid",
+            time_limit=params.inference_time_limit,
+            may_settle=params.inference == "auto",
+        )
+
+    def bind_rules(self, labelled: Samples, *, is_new: bool) -> BoundRules:
+        """Bind all rules, and check them against the columns of the training data."""
+        context = labelled.flat_context(labelled.rows)
+        scope = replace(
+            self.scope(), groups=self.record.groups, context=context, is_new=is_new
+        )
+        return bind(self.rules, scope)
+
+    def fit_loss(self, head: Any, labelled: Any) -> TaskLoss:
+        """Return the loss for some training samples, such as with their class weights."""
+        return head.loss
+
+    def _loss(self, cost: float | np.ndarray) -> TaskLoss:
+        params = self.params
+        if params.rescaling is None:
+            return TaskLoss(None, cost)
+        hinge = Hinge(params.rescaling, exact=params.slack_search == "exact")
+        return TaskLoss(hinge, self._in_units(cost))
+
+    def _in_units(self, costs: float | np.ndarray) -> float | np.ndarray:
+        """Divide the costs by their median, lest their scale reweigh a slack loss."""
+        is_slack = self.params.rescaling in ("slack", "slack-margin")
+        if is_slack and self.record.has_unit_costs:
+            return costs / typical_cost(costs)
+        return costs
+
+    @property
+    def output_space(self) -> str:
+        return unless_given(
+            self.params.output_space, "valid" if self.record.on_valid else "all"
+        )
 
     @abstractmethod
     def public_attributes(self) -> dict[str, object]:
         """Return the fitted attributes that tell of the targets, such as `classes_`."""
 
+    def shown_settings(self, stored: Mapping[str, object]) -> Bunch:
+        """Return `settings_`: what a fit has `stored`, and what the records tell."""
+        live = {
+            "inference": self.params.inference,
+            "optimizer": self.optimizer,
+            "random_state": self.record.random_state,
+        }
+        return Bunch(**{**stored, **live, **self.resolved()})
+
     @abstractmethod
     def resolved(self) -> dict[str, object]:
         """Return the entries of `settings_` that the records hold, such as the module."""
-
-    def facts(self) -> dict[str, Any]:
-        """Return the fields of `Facts` that only some tasks have."""
-        return {}
-
-    def check_outputs(self, outputs: Outputs) -> None:  # noqa: B027
-        """Raise if the fitted module cannot keep a promise of the present rules."""
-
-    def fit_loss(self, outputs: Outputs, labelled: Any) -> None:  # noqa: B027
-        """Weigh the classes in the loss, or warn of targets that it cannot reach."""
-
-    def bind_rules(
-        self, outputs: Outputs, samples: Samples, *, is_new: bool
-    ) -> RuleSet:
-        context = samples.flat_context(samples.rows)
-        scope = Scope(
-            outputs.labels, outputs.unit, self.record.groups, context, is_new=is_new
-        )
-        return RuleSet(self.params.constraints, scope)
-
-    def parameter_groups(self) -> list[Any]:
-        """List the weights that have options of their own, as skorch takes them."""
-        return []
-
-    def while_training(
-        self, net: PrimalDualNet, labelled: Any
-    ) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    @property
-    def output_space(self) -> str:
-        chosen = "valid" if self.record.on_valid else "all"
-        return (
-            chosen if self.params.output_space == "auto" else self.params.output_space
-        )
-
-    def _held_out(
-        self,
-        rows: np.ndarray,
-        given: FitArguments,
-        *,
-        may_calibrate: bool,
-        strata: Any = None,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Divide the labelled rows into those that train, and those that are held out."""
-        share = held_out_share(
-            self.params,
-            self.unit,
-            len(rows),
-            has_validation=given.X_val is not None,
-            may_calibrate=may_calibrate,
-        )
-        return (
-            hold_out(rows, share, self.record.seed, strata)
-            if share
-            else (rows, rows[:0])
-        )
-
-    def _in_units(self, costs: float | np.ndarray) -> float | np.ndarray:
-        """Divide the costs by their median, lest their scale reweigh a slack loss."""
-        is_slack = self.params.rescaling in ("slack", "slack-margin")
-        return (
-            costs / typical_cost(costs)
-            if is_slack and self.record.has_unit_costs
-            else costs
-        )
-
-    def _choices(self, cost: float | np.ndarray) -> Choices:
-        params = self.params
-        rescaling = self.params.rescaling
-        hinge = Hinge(rescaling, params.slack_search == "exact") if rescaling else None
-        return Choices(
-            params.constraints,
-            TaskLoss(hinge, self._in_units(cost)),
-            on_valid=self.output_space == "valid",
-            unsummed=self.record.unsummed,
-            enforces=params.inference != "argmax" or params.output_space == "valid",
-            time_limit=params.inference_time_limit,
-            may_settle=params.inference == "auto",
-            enforces_functions=params.inference == "constrained",
-        )

@@ -4,8 +4,9 @@ import copy
 import itertools
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, cast
 
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 
 from sklearn_constrained._data.columns import Columns, Context
+from sklearn_constrained._utils.arrays import as_float64
 from sklearn_constrained._utils.types import Device
 
 
@@ -36,6 +38,8 @@ class Batch:
     # for a shard that would be empty.
     total_size: int = 0
     is_filler: bool = False
+    # The work that a hinge loss has spent on it.
+    counts: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         self.lengths = self.source.lengths_of(self.rows)
@@ -69,6 +73,11 @@ class Batch:
         """The sample weights, which count for the loss and for the rules."""
         weights = self.source.weights
         return None if weights is None else self.tensor(weights[self.rows])
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        """The same as an array, which has ones if there are none."""
+        return np.ones(len(self)) if self.weights is None else as_float64(self.weights)
 
     def total(self, losses: Tensor) -> Tensor:
         """Add up a value of each sample, under the sample weights."""
@@ -182,7 +191,7 @@ class Samples(ABC):
 
     @abstractmethod
     def with_noise(self, inputs: Any) -> Any:
-        """Hide some of the input, so that a student has more to learn than its teacher."""
+        """Hide some of the input, so that the network has more to learn from the rest."""
 
     @abstractmethod
     def codes_of(self, rows: np.ndarray) -> np.ndarray | None: ...

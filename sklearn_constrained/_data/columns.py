@@ -46,7 +46,7 @@ def name_of_series(X: object) -> Hashable:
     return "text" if name is None or name == "" else name
 
 
-class Test(Protocol):
+class RowTest(Protocol):
     def evaluate(self, context: "Context") -> np.ndarray: ...
 
 
@@ -72,7 +72,7 @@ class Columns(Collection[Hashable]):
         self._read = read
         self.are_fields = are_fields
         self._typed: dict[int, TypedColumn] = {}
-        self._facts: dict[Test, np.ndarray] = {}
+        self._facts: dict[RowTest, np.ndarray] = {}
         self._n_facts = 0
 
     @classmethod
@@ -161,7 +161,7 @@ class Columns(Collection[Hashable]):
         self._typed[position] = column
         return column
 
-    def passes(self, test: Test, rows: Any) -> np.ndarray:
+    def passes(self, test: RowTest, rows: Any) -> np.ndarray:
         """Mark which of `rows` pass a test. While there is room, test all rows only once."""
         facts = self._facts.get(test)
         if facts is None:
@@ -190,7 +190,7 @@ class Context(Mapping[Hashable, Any]):
     def of_rows(self, values: np.ndarray) -> np.ndarray:
         return values[self._rows]  # type: ignore[call-overload]
 
-    def passes(self, test: Test) -> np.ndarray:
+    def passes(self, test: RowTest) -> np.ndarray:
         return self.columns.passes(test, self._rows)
 
     def __getitem__(self, name: Hashable) -> Tensor | np.ndarray:

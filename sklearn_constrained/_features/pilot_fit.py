@@ -8,20 +8,20 @@ import torch
 from scipy import sparse
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import row_norms
-from torch import Tensor
 
-from sklearn_constrained._core.assembly import Machine, labels_and_votes, new_net
-from sklearn_constrained._core.head import Outputs
-from sklearn_constrained._core.settings import Settings
-from sklearn_constrained._core.task import Task
+from sklearn_constrained._core.feature import Feature, Fit
+from sklearn_constrained._core.head import Found
+from sklearn_constrained._core.parameters import Params
 from sklearn_constrained._core.temperature import best_temperature
-from sklearn_constrained._core.training.callbacks import Validation
 from sklearn_constrained._core.training.data import TrainingData
-from sklearn_constrained._core.training.randomness import seed_torch
-from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._core.training.net import PrimalDualNet
+from sklearn_constrained._core.training.skorch_callbacks import has_own_stopping
 from sklearn_constrained._data.splitting import hold_out
+from sklearn_constrained._data.tables.inputs import TableInputs
 from sklearn_constrained._data.tables.table import Table
-from sklearn_constrained._tasks.label_head import LabelOutputs
+from sklearn_constrained._logic.structures.classes import Classes
+from sklearn_constrained._tasks.classifier.head import ClassHead
+from sklearn_constrained._tasks.tables.mlp import MLP
 
 _HELD_SHARE = 0.2
 _MOST_HELD = 2000
@@ -29,53 +29,111 @@ _MOST_HELD = 2000
 _PATIENCE_IN_STEPS = 400
 
 
-def run_pilot_fit(
-    task: Task,
-    data: TrainingData,
-    outputs: Outputs,
-    settings: Settings,
-    machine: Machine,
-) -> tuple[Settings, float]:
-    """Return the settings with the best epochs, and the temperature that undoes a margin.
+# Fewer rows leave a pilot fit too few to judge. With more, the epochs are too few to overfit.
+_FEWEST_ROWS = 100
+_MOST_ROWS = 10_000
+# In logits. As in an SVM, words then keep learning from texts that are barely right.
+_TEXT_MARGIN = 8.0
 
-    It learns from labels and heuristics alone, so that no other rule changes its answer.
+
+class PilotFit(Feature):
+    """Finds the epochs for a small table, or the temperature that undoes a margin on text.
+
+    It learns from the labels alone, so that no rule changes its answer.
     """
-    if settings.pilot_fit is None:
-        return settings, 1.0
-    labelled = data.labelled
-    held = data.held_out
-    if held is None:
-        share = min(_HELD_SHARE, _MOST_HELD / len(data))
-        labelled, held = map(
-            labelled.only, hold_out(labelled.rows, share, task.record.seed)
+
+    params: Params
+    temperature: float | None = None
+
+    def _purpose(self, fit: Fit) -> str | None:
+        """Tell what a pilot fit must find out. A hinge loss is no guide to either."""
+        params = self.params
+        inputs: TableInputs = fit.inputs
+        head = fit.head
+        stops = params.early_stopping or has_own_stopping(params.callbacks)
+        is_settled = stops or fit.is_partial or fit.is_warm_start or params.rescaling
+        if (
+            is_settled
+            or len(fit.data) < _FEWEST_ROWS
+            or not fit.data.labelled.known_shares().any()
+        ):
+            return None
+        if inputs.row_norm is not None:
+            is_one_class = isinstance(head, ClassHead) and isinstance(
+                head.space, Classes
+            )
+            is_plain = head.loss.class_weights is None and not fit.settings.is_noisy
+            return "temperature" if is_one_class and is_plain else None
+        # The network is likely to overfit a small table of mixed columns, unlike pixels.
+        is_mixed = inputs.raw or (inputs.scaling and inputs.scaling.is_of_mixed_columns)
+        may_overfit = (
+            is_mixed and params.module in (None, MLP) and len(fit.data) < _MOST_ROWS
         )
-    finds_epochs = settings.pilot_fit == "max_epochs"
-    outputs.loss.margin = settings.margin
-    data = replace(data, labelled=labelled, validation=held if finds_epochs else None)
-    stopping = Validation(None, max(_PATIENCE_IN_STEPS // data.steps_per_epoch, 3))
-    seed_torch(machine.device, task.record.seed)
-    net = new_net(task, task.new_module(None), outputs, settings, machine, [stopping])
-    with task.while_training(net, labelled):
-        net.partial_fit(data, objective=labels_and_votes(outputs, data)[0])
-    if finds_epochs:
-        return replace(
-            settings, max_epochs=int(np.argmin(net.history[:, "valid_loss"])) + 1
-        ), 1.0
-    texts = _as_new_texts(cast(Table, held), labelled.rows)
-    with torch.no_grad():
-        scores = net.module_(texts.inputs_of(texts.rows, machine.device))
-    batch = held.take(held.rows, machine.device)
-    return settings, _matching_temperature(cast(LabelOutputs, outputs), scores, batch)
+        return "max_epochs" if may_overfit and params.max_epochs == "auto" else None
+
+    def prepare(self, fit: Fit) -> Fit:
+        purpose = self._purpose(fit)
+        margin = _TEXT_MARGIN if purpose == "temperature" else 0.0
+        settings = fit.settings.noting(pilot_fit=purpose, margin=margin)
+        head = replace(fit.head, loss=replace(fit.head.loss, margin=margin))
+        fit = replace(fit, head=head, settings=settings)
+        if purpose is None:
+            return fit
+        labelled = fit.data.labelled
+        held = fit.data.held_out
+        if held is None:
+            share = min(_HELD_SHARE, _MOST_HELD / len(fit.data))
+            labelled, held = map(
+                labelled.only, hold_out(labelled.rows, share, fit.seed)
+            )
+        data = replace(fit.data, labelled=labelled, validation=None if margin else held)
+        net = _train(fit, data)
+        if margin:
+            self.temperature = _matching_temperature(
+                net, cast(Table, held), labelled.rows
+            )
+            return fit
+        best_epoch = int(np.argmin(net.history[:, "valid_loss"])) + 1
+        return replace(fit, settings=replace(settings, max_epochs=best_epoch))
+
+    def calibrate(self, fit: Fit, net: PrimalDualNet, *, is_last: bool) -> Found:
+        if is_last and self.temperature:
+            net.module_._divide(self.temperature)
+        return {}
 
 
-def _matching_temperature(outputs: LabelOutputs, scores: Tensor, batch: Batch) -> float:
+def _train(fit: Fit, data: TrainingData) -> PrimalDualNet:
+    """Train on the labels alone, until the loss on any validation data stalls."""
+    pilot = replace(
+        fit,
+        data=data,
+        settings=replace(fit.settings, warmup=0, average=False),
+        is_penalized=torch.zeros_like(fit.is_penalized),
+        features=[x for x in fit.features if x.teaches_labels],
+        callbacks=(),
+        verbose=False,
+        patience=max(_PATIENCE_IN_STEPS // data.steps_per_epoch, 3),
+        has_scoring=False,
+        needs_average=False,
+    )
+    return fit.train(pilot)
+
+
+@torch.no_grad()
+def _matching_temperature(
+    net: PrimalDualNet, held: Table, trained_on: np.ndarray
+) -> float:
     """Return the divisor of the scores under which confidence matches accuracy.
 
     The one with the least log loss would leave a model with a margin too unsure.
     """
-    model = outputs.distribution(outputs.model, outputs.part_scores(scores), batch)
+    head = cast(ClassHead, net.head)
+    texts = _as_new_texts(held, trained_on)
+    scores = net.module_(texts.inputs_of(texts.rows, net.device))
+    batch = held.take(held.rows, net.device)
+    model = head.distribution(head.model, head.part_scores(scores), batch)
     # One more miss keeps a model that is always right from being certain.
-    accuracy = (outputs.codes(model.argmax()) == batch.gold).sum() / (len(batch) + 1)
+    accuracy = (head.codes(model.argmax()) == batch.gold).sum() / (len(batch) + 1)
 
     def distance(temperature: float) -> float:
         p = model.rescored(model.scores / temperature).marginals()
@@ -91,7 +149,8 @@ def _as_new_texts(held: Table, trained_on: np.ndarray) -> Table:
     weigh more than in training. Any vocabulary with unused words was not learned from X.
     On Few-NERD this halves the calibration error, from 0.10 to 0.05.
     """
-    if not sparse.issparse(features := held.features):
+    features = held.features
+    if not sparse.issparse(features):
         return held
     rows = features[held.rows]
     n_words = features.shape[1]

@@ -3,19 +3,25 @@
 Tarvainen and Valpola, "Mean Teachers Are Better Role Models" (NeurIPS 2017).
 """
 
+from dataclasses import replace
+from numbers import Real
+from typing import ClassVar
+
 import numpy as np
 import torch
+from sklearn.utils._param_validation import Interval, StrOptions
 from torch import Tensor
 
-from sklearn_constrained._core.head import Outputs
+from sklearn_constrained._core.feature import Feature, Fit
+from sklearn_constrained._core.parameters import Params
+from sklearn_constrained._core.settings import Settings, is_adaptive, unless_given
 from sklearn_constrained._core.structures.distribution import Distribution
-from sklearn_constrained._core.training.averaging import WeightAverage
 from sklearn_constrained._core.training.data import TrainingData
-from sklearn_constrained._core.training.forward_pass import ForwardPass
-from sklearn_constrained._core.training.process_group import ProcessGroup
+from sklearn_constrained._core.training.forward_pass import ForwardPass, Term
+from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._data.tables.other_scale import two_sample_statistic
-from sklearn_constrained._tasks.label_head import LabelOutputs
+from sklearn_constrained._tasks.label_head import LabelHead
 from sklearn_constrained._utils.arrays import as_array, like
 
 # The teacher's scores are multiplied by this, so that the student grows surer than it.
@@ -28,66 +34,103 @@ _FLOOR = 1e-4
 _COUNTED = 20_000
 
 
-class Teacher:
-    """The loss of the network on noisy samples, against the averaged one on clean samples."""
+SELF_TRAINING: dict[str, list[object]] = {
+    "self_training": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")]
+}
 
-    def __init__(
-        self,
-        average: WeightAverage,
-        outputs: Outputs,
-        data: TrainingData,
-        weight: float,
-        process_group: ProcessGroup,
-        frequencies: np.ndarray | None,
-    ) -> None:
-        self.average = average
-        self.outputs = outputs
-        self.weight = weight * data.unlabelled_ratio
-        self.sharpener = (
-            Sharpener(outputs, data, process_group, frequencies)
-            if isinstance(outputs, LabelOutputs)
+
+class TeacherParams(Params):
+    self_training: float | str
+
+
+class Teacher(Feature):
+    """Adds the loss of the network on noisy samples, against the averaged one on clean ones."""
+
+    params: TeacherParams
+    # The defaults: the weight of that loss, and the share of the steps before it begins.
+    default_weight: ClassVar[float] = 1.0
+    warmup: ClassVar[float] = 0.1
+
+    def settings(self, settings: Settings, data: TrainingData) -> Settings:
+        default = self.default_weight if is_adaptive(self.params) else 0
+        has_samples = data.unlabelled or len(data.partly_labelled.rows)
+        self.weight = float(
+            unless_given(self.params.self_training, default) if has_samples else 0
+        )
+        if self.weight:
+            settings = replace(
+                settings, warmup=self.warmup, average=True, is_noisy=True
+            )
+        return settings.noting(self_training=self.weight)
+
+    def prepare(self, fit: Fit) -> Fit:
+        data = fit.data
+        if self.weight and len(data.partly_labelled.rows):
+            data = replace(data, unlabelled=[*data.unlabelled, data.partly_labelled])
+        return replace(fit, data=data, needs_average=self.weight > 0)
+
+    def terms(self, fit: Fit, net: PrimalDualNet) -> list[Term]:
+        average = net.average_
+        if average is None or not self.weight:
+            return []
+        weight = self.weight * min(fit.data.n_unlabelled / len(fit.data), 1.0)
+        sharpen = (
+            Sharpener(fit.head, fit.data, net)
+            if isinstance(fit.head, LabelHead)
             else None
         )
 
-    def __call__(self, forward: ForwardPass) -> Tensor | None:
-        if (batch := forward.batch.unlabelled) is None:
-            return None
-        student = forward.noisy_scores(batch)
-        with torch.no_grad():
-            teacher = batch.scored_by(self.average.as_module())
-        loss = self.outputs.teaching_loss(student, teacher, batch, self.sharpener)
-        return loss * (self.weight * batch.share)
+        def loss(forward: ForwardPass) -> Tensor | None:
+            batch = forward.batch.unlabelled
+            if batch is None:
+                return None
+            student = forward.noisy_scores(batch)
+            with torch.no_grad():
+                teacher = batch.scored_by(average.as_module())
+            return forward.head.loss_toward(student, teacher, batch, sharpen) * (
+                weight * batch.share
+            )
+
+        return [loss]
+
+
+class NumberTeacher(Teacher):
+    # Self-training is off for regression, where there is no distribution to sharpen.
+    default_weight = 0.0
+
+
+class TreeTeacher(Teacher):
+    # An encoder learns slowly, and an early teacher would fix its first mistakes in place.
+    warmup = 0.6
+
+
+class TagTeacher(TreeTeacher):
+    # A teacher of tags learns to miss names: at full weight it costs 2.4 F1 on English.
+    default_weight = 0.3
 
 
 class Sharpener:
     """Sharpens the teacher's marginals, and corrects them toward the label frequencies.
 
-    Sharpening alone lets frequent labels crowd out rare ones. The correction holds only as
-    far as the unlabelled samples look like the labelled ones, unless `frequencies` are stated.
+    Sharpening alone lets frequent labels crowd out rare ones. The correction holds only as far
+    as the unlabelled samples look like the labelled ones, unless the frequencies are known.
     """
 
-    def __init__(
-        self,
-        outputs: LabelOutputs,
-        data: TrainingData,
-        process_group: ProcessGroup,
-        frequencies: np.ndarray | None,
-    ) -> None:
-        self.adjustments = outputs.adjustments
-        self.process_group = process_group
-        # It would make the student surer of the heuristics' mistakes too.
-        self.factor = _SHARPENING if data.confidences is None else 1.0
-        if frequencies is not None:
-            self.frequencies = frequencies
-            self.shrinkage: np.ndarray = np.ones(outputs.n_parts)
+    def __init__(self, head: LabelHead, data: TrainingData, net: PrimalDualNet) -> None:
+        self.net = net
+        # It would make the student surer of the mistakes in weak labels too.
+        self.factor = 1.0 if data.has_weak_labels else _SHARPENING
+        if data.frequencies is not None:
+            self.frequencies = data.frequencies
+            self.shrinkage: np.ndarray = np.ones(head.n_parts)
             return
-        n_true, n_known = np.zeros((2, outputs.n_parts))
-        for batch in data.labelled.at_most(_COUNTED).batches(outputs.n_parts, "cpu"):
-            known = outputs.known(batch.gold).reshape(-1, outputs.n_parts)
+        n_true, n_known = np.zeros((2, head.n_parts))
+        for batch in data.labelled.at_most(_COUNTED).batches(head.n_parts, "cpu"):
+            known = head.known(batch.gold).reshape(-1, head.n_parts)
             n_true = n_true + (known == 1).sum(0)
             n_known = n_known + (known >= 0).sum(0)
         self.frequencies = (n_true + 0.5) / (n_known + 1)
-        # With 100 labels and other class shares among the rest, correcting in full took the
+        # With 100 labels and other frequencies among the rest, correcting in full took the
         # accuracy on generated clusters from 0.99 to 0.86.
         least = min(
             two_sample_statistic(data.labelled, pool) for pool in data.unlabelled
@@ -95,14 +138,14 @@ class Sharpener:
         self.shrinkage = least * (n_known > 0)
 
     def __call__(self, teacher: Distribution, batch: Batch) -> Tensor:
+        net = self.net
         totals = teacher.marginals().flatten(0, -2).sum(0) * (not batch.is_filler)
-        self.process_group.add_up([totals])
-        predicted = self.adjustments.frequencies
-        predicted = self.frequencies if predicted is None else predicted
+        net.process_group.add_up([totals])
+        predicted = net.head.found.get("frequencies", self.frequencies)
         predicted = (
             predicted + (as_array(totals) / batch.total_size - predicted) / _MEMORY
         )
-        self.adjustments.frequencies = predicted
+        net.learn({"frequencies": predicted})
         shift = self.shrinkage * np.log(
             (self.frequencies + _FLOOR) / (predicted + _FLOOR)
         )

@@ -146,7 +146,7 @@ class LogicRule(SampleRule, Constraint):
 def _thresholds(p: BaseProbabilities, table: Tensor) -> Tensor | float:
     """Give each row of the table a threshold; a gate takes the labels' mean."""
     threshold = p._threshold
-    if np.ndim(threshold) == 0:
+    if not isinstance(threshold, np.ndarray):
         return threshold
     padding = 0, len(table) - len(threshold)
     return table.new_tensor(np.pad(threshold, padding, mode="mean"))[:, None]

@@ -1,9 +1,17 @@
-"""The structured hinge losses."""
+"""The structured hinge losses of Choi and Stratos, "Handling Large Structural Costs in Neural
+Networks with Slack Rescaling".
+
+With the margin `m(y) = score(gold) - score(y)` and the cost `D(y)` of an output y:
+
+    margin:        max over y of  D(y) - m(y)
+    slack:         max over y of  D(y) * (1 - m(y))
+    slack-margin:  the slack loss where that is above 0, and else the margin loss
+"""
 
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
@@ -45,12 +53,10 @@ def error_costs(
     )
 
 
-@dataclass
+@dataclass(frozen=True)
 class Hinge:
     rescaling: str
     exact: bool
-    # The samples, the oracle calls, and the searches that reached their limit.
-    counts: Counter[str] = field(default_factory=Counter)
 
     def most_violating(
         self, model: Distribution, gold: np.ndarray, costs: np.ndarray
@@ -82,22 +88,29 @@ class Hinge:
         )
 
     def __call__(
-        self, model: Distribution, known: np.ndarray, costs: np.ndarray
+        self,
+        model: Distribution,
+        known: np.ndarray,
+        costs: np.ndarray,
+        counts: Counter[str] | None = None,
     ) -> Tensor:
         """Return each sample's loss against its most violating output.
 
         Where `known` leaves entries open, gold is the best output that agrees with it.
+        `counts` gains the samples, the oracle calls, and the searches that reached their limit.
         """
         scores = model.scores
         gold = model.given(known).argmax()
-        if (breaks_rules := has_no_output(gold)).any():
+        breaks_rules = has_no_output(gold)
+        if breaks_rules.any():
             gold[breaks_rules] = model.unrestricted.given(known)[breaks_rules].argmax()
         worst = self.most_violating(model, gold, costs)
-        self.counts.update(
-            samples=len(gold),
-            oracle_calls=int(worst.oracle_calls.sum()),
-            limit_reached=int(worst.limit_reached.sum()),
-        )
+        if counts is not None:
+            counts.update(
+                samples=len(gold),
+                oracle_calls=int(worst.oracle_calls.sum()),
+                limit_reached=int(worst.limit_reached.sum()),
+            )
         change = worst.outputs - _rows(gold)
         cost = like(np.einsum("ij,ij->i", _rows(costs), change), scores)
         signs = like(change, scores)

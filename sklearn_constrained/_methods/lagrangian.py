@@ -1,28 +1,30 @@
 """The multipliers as a torch module, for the estimators and for any training loop."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from sklearn.utils import check_scalar
-from torch import Tensor, nn
+from torch import Tensor
 
-from sklearn_constrained._core.rules.bound_rules import RuleSet
+from sklearn_constrained._core.rules.bound_rules import BoundRules, bind
+from sklearn_constrained._core.rules.functions import GradientCheck
 from sklearn_constrained._core.rules.labels import LabelIndex
 from sklearn_constrained._core.rules.probabilities import Probabilities
 from sklearn_constrained._core.rules.protocol import Constraints, Scope
-from sklearn_constrained._core.rules.rules import has_rule, list_rules, unwrap
+from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._core.structures.packing import Packing
 from sklearn_constrained._core.structures.public_structure import checked_mask
 from sklearn_constrained._data.columns import Columns, Context
-from sklearn_constrained._features.rates.rules import group_columns
 from sklearn_constrained._methods.primal_dual import PrimalDual, Violations
-from sklearn_constrained._tasks.parser.rules import TreeRule
-from sklearn_constrained._tasks.tagger.rules.span_rules import SequenceRule
-from sklearn_constrained._tasks.tagger.rules.tag_schemes import index_of_tags
+from sklearn_constrained._methods.step_sizes import FixedStep
 from sklearn_constrained._utils.names import names_in_order
+from sklearn_constrained._utils.sums import add_all
+from sklearn_constrained._utils.types import LabelNames
 
 # What rounding may add to a probability in half precision.
 _ROUNDING = 1e-2
@@ -38,7 +40,7 @@ class Lagrangian(PrimalDual):
     Parameters
     ----------
     constraints : rule, str, or a list or a dict of them
-        Logic, span and tree rules, rates and your own functions.
+        Your own functions, and the built-in rules that can have a multiplier.
     label_names : list or dict
         The labels of the last axis, or a model's ``id2label``.
     alpha_lambda : float
@@ -46,9 +48,10 @@ class Lagrangian(PrimalDual):
     warmup : int, default=0
         The calls before the first dual step.
     d, beta
-        As in :class:`ConstrainedNeuralClassifier`.
+        The gap between dual steps grows by `d` each time, and dual step ``n > 0`` has its
+        learning rate divided by ``1 + beta * (n + 1)``.
     groups : dict, default=None
-        All values of each column by which a rate groups samples, since a batch may lack some.
+        All values of each column by which a rule groups samples, since a batch may lack some.
 
     Attributes
     ----------
@@ -67,13 +70,13 @@ class Lagrangian(PrimalDual):
     def __init__(
         self,
         constraints: Constraints,
-        label_names: Any,
+        label_names: LabelNames,
         *,
         alpha_lambda: float,
         warmup: int = 0,
         d: int = 0,
         beta: float = 0.0,
-        groups: Mapping[Hashable, Any] | None = None,
+        groups: Mapping[Hashable, Iterable[Hashable]] | None = None,
     ) -> None:
         check_scalar(alpha_lambda, "alpha_lambda", Real, min_val=0)
         check_scalar(warmup, "warmup", Integral, min_val=0)
@@ -88,64 +91,64 @@ class Lagrangian(PrimalDual):
         self.groups = {
             column: list(values) for column, values in (groups or {}).items()
         }
-        self._bound: dict[bool, RuleSet] = {}
-        rules = self._rules(exclusive=False)
-        self.names = rules.names
-        if not rules.needs_multiplier.all():
-            raise ValueError(
-                f"{self.names[int(rules.needs_multiplier.byte().argmin())]} acts only in the "
-                f"fit of an estimator, and has no multiplier."
-            )
-        super().__init__(len(rules))
+        self.names = self._name_constraints()
+        super().__init__(len(self.names))
         self.plan(int(warmup), 0)
 
-    @classmethod
-    def _of_names(cls, names: list[str], module: nn.Module, **schedule: Any) -> Self:
-        """Make the one of an estimator, which binds and measures the rules itself."""
-        if (weight := next(module.parameters(), None)) is None:
-            raise ValueError("`module` has no weights to train.")
-        lagrangian = cls.__new__(cls)
-        PrimalDual.__init__(lagrangian, len(names))
-        vars(lagrangian).update(names=names, **schedule)
-        is_double = weight.dtype in (torch.float64, torch.complex128)
-        return lagrangian.double() if is_double else lagrangian
+    def _name_constraints(self) -> list[str]:
+        rules = self._rules(exclusive=False)
+        for rule in rules.rules:
+            if not rule.needs_multiplier:
+                raise ValueError(
+                    f"{rule.names[0]} acts only in the fit of an estimator, and has no "
+                    "multiplier."
+                )
+        return rules.names
+
+    @cached_property
+    def _bound(self) -> dict[bool, BoundRules]:
+        """The rules, by whether they were bound to labels that exclude each other."""
+        return {}
+
+    @cached_property
+    def _check(self) -> GradientCheck:
+        return GradientCheck()
 
     def __getstate__(self) -> dict[str, object]:
-        return super().__getstate__() | {"_bound": {}}
+        state = super().__getstate__() | {"_bound": {}}
+        state.pop("_check", None)
+        return state
 
     @property
     def multipliers(self) -> Tensor:
         """The multiplier of each of ``names``."""
         return self.dual_multipliers.clone()
 
-    def _rules(self, *, exclusive: bool) -> RuleSet:
+    def _rules(self, *, exclusive: bool) -> BoundRules:
         if exclusive not in self._bound:
-            units = (("word", SequenceRule), ("arc", TreeRule))
-            unit = next(
-                (x for x, kind in units if has_rule(self.constraints, kind)), "sample"
-            )
-            for column in group_columns(map(unwrap, list_rules(self.constraints))):
-                if not any(
-                    column in np.atleast_1d(np.array(x, object)) for x in self.groups
-                ):
-                    raise ValueError(
-                        f"A rate groups by {column!r}. List its values, as in "
-                        f"groups={{{column!r}: [...]}}."
-                    )
-            labels = LabelIndex({None: self.label_names}, exclusive=exclusive)
-            if unit == "word":
-                labels = index_of_tags(self.label_names)
-                labels.exclusive = exclusive
-            self._bound[exclusive] = RuleSet(
-                self.constraints, Scope(labels, unit, self.groups)
-            )
+            rules = Rules(self.constraints)
+            self._bound[exclusive] = bind(rules, self._scope(rules, exclusive))
         return self._bound[exclusive]
+
+    def _scope(self, rules: Rules, exclusive: bool) -> Scope:
+        listed = [np.atleast_1d(np.array(x, object)) for x in self.groups]
+        for column in rules.group_columns:
+            if not any(column in x for x in listed):
+                raise ValueError(
+                    f"A rule groups by {column!r}. List its values, as in "
+                    f"groups={{{column!r}: [...]}}."
+                )
+        implied = (x._implied_scope(self.label_names) for x in rules.built_in)
+        plain = Scope(LabelIndex({None: self.label_names}, exclusive=exclusive))
+        scope = next(filter(None, implied), plain)
+        scope.labels.exclusive = exclusive
+        return replace(scope, groups=self.groups)
 
     def forward(
         self,
         probabilities: Tensor,
         mask: object = None,
-        context: Any = None,
+        context: object = None,
         targets: object = None,
     ) -> Tensor:
         """Return the multipliers times the mean violations.
@@ -153,37 +156,34 @@ class Lagrangian(PrimalDual):
         Parameters
         ----------
         probabilities : Tensor
-            Of shape (batch, labels), (batch, positions, tags), or for a parser
+            Of shape (batch, labels), (batch, positions, tags), or for arcs
             (batch, n, n + 1, relations).
         mask : array-like of shape (batch,) or (batch, positions), default=None
             False for the samples or positions to skip.
         context : dict or DataFrame, default=None
             The columns that rules read, each shaped like `mask`.
         targets : array-like, default=None
-            Class numbers or 0/1 labels, with -1 where unknown, for a rate such as recall.
+            Class numbers or 0/1 labels, with -1 where unknown, for a rule such as recall.
         """
         parts = list(self._parts(probabilities, mask, context, targets))
         if not parts or not self.names:
             return probabilities[:0].sum()
-        exclusive = probabilities.ndim < 4 and all(
-            _add_up_to_1(p.tensor) for p in parts
-        )
+        exclusive = probabilities.ndim < 4 and all(map(_adds_up_to_1, parts))
         rules = self._rules(exclusive=exclusive)
-        if targets is None and (needy := [x for x in rules.rules if x.needs_targets]):
-            raise ValueError(f"The constraint {needy[0].names[0]} needs targets=.")
+        for rule in rules.rules:
+            if targets is None and rule.needs_targets:
+                raise ValueError(f"The constraint {rule.names[0]} needs targets=.")
         size = sum(p.tensor.shape[: 1 + (p.tensor.ndim > 2)].numel() for p in parts)
         for p in parts:
-            p._labels = rules.labels
-        soft = torch.stack([rules.totals(p) for p in parts]).sum(0) / size
+            p._labels = rules.scope.labels
+        soft = add_all(rules.totals(p, (), self._check) for p in parts) / size
         strict = soft.detach()
-        if rules.has_rates:
-            counted = (
-                torch.stack([rules.totals(_predicted(p)) for p in parts]).sum(0) / size
-            )
-            strict = counted.where(rules.is_rate.to(soft.device), strict)
+        if rules.steers_aggregates:
+            counted = add_all(rules.totals(_predicted(p)) for p in parts) / size
+            strict = counted.where(rules.is_aggregate.to(soft.device), strict)
         violations = Violations(soft, strict.to(self.dual_multipliers))
         if self.training:
-            self.dual_step(violations)
+            self.dual_step(violations, FixedStep(self, self.alpha_lambda))
             self.primal_steps += 1
         return self.penalty(violations)
 
@@ -207,18 +207,17 @@ class Lagrangian(PrimalDual):
         columns = (
             Columns.of_table(context) if is_table else Columns.of_dict(context or {})
         )
+        scope = self._rules(exclusive=False).scope
         for places in _places(is_kept):
             values = tensor[places]
             values = values[:, :, : values.shape[1] + 1] if tensor.ndim == 4 else values
             low, high = values.detach().aminmax()
-            if not 0 <= low <= high <= 1 + _ROUNDING:
+            if scope.is_discrete and not 0 <= low <= high <= 1 + _ROUNDING:
                 raise ValueError(
                     f"Lagrangian takes probabilities, but got values from {low:.3g} to "
                     f"{high:.3g}. Apply softmax or sigmoid to logits first."
                 )
-            p = Probabilities._of(
-                values, self._rules(exclusive=False).labels, hard=False
-            )
+            p = Probabilities._of(values, scope.labels, hard=False)
             p._tables = {"p": values}
             p.context = Context(_part_of(columns, places), ..., tensor.device)
             if targets is not None:
@@ -232,7 +231,8 @@ class Lagrangian(PrimalDual):
 
 def _places(is_kept: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
     if is_kept.ndim == 1:
-        yield from [is_kept.nonzero()] * bool(is_kept.any())
+        if is_kept.any():
+            yield is_kept.nonzero()
         return
     packing = Packing(is_kept)
     for length in np.unique(packing.lengths):
@@ -249,8 +249,8 @@ def _part_of(columns: Columns, places: tuple[np.ndarray, ...]) -> Columns:
     )
 
 
-def _add_up_to_1(tensor: Tensor) -> bool:
-    return bool((tensor.detach().sum(-1) - 1).abs().max() < _ROUNDING)
+def _adds_up_to_1(p: Probabilities) -> bool:
+    return bool((p.tensor.detach().sum(-1) - 1).abs().max() < _ROUNDING)
 
 
 def _predicted(p: Probabilities) -> Probabilities:

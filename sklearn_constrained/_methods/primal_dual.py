@@ -7,7 +7,7 @@ Learning with Constraints" (NeurIPS 2019).
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor, nn
@@ -21,10 +21,24 @@ class Violations(NamedTuple):
 
     # This process's share of the mean violations by the probabilities, with their gradient.
     violation: Tensor
-    # What multipliers ascend on: the same, but for a rate its excess on the predictions.
+    # What multipliers ascend on: the same, but for an aggregate its excess on the predictions.
     strict_violation: Tensor
     # A guess at how fast each rule's value changes with a logit, if one was asked for.
     slopes: Tensor | None = None
+
+
+class DualStep(Protocol):
+    """A way to raise the multipliers."""
+
+    @property
+    def needs_slopes(self) -> bool:
+        """Whether the next batch should guess the slopes of the user's rules."""
+
+    def observe(self, violations: Violations) -> None:
+        """Take note of a batch after the warm-up, whether a dual step is due or not."""
+
+    def ascend(self, violations: Violations, decay: float) -> float:
+        """Raise the multipliers, and return the step size."""
 
 
 class _Counter:
@@ -51,7 +65,6 @@ class PrimalDual(nn.Module):
     # how fast each of the user's rules changes with a logit.
     dual_gathered: Tensor
     dual_slopes: Tensor
-    alpha_lambda: Any
     d: int
     beta: float
     primal_steps = _Counter()
@@ -92,21 +105,18 @@ class PrimalDual(nn.Module):
         if is_first:
             self.horizon = max(planned_steps - self.next_step, _SHORTEST_HORIZON)
 
-    def dual_step(self, violations: Violations, adaptive: Any = None) -> float | None:
+    def dual_step(self, violations: Violations, step: DualStep) -> float | None:
         """Raise the multipliers if that is due, and then return the step size."""
         n = self.steps
         now = self.primal_steps
-        if adaptive is not None and self.is_past_warmup:
-            adaptive.observe(violations)
+        if self.is_past_warmup:
+            step.observe(violations)
         if now < self.next_step:
             return None
-        self.steps, self.next_step = n + 1, now + 1 + self.d * n
+        self.steps = n + 1
+        self.next_step = now + 1 + self.d * n
         decay = 1 / (1 + self.beta * (n + 1)) if n else 1.0
-        if adaptive is not None:
-            return adaptive.ascend(decay)
-        alpha = self.alpha_lambda * decay
-        self.dual_multipliers.add_(violations.strict_violation, alpha=alpha).clamp_(0)
-        return alpha
+        return step.ascend(violations, decay)
 
     def penalty(self, violations: Violations) -> Tensor:
         """Return `lambda . h(w)`, which the primal step adds to the loss."""

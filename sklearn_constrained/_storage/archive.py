@@ -15,7 +15,7 @@ import safetensors.numpy
 from sklearn_constrained._utils.files import replacing
 from sklearn_constrained._utils.types import FilePath
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 # The tensor that holds the JSON. Version 1 kept it in the header, whose size is limited.
 _CONTENT = "content"
 # The most bytes by which an array of text may exceed the text that it holds.

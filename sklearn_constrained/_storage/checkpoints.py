@@ -29,6 +29,9 @@ class Checkpoint:
     """One fit's file. Its name comes from the parameters and the data, so the folds
     and candidates of a search each have their own."""
 
+    # What seeds the fit, which a later call must use too.
+    random_state: int | None = None
+
     def __init__(self, estimator: Any, data: object) -> None:
         params = estimator.get_params(deep=False)
         callbacks = Fingerprint(reads_classes=False)(params.pop("callbacks"))
@@ -83,7 +86,7 @@ class Checkpoint:
             return
         state = net_state(net)
         content = {
-            "seed": net.seed,
+            "random_state": self.random_state,
             "last_epoch": net.last_epoch_,
             "net": state | {"history": by_name(state["history"])},
             "groups": [

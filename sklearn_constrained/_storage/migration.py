@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_constrained._core.feature import Feature, relied_on
 from sklearn_constrained._core.rules.protocol import Constraints
-from sklearn_constrained._core.rules.rules import list_rules, name_of, unwrap
-from sklearn_constrained._features.rates.rules import group_columns
+from sklearn_constrained._core.rules.rules import Rules, name_of, unwrap
 from sklearn_constrained._storage.archive import convert
 
 
@@ -19,7 +19,9 @@ def upgrade(
     placeholder: type,
 ) -> None:
     """Change an estimator's attributes and the state of its net in place."""
-    if version < 3:
+    if version < 3 and "estimator" in attributes:
+        _wrapper_from_version_2(attributes)
+    elif version < 3:
         # A parameter that an old model lacks takes what was then its default.
         attributes.setdefault("output_space", "all")
         if "class_weight" in attributes:
@@ -34,10 +36,68 @@ def upgrade(
         _from_version_3(net)
     if version < 4:
         _keep_showing_groups(attributes)
+    if version < 5 and "_targets" in attributes:
+        _from_version_4(attributes, net)
 
 
-def upgrade_wrapper(version: int, attributes: dict[str, Any]) -> None:
-    if version < 3 and "_schema" in attributes:
+def upgrade_restored(version: int, estimator: Any) -> None:
+    """Describe what a restored model was fitted under in the present words.
+
+    Up to version 4 it listed only the rules, and before version 4 not even those.
+    """
+    if version >= 5 or not hasattr(estimator, "_fitted_under"):
+        return
+    known = estimator._fitted_under
+    estimator._fitted_under = []
+    # Rules that cannot be read raise again in `predict`.
+    with suppress(ValueError):
+        rules = Rules(estimator.constraints)
+        features = [kind(estimator, rules) for kind in estimator._features]
+        estimator._fitted_under = relied_on(
+            x for x in features if known is None or _knew(x, known)
+        )
+
+
+def _knew(feature: Feature, known: list[str]) -> bool:
+    return all(
+        any(x in text.splitlines()[0] for x in known) for text in feature.relies_on()
+    )
+
+
+def _from_version_4(attributes: dict[str, Any], net: dict[str, Any] | None) -> None:
+    """Give the taxonomy, the monotone columns and what a fit has found their own places."""
+    kind, targets = attributes["_targets"]
+    if targets.get("taxonomy") is None:
+        targets.pop("taxonomy", None)
+    else:
+        kind = {"ClassTargets": "NodeTargets", "LabelTargets": "LeafTargets"}.get(
+            kind, kind
+        )
+    attributes["_targets"] = kind, targets
+    inputs = attributes["_inputs"][1] if attributes.get("_inputs") else {}
+    monotone = inputs.pop("monotone", None)
+    if monotone is not None:
+        monotone[1]["settled"] = monotone[1].pop("chain", [])
+        inputs["raw"] = monotone
+    if kind == "NumberTargets" and net is None:
+        return
+    if net is None:
+        attributes["_fitted_under"] = attributes.pop("_relied_on", [])
+        attributes["_groups"] = attributes.get("_groups") or {}
+        attributes["_found"] = {
+            "prices": attributes.pop("_prices", None) or [],
+            "gets_offset": attributes.get("gets_offset_", {}),
+        }
+        return
+    attributes["_fitted_under"] = attributes["_record"][1].pop("rules", None)
+    net["found"] = {k: v for k, v in net.pop("adjustments").items() if v is not None}
+    for row in net["history"]:
+        if "rate_excess" in row:
+            row["excess"] = row.pop("rate_excess")
+
+
+def _wrapper_from_version_2(attributes: dict[str, Any]) -> None:
+    if "_schema" in attributes:
         attributes["_targets"] = _table_targets(attributes.pop("_schema"), attributes)
         # It predicted by the estimator's scores alone.
         attributes["_reading"] = False, None, False
@@ -62,18 +122,16 @@ def _reset_ignored_parameters(attributes: dict[str, Any]) -> None:
         attributes["cost"] = None
     if attributes.get("context_columns", ...) is None:
         with suppress(ValueError):
-            if group_columns(map(unwrap, list_rules(attributes["constraints"]))):
+            if Rules(attributes["constraints"]).group_columns:
                 attributes["context_columns"] = []
 
 
 def _keep_showing_groups(attributes: dict[str, Any]) -> None:
     """A `context_columns` of the user's was all that was hidden."""
-    if (
-        "class_weight" in attributes
-        and (hidden := attributes.get("context_columns")) is not None
-    ):
+    hidden = attributes.get("context_columns")
+    if "class_weight" in attributes and hidden is not None:
         with suppress(ValueError):
-            groups = group_columns(map(unwrap, list_rules(attributes["constraints"])))
+            groups = Rules(attributes["constraints"]).group_columns
             attributes["group_aware"] = not set(groups) <= set(
                 np.atleast_1d(np.array(hidden, object))
             )

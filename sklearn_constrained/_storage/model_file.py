@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,16 +17,22 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_constrained import constraints as rule_package
 from sklearn_constrained import modules as module_package
 from sklearn_constrained._core.rules.protocol import Constraints, Parameters, TrainOnly
-from sklearn_constrained._core.rules.rules import NamedRule, list_rules, name_of, unwrap
+from sklearn_constrained._core.rules.rules import NamedRule, Rules, name_of, unwrap
 from sklearn_constrained._logic.conditions.arithmetic import _LinearRule
 from sklearn_constrained._logic.conditions.column import _Comparison
 from sklearn_constrained._logic.predicate import Predicate
 from sklearn_constrained._storage.archive import convert, read_archive, write_archive
 from sklearn_constrained._storage.estimator_bytes import Packed
-from sklearn_constrained._storage.migration import upgrade
-from sklearn_constrained._storage.pickling import USER_OBJECTS, net_state, restore_net
+from sklearn_constrained._storage.migration import upgrade, upgrade_restored
+from sklearn_constrained._storage.pickling import (
+    USER_OBJECTS,
+    net_state,
+    restore_net,
+    with_defaults,
+)
 from sklearn_constrained._storage.records import with_records, without_records
 from sklearn_constrained._storage.size_budget import SizeBudget
+from sklearn_constrained._tasks.tables.row_adagrad import RowAdagrad
 from sklearn_constrained._utils.arrays import to_numpy
 from sklearn_constrained._utils.frames import by_names
 from sklearn_constrained._utils.names import abridged
@@ -33,7 +40,7 @@ from sklearn_constrained._utils.public import ADDRESSES
 from sklearn_constrained._utils.types import FilePath
 
 
-def _classes_in(package: Any, base: type) -> dict[str, type]:
+def _classes_in(package: ModuleType, base: type) -> dict[str, type]:
     members = {name: getattr(package, name) for name in package.__all__}
     return {
         n: m for n, m in members.items() if isinstance(m, type) and issubclass(m, base)
@@ -44,8 +51,10 @@ def _classes_in(package: Any, base: type) -> dict[str, type]:
 _RULES = _classes_in(rule_package, Parameters) | {
     x.__name__: x for x in (_Comparison, _LinearRule, NamedRule)
 }
-_CLASSES = _classes_in(module_package, torch.nn.Module) | _classes_in(
-    torch.optim, torch.optim.Optimizer
+_CLASSES = (
+    _classes_in(module_package, torch.nn.Module)
+    | _classes_in(torch.optim, torch.optim.Optimizer)
+    | {"RowAdagrad": RowAdagrad}
 )
 
 # Parameters that hold an estimator of another library, and where each is kept once fitted.
@@ -161,7 +170,8 @@ def rebuild(description: tuple[str, object]) -> object:
 def _pack_estimators(attributes: dict[str, Any]) -> None:
     for parameter, fitted in _ESTIMATORS.items():
         for name in (parameter, fitted):
-            if not isinstance(value := attributes.get(name), str | None | _NotStored):
+            value = attributes.get(name)
+            if not isinstance(value, str | None | _NotStored):
                 attributes[name] = Packed.of(value, parameter)
 
 
@@ -188,13 +198,12 @@ def _fill_in_estimators(
                 f"{path} was saved without its {parameter} {stored.__name__}. {advice}"
             )
         parts = {
-            k: x
+            k: attributes[k]
             for k in (parameter, fitted)
-            if isinstance(x := attributes.get(k), Packed)
+            if isinstance(attributes.get(k), Packed)
         }
-        if types := sorted(
-            set().union(*(x.untrusted(trusted) for x in parts.values()))
-        ):
+        types = sorted(set().union(*(x.untrusted(trusted) for x in parts.values())))
+        if types:
             raise ValueError(
                 f"{path} has types in its {parameter} that could run code. Review them, and if "
                 f"you trust the file, pass trusted={types}."
@@ -249,7 +258,7 @@ def save_model(estimator: Any, path: FilePath, *, optimizer_state: bool) -> None
 
 def load_model(
     path: FilePath,
-    estimators: Mapping[str, Any],
+    estimators: Mapping[str, type],
     module: object,
     constraints: Constraints,
     trusted: Sequence[str],
@@ -261,11 +270,11 @@ def load_model(
             raise ValueError(
                 f"{path} is a checkpoint, not a model. Run its fit again to resume."
             )
-        kind = estimators[content["estimator"]]
-        estimator = kind() if content["net"] else kind(None, constraints=None)
+        estimator = with_defaults(estimators[content["estimator"]])
         _fill_in_estimators(content["attributes"], fitted, path, trusted)
         upgrade(version, content["attributes"], content["net"], _NotStored)
         _restore(estimator, content, path, module, constraints)
+        upgrade_restored(version, estimator)
     except KeyError as error:
         raise ValueError(
             f"{path} names {error}, which this release lacks. It is damaged, or comes from "
@@ -302,7 +311,8 @@ def _restore(
         given |= {"module_params": None} if isinstance(module, torch.nn.Module) else {}
         estimator._architecture |= given
         vars(estimator).update(given)
-    if isinstance(missing := estimator._architecture["module"], _NotStored):
+    missing = estimator._architecture["module"]
+    if isinstance(missing, _NotStored):
         raise ValueError(
             f"{path} was saved with the module {missing.__name__}. Pass it as module=."
         )
@@ -311,12 +321,13 @@ def _restore(
     restore_net(estimator, content["net"], SizeBudget(n_stored))
 
 
-def _filled_in(stored: Any, given: Any) -> object:
+def _filled_in(stored: Constraints, given: Constraints) -> object:
     """Put the user's own rules where the file has only their names, and keep all others."""
-    rules = [rule for rule in list_rules(given) if _code_in(rule) is not None]
-    if len(rules) < len(list_rules(given)):
-        lost = {repr(x) for x in list_rules(stored) if _code_in(x) is None}
-        if lost := lost - set(map(repr, list_rules(given))):
+    rules = [rule for rule in Rules(given) if _code_in(rule) is not None]
+    if len(rules) < len(Rules(given)):
+        lost = {repr(x) for x in Rules(stored) if _code_in(x) is None}
+        lost -= set(map(repr, Rules(given)))
+        if lost:
             raise ValueError(
                 f"constraints= has built-in rules, but not the file's "
                 f"{abridged(sorted(lost), 3)}. Give only your own functions, or all rules. "
@@ -331,16 +342,13 @@ def _filled_in(stored: Any, given: Any) -> object:
             return {name: fill(rule) for name, rule in item.items()}
         if isinstance(item, TrainOnly):
             return replace(item, rule=fill(item.rule))
-        if not isinstance(missing := _code_in(item), _NotStored):
+        missing = _code_in(item)
+        if not isinstance(missing, _NotStored):
             return item
-        codes = (name_of(_code_in(rule)) for rule in rules)
-        if (
-            found := next(
-                (i for i, x in enumerate(codes) if x == missing.__name__), None
-            )
-        ) is None:
+        names = [name_of(_code_in(rule)) for rule in rules]
+        if missing.__name__ not in names:
             return item
-        code = _code_in(rules.pop(found))
+        code = _code_in(rules.pop(names.index(missing.__name__)))
         return replace(item, function=code) if isinstance(item, Predicate) else code
 
     filled = fill(stored)

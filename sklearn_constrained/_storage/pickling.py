@@ -4,20 +4,22 @@ import io
 import pickle
 import pkgutil
 import warnings
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import cloudpickle
 import numpy as np
 import torch
+from sklearn.base import MetaEstimatorMixin
 from torch import nn
 
 from sklearn_constrained._core.training.averaging import WeightAverage
+from sklearn_constrained._core.training.criterion import Criterion
 from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._core.training.randomness import borrowed_generator
-from sklearn_constrained._methods.lagrangian import Lagrangian
 from sklearn_constrained._storage.archive import FORMAT_VERSION, check_version, convert
-from sklearn_constrained._storage.migration import upgrade, upgrade_wrapper
+from sklearn_constrained._storage.migration import upgrade, upgrade_restored
 from sklearn_constrained._storage.records import with_records, without_records
 from sklearn_constrained._utils.arrays import to_numpy
 from sklearn_constrained._utils.devices import is_available, own_device
@@ -58,7 +60,11 @@ def load_weights(module: nn.Module, weights: dict[str, Any]) -> None:
         raise ValueError(f"The stored weights do not fit `module`. {error}") from None
 
 
-def restore_net(estimator: Any, state: dict[str, Any], budget: Any = None) -> None:
+def restore_net(
+    estimator: Any,
+    state: dict[str, Any],
+    budget: AbstractContextManager[object] | None = None,
+) -> None:
     """Give an estimator that has its records the net that `net_state` described."""
     state = with_tensors(state)
     if not is_available(estimator.device):
@@ -68,14 +74,20 @@ def restore_net(estimator: Any, state: dict[str, Any], budget: Any = None) -> No
             stacklevel=2,
         )
         estimator.device = "cpu"
+    task = estimator._task
     with borrowed_generator("cpu"), budget or nullcontext():
-        module = estimator._task.new_module(None)
+        module = task.new_module(None)
         load_weights(module, state["weights"])
     average = state["average"]
     estimator.net_ = PrimalDualNet(
         module.eval(),
-        Lagrangian._of_names(estimator.constraint_names_, module),
-        outputs=estimator._task.new_outputs(),
+        Criterion(
+            estimator,
+            estimator.constraint_names_,
+            replace(task.scope(), groups=task.record.groups),
+            module,
+        ),
+        head=task.bare_head(),
         callbacks=[("averaging", WeightAverage(module, predicts=average["predicts"]))]
         if average
         else [],
@@ -98,8 +110,9 @@ def dump_objects(objects: object) -> bytes:
     return buffer.getvalue()
 
 
-def pickled_state(estimator: Any) -> dict[str, object]:
+def pickled_state(estimator: object) -> dict[str, object]:
     attributes = without_records(vars(estimator))
+    attributes.pop("_prepared", None)
     net = attributes.pop("net_", None)
     objects = {
         name: attributes.pop(name) for name in USER_OBJECTS if name in attributes
@@ -112,30 +125,25 @@ def pickled_state(estimator: Any) -> dict[str, object]:
     }
 
 
-def restore_pickle(estimator: Any, state: dict[str, Any]) -> None:
-    check_version(state["format_version"], "This pickle")
-    attributes = state["attributes"] | pickle.loads(state["objects"])
-    upgrade(state["format_version"], attributes, state["net"], type(...))
-    # Parameters that came after the pickle was made take their defaults.
+def restore_pickle(estimator: object, state: dict[str, Any]) -> None:
+    version = state["format_version"]
+    check_version(version, "This pickle")
+    objects = pickle.loads(state["objects"])
+    # Before format version 5, a wrapper stored its rules alone, and no entry for a net.
+    attributes = state["attributes"] | (
+        objects if "net" in state else {"constraints": objects}
+    )
+    net = state.get("net")
+    upgrade(version, attributes, net, type(...))
     ours = next(kind for kind in type(estimator).__mro__ if kind in ADDRESSES)
-    vars(estimator).update(vars(ours()), **with_records(attributes))
-    if state["net"] is not None:
-        restore_net(estimator, state["net"])
+    vars(estimator).update(vars(with_defaults(ours)), **with_records(attributes))
+    if net is not None:
+        restore_net(estimator, net)
+    upgrade_restored(version, estimator)
 
 
-def pickled_wrapper(wrapper: object) -> dict[str, object]:
-    attributes = without_records(vars(wrapper))
-    attributes.pop("_prepared", None)
-    rules = dump_objects(attributes.pop("constraints"))
-    return {
-        "format_version": FORMAT_VERSION,
-        "attributes": attributes,
-        "objects": rules,
-    }
-
-
-def unpickled_wrapper(state: dict[str, Any]) -> dict[str, object]:
-    check_version(state["format_version"], "This pickle")
-    attributes = state["attributes"] | {"constraints": pickle.loads(state["objects"])}
-    upgrade_wrapper(state["format_version"], attributes)
-    return with_records(attributes)
+def with_defaults(kind: Any) -> Any:
+    """Make an estimator, so that parameters that came after a model was stored have values."""
+    return (
+        kind(None, constraints=None) if MetaEstimatorMixin in kind.__mro__ else kind()
+    )

@@ -6,16 +6,22 @@ from typing import Any
 from sklearn_constrained._core.record import FitRecord
 from sklearn_constrained._data.sentences.inputs import SentenceInputs
 from sklearn_constrained._data.tables.encoding import Encoding
-from sklearn_constrained._data.tables.inputs import MonotoneColumns, TableInputs
+from sklearn_constrained._data.tables.inputs import TableInputs
 from sklearn_constrained._data.tables.own_tables import Convention
 from sklearn_constrained._data.tables.scaling import Scaling
+from sklearn_constrained._features.monotone.feature import MonotoneColumns
+from sklearn_constrained._features.taxonomy.targets import (
+    LeafTargets,
+    NodeTargets,
+    PathTargets,
+    SetTargets,
+)
 from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
 from sklearn_constrained._tasks.classifier.class_targets import (
     ClassTargets,
-    PathTargets,
     SeveralClassTargets,
 )
-from sklearn_constrained._tasks.classifier.label_targets import LabelTargets, SetTargets
+from sklearn_constrained._tasks.classifier.label_targets import LabelTargets
 from sklearn_constrained._tasks.parser.targets import TreeTargets
 from sklearn_constrained._tasks.regressor.targets import NumberTargets
 from sklearn_constrained._tasks.tagger.targets import TagTargets
@@ -25,12 +31,13 @@ _KINDS = {
     for kind in (
         TableInputs, SentenceInputs, FitRecord, Taxonomy, ClassTargets, PathTargets,
         SeveralClassTargets, LabelTargets, SetTargets, TagTargets, TreeTargets,
-        Encoding, MonotoneColumns, Scaling, NumberTargets, Convention,
+        Encoding, MonotoneColumns, NodeTargets, LeafTargets,
+        Scaling, NumberTargets, Convention,
     )
 }  # fmt: skip
 _RECORDS = ("_inputs", "_targets", "_record")
 # The fields that hold another record, or a list of them.
-_NESTED = ("taxonomy", "encodings", "scaling", "monotone", "convention")
+_NESTED = ("taxonomy", "encodings", "scaling", "raw", "convention")
 
 
 def _flattened(record: Any) -> object:

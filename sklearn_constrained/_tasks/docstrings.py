@@ -6,7 +6,13 @@ from typing import TypeVar
 
 _Documented = TypeVar("_Documented")
 
+_PENALIZE = """\
+penalize : {"auto", "all", "unenforced"}, default="auto"
+    Which rules get multipliers, of those that the model's probabilities can break.
+    ``"unenforced"`` spares the rules that ``predict`` keeps anyway. ``"auto"`` does so unless
+    `output_space` is ``"all"``, `inference` is ``"argmax"`` or `alpha_lambda` is a number."""
 _SECTIONS = {
+    "penalize": _PENALIZE,
     "constraint_parameters": """\
 constraints : rule, str, or a list or a dict of them, default=None
     The rules; see :mod:`sklearn_constrained.constraints`. A string is read by
@@ -14,13 +20,14 @@ constraints : rule, str, or a list or a dict of them, default=None
 output_space : {"auto", "all", "valid"}, default="auto"
     ``"valid"`` makes a model of only the outputs that satisfy the built-in rules on
     single samples: the loss compares gold with valid outputs, and probabilities sum over
-    valid outputs. Rates and your own rules get multipliers, as all rules do under ``"all"``.
-    ``"auto"`` is ``"valid"`` where some rule can be summed over, unless `inference` is
-    ``"argmax"`` or `alpha_lambda` is a number.
+    valid outputs. ``"auto"`` is ``"valid"`` where some rule can be summed over, unless
+    `inference` is ``"argmax"`` or `alpha_lambda` is a number.
 self_training : float or "auto", default="auto"
     The weight of a loss that draws unlabelled samples and unknown entries toward the
     averaged network's predictions under the rules. ``"auto"`` is 1, or 0.3 for the
-    tagger. It is 0 if `alpha_lambda` is a number.""",
+    tagger. It is 0 if `alpha_lambda` is a number.
+"""
+    + _PENALIZE,
     "dual_parameters": """\
 warmup : int, float or "auto", default="auto"
     The steps on the weights before the first dual step, and before the teacher begins. A
@@ -30,10 +37,10 @@ d : int, default=0
     The gap between dual steps starts at one step and grows by `d` each time.
 beta : float, default=0.0
     Dual step ``n > 0`` has the rate ``alpha_lambda / (1 + beta * (n + 1))``.
-alpha_lambda : float or "auto", default="auto"
+alpha_lambda : float, "adaptive" or "auto", default="auto"
     The first learning rate of the multipliers. A number gives plain Algorithm 1 on
-    mean violations. ``"auto"`` adapts to the scale of each rule and to how rarely it
-    is broken.""",
+    mean violations. ``"auto"`` is ``"adaptive"``, which suits the scale of each rule and how
+    rarely it is broken.""",
     "search_parameters": """\
 slack_search : {"hull", "exact"}, default="hull"
     How the most violating output is found under slack rescaling. The paper's hull
@@ -101,8 +108,10 @@ max_epochs : int or "auto", default="auto"
     The passes over the labelled sentences. ``"auto"`` aims at 6,000 steps, or 8,000
     for a parser with `tasks`, within 10 to 40 epochs.
 batch_size : int or "auto", default="auto"
-    The sentences in a step. ``"auto"`` counts words, from 100 to 600 as the data grow.
-    A batch holds sentences of similar length.""",
+    The size of a step. ``"auto"`` grows from 100 to 600 words with the data. A batch holds
+    sentences of similar length.
+batch_unit : {"auto", "samples", "words"}, default="auto"
+    What `batch_size` counts. Under ``"auto"``, a number that you give counts sentences.""",
     "preprocessor": """\
 preprocessor : "auto", transformer or None, default="auto"
     Prepares X for the network, while rules read X as it is. ``"auto"`` brings numbers to one
@@ -113,9 +122,9 @@ preprocessor : "auto", transformer or None, default="auto"
 net_ : skorch.NeuralNet
     The trained net.
 settings_ : Bunch
-    What each ``"auto"`` came to, under the parameter's name. It also has the class of the
-    ``module``, the ``context_columns`` that are hidden from it, and ``n_held_out``, the
-    number of samples that the weights never trained on.
+    What each ``"auto"`` came to, under the parameter's name, such that passing those back
+    repeats the fit. Its other entries tell what else the fit chose, such as ``n_held_out``,
+    the number of samples that the weights never trained on.
 constraint_names_ : list of str
     The names of the K constraints.
 exact_constraints_ : list of str

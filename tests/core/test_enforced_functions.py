@@ -165,7 +165,7 @@ def test_trees_are_the_best_beside_a_built_in_rule():
     )
     chosen = np.eye(10)[options].reshape(-1, 4, 5, 2)
     for words, tree in zip(X, model.predict(X), strict=True):
-        ((scores, _),) = model._scores(model._samples([words]), model._outputs())
+        ((scores, _),) = model._scores(model._samples([words]), model._head())
         relations = scores.all_relations(slice(1), 4)[0].detach()
         table = (
             (scores.arcs[0, ..., None] + relations - relations.amax(-1, True))

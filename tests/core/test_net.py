@@ -219,9 +219,7 @@ def test_resumed_run_equals_an_unbroken_one(task, extra, tmp_path, monkeypatch):
     unbroken = clone(model).set_params(checkpoint_dir=None).fit(X, y, X_unlabeled=X)
     assert_same_state(resumed, unbroken)
     np.testing.assert_equal(resumed.dual_history_, unbroken.dual_history_)
-    np.testing.assert_equal(
-        *(vars(x.net_.outputs.adjustments) for x in (resumed, unbroken))
-    )
+    np.testing.assert_equal(*(x.net_.head.found for x in (resumed, unbroken)))
 
 
 def test_folds_and_candidates_have_checkpoints_of_their_own(tmp_path):

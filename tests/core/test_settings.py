@@ -104,7 +104,7 @@ def test_a_numeric_alpha_lambda_changes_only_the_space_and_the_teacher():
         for x in ("auto", 0.1)
     )
     changed = {name for name in automatic if automatic[name] != fixed[name]}
-    assert changed == {"alpha_lambda", "output_space", "self_training"}
+    assert changed == {"alpha_lambda", "output_space", "penalize", "self_training"}
     assert fixed["rate_folds"] == 4
 
 
@@ -113,9 +113,11 @@ def test_settings_tell_what_every_auto_came_to(task, tmp_path):
     model.set_params(max_epochs="auto", inference="auto").fit(X[:8], y[:8]).save(
         tmp_path / "m"
     )
-    automatic = [
+    # For these two, "auto" is the name of a level of enforcement and of a preprocessor.
+    automatic = {
         k for k, v in model.get_params().items() if isinstance(v, str) and v == "auto"
-    ]
+    }
+    automatic -= {"inference", "preprocessor"}
     for settings in (model.settings_, load(tmp_path / "m").settings_):
         assert not [name for name in automatic if settings[name] == "auto"]
         assert settings.max_epochs == model.n_iter_

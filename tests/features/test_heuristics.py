@@ -116,7 +116,7 @@ def test_no_shares_are_taken_from_chosen_labels_or_against_a_setting(
     labelled_rows, params
 ):
     model, _ = one_sided_fit(labelled_rows, **params)
-    assert model.net_.outputs.adjustments.offsets is None
+    assert "offsets" not in model.net_.head.found
 
 
 def test_the_report_equals_one_worked_out_on_paper():

@@ -259,7 +259,7 @@ def test_a_network_stores_its_prices(tmp_path):
     np.testing.assert_array_equal(
         load(tmp_path / "model").predict(NEW[0]), model.predict(NEW[0])
     )
-    assert model.net_.outputs.adjustments.prices
+    assert model.net_.head.found["prices"]
 
 
 @pytest.mark.parametrize(

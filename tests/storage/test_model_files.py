@@ -119,7 +119,7 @@ def test_a_file_cannot_name_code(path):
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "damaged"),
         (
             lambda content: content.replace(
-                b'"format_version":"4"', b'"format_version":"9"'
+                b'"format_version":"5"', b'"format_version":"9"'
             ),
             "newer",
         ),

@@ -12,7 +12,7 @@ from sklearn_constrained._audit.audit import violation_report
 from sklearn_constrained._audit.displays.axes import escaped, new_figure
 from sklearn_constrained._audit.report import ViolationReport
 from sklearn_constrained._core.rules.protocol import Constraints
-from sklearn_constrained._core.rules.rules import list_rules
+from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._utils.types import LabelNames
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class ViolationReportDisplay:
         -------
         display : ViolationReportDisplay
         """
-        rules = list_rules(
+        rules = Rules(
             stated(estimator, "constraints") if constraints is None else constraints
         )
         audit = partial(violation_report, constraints=rules, label_names=label_names)

@@ -90,12 +90,12 @@ class TrainingDisplay:
         loss_ax.set_ylabel("training loss")
         violations = per_epoch("violations")
         label = "violations in training"
-        only_rates = "rate_excess" in last_epoch and not any(violations)
-        if only_rates:
-            violations = per_epoch("rate_excess")
-            label = "excess of the rate"
+        only_excess = "excess" in last_epoch and not any(violations)
+        if only_excess:
+            violations = per_epoch("excess")
+            label = "excess over the bound"
         violation_ax.plot(epochs, violations, marker=".", color="C3")
-        if not only_rates:
+        if not only_excess:
             violation_ax.set_yscale("symlog", linthresh=1)
         violation_ax.set(ylabel=label, ylim=(0, 2 * violation_ax.dataLim.ymax or 1))
         multiplier_ax.set(xlabel="epoch", ylabel="multipliers")

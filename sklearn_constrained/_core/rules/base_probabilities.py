@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,11 +19,18 @@ def safe_log(values: Tensor) -> Tensor:
     return values.clamp(min=TINY).log()
 
 
+def on_scale(p: Tensor, scale: str) -> Tensor:
+    """Return probabilities as they are ("p"), or as "log" or "log_not"."""
+    if scale == "p":
+        return p
+    return safe_log(p if scale == "log" else 1 - p)
+
+
 class BaseProbabilities:
     """What built-in rules read of the public `Probabilities`."""
 
     # The probability above which a label is predicted: one number, or one for each label.
-    _threshold: Any = 0.5
+    _threshold: float | np.ndarray = 0.5
     # False while a rule is enforced, which must do without the targets.
     _shows_targets = True
     # For numbers: by how much a rule may be missed, if that is stated, and their usual spread.
@@ -30,8 +38,8 @@ class BaseProbabilities:
     _spread: Tensor | None = None
     # What an estimator has computed for the rules so far, by scale.
     _tables: Mapping[str, Tensor] = MappingProxyType({})
-    # For each monotone rule in an audit, how far each sample's prediction went against it.
-    _wrong_steps: Mapping[object, Tensor] = MappingProxyType({})
+    # The values of rules that an audit can judge only by predicting other samples too.
+    _judged: Mapping[Any, Tensor] = MappingProxyType({})
 
     def __init__(
         self,
@@ -81,7 +89,7 @@ class BaseProbabilities:
         return "word" if len(shape) > 2 else "sample"
 
     def _by_word(self) -> "BaseProbabilities":
-        """Give each word of a parser its relation, whichever its head is."""
+        """Give each word of a tree its relation, whichever its head is."""
         if self._unit != "arc":
             return self
         p = BaseProbabilities._of(
@@ -114,12 +122,7 @@ class BaseProbabilities:
 
     def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
         """Return columns as probabilities ("p"), or as "log" or "log_not"."""
-        values = self._tensor[..., columns]
-        return (
-            values
-            if scale == "p"
-            else safe_log(values if scale == "log" else 1 - values)
-        )
+        return on_scale(self._tensor[..., columns], scale)
 
     def _contending_arcs(self, columns: list[int]) -> tuple[Tensor, Tensor]:
         """Tell how near each arc is to being predicted, without and with its relation.

@@ -2,31 +2,26 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Container, Iterator
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
-from sklearn_constrained._core.rules.functions import UserRule, guess_slopes
+from sklearn_constrained._core.rules.functions import UserRule
 from sklearn_constrained._core.rules.protocol import (
     BoundRule,
     BuiltInRule,
-    Constraints,
     Formula,
     Rule,
     Scope,
     TrainOnly,
 )
-from sklearn_constrained._core.rules.rules import (
-    blame,
-    for_numbers,
-    is_enforceable,
-    list_rules,
-    unwrap,
-)
+from sklearn_constrained._core.rules.rules import blame, is_enforceable, unwrap
 from sklearn_constrained._logic.conditions.condition import Condition
 from sklearn_constrained._logic.inequalities import BoundLogic, LogicRule, Statement
 from sklearn_constrained._logic.rules import AtMost, MutuallyExclusive
@@ -35,107 +30,112 @@ from sklearn_constrained._logic.rules import AtMost, MutuallyExclusive
 TOLERANCE = 1e-6
 
 
-class RuleSet:
-    """Bound rules whose K constraints lie side by side, in the user's order."""
+_Bound = TypeVar("_Bound", bound=BoundRule)
 
-    def __init__(self, constraints: Constraints, scope: Scope) -> None:
-        bound = list(_bind(list_rules(constraints), scope))
-        self.labels = scope.labels
-        self.rules = [rule for rule, _ in bound]
-        self.names = _distinct([name for rule in self.rules for name in rule.names])
-        ends = list(itertools.accumulate((len(r.names) for r in self.rules), initial=0))
-        self.spans = [slice(*pair) for pair in itertools.pairwise(ends)]
-        self.is_rate = self.spread([rule.is_rate for rule in self.rules]).bool()
-        self.is_built_in = self.spread([r.slope is not None for r in self.rules]).bool()
-        self._to_enforce = {rule for rule, is_enforced in bound if is_enforced}
-        self.slopes = self.spread([rule.slope or 0 for rule in self.rules])
-        # The places of the constraints on single samples.
-        self.by_sample = np.flatnonzero(~self.is_rate.numpy())
-        self.is_heuristic = self.spread([x.is_heuristic for x in self.rules]).bool()
-        # Whether multipliers must steer any rate.
-        self.has_rates = any(x.is_rate and x.needs_multiplier for x in self.rules)
-        self.needs_multiplier = self.spread(
-            [x.needs_multiplier for x in self.rules]
-        ).bool()
-        self.are_all_enforceable = all(
-            x in self._to_enforce or not x.needs_multiplier for x in self.rules
-        )
-        self.groups = scope.groups | {
-            k: v for x in self.rules for k, v in x.groups.items()
-        }
+
+@dataclass(frozen=True, eq=False)
+class BoundRules:
+    """Rules with their labels looked up. Their K constraints lie side by side, in order."""
+
+    rules: tuple[BoundRule, ...]
+    # Those that `predict` can guarantee.
+    to_enforce: tuple[BoundRule, ...]
+    # With the groups that the rules found, and without the data.
+    scope: Scope
+
+    @cached_property
+    def names(self) -> list[str]:
+        return _distinct([name for rule in self.rules for name in rule.names])
+
+    @cached_property
+    def spans(self) -> dict[BoundRule, slice]:
+        """The place of each rule among the K."""
+        ends = itertools.accumulate((len(x.names) for x in self.rules), initial=0)
+        spans = itertools.starmap(slice, itertools.pairwise(ends))
+        return dict(zip(self.rules, spans, strict=True))
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def __iter__(self) -> Iterator[tuple[BoundRule, slice]]:
-        """Yield each rule with its place among the K."""
-        return zip(self.rules, self.spans, strict=True)
+    def _spread(self, values: Iterable[float]) -> Tensor:
+        """Repeat a value of each rule for each of its constraints."""
+        sizes = [len(rule.names) for rule in self.rules]
+        return torch.from_numpy(np.fromiter(values, np.float32).repeat(sizes))
 
-    @property
-    def to_enforce(self) -> list[BoundRule]:
-        return [rule for rule in self.rules if rule in self._to_enforce]
+    def where(self, holds: Callable[[BoundRule], bool]) -> Tensor:
+        """Mark the constraints of some rules."""
+        return self._spread(map(holds, self.rules)).bool()
+
+    def of_kind(self, kind: type[_Bound]) -> list[_Bound]:
+        return [x for x in self.rules if isinstance(x, kind)]
+
+    @cached_property
+    def is_aggregate(self) -> Tensor:
+        return self.where(lambda rule: rule.is_aggregate)
+
+    @cached_property
+    def is_soft(self) -> Tensor:
+        return self.where(lambda rule: rule.is_soft)
+
+    @cached_property
+    def slopes(self) -> Tensor:
+        """How fast each value changes with a logit, and 0 for the user's own rules."""
+        return self._spread(rule.slope or 0 for rule in self.rules)
+
+    @cached_property
+    def by_sample(self) -> np.ndarray:
+        """The places of the constraints on single samples."""
+        return np.flatnonzero(~self.is_aggregate.numpy())
+
+    @cached_property
+    def steers_aggregates(self) -> bool:
+        """Whether any aggregate constraint can have a multiplier."""
+        return any(x.is_aggregate and x.needs_multiplier for x in self.rules)
 
     def formulas_to_enforce(self) -> dict[str, Formula]:
         return {
             name: formula
-            for rule, span in self
-            if rule in self._to_enforce
-            for name, formula in zip(self.names[span], rule.formulas, strict=True)
+            for rule in self.to_enforce
+            for name, formula in zip(
+                self.names[self.spans[rule]], rule.formulas, strict=True
+            )
         }
-
-    def spread(self, values: list[Any]) -> Tensor:
-        sizes = [len(rule.names) for rule in self.rules]
-        return torch.from_numpy(np.repeat(np.array(values, np.float32), sizes))
 
     def totals(
         self,
         p: BaseProbabilities,
-        slopes: list[Tensor] | None = None,
         skipped: Container[BoundRule] = (),
-        predicted: BaseProbabilities | None = None,
+        call: Callable[[UserRule, BaseProbabilities], Tensor] = UserRule.values,
     ) -> Tensor:
         """Return (K,): the hinged values, or in hard `p` the broken instances, summed.
 
-        A rate is signed, and is credited to every sample, or word, of the batch. If
-        given, `slopes` gets a guess for each of the user's constraints, and else 0.
-        Where `predicted` breaks one of those, it counts in full, with the gradient of `p`.
+        An aggregate is signed, and is credited to every sample, or word, of the batch.
+        `call` gives the values of the user's rules, which training also inspects.
         """
         totals = []
-        guesses = []
         for rule in self.rules:
             if rule in skipped:
-                total = p.tensor.new_zeros(len(rule.names))
-            elif (fast := rule.fast_totals(p)) is not None:
-                total = fast
-            else:
-                values = rule.values(p)
-                if (
-                    predicted is not None
-                    and isinstance(rule, UserRule)
-                    and not rule.is_rate
-                ):
-                    values = _at_least(values, rule.values(predicted))
-                total = _credited(values, p) if rule.is_rate else _summed(values, p)
+                totals.append(p.tensor.new_zeros(len(rule.names)))
+                continue
+            total = rule.fast_totals(p)
+            if total is None:
+                values = call(rule, p) if isinstance(rule, UserRule) else rule.values(p)
+                total = (
+                    _credited(values, p) if rule.is_aggregate else _summed(values, p)
+                )
             totals.append(total)
-            if slopes is not None:
-                is_known = (
-                    rule.slope is not None or rule in skipped or not values.numel()
-                )
-                guesses.append(
-                    torch.zeros_like(total)
-                    if is_known
-                    else guess_slopes(rule, values, p)
-                )
-        if slopes is not None:
-            slopes.append(torch.cat(guesses))
         if len(totals) == 1:
             return totals[0]
         return torch.cat(totals) if totals else p.tensor.new_zeros(0)
 
 
-def _at_least(values: Tensor, counted: Tensor) -> Tensor:
-    shortfall = (counted - values.detach()).relu()
-    return values + shortfall.where(counted > TOLERANCE, 0)
+def bind(rules: Iterable[Rule], scope: Scope) -> BoundRules:
+    """Look up the labels and the columns of some rules."""
+    pairs = list(_bind(map(scope.adapted, rules), scope))
+    bound = tuple(rule for rule, _ in pairs)
+    to_enforce = tuple(rule for rule, is_enforced in pairs if is_enforced)
+    groups = scope.groups | {k: v for x in bound for k, v in x.groups.items()}
+    return BoundRules(bound, to_enforce, replace(scope, groups=groups, context=None))
 
 
 def _hinge(values: Tensor, p: BaseProbabilities) -> Tensor:
@@ -161,20 +161,19 @@ def _summed(values: Tensor, p: BaseProbabilities) -> Tensor:
     )
 
 
-def _credited(rates: Tensor, p: BaseProbabilities) -> Tensor:
+def _credited(values: Tensor, p: BaseProbabilities) -> Tensor:
     n_words = p.tensor.shape[1] if p.tensor.ndim > 2 else 1
-    return rates * (n_words * (len(p) if p._weights is None else p._weights.sum()))
+    return values * (n_words * (len(p) if p._weights is None else p._weights.sum()))
 
 
-def _bind(rules: list[Rule], scope: Scope) -> Iterator[tuple[BoundRule, bool]]:
+def _bind(rules: Iterable[Rule], scope: Scope) -> Iterator[tuple[BoundRule, bool]]:
     """Yield each bound rule, and whether it is to be enforced."""
 
-    def kind_of(item: Any) -> tuple[str | None, bool]:
-        is_plain = isinstance(unwrap(item), LogicRule) and not _new_name(item)
-        return unwrap(item).form if is_plain else None, is_enforceable(item)
+    def kind_of(item: Rule) -> tuple[str | None, bool]:
+        rule = unwrap(item)
+        is_plain = isinstance(rule, LogicRule) and not _new_name(item)
+        return rule.form if is_plain else None, is_enforceable(item)
 
-    if scope.unit == "number":
-        rules = [for_numbers(item, scope) for item in rules]
     # Neighbouring logic rules become one operation, however many there are.
     for (form, is_enforced), run in itertools.groupby(rules, key=kind_of):
         if form is not None:
@@ -188,10 +187,12 @@ def _bind(rules: list[Rule], scope: Scope) -> Iterator[tuple[BoundRule, bool]]:
                 yield BoundLogic(statements, scope.labels, form), is_enforced
             continue
         for item in run:
-            with blame(rule := unwrap(item)):
+            rule = unwrap(item)
+            with blame(rule):
                 is_built_in = isinstance(rule, BuiltInRule)
                 bound = rule._bind(scope) if is_built_in else UserRule(rule)
-            if name := _new_name(item):
+            name = _new_name(item)
+            if name:
                 is_one = len(bound.names) == 1
                 bound.names = (
                     [name] if is_one else [f"{name}: {n}" for n in bound.names]

@@ -35,6 +35,7 @@ class Enforcer:
 
     def __init__(self, rules: Sequence[BoundRule]) -> None:
         self.rules = rules
+        # Remembers a check that has passed, since it would slow each prediction down.
         self._is_probed = False
         self.names = [name for rule in rules for name in rule.names]
 
@@ -91,7 +92,7 @@ class Enforcer:
             for place, constraint in np.argwhere(is_broken).tolist():
                 seen[rows[place]].add(constraint)
             if not is_broken.any():
-                return np.zeros((2, len(rows)))
+                return is_broken.any(1), np.zeros(len(rows))
             point = np.where(outputs, 1 - _INSIDE, _INSIDE / outputs.shape[-1])
             inside = some.batch.tensor(point).requires_grad_()
             with torch.enable_grad():
@@ -115,7 +116,8 @@ class Enforcer:
             raise out_of_time(
                 part.rows[error.row], time_limit, names(error.row)
             ) from None
-        if (has_none := has_no_output(found)).any():
+        has_none = has_no_output(found)
+        if has_none.any():
             raise no_output(part.rows[has_none], names(int(has_none.argmax())), False)
         return found
 

@@ -1,6 +1,7 @@
 """A user's callable as a rule, and the slips that would make it idle or wrong."""
 
 import copy
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,8 @@ from torch import Tensor
 
 from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
 from sklearn_constrained._core.rules.forms import SLOPES
-from sklearn_constrained._core.rules.protocol import (
-    BoundRule,
-    Constraint,
-    RateConstraint,
-    Rule,
-)
-from sklearn_constrained._core.rules.rules import blame, name_of
+from sklearn_constrained._core.rules.protocol import BoundRule, Constraint, Rule
+from sklearn_constrained._core.rules.rules import blame, is_aggregate, name_of
 from sklearn_constrained._utils.arrays import like
 
 # A guess at a slope counts values below a rule's largest violation up to this multiple
@@ -39,8 +35,8 @@ class UserRule(BoundRule):
 
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
-        self.is_rate = isinstance(rule, RateConstraint)
-        self.is_family = isinstance(rule, Constraint | RateConstraint)
+        self.is_aggregate = is_aggregate(rule)
+        self.is_family = isinstance(rule, Constraint)
         names: Any = getattr(rule, "names", None) if self.is_family else [name_of(rule)]
         names = names() if callable(names) else names
         if names is None or isinstance(names, str):
@@ -48,8 +44,6 @@ class UserRule(BoundRule):
                 f"{name_of(rule)}.names must list a name for each constraint."
             )
         self.names = list(map(str, names))
-        self._has_gradient = False
-        self._n_idle_batches = 0
 
     def values(self, p: BaseProbabilities) -> Tensor:
         values = self._call(p)
@@ -57,8 +51,8 @@ class UserRule(BoundRule):
         values = (
             values.to(p.tensor) if self.is_family else values.to(p.tensor)[..., None]
         )
-        # Minus infinity satisfies a hinged rule, but no rate.
-        sizes = values.detach().abs() if self.is_rate else values.detach()
+        # Minus infinity satisfies a hinged rule, but no aggregate.
+        sizes = values.detach().abs() if self.is_aggregate else values.detach()
         if sizes.numel() and not sizes.max().item() < torch.inf:
             position = (~(sizes < torch.inf)).nonzero()[0]
             where = " on 0/1 predictions (p.hard is true)" if p.hard else ""
@@ -66,11 +60,9 @@ class UserRule(BoundRule):
             raise ValueError(
                 f"Constraint {self.names[position[-1]]} gave {value}{where}."
             )
-        if not (p.hard or self._has_gradient) and torch.is_grad_enabled():
-            self._check_gradient(values, p)
         return values
 
-    def _call(self, p: BaseProbabilities) -> Any:
+    def _call(self, p: BaseProbabilities) -> Tensor:
         shared = p.tensor
         name = self.names[0]
         n_changes = shared._version
@@ -89,25 +81,6 @@ class UserRule(BoundRule):
             )
         return values
 
-    def _check_gradient(self, values: Tensor, p: BaseProbabilities) -> None:
-        """Without a gradient, a multiplier would climb and the weights never notice."""
-        tables = _differentiable(p)
-        if not tables or not (values > _ROUNDING).any():
-            return
-        if values.requires_grad:
-            gradients = _gradients(values.relu().sum(), tables)
-            self._has_gradient = any(gradient.any() for gradient in gradients)
-            # A value that is the same everywhere has no slope to lose.
-            self._n_idle_batches += bool(
-                not self._has_gradient and values.min() < values.max()
-            )
-        if not values.requires_grad or self._n_idle_batches >= _MOST_IDLE_BATCHES:
-            raise ValueError(
-                f"Constraint {self.names[0]} is broken, but has no gradient, so training "
-                "cannot act on it. A comparison, rounding and .detach() all lose it. Write "
-                "a difference, such as p['a'] - p['b'], or state the rule as a Predicate."
-            )
-
     def _check_type_and_shape(self, values: object, p: BaseProbabilities) -> None:
         name = name_of(self.rule)
         count = len(self.names)
@@ -120,7 +93,7 @@ class UserRule(BoundRule):
                 f"gradient, such as p['a'] - p['b'], but returned {kind}."
             )
         shape = tuple(values.shape)
-        if self.is_rate:
+        if self.is_aggregate:
             expected = f"({count},)"
             fits = shape == (count,)
         elif self.is_family:
@@ -134,6 +107,38 @@ class UserRule(BoundRule):
                 f"Constraint {name} returned the shape {shape} for a batch of "
                 f"{len(p)} samples; expected {expected}."
             )
+
+
+class GradientCheck:
+    """Calls the user's rules in training, and raises for one that gives no gradient.
+
+    Its multiplier would climb, and the weights would never notice.
+    """
+
+    def __init__(self) -> None:
+        self._passed: set[UserRule] = set()
+        self._idle_batches: Counter[UserRule] = Counter()
+
+    def __call__(self, rule: UserRule, p: BaseProbabilities) -> Tensor:
+        values = rule.values(p)
+        if rule in self._passed or not torch.is_grad_enabled():
+            return values
+        tables = _differentiable(p)
+        if not tables or not (values > _ROUNDING).any():
+            return values
+        if values.requires_grad:
+            if any(x.any() for x in _gradients(values.relu().sum(), tables)):
+                self._passed.add(rule)
+            # A value that is the same everywhere has no slope to lose.
+            elif values.min() < values.max():
+                self._idle_batches[rule] += 1
+        if not values.requires_grad or self._idle_batches[rule] >= _MOST_IDLE_BATCHES:
+            raise ValueError(
+                f"Constraint {rule.names[0]} is broken, but has no gradient, so training "
+                "cannot act on it. A comparison, rounding and .detach() all lose it. Write "
+                "a difference, such as p['a'] - p['b'], or state the rule as a Predicate."
+            )
+        return values
 
 
 def _differentiable(p: BaseProbabilities) -> dict[str, Tensor]:
@@ -179,7 +184,7 @@ def guess_slopes(rule: BoundRule, values: Tensor, p: BaseProbabilities) -> Tenso
 
     A linear form spans 1 and has a slope of a quarter.
     """
-    if rule.is_rate:
+    if rule.is_aggregate:
         return 2 * values.detach().abs()
     if p._spread is not None:
         return _slopes_in_numbers(rule, values.detach(), p, p._spread)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from torch import Tensor
 
-from sklearn_constrained._core.rules.base_probabilities import safe_log
+from sklearn_constrained._core.rules.base_probabilities import on_scale
 from sklearn_constrained._core.rules.labels import LabelIndex
 from sklearn_constrained._core.rules.probabilities import Probabilities
 from sklearn_constrained._data.batches import Part
@@ -69,10 +69,7 @@ class PartProbabilities(Probabilities):
     def _table(self, scale: str) -> Tensor:
         if scale not in self._tables:
             if self.hard and scale != "p":
-                values = self._table("p")
-                self._computed[scale] = safe_log(
-                    values if scale == "log" else 1 - values
-                )
+                self._computed[scale] = on_scale(self._table("p"), scale)
             else:
                 self._computed[scale] = self._compute(scale)
         return self._tables[scale]

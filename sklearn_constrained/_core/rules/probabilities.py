@@ -20,13 +20,13 @@ class Probabilities(BaseProbabilities):
 
     ``p["dog"]`` selects a label, ``p[["dog", "cat"]]`` adds a last axis, and
     ``p["ner", "B-PER"]`` selects from one of several outputs. Estimators build this
-    object for their constraints; build one yourself to test a rule without a model. For a
-    regressor, ``p["rent"]`` is the predicted number, in its own units.
+    object for their constraints; build one yourself to test a rule without a model. Where the
+    outputs are numbers, ``p["rent"]`` is the predicted one, in its own units.
 
     Parameters
     ----------
     tensor : array-like of shape (batch, ..., n_labels)
-        The probabilities. For a parser's rule, of shape (batch, n, n + 1, n_relations).
+        The probabilities. For arcs, of shape (batch, n, n + 1, n_relations).
     labels : list or dict
         The labels of the last axis, or for several outputs a dict from each output's
         name to its labels.
@@ -40,7 +40,7 @@ class Probabilities(BaseProbabilities):
     Attributes
     ----------
     tensor : Tensor
-        All probabilities. For the parser, those of arcs without relations.
+        All probabilities. For arcs, they leave out the relations.
     log, log_not
         Indexed like this object, for stable ``log(p)`` and ``log(1 - p)``.
     context : mapping
@@ -65,7 +65,7 @@ class Probabilities(BaseProbabilities):
         """Return 1 where a condition on columns or word fields holds, and else 0.
 
         The condition is text, such as ``'upos == "VERB"'``, or made from :class:`Column`. The
-        result broadcasts against ``p[label]``. For the parser, it is about the dependent.
+        result broadcasts against ``p[label]``. For arcs, it is about the dependent.
         """
         statement = (
             _parsed(condition)
@@ -77,20 +77,20 @@ class Probabilities(BaseProbabilities):
         return mask[..., None] if self._unit == "arc" else mask
 
     def head_mask(self, condition: object) -> Tensor:
-        """For the parser: like :meth:`mask`, about the head. It is 0 for the root."""
+        """For arcs: like :meth:`mask`, about the head. It is 0 for the root."""
         self._need_arcs("head_mask")
         return pad(self.mask(condition).mT, (1, 0))
 
     @property
     def distance(self) -> Tensor:
-        """For the parser: the head's position less the word's. It is 0 for the root."""
+        """For arcs: the head's position less the word's. It is 0 for the root."""
         self._need_arcs("distance")
         positions = torch.arange(self.tensor.shape[1]).to(self.tensor)
         return pad(positions - positions[:, None], (1, 0)).expand_as(self.tensor)
 
     def _need_arcs(self, name: str) -> None:
         if self._unit != "arc":
-            raise ValueError(f"p.{name} exists only for the arcs of a parser.")
+            raise ValueError(f"p.{name} exists only for the arcs of a tree.")
 
 
 @functools.lru_cache(1000)

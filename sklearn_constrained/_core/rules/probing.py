@@ -3,17 +3,17 @@
 import numpy as np
 import torch
 
-from sklearn_constrained._core.head import Outputs
-from sklearn_constrained._core.rules.bound_rules import RuleSet
+from sklearn_constrained._core.head import Head
+from sklearn_constrained._core.rules.bound_rules import BoundRules
 from sklearn_constrained._core.rules.functions import UserRule, reads_other_rows
 from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._data.columns import Columns, Context
 
 
 @torch.no_grad()
-def rules_across_rows(
-    rules: RuleSet,
-    outputs: Outputs,
+def reading_other_rows(
+    rules: BoundRules,
+    head: Head,
     batch: Batch,
     codes: np.ndarray,
     columns: Columns | None = None,
@@ -27,10 +27,10 @@ def rules_across_rows(
     half = np.random.default_rng(0).permutation(len(part.rows))[::2]
     for kept in (slice(None), half):
         some = batch.source.take(part.rows[kept], batch.device)
-        views.append(next(outputs.indicators(part.of(codes)[kept].copy(), some)))
+        views.append(next(head.indicators(part.of(codes)[kept].copy(), some)))
         if columns is not None:
             views[-1].context = Context(columns, some.rows, batch.device)
-    by_sample = (x for x in rules.rules if isinstance(x, UserRule) and not x.is_rate)
+    by_sample = (x for x in rules.of_kind(UserRule) if not x.is_aggregate)
     return [
         rule.names[0]
         for rule in by_sample

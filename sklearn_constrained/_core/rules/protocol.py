@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from torch import Tensor
 
@@ -50,40 +51,12 @@ class Constraint(ABC):
     """
 
     names: Sequence[str]
+    # Whether it has one value for a whole batch, which is not hinged.
+    _is_aggregate: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, p: BaseProbabilities) -> Tensor:
         """Return values of shape (batch, ..., K); at most 0 means satisfied."""
-
-
-class RateConstraint(ABC):
-    """K constraints on rates over the whole data set.
-
-    The values are not hinged. A multiplier follows their sign on hard predictions, so
-    it falls again, down to 0, while its constraint holds.
-
-    Attributes
-    ----------
-    names : sequence of str
-        The K names, as an attribute, a property or a method.
-
-    Examples
-    --------
-    >>> from sklearn_constrained.constraints import Probabilities
-    >>> class FewAlarms(RateConstraint):
-    ...     names = ["at most a quarter are alarms"]
-    ...
-    ...     def __call__(self, p):
-    ...         return p[["alarm"]].mean(0) - 0.25
-    >>> FewAlarms()(Probabilities([[1.0], [0.0]], ["alarm"]))
-    tensor([0.2500])
-    """
-
-    names: Sequence[str]
-
-    @abstractmethod
-    def __call__(self, p: BaseProbabilities) -> Tensor:
-        """Return signed values of shape (K,); 0 where the batch cannot tell."""
 
 
 @dataclass(frozen=True)
@@ -91,22 +64,32 @@ class Scope:
     """What a rule may know of the task before it sees a batch."""
 
     labels: LabelIndex
-    # What a label belongs to, as the structure tells: a "sample", a "word" or an "arc".
+    # What a label belongs to: a "sample", a "word", an "arc" or a "number".
     unit: str = "sample"
-    # The groups of each rate's column in training, and the side data to find them in.
-    groups: dict[Hashable, list[Any]] = field(default_factory=dict)
+    # The groups that training found in each column, and the side data to find them in.
+    groups: dict[Hashable, list[Hashable]] = field(default_factory=dict)
     context: Context | None = None
     # In scoring, a group may be absent, or spelled otherwise than in training.
     widen: bool = False
     # Whether a first fit binds the rules. Only then is one refused that could never act.
     is_new: bool = False
 
+    # Whether each label holds or not, so that rules see probabilities.
+    is_discrete: ClassVar[bool] = True
+
+    def adapted(self, rule: Rule) -> Rule:
+        """Return the form that a rule takes for these outputs."""
+        return rule
+
 
 class BoundRule(ABC):
     """Constraints with their labels looked up, ready to be evaluated on batches."""
 
     names: list[str]
-    is_rate = is_heuristic = False
+    # Whether it has one signed value for a whole batch, in place of one for each sample.
+    is_aggregate = False
+    # Whether it only holds in most samples, so that breaking it is no violation.
+    is_soft = False
     # False for a rule that acts on the module, or teaches through a term of its own.
     needs_multiplier = True
     # Whether it reads gold, and whether it is a share of labelled and unlabelled rows alike.
@@ -116,14 +99,18 @@ class BoundRule(ABC):
     # What each constraint demands, for structures to enforce. Empty if it cannot be.
     formulas: Sequence[Formula] = ()
     # The groups that it found in each column, which a later audit must know.
-    groups: Mapping[Hashable, list[Any]] = MappingProxyType({})
+    groups: Mapping[Hashable, list[Hashable]] = MappingProxyType({})
 
     @abstractmethod
     def values(self, p: BaseProbabilities) -> Tensor:
-        """Return (batch, ..., K), or (K,) for rates. On hard `p`, above 0 is broken."""
+        """Return (batch, ..., K), or (K,) if aggregate. On hard `p`, above 0 is broken."""
+
+    def audited(self, p: BaseProbabilities) -> Tensor:
+        """Return an aggregate's values on all predictions, with NaN where one is unknown."""
+        return self.values(p)
 
     def fast_totals(self, p: BaseProbabilities) -> Tensor | None:
-        """Return this rule's part of `RuleSet.totals`, if there is a quicker way."""
+        """Return this rule's part of `BoundRules.totals`, if there is a quicker way."""
         return None
 
     def applies(self, p: BaseProbabilities) -> Tensor | None:
@@ -239,8 +226,24 @@ class Named(Parameters):
 class BuiltInRule(Named, ABC):
     """A rule that knows its logical form."""
 
+    # Whether it means the same for numbers as for labels.
+    _takes_numbers: ClassVar[bool] = False
+    # Whether it moves decisions away from what the scores favour.
+    _moves_decisions: ClassVar[bool] = False
+    # Why no network can be fitted under it, if that is so.
+    _why_no_network: ClassVar[str] = ""
+
     @abstractmethod
     def _bind(self, scope: Scope) -> BoundRule: ...
+
+    @property
+    def _group_columns(self) -> list[Hashable]:
+        """The columns by whose values it groups the samples."""
+        return []
+
+    def _implied_scope(self, label_names: list[Hashable]) -> Scope | None:
+        """Return the scope that the rule needs, for a loop in which no estimator gives one."""
+        return None
 
     def __call__(self, p: BaseProbabilities) -> Tensor:
         """Return the rule's values; at most 0 means satisfied."""
@@ -272,3 +275,12 @@ class TrainOnly(Named):
                 "To call a rule that is text, give it to parse_rules first."
             )
         return self.rule(p)
+
+
+def check_share(rule: object, name: str) -> None:
+    """Raise unless an argument of a rule is from 0 to 1."""
+    value = getattr(rule, name)
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise ValueError(
+            f"The {name} of {type(rule).__name__} must be from 0 to 1, got {value!r}."
+        )

@@ -1,30 +1,26 @@
-"""Read the `constraints` parameter."""
+"""The `constraints` parameter, read once."""
 
 import copy
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from types import UnionType
-from typing import Any
+from typing import Any, TypeVar
 
 from sklearn_constrained._core.rules.forms import SampleRule
 from sklearn_constrained._core.rules.protocol import (
     BuiltInRule,
+    Constraint,
     Constraints,
     Parameters,
-    RateConstraint,
     Rule,
-    Scope,
     TrainOnly,
     check_nesting,
 )
-from sklearn_constrained._features.monotone.rules import MonotoneRule
 from sklearn_constrained._logic.conditions.arithmetic import _LinearRule
 from sklearn_constrained._logic.conditions.column import _Comparison
-from sklearn_constrained._logic.conditions.condition import Condition
-from sklearn_constrained._logic.operands import Node, leaves_of, resolve
-from sklearn_constrained._logic.rules import AtLeastOne, Implies
+from sklearn_constrained._logic.rules import AtLeastOne
 from sklearn_constrained._logic.text.grammar import parse_lines
 from sklearn_constrained._utils.names import UnknownLabelError
 
@@ -33,8 +29,80 @@ class NamedRule(TrainOnly):
     """Only gives a name to a rule of the user's, and exempts it from nothing."""
 
 
-def list_rules(constraints: Constraints) -> list[Rule]:
-    """Turn a rule, text, or a list or a dict of them into a list of callables."""
+_Kind = TypeVar("_Kind")
+
+
+class Rules(tuple[Rule, ...]):
+    """The user's constraints as callables, with their text parsed. They never change.
+
+    It takes a rule, text, or a list or a dict of them. `bind` looks up their labels.
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, constraints: Constraints = None) -> "Rules":
+        if isinstance(constraints, Rules):
+            return constraints
+        return super().__new__(cls, _listed(constraints))
+
+    def where(self, is_kept: Callable[[Rule], bool]) -> "Rules":
+        """Keep some of the rules."""
+        return tuple.__new__(Rules, filter(is_kept, self))
+
+    def of_kind(self, kind: type[_Kind]) -> list[_Kind]:
+        """List the rules of a kind, but for those in `TrainOnly`."""
+        return [x for x in self if isinstance(x, kind)]
+
+    def count_of(self, kind: type | UnionType) -> int:
+        """Count the rules of a kind, with those in `TrainOnly`."""
+        return sum(isinstance(unwrap(x), kind) for x in self)
+
+    @property
+    def built_in(self) -> list[BuiltInRule]:
+        """The built-in rules, with those in `TrainOnly`."""
+        return [x for x in map(unwrap, self) if isinstance(x, BuiltInRule)]
+
+    @property
+    def enforceable(self) -> "Rules":
+        """The built-in rules on single samples, which `predict` can guarantee."""
+        return self.where(is_enforceable)
+
+    @property
+    def functions(self) -> "Rules":
+        """The user's own rules on single samples, but for those in `TrainOnly`."""
+        return self.where(is_function)
+
+    @property
+    def group_columns(self) -> list[Hashable]:
+        """The columns by whose values some rule groups the samples."""
+        return [x for rule in self.built_in for x in rule._group_columns]
+
+    def refuse_unenforceable(self, subject: str, advice: str) -> None:
+        """Raise for a rule that is neither enforceable nor in `TrainOnly`."""
+        for item in self:
+            if is_enforceable(item) or type(item) is TrainOnly:
+                continue
+            name = getattr(item, "name", None) or name_of(unwrap(item))
+            raise ValueError(
+                f"{subject} cannot enforce the constraint {name}. {advice} Or wrap it in "
+                "TrainOnly(...), which is counted and not enforced."
+            )
+
+
+def is_function(item: Rule) -> bool:
+    """Tell a rule of the user's on single samples, which `TrainOnly` does not wrap."""
+    rule = unwrap(item)
+    if isinstance(rule, BuiltInRule) or is_aggregate(rule):
+        return False
+    return isinstance(item, NamedRule) or item is rule
+
+
+def is_aggregate(rule: object) -> bool:
+    """Tell whether a rule has one value for a whole batch."""
+    return isinstance(rule, Constraint) and rule._is_aggregate
+
+
+def _listed(constraints: Constraints) -> list[Rule]:
     if isinstance(constraints, Mapping):
         return [
             _renamed(rule, str(name))
@@ -51,7 +119,8 @@ def list_rules(constraints: Constraints) -> list[Rule]:
 
 
 def _rules_in(item: Any, place: str) -> list[Rule]:
-    if isinstance(rule := unwrap(item), str):
+    rule = unwrap(item)
+    if isinstance(rule, str):
         parsed = _parse(rule, "" if place == "constraints" else f"{place}, ")
         return [x if rule is item else replace(item, rule=x) for x in parsed]
     if isinstance(rule, _Comparison):
@@ -92,100 +161,6 @@ def unwrap(rule: object) -> Any:
 def is_enforceable(rule: object) -> bool:
     """Tell a built-in rule on single samples, which `TrainOnly` does not wrap."""
     return isinstance(rule, SampleRule | _LinearRule)
-
-
-def own_functions(constraints: Constraints) -> list[Rule]:
-    """List the user's own rules on single samples, but for those in `TrainOnly`."""
-    return [
-        item
-        for item in list_rules(constraints)
-        if not isinstance(unwrap(item), BuiltInRule | RateConstraint)
-        and (isinstance(item, NamedRule) or not isinstance(item, TrainOnly))
-    ]
-
-
-def rules_of_kind(constraints: Constraints, kind: type | UnionType) -> list[Any]:
-    """List the rules of a kind, but for those in `TrainOnly`."""
-    return [x for x in list_rules(constraints) if isinstance(x, kind)]
-
-
-def has_rule(constraints: Constraints, kind: type | UnionType) -> bool:
-    return any(isinstance(unwrap(x), kind) for x in list_rules(constraints))
-
-
-def is_comparison(rule: object) -> bool:
-    return (
-        isinstance(rule, AtLeastOne)
-        and len(rule.labels) == 1
-        and isinstance(rule.labels[0], _Comparison)
-    )
-
-
-def for_numbers(item: Any, scope: Scope) -> Rule:
-    """Turn a lone comparison into a linear rule, and refuse other rules that need labels."""
-    if isinstance(item, TrainOnly):
-        return replace(item, rule=for_numbers(item.rule, scope))
-    if scope.is_new:
-        _refuse_names_as_numbers(item, scope.labels.keys)
-    if is_comparison(item):
-        with blame(item):
-            return replace(item.labels[0].as_linear(), name=item.name)
-    if isinstance(item, Implies) and isinstance(item.b, _Comparison | _LinearRule):
-        with blame(item):
-            rule = item.b.as_linear() if isinstance(item.b, _Comparison) else item.b
-            return replace(
-                rule, name=item._title(), condition=_on_the_input(item.a, scope)
-            )
-    if isinstance(item, BuiltInRule) and not isinstance(
-        item, _LinearRule | MonotoneRule
-    ):
-        raise ValueError(
-            f"{name_of(item)} is a rule about labels. A regressor takes linear rules such as "
-            f"`a + b <= 1`, Increasing, Decreasing and your own functions."
-        )
-    return item
-
-
-def _on_the_input(operand: object, scope: Scope) -> Node:
-    condition = resolve(operand, scope.labels)
-    for leaf in leaves_of(condition):
-        if not isinstance(leaf, Condition) or set(leaf.columns) & set(
-            scope.labels.keys
-        ):
-            raise ValueError(
-                "Before `->`, a rule on numbers may read only input columns, and no output."
-            )
-        if scope.context is not None:
-            leaf.check(scope.context)
-            if scope.is_new:
-                leaf.refuse_idle(scope.context.columns)
-    return condition
-
-
-def _refuse_names_as_numbers(rule: Rule, outputs: list[Any]) -> None:
-    numbers = {str(x) for x in getattr(rule, "_places", ()) if type(x) is int}
-    is_linear = isinstance(rule, _LinearRule) or is_comparison(rule)
-    if is_linear and outputs != list(range(len(outputs))):
-        for name in (x for x in outputs if str(x) in numbers):
-            written = (
-                f"`{name}`" if isinstance(name, str) else f"Column({name}) in Python"
-            )
-            raise ValueError(
-                f"In a rule, {name} is read as a number, but an output has that name too. "
-                f"Write {written} for the output, or {name}.0 for the number."
-            )
-
-
-def monotone_names(constraints: Constraints) -> list[str]:
-    return [x._title() for x in rules_of_kind(constraints, MonotoneRule)]
-
-
-def rules_of_the_fit(constraints: Constraints) -> list[str]:
-    """Describe the built-in rules that can act only in a fit: rates, shares and heuristics."""
-    rules = (x for x in list_rules(constraints) if isinstance(x, BuiltInRule))
-    return [
-        repr(x) for x in rules if not (is_enforceable(x) or isinstance(x, MonotoneRule))
-    ]
 
 
 def name_of(rule: Rule) -> str:

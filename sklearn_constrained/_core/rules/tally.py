@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
-from sklearn_constrained._core.rules.bound_rules import RuleSet, broken, per_sample
+from sklearn_constrained._core.rules.bound_rules import BoundRules, broken, per_sample
 from sklearn_constrained._utils.names import abridged
 
 # Gold labels break a rule "often" above this share of the cases where it applies.
@@ -17,9 +17,9 @@ _AT_LEAST = 3
 
 
 class Tally:
-    """Totals for each per-sample constraint. Those of rates stay 0."""
+    """Totals for each per-sample constraint. Those of aggregates stay 0."""
 
-    def __init__(self, rules: RuleSet) -> None:
+    def __init__(self, rules: BoundRules) -> None:
         self.rules = rules
         self.n_samples = 0
         self.instances = np.zeros(len(rules), np.int64)
@@ -34,8 +34,8 @@ class Tally:
         self.n_samples += len(counts)
         self.instances[self.rules.by_sample] += counts.sum(0, dtype=np.int64)
         self.samples[self.rules.by_sample] += np.count_nonzero(counts, axis=0)
-        for rule, span in self.rules:
-            applies = None if rule.is_rate else rule.applies(p)
+        for rule, span in self.rules.spans.items():
+            applies = None if rule.is_aggregate else rule.applies(p)
             self.applied[span] += (
                 len(counts)
                 if applies is None
@@ -44,9 +44,9 @@ class Tally:
         return counts
 
 
-def count_broken(rules: RuleSet, p: BaseProbabilities) -> Tensor:
+def count_broken(rules: BoundRules, p: BaseProbabilities) -> Tensor:
     """Return the broken instances in hard `p`, with a column for each of `rules.by_sample`."""
-    counts = [per_sample(broken(x, p)).int() for x in rules.rules if not x.is_rate]
+    counts = [per_sample(broken(x, p)).int() for x in rules.rules if not x.is_aggregate]
     return (
         torch.cat(counts, 1)
         if counts
@@ -55,10 +55,10 @@ def count_broken(rules: RuleSet, p: BaseProbabilities) -> Tensor:
 
 
 def check_gold(
-    rules: RuleSet, gold: Callable[[], Iterable[tuple[BaseProbabilities, Tensor]]]
+    rules: BoundRules, gold: Callable[[], Iterable[tuple[BaseProbabilities, Tensor]]]
 ) -> None:
     """Warn of rules that the fully labelled samples often break."""
-    is_strict = ~(rules.is_rate | rules.is_heuristic)
+    is_strict = ~(rules.is_aggregate | rules.is_soft)
     if not is_strict.any() or not any(
         rules.totals(p)[is_strict].any() for p, _ in gold()
     ):
@@ -66,7 +66,7 @@ def check_gold(
     tally = Tally(rules)
     for p, is_complete in gold():
         tally.add(p, is_complete)
-    broken = np.where(rules.is_built_in.numpy(), tally.instances, tally.samples)
+    broken = np.where(rules.slopes > 0, tally.instances, tally.samples)
     shares = broken / np.maximum(tally.applied, 1)
     often = np.flatnonzero(
         (shares > _OFTEN) & (broken >= _AT_LEAST) & is_strict.numpy()

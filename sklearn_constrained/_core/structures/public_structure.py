@@ -10,12 +10,10 @@ import torch
 from torch import Tensor
 
 from sklearn_constrained._core.rules.protocol import Constraints
+from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._core.structures.distribution import Distribution
 from sklearn_constrained._core.structures.structure import TIME_LIMIT
-from sklearn_constrained._core.structures.valid_outputs import (
-    ValidOutputs,
-    refuse_unenforceable,
-)
+from sklearn_constrained._core.structures.valid_outputs import ValidOutputs
 from sklearn_constrained._methods.hinge import Hinge, error_costs, unit_cost
 from sklearn_constrained._methods.slack_search import RESCALINGS
 from sklearn_constrained._utils.arrays import to_numpy
@@ -110,7 +108,7 @@ class RestrictedStructure(ABC):
         self.time_limit = time_limit
         self.label_names = names_in_order(label_names)
         advice = "Give it to a Lagrangian, or state it as a Predicate."
-        refuse_unenforceable(constraints, type(self).__name__, advice)
+        Rules(constraints).refuse_unenforceable(type(self).__name__, advice)
         self._restrict()
 
     @abstractmethod

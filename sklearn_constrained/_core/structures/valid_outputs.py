@@ -8,20 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_constrained._core.rules.bound_rules import RuleSet
-from sklearn_constrained._core.rules.labels import LabelIndex
+from sklearn_constrained._core.rules.bound_rules import BoundRules, bind
 from sklearn_constrained._core.rules.protocol import (
     Constraints,
     Formula,
     Scope,
-    TrainOnly,
 )
-from sklearn_constrained._core.rules.rules import (
-    is_enforceable,
-    list_rules,
-    name_of,
-    unwrap,
-)
+from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._core.structures.distribution import (
     Distribution,
     has_no_output,
@@ -41,37 +34,22 @@ from sklearn_constrained._logic.conditions.condition import Condition
 from sklearn_constrained._logic.conditions.thresholds import Facts
 from sklearn_constrained._logic.inequalities import Statement
 from sklearn_constrained._logic.structures.projection import Projection
-from sklearn_constrained._tasks.tagger.rules.span_formulas import AllowedTags
 from sklearn_constrained._utils.names import UnknownLabelError, abridged
 
 
-def refuse_unenforceable(
-    constraints: Constraints, subject: str, advice: str, kinds: Any = ()
-) -> None:
-    """Raise for a rule that is neither built in and on single samples, nor of some `kinds`."""
-    for item in list_rules(constraints):
-        if not (
-            is_enforceable(item)
-            or type(item) is TrainOnly
-            or isinstance(unwrap(item), kinds)
-        ):
-            name = getattr(item, "name", None) or name_of(unwrap(item))
-            raise ValueError(
-                f"{subject} cannot enforce the constraint {name}. {advice} Or wrap it in "
-                "TrainOnly(...), which is counted and not enforced."
-            )
-
-
-def check_logic(rules: RuleSet, labels: LabelIndex, *, warn: bool) -> None:
+def check_logic(rules: BoundRules, *, warn: bool) -> None:
     """Raise on contradictory rules, and warn of labels that they make impossible."""
+    labels = rules.scope.labels
     formulas = (formula for rule in rules.rules for formula in rule.formulas)
     statements = [formula for formula in formulas if isinstance(formula, Statement)]
-    if conflict := find_contradiction(statements, labels):
+    conflict = find_contradiction(statements, labels)
+    if conflict:
         names = abridged([statement.name for statement in conflict], 20, "; ")
         raise ValueError(
             f"These constraints are contradictory, as no output satisfies them: {names}."
         )
-    if warn and statements and (columns := impossible_labels(statements, labels)):
+    columns = warn and statements and impossible_labels(statements, labels)
+    if columns:
         warnings.warn(
             f"The constraints make {len(columns)} of {len(labels)} labels impossible: "
             f"{abridged([repr(labels.keys[i]) for i in columns])}.",
@@ -79,15 +57,10 @@ def check_logic(rules: RuleSet, labels: LabelIndex, *, warn: bool) -> None:
         )
 
 
-def bind_enforceable(
-    constraints: Constraints, labels: LabelIndex, unit: str, *, is_new: bool = False
-) -> RuleSet:
+def bind_enforceable(constraints: Constraints, scope: Scope) -> BoundRules:
     """Bind the rules that prediction needs. The others may lack their data, or their code."""
-    rules = RuleSet(
-        list(filter(is_enforceable, list_rules(constraints))),
-        Scope(labels, unit, is_new=is_new),
-    )
-    check_logic(rules, labels, warn=False)
+    rules = bind(Rules(constraints).enforceable, scope)
+    check_logic(rules, warn=False)
     return rules
 
 
@@ -99,10 +72,11 @@ class ValidOutputs:
     """
 
     def __init__(
-        self, space: Structure, rules: RuleSet, unsummed: Sequence[str] | None = None
+        self, space: Structure, rules: BoundRules, unsummed: Sequence[str] | None = None
     ) -> None:
         self.space = space
-        self.labels = rules.labels
+        self.rules = rules
+        self.labels = rules.scope.labels
         self._unsummed = unsummed
         wanted = rules.formulas_to_enforce()
         marks = space.enforceable(list(wanted.values()))
@@ -114,7 +88,10 @@ class ValidOutputs:
         self.statements = [x for x in self.formulas if isinstance(x, Statement)]
         self.conditions = _conditions_of(self.formulas)
         self._facts = Facts(self.conditions)
-        self.structure = self._restricted(self.formulas)
+
+    @cached_property
+    def structure(self) -> Structure:
+        return self._restricted(self.formulas)
 
     def _restricted(self, formulas: Sequence[Formula]) -> Structure:
         return self.space.restrict(formulas) if formulas else self.space
@@ -224,29 +201,30 @@ class ValidOutputs:
 def _conditions_of(formulas: Sequence[Formula]) -> list[Condition]:
     exemptions = (getattr(formula, "unless", None) for formula in formulas)
     statements = (x for x in formulas if isinstance(x, Statement))
-    codes = (x.codes for x in formulas if isinstance(x, AllowedTags))
-    return [*conditions_in(statements), *codes, *filter(None, exemptions)]
+    codes = (getattr(formula, "codes", None) for formula in formulas)
+    return [*conditions_in(statements), *filter(None, [*codes, *exemptions])]
 
 
 class NoOutput(ValueError):
     """The rules leave no output for the samples `rows` of X."""
 
-    rows: Any = ()
+    rows: np.ndarray
 
 
 def out_of_time(
     row: int, time_limit: float | None, names: Sequence[str] = ()
 ) -> TimeoutError:
+    so_far = f" Its outputs so far break {abridged(names)}." if names else ""
     return TimeoutError(
         f"Constrained inference did not finish for X[{row}] within "
-        f"inference_time_limit={time_limit} seconds."
-        + f" Its outputs so far break {abridged(names)}."
-        * bool(names)
+        f"inference_time_limit={time_limit} seconds.{so_far}"
     )
 
 
-def no_output(rows: Any, names: Sequence[str], has_known: bool) -> NoOutput:
-    demands = abridged([*names, *["what is known of it"] * has_known], 20)
-    error = NoOutput(f"No output for X[{rows[0]}] satisfies all of {demands}.")
+def no_output(rows: np.ndarray, names: Sequence[str], has_known: bool) -> NoOutput:
+    demands = [*names, "what is known of it"] if has_known else names
+    error = NoOutput(
+        f"No output for X[{rows[0]}] satisfies all of {abridged(demands, 20)}."
+    )
     error.rows = rows
     return error

@@ -12,7 +12,6 @@ from skorch.callbacks import Callback
 
 from sklearn_constrained._core.training.data import TrainingData
 from sklearn_constrained._data.batches import Samples
-from sklearn_constrained._features.rates.monitor import WAVERING, RateMonitor
 from sklearn_constrained._utils.progress import progress_bar
 from sklearn_constrained._utils.types import Scoring
 
@@ -22,18 +21,15 @@ class Validation(Callback):
 
     It watches the task's score, since the Lagrangian rises with the multipliers. Once a rule
     has been broken, only epochs after the warm-up count, so that the restored model is one on
-    which the rules have acted. An epoch that meets the rates beats any other.
+    which the rules have acted. An epoch that meets the aggregate constraints beats any other.
     """
 
-    def __init__(
-        self, scoring: Scoring, patience: int | None, rates: RateMonitor | None = None
-    ) -> None:
+    def __init__(self, scoring: Scoring, patience: int | None) -> None:
         self.scoring = scoring
         self.patience = patience
-        self.rates = rates
 
     def initialize(self) -> Self:
-        # Minus the excess of the rates, and the score.
+        # Minus the excess over the aggregate constraints, and the score.
         self.best_ = -math.inf, -math.inf
         self.epochs_without_gain_ = 0
         self.best_state_: dict[str, Any] | None = None
@@ -47,58 +43,59 @@ class Validation(Callback):
     ) -> None:
         if dataset_train.validation is None:
             return
+        objective = net.objective_
+        excess = objective.judge()
         loss = self._loss(net, dataset_train.validation)
-        has_score = net.score_estimator_ is not None
-        score = float(net.score_estimator_(self.scoring, False)) if has_score else -loss
+        score = (
+            float(objective.score(self.scoring, False)) if objective.score else -loss
+        )
         if math.isnan(score):
             raise ValueError("`scoring` gave NaN on the validation data.")
-        excess = max(self.rates.excess(net).values()) if self.rates else 0
-        meter = net.objective_.meter
+        meter = objective.meter
         counts = self.is_past_warmup_ or not (meter and meter.has_seen_violation)
-        merit = (-excess if excess > WAVERING else 0), score
+        merit = -excess, score
         # Of two equal epochs, the later has had more time to satisfy the constraints.
         is_best = counts and merit >= self.best_
         net.history.record("valid_score", score)
         net.history.record("valid_score_best", is_best)
         net.record_loss("valid_loss", loss)
-        if counts:
-            # Patience runs only once the rates have been met.
-            self.epochs_without_gain_ += self.best_[0] == 0
-            if merit > self.best_:
-                self.best_ = merit
-                self.epochs_without_gain_ = 0
+        if counts and merit > self.best_:
+            self.best_ = merit
+            self.epochs_without_gain_ = 0
+        # Patience runs only once there has been an epoch without any excess.
+        elif counts and self.best_[0] == 0:
+            self.epochs_without_gain_ += 1
         if self.patience is None:
             return
         if is_best:
-            # A frozen encoder is too large to copy, and never changes.
-            frozen = {
-                name
-                for name, weight in net.named_weights_
-                if not weight.requires_grad and name.startswith("pretrained.")
-            }
-            weights = net.module_.state_dict()
-            self.best_state_ = copy.deepcopy(
-                {
-                    "weights": {k: v for k, v in weights.items() if k not in frozen},
-                    "multipliers": {
-                        k: v for k, v in net.criterion_.named_buffers() if v.ndim
-                    },
-                    "spare": net.average_.spare if net.average_ else {},
-                    "adjustments": vars(net.outputs.adjustments),
-                }
-            )
+            self.best_state_ = copy.deepcopy(self._state(net))
         if self.epochs_without_gain_ >= self.patience:
             net.stop_training()
 
+    def _state(self, net: NeuralNet) -> dict[str, object]:
+        # A frozen encoder is too large to copy, and never changes.
+        frozen = {
+            name
+            for name, weight in net.named_weights_
+            if not weight.requires_grad and name.startswith("pretrained.")
+        }
+        return {
+            "weights": {
+                k: v for k, v in net.module_.state_dict().items() if k not in frozen
+            },
+            "multipliers": {k: v for k, v in net.criterion_.named_buffers() if v.ndim},
+            "spare": net.average_.spare if net.average_ else {},
+            "found": net.head.found,
+        }
+
     @torch.no_grad()
     def _loss(self, net: NeuralNet, samples: Samples) -> float:
-        batches = samples.batches(len(net.outputs.labels), net.device)
-        total = sum(float(net.outputs(x.scored_by(net.module_), x)) for x in batches)
-        net.outputs.pop_statistics(lambda counts: [counts])
-        return total / samples.size_of(samples.rows)
+        scored = net.head.scored(net.module_, samples, net.device)
+        return sum(float(net.head(*x)) for x in scored) / samples.size_of(samples.rows)
 
     def on_train_end(self, net: NeuralNet, **kwargs: object) -> None:
-        if (best := self.best_state_) is None:
+        best = self.best_state_
+        if best is None:
             return
         for module, key in ((net.module_, "weights"), (net.criterion_, "multipliers")):
             module.load_state_dict(
@@ -106,12 +103,12 @@ class Validation(Callback):
             )
         for name, weight in best["spare"].items():
             net.average_.spare[name].copy_(torch.as_tensor(weight))
-        net.outputs.adjustments.take_over(best["adjustments"])
+        net.learn(best["found"])
         self.best_state_ = None
         if self.best_[0] < 0:
             warnings.warn(
-                "No epoch met the rate constraints, so early stopping restored the one that "
-                f"came nearest, within {-self.best_[0]:.3f}.",
+                "No epoch met the bounds on all samples, so early stopping restored the one "
+                f"that came nearest, within {-self.best_[0]:.3f}.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
@@ -123,7 +120,7 @@ class Progress(Callback):
     _SHOWN = (
         ("train_loss", "loss", ".4g"),
         ("violations", "violations", "d"),
-        ("rate_excess", "rate excess", ".3f"),
+        ("excess", "excess", ".3f"),
         ("max_multiplier", "max multiplier", ".3g"),
         ("valid_score", "validation", ".4f"),
     )

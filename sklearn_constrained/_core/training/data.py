@@ -1,9 +1,9 @@
 """The data of one fit, and the order of its batches."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from skorch import NeuralNet
@@ -14,35 +14,39 @@ from sklearn_constrained._data.batches import Batch, BatchSize, Samples
 _ONE = BatchSize(1)
 
 
-@dataclass
+@dataclass(frozen=True)
 class TrainingData(Dataset[Batch]):
     """skorch hands this to the callbacks as `dataset_train`."""
 
     labelled: Samples
-    batch_size: BatchSize = _ONE
-    # Samples that serve the rules and the teacher; any targets are only evidence.
-    unlabelled: list[Samples] = field(default_factory=list)
-    validation: Samples | None = None
-    # Applies a `scoring` to the estimator, on the training data or else on the validation.
-    # Without it, the loss judges.
-    score: Callable[[Any, bool], float] | None = None
+    # Those of them of whose targets only some are known.
+    partly_labelled: Samples
+    # Samples that serve only the rules and the features; any targets are only evidence.
+    unlabelled: list[Samples]
+    validation: Samples | None
     # Labelled samples of X that the weights never train on.
-    held_out: Samples | None = None
-    # How often each heuristic is right, if there are any.
-    confidences: np.ndarray | None = None
+    held_out: Samples | None
+    batch_size: BatchSize = _ONE
+    # How common each label is among all samples, if that is known better than by counting.
+    frequencies: np.ndarray | None = None
+    # Whether some of what the network learns from is often wrong.
+    has_weak_labels: bool = False
 
     def __len__(self) -> int:
         return len(self.labelled.rows)
 
-    @cached_property
-    def unlabelled_ratio(self) -> float:
-        """The samples that the teacher has for each labelled one, up to 1."""
-        return min(sum(len(x.rows) for x in self.unlabelled) / len(self), 1.0)
+    @property
+    def n_unlabelled(self) -> int:
+        return sum(len(x.rows) for x in self.unlabelled)
 
     @property
     def unlabelled_share(self) -> float:
-        n_unlabelled = sum(len(x.rows) for x in self.unlabelled)
-        return n_unlabelled / (n_unlabelled + len(self))
+        return self.n_unlabelled / (self.n_unlabelled + len(self))
+
+    @property
+    def without_targets(self) -> list[Samples]:
+        """The unlabelled samples that are not among the labelled ones too."""
+        return [x for x in self.unlabelled if x.targets is None]
 
     @property
     def labelled_share(self) -> float:
@@ -51,12 +55,16 @@ class TrainingData(Dataset[Batch]):
         typical = (
             np.quantile(shares[shares > 0], 0.5, method="lower") if shares.any() else 1
         )
-        n_unlabelled = sum(len(x.rows) for x in self.unlabelled if x.targets is None)
+        n_unlabelled = sum(len(x.rows) for x in self.without_targets)
         return float(typical) / (1 + min(n_unlabelled / len(self), 1))
 
     @cached_property
     def steps_per_epoch(self) -> int:
         return len(self.labelled.split(self.batch_size))
+
+    def epochs_for(self, n_steps: float, fewest: int, most: float = math.inf) -> int:
+        """Return the epochs that take some number of steps, within bounds."""
+        return int(min(max(math.ceil(n_steps / self.steps_per_epoch), fewest), most))
 
 
 class BatchIterator:

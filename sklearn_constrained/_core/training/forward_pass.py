@@ -5,6 +5,7 @@ from collections.abc import Callable
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from sklearn_constrained._core.head import Head
 from sklearn_constrained._core.training.randomness import borrowed_generator
 from sklearn_constrained._data.batches import Batch
 
@@ -12,13 +13,15 @@ from sklearn_constrained._data.batches import Batch
 class ForwardPass:
     """The module's scores for a labelled batch, and on demand for its unlabelled one."""
 
-    def __init__(self, module: nn.Module, batch: Batch) -> None:
+    def __init__(self, module: nn.Module, head: Head, batch: Batch) -> None:
+        self.head = head
         self.module = module
         self.batch = batch
         self.scores = batch.scored_by(module)
         self._noisy: dict[int, object] = {}
 
     def noisy_scores(self, batch: Batch) -> object:
+        """Return the scores of a batch with some of its input hidden."""
         if id(batch) not in self._noisy:
             self._noisy[id(batch)] = batch.source.scores_of(
                 self.module, batch.source.with_noise(batch.inputs)
@@ -26,7 +29,9 @@ class ForwardPass:
         return self._noisy[id(batch)]
 
     def scored_batches(self, *, allow_noise: bool) -> list[tuple[object, Batch]]:
-        if (unlabelled := self.batch.unlabelled) is None:
+        """List the labelled batch and any unlabelled one, each after its scores."""
+        unlabelled = self.batch.unlabelled
+        if unlabelled is None:
             return [(self.scores, self.batch)]
         is_ready = allow_noise and id(unlabelled) in self._noisy
         scores = self._noisy[id(unlabelled)] if is_ready else self._observe(unlabelled)

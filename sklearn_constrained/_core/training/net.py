@@ -1,17 +1,21 @@
 """The skorch net that alternates steps on the weights and on the multipliers."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import torch
 from skorch import NeuralNet
-from skorch.callbacks import EpochTimer
+from skorch.callbacks import Callback, EpochTimer
 from skorch.history import History
 from torch import Tensor
 
-from sklearn_constrained._core.head import Outputs
+from sklearn_constrained._core.head import Found, Head
+from sklearn_constrained._core.prepared import Prepared
 from sklearn_constrained._core.training.averaging import WeightAverage
+from sklearn_constrained._core.training.criterion import Criterion
 from sklearn_constrained._core.training.data import BatchIterator, TrainingData
 from sklearn_constrained._core.training.forward_pass import ForwardPass, Term
 from sklearn_constrained._core.training.meter import Meter
@@ -25,34 +29,47 @@ from sklearn_constrained._core.training.skorch_callbacks import (
     begin_training,
     has_run_out_of_patience,
 )
-from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._data.batches import Batch, Samples
 from sklearn_constrained._methods.dual_history import DualHistory
-from sklearn_constrained._methods.lagrangian import Lagrangian
 from sklearn_constrained._methods.primal_dual import Violations
-from sklearn_constrained._methods.step_sizes import AdaptiveStep
+from sklearn_constrained._utils.types import Scoring
 
 
-@dataclass
-class Objective:
-    """What a step lowers beside the task's loss, which has the weight `label_weight`."""
+class Objective(NamedTuple):
+    """What a net has only while it trains, since it holds the data."""
 
-    terms: list[Term] = field(default_factory=list)
-    label_weight: float = 1.0
-    # None if no rule has a multiplier, and None under a numeric `alpha_lambda`.
-    meter: Meter | None = None
-    adaptive_step: AdaptiveStep | None = None
+    terms: list[Term]
+    # They run before the net's own callbacks.
+    callbacks: list[Callback]
+    # The weight of the task's own loss.
+    label_weight: float
+    # None if no rule has a multiplier.
+    meter: Meter | None
+    # Calibrates the net for a validation, and returns its excess over aggregate constraints.
+    judge: Callable[[], float]
+    # Applies a `scoring` to the estimator, on the training data or else on the validation.
+    score: Callable[[Scoring, bool], float] | None
+
+
+class Checkpointing(Protocol):
+    """Keeps a net's state on disk, from which an interrupted fit goes on."""
+
+    def resume(self, net: "PrimalDualNet") -> None: ...
+
+    def write(self, net: "PrimalDualNet") -> None: ...
 
 
 class PrimalDualNet(NeuralNet):
     """Minimises `loss + sum_k multiplier_k * violation_k` over the weights.
 
     The criterion is the `Lagrangian`, so that skorch's checkpoints store the multipliers
-    beside the module. `outputs` gives the loss, and the data are a `TrainingData`.
+    beside the module. `head` gives the loss, and the data are a `TrainingData`.
     """
 
     verbose: int
-    callbacks_: list[tuple[str, Any]]
-    criterion_: Lagrangian
+    callbacks_: list[tuple[str, Callback]]
+    criterion_: Criterion
+    objective_: Objective
     prefixes_: ClassVar = [*NeuralNet.prefixes_, "optimizer"]
 
     def __init__(
@@ -60,14 +77,14 @@ class PrimalDualNet(NeuralNet):
         module: object,
         criterion: object,
         *,
-        outputs: Outputs,
+        head: Head,
         seed: int = 0,
         process_group: ProcessGroup | None = None,
         max_grad_norm: float | None = None,
         **kwargs: object,
     ) -> None:
         super().__init__(module, criterion, **{"train_split": None} | kwargs)
-        self.outputs = outputs
+        self.head = head
         self.max_grad_norm = max_grad_norm
         self.seed = seed
         self.process_group = process_group or ProcessGroup()
@@ -81,15 +98,24 @@ class PrimalDualNet(NeuralNet):
         self.average_: WeightAverage | None = dict(self.callbacks_).get("averaging")
         self.optimizer_state_: dict[str, object] | None = None
         # What prediction has prepared, such as compiled rules. It is never stored.
-        self.prepared_: dict[str, object] = {}
+        self.prepared_ = Prepared()
         return self
 
     def _set_training(self, training: bool = True) -> None:
         self.module_.train(training)
-        self.outputs.training = training
+        self.head = replace(self.head, is_training=training)
+
+    def learn(self, found: Found) -> None:
+        """Add to what the head has found."""
+        self.head = replace(self.head, found={**self.head.found, **found})
+
+    def scored(self, samples: Samples) -> Iterator[tuple[Any, Batch]]:
+        """Yield the scores that a prediction would use, in chunks."""
+        for scores, batch in self.head.scored(self.module_, samples, self.device):
+            yield self.head.adjusted(scores), batch
 
     def __getstate__(self) -> dict[str, object]:
-        return super().__getstate__() | {"prepared_": {}}
+        return super().__getstate__() | {"prepared_": Prepared()}
 
     def initialize_optimizer(self, *args: object, **kwargs: object) -> Self:
         # Making an optimizer imports half of torch, which a loaded model can spare.
@@ -106,7 +132,7 @@ class PrimalDualNet(NeuralNet):
             "dual_history": self.dual_history_.state(),
             "optimizer": optimizer,
             "average": self.average_.state() if self.average_ else None,
-            "adjustments": vars(self.outputs.adjustments),
+            "found": self.head.found,
             "frozen": [
                 n for n, w in self.module_.named_parameters() if not w.requires_grad
             ],
@@ -118,7 +144,7 @@ class PrimalDualNet(NeuralNet):
             self.optimizer_state_ = progress["optimizer"]
         elif progress["optimizer"] is not None:
             adopt_state(self.optimizer_, self.module_, progress["optimizer"])
-        self.outputs.adjustments.take_over(progress["adjustments"])
+        self.head = replace(self.head, found=progress["found"])
         if with_dual:
             self.criterion_.load_state_dict(progress["dual"])
             self.dual_history_.restore(progress["dual_history"])
@@ -128,13 +154,6 @@ class PrimalDualNet(NeuralNet):
             for name, weight in self.module_.named_parameters():
                 weight.requires_grad_(name not in progress["frozen"])
 
-    def forget_training_data(self) -> None:
-        """Drop the callbacks that hold samples, which a fitted model must not keep alive."""
-        dict(self.callbacks_)["validation"].rates = None
-        kept = [x for x in self.callbacks_ if x[0] not in ("rates", "calibration")]
-        self.callbacks = kept[1:]
-        self.callbacks_ = kept
-
     def stop_training(self) -> None:
         """Let the present epoch be the last."""
         self.last_epoch_ = len(self.history)
@@ -142,20 +161,21 @@ class PrimalDualNet(NeuralNet):
     def partial_fit(
         self,
         X: TrainingData,
-        y: Any = None,
+        y: object = None,
         objective: Objective | None = None,
-        checkpoint: Any = None,
+        checkpoint: Checkpointing | None = None,
         **fit_params: object,
     ) -> Self:
         """Train for `max_epochs` more epochs, less any that the checkpoint holds."""
-        if not isinstance(X, TrainingData):
+        if objective is None:
             raise TypeError(
                 "Train this net through its estimator, with warm_start=True."
             )
         self.last_epoch_ = len(self.history) + self.max_epochs
-        self.objective_ = objective or Objective()
-        self.score_estimator_ = X.score
+        self.objective_ = objective
         self.named_weights_ = list(self.module_.named_parameters())
+        own = self.callbacks_
+        self.callbacks_ = [*((type(x).__name__, x) for x in objective.callbacks), *own]
         try:
             begin_training(self, X=X, y=y)
             if checkpoint is not None:
@@ -165,13 +185,18 @@ class PrimalDualNet(NeuralNet):
         finally:
             self._set_training(False)
             self.module_.zero_grad()
-            del self.objective_, self.score_estimator_
+            self.callbacks_ = own
+            del self.objective_
             if self.verbose:
-                dict(self.callbacks_)["progress"].close()
+                dict(own)["progress"].close()
         return self
 
     def fit_loop(
-        self, X: TrainingData, *args: object, checkpoint: Any = None, **kwargs: object
+        self,
+        X: TrainingData,
+        *args: object,
+        checkpoint: Checkpointing | None = None,
+        **kwargs: object,
     ) -> Self:
         batches = BatchIterator(X, self)
         datasets = {"dataset_train": X, "dataset_valid": X.validation}
@@ -181,6 +206,7 @@ class PrimalDualNet(NeuralNet):
             seed_torch(self.device, self.seed, epoch, rank)
             self.notify("on_epoch_begin", **datasets)
             self._set_training(True)
+            self.counts_ = Counter[str]()
             self.run_single_epoch(batches, True, "train", self.train_step)
             self._set_training(False)
             if self.process_group.size > 1:
@@ -217,9 +243,14 @@ class PrimalDualNet(NeuralNet):
         row.update(
             primal_steps=dual.primal_steps,
             max_multiplier=max(dual.dual_multipliers.tolist(), default=0.0),
-            **meter.pop_totals() if meter else {"soft_violation": 0.0, "violations": 0},
-            **self.outputs.pop_statistics(self.process_group.gather),
+            **meter.pop_totals(self.head)
+            if meter
+            else {"soft_violation": 0.0, "violations": 0},
         )
+        if self.head.loss.hinge is not None:
+            counts = sum(self.process_group.gather(self.counts_), Counter[str]())
+            row["oracle_calls"] = counts["oracle_calls"] / max(counts["samples"], 1)
+            row["search_limit_reached"] = counts["limit_reached"]
 
     def record_loss(self, key: str, value: float) -> None:
         """Record a loss with the flag that skorch's `Checkpoint` watches."""
@@ -230,23 +261,27 @@ class PrimalDualNet(NeuralNet):
     def train_step(self, batch: Batch, **fit_params: object) -> dict[str, object]:
         """Take a dual step if one is due, and then a primal step, on one forward pass."""
         dual = self.criterion_
-        step = dict[str, Any]()
-        ready = [self._forward(batch, step)]
-        if (violations := ready[0][1]) is not None:
-            alpha = dual.dual_step(violations, self.objective_.adaptive_step)
+        meter = self.objective_.meter
+        batch.counts = self.counts_
+        if batch.unlabelled is not None:
+            batch.unlabelled.counts = self.counts_
+        step: dict[str, Any] = {}
+        loss, violations = self._forward(batch, step)
+        if meter is not None and violations is not None:
+            alpha = dual.dual_step(violations, meter.step)
             if alpha is not None:
+                strict = violations.strict_violation
                 self.dual_history_.append(
-                    dual.primal_steps,
-                    alpha,
-                    violations.strict_violation,
-                    dual.dual_multipliers,
+                    dual.primal_steps, alpha, strict, dual.dual_multipliers
                 )
-        # An optimizer such as L-BFGS asks for more passes.
-        self.optimizer_.step(
-            lambda: self._backward(
-                batch, *(ready.pop() if ready else self._forward(batch, step))
-            )
-        )
+        ready = [(loss, violations)]
+
+        def gradients() -> Tensor:
+            # An optimizer such as L-BFGS asks for more passes than the one that is ready.
+            loss, violations = ready.pop() if ready else self._forward(batch, step)
+            return self._backward(batch, loss, violations)
+
+        self.optimizer_.step(gradients)
         dual.primal_steps += 1
         self.process_group.add_up([step["loss"]])
         return step
@@ -255,13 +290,13 @@ class PrimalDualNet(NeuralNet):
         self, y_pred: object, y_true: Batch, *args: object, **kwargs: object
     ) -> Tensor:
         """Return the task's loss, as a mean over samples or words."""
-        return self.outputs(y_pred, y_true) * y_true.share
+        return self.head(y_pred, y_true) * y_true.share
 
     def _forward(
         self, batch: Batch, step: dict[str, object]
     ) -> tuple[Tensor, Violations | None]:
         """Return L(w), and h(w) if any rule has a multiplier. `step` is skorch's record."""
-        forward = ForwardPass(self.module_, batch)
+        forward = ForwardPass(self.module_, self.head, batch)
         objective = self.objective_
         loss = self.get_loss(forward.scores, batch)
         if not math.isfinite(loss.item()):
@@ -271,16 +306,15 @@ class PrimalDualNet(NeuralNet):
         if objective.label_weight < 1:
             loss = loss * objective.label_weight
         for term in objective.terms:
-            if (summand := term(forward)) is not None:
+            summand = term(forward)
+            if summand is not None:
                 loss = loss + summand
         if objective.meter is None:
             return loss, None
         # The first step has gradients too, so that a rule without any fails at once.
         dual = self.criterion_
-        adaptive = objective.adaptive_step
-        with_slopes = adaptive is not None and adaptive.needs_slopes
         with torch.set_grad_enabled(dual.is_past_warmup or not dual.primal_steps):
-            return loss, objective.meter.measure(forward, with_slopes=with_slopes)
+            return loss, objective.meter.measure(forward)
 
     def _backward(
         self, batch: Batch, loss: Tensor, violations: Violations | None
@@ -315,8 +349,9 @@ class PrimalDualNet(NeuralNet):
     def _divergence(self, subject: str) -> ValueError:
         advice = f"Lower alpha_w (now {self.lr}), scale X, or set max_grad_norm."
         if self.criterion_.steps:
+            alpha_lambda = self.criterion_.alpha_lambda or "auto"
             advice += (
-                f" Or lower alpha_lambda (now {self.criterion_.alpha_lambda!r}), and check "
+                f" Or lower alpha_lambda (now {alpha_lambda!r}), and check "
                 "that no constraint has an infinite gradient, as sqrt and log have at 0."
             )
         return ValueError(

@@ -28,7 +28,7 @@ def describe_state(optimizer: Any, module: nn.Module) -> dict[str, Any]:
 
 
 def adopt_state(optimizer: Any, module: nn.Module, stored: dict[str, Any]) -> None:
-    """Take over what applies. Learning rates and the like stay as they are now."""
+    """Take over what applies. Step sizes and the like stay as they are now."""
     if stored["kind"] != type(optimizer).__name__:
         return
     names = describe_state(optimizer, module)["names"]

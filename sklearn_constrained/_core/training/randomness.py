@@ -7,8 +7,9 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from sklearn.utils import check_random_state
 
-from sklearn_constrained._utils.types import Device
+from sklearn_constrained._utils.types import Device, RandomSeed
 
 # torch has one generator for all threads, and users' modules draw from it. Fits in
 # threads of one process therefore take turns; fits in separate processes do not.
@@ -46,3 +47,16 @@ def seed_torch(device: Device, *keys: int) -> None:
             torch.cuda.manual_seed(seed)
     elif device.type != "cpu":
         torch.get_device_module(device).manual_seed(seed)
+
+
+def as_number(random_state: RandomSeed) -> int:
+    """Return `random_state` if it is a number, and else draw one."""
+    if isinstance(random_state, np.random.RandomState):
+        return new_seed(random_state)
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    return int(random_state)
+
+
+def new_seed(random_state: int | np.random.RandomState) -> int:
+    return int(check_random_state(random_state).randint(2**31 - 1))

@@ -24,6 +24,14 @@ _LOGGERS = (
     callbacks.MlflowLogger,
     callbacks.SacredLogger,
 )
+_OBSERVERS = (
+    *_LOGGERS,
+    callbacks.Checkpoint,
+    callbacks.TrainEndCheckpoint,
+    callbacks.PrintLog,
+    callbacks.ProgressBar,
+)
+_STEERING = (callbacks.EarlyStopping, callbacks.LRScheduler)
 
 
 def _score_the_estimator(callback: callbacks.EpochScoring) -> None:
@@ -31,7 +39,7 @@ def _score_the_estimator(callback: callbacks.EpochScoring) -> None:
     scoring = callback.initialize().scoring_
     on_train = callback.on_train
     callback.set_params(
-        scoring=lambda net, X, y: net.score_estimator_(scoring, on_train),
+        scoring=lambda net, X, y: net.objective_.score(scoring, on_train),
         name=callback.name_,
         use_caching=False,
     )
@@ -70,6 +78,21 @@ def has_own_stopping(given: Sequence[object] | None) -> bool:
         isinstance(x, callbacks.EarlyStopping) or x is callbacks.EarlyStopping
         for _, x in _named(given)
     )
+
+
+def repeatable(given: Sequence[object] | None) -> list[object] | None:
+    """Return the callbacks that a further fit on other samples needs, to train alike.
+
+    None means that there is no such fit, since one of them counts epochs or picks among them.
+    """
+    kept: list[object] = []
+    for (_, callback), item in zip(_named(given), given or (), strict=True):
+        kind = callback if isinstance(callback, type) else type(callback)
+        if issubclass(kind, _STEERING) or getattr(callback, "load_best", False):
+            return None
+        if not issubclass(kind, _OBSERVERS):
+            kept.append(item)
+    return kept
 
 
 def _named(given: Sequence[Any] | None) -> list[tuple[str, Any]]:
@@ -129,7 +152,7 @@ def schedulers(net: NeuralNet) -> list[Any]:
 
 
 def begin_training(net: NeuralNet, **arguments: object) -> None:
-    """Notify the callbacks, and bring learning-rate schedules to where the last fit ended.
+    """Notify the callbacks, and bring the schedulers to where the last fit ended.
 
     skorch would tell a scheduler only the number of epochs, from which most cannot go on.
     """

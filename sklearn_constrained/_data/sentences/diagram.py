@@ -5,12 +5,20 @@ import itertools
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from sklearn_constrained._utils.markup import printable
 
-if TYPE_CHECKING:
-    from sklearn_constrained._data.sentences.tree import Tree
+
+class _Tree(Protocol):
+    """What a picture shows of a `Tree`."""
+
+    @property
+    def heads(self) -> Sequence[int | None]: ...
+
+    @property
+    def relations(self) -> Sequence[str | None] | None: ...
+
 
 _WORD_SIZE = 15
 _LABEL_SIZE = 11
@@ -41,7 +49,7 @@ class ArcDiagram:
         return self.svg
 
 
-def draw(tree: "Tree", words: Sequence[object], gold: "Tree | None") -> ArcDiagram:
+def draw(tree: _Tree, words: Sequence[object], gold: _Tree | None) -> ArcDiagram:
     """Put the tree's arcs above the words, and the gold arcs that it misses below."""
     above = _arcs(tree, _INK)
     below = []
@@ -97,8 +105,8 @@ def draw(tree: "Tree", words: Sequence[object], gold: "Tree | None") -> ArcDiagr
     )
 
 
-def _arcs(tree: "Tree", colour: str) -> list[_Arc]:
-    n_words = len(tree)
+def _arcs(tree: _Tree, colour: str) -> list[_Arc]:
+    n_words = len(tree.heads)
     arcs = []
     for word, head in enumerate(tree.heads, start=1):
         if head is None:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -24,19 +24,19 @@ from sklearn_constrained._utils.names import abridged, plain, unknown
 
 
 @dataclass(frozen=True)
-class MonotoneColumns:
-    """The columns in which the network is monotone."""
+class RawColumns:
+    """Columns that reach the module in their own units, past any preprocessor."""
 
-    # Their positions in X, and for each what it may do to each score.
+    # Their positions in X.
     columns: list[int]
-    effects: np.ndarray
-    # For those that are not hidden: where the module finds them, and their statistics.
-    positions: list[int]
-    medians: list[float]
-    knots: list[np.ndarray]
-    # As in `Outputs`. Before format 4, other labels were kept blind to the columns instead.
-    chain: list[int] = field(default_factory=list)
-    is_graded: bool = False
+    # For those that are not hidden: where the module finds them, and their medians.
+    positions: list[int] = field(default_factory=list)
+    medians: list[float] = field(default_factory=list)
+
+    def learned(self, positions: list[int], values: list[np.ndarray]) -> Self:
+        """Return the record for the training values of each, none of which is missing."""
+        medians = [float(np.quantile(x, 0.5, method="lower")) for x in values]
+        return replace(self, positions=positions, medians=medians)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class TableInputs:
     encodings: list[Encoding] | None = None
     n_numbers: int | None = None
     scaling: Scaling | None = None
-    monotone: MonotoneColumns | None = None
+    raw: RawColumns | None = None
     # The arguments of the default module, which `module_params` override.
     module_defaults: dict[str, object] = field(default_factory=dict)
     types: ColumnTypes = field(default_factory=dict)
@@ -72,11 +72,17 @@ class TableInputs:
     def dtype(self) -> torch.dtype:
         return torch.float64 if self.float64 else torch.float32
 
+    def position(self, column: Hashable) -> int | None:
+        """Locate in X a column that is known by name or by position."""
+        names = self.names or range(self.n_features + len(self.hidden))
+        return Columns(names, lambda _: None).position(column)
+
     def absent_from(self, X: Any) -> list[int]:
         """Return the positions of the hidden columns that X comes without."""
         if len(X.shape) != 2 or X.shape[1] >= self.n_features + len(self.hidden):
             return []
-        if self.names is None or (given := column_names(X)) is None:
+        given = column_names(X)
+        if self.names is None or given is None:
             return self.hidden if X.shape[1] == self.n_features else []
         absent = [i for i in self.hidden if self.names[i] not in given]
         others = [name for i, name in enumerate(self.names) if i not in absent]
@@ -101,7 +107,8 @@ class TableInputs:
                 f"{abridged(self.names)}."
             )
         width = X.shape[1] + len(absent) if len(X.shape) == 2 else 0
-        if width not in (0, wanted := self.n_features + len(self.hidden)):
+        wanted = self.n_features + len(self.hidden)
+        if width not in (0, wanted):
             raise ValueError(
                 f"{name} has {width} features, but the model takes {wanted}."
             )
@@ -153,7 +160,8 @@ def as_table(X: Any) -> Any:
     """Give X a shape, keeping the column types of a list of mixed rows."""
     if isinstance(X, Tensor):
         return to_numpy(X)
-    if (wrapped := as_torch_input(X)) is not None:
+    wrapped = as_torch_input(X)
+    if wrapped is not None:
         return wrapped
     if hasattr(X, "shape"):
         return X.tocsr() if sparse.issparse(X) else X
@@ -187,7 +195,8 @@ def _locate_columns(X: Any, wanted: Any, parameter: str) -> list[int]:
         return np.flatnonzero(keys).tolist()
     positions = set()
     for key in keys:
-        if (position := columns.position(key)) is not None:
+        position = columns.position(key)
+        if position is not None:
             positions.add(position)
         elif column_names(X):
             raise unknown(f"column in {parameter}:", key, columns)
@@ -223,10 +232,11 @@ def _without(
     """Return the features, and which of their columns to use if they are still all of X."""
     if not hidden:
         return X, None
-    if not len(visible := np.delete(np.arange(X.shape[1]), hidden)):
+    visible = np.delete(np.arange(X.shape[1]), hidden)
+    if not len(visible):
         raise ValueError(
             f"All columns of {name} are hidden from the network. With group_aware=True "
-            "it reads the group column of a rate."
+            "it reads the group column of a rule."
         )
     # A column that only rules read may have missing values.
     if (

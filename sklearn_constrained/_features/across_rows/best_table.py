@@ -10,6 +10,7 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import optimize, sparse, special
 
 from sklearn_constrained._data.columns import Context
@@ -55,7 +56,7 @@ class CountedTable:
         # One idle variable spares the solver an empty program.
         columns = np.arange(len(rows))
         blocks = []
-        limits = list[Any]()
+        limits = list[ArrayLike]()
         for rule, numbers in zip(self.rules, self.numbers, strict=True):
             label = self.labels.index(rule.label)
             is_used = np.bincount(numbers + 1)[1:] > 0
@@ -77,7 +78,8 @@ class CountedTable:
             limits.append(np.outer([0, 1], np.ones(len(scores))))
         costs = np.append(scores[rows, chosen[rows]] - scores[rows, patterns], 0)
         matrix = sparse.vstack(blocks)
-        if (taken := self._solve(costs, matrix, np.hstack(limits), 1)) is None:
+        taken = self._solve(costs, matrix, np.hstack(limits), 1)
+        if taken is None:
             raise self._without_answer(
                 matrix, np.hstack(limits), [x.shape[0] for x in blocks]
             )
@@ -85,7 +87,11 @@ class CountedTable:
         return chosen
 
     def _solve(
-        self, costs: np.ndarray, matrix: Any, limits: np.ndarray, most: Any
+        self,
+        costs: np.ndarray,
+        matrix: sparse.sparray,
+        limits: np.ndarray,
+        most: ArrayLike,
     ) -> np.ndarray | None:
         # The linear relaxation is far faster, and for one or two columns its answer is whole.
         for is_integer in (False, True):
@@ -108,7 +114,7 @@ class CountedTable:
         return result.x > 0.5 if result.success else None
 
     def _without_answer(
-        self, matrix: Any, limits: np.ndarray, sizes: list[int]
+        self, matrix: sparse.sparray, limits: np.ndarray, sizes: list[int]
     ) -> ValueError:
         """Let each group miss its count at a cost, and name one that must."""
         n_groups = sum(sizes[: len(self.rules)])
@@ -130,9 +136,9 @@ class CountedTable:
         )
 
     def offsets(self, log_p: np.ndarray, obeyed: Container[str]) -> np.ndarray:
-        """Return what to add to each pattern, so that rivals are not counted twice.
+        """Return what to add to each pattern, so that a group's other rows do not count twice.
 
-        A classifier has already discounted each row for its rivals. So for the rules that its
+        A classifier has already discounted each row for those. So for the rules that its
         training obeyed, the marginals are made to sum to what it expected.
         """
         shifts = np.zeros((len(log_p), len(self.labels)))

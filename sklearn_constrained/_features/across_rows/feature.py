@@ -1,16 +1,29 @@
 """Decide the rows of one call together, under `Per`."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from types import MappingProxyType
 
 import numpy as np
 from torch import Tensor
 
+from sklearn_constrained._core.head import Found
+from sklearn_constrained._core.rules.bound_rules import bind
 from sklearn_constrained._core.rules.probabilities import Probabilities
+from sklearn_constrained._core.rules.protocol import BuiltInRule
+from sklearn_constrained._core.rules.rules import is_enforceable
 from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._data.columns import Context
 from sklearn_constrained._features.across_rows.best_table import CountedTable
-from sklearn_constrained._features.across_rows.rules import BoundPer
-from sklearn_constrained._tasks.label_head import LabelOutputs
+from sklearn_constrained._features.across_rows.rules import BoundPer, Per
+from sklearn_constrained._logic.structures.label_sets import SeveralClasses
+from sklearn_constrained._tasks.classifier.head import ClassHead
+from sklearn_constrained._tasks.wrappers.classifier_fit import (
+    WrapperFeature,
+    WrapperFit,
+)
+from sklearn_constrained._utils.arrays import dense
 
 # Trees give probabilities of exactly 0, which a rule must still be able to overturn.
 _SMALLEST = 1e-24
@@ -18,7 +31,57 @@ _SMALLEST = 1e-24
 _MOST_DISOBEYED = 0.1
 
 
-def is_obeyed(rule: BoundPer, gold: Probabilities) -> bool:
+class AcrossRows(WrapperFeature):
+    kind = Per
+    finds = "gets_offset"
+    gets_offset: Mapping[str, bool] = MappingProxyType({})
+
+    def applies(self) -> bool:
+        return bool(self.rules.of_kind(Per))
+
+    def hidden_columns(self) -> list[Hashable]:
+        return [x for rule in self.rules.of_kind(Per) for x in rule._columns]
+
+    def shape(self, head: ClassHead, inputs: object) -> ClassHead:
+        given = self.rules.of_kind(Per)
+        for rule in self.rules.of_kind(BuiltInRule):
+            if not (is_enforceable(rule) or isinstance(rule, Per)):
+                raise ValueError(
+                    f"{rule._title()} cannot be promised beside {given[0]._title()}, "
+                    f"under which a decision depends on other rows."
+                )
+        if isinstance(head.space, SeveralClasses):
+            raise ValueError(
+                "Per counts a class or a label, but y has several outputs."
+            )
+        rules = bind(given, head.scope).of_kind(BoundPer)
+        promised = tuple(x.names[0] for x in rules)
+        return replace(
+            head, decide_jointly=partial(DecidedTable, rules), promised=promised
+        )
+
+    def measure(self, fit: WrapperFit) -> Found:
+        """Find the rules that the training labels mostly obey."""
+        samples = fit.samples()
+        gold = next(
+            fit.head.indicators(
+                dense(samples.targets), samples.take(samples.rows, "cpu")
+            )
+        )
+        rules = (
+            x for x in fit.rules.of_kind(BoundPer) if x.names[0] in fit.head.promised
+        )
+        self.gets_offset = {x.names[0]: _is_obeyed(x, gold) for x in rules}
+        return {"gets_offset": self.gets_offset}
+
+    def attributes(self) -> dict[str, object]:
+        return {"gets_offset_": dict(self.gets_offset)}
+
+    def relies_on(self) -> list[str]:
+        return [f"Per({x._columns}, ...)" for x in self.rules.of_kind(Per)]
+
+
+def _is_obeyed(rule: BoundPer, gold: Probabilities) -> bool:
     has_label = gold._select("p", rule.label).numpy()
     excess = rule.excess(has_label, rule.groups_in(gold.context)[1])
     return bool(excess.sum() < _MOST_DISOBEYED * has_label.sum())
@@ -29,16 +92,17 @@ class DecidedTable:
 
     def __init__(
         self,
-        outputs: LabelOutputs,
         rules: Sequence[BoundPer],
-        obeyed: Container[str],
-        gains: Iterable[tuple[Tensor, Batch]],
+        head: ClassHead,
+        chunks: list[tuple[Tensor, Batch]],
         p: np.ndarray,
     ) -> None:
-        chunks = list(gains)
+        self.head = head
+        self.chunks = chunks
+        obeyed = [name for name, is_so in head.found["gets_offset"].items() if is_so]
         self.groups = groups = CountedTable(rules, Context(chunks[0][1].source.columns))
         found = [
-            [outputs.forced(*chunk, groups.labels, x) for x in groups.patterns]
+            [head.forced(*chunk, groups.labels, x) for x in groups.patterns]
             for chunk in chunks
         ]
         best, scores = (
@@ -47,21 +111,19 @@ class DecidedTable:
         )
         self.p = p.astype(float)
         self.members = None
-        if outputs.is_set:
+        if head.is_set:
             own = self.p[:, None, groups.labels].clip(_SMALLEST, 1 - 1e-16)
             self.by_pattern = np.where(groups.patterns, own, 1 - own).prod(2)
         else:
             self.p += _SMALLEST * best.max(1)
             self.members = (
-                groups.patterns[:, None] == outputs.members_of(groups.labels).T
+                groups.patterns[:, None] == head.members_of(groups.labels).T
             ).all(2)
             self.by_pattern = (self.p @ self.members.T).clip(min=_SMALLEST)
         log_p = np.where(np.isfinite(scores), np.log(self.by_pattern), -np.inf)
         offsets = groups.offsets(log_p, obeyed)
         self.log_p = log_p + offsets
-        self.codes = outputs.codes(
-            best[np.arange(len(p)), groups.best(scores + offsets)]
-        )
+        self.codes = head.codes(best[np.arange(len(p)), groups.best(scores + offsets)])
 
     def marginals(self) -> np.ndarray:
         by_pattern = self.groups.marginals(self.log_p)
@@ -70,3 +132,16 @@ class DecidedTable:
             return p * (by_pattern / self.by_pattern @ self.members)
         p[:, self.groups.labels] = by_pattern @ self.groups.patterns
         return p
+
+    def causes(self) -> dict[str, np.ndarray]:
+        """Blame the rules that the rows alone would break, or else all that bind the row."""
+        head = self.head
+        rules = self.groups.rules
+        samples = self.chunks[0][1].source
+        alone = np.concatenate([head.decide(*x) for x in self.chunks])
+        p = next(head.indicators(alone, samples.take(samples.rows, "cpu")))
+        numbers, is_broken = zip(*(x.broken(p) for x in rules), strict=True)
+        is_in_broken = np.array([x[n] for n, x in zip(numbers, is_broken, strict=True)])
+        is_to_blame = (is_in_broken | ~is_in_broken.any(0)) & (np.array(numbers) >= 0)
+        is_changed = (alone != self.codes).reshape(len(alone), -1).any(1)
+        return dict(zip(head.promised, is_to_blame & is_changed, strict=True))

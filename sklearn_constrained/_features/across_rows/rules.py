@@ -1,15 +1,16 @@
 """Counts among the rows that share a value."""
 
 import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sklearn_constrained._audit.judgement import Described, Findings
 from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
-from sklearn_constrained._core.rules.protocol import BoundRule, BuiltInRule, Scope
+from sklearn_constrained._core.rules.protocol import BuiltInRule, Scope
 from sklearn_constrained._data.columns import Context
 from sklearn_constrained._data.typed_column import distinct_rows
 from sklearn_constrained._logic.rules import AtLeastOne, AtMost, ExactlyOne
@@ -22,7 +23,7 @@ class Per(BuiltInRule):
     """A label is counted among the rows that share a value, as in one match for each record.
 
     :class:`~sklearn_constrained.ConstrainedClassifier` enforces it on the rows of one call, so
-    that call must hold all rivals. It does not bind a row whose value is missing.
+    that call must hold all rows of each group. It does not bind a row whose value is missing.
 
     Parameters
     ----------
@@ -40,9 +41,13 @@ class Per(BuiltInRule):
     [Per('day', AtMost(50, ['review']))]
     """
 
-    column: Any
-    count: Any
+    column: Hashable | list[Hashable]
+    count: AtMost | ExactlyOne | AtLeastOne
     _place_of_rule = 1
+    _why_no_network = (
+        "Per is a rule across rows, which ConstrainedClassifier enforces. Wrap this "
+        "estimator in it."
+    )
 
     def __post_init__(self) -> None:
         if (
@@ -55,7 +60,7 @@ class Per(BuiltInRule):
             )
 
     @property
-    def _columns(self) -> list[Any]:
+    def _columns(self) -> list[Hashable]:
         return self.column if isinstance(self.column, list) else [self.column]
 
     def _bind(self, scope: Scope) -> "BoundPer":
@@ -77,17 +82,17 @@ class Per(BuiltInRule):
 
 
 @dataclass(eq=False)
-class BoundPer(BoundRule):
+class BoundPer(Described):
     names: list[str]
-    columns: list[Any]
+    columns: list[Hashable]
     label: int
     low: int
     high: float
-    # Like a rate, it needs all predictions at once.
-    is_rate = True
+    # It needs all predictions at once.
+    is_aggregate = True
     needs_multiplier = False
 
-    def groups_in(self, context: Context) -> tuple[list[Any], np.ndarray]:
+    def groups_in(self, context: Context) -> tuple[Sequence[Hashable], np.ndarray]:
         """List the groups, and each row's position among them, or -1."""
         columns = list(map(context.typed, self.columns))
         if len(columns) == 1:
@@ -114,3 +119,17 @@ class BoundPer(BoundRule):
         """Return the share of the rows whose group breaks it."""
         numbers, is_broken = self.broken(p)
         return torch.tensor([is_broken[numbers].mean()])
+
+    @classmethod
+    def describe(cls, findings: Findings) -> None:
+        """Count the broken groups, and list their rows."""
+        judgement = findings.judgement
+        for rule in judgement.rules.of_kind(cls):
+            numbers, is_broken = rule.broken(judgement.all_predictions())
+            rows = np.flatnonzero(is_broken[numbers])
+            k = judgement.rules.spans[rule].start
+            findings.broken.append((np.ones(len(rows)), rows, np.full(len(rows), k)))
+            n_groups = len(np.unique(numbers[numbers >= 0]))
+            findings.rows[k].update(
+                count=int(is_broken.sum()), gap=None, soft=0.0, applied=n_groups
+            )

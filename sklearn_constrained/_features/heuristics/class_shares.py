@@ -7,9 +7,13 @@ from numbers import Real
 import numpy as np
 from torch import Tensor
 
+from sklearn_constrained._audit.judgement import Described, Findings
 from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
-from sklearn_constrained._core.rules.protocol import BoundRule, BuiltInRule, Scope
-from sklearn_constrained._features.rates.rules import check_share
+from sklearn_constrained._core.rules.protocol import (
+    BuiltInRule,
+    Scope,
+    check_share,
+)
 from sklearn_constrained._logic.text.grammar import in_rule_text
 from sklearn_constrained._utils.frames import by_names
 from sklearn_constrained._utils.names import plain
@@ -45,6 +49,8 @@ class ClassShares(BuiltInRule):
     shares: Mapping[Hashable, float]
     tolerance: float = 0.02
 
+    _moves_decisions = True
+
     def __post_init__(self) -> None:
         check_share(self, "tolerance")
         self.shares = by_names(self.shares)
@@ -57,7 +63,8 @@ class ClassShares(BuiltInRule):
                 raise ValueError(
                     f"The share of {label!r} must be from 0 to 1, got {share!r}."
                 )
-        if abs((total := sum(self.shares.values())) - 1) > _ROUNDING:
+        total = sum(self.shares.values())
+        if abs(total - 1) > _ROUNDING:
             raise ValueError(
                 f"The shares of ClassShares must add up to 1, but add up to {total:.3g}. Give "
                 "the share of every class. MaxRate bounds that of one."
@@ -78,8 +85,8 @@ class ClassShares(BuiltInRule):
         )
 
 
-class BoundShares(BoundRule):
-    is_rate = True
+class BoundShares(Described):
+    is_aggregate = True
     needs_multiplier = False
 
     def __init__(
@@ -99,3 +106,10 @@ class BoundShares(BoundRule):
     def values(self, p: BaseProbabilities) -> Tensor:
         measured = self.measure(p)
         return (measured - measured.new_tensor(self.shares)).abs() - self.tolerance
+
+    @classmethod
+    def describe(cls, findings: Findings) -> None:
+        for rule in findings.judgement.rules.of_kind(cls):
+            findings.set(
+                rule, "gap", rule.measure(findings.judgement.all_predictions()).tolist()
+            )

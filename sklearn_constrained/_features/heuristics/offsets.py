@@ -1,20 +1,30 @@
 """Shift the scores until the predictions have the stated or the estimated class shares."""
 
+from collections.abc import Hashable
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 import torch
 from scipy import special, stats
-from torch import Tensor, nn
+from torch import Tensor
 
-from sklearn_constrained._core.head import Outputs
+from sklearn_constrained._core.feature import Feature, Fit
+from sklearn_constrained._core.head import Found
+from sklearn_constrained._core.settings import Settings
 from sklearn_constrained._core.training.data import TrainingData
+from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._data.batches import Batch, Samples
 from sklearn_constrained._data.tables.other_scale import two_sample_statistic
-from sklearn_constrained._features.heuristics.class_shares import BoundShares
-from sklearn_constrained._features.heuristics.votes import Votes
-from sklearn_constrained._tasks.label_head import LabelOutputs
-from sklearn_constrained._utils.arrays import as_array
+from sklearn_constrained._features.heuristics.class_shares import (
+    BoundShares,
+    ClassShares,
+)
+from sklearn_constrained._features.heuristics.feature import Heuristics
+from sklearn_constrained._features.heuristics.rules import Usually
+from sklearn_constrained._features.heuristics.votes import Votes, class_names
+from sklearn_constrained._tasks.classifier.head import ClassHead
+from sklearn_constrained._tasks.tables.row_adagrad import RowAdagrad
 from sklearn_constrained._utils.names import abridged
 
 # The most rows times classes that are read.
@@ -29,61 +39,80 @@ _BIAS_OF_VOTES = 0.1
 _SIGNIFICANCE = 0.02
 
 
-class ShareMatcher:
-    """`shrinkage` is how much of the way the predictions go toward the shares."""
+# Keeps AdaGrad from learning the heuristics' mistakes on rare words. Without labels it
+# gains 3 points on YouTube, 5 on TREC and 19 on SMS. Under stated shares it keeps the
+# network from learning its own mistakes, which gains 30 on SMS.
+_INITIAL_ACCUMULATOR = 1e-3
 
-    def __init__(
-        self,
-        rule: BoundShares,
-        outputs: LabelOutputs,
-        data: TrainingData,
-        shrinkage: float = 1.0,
-    ) -> None:
-        self.rule = rule
-        self.outputs = outputs
-        self.shrinkage = shrinkage
-        if (members := outputs.class_members) is None:
+
+class Shares(Feature):
+    """Finds offsets for the scores, under which the classes have their shares."""
+
+    kind = ClassShares | Usually
+    finds = "offsets"
+    rule: BoundShares | None = None
+    # How much of the way the predictions go toward the shares.
+    shrinkage = 1.0
+
+    def named_classes(self) -> list[Hashable]:
+        return [
+            x
+            for rule in self.rules.built_in
+            if isinstance(rule, ClassShares)
+            for x in rule.shares
+        ]
+
+    def settings(self, settings: Settings, data: TrainingData) -> Settings:
+        if settings.optimizer is RowAdagrad:
+            return settings.noting(initial_accumulator=_INITIAL_ACCUMULATOR)
+        return settings
+
+    def prepare(self, fit: Fit) -> Fit:
+        stated = fit.rules.of_kind(BoundShares)
+        if len(stated) > 1:
+            raise ValueError("State ClassShares only once.")
+        self.rule = rule = stated[0] if stated else self._estimated(fit)
+        if rule is None:
+            return fit
+        head = cast(ClassHead, fit.head)
+        members = head.class_members
+        if members is None:
             raise ValueError(
                 "ClassShares needs one class for each sample. For labels or several outputs, "
                 "MaxRate bounds how often each is predicted."
             )
-        # A share may also be that of a node, which holds several classes of a taxonomy.
-        self.groups = members[:, rule.columns]
-        if len(odd := np.flatnonzero(self.groups.sum(1) != 1)):
-            names = [
-                repr(outputs.labels.keys[members[i].nonzero()[0][-1]]) for i in odd
-            ]
+        # A share may also be that of a label which several classes have.
+        self.groups = groups = members[:, rule.columns]
+        odd = class_names(head.labels, members[groups.sum(1) != 1])
+        if odd:
             raise ValueError(
-                f"ClassShares must give each class exactly one share, unlike {abridged(names)}."
+                f"ClassShares must give each class exactly one share, unlike {abridged(odd)}."
             )
-        pools = [data.labelled, *(x for x in data.unlabelled if x.targets is None)]
-        pools += [data.held_out] if data.held_out else []
-        share = _MOST_CELLS / len(members) / sum(len(x.rows) for x in pools)
-        self.pools = [_random_part(x, share) for x in pools]
+        # The classes of one group are taken to be equally common.
+        data = replace(fit.data, frequencies=groups @ (rule.shares / groups.sum(0)))
+        return replace(
+            fit,
+            data=data,
+            settings=fit.settings.noting(class_shares=rule.shares.tolist()),
+        )
 
-    @classmethod
-    def of(cls, outputs: Outputs, data: TrainingData) -> "ShareMatcher | None":
-        rules = [x for x in outputs.rules.rules if isinstance(x, BoundShares)]
-        if len(rules) > 1:
-            raise ValueError("State ClassShares only once.")
-        is_wanted = rules and isinstance(outputs, LabelOutputs)
-        return cls(rules[0], outputs, data) if is_wanted else None  # type: ignore[arg-type]
+    def _estimated(self, fit: Fit) -> BoundShares | None:
+        """Estimate the shares from the labels, if those are a random sample of all rows.
 
-    @classmethod
-    def from_labels(
-        cls, outputs: Outputs, data: TrainingData, votes: Votes
-    ) -> "ShareMatcher | None":
-        """Votes favour the classes that heuristics find. A random sample of labels does not."""
+        Votes alone would favour the classes that the heuristics find.
+        """
+        data = fit.data
         labelled = data.labelled
-        n_classes = len(outputs.labels)
+        (votes,) = (x.term for x in fit.features if isinstance(x, Heuristics))
         gold = labelled.targets[labelled.rows]
         if not (
-            isinstance(outputs, LabelOutputs)
+            isinstance(votes, Votes)
             and data.unlabelled
-            and _has_plain_classes(outputs, labelled)
+            and _has_plain_classes(fit)
             and gold.min() >= 0
         ):
             return None
+        n_classes = len(fit.head.labels)
         few = votes.winners(labelled) + 1
         rest = np.concatenate([votes.winners(x) for x in data.unlabelled]) + 1
         counts = np.array([np.bincount(x, None, n_classes + 1) for x in (few, rest)])
@@ -94,57 +123,62 @@ class ShareMatcher:
             return None
         shares = _stratified_shares(gold, few, counts.sum(0), n_classes)
         variance = (shares * (1 - shares)).max() / len(gold)
-        shrinkage = data.unlabelled_share / (1 + variance / _BIAS_OF_VOTES**2)
-        return cls(
-            BoundShares([], list(range(n_classes)), shares, 0), outputs, data, shrinkage
-        )
+        self.shrinkage = data.unlabelled_share / (1 + variance / _BIAS_OF_VOTES**2)
+        return BoundShares([], list(range(n_classes)), shares, 0)
 
-    @property
-    def frequencies(self) -> np.ndarray:
-        """The share of each class, if those of a node are equally common."""
-        return self.groups @ (self.rule.shares / self.groups.sum(0))
-
-    @torch.no_grad()
-    def shift(self, module: nn.Module, device: torch.device) -> None:
-        outputs = self.outputs
-        adjustments = self.outputs.adjustments
-        batches = [
-            x for pool in self.pools for x in pool.batches(len(outputs.labels), device)
+    def calibrate(self, fit: Fit, net: PrimalDualNet, *, is_last: bool) -> Found:
+        if self.rule is None:
+            return {}
+        data = fit.data
+        head = cast(ClassHead, net.head)
+        pools = [data.labelled, *data.without_targets, *filter(None, [data.held_out])]
+        share = _MOST_CELLS / len(self.groups) / sum(len(x.rows) for x in pools)
+        scored = [
+            x
+            for pool in pools
+            for x in head.scored(net.module_, _random_part(pool, share), net.device)
         ]
-        gains = np.concatenate([self._gains(x.scored_by(module), x) for x in batches])
-        weights = np.concatenate(
-            [
-                np.ones(len(x)) if x.weights is None else as_array(x.weights)
-                for x in batches
-            ]
-        )
-        best = np.column_stack([gains[:, group].max(1) for group in self.groups.T])
-        has_class = best.max(1) > -np.inf
-        offsets = _offsets(
-            best[has_class], weights[has_class], self.rule, self.shrinkage
-        )
+        weights = np.concatenate([batch.row_weights for _, batch in scored])
         # Under a threshold, gains are logits and no longer scores.
-        scale = np.mean(adjustments.temperature) if np.any(outputs.cutoffs) else 1
-        cast(np.ndarray, adjustments.offsets)[self.rule.columns] += scale * offsets
+        scale = 1 if head.cutoffs is None else np.mean(head.temperature)
+        offsets = np.zeros(len(head.labels))
+        # A link answers an offset otherwise than a softmax does, so it takes several rounds.
+        for _ in range(5 if head.link else 1):
+            head = replace(head, found={**head.found, "offsets": offsets})
+            gains = np.concatenate([_valid_gains(head, *x) for x in scored])
+            best = np.column_stack([gains[:, group].max(1) for group in self.groups.T])
+            has_class = best.max(1) > -np.inf
+            offsets[self.rule.columns] += scale * _offsets(
+                best[has_class], weights[has_class], self.rule, self.shrinkage
+            )
+        return {"offsets": offsets}
 
-    def _gains(self, scores: Tensor, batch: Batch) -> np.ndarray:
-        gains = self.outputs.gains(self.outputs.adjusted(scores)).cpu().double()
-        choice = self.outputs.deciding(gains, batch)
-        is_valid = choice.rescored(torch.zeros_like(choice.scores)).marginals() > 0
-        return choice.scores.where(is_valid, -torch.inf).numpy()
+    def relies_on(self) -> list[str]:
+        stated = self.rules.of_kind(ClassShares)
+        heuristics = self.rules.of_kind(Usually)
+        return [f"{x!r}\n{stated}" for x in stated or heuristics]
 
 
-def _has_plain_classes(outputs: LabelOutputs, labelled: Samples) -> bool:
-    """Rule out a taxonomy, and any setting that asks for other shares than the true ones."""
-    members = outputs.class_members
-    is_flat = members is not None and np.array_equal(members, np.eye(len(members)))
-    is_weighted = labelled.weights is not None and np.ptp(labelled.weights) > 0
+def _valid_gains(head: ClassHead, scores: Tensor, batch: Batch) -> np.ndarray:
+    """Return the gain of each class, and minus infinity where the rules forbid it."""
+    choice = head.deciding(head.gains(head.adjusted(scores)).cpu().double(), batch)
+    is_valid = choice.rescored(torch.zeros_like(choice.scores)).marginals() > 0
+    return choice.scores.where(is_valid, -torch.inf).numpy()
+
+
+def _has_plain_classes(fit: Fit) -> bool:
+    """Tell whether each class is one label, and nothing asks for other shares than the true."""
+    head = cast(ClassHead, fit.head)
+    weights = fit.data.labelled.weights
+    is_flat = np.array_equal(
+        head.members_of(range(len(head.labels))), np.eye(head.n_parts)
+    )
     return is_flat and not (
-        is_weighted
-        or outputs.loss.class_weights is not None
-        or np.ndim(outputs.loss.cost)
-        or np.any(outputs.cutoffs)
-        or outputs.rules.has_rates
+        (weights is not None and np.ptp(weights) > 0)
+        or head.loss.class_weights is not None
+        or np.ndim(head.loss.cost)
+        or head.cutoffs is not None
+        or fit.rules.steers_aggregates
     )
 
 
@@ -173,7 +207,8 @@ def _offsets(
     weights = weights / weights.sum()
     offsets = np.zeros(gains.shape[1])
     excess = np.bincount(gains.argmax(1), weights, len(offsets)) - rule.shares
-    if (room := max(rule.tolerance - _RESERVE, 0)) >= abs(excess).max():
+    room = max(rule.tolerance - _RESERVE, 0)
+    if room >= abs(excess).max():
         return offsets
     wanted = rule.shares + excess * max(room / abs(excess).max(), 1 - shrinkage)
     behind = gains.max(1, keepdims=True) - gains

@@ -1,21 +1,24 @@
 """Heuristics: logic rules that hold in most rows. They teach, and are never enforced."""
 
+import functools
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-from torch import Tensor
-
-from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
-from sklearn_constrained._core.rules.protocol import BoundRule, BuiltInRule, Scope
-from sklearn_constrained._data.columns import Context
+from sklearn_constrained._core.rules.protocol import BuiltInRule, Scope
+from sklearn_constrained._features.heuristics.bound import BoundHeuristic
 from sklearn_constrained._logic.conditions.column import Column, _Comparison
 from sklearn_constrained._logic.conditions.condition import Condition
-from sklearn_constrained._logic.inequalities import BoundLogic, LogicRule, Statement
+from sklearn_constrained._logic.inequalities import BoundLogic, LogicRule
 from sklearn_constrained._logic.operands import Not, _Group
 from sklearn_constrained._logic.text.grammar import in_rule_text, parse_lines
+
+
+@functools.lru_cache(maxsize=4096)
+def _parsed(text: str) -> list[BuiltInRule]:
+    """Parse a heuristic's text once, though naming and binding it each need the rule."""
+    return parse_lines(text, "")
 
 
 @in_rule_text
@@ -55,9 +58,7 @@ class Usually(BuiltInRule):
         self._logic()
 
     def _logic(self) -> LogicRule:
-        rules = (
-            parse_lines(self.rule, "") if isinstance(self.rule, str) else [self.rule]
-        )
+        rules = _parsed(self.rule) if isinstance(self.rule, str) else [self.rule]
         if len(rules) != 1 or not isinstance(rules[0], LogicRule):
             raise ValueError(f"Usually takes one logic rule, got {self.rule!r}.")
         return rules[0]
@@ -72,7 +73,7 @@ class Usually(BuiltInRule):
         name = self._logic().name if self.name is None else self.name
         return str(self if name is None else name)
 
-    def _bind(self, scope: Scope) -> "BoundHeuristic":
+    def _bind(self, scope: Scope) -> BoundHeuristic:
         statements = self._logic()._resolve(scope.labels)
         for leaf in (leaf for x in statements for leaf in x.leaves()):
             if scope.context and isinstance(leaf, Condition):
@@ -82,52 +83,6 @@ class Usually(BuiltInRule):
         return BoundHeuristic(
             names if len(names) > 1 else [self._title()], logic, float(self.confidence)
         )
-
-
-class CastVotes(NamedTuple):
-    """The rows in which a heuristic rules out some class, and the classes that it leaves."""
-
-    rows: np.ndarray
-    allowed: np.ndarray
-
-
-class BoundHeuristic(BoundRule):
-    needs_multiplier = False
-    is_heuristic = True
-
-    def __init__(self, names: list[str], logic: BoundLogic, confidence: float) -> None:
-        self.names = names
-        self.logic = logic
-        self.confidence = confidence
-
-    def values(self, p: BaseProbabilities) -> Tensor:
-        return self.logic.values(p)
-
-    def applies(self, p: BaseProbabilities) -> Tensor:
-        return self.logic.applies(p)
-
-    def cast_votes(
-        self, context: Context, n_rows: int, members: np.ndarray
-    ) -> Iterator[CastVotes]:
-        """Yield one for each of `names`. `members` marks the labels of each class."""
-        return (_cast_votes(x, context, n_rows, members) for x in self.logic.statements)
-
-
-def _cast_votes(
-    statement: Statement, context: Context, n_rows: int, members: np.ndarray
-) -> CastVotes:
-    leaves = statement.leaves()
-    labels = {x: members[:, x] for x in leaves if isinstance(x, int)}
-    facts = {x: context.passes(x) for x in leaves if isinstance(x, Condition)}
-    # In most rows no condition is true, and most heuristics then say nothing.
-    if np.all(statement.holds(labels | dict.fromkeys(facts, False))):
-        rows = np.flatnonzero(np.any(list(facts.values()), 0))
-    else:
-        rows = np.arange(n_rows)
-    holds = statement.holds(labels | {k: x[rows, None] for k, x in facts.items()})
-    allowed = np.broadcast_to(holds, (len(rows), len(members)))
-    decides = allowed.any(1) & ~allowed.all(1)
-    return CastVotes(rows[decides], allowed[decides])
 
 
 def labels_named(rule: LogicRule | Usually) -> Iterator[Hashable]:

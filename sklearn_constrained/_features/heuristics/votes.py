@@ -1,23 +1,33 @@
 """Terms that learn from `Usually`: weighted votes for a class, or else a bounded penalty."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_constrained._core.head import Outputs
-from sklearn_constrained._core.rules.bound_rules import RuleSet
+from sklearn_constrained._core.head import Head
+from sklearn_constrained._core.log_loss import cross_entropy
+from sklearn_constrained._core.rules.bound_rules import BoundRules
+from sklearn_constrained._core.rules.labels import LabelIndex
 from sklearn_constrained._core.rules.tally import Tally
 from sklearn_constrained._core.training.data import TrainingData
 from sklearn_constrained._core.training.forward_pass import ForwardPass
 from sklearn_constrained._data.batches import Batch, Samples
+from sklearn_constrained._features.heuristics.bound import (
+    BoundHeuristic,
+    CastVotes,
+    cast_votes,
+)
 from sklearn_constrained._features.heuristics.class_shares import BoundShares
-from sklearn_constrained._features.heuristics.rules import BoundHeuristic, CastVotes
+from sklearn_constrained._tasks.classifier.head import ClassHead
+from sklearn_constrained._utils.arrays import like
 from sklearn_constrained._utils.names import abridged
+from sklearn_constrained._utils.sums import add_all
 
-# A stated confidence counts for as much as this many labelled rows. With 4, a few labels
-# flipped whole blocks of TREC from one seed to the next.
+# A stated confidence counts for as much as this many labelled rows. With fewer, a handful of
+# labels can flip all rows that a heuristic votes on.
 _PRIOR_ROWS = 16
 # A label counts for as much as this many rows with votes.
 _VOTES_PER_LABEL = 4
@@ -25,41 +35,43 @@ _LEAST_LABEL_WEIGHT = 0.1
 _MOST_VOTES = 500_000_000
 
 
-def heuristics_in(rules: RuleSet) -> list[BoundHeuristic]:
-    return [rule for rule in rules.rules if isinstance(rule, BoundHeuristic)]
-
-
-def cast_votes(
-    rules: RuleSet, samples: Samples, members: np.ndarray
+def _votes_on(
+    rules: BoundRules, samples: Samples, members: np.ndarray
 ) -> Iterator[CastVotes]:
-    """Yield that of each heuristic, with positions in `samples.rows`."""
-    context = samples.context(samples.rows)
-    for rule in heuristics_in(rules):
-        yield from rule.cast_votes(context, len(samples.rows), members)
+    """Yield the votes of each heuristic, with positions in `samples.rows`."""
+    return cast_votes(rules, samples.context(samples.rows), len(samples.rows), members)
 
 
-def corrected_confidences(outputs: Outputs, labelled: Samples) -> np.ndarray:
+def corrected_confidences(
+    rules: BoundRules, head: Head, labelled: Samples, members: np.ndarray | None
+) -> np.ndarray:
     """Return the mean of each heuristic's Beta posterior, given the labelled samples."""
-    rules = outputs.rules
-    members = outputs.class_members
-    stated = np.array([x.confidence for x in heuristics_in(rules) for _ in x.names])
+    stated = np.array(
+        [x.confidence for x in rules.of_kind(BoundHeuristic) for _ in x.names]
+    )
     if members is None:
         tally = Tally(rules)
-        for batch in labelled.batches(len(outputs.labels) + len(rules), "cpu"):
-            for p, is_complete in outputs.gold(batch):
+        for batch in labelled.batches(len(head.labels) + len(rules), "cpu"):
+            for p, is_complete in head.gold(batch):
                 tally.add(p, is_complete)
-        applied = tally.applied[rules.is_heuristic.numpy()]
-        right = applied - tally.instances[rules.is_heuristic.numpy()]
+        is_soft = rules.is_soft.numpy()
+        applied = tally.applied[is_soft]
+        right = applied - tally.instances[is_soft]
     else:
         known = labelled.only(labelled.rows[labelled.targets[labelled.rows] >= 0])
         gold = known.targets[known.rows]
         right, applied = np.transpose(
             [
                 (allowed[np.arange(len(rows)), gold[rows]].sum(), len(rows))
-                for rows, allowed in cast_votes(rules, known, members)
+                for rows, allowed in _votes_on(rules, known, members)
             ]
         )
     return (_PRIOR_ROWS * stated + right) / (_PRIOR_ROWS + applied)
+
+
+def class_names(labels: LabelIndex, members: np.ndarray) -> list[str]:
+    """Name some classes, each by the last of the labels that its row of `members` marks."""
+    return [repr(labels.keys[x.nonzero()[0][-1]]) for x in members]
 
 
 def _weight(confidence: np.ndarray | float, chance: np.ndarray | float) -> np.ndarray:
@@ -73,12 +85,12 @@ class Votes:
 
     def __init__(
         self,
-        outputs: Outputs,
+        rules: BoundRules,
         confidences: np.ndarray,
         pools: list[Samples],
         members: np.ndarray,
     ) -> None:
-        self.outputs = outputs
+        self.rules = rules
         # By the table that they come from: the votes of each row, and its weightiest.
         self.tables: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         for pool in pools:
@@ -93,12 +105,8 @@ class Votes:
             raise ValueError(
                 "No heuristic applies to any row, so there is nothing to learn from."
             )
-        has_shares = any(isinstance(x, BoundShares) for x in outputs.rules.rules)
-        if is_voted.sum() == 1 and not has_shares:
-            names = [
-                repr(outputs.labels.keys[x.nonzero()[0][-1]])
-                for x in members[~is_voted]
-            ]
+        if is_voted.sum() == 1 and not rules.of_kind(BoundShares):
+            names = class_names(rules.scope.labels, members[~is_voted])
             raise ValueError(
                 f"The heuristics vote for one class only, and never for {abridged(names)}. Add "
                 "one for another class, some labels, or class_shares(...)."
@@ -127,8 +135,8 @@ class Votes:
             )
         votes = np.zeros((len(samples.rows), len(members)), np.float32)
         weights = np.zeros(len(votes), np.float32)
-        cast = cast_votes(self.outputs.rules, samples, members)
-        for (rows, allowed), confidence in zip(cast, confidences, strict=True):
+        cast_by_rule = _votes_on(self.rules, samples, members)
+        for (rows, allowed), confidence in zip(cast_by_rule, confidences, strict=True):
             weight = _weight(confidence, allowed.mean(1))
             votes[rows] += allowed * (weight / allowed.sum(1))[:, None]
             weights[rows] = np.maximum(weights[rows], weight)
@@ -136,8 +144,9 @@ class Votes:
 
     def __call__(self, forward: ForwardPass) -> Tensor | None:
         batches = filter(None, (forward.batch, forward.batch.unlabelled))
-        losses = [loss for x in batches if (loss := self._loss(forward, x)) is not None]
-        return sum(losses[1:], losses[0]) if losses else None
+        losses = [self._loss(forward, batch) for batch in batches]
+        present = [x for x in losses if x is not None]
+        return add_all(present) if present else None
 
     def _loss(self, forward: ForwardPass, batch: Batch) -> Tensor | None:
         votes, weights = (x[batch.rows] for x in self.tables[id(batch.source.columns)])
@@ -146,23 +155,28 @@ class Votes:
         if not weights.any():
             return None
         # Without some of its input, the network must find what goes with a heuristic's cue.
-        scores = forward.noisy_scores(batch)
-        return self.outputs.voting_loss(scores, votes, weights, batch) * batch.share
+        scores = cast(Tensor, forward.noisy_scores(batch))
+        head = cast(ClassHead, forward.head)
+        model = head.distribution(head.model, head.logits(scores), batch)
+        wanted = model.rescored(like(np.log(votes + 1e-9), scores))
+        losses = cross_entropy(model, wanted.marginals())
+        if head.valid.conditions:
+            losses = losses.where(wanted.log_partition() > -torch.inf, 0)
+        return batch.total(losses * like(weights, scores)) * batch.share
 
 
 class SoftRulePenalty:
     """Where outputs are no single class, each heuristic may be broken only so probably."""
 
-    def __init__(self, outputs: Outputs, confidences: np.ndarray) -> None:
-        self.outputs = outputs
-        self.rules = heuristics_in(outputs.rules)
+    def __init__(self, rules: BoundRules, confidences: np.ndarray) -> None:
+        self.rules = rules.of_kind(BoundHeuristic)
         self.allowed = torch.from_numpy(1 - confidences)
         self.weights = torch.from_numpy(_weight(confidences, 0.5))
 
     def __call__(self, forward: ForwardPass) -> Tensor | None:
         totals = []
         for scores, batch in forward.scored_batches(allow_noise=True):
-            for p in self.outputs.probabilities(scores, batch):
+            for p in forward.head.probabilities(scores, batch):
                 broken = torch.cat([rule.values(p) for rule in self.rules], -1)
                 # The log of the probability that it holds, which never stops pulling.
                 lacking = (
@@ -175,4 +189,4 @@ class SoftRulePenalty:
                 )
                 weights = 1 if p._weights is None else p._weights
                 totals.append((by_sample * weights).sum() * batch.share)
-        return sum(totals[1:], totals[0])
+        return add_all(totals)

@@ -1,19 +1,20 @@
 """Judge a monotone rule on any model, by raising its column in the given rows."""
 
-from collections.abc import Hashable, Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 from sklearn.utils import _safe_indexing
+from torch import Tensor
 
+from sklearn_constrained._audit.judgement import Described, Findings
 from sklearn_constrained._audit.predictions import Predictions
+from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
 from sklearn_constrained._core.structures.valid_outputs import NoOutput
 from sklearn_constrained._data.columns import Columns
 from sklearn_constrained._data.tables.encoding import Encoding
 from sklearn_constrained._data.tables.inputs import as_table
 from sklearn_constrained._data.tables.scaling import knots_of
-from sklearn_constrained._features.monotone.rules import BoundMonotone
-from sklearn_constrained._tasks.regressor.head import NumberOutputs
+from sklearn_constrained._tasks.regressor.head import NumberHead
 from sklearn_constrained._utils.arrays import as_array
 from sklearn_constrained._utils.frames import column_of, with_column
 
@@ -22,30 +23,66 @@ _RUNGS = 20
 _ROUNDING = 1e-5
 
 
-def wrong_steps(rule: BoundMonotone, predictions: Predictions) -> np.ndarray:
+class BoundMonotone(Described):
+    needs_multiplier = False
+
+    def __init__(
+        self,
+        name: str,
+        column: Hashable,
+        label: int,
+        sign: int,
+        grades: Sequence[int] = (),
+    ) -> None:
+        # With `grades`, from the lowest to the highest, it is about reaching each of them.
+        self.grades = list(grades)
+        self.names = [name]
+        self.column = column
+        self.label = label
+        self.sign = sign
+
+    def values(self, p: BaseProbabilities) -> Tensor:
+        """One prediction cannot show it. An audit makes several, and leaves the result."""
+        steps = p._judged.get(self)
+        return (
+            p.tensor.new_zeros(len(p), 1)
+            if steps is None
+            else steps.to(p.tensor)[:, None]
+        )
+
+    def judge(self, predictions: Predictions) -> np.ndarray:
+        return _wrong_steps(self, predictions)
+
+    @classmethod
+    def describe(cls, findings: Findings) -> None:
+        for rule in findings.judgement.rules.of_kind(cls):
+            findings.set(rule, "gold", [None])
+
+
+def _wrong_steps(rule: BoundMonotone, predictions: Predictions) -> np.ndarray:
     """Return for each row the furthest that its prediction goes the wrong way."""
     sources = (x for x in predictions.sources if rule.column in Columns.of_table(x[0]))
     X, predict = next(sources, (None, None))
-    if predict is None or len((X := as_table(X)).shape) != 2:
+    if predict is None or len(as_table(X).shape) != 2:
         raise ValueError(
             f"To judge {rule.names[0]}, a model must predict other rows too. Give "
             f"violation_report the model, and a table with the column {rule.column!r}."
         )
     label = [
-        predictions.outputs.labels.keys[i] for i in rule.grades[:0:-1] or [rule.label]
+        predictions.head.labels.keys[i] for i in rule.grades[:0:-1] or [rule.label]
     ]
     best = rule.sign * _soft(predictions, label)
-    outputs = predictions.outputs
+    head = predictions.head
     worst = np.zeros(len(best))
     rounding = _ROUNDING * (
-        outputs.targets.spread[rule.label] if isinstance(outputs, NumberOutputs) else 1
+        head.valid.spread[rule.label] if isinstance(head, NumberHead) else 1
     )
     precision = np.finfo(
         np.float32 if (best == best.astype(np.float32)).all() else float
     )
     rounding += 8 * precision.eps * abs(best).max()
     rows = np.arange(len(best))
-    for raised in _ladder(X, rule.column):
+    for raised in _ladder(as_table(X), rule.column):
         while len(rows):
             try:
                 values = rule.sign * _soft(
@@ -63,7 +100,7 @@ def wrong_steps(rule: BoundMonotone, predictions: Predictions) -> np.ndarray:
 
 def _soft(predictions: Predictions, labels: list[Hashable]) -> np.ndarray:
     """Return one label's value, or the chance and the fact of reaching each of some grades."""
-    columns = list(map(predictions.outputs.labels.column, labels))
+    columns = list(map(predictions.head.labels.column, labels))
     values = np.zeros(
         (len(predictions.samples.rows), 1 + (len(labels) > 1), len(labels))
     )
@@ -73,7 +110,7 @@ def _soft(predictions: Predictions, labels: list[Hashable]) -> np.ndarray:
     return values.reshape(len(values), -1)
 
 
-def _ladder(X: Any, name: Hashable) -> Iterator[Any]:
+def _ladder(X: object, name: Hashable) -> Iterator[object]:
     """Yield X with the column raised to each of its quantiles, and then beyond them all."""
     columns = Columns.of_table(X)
     column = columns.typed(name)

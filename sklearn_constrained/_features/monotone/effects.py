@@ -1,39 +1,37 @@
 """Which scores a monotone column may move, and the rules that would undo its promise.
 
 A label rises with its own score, and can fall with that of any label to which a softmax or a
-rule couples it. So a monotone label is settled first, in a chain, and the others then are free.
+rule couples it. So a monotone label is settled first, and the others then are free.
 """
 
 import itertools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from sklearn_constrained._core.rules.labels import LabelIndex
-from sklearn_constrained._core.rules.rules import rules_of_kind
-from sklearn_constrained._core.structures.valid_outputs import bind_enforceable
-from sklearn_constrained._features.heuristics.class_shares import ClassShares
+from sklearn_constrained._core.rules.protocol import BuiltInRule
+from sklearn_constrained._features.monotone.agreement import (
+    Locate,
+    direction_of,
+    labels_in,
+    refuse_disagreeing,
+)
+from sklearn_constrained._features.monotone.audit import BoundMonotone
 from sklearn_constrained._features.monotone.module import ANYTHING, NOTHING
-from sklearn_constrained._features.monotone.rules import BoundMonotone
-from sklearn_constrained._features.rates.rules import BuiltInRate
-from sklearn_constrained._logic.conditions.arithmetic import Calculated
-from sklearn_constrained._logic.conditions.condition import Condition
+from sklearn_constrained._features.monotone.settled_numbers import SettledNumbers
 from sklearn_constrained._logic.inequalities import Statement
-from sklearn_constrained._logic.operands import Gate
+from sklearn_constrained._tasks.classifier.head import ClassHead
+from sklearn_constrained._tasks.regressor.head import NumberHead
 from sklearn_constrained._utils.names import abridged
 
-# A rule on a monotone column is checked on every combination of its operands.
-_MOST_OPERANDS = 12
-_RISING = (">", ">=")
-_FALLING = ("<", "<=")
-# Gives the position in X of a column that is known by name or by position.
-Locate = Callable[[Hashable], int | None]
 
-
-def coupled_groups(labels: LabelIndex, together: Sequence[Sequence[int]]) -> np.ndarray:
+def coupled_groups(
+    labels: LabelIndex, together: Iterable[Sequence[int] | np.ndarray]
+) -> np.ndarray:
     """Number the groups that result if each list of labels lies in one."""
     pairs = np.array([(x[0], other) for x in together for other in x[1:]], int).reshape(
         -1, 2
@@ -51,7 +49,7 @@ def allowed_effects(
     """For each monotone column, tell what it may do to each label's score.
 
     `signs` tells how scores must move for a label to rise. Where it gives None, as in stored
-    networks without a chain, the column must move nothing else in the label's group.
+    networks that settle none, the column must move nothing else in the label's group.
     """
     effects: dict[object, np.ndarray] = {}
     first: dict[tuple[object, int], BoundMonotone] = {}
@@ -78,70 +76,68 @@ def _incompatible(one: BoundMonotone, other: BoundMonotone) -> ValueError:
     )
 
 
-def _statements_and_groups(outputs: Any) -> tuple[dict[str, Statement], np.ndarray]:
-    labels = outputs.labels
-    formulas = bind_enforceable(
-        outputs.choices.constraints, labels, outputs.unit
-    ).formulas_to_enforce()
+def _statements_and_groups(head: ClassHead) -> tuple[dict[str, Statement], np.ndarray]:
+    labels = head.labels
+    formulas = head.valid.rules.formulas_to_enforce()
     statements = {name: x for name, x in formulas.items() if isinstance(x, Statement)}
     softmaxes = (
-        []
-        if outputs.is_set
-        else [range(x.start, x.stop) for x in labels.spans.values()]
+        [] if head.is_set else [range(x.start, x.stop) for x in labels.spans.values()]
     )
     return statements, coupled_groups(
         labels, [*softmaxes, *map(labels_in, statements.values())]
     )
 
 
-def label_chain(outputs: Any, rules: Sequence[BoundMonotone]) -> list[int]:
-    """List the monotone labels that have rivals. Two classes have only one score."""
-    if grades := next((x.grades for x in rules if x.grades), None):
+def labels_to_settle(head: ClassHead, rules: Sequence[BoundMonotone]) -> list[int]:
+    """List the monotone labels that others could undo. Two classes have only one score."""
+    grades = next((x.grades for x in rules if x.grades), None)
+    if grades:
         return grades[:-1]
-    groups = _statements_and_groups(outputs)[1]
-    if not outputs.is_set and outputs.n_parts == 2:
+    groups = _statements_and_groups(head)[1]
+    if not head.is_set and head.n_parts == 2:
         return []
-    chain = [x.label for x in rules if (groups == groups[x.label]).sum() > 1]
+    coupled = [x.label for x in rules if (groups == groups[x.label]).sum() > 1]
     for one, other in itertools.combinations(rules, 2):
         if groups[one.label] == groups[other.label] and not _may_follow(
-            outputs, one.label, other.label
+            head, one.label, other.label
         ):
             raise _incompatible(one, other)
-    return list(dict.fromkeys(chain))
+    return list(dict.fromkeys(coupled))
 
 
-def _may_follow(outputs: Any, one: int, other: int) -> bool:
+def _may_follow(head: ClassHead, one: int, other: int) -> bool:
     """Tell whether two labels are the same or exclude each other."""
-    is_one_output = not outputs.is_set and outputs.labels.output_of(
+    is_one_output = not head.is_set and head.labels.output_of(
         one
-    ) == outputs.labels.output_of(other)
+    ) == head.labels.output_of(other)
     return one == other or (
-        is_one_output and not outputs.members_of([one, other]).all(0).any()
+        is_one_output and not head.members_of([one, other]).all(0).any()
     )
 
 
 def label_effects(
-    outputs: Any, rules: Sequence[BoundMonotone], locate: Locate
+    head: ClassHead,
+    rules: Sequence[BoundMonotone],
+    locate: Locate,
+    settled: Sequence[int] = (),
+    is_graded: bool = False,
 ) -> dict[int, np.ndarray]:
-    labels = outputs.labels
-    members = getattr(outputs, "_members", None)
-    statements, groups = _statements_and_groups(outputs)
-    others = [
-        *outputs.functions.names,
-        *(
-            x._title()
-            for x in rules_of_kind(
-                outputs.choices.constraints, BuiltInRate | ClassShares
-            )
-            if outputs.is_graded
-        ),
+    """Tell what each monotone column may do to each score, or raise if nothing is safe."""
+    labels = head.labels
+    members = getattr(head, "members", None)
+    statements, groups = _statements_and_groups(head)
+    moving = [
+        x._title()
+        for x in head.choices.rules.of_kind(BuiltInRule)
+        if x._moves_decisions
     ]
+    others = head.choices.functions.names + (moving if is_graded else [])
     if others:
         raise ValueError(
             f"{rules[0].names[0]} cannot be guaranteed beside {others[0]}, which could move a "
             "decision the other way. Wrap that rule in TrainOnly(...)."
         )
-    unsummed = set(outputs.valid.unsummed if outputs.choices.on_valid else ())
+    unsummed = set(head.valid.unsummed if head.choices.on_valid else ())
     for rule, (name, statement) in itertools.product(rules, statements.items()):
         if groups[rule.label] not in groups[labels_in(statement)]:
             continue
@@ -154,18 +150,18 @@ def label_effects(
         refuse_disagreeing(rule, statement, labels, locate, members)
 
     def signs(rule: BoundMonotone) -> dict[int, int] | None:
-        chain = [x for x in outputs.chain if groups[x] == groups[rule.label]]
+        coupled = [x for x in settled if groups[x] == groups[rule.label]]
         if rule.grades:
-            return dict.fromkeys(chain, -1) if outputs.is_graded else None
-        if outputs.is_graded and any(x.grades for x in rules):
+            return dict.fromkeys(coupled, -1) if is_graded else None
+        if is_graded and any(x.grades for x in rules):
             raise _incompatible(next(x for x in rules if x.grades), rule)
-        if rule.label not in chain or not all(
-            _may_follow(outputs, x, rule.label) for x in chain
+        if rule.label not in coupled or not all(
+            _may_follow(head, x, rule.label) for x in coupled
         ):
             return None
-        return dict.fromkeys(chain[: chain.index(rule.label)], -1) | {rule.label: 1}
+        return dict.fromkeys(coupled[: coupled.index(rule.label)], -1) | {rule.label: 1}
 
-    if outputs.n_scores == len(labels):
+    if head.n_scores == len(labels):
         return allowed_effects(rules, groups, locate, signs)
     # Two classes have one score, that of the second.
     rules = [
@@ -178,24 +174,40 @@ def label_effects(
     }
 
 
+def numbers_to_settle(head: NumberHead, rules: Sequence[BoundMonotone]) -> list[int]:
+    """List the monotone outputs, if a rule couples any of them to another output."""
+    coupling = [
+        x.factors for x in head.valid.formulas if np.count_nonzero(x.factors) > 1
+    ]
+    named = sorted({x.label for x in rules})
+    return named if any(x[named].any() for x in coupling) else []
+
+
 def number_effects(
-    outputs: Any, rules: Sequence[BoundMonotone], locate: Locate
+    head: NumberHead,
+    rules: Sequence[BoundMonotone],
+    locate: Locate,
+    settled: Sequence[int],
 ) -> dict[int, np.ndarray]:
-    """An output rises with its score, with its bounds, and with outputs ordered against it."""
-    valid = outputs.valid
-    formulas = outputs.valid.formulas
+    """Tell what each monotone column may do to each number, or raise if nothing is safe.
+
+    An output rises with its score, with its bounds, and with outputs ordered against it.
+    """
+    valid = head.valid
+    formulas = head.valid.formulas
     bounded = {x for formula in formulas for x in formula.factors.nonzero()[0]}
-    is_settled = bool(outputs.chain) and all(
-        x.label in outputs.chain or x.label not in bounded for x in rules
+    is_settled = bool(settled) and all(
+        x.label in settled or x.label not in bounded for x in rules
     )
     factors, uses = (
-        valid.implied
+        cast(SettledNumbers, valid).implied
         if is_settled
         else (np.array([x.factors for x in formulas]), np.eye(len(formulas)))
     )
-    groups = coupled_groups(outputs.labels, [x.nonzero()[0] for x in factors])
+    groups = coupled_groups(head.labels, [x.nonzero()[0] for x in factors])
     for rule, (row, used) in itertools.product(rules, zip(factors, uses, strict=True)):
-        if groups[rule.label] not in groups[terms := row.nonzero()[0]]:
+        terms = row.nonzero()[0]
+        if groups[rule.label] not in groups[terms]:
             continue
         reads = [(formulas[k], used[k]) for k in used.nonzero()[0]]
         slope = sum(
@@ -208,7 +220,7 @@ def number_effects(
         moves = np.array(
             [
                 np.sign(slope) * (abs(slope) > 1e-12 * abs(used).max()),
-                *(-_direction(x.condition, rule, locate) for x, _ in reads),
+                *(-direction_of(x.condition, rule, locate) for x, _ in reads),
             ]
         )
         is_order = len(terms) == 2 and row[terms].prod() < 0
@@ -234,121 +246,3 @@ def number_effects(
         )
 
     return allowed_effects(rules, groups, locate, signs)
-
-
-def _direction(node: Any, rule: BoundMonotone, locate: Locate) -> float:
-    """Tell whether a condition can only become true (1) or false (-1) as a column grows.
-
-    It is 0 if the column does not matter, and NaN if it could go both ways.
-    """
-    if isinstance(node, Gate):
-        found = {_direction(x, rule, locate) for x in node.inputs} - {0}
-        return (
-            np.nan if len(found) > 1 else sum(found) * (-1 if node.kind == "not" else 1)
-        )
-    operator = getattr(node, "operator", None)
-    position = locate(rule.column)
-    if (
-        not isinstance(node, Condition)
-        or operator == "is missing"
-        or position not in map(locate, node.columns)
-    ):
-        return 0
-    factor = 1.0 if locate(node.columns[0]) == position else -1.0
-    if isinstance(node, Calculated):
-        factor = node.factor_of(lambda name: locate(name) == position, rule.names[0])
-    return np.sign(factor) * (
-        1 if operator in _RISING else -1 if operator in _FALLING else np.nan
-    )
-
-
-def labels_in(statement: Statement) -> list[int]:
-    return [x for x in statement.leaves() if isinstance(x, int)]
-
-
-def refuse_disagreeing(
-    rule: BoundMonotone,
-    statement: Statement,
-    labels: LabelIndex,
-    locate: Locate,
-    implied: Any,
-) -> None:
-    """Raise if a logic rule in the group of `rule` could turn against it as the column grows.
-
-    `implied` marks the labels of each class, if classes are places in a taxonomy.
-    """
-    leaves = list(dict.fromkeys(statement.leaves()))
-    for leaf in leaves:
-        direction = _direction(leaf, rule, locate) * rule.sign
-        is_threshold = abs(direction) == 1 and len(leaves) <= _MOST_OPERANDS
-        if direction == 0 or (
-            is_threshold
-            and _agrees(rule, statement, leaf, direction > 0, labels, implied)
-        ):
-            continue
-        raise ValueError(
-            f"{rule.names[0]} cannot be guaranteed beside {statement.name}, which reads the "
-            f"column {rule.column!r} and could move the label the other way. Such a rule must "
-            "be a threshold in the same direction, as `income < 1000 -> not approve` is for "
-            "increasing(income, approve). Change it, or wrap it in TrainOnly(...)."
-        )
-
-
-def _agrees(
-    rule: BoundMonotone,
-    statement: Statement,
-    threshold: Condition,
-    favourable: bool,
-    labels: LabelIndex,
-    implied: Any,
-) -> bool:
-    """Tell whether the label can only gain as `threshold` becomes `favourable`."""
-    columns = sorted({rule.label, *rule.grades, *labels_in(statement)})
-    outputs = _possible_outputs(columns, labels, implied)
-    has_label = outputs[:, columns.index(rule.label)]
-    others = [
-        x
-        for x in dict.fromkeys(statement.leaves())
-        if isinstance(x, Condition) and x != threshold
-    ]
-    for facts in itertools.product([False, True], repeat=len(others)):
-        values: dict[object, object] = dict(
-            zip([*columns, *others], [*outputs.T, *facts], strict=True)
-        )
-        before, after = (
-            np.broadcast_to(statement.holds(values | {threshold: x}), len(outputs))
-            for x in (not favourable, favourable)
-        )
-        if rule.grades:
-            rising = outputs[:, rule.grades].argmax(0)
-            steps = np.diff(np.array([before[rising], after[rising]], int))
-            # Either the lowest grade that is allowed rises, or the highest does.
-            if (
-                (before == after).all()
-                or ((steps >= 0).all() and (after <= before).all())
-                or ((steps <= 0).all() and (before <= after).all())
-            ):
-                continue
-            return False
-        only_helps = np.where(has_label, before <= after, after <= before).all()
-        was_impossible = not before[has_label].any()
-        is_certain = not after[~has_label].any()
-        if not (only_helps or was_impossible or is_certain):
-            return False
-    return True
-
-
-def _possible_outputs(
-    columns: list[int], labels: LabelIndex, implied: Any
-) -> np.ndarray:
-    if labels.order and len(columns) == len(labels):
-        return np.eye(len(labels), dtype=bool)
-    if implied is not None:
-        return implied[:, columns].toarray().astype(bool)
-    outputs = np.array(list(itertools.product([False, True], repeat=len(columns))))
-    for span in labels.spans.values() if labels.exclusive else ():
-        inside = [span.start <= x < span.stop for x in columns]
-        n_true = outputs[:, inside].sum(1)
-        has_others = sum(inside) < span.stop - span.start
-        outputs = outputs[(n_true == 1) | (has_others & (n_true == 0))]
-    return outputs

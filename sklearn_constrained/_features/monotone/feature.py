@@ -1,131 +1,196 @@
-"""Build the network for a table, with its fixed first layer and its monotone heads."""
+"""Build monotone rules into the default network."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Self, cast
 
 import numpy as np
 from torch import nn
 
-from sklearn_constrained._core.arguments import build_module
-from sklearn_constrained._core.head import Outputs
-from sklearn_constrained._core.rules.bound_rules import RuleSet
-from sklearn_constrained._core.rules.protocol import Constraints, Scope
-from sklearn_constrained._core.rules.rules import list_rules, name_of, unwrap
-from sklearn_constrained._data.tables.inputs import MonotoneColumns, TableInputs
-from sklearn_constrained._features.monotone.effects import Locate
+from sklearn_constrained._core.feature import Feature
+from sklearn_constrained._core.head import Head
+from sklearn_constrained._core.parameters import Params
+from sklearn_constrained._core.rules.bound_rules import bind
+from sklearn_constrained._core.settings import Settings
+from sklearn_constrained._core.training.data import TrainingData
+from sklearn_constrained._data.tables.inputs import RawColumns, TableInputs
+from sklearn_constrained._data.tables.scaling import knots_of
+from sklearn_constrained._features.monotone.audit import BoundMonotone
+from sklearn_constrained._features.monotone.effects import (
+    label_effects,
+    labels_to_settle,
+    number_effects,
+    numbers_to_settle,
+)
 from sklearn_constrained._features.monotone.module import (
     ANYTHING,
     NOTHING,
     UNITS,
     _Monotone,
 )
-from sklearn_constrained._features.monotone.rules import BoundMonotone, MonotoneRule
+from sklearn_constrained._features.monotone.rules import MonotoneRule
+from sklearn_constrained._features.monotone.settled_labels import settled_first
+from sklearn_constrained._features.monotone.settled_numbers import SettledNumbers
+from sklearn_constrained._tasks.classifier.head import ClassHead
+from sklearn_constrained._tasks.regressor.head import NumberHead
 from sklearn_constrained._tasks.tables.mlp import MLP, SparseLinear
 
-
-def table_module(
-    kind: object, params: dict[str, object] | None, inputs: TableInputs, n_scores: int
-) -> nn.Module:
-    heads = _heads(inputs)
-    module = build_module(
-        kind, params, n_features=inputs.width, n_outputs=n_scores + UNITS * len(heads)
-    )
-    if inputs.scaling is not None:
-        module.preparation = inputs.scaling.module()
-        # These weights get no gradient, and as noise they would sway later predictions.
-        module.get_parameter("first.weight").data[inputs.scaling.idle] = 0
-    if heads and (columns := inputs.monotone):
-        positions = [x % (inputs.n_numbers or 1) for x in columns.positions]
-        module = _Monotone(module, positions, columns.medians, columns.knots, heads)
-    # Unlike `to`, these leave complex weights complex.
-    return module.double() if inputs.float64 else module.float()
+# A monotone column has a ramp for so many rows, within these bounds.
+_ROWS_PER_RAMP = 400
+_RAMPS = (4, 48)
 
 
-def _heads(inputs: TableInputs) -> list[tuple[list[int], list[int]]]:
-    """Group the scores to which the monotone columns may do the same."""
-    if inputs.monotone is None:
-        return []
-    effects = inputs.monotone.effects[~np.isin(inputs.monotone.columns, inputs.hidden)]
-    scores = defaultdict(list)
-    for score in np.flatnonzero((effects != NOTHING).any(0)).tolist():
-        scores[tuple(effects[:, score].tolist())].append(score)
-    return [(group, list(signs)) for signs, group in scores.items()]
+@dataclass(frozen=True, kw_only=True)
+class MonotoneColumns(RawColumns):
+    """The columns in which a network is monotone."""
+
+    # What each may do to each score, and the ends of the ramps of each that is not hidden.
+    effects: np.ndarray
+    knots: list[np.ndarray] = field(default_factory=list)
+    # The labels that are settled before all others, in order, and whether they are grades.
+    # Before format 4, other labels were kept blind to the columns instead.
+    settled: list[int] = field(default_factory=list)
+    is_graded: bool = False
+
+    def learned(self, positions: list[int], values: list[np.ndarray]) -> Self:
+        knots = [
+            knots_of(x, np.clip(len(x) // _ROWS_PER_RAMP, *_RAMPS) * 2) for x in values
+        ]
+        knots = [x if len(x) > 1 else np.append(x, x + 1) for x in knots]
+        return replace(super().learned(positions, values), knots=knots)
 
 
-def _monotone_rules(
-    constraints: Constraints,
-    architecture: dict[str, object],
-    outputs: Outputs,
-    locate: Locate,
-) -> list[BoundMonotone]:
-    given = [x for x in list_rules(constraints) if isinstance(unwrap(x), MonotoneRule)]
-    for rule in given:
-        name = name_of(unwrap(rule))
-        if rule is not unwrap(rule):
+class Monotone(Feature):
+    """It always applies, since a network keeps its shape once the rule is gone."""
+
+    params: Params
+
+    def _bound(self, head: Head, inputs: TableInputs) -> list[BoundMonotone]:
+        """Bind the monotone rules whose columns X has."""
+        given = self.rules.of_kind(MonotoneRule)
+        for rule in self.rules.built_in:
+            if isinstance(rule, MonotoneRule) and rule not in given:
+                raise ValueError(
+                    f"{rule._title()} is built into the network, and cannot be only trained "
+                    "on. Take it out of TrainOnly."
+                )
+        if given and self.params.module not in (None, MLP, SparseLinear):
             raise ValueError(
-                f"{name} is built into the network, and cannot be only trained on. Take "
-                "it out of TrainOnly."
+                f"{given[0]._title()} is built into the default network, and cannot be "
+                "guaranteed for a module of your own."
             )
-        if architecture["module"] not in (None, MLP, SparseLinear):
-            raise ValueError(
-                f"{name} is built into the default network, and cannot be guaranteed for "
-                "a module of your own."
-            )
-    rules = RuleSet(given, Scope(outputs.labels, outputs.unit)).rules if given else []
-    return [
-        x
-        for x in rules
-        if isinstance(x, BoundMonotone) and locate(x.column) is not None
-    ]
+        rules = bind(given, head.scope).of_kind(BoundMonotone)
+        return [x for x in rules if inputs.position(x.column) is not None]
+
+    def plan_inputs(
+        self, inputs: TableInputs, new_head: Callable[[], Head]
+    ) -> TableInputs:
+        if not self.rules.count_of(MonotoneRule):
+            return inputs
+        head = cast(ClassHead | NumberHead, new_head())
+        rules = self._bound(head, inputs)
+        if not rules:
+            return inputs
+        settled = (
+            numbers_to_settle(head, rules)
+            if isinstance(head, NumberHead)
+            else labels_to_settle(head, rules)
+        )
+        plan = MonotoneColumns(
+            [],
+            effects=np.zeros(0),
+            settled=settled,
+            is_graded=any(x.grades for x in rules),
+        )
+        effects = _effects(_settling(head, plan), rules, inputs, plan)
+        plan = replace(
+            plan, columns=list(effects), effects=np.array(list(effects.values()))
+        )
+        return replace(inputs, raw=plan)
+
+    def shape(self, head: ClassHead | NumberHead, inputs: TableInputs) -> Head:
+        """Settle the monotone labels first, and raise if the network lacks a present rule."""
+        plan = inputs.raw if isinstance(inputs.raw, MonotoneColumns) else _NO_PLAN
+        head = _settling(head, plan)
+        rules = self._bound(head, inputs)
+        if not rules:
+            return head
+        built = dict(zip(plan.columns, plan.effects, strict=True))
+        for column, wanted in _effects(head, rules, inputs, plan).items():
+            effects = built.get(column, ANYTHING)
+            is_kept = (wanted == ANYTHING) | (effects == NOTHING) | (effects == wanted)
+            if column not in inputs.hidden and not is_kept.all():
+                name = next(
+                    x.names[0] for x in rules if inputs.position(x.column) == column
+                )
+                raise ValueError(
+                    f"{name} is built into the network, which was fitted without it, or "
+                    "without a rule that now couples its label to others. Fit anew, without "
+                    "warm_start."
+                )
+        return replace(head, promised=(*head.promised, *(x.names[0] for x in rules)))
+
+    def settings(self, settings: Settings, data: TrainingData) -> Settings:
+        # On Adult, averaging adds 0.001 to the AUC of a monotone model.
+        return (
+            replace(settings, average=True)
+            if self.rules.count_of(MonotoneRule)
+            else settings
+        )
+
+    @staticmethod
+    def wrap_module(
+        build: Callable[[int], nn.Module], inputs: TableInputs
+    ) -> Callable[[int], nn.Module]:
+        plan = inputs.raw
+        if not isinstance(plan, MonotoneColumns) or not plan.positions:
+            return build
+        # The scores to which the columns may do the same share their units.
+        effects = plan.effects[~np.isin(plan.columns, inputs.hidden)]
+        by_signs = defaultdict(list)
+        for score in np.flatnonzero((effects != NOTHING).any(0)).tolist():
+            by_signs[tuple(effects[:, score].tolist())].append(score)
+        groups = [(scores, list(signs)) for signs, scores in by_signs.items()]
+        positions = [x % (inputs.n_numbers or 1) for x in plan.positions]
+
+        def wrapped(n_scores: int) -> nn.Module:
+            free = build(n_scores + UNITS * len(groups))
+            return _Monotone(free, positions, plan.medians, plan.knots, groups)
+
+        return wrapped
 
 
-def monotone_columns(
-    constraints: Constraints,
-    architecture: dict[str, object],
-    outputs: Outputs,
-    locate: Locate,
-) -> MonotoneColumns | None:
-    """Plan a new network: what each monotone column may do to each score."""
-    if not (rules := _monotone_rules(constraints, architecture, outputs, locate)):
-        return None
-    outputs.chain = outputs.monotone_chain(rules)
-    outputs.is_graded = any(x.grades for x in rules)
-    effects = outputs.monotone_effects(rules, locate)
-    return MonotoneColumns(
-        list(effects),
-        np.array(list(effects.values())),
-        [],
-        [],
-        [],
-        outputs.chain,
-        outputs.is_graded,
+_NO_PLAN = MonotoneColumns([], effects=np.zeros(0))
+
+
+def _settling(
+    head: ClassHead | NumberHead, plan: MonotoneColumns
+) -> ClassHead | NumberHead:
+    """Return a head that settles the labels of a plan first."""
+    if not plan.settled or isinstance(head.valid, SettledNumbers):
+        return head
+    if isinstance(head, ClassHead):
+        return replace(head, link=partial(settled_first, plan.settled, plan.is_graded))
+    valid = head.valid
+    return replace(
+        head,
+        valid=SettledNumbers(valid.rules, valid.centre, valid.spread, plan.settled),
     )
 
 
-def check_monotone(
-    constraints: Constraints,
-    architecture: dict[str, object],
+def _effects(
+    head: ClassHead | NumberHead,
+    rules: list[BoundMonotone],
     inputs: TableInputs,
-    outputs: Outputs,
-    locate: Locate,
-) -> None:
-    """Raise if the fitted network lacks a monotone rule that has been added since."""
-    if not (rules := _monotone_rules(constraints, architecture, outputs, locate)):
-        return
-    built = (
-        dict(zip(inputs.monotone.columns, inputs.monotone.effects, strict=True))
-        if inputs.monotone
-        else {}
-    )
-    for column, wanted in outputs.monotone_effects(rules, locate).items():
-        effects = built.get(column, ANYTHING)
-        if (
-            column not in inputs.hidden
-            and not (
-                (wanted == ANYTHING) | (effects == NOTHING) | (effects == wanted)
-            ).all()
-        ):
-            name = next(x.names[0] for x in rules if locate(x.column) == column)
-            raise ValueError(
-                f"{name} is built into the network, which was fitted without it, or without a "
-                "rule that now couples its label to others. Fit anew, without warm_start."
-            )
+    plan: MonotoneColumns,
+) -> dict[int, np.ndarray]:
+    """Tell what each monotone column may do to each score."""
+    if isinstance(head, ClassHead):
+        return label_effects(head, rules, inputs.position, plan.settled, plan.is_graded)
+    effects = number_effects(head, rules, inputs.position, plan.settled)
+    # Each output has a score for each quantile.
+    return {
+        column: np.tile(x, head.n_scores // len(x)) for column, x in effects.items()
+    }

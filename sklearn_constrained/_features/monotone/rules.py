@@ -1,6 +1,6 @@
 """Rules on how a prediction moves with a column. They act on the module."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -8,37 +8,10 @@ from torch import Tensor
 
 from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
 from sklearn_constrained._core.rules.labels import LabelIndex
-from sklearn_constrained._core.rules.protocol import BoundRule, BuiltInRule, Scope
+from sklearn_constrained._core.rules.protocol import BuiltInRule, Scope
+from sklearn_constrained._features.monotone.audit import BoundMonotone
 from sklearn_constrained._logic.conditions.column import Column
 from sklearn_constrained._logic.text.grammar import in_rule_text
-
-
-class BoundMonotone(BoundRule):
-    needs_multiplier = False
-
-    def __init__(
-        self,
-        name: str,
-        column: Hashable,
-        label: int,
-        sign: int,
-        grades: Sequence[int] = (),
-    ) -> None:
-        # With `grades`, from the lowest to the highest, it is about reaching each of them.
-        self.grades = list(grades)
-        self.names = [name]
-        self.column = column
-        self.label = label
-        self.sign = sign
-
-    def values(self, p: BaseProbabilities) -> Tensor:
-        """One prediction cannot show it. An audit makes several, and leaves the result."""
-        steps = p._wrong_steps.get(self)
-        return (
-            p.tensor.new_zeros(len(p), 1)
-            if steps is None
-            else steps.to(p.tensor)[:, None]
-        )
 
 
 @dataclass(repr=False)
@@ -46,6 +19,7 @@ class MonotoneRule(BuiltInRule):
     column: Hashable
     label: Hashable = None
     _sign: ClassVar[int]
+    _takes_numbers = True
 
     def __post_init__(self) -> None:
         if isinstance(self.column, Column):
@@ -67,7 +41,8 @@ class MonotoneRule(BuiltInRule):
             raise ValueError(f"{self!r} is a rule for tables, and not for sentences.")
         if scope.context is not None:
             scope.context.typed(self.column)
-        if self.label is None and (order := scope.labels.order):
+        order = scope.labels.order
+        if self.label is None and order:
             return BoundMonotone(
                 self._title(),
                 self.column,

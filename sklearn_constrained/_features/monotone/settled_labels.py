@@ -8,15 +8,44 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sklearn_constrained._core.head import StructuredHead
 from sklearn_constrained._core.structures.distribution import (
     Distribution,
     has_no_output,
 )
+from sklearn_constrained._core.structures.structure import Structure
+from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._logic.structures.classes import Classes
+from sklearn_constrained._tasks.classifier.head import ClassHead
 from sklearn_constrained._utils.arrays import like
 
 
-def split_off(
+def settled_first(
+    settled: list[int],
+    is_graded: bool,
+    head: ClassHead,
+    structure: Structure,
+    scores: Tensor,
+    batch: Batch,
+    decides: bool,
+) -> Distribution:
+    """Bind the module's scores to a structure, with some labels settled before all others."""
+    others = head.parts_of(
+        scores.index_fill(1, torch.tensor(settled, device=scores.device), 0)
+    )
+    rest = StructuredHead.distribution(head, structure, others, batch)
+    ends = [x.stop for x in head.spans] if len(head.spans) > 1 else []
+    outputs = (
+        np.array(settled) if head.is_set else np.searchsorted(ends, settled, "right")
+    )
+    members = head.members_of(settled)
+    split = _split_off(
+        rest, scores[:, settled], members, outputs, decides=decides and not is_graded
+    )
+    return _by_median(split, head.labels.order) if decides and is_graded else split
+
+
+def _split_off(
     rest: Distribution,
     scores: Tensor,
     members: np.ndarray,
@@ -24,7 +53,7 @@ def split_off(
     *,
     decides: bool,
 ) -> Distribution:
-    """Give each label of a chain the score under which its own decides, whatever `rest` says.
+    """Give each settled label the score under which its own decides, whatever `rest` says.
 
     `members` marks the parts of each label, and labels with equal `outputs` exclude each other.
     A rule that leaves no choice still prevails.
@@ -49,7 +78,7 @@ def split_off(
     return rest
 
 
-def by_median(grades: Distribution, order: list[int]) -> Distribution:
+def _by_median(grades: Distribution, order: list[int]) -> Distribution:
     """Score each grade by its expected distance from the truth, which the median minimises."""
     ranks = np.argsort(order)
     return grades.rescored(

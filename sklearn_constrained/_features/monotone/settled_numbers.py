@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_constrained._core.rules.bound_rules import RuleSet
+from sklearn_constrained._core.rules.bound_rules import BoundRules
 from sklearn_constrained._tasks.regressor.polyhedron import Polyhedron
 from sklearn_constrained._tasks.regressor.valid_numbers import ValidNumbers
 from sklearn_constrained._utils.arrays import as_float64
@@ -20,9 +20,13 @@ class SettledNumbers(ValidNumbers):
     """
 
     def __init__(
-        self, rules: RuleSet, centre: np.ndarray, spread: np.ndarray, first: list[int]
+        self,
+        rules: BoundRules,
+        centre: np.ndarray,
+        spread: np.ndarray,
+        first: list[int],
     ) -> None:
-        super().__init__(rules, centre, spread, spread)
+        super().__init__(rules, centre, spread)
         if not self.formulas:
             self.implied = np.zeros((0, len(centre))), np.zeros((0, 0))
             return

@@ -2,19 +2,63 @@
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sklearn_constrained._audit.any_model import innermost
+from sklearn_constrained._core.feature import decision_rules
 from sklearn_constrained._data.columns import Columns
-from sklearn_constrained._features.monotone.rules import BoundMonotone
+from sklearn_constrained._features.monotone.audit import BoundMonotone
+from sklearn_constrained._features.monotone.effects import label_effects
+from sklearn_constrained._features.monotone.rules import MonotoneRule
 from sklearn_constrained._tasks.classifier.class_targets import ClassTargets
+from sklearn_constrained._tasks.classifier.head import ClassHead
 from sklearn_constrained._tasks.classifier.targets import TableTargets
+from sklearn_constrained._tasks.wrappers.classifier_fit import (
+    WrapperFeature,
+    WrapperFit,
+)
 
 
-def set_monotone(
-    estimator: Any,
+class WrappedMonotone(WrapperFeature):
+    kind = MonotoneRule
+
+    def applies(self) -> bool:
+        return bool(self.rules.of_kind(MonotoneRule))
+
+    def shape(self, head: ClassHead, inputs: object) -> ClassHead:
+        titles = (x._title() for x in self.rules.of_kind(MonotoneRule))
+        return replace(head, promised=(*head.promised, *titles))
+
+    def configure(self, fit: WrapperFit) -> WrapperFit:
+        rules = [
+            x
+            for x in fit.rules.of_kind(BoundMonotone)
+            if x.names[0] in fit.head.promised
+        ]
+        _set_monotone(
+            fit.estimator,
+            rules,
+            fit.columns,
+            fit.dropped,
+            fit.targets,
+            is_frozen=fit.is_frozen,
+        )
+        # This raises if another rule could undo them.
+        return replace(
+            fit, shaped_by=list(label_effects(fit.head, rules, fit.columns.position))
+        )
+
+    def relies_on(self) -> list[str]:
+        given = self.rules.of_kind(MonotoneRule)
+        others = given and decision_rules(self.rules, None, enforces_functions=True)
+        return [f"{x!r}\n{others}" for x in given]
+
+
+def _set_monotone(
+    estimator: object,
     rules: Sequence[BoundMonotone],
     columns: Columns,
     hidden: list[int],
@@ -40,7 +84,8 @@ def set_monotone(
         is not ClassTargets
         or len(targets.classes_) != 2,
     }
-    if cause := next((x for x, applies in objections.items() if applies), None):
+    cause = next((x for x, applies in objections.items() if applies), None)
+    if cause:
         raise ValueError(
             f"{rules[0].names[0]} cannot be guaranteed, since {cause}. Use "
             f"ConstrainedNeuralClassifier, or TrainOnly(...)."

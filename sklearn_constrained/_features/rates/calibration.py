@@ -2,11 +2,12 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from sklearn_constrained._core.head import Found
 from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._data.columns import Columns
 from sklearn_constrained._features.rates.confidence import Assessment, RateSample
@@ -16,7 +17,7 @@ from sklearn_constrained._features.rates.prices import (
     memberships,
     shifts_by,
 )
-from sklearn_constrained._tasks.label_head import LabelOutputs
+from sklearn_constrained._tasks.classifier.head import ClassHead
 from sklearn_constrained._utils.arrays import as_float64
 from sklearn_constrained._utils.names import abridged
 
@@ -40,7 +41,7 @@ class Scored(NamedTuple):
 
 
 def calibrate_rates(
-    outputs: LabelOutputs,
+    head: ClassHead,
     rules: Sequence[BoundRate],
     scored: Sequence[Scored],
     confidence: float,
@@ -48,24 +49,21 @@ def calibrate_rates(
     *,
     is_out_of_fold: bool,
     warn: bool = True,
-) -> tuple[list[dict[str, Any]], dict[str, dict[str, float]]]:
+) -> tuple[list[Found], dict[str, dict[str, float]]]:
     """Return the price list of each rule, and `rates_`.
 
     Decisions may read the columns `readable`, or with None the groups themselves.
     """
     worth = _WORTH_OUT_OF_FOLD if is_out_of_fold else 1.0
-    rates = [_PricedRate(rule, outputs, scored, readable, worth) for rule in rules]
-    decisions = _solve(rates, outputs, scored, confidence)
+    rates = [_PricedRate(rule, head, scored, readable, worth) for rule in rules]
+    decisions = _solve(rates, head, scored, confidence)
     if len(rates) > 1 and not _are_met(rates, decisions):
         involved = [x for x in rates if x.prices.any() or not _are_met([x], decisions)]
         are_met_alone = all(
-            _are_met([x], _solve([x], outputs, scored, 0.5)) for x in involved
+            _are_met([x], _solve([x], head, scored, 0.5)) for x in involved
         )
-        if (
-            not _are_met(rates, decisions := _solve(rates, outputs, scored, 0.5))
-            and are_met_alone
-            and warn
-        ):
+        decisions = _solve(rates, head, scored, 0.5)
+        if not _are_met(rates, decisions) and are_met_alone and warn:
             raise ValueError(
                 f"These rates conflict, as the model meets each alone but not all together: "
                 f"{abridged([x.rule.title for x in involved], 20, '; ')}. Loosen one."
@@ -74,13 +72,20 @@ def calibrate_rates(
     for rate in rates:
         worst = max(rate.assess(decisions, confidence), key=Assessment.excess)
         table[rate.rule.title] = {
-            k: float(x) for k, x in list(worst._asdict().items())[:3]
-        } | {"n_rows": worst.n_rows}
+            "bound": float(worst.bound),
+            "estimate": float(worst.estimate),
+            "confidence_bound": float(worst.confidence_bound),
+            "n_rows": worst.n_rows,
+        }
         if warn and worst.excess() > 0:
             _warn(rate.rule, worst, confidence)
     return [
-        x.model
-        | {"title": x.rule.title, "label": x.rule.label, "by_group": x.by_group()}
+        {
+            **x.model,
+            "title": x.rule.title,
+            "label": x.rule.label,
+            "by_group": x.by_group(),
+        }
         for x in rates
     ], table
 
@@ -91,7 +96,7 @@ class _PricedRate:
     def __init__(
         self,
         rule: BoundRate,
-        outputs: LabelOutputs,
+        head: ClassHead,
         scored: Sequence[Scored],
         readable: Sequence[Hashable] | None,
         worth: float,
@@ -100,17 +105,11 @@ class _PricedRate:
         self.prices = np.zeros(len(rule.limits))
         numbers = rule.numbers
         batches = [x.batch for x in scored]
-        gold = np.concatenate([_gold(outputs, x, rule.label) for x in batches])
-        weights = np.concatenate(
-            [
-                np.full(len(x.batch), x.weight)
-                * (1 if x.batch.weights is None else as_float64(x.batch.weights))
-                for x in scored
-            ]
-        )
+        gold = np.concatenate([_gold(head, x, rule.label) for x in batches])
+        weights = np.concatenate([x.weight * x.batch.row_weights for x in scored])
         groups = np.zeros(len(gold), int)
         self.memberships = np.ones((1, 1))
-        self.model: dict[str, Any] = {"shares": np.ones(1)}
+        self.model: Found = {"shares": np.ones(1)}
         if rule.column is not None:
             groups = np.concatenate([x.context.passes(numbers) for x in batches])
             self.model, self.memberships = _group_model(rule, batches, readable)
@@ -173,24 +172,26 @@ class _PricedRate:
                 break
         *lower, high = tried
         for _ in range(_BISECTIONS if lower and tried[high] in (0, np.inf) else 0):
-            tried[price] = excess(price := (lower[-1] + high) / 2)
-            lower, high = (
-                (lower, price) if tried[price] in (0, np.inf) else ([price], high)
-            )
+            price = (lower[-1] + high) / 2
+            tried[price] = excess(price)
+            if tried[price] in (0, np.inf):
+                high = price
+            else:
+                lower = [price]
         self.prices[k] = min(tried, key=lambda x: (tried[x], x))
 
 
-def _gold(outputs: LabelOutputs, batch: Batch, label: int) -> np.ndarray:
+def _gold(head: ClassHead, batch: Batch, label: int) -> np.ndarray:
     if batch.codes is None:
         return np.full(len(batch), -1)
-    return as_float64(next(outputs.indicators(batch.gold, batch))._gold(label))  # type: ignore[arg-type]
+    return as_float64(next(head.indicators(batch.gold, batch))._gold(label))  # type: ignore[arg-type]
 
 
 def _group_model(
     rule: BoundRate, batches: list[Batch], readable: Sequence[Hashable] | None
-) -> tuple[dict[str, Any], np.ndarray]:
+) -> tuple[Found, np.ndarray]:
     """Return what tells the groups at prediction, and its answer for the scored rows."""
-    model: dict[str, Any] = {"groups": tuple(vars(rule.numbers).values())}
+    model: Found = {"groups": tuple(vars(rule.numbers).values())}
     table: Columns | None = None
     if readable is not None:
         table = batches[0].source.columns
@@ -210,14 +211,14 @@ def _group_model(
 
 def _solve(
     rates: list[_PricedRate],
-    outputs: LabelOutputs,
+    head: ClassHead,
     scored: Sequence[Scored],
     confidence: float,
 ) -> dict[int, np.ndarray]:
     """Set one price at a time until all bounds hold. Return the decisions on each label."""
     labels = list(dict.fromkeys(x.rule.label for x in rates))
     ends = np.cumsum([len(x.batch) for x in scored])
-    known = dict[Any, np.ndarray]()
+    known = dict[object, np.ndarray]()
 
     def margins(label: int, left_out: _PricedRate | None = None) -> np.ndarray:
         """Return by how much the best valid output with the label beats the best without."""
@@ -233,7 +234,7 @@ def _solve(
             parts = zip(scored, np.split(shifts, ends[:-1]), strict=True)
             known[key] = np.concatenate(
                 [
-                    outputs.margins(outputs.shifted(x.gains, labels, s), x.batch, label)
+                    _margins(head, head.raised(x.gains, labels, s), x.batch, label)
                     for x, s in parts
                 ]
             )
@@ -265,6 +266,13 @@ def _solve(
     for rate, own in zip(rates, prices, strict=True):
         rate.prices = own
     return decisions
+
+
+def _margins(head: ClassHead, gains: Tensor, batch: Batch, label: int) -> np.ndarray:
+    """Return by how much the best output with a label beats the best one without it."""
+    _, with_it = head.forced(gains, batch, [label], [True])
+    _, without = head.forced(gains, batch, [label], [False])
+    return with_it - without
 
 
 def _are_met(rates: list[_PricedRate], decisions: dict[int, np.ndarray]) -> bool:

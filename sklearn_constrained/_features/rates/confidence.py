@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from sklearn_constrained._features.rates.measures import BoundRate, Limit
+from sklearn_constrained._features.rates.measures import BoundRate, Limit, Rate
 
 
 class Assessment(NamedTuple):
@@ -45,7 +45,7 @@ class RateSample:
             "false positive rate": gold == 0,
             "precision": gold >= 0,
         }
-        self.cells: dict[Any, tuple[np.ndarray, ...]] = {}
+        self.cells: dict[Rate | None, tuple[np.ndarray, ...]] = {}
         for measure, group in rule.rates:
             rows = np.flatnonzero(
                 among[measure] & (groups == rule.numbers.groups.index(group))
@@ -58,7 +58,8 @@ class RateSample:
         hits = decisions[rows]
         if cell[0] == "precision":
             hits, weights = has_label[hits], weights[hits]
-        if not (total := weights.sum()):
+        total = weights.sum()
+        if not total:
             return 0.0, 1e-9, 0
         return (
             min(weights @ hits / total, 1.0),

@@ -1,23 +1,22 @@
-"""Measure rates within groups, and how sure each measurement is."""
+"""Measure rates within groups, for training and for a report."""
 
-import datetime
+import itertools
+import warnings
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sklearn_constrained._audit.judgement import Described, Findings
 from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
-from sklearn_constrained._core.rules.protocol import BoundRule, Scope
-from sklearn_constrained._data.columns import Context
-from sklearn_constrained._data.typed_column import distinct_rows, on_clocks_of
-from sklearn_constrained._utils.names import tidy
+from sklearn_constrained._features.rates.audit import GroupRate, with_interval
+from sklearn_constrained._features.rates.groups import GroupNumbers
+from sklearn_constrained._utils.names import abridged
 
 # A measure, such as "recall", and the group in which it is taken.
-Rate = tuple[str, Any]
+Rate = tuple[str, Hashable]
 
 # For each measure: whom it counts, and whom it is taken among.
 _MEASURES: dict[str, Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]] = {
@@ -43,73 +42,7 @@ class Limit(NamedTuple):
     bound: float
 
 
-def _groups_in(column: object, context: Context) -> tuple[list[Any], np.ndarray]:
-    """List the values of a column, or the combinations of several, and each row's."""
-    if not isinstance(column, list):
-        return context.typed(column).distinct
-    return distinct_rows([context.typed(name) for name in column])
-
-
-def _identity(group: object) -> Any:
-    """Make equal the ways in which one group may be written, or stored."""
-    if isinstance(group, tuple):
-        return tuple(map(_identity, group))
-    if isinstance(group, datetime.date | np.datetime64):
-        return np.datetime64(on_clocks_of(None, group), "us").item()
-    return tidy(group)
-
-
-@dataclass(frozen=True)
-class GroupNumbers:
-    """Gives each row its position among `groups`, and -1 if it has none."""
-
-    names: tuple[Hashable, ...]
-    is_list: bool
-    groups: tuple[Any, ...]
-
-    def evaluate(self, context: Context) -> np.ndarray:
-        column = list(self.names) if self.is_list else self.names[0]
-        found, positions = _groups_in(column, context)
-        numbers = {_identity(group): i for i, group in enumerate(self.groups)}
-        return np.array([*(numbers.get(_identity(x), -1) for x in found), -1])[
-            positions
-        ]
-
-
-def find_groups(column: object, scope: Scope) -> list[Any]:
-    """List the groups in the data, with those that training has seen before."""
-    key = tuple(column) if isinstance(column, list) else column
-    names = column if isinstance(column, list) else [column]
-    context = scope.context
-    if context is None:
-        return scope.groups[key]
-    if any(context.typed(name).is_missing.any() for name in names):
-        raise ValueError(f"The group column {column!r} has missing values.")
-    found = {_identity(group): group for group in _groups_in(column, context)[0]}
-    earlier = {_identity(group): group for group in scope.groups.get(key, ())}
-    # An audit may read a column raw that the model has seen encoded.
-    if scope.widen and {type(x) is str for x in found} != {
-        type(x) is str for x in earlier
-    }:
-        earlier = {}
-    by_spelling: dict[str, Any] = {}
-    for identity, group in (found | earlier).items():
-        if (
-            other := by_spelling.setdefault(str(identity).casefold(), group)
-        ) is not group:
-            raise ValueError(
-                f"The group column {column!r} has both {other!r} and {group!r}. Spell each "
-                "group in one way, and different groups in more than their case."
-            )
-    return sorted(by_spelling.values(), key=_numbers_first)
-
-
-def _numbers_first(group: object) -> list[Any]:
-    values = group if isinstance(group, tuple) else [group]
-    return [(0, x) if isinstance(x, Real | np.bool_) else (1, str(x)) for x in values]
-
-
-def _steepened(p: Tensor, threshold: Any, label: int) -> Tensor:
+def _steepened(p: Tensor, threshold: float | np.ndarray, label: int) -> Tensor:
     """Keep the values, but give them the gradient of a sigmoid that is twice as steep.
 
     Among many groups, some have hardly a sample near the threshold, and would spend their
@@ -117,17 +50,17 @@ def _steepened(p: Tensor, threshold: Any, label: int) -> Tensor:
     since a network learns the samples near its threshold by heart. On Adult with ten groups
     and a bound of 0.05, the gap on development data is 0.075 with this, and 0.106 without.
     """
-    threshold = threshold[label] if np.ndim(threshold) else threshold
+    threshold = threshold[label] if isinstance(threshold, np.ndarray) else threshold
     above = (p * (1 - threshold)) ** 2
     below = ((1 - p) * threshold) ** 2
     steep = above / (above + below)
     return p.detach() + (steep - steep.detach())
 
 
-class BoundRate(BoundRule):
+class BoundRate(Described):
     """Limits on how often a label is predicted, or rightly so, within some groups."""
 
-    is_rate = True
+    is_aggregate = True
 
     def __init__(
         self,
@@ -221,3 +154,61 @@ class BoundRate(BoundRule):
 
     def values(self, p: BaseProbabilities) -> Tensor:
         return self.excess(*self.measure(p)).nan_to_num(0)
+
+    def audited(self, p: BaseProbabilities) -> Tensor:
+        """Return how far each bound is exceeded. Where it cannot be told, warn and give NaN."""
+        rates, sizes = self.measure(p)
+        absent = [
+            f"the {m} of {g!r}"
+            for (m, g), n in zip(self.rates, sizes, strict=True)
+            if not n
+        ]
+        if absent and (p.targets is not None or not self.needs_targets):
+            warnings.warn(
+                f"{self.title} is not measurable for every group: no sample counts "
+                f"toward {abridged(absent)}.",
+                stacklevel=4,
+            )
+        return self.excess(rates, sizes)
+
+    @classmethod
+    def describe(cls, findings: Findings) -> None:
+        judgement = findings.judgement
+        head = judgement.predictions.head
+        priced = [x["title"] for x in head.found.get("prices", ())]
+        for rule in judgement.rules.of_kind(cls):
+            rates, sizes = rule.measure(judgement.all_predictions())
+            measured = zip(rule.rates, rates.tolist(), sizes.tolist(), strict=True)
+            by_group = [
+                GroupRate(g, m, round(n), *with_interval(x, n))
+                for (m, g), x, n in measured
+            ]
+            findings.tables["rates"][rule.title] = by_group
+            findings.tables["outcomes"][rule.title] = head.labels.keys[rule.label]
+            findings.set(rule, "gap", rule.limited(rates, sizes).tolist())
+            findings.set(rule, "interval", _intervals(rule, by_group))
+            if rule.title in priced:
+                findings.set(rule, "status", itertools.repeat("calibrated"))
+
+
+def _intervals(rule: BoundRate, rates: list[GroupRate]) -> list[tuple[float, float]]:
+    """Return a 95% interval for what each bound limits, joining two as Newcombe does."""
+    by_cell = dict(zip(rule.rates, rates, strict=True))
+    found = []
+    for limit in rule.limits:
+        a, b = (by_cell[x or limit.higher or limit.lower] for x in limit[1:3])  # type: ignore[index]
+        sides = np.array(
+            [[a.rate - a.low, a.high - a.rate], [b.high - b.rate, b.rate - b.low]]
+        )
+        with np.errstate(all="ignore"):
+            if not rule.compares_groups:
+                ends = np.array([a.low, a.high])
+            elif rule.ratio is None:
+                ends = a.rate - b.rate + np.hypot(*sides) * [-1, 1]
+            else:
+                logs = np.log(
+                    np.divide([[a.high, a.low], [b.low, b.high]], [[a.rate], [b.rate]])
+                )
+                ends = np.divide(b.rate, a.rate) * np.exp([-1, 1] * np.hypot(*logs))
+        found.append((float(ends[0]), float(ends[1])))
+    return found

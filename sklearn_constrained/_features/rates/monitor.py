@@ -6,7 +6,6 @@ Constraints", ICML 2019). So each bound is tightened by as much as held-out samp
 """
 
 import warnings
-from collections.abc import Container
 
 import numpy as np
 import torch
@@ -15,75 +14,63 @@ from skorch import NeuralNet
 from skorch.callbacks import Callback
 from torch import Tensor
 
-from sklearn_constrained._core.head import Outputs
-from sklearn_constrained._core.training.data import TrainingData
+from sklearn_constrained._core.feature import Fit
+from sklearn_constrained._core.rules.protocol import BoundRule
 from sklearn_constrained._utils.names import abridged
 
 # A multiplier keeps its rate wavering about the bound, so a smaller excess is no miss.
-WAVERING = 0.01
+_WAVERING = 0.01
 # The most samples times labels that are checked.
 _MOST_CELLS = 2**22
 
 
 class RateMonitor(Callback):
-    """Tightens the bounds before each epoch, but for the rates that are `calibrated`."""
+    """Tightens the bounds of some rates before each epoch."""
 
-    def __init__(
-        self, outputs: Outputs, data: TrainingData, calibrated: Container[str]
-    ) -> None:
-        self.outputs = outputs
+    def __init__(self, fit: Fit, rates: list[BoundRule]) -> None:
+        data = fit.data
+        self.rules = fit.rules
+        self.rates = rates
         self.is_held_out = data.held_out is not None
-        self.rates = [
-            (rule, span)
-            for rule, span in outputs.rules
-            if rule.is_rate
-            and rule.needs_multiplier
-            and rule.names[0] not in calibrated
-        ]
-        self.new = (data.held_out or data.labelled).at_most(
-            min(_MOST_CELLS // (len(outputs.labels) + 1), 50_000)
-        )
+        most = min(_MOST_CELLS // (len(fit.head.labels) + 1), 50_000)
+        self.new = (data.held_out or data.labelled).at_most(most)
         self.seen = data.labelled.at_most(4 * len(self.new.rows))
 
     @torch.no_grad()
     def _excesses(self, net: NeuralNet) -> Tensor:
         """Return the excess on training samples, and on held-out ones."""
-        outputs = self.outputs
-        excesses = torch.zeros(2, len(self.outputs.rules), dtype=torch.float64)
+        head = net.head
+        net.module_.eval()
+        excesses = torch.zeros(2, len(self.rules), dtype=torch.float64)
         for excess, samples in zip(excesses, (self.seen, self.new), strict=True):
-            batches = samples.batches(len(outputs.labels), net.device)
-            codes = [
-                outputs.predict(outputs.adjusted(x.scored_by(net.module_.eval())), x)
-                for x in batches
-            ]
-            p = next(
-                outputs.indicators(
-                    np.concatenate(codes), samples.take(samples.rows, net.device)
-                )
-            )
-            for rule, span in self.rates:
-                excess[span] = rule.values(p)
+            codes = np.concatenate([head.predict(*x) for x in net.scored(samples)])
+            p = next(head.indicators(codes, samples.take(samples.rows, net.device)))
+            for rule in self.rates:
+                excess[self.rules.spans[rule]] = rule.values(p)
         return excesses
 
     def on_epoch_begin(self, net: NeuralNet, **kwargs: object) -> None:
         if self.is_held_out:
-            net.objective_.meter.tightening = (
-                self._excesses(net).diff(dim=0)[0].nan_to_num(0).clamp(min=0)
-            )
+            seen, new = self._excesses(net)
+            net.objective_.meter.tightening = (new - seen).nan_to_num(0).clamp(min=0)
 
-    def excess(self, net: NeuralNet) -> dict[str, float]:
-        """Return how far the predictions exceed each bound."""
+    def missed(self, net: NeuralNet) -> dict[str, float]:
+        """Return how far the predictions exceed each bound that they miss, the worst first."""
         # The user's own rate may be in other units, such as percent.
         worst = (
             self._excesses(net).amax(0) / net.criterion_.dual_slopes.clamp(min=1).cpu()
         )
-        return dict(zip(self.outputs.rules.names, worst.tolist(), strict=True))
+        pairs = zip(self.rules.names, worst.tolist(), strict=True)
+        return {
+            name: x for name, x in sorted(pairs, key=lambda x: -x[1]) if x > _WAVERING
+        }
+
+    def excess(self, net: NeuralNet) -> float:
+        return max(self.missed(net).values(), default=0)
 
     def warn(self, net: NeuralNet) -> None:
-        missed = sorted(self.excess(net).items(), key=lambda item: -item[1])
-        if cases := [
-            f"{name} by {value:.3f}" for name, value in missed if value > WAVERING
-        ]:
+        cases = [f"{name} by {value:.3f}" for name, value in self.missed(net).items()]
+        if cases:
             warnings.warn(
                 f"The model misses {abridged(cases, 3, '; ')}. Train for longer, "
                 "add dropout, or loosen the bound.",

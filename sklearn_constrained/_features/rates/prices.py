@@ -7,7 +7,7 @@ group, it charges by the chance of each group, which the other columns give.
 A price list is plain data, so that model files hold it.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,9 +15,11 @@ import numpy as np
 from scipy import sparse, special
 from sklearn.linear_model import LogisticRegression
 
+from sklearn_constrained._core.head import Found
 from sklearn_constrained._data.columns import Columns, Context
 from sklearn_constrained._data.tables.encoding import Encoding
-from sklearn_constrained._features.rates.measures import GroupNumbers
+from sklearn_constrained._features.rates.groups import GroupNumbers
+from sklearn_constrained._tasks.classifier.head import Shift
 
 _STANDARD_ERRORS = 3
 _BINS = 8
@@ -26,9 +28,11 @@ _MOST_ROWS = 20_000
 _MOST_COLUMNS = 1000
 
 
-def price_shifts(prices: dict[str, Any], context: Context) -> np.ndarray:
-    """Return what one rule adds to the score of its label."""
-    return shifts_by(prices["by_group"], memberships(prices, context))
+def price_shifts(found: Found, context: Context) -> Iterator[Shift]:
+    """Yield what each rule adds to the score of its label."""
+    for prices in found.get("prices", ()):
+        values = shifts_by(prices["by_group"], memberships(prices, context))
+        yield Shift(prices["title"], prices["label"], values)
 
 
 def shifts_by(by_group: np.ndarray, memberships: np.ndarray) -> np.ndarray:
@@ -37,10 +41,10 @@ def shifts_by(by_group: np.ndarray, memberships: np.ndarray) -> np.ndarray:
     return shift + np.log((1 + right).clip(min=1e-30) / (1 - wrong).clip(min=1e-30))
 
 
-def memberships(prices: dict[str, Any], context: Context) -> np.ndarray:
+def memberships(prices: Found, context: Context) -> np.ndarray:
     """Return each row's chance of each group, or one row that serves for all."""
-    if (groups := prices.get("groups")) is not None:
-        numbers = GroupNumbers(*groups)
+    if "groups" in prices:
+        numbers = GroupNumbers(*prices["groups"])
         return np.equal.outer(
             context.passes(numbers), np.arange(len(numbers.groups))
         ).astype(float)
@@ -76,7 +80,7 @@ def learn_groups(
     readable: Sequence[Hashable],
     numbers: GroupNumbers,
     rows: np.ndarray,
-) -> tuple[dict[str, Any], np.ndarray]:
+) -> tuple[Found, np.ndarray]:
     """Fit a logistic regression of the group on some columns.
 
     Return it, and the memberships of all rows by a model that did not see their own group.
@@ -105,7 +109,7 @@ def learn_groups(
         return model, model["shares"][None]
     features = _features(columns, context)
 
-    def fitted(kept: Any) -> dict[str, Any]:
+    def fitted(kept: np.ndarray) -> Found:
         fit = LogisticRegression(tol=3e-4, max_iter=1000).fit(
             features[kept], groups[kept]
         )

@@ -1,31 +1,58 @@
 """Rules about rates over the data set."""
 
 import itertools
-from collections.abc import Hashable, Iterable
+from abc import abstractmethod
+from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass, field
-from numbers import Real
 from typing import Any, ClassVar
 
+from torch import Tensor
+
+from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
 from sklearn_constrained._core.rules.labels import LabelIndex
 from sklearn_constrained._core.rules.protocol import (
     BoundRule,
     BuiltInRule,
-    RateConstraint,
+    Constraint,
     Scope,
+    check_share,
 )
-from sklearn_constrained._features.rates.measures import BoundRate, Limit, find_groups
+from sklearn_constrained._features.rates.groups import find_groups
+from sklearn_constrained._features.rates.measures import BoundRate, Limit
 from sklearn_constrained._logic.text.grammar import in_rule_text
 
 # Each ordered pair of groups has a multiplier, so their number must stay small.
 MAX_GROUPS = 50
 
 
-def check_share(rule: object, name: str) -> None:
-    value = getattr(rule, name)
-    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise ValueError(
-            f"The {name} of {type(rule).__name__} must be from 0 to 1, got {value!r}."
-        )
+class RateConstraint(Constraint):
+    """K constraints on rates over the whole data set.
+
+    The values are not hinged. A multiplier follows their sign on hard predictions, so
+    it falls again, down to 0, while its constraint holds.
+
+    Attributes
+    ----------
+    names : sequence of str
+        The K names, as an attribute, a property or a method.
+
+    Examples
+    --------
+    >>> from sklearn_constrained.constraints import Probabilities
+    >>> class FewAlarms(RateConstraint):
+    ...     names = ["at most a quarter are alarms"]
+    ...
+    ...     def __call__(self, p):
+    ...         return p[["alarm"]].mean(0) - 0.25
+    >>> FewAlarms()(Probabilities([[1.0], [0.0]], ["alarm"]))
+    tensor([0.2500])
+    """
+
+    _is_aggregate = True
+
+    @abstractmethod
+    def __call__(self, p: BaseProbabilities) -> Tensor:
+        """Return signed values of shape (K,); 0 where the batch cannot tell."""
 
 
 def _labels_of_samples(rule: BuiltInRule, scope: Scope) -> LabelIndex:
@@ -34,7 +61,7 @@ def _labels_of_samples(rule: BuiltInRule, scope: Scope) -> LabelIndex:
     return scope.labels
 
 
-def _groups(rule: Any, scope: Scope, fewest: int) -> list[Any]:
+def _groups(rule: "BuiltInRate", scope: Scope, fewest: int) -> list[Hashable]:
     groups = find_groups(rule.column, scope)
     # Scored data may lack a group, which the report then calls not measurable.
     if len(groups) > MAX_GROUPS or (len(groups) < fewest and not scope.widen):
@@ -53,10 +80,19 @@ def _groups(rule: Any, scope: Scope, fewest: int) -> list[Any]:
 class BuiltInRate(BuiltInRule, RateConstraint):
     """A rate that calibration can keep, since it is linear in the decisions."""
 
+    column: object
+    _moves_decisions = True
+
+    @property
+    def _group_columns(self) -> list[Hashable]:
+        if self.column is None:
+            return []
+        return self.column if isinstance(self.column, list) else [self.column]
+
 
 @dataclass(repr=False)
 class _GroupGap(BuiltInRate):
-    column: Any
+    column: object
     tolerance: Any = field(default=None, metadata={"is_shown_by_position": True})
     _: KW_ONLY
     label: Hashable = None
@@ -153,7 +189,7 @@ class _RateBound(BuiltInRate):
     label: Hashable
     value: float
     _: KW_ONLY
-    column: Any = None
+    column: object = None
     _measure: ClassVar[str]
     _is_floor: ClassVar[bool] = True
 
@@ -223,10 +259,3 @@ class MaxRate(_RateBound):
 
     _measure = "positive rate"
     _is_floor = False
-
-
-def group_columns(rules: Iterable[object]) -> list[Hashable]:
-    """List the columns from which some rules take their groups."""
-    columns = [x.column for x in rules if isinstance(x, _GroupGap | _RateBound)]
-    lists = (x if isinstance(x, list) else [x] for x in columns if x is not None)
-    return list(dict.fromkeys(itertools.chain(*lists)))

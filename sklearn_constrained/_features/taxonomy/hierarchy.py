@@ -64,6 +64,9 @@ class Hierarchy(LogicRule):
     exclusive: bool = False
     sep: str | None = None
 
+    # Its nodes are not all classes.
+    _names_classes = False
+
     def __post_init__(self) -> None:
         super().__post_init__()
         edges = self.edges

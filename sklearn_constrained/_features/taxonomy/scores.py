@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_constrained._data.tables.raw_targets import known_items
+from sklearn_constrained._features.taxonomy.reading import is_table_of_labels
 from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
-from sklearn_constrained._tasks.classifier.learn_targets import is_table_of_labels
 from sklearn_constrained._utils.frames import column_names
 from sklearn_constrained._utils.types import LabelNames
 

@@ -1,4 +1,4 @@
-"""Targets that name places in a taxonomy: labels, paths, levels or sets of labels."""
+"""The nodes of a taxonomy, and how to find one from a label or a path."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_constrained._core.rules.protocol import Constraints
-from sklearn_constrained._core.rules.rules import list_rules
+from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._data.tables.raw_targets import COLLECTIONS
 from sklearn_constrained._features.taxonomy.hierarchy import Hierarchy
 from sklearn_constrained._features.taxonomy.sources import (
@@ -30,9 +30,7 @@ class Taxonomy:
     @classmethod
     def of(cls, constraints: Constraints) -> "Taxonomy | None":
         """Join the hierarchies among some constraints, other than those in `TrainOnly`."""
-        rules = [
-            rule for rule in list_rules(constraints) if isinstance(rule, Hierarchy)
-        ]
+        rules = Rules(constraints).of_kind(Hierarchy)
         if not rules:
             return None
         nodes = list(dict.fromkeys(node for rule in rules for node in rule._nodes()))
@@ -78,7 +76,8 @@ class Taxonomy:
                 return None
             whole = (sep.join(map(str, steps[:depth])) for sep in separators)
             below = (x for x in (*_spellings(step), *whole) if (x, node) in self._links)
-            if (node := next(below, None)) is None:
+            node = next(below, None)
+            if node is None:
                 return None
         return self.position.get(node) if steps else None
 
@@ -100,7 +99,8 @@ class Taxonomy:
         )
 
     def locate(self, value: object, place: str) -> int:
-        if (node := self.find(value)) is None:
+        node = self.find(value)
+        if node is None:
             kind = "path" if isinstance(value, tuple | list) else "label"
             raise ValueError(
                 f"{place}, in the hierarchy: {unknown(kind, value, self.nodes)}"
@@ -129,6 +129,13 @@ class Taxonomy:
     def most_specific(self, marks: sparse.csr_array) -> sparse.csr_array:
         above = self.ancestry > sparse.eye_array(len(self.nodes), dtype=bool)
         return marks > marks @ above
+
+    def deepest(self, p: np.ndarray, min_probability: float) -> np.ndarray:
+        """Return for each row of `p` the deepest node that is sure, as are all above it."""
+        is_sure = ~((p < min_probability) @ self.ancestry.T)
+        merit = np.where(is_sure, self.ancestry.sum(1) + p / 2, 0)
+        names = np.fromiter([*self.nodes, None], object)
+        return names[np.where(is_sure.any(1), merit.argmax(1), -1)]
 
 
 def _spellings(label: object) -> list[Hashable]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
 from sklearn_constrained._core.rules.protocol import BoundRule, Scope
-from sklearn_constrained._data.columns import Context, Test
+from sklearn_constrained._data.columns import Context, RowTest
 from sklearn_constrained._logic.conditions.condition import refuse_scaled
 from sklearn_constrained._utils.arrays import like
 from sklearn_constrained._utils.names import tidy, unknown
@@ -102,7 +102,7 @@ def bind_linear(
     constant: float,
     is_equality: bool,
     scope: Scope,
-    condition: Test | None,
+    condition: RowTest | None,
 ) -> BoundLinear:
     """Look up the names in a sum that must be 0, or at most 0."""
     labels = scope.labels

@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from sklearn_constrained._core.rules.labels import LabelIndex
+from sklearn_constrained._core.rules.protocol import Scope
 from sklearn_constrained._core.structures.distribution import Distribution
 from sklearn_constrained._core.structures.public_structure import (
     RestrictedStructure,
@@ -58,7 +59,7 @@ class ValidLabelSets(RestrictedStructure):
 
     def _restrict(self) -> None:
         labels = LabelIndex({None: self.label_names}, exclusive=False)
-        rules = bind_enforceable(self.constraints, labels, "sample")
+        rules = bind_enforceable(self.constraints, Scope(labels))
         self._valid = ValidOutputs(LabelSets(len(labels)), rules)
         if self._valid.conditions:
             raise ValueError(

@@ -1,19 +1,23 @@
 """One class for each sample, or for each of its several outputs."""
 
-from collections.abc import Hashable
+import itertools
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from sklearn_constrained._core.head import Choices
 from sklearn_constrained._core.rules.labels import LabelIndex
-from sklearn_constrained._data.tables.raw_targets import RawTargets, known_items
+from sklearn_constrained._core.structures.structure import Structure
+from sklearn_constrained._core.structures.valid_outputs import ValidOutputs
+from sklearn_constrained._data.tables.raw_targets import RawTargets
 from sklearn_constrained._data.typed_column import TypedColumn
-from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
+from sklearn_constrained._logic.structures.classes import Classes
+from sklearn_constrained._logic.structures.label_sets import SeveralClasses
+from sklearn_constrained._tasks.classifier.arranging import arranged
+from sklearn_constrained._tasks.classifier.head import ClassHead, TwoClassHead
 from sklearn_constrained._tasks.classifier.targets import TableTargets
-from sklearn_constrained._utils.arrays import dense, object_array
+from sklearn_constrained._utils.arrays import dense
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,24 +41,31 @@ class ClassTargets(TableTargets):
         labels.order = self.order or []
         return labels
 
-    def ordered_like(self, y: Any) -> "ClassTargets":
+    def _space(self) -> Structure:
+        return Classes(len(self.classes))
+
+    def head(
+        self, valid: ValidOutputs, choices: Choices, threshold: object = 0.5
+    ) -> ClassHead:
+        kind = TwoClassHead if len(self.classes) == 2 else ClassHead
+        return kind(valid, choices, threshold=self.thresholds(threshold))
+
+    def by_part(
+        self, answer: object, classes: object, order: object, never: float
+    ) -> np.ndarray:
+        return arranged(answer, classes, self.classes.tolist(), never)
+
+    def ordered_like(self, y: object) -> "ClassTargets":
         """Take the order of the classes from y, if that is an ordered category."""
         is_series = len(getattr(y, "shape", ())) == 1 and not isinstance(y, np.ndarray)
         grades = list(TypedColumn.of(y).order or ()) if is_series else []
-        if self.taxonomy or not set(classes := self.classes.tolist()) <= set(grades):
+        classes = self.classes.tolist()
+        if not set(classes) <= set(grades):
             return self
         return replace(self, order=[classes.index(x) for x in grades if x in classes])
 
-    @cached_property
-    def members(self) -> sparse.csr_array | None:
-        """Mark the nodes of each class, if classes are places in a taxonomy."""
-        if self.taxonomy is None:
-            return None
-        marks = self.taxonomy.marks(self.class_names, "classes_")
-        return self.taxonomy.closed(marks).astype(np.float32)
-
     def encode(
-        self, y: Any, missing_label: Hashable, *, unseen: int | None
+        self, y: object, missing_label: Hashable, *, unseen: int | None
     ) -> np.ndarray:
         return _positions(
             self._checked(y, missing_label, ()), None, self.classes, unseen
@@ -67,38 +78,6 @@ class ClassTargets(TableTargets):
         if len(self.classes) == 2 and isinstance(threshold, float | np.floating):
             return float(threshold)
         return super().thresholds(threshold)
-
-
-@dataclass(frozen=True, kw_only=True)
-class PathTargets(ClassTargets):
-    """Each class is a tuple of steps. y had a column for each of `n_levels`, or else paths."""
-
-    taxonomy: Taxonomy
-    n_levels: int | None
-    filler: str | None
-    as_lists: bool
-
-    def encode(
-        self, y: Any, missing_label: Hashable, *, unseen: int | None
-    ) -> np.ndarray:
-        items, is_known = known_items(y, missing_label)
-        position = {self.taxonomy.find(path): i for i, path in enumerate(self.classes)}
-        codes = np.full(len(items), -1)
-        for row in np.flatnonzero(is_known):
-            code = position.get(self.taxonomy.locate(items[row], f"y[{row}]"), unseen)
-            if code is None:
-                raise ValueError(
-                    f"y[{row}] is {items[row]!r}, which is not among the classes."
-                )
-            codes[row] = code
-        return codes
-
-    def decode(self, codes: np.ndarray) -> np.ndarray:
-        if self.n_levels is None:
-            paths = self.classes[codes]
-            return object_array(list(map(list, paths))) if self.as_lists else paths
-        rows = [[*x, *[self.filler] * (self.n_levels - len(x))] for x in self.classes]
-        return np.array(rows, object)[codes]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,8 +96,23 @@ class SeveralClassTargets(TableTargets):
             dict(zip(self.names, self.classes, strict=True)), exclusive=True
         )
 
+    def _space(self) -> Structure:
+        return SeveralClasses(self.labels)
+
+    def by_part(
+        self,
+        answer: Sequence[object],
+        classes: Sequence[object],
+        order: Sequence[int] | None,
+        never: float,
+    ) -> np.ndarray:
+        outputs = zip(order or itertools.count(), self.classes, strict=False)
+        return np.hstack(
+            [arranged(answer[i], classes[i], x.tolist(), never) for i, x in outputs]
+        )
+
     def encode(
-        self, y: Any, missing_label: Hashable, *, unseen: int | None
+        self, y: object, missing_label: Hashable, *, unseen: int | None
     ) -> np.ndarray:
         raw = self._checked(dense(y), missing_label, (len(self.names),))
         raw = raw.in_order(self.columns or self.names, is_named=bool(self.columns))
@@ -144,7 +138,8 @@ def _positions(
 ) -> np.ndarray:
     position = {label: i for i, label in enumerate(classes.tolist())}
     labels, inverse = np.unique(raw.known(column), return_inverse=True)
-    if unseen is None and (new := [x for x in labels.tolist() if x not in position]):
+    new = [x for x in labels.tolist() if x not in position]
+    if unseen is None and new:
         hint = RENUMBERING * (labels.tolist() == list(range(len(classes) + 1)))
         raise ValueError(
             f"y holds {new[0]!r}, which is not among the classes {list(position)}.{hint}"

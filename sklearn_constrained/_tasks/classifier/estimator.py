@@ -10,20 +10,33 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import MissingValues, StrOptions
 from torch import Tensor
 
+from sklearn_constrained._core.feature import FitArguments
 from sklearn_constrained._core.parameters import (
-    RATE_PARAMETERS,
-    TABLE_PARAMETERS,
+    SEARCH_PARAMETERS,
     THRESHOLD,
     takes_nested,
 )
 from sklearn_constrained._core.rules.protocol import Constraints
-from sklearn_constrained._core.task import FitArguments
 from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._features.heuristics.feature import Heuristics
+from sklearn_constrained._features.heuristics.offsets import Shares
+from sklearn_constrained._features.monotone.feature import Monotone
+from sklearn_constrained._features.pilot_fit import PilotFit
+from sklearn_constrained._features.rates.feature import (
+    RATE_FRACTION,
+    RATE_PARAMETERS,
+    PricedRates,
+)
+from sklearn_constrained._features.teacher import SELF_TRAINING, Teacher
 from sklearn_constrained._tasks.classifier.class_targets import ClassTargets
-from sklearn_constrained._tasks.classifier.predictions import LabelPredictions
-from sklearn_constrained._tasks.classifier.task import LabelTask
+from sklearn_constrained._tasks.classifier.head import ClassHead
+from sklearn_constrained._tasks.classifier.predictions import ClassPredictions
+from sklearn_constrained._tasks.classifier.score_penalty import ScorePenalty
+from sklearn_constrained._tasks.classifier.targets import TableTargets
+from sklearn_constrained._tasks.classifier.task import ClassParams, ClassTask
 from sklearn_constrained._tasks.docstrings import with_shared_docs
 from sklearn_constrained._tasks.tables.estimator import TableEstimator
+from sklearn_constrained._tasks.tables.task import TABLE_PARAMETERS
 from sklearn_constrained._utils.arrays import as_array
 from sklearn_constrained._utils.types import (
     Codes,
@@ -43,7 +56,9 @@ _NEGLIGIBLE = 1e-7
 
 
 @with_shared_docs
-class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstimator):
+class ConstrainedNeuralClassifier(
+    ClassPredictions, ClassifierMixin, TableEstimator[ClassTask, ClassHead], ClassParams
+):
     """A neural classifier that learns to obey rules about its outputs.
 
     It handles binary, multiclass, multilabel and multi-output targets. With a
@@ -142,7 +157,10 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
     __metadata_request__partial_fit: ClassVar = {"X_unlabeled": True}
     _parameter_constraints: ClassVar = (
         TABLE_PARAMETERS
+        | SEARCH_PARAMETERS
         | RATE_PARAMETERS
+        | RATE_FRACTION
+        | SELF_TRAINING
         | {
             "class_weight": [dict, list, StrOptions({"balanced"}), None],
             "threshold": THRESHOLD,
@@ -150,8 +168,20 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
         }
     )
 
-    classes_: Any
-    _task_class = LabelTask
+    classes_: np.ndarray | list[np.ndarray]
+    rates_: dict[str, dict[str, float]]
+    confidences_: dict[str, float]
+    _targets: TableTargets
+    _task_class = ClassTask
+    _features = (
+        ScorePenalty,
+        Monotone,
+        Heuristics,
+        Teacher,
+        PilotFit,
+        Shares,
+        PricedRates,
+    )
 
     @takes_nested
     def __init__(
@@ -186,17 +216,18 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
         device: Device = "cpu",
         random_state: RandomSeed = None,
         verbose: int = 0,
-        class_weight: Any = None,
+        class_weight: object = None,
         threshold: Threshold = 0.5,
         label_names: LabelNames = None,
         missing_label: Hashable = None,
-        context_columns: Any = None,
+        context_columns: object = None,
         output_space: str = "auto",
         self_training: float | str = "auto",
         rate_fraction: float = 0.25,
         rate_confidence: float = 0.9,
         group_aware: bool = False,
-        preprocessor: Any = "auto",
+        preprocessor: object = "auto",
+        penalize: str = "auto",
     ) -> None:
         super().__init__(
             constraints=constraints,
@@ -226,8 +257,9 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
             verbose=verbose,
             label_names=label_names,
             output_space=output_space,
-            self_training=self_training,
+            penalize=penalize,
         )
+        self.self_training = self_training
         self.rescaling = rescaling
         self.cost = cost
         self.slack_search = slack_search
@@ -251,13 +283,13 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
     @with_shared_docs
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: object,
+        y: object = None,
+        sample_weight: object = None,
         *,
-        X_unlabeled: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
+        X_unlabeled: object = None,
+        X_val: object = None,
+        y_val: object = None,
     ) -> Self:
         """Train the network and the multipliers.
 
@@ -283,12 +315,12 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
 
     def partial_fit(
         self,
-        X: Any,
-        y: Any,
-        classes: Any = None,
-        sample_weight: Any = None,
+        X: object,
+        y: object,
+        classes: object = None,
+        sample_weight: object = None,
         *,
-        X_unlabeled: Any = None,
+        X_unlabeled: object = None,
     ) -> Self:
         """Train for one more epoch on these samples, continuing the dual schedule.
 
@@ -314,7 +346,7 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
             )
         )
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: object) -> Any:
         """Return the model's probabilities.
 
         Where ``output_space_`` is ``"valid"``, they are marginals over the valid outputs.
@@ -335,7 +367,7 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
         model = self._fitted()
         return model._targets.by_output(model._part_probabilities(X))
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: object) -> Any:
         """Return the logits, which in the valid space are those of the marginals.
 
         Parameters
@@ -349,38 +381,33 @@ class ConstrainedNeuralClassifier(LabelPredictions, ClassifierMixin, TableEstima
             Of shape (n_samples,) for a binary task, and a list for several outputs.
         """
         model = self._fitted()
-        outputs = model._outputs()
+        head = model._head()
         targets = model._targets
-        if outputs.model is outputs.space and not (
-            outputs.functions.rules or outputs.chain
-        ):
-            logits = model._by_row(X, lambda x, _: as_array(outputs.logits(x)))
+        if head.model is head.space and not (head.choices.functions.rules or head.link):
+            logits = model._by_row(X, lambda x, _: as_array(head.logits(x)))
         else:
             # A raw score means little where the rules decide together with it.
             p = model._part_probabilities(X)
             logits = np.log(p + _NEGLIGIBLE) - (
-                np.log(1 - p + _NEGLIGIBLE) if outputs.is_set else 0
+                np.log(1 - p + _NEGLIGIBLE) if head.is_set else 0
             )
         if isinstance(targets, ClassTargets) and logits.shape[1] == 2:
             return logits[:, 1] - logits[:, 0]
         return targets.by_output(logits)
 
-    def _best(self, X: Any) -> Iterator[np.ndarray]:
-        samples = self._samples(X)
-        outputs = self._outputs()
-        return itertools.starmap(outputs.predict, self._scores(samples, outputs))
+    def _best(self, X: object) -> Iterator[np.ndarray]:
+        head = self._head()
+        return itertools.starmap(head.predict, self._scores(self._samples(X), head))
 
-    def _gains(self, X: Any) -> Iterator[tuple[Tensor, Batch]]:
-        samples = self._samples(X)
-        outputs = self._outputs()
+    def _gains(self, X: object) -> Iterator[tuple[Tensor, Batch]]:
+        head = self._head()
         return (
-            (outputs.gains(x), batch) for x, batch in self._scores(samples, outputs)
+            (head.gains(x), batch) for x, batch in self._scores(self._samples(X), head)
         )
 
-    def _part_probabilities(self, X: Any) -> np.ndarray:
-        return self._by_row(X, self._outputs().marginals)
+    def _part_probabilities(self, X: object) -> np.ndarray:
+        return self._by_row(X, self._head().marginals)
 
-    def _gold(self, y: Any, *, unseen: int) -> Codes:
-        return self._task.completed(
-            self._targets.encode(y, self.missing_label, unseen=unseen)
-        )
+    def _gold(self, y: object, *, unseen: int) -> Codes:
+        codes = self._targets.encode(y, self.missing_label, unseen=unseen)
+        return self._task.completed(codes, self._head().choices.rules)

@@ -1,116 +1,154 @@
-"""The outputs of a classifier, for each kind of target."""
+"""The head of a classifier of rows, with the places at which features act on it."""
 
-import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
-from scipy import special
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
-from sklearn_constrained._core.head import Choices
-from sklearn_constrained._core.rules.base_probabilities import safe_log
-from sklearn_constrained._core.rules.labels import LabelIndex
-from sklearn_constrained._core.rules.probabilities import Probabilities
-from sklearn_constrained._data.batches import Batch, Part
-from sklearn_constrained._logic.compiler.propositions import Propositions, conditions_in
+from sklearn_constrained._core.head import Found
+from sklearn_constrained._core.structures.distribution import Distribution
+from sklearn_constrained._core.structures.structure import Structure
+from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._data.columns import Context
 from sklearn_constrained._logic.structures.classes import Classes
-from sklearn_constrained._logic.structures.label_sets import LabelSets, SeveralClasses
-from sklearn_constrained._tasks.classifier.class_targets import ClassTargets
-from sklearn_constrained._tasks.classifier.label_targets import LabelTargets
-from sklearn_constrained._tasks.classifier.targets import TableTargets
-from sklearn_constrained._tasks.label_head import LabelOutputs
+from sklearn_constrained._tasks.label_head import LabelHead
+from sklearn_constrained._utils.arrays import as_float64, like
+
+# Added to a label's score, this outweighs all others, but no rule.
+_FORCING = 1e6
 
 
-class TwoClassOutputs(LabelOutputs):
+class Shift(NamedTuple):
+    """What a rule adds to a label's gain in each row. Probabilities stay as they are."""
+
+    name: str
+    label: int
+    values: np.ndarray
+
+
+class JointDecision(Protocol):
+    """The decisions on all rows of a call, which depend on each other."""
+
+    codes: np.ndarray
+
+    def marginals(self) -> np.ndarray: ...
+
+    def causes(self) -> dict[str, np.ndarray]:
+        """Mark, for each rule, the rows that it has changed."""
+
+
+# Takes the gains in chunks, and the probabilities under the rules on single rows.
+DecideJointly = Callable[
+    ["ClassHead", list[tuple[Tensor, Batch]], np.ndarray], JointDecision
+]
+# Takes the module's scores, and whether the best output will be the decision.
+Link = Callable[["ClassHead", Structure, Tensor, Batch, bool], Distribution]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClassHead(LabelHead):
+    # Makes the distribution from the module's scores, in place of their plain sum.
+    link: Link | None = None
+    shifters: tuple[Callable[[Found, Context], Iterable[Shift]], ...] = ()
+    decide_jointly: DecideJointly | None = None
+
+    def parts_of(self, scores: Tensor) -> Tensor:
+        """Add up the module's scores for each part."""
+        return scores
+
+    def part_scores(self, scores: Tensor) -> Tensor:
+        return scores if self.link else self.parts_of(scores)
+
+    def members_of(self, labels: Sequence[int]) -> np.ndarray:
+        """Mark, for each of some labels, the parts that make it hold."""
+        return np.equal.outer(labels, np.arange(self.n_parts))
+
+    @property
+    def class_members(self) -> np.ndarray | None:
+        """Mark the labels of each class, if an output is one class."""
+        if not isinstance(self.space, Classes):
+            return None
+        return self.members_of(range(len(self.labels))).T
+
+    def distribution(
+        self, structure: Structure, scores: Tensor, batch: Batch
+    ) -> Distribution:
+        if self.link:
+            return self.link(self, structure, scores, batch, False)
+        return super().distribution(structure, scores, batch)
+
+    def choosing(
+        self, structure: Structure, gains: Tensor, batch: Batch
+    ) -> Distribution:
+        if self.link:
+            return self.link(self, structure, gains, batch, True)
+        return super().distribution(structure, gains, batch)
+
+    def adjusted(self, scores: Tensor) -> Tensor:
+        offsets = self.found.get("offsets")
+        if offsets is None:
+            return scores
+        is_binary = self.n_scores < len(offsets)
+        return scores + like(np.diff(offsets) if is_binary else offsets, scores)
+
+    def shifts(self, batch: Batch) -> list[Shift]:
+        return [
+            x for shifter in self.shifters for x in shifter(self.found, batch.context)
+        ]
+
+    def raised(
+        self, gains: Tensor, labels: Sequence[int], values: np.ndarray
+    ) -> Tensor:
+        """Add to the gains of some labels, for each row."""
+        by_label = torch.zeros(len(gains), len(self.labels), dtype=torch.float64)
+        by_label[:, labels] = torch.as_tensor(values, dtype=torch.float64)
+        is_binary = self.n_scores < len(self.labels)
+        return gains.cpu().double() + (
+            by_label if is_binary else self.part_scores(by_label)
+        )
+
+    def shifted(self, gains: Tensor, batch: Batch) -> Tensor:
+        """Apply all `shifts`."""
+        for shift in self.shifts(batch):
+            gains = self.raised(gains, [shift.label], shift.values[:, None])
+        return gains
+
+    def decide(self, gains: Tensor, batch: Batch) -> np.ndarray:
+        """Return the codes of each row's own decision."""
+        return self.codes(self.chosen(self.shifted(gains, batch), batch))
+
+    def predict(
+        self, scores: Tensor, batch: Batch, *, given: bool = False
+    ) -> np.ndarray:
+        return self.decide(self.gains(scores), batch)
+
+    def labels_in(self, chosen: np.ndarray) -> np.ndarray:
+        """Turn the parts that hold into the labels that do."""
+        return self.by_label(torch.from_numpy(chosen).double()).numpy()
+
+    def forced(
+        self, gains: Tensor, batch: Batch, labels: Sequence[int], wanted: ArrayLike
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the best output with just the `wanted` ones of some labels, and its score."""
+        chosen = self.chosen(
+            self.raised(gains, labels, _FORCING * (2.0 * np.array(wanted) - 1)), batch
+        )
+        is_found = (self.labels_in(chosen)[:, labels] == wanted).all(1)
+        scores = as_float64(self.deciding(gains, batch).scores)
+        return chosen, np.where(
+            is_found, np.where(chosen > 0, scores, 0).sum(1), -np.inf
+        )
+
+
+class TwoClassHead(ClassHead):
     """The module gives one logit, that of the second class against the first."""
 
-    def __init__(self, labels: LabelIndex, choices: Choices, threshold: float) -> None:
-        super().__init__(labels, Classes(2), choices)
-        self.n_scores = 1
-        self.cutoffs = np.array([0, special.logit(threshold)])
+    n_scores = 1
 
     def parts_of(self, scores: Tensor) -> Tensor:
         return functional.pad(scores, (1, 0))
-
-    def label_offsets(self, offsets: np.ndarray) -> np.ndarray:
-        return offsets[1:] - offsets[:1]
-
-
-class PathOutputs(LabelOutputs):
-    """A class is a place in a taxonomy, and scores the sum of the nodes on its path."""
-
-    def __init__(
-        self, targets: ClassTargets, choices: Choices, threshold: object
-    ) -> None:
-        members: Any = targets.members
-        super().__init__(targets.labels, Classes(members.shape[0], members), choices)
-        self._members = members
-        self.n_parts = members.shape[0]
-        if threshold != 0.5:
-            self.cutoffs = np.array([0, special.logit(threshold)])
-        self.spans = [slice(0, self.n_parts)]
-        self._classes, self._nodes = (
-            torch.from_numpy(x.astype(np.int64)) for x in members.nonzero()
-        )
-
-    def _add_up(
-        self, values: Tensor, sources: Tensor, targets: Tensor, width: int
-    ) -> Tensor:
-        chosen = values.index_select(1, sources.to(values.device))
-        return values.new_zeros(len(values), width).index_add(
-            1, targets.to(values.device), chosen
-        )
-
-    def parts_of(self, scores: Tensor) -> Tensor:
-        return self._add_up(scores, self._nodes, self._classes, self.n_parts)
-
-    def members_of(self, labels: Sequence[int]) -> np.ndarray:
-        return self._members[:, labels].toarray().T > 0
-
-    def by_label(self, by_part: Tensor) -> Tensor:
-        return self._add_up(by_part, self._classes, self._nodes, len(self.labels))
-
-    def exact_constraints(self) -> list[str]:
-        """Without a sum over rules, those that every class obeys are still exact."""
-        if self.choices.on_valid:
-            return super().exact_constraints()
-        pairs = zip(self.valid.names, self.valid.statements, strict=True)
-        plain = {name: x for name, x in pairs if not conditions_in([x])}
-        logic = Propositions(list(plain.values()), len(self.labels))
-        return list(
-            itertools.compress(
-                plain, logic.broken_in(self._members.toarray()).sum(0) == 0
-            )
-        )
-
-    def _soft(self, scores: Tensor, batch: Batch, scale: str) -> Tensor:
-        p = super()._soft(scores, batch, "p")
-        return p if scale == "p" else safe_log(p if scale == "log" else 1 - p)
-
-    def view(
-        self, part: Part, compute: Callable[[str], Tensor], *, hard: bool
-    ) -> Probabilities:
-        p = super().view(part, compute, hard=hard)
-        if (codes := part.batch.codes) is not None:
-            nodes = self.by_label(part.batch.tensor(self.known(codes) == 1))
-            p.targets = nodes.masked_fill(part.batch.tensor(codes)[:, None] < 0, -1)
-        return p
-
-
-def table_outputs(
-    targets: TableTargets, choices: Choices, threshold: Any = 0.5
-) -> LabelOutputs:
-    labels = targets.labels
-    threshold = targets.thresholds(threshold)
-    if isinstance(targets, LabelTargets):
-        return LabelOutputs(labels, LabelSets(len(labels)), choices, threshold)
-    if not isinstance(targets, ClassTargets):
-        return LabelOutputs(labels, SeveralClasses(labels), choices)
-    if targets.members is not None:
-        return PathOutputs(targets, choices, threshold)
-    if len(labels) == 2:
-        return TwoClassOutputs(labels, choices, threshold)
-    return LabelOutputs(labels, Classes(len(labels)), choices)

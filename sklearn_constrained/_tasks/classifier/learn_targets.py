@@ -1,8 +1,6 @@
 """Decide what kind of task a classifier's y poses."""
 
-import itertools
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,49 +8,47 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from sklearn_constrained._core.rules.protocol import Constraints
+from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._data.tables.raw_targets import (
-    COLLECTIONS,
     RawTargets,
     is_mark,
-    known_items,
 )
-from sklearn_constrained._features.taxonomy.sources import is_empty, split_path
+from sklearn_constrained._features.taxonomy.reading import (
+    in_taxonomy,
+    paths_or_sets,
+    with_ancestors,
+)
 from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
 from sklearn_constrained._tasks.classifier.class_targets import (
     ClassTargets,
-    PathTargets,
     SeveralClassTargets,
 )
-from sklearn_constrained._tasks.classifier.label_targets import LabelTargets, SetTargets
+from sklearn_constrained._tasks.classifier.label_targets import LabelTargets
 from sklearn_constrained._tasks.classifier.targets import TableTargets
 from sklearn_constrained._utils.arrays import object_array
-from sklearn_constrained._utils.missing import find_missing
 from sklearn_constrained._utils.names import names_by_number, plain
+from sklearn_constrained._utils.types import Codes
 
 
 def learn_targets(
-    y: Any, label_names: object, missing_label: Hashable, constraints: Constraints
+    y: object, label_names: object, missing_label: Hashable, rules: Rules
 ) -> TableTargets:
-    taxonomy = Taxonomy.of(constraints)
-    if taxonomy and (targets := _paths_or_sets(y, taxonomy, missing_label)):
+    taxonomy = Taxonomy.of(rules)
+    targets = taxonomy and paths_or_sets(y, taxonomy, missing_label)
+    if targets:
         return targets
     raw = RawTargets.read(y, missing_label)
     if raw.values.ndim == 1:
         classes, names = _named_classes(raw.known(), label_names, missing_label)
-        for label in (names or classes.tolist()) if taxonomy else ():
-            taxonomy.locate(label, "y")  # type: ignore[union-attr]
-        return ClassTargets(
-            classes=classes, names=names, taxonomy=taxonomy
-        ).ordered_like(y)
-    targets = _columns(raw, label_names, missing_label)
-    if taxonomy and isinstance(targets, LabelTargets):
-        parents = {parent for _, parent in taxonomy.edges}
-        # Only a y of nothing but leaves is taken to lack ancestors, and not a typo.
-        if parents and set(targets.names) == set(taxonomy.nodes) - parents:
-            nodes = targets.names + [node for node in taxonomy.nodes if node in parents]
-            return replace(targets, taxonomy=replace(taxonomy, nodes=nodes))
-    return targets
+        targets = ClassTargets(classes=classes, names=names).ordered_like(y)
+    else:
+        targets = _columns(raw, label_names, missing_label)
+    return in_taxonomy(targets, taxonomy) if taxonomy else targets
+
+
+def completed(codes: Codes, targets: TableTargets, rules: Rules) -> Codes:
+    """Add to gold the labels that guaranteed rules leave no way to do without."""
+    return with_ancestors(codes, targets, rules)
 
 
 def _named_classes(
@@ -152,70 +148,3 @@ def _classes(known: np.ndarray, declared: Any, subject: str) -> np.ndarray:
             "list them in label_names."
         )
     return classes
-
-
-def is_table_of_labels(y: Any, missing_label: Hashable = None) -> bool:
-    """Tell 0/1 columns from a column for each level of a taxonomy."""
-    if sparse.issparse(y):
-        return True
-    if len(getattr(y, "shape", ())) != 2:
-        return False
-    values = np.asarray(y)
-    if values.dtype.kind not in "biuf":
-        return all(
-            x in (0, 1, missing_label) for x in set(values[~find_missing(values)].flat)
-        )
-    return bool(
-        ((abs(values) <= 1) | is_mark(values, missing_label) | (values != values)).all()
-    )
-
-
-def _paths_or_sets(
-    y: Any, taxonomy: Taxonomy, missing_label: Hashable
-) -> TableTargets | None:
-    """Recognise paths, levels and sets of labels. None leaves y to the plain forms."""
-    is_table = len(getattr(y, "shape", ())) == 2
-    if is_table_of_labels(y, missing_label) or (is_table and y.shape[1] == 1):
-        return None
-    items = list(itertools.compress(*known_items(y, missing_label)))
-    if not items or not all(isinstance(item, COLLECTIONS) for item in items):
-        return None
-    steps = [cell for item in items for cell in item]
-    are_sets = any(isinstance(x, set | frozenset) for x in items) or any(
-        isinstance(cell, COLLECTIONS) for cell in steps
-    )
-    if not are_sets and is_table_of_labels(np.array(items, object), missing_label):
-        return None
-    as_lists = not isinstance(items[0], tuple | set | frozenset)
-    paths = (
-        [] if are_sets else list(dict.fromkeys(split_path(item, "") for item in items))
-    )
-    if paths and None not in map(taxonomy.find, paths):
-        filler = next((cell for cell in steps if is_empty(cell)), None)
-        return PathTargets(
-            taxonomy=taxonomy,
-            classes=object_array(sorted(paths, key=repr)),
-            n_levels=len(items[0]) if is_table else None,
-            filler="" if isinstance(filler, str) else None,
-            as_lists=as_lists,
-        )
-    if is_table:
-        return None
-    marks = taxonomy.marks(items, "y")
-    names = list(taxonomy.nodes)
-    root = taxonomy.root
-    as_written = {tuple(x) if isinstance(x, COLLECTIONS) else x for x in steps}
-    for cell in sorted(as_written, key=repr):
-        if (node := taxonomy.find(cell)) is not None:
-            names[node] = (
-                split_path(cell, "") if isinstance(cell, tuple) else plain(cell)
-            )
-    root = None if root is None or marks[:, [root]].nnz else root
-    lacking = (taxonomy.closed(marks) > marks).indices
-    return SetTargets(
-        taxonomy=taxonomy,
-        names=names,
-        with_ancestors=bool((lacking == root).all()),
-        as_lists=as_lists,
-        unnamed_root=root,
-    )

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -10,62 +10,56 @@ from torch import Tensor
 
 from sklearn_constrained._audit.predictions import Unruled
 from sklearn_constrained._core.arguments import required
-from sklearn_constrained._core.rules.protocol import Constraints
-from sklearn_constrained._core.rules.rules import rules_of_kind
 from sklearn_constrained._core.structures.public_structure import check_k
 from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._data.tables.torch_inputs import with_targets
-from sklearn_constrained._features.across_rows.rules import Per
-from sklearn_constrained._features.rates.prices import price_shifts
 from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
+from sklearn_constrained._tasks.classifier.head import ClassHead
 from sklearn_constrained._tasks.classifier.targets import TableTargets, join_chunks
 from sklearn_constrained._utils.arrays import dense, sample_weights
 from sklearn_constrained._utils.types import Codes
 
 
-class LabelPredictions(ABC):
+class ClassPredictions(ABC):
     """Predicts classes and labels from the hooks below."""
 
-    constraints: Constraints
     _targets: TableTargets
-    _fitted: Any
-    _outputs: Any
+
+    # These come from a base class that stands after this one.
+    if TYPE_CHECKING:
+
+        def _fitted(self) -> Self: ...
+
+        def _head(self) -> ClassHead: ...
 
     @abstractmethod
-    def _gains(self, X: Any) -> Iterator[tuple[Tensor, Batch]]:
+    def _gains(self, X: object) -> Iterator[tuple[Tensor, Batch]]:
         """Yield, in chunks, what each class or label adds to an output's score."""
 
     @abstractmethod
-    def _best(self, X: Any) -> Iterator[np.ndarray]:
+    def _best(self, X: object) -> Iterator[np.ndarray]:
         """Yield the codes of the predictions, in chunks."""
 
     @abstractmethod
-    def _part_probabilities(self, X: Any) -> np.ndarray: ...
+    def _part_probabilities(self, X: object) -> np.ndarray: ...
 
     @abstractmethod
-    def _gold(self, y: Any, *, unseen: int) -> Codes:
+    def _gold(self, y: object, *, unseen: int) -> Codes:
         """Return the codes by which predictions are judged."""
 
-    def _unruled(self, X: Any) -> Iterator[Unruled]:
-        outputs = self._outputs()
+    def _unruled(self, X: object) -> Iterator[Unruled]:
+        head = self._head()
         for gains, batch in self._gains(X):
-            bare = outputs.distribution(
-                outputs.space, gains, batch, decides=True
-            ).argmax()
-            changed = {}
-            before, after = (
-                outputs.by_label(
-                    torch.from_numpy(outputs.chosen(x, batch)).double()
-                ).numpy()
-                for x in (gains, outputs.priced(gains, batch))
-            )
-            for prices in outputs.adjustments.prices or ():
-                changed[prices["title"]] = (after - before)[
-                    :, prices["label"]
-                ] * price_shifts(prices, batch.context) > 0
-            yield Unruled(batch, outputs.codes(bare), changed)
+            bare = head.choosing(head.space, gains, batch).argmax()
+            before = head.labels_in(head.chosen(gains, batch))
+            after = head.labels_in(head.chosen(head.shifted(gains, batch), batch))
+            changed = {
+                x.name: (after - before)[:, x.label] * x.values > 0
+                for x in head.shifts(batch)
+            }
+            yield Unruled(batch, head.codes(bare), changed)
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: object) -> Any:
         """Predict classes or labels.
 
         Parameters
@@ -81,7 +75,7 @@ class LabelPredictions(ABC):
         model = self._fitted()
         return join_chunks([model._targets.decode(codes) for codes in model._best(X)])
 
-    def predict_top_k(self, X: Any, k: int) -> np.ndarray:
+    def predict_top_k(self, X: object, k: int) -> np.ndarray:
         """Return the `k` best outputs that satisfy the enforced rules, best first.
 
         Parameters
@@ -99,28 +93,28 @@ class LabelPredictions(ABC):
         check_k(k)
         model = self._fitted()
         results = []
-        if rules_of_kind(model.constraints, Per):
+        head = model._head()
+        if head.decide_jointly:
             raise ValueError(
-                "Under Per, rows are decided together, so predict_top_k has no answer."
+                f"Under {head.promised[0]}, rows are decided together, so predict_top_k "
+                "has no answer."
             )
-        outputs = model._outputs()
         for gains, batch in model._gains(X):
-            chosen = outputs.top_k(outputs.priced(gains, batch), batch, int(k))
-            if len(short := np.flatnonzero(chosen[:, -1, 0] < 0)):
+            chosen = head.top_k(head.shifted(gains, batch), batch, int(k))
+            short = np.flatnonzero(chosen[:, -1, 0] < 0)
+            if len(short):
                 count = (chosen[short[0], :, 0] >= 0).sum()
                 raise ValueError(
                     f"X[{batch.rows[short[0]]}] has only {count} valid outputs, "
                     f"fewer than k={k}."
                 )
             flat = dense(
-                model._targets.decode(
-                    outputs.codes(chosen.reshape(-1, chosen.shape[2]))
-                )
+                model._targets.decode(head.codes(chosen.reshape(-1, chosen.shape[2])))
             )
             results.append(flat.reshape(len(batch), k, *flat.shape[1:]))
         return np.concatenate(results)
 
-    def predict_node_proba(self, X: Any) -> dict[Hashable, np.ndarray]:
+    def predict_node_proba(self, X: object) -> dict[Hashable, np.ndarray]:
         """Return the probability of every label that rules can name, ancestors included.
 
         Parameters
@@ -135,13 +129,11 @@ class LabelPredictions(ABC):
             ``pandas.DataFrame`` makes a table of it.
         """
         model = self._fitted()
-        outputs = model._outputs()
-        by_label = outputs.by_label(torch.from_numpy(model._part_probabilities(X)))
-        return dict(
-            zip(outputs.labels.keys, by_label.clamp(max=1).numpy().T, strict=True)
-        )
+        head = model._head()
+        by_label = head.by_label(torch.from_numpy(model._part_probabilities(X)))
+        return dict(zip(head.labels.keys, by_label.clamp(max=1).numpy().T, strict=True))
 
-    def predict_deepest(self, X: Any, min_probability: float = 0.8) -> np.ndarray:
+    def predict_deepest(self, X: object, min_probability: float = 0.8) -> np.ndarray:
         """Go down the hierarchy only as far as the model is sure.
 
         Parameters
@@ -161,18 +153,17 @@ class LabelPredictions(ABC):
             raise ValueError(
                 f"min_probability must be from 0 to 1, got {min_probability!r}."
             )
-        if (
-            taxonomy := model._targets.taxonomy or Taxonomy.of(model.constraints)
-        ) is None:
+        targets = model._targets
+        taxonomy = getattr(targets, "taxonomy", None) or Taxonomy.of(
+            model._head().choices.rules
+        )
+        if taxonomy is None:
             raise ValueError("predict_deepest needs a Hierarchy among the constraints.")
         by_label = np.column_stack(list(model.predict_node_proba(X).values()))
-        p = by_label[:, list(map(model._targets.labels.column, taxonomy.nodes))]
-        is_sure = ~((p < min_probability) @ taxonomy.ancestry.T)
-        merit = np.where(is_sure, taxonomy.ancestry.sum(1) + p / 2, 0)
-        names = np.fromiter([*taxonomy.nodes, None], object)
-        return names[np.where(is_sure.any(1), merit.argmax(1), -1)]
+        columns = list(map(targets.labels.column, taxonomy.nodes))
+        return taxonomy.deepest(by_label[:, columns], min_probability)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: object, y: object = None, sample_weight: object = None) -> float:
         """Return the share of samples whose known entries are all predicted right.
 
         Parameters
@@ -194,7 +185,8 @@ class LabelPredictions(ABC):
             unseen=len(targets.labels) + len(targets.classes_),
         )
         for predicted in model._best(X):
-            gold = dense(codes[end : (end := end + len(predicted))])
+            gold = dense(codes[end : end + len(predicted)])
+            end += len(predicted)
             if len(gold) == len(predicted):
                 gold = gold.reshape(len(gold), -1)
                 right.append(
@@ -208,8 +200,7 @@ class LabelPredictions(ABC):
             raise ValueError(
                 f"X and y have inconsistent numbers of samples: {end} and {codes.shape[0]}."
             )
-        if not (
-            weights := sample_weights(sample_weight, end) * np.concatenate(known)
-        ).any():
+        weights = sample_weights(sample_weight, end) * np.concatenate(known)
+        if not weights.any():
             raise ValueError("y has no known label to score.")
         return float(np.average(np.concatenate(right), weights=weights))

@@ -1,17 +1,22 @@
 """What all targets of a classifier have in common. They own the labels and their order."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 
+from sklearn_constrained._core.head import Choices
+from sklearn_constrained._core.rules.bound_rules import BoundRules, bind
 from sklearn_constrained._core.rules.labels import LabelIndex
+from sklearn_constrained._core.rules.protocol import Scope
+from sklearn_constrained._core.structures.structure import Structure
+from sklearn_constrained._core.structures.valid_outputs import ValidOutputs
 from sklearn_constrained._data.tables.raw_targets import RawTargets
-from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
+from sklearn_constrained._tasks.classifier.head import ClassHead
 from sklearn_constrained._utils.types import Codes
 
 
@@ -19,18 +24,41 @@ from sklearn_constrained._utils.types import Codes
 class TableTargets(ABC):
     """Codes are positions of classes, or 0/1 for labels, with -1 for an unknown entry."""
 
-    # Set where y names places in a taxonomy, each of which implies its ancestors.
-    taxonomy: Taxonomy | None = None
+    # Whether the classifiers of other libraries take y as it came.
+    is_plain: ClassVar[bool] = True
 
     @cached_property
     def labels(self) -> LabelIndex:
         """The names by which rules know the network's scores."""
-        if self.taxonomy is not None:
-            return LabelIndex({None: self.taxonomy.nodes}, exclusive=False)
         return self._labels()
 
     @abstractmethod
     def _labels(self) -> LabelIndex: ...
+
+    @abstractmethod
+    def _space(self) -> Structure: ...
+
+    def valid(
+        self, rules: BoundRules | None = None, unsummed: list[str] | None = None
+    ) -> ValidOutputs:
+        """Return the outputs that obey some rules."""
+        rules = bind((), Scope(self.labels)) if rules is None else rules
+        return ValidOutputs(self._space(), rules, unsummed)
+
+    def head(
+        self, valid: ValidOutputs, choices: Choices, threshold: object = 0.5
+    ) -> ClassHead:
+        return ClassHead(valid, choices, threshold=self.thresholds(threshold))
+
+    @abstractmethod
+    def by_part(
+        self, answer: Any, classes: Any, order: Sequence[int] | None, never: float
+    ) -> np.ndarray:
+        """Lay out the answer of another library's classifier, with a column for each part.
+
+        `classes` are its own, and `order` lists its output for each of ours. A class that it
+        has never seen gets the value `never`.
+        """
 
     @property
     @abstractmethod
@@ -38,16 +66,14 @@ class TableTargets(ABC):
         """What scikit-learn expects of a classifier's attribute of this name."""
 
     @abstractmethod
-    def encode(self, y: Any, missing_label: Hashable, *, unseen: int | None) -> Codes:
+    def encode(
+        self, y: object, missing_label: Hashable, *, unseen: int | None
+    ) -> Codes:
         """A class that training lacked becomes `unseen`; None makes it an error."""
 
     @abstractmethod
     def decode(self, codes: np.ndarray) -> object:
         """Return codes in the form of the y of the fit."""
-
-    def completed(self, codes: Codes, hierarchies: Taxonomy | None) -> Codes:
-        """Add the ancestors that gold lacks."""
-        return codes
 
     def shown(self, codes: np.ndarray) -> np.ndarray:
         """Keep of a prediction's codes what `decode` shows."""
@@ -68,7 +94,7 @@ class TableTargets(ABC):
         return 0.5
 
     def _checked(
-        self, y: Any, missing_label: Hashable, shape: tuple[int, ...]
+        self, y: object, missing_label: Hashable, shape: tuple[int, ...]
     ) -> RawTargets:
         raw = RawTargets.read(y, missing_label)
         if raw.values.shape[1:] != shape:

@@ -1,40 +1,50 @@
 """How the classifier reads y."""
 
-import itertools
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
 from sklearn_constrained._core.arguments import required
-from sklearn_constrained._core.checks import refuse_mark_as_class
-from sklearn_constrained._core.head import Outputs
-from sklearn_constrained._core.rules.rules import has_rule, list_rules, unwrap
-from sklearn_constrained._core.task import FitArguments, Split, Task
+from sklearn_constrained._core.feature import FitArguments
+from sklearn_constrained._core.head import Choices
+from sklearn_constrained._core.loss import TaskLoss
+from sklearn_constrained._core.rules.bound_rules import BoundRules
+from sklearn_constrained._core.rules.protocol import Scope
+from sklearn_constrained._core.rules.rules import Rules
+from sklearn_constrained._core.settings import Settings
+from sklearn_constrained._core.structures.valid_outputs import ValidOutputs
+from sklearn_constrained._core.task import Split, Task
+from sklearn_constrained._core.training.data import TrainingData
+from sklearn_constrained._data.batches import Samples
 from sklearn_constrained._data.tables.raw_targets import (
     known_items,
     one_column,
     unknown_counts,
 )
 from sklearn_constrained._data.tables.table import Table
-from sklearn_constrained._features.heuristics.class_shares import ClassShares
-from sklearn_constrained._features.heuristics.rules import Usually, labels_named
-from sklearn_constrained._features.taxonomy.hierarchy import Hierarchy
-from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
-from sklearn_constrained._logic.inequalities import LogicRule
 from sklearn_constrained._methods.hinge import unit_cost
 from sklearn_constrained._tasks.classifier.class_targets import ClassTargets
 from sklearn_constrained._tasks.classifier.class_weights import class_weights
-from sklearn_constrained._tasks.classifier.head import table_outputs
-from sklearn_constrained._tasks.classifier.learn_targets import learn_targets
-from sklearn_constrained._tasks.label_head import LabelOutputs
-from sklearn_constrained._tasks.tables.task import TableTask, check_lengths
-from sklearn_constrained._utils.types import Codes
+from sklearn_constrained._tasks.classifier.head import ClassHead
+from sklearn_constrained._tasks.classifier.learn_targets import completed, learn_targets
+from sklearn_constrained._tasks.classifier.targets import TableTargets
+from sklearn_constrained._tasks.classifier.unlabelled_mark import refuse_mark_as_class
+from sklearn_constrained._tasks.tables.task import TableParams, TableTask, check_lengths
+from sklearn_constrained._utils.types import Codes, Threshold
 
 
-class LabelTask(TableTask):
-    unit = "sample"
-    output_params = (*Task.output_params, "threshold")
+class ClassParams(TableParams):
+    class_weight: object
+    threshold: Threshold
+    missing_label: Hashable
+
+
+class ClassTask(TableTask):
+    params: ClassParams
+    targets: TableTargets
+    head_params = (*Task.head_params, "threshold")
 
     def public_attributes(self) -> dict[str, object]:
         return {
@@ -42,7 +52,7 @@ class LabelTask(TableTask):
             "label_names_": self.targets.labels.keys,
         }
 
-    def _encode(self, y: Any, n_rows: int) -> Codes:
+    def _encode(self, y: object, n_rows: int) -> Codes:
         return check_lengths(
             n_rows, self.targets.encode(y, self.params.missing_label, unseen=-1)
         )
@@ -53,26 +63,30 @@ class LabelTask(TableTask):
     def _strata(self, codes: Codes, rows: np.ndarray) -> np.ndarray | None:
         return codes[rows] if codes.ndim == 1 else None
 
-    def completed(self, codes: Codes) -> Codes:
-        """Add the ancestors that gold lacks, since no prediction can be without them."""
+    def completed(self, codes: Codes, rules: Rules) -> Codes:
+        """Add to gold what the rules imply, if they are enforced."""
         params = self.params
         if params.inference == "argmax" and params.output_space != "valid":
             return codes
-        return self.targets.completed(codes, Taxonomy.of(params.constraints))
+        return completed(codes, self.targets, rules)
 
-    def other_samples(self, labelled: Table, X: Any, y: Any, name: str) -> Table:
+    def settings(self, settings: Settings, data: TrainingData) -> Settings:
+        # A plain classifier gains nothing for the time that averaging takes.
+        return replace(super().settings(settings, data), average=False)
+
+    def other_samples(
+        self, labelled: Samples, X: object, y: object, name: str
+    ) -> Table:
         table = super().other_samples(labelled, X, y, name)
         if y is not None:
-            table.targets = self.completed(table.targets)
+            table.targets = self.completed(table.targets, self.rules)
         return table
 
     def _training_targets(
         self, given: FitArguments, n_rows: int, *, is_fresh: bool
     ) -> tuple[object, object]:
         params = self.params
-        if has_rule(params.constraints, Usually) and _has_no_label(
-            given.y, params.missing_label
-        ):
+        if self.does_without_labels and _has_no_label(given.y, params.missing_label):
             if is_fresh:
                 self._learn_named_classes(
                     given.classes if params.label_names is None else params.label_names
@@ -94,29 +108,15 @@ class LabelTask(TableTask):
                 f"classes={classes!r} differs from the earlier {self.targets.classes_!r}."
             )
         codes = self.targets.encode(y, params.missing_label, unseen=None)
-        return y, self.completed(check_lengths(n_rows, codes))
+        return y, self.completed(check_lengths(n_rows, codes), self.rules)
 
-    def _learn_targets(self, y: Any, names: object) -> None:
+    def _learn_targets(self, y: object, names: object) -> None:
         params = self.params
-        self.targets = learn_targets(y, names, params.missing_label, params.constraints)
+        self.targets = learn_targets(y, names, params.missing_label, self.rules)
 
     def _learn_named_classes(self, names: Any) -> None:
-        named = list[object]()
-        for rule in map(unwrap, list_rules(self.params.constraints)):
-            if isinstance(rule, Usually | LogicRule) and not isinstance(
-                rule, Hierarchy
-            ):
-                named += labels_named(rule)
-        shares = [
-            unwrap(x).shares
-            for x in list_rules(self.params.constraints)
-            if isinstance(unwrap(x), ClassShares)
-        ]
-        classes = list(
-            dict.fromkeys(
-                [*named, *itertools.chain(*shares)] if names is None else names
-            )
-        )
+        named = (x for feature in self.features for x in feature.named_classes())
+        classes = list(dict.fromkeys(named if names is None else names))
         if len(classes) < 2:
             raise ValueError(
                 f"Without y, the classes are those that the rules name, which are only "
@@ -138,27 +138,30 @@ class LabelTask(TableTask):
             )
         return split
 
-    def fit_loss(self, outputs: Outputs, labelled: Table) -> None:
-        params = self.params
-        if params.class_weight is not None:
-            weights = class_weights(params.class_weight, labelled, self.targets)
-            n_unweighted = cast(LabelOutputs, outputs).n_parts - weights.shape[1]
-            outputs.loss.class_weights = np.pad(
-                weights, ((0, 0), (0, n_unweighted)), constant_values=1
-            )
+    def fit_loss(self, head: ClassHead, labelled: Table) -> TaskLoss:
+        if self.params.class_weight is None:
+            return head.loss
+        weights = class_weights(self.params.class_weight, labelled, self.targets)
+        padding = (0, 0), (0, head.n_parts - weights.shape[1])
+        return replace(
+            head.loss, class_weights=np.pad(weights, padding, constant_values=1)
+        )
 
-    def new_outputs(self) -> LabelOutputs:
-        params = self.params
+    def scope(self) -> Scope:
+        return Scope(self.targets.labels)
+
+    def new_valid(
+        self, rules: BoundRules, unsummed: list[str] | None = None
+    ) -> ValidOutputs:
+        return self.targets.valid(rules, unsummed)
+
+    def head_of(self, valid: ValidOutputs, choices: Choices) -> ClassHead:
         targets = self.targets
-        cost = unit_cost(
-            params.cost,
-            targets.class_names if isinstance(targets, ClassTargets) else None,
-        )
-        return self._with_chain(
-            table_outputs(targets, self._choices(cost), params.threshold)
-        )
+        classes = targets.class_names if isinstance(targets, ClassTargets) else None
+        loss = self._loss(unit_cost(self.params.cost, classes))
+        return replace(targets.head(valid, choices, self.params.threshold), loss=loss)
 
 
-def _has_no_label(y: Any, missing_label: Hashable) -> bool:
+def _has_no_label(y: object, missing_label: Hashable) -> bool:
     is_flat = len(getattr(y, "shape", ())) < 2
     return y is None or (is_flat and not known_items(y, missing_label)[1].any())

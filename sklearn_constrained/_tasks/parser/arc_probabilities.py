@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_constrained._core.rules.base_probabilities import TINY, safe_log
+from sklearn_constrained._core.rules.base_probabilities import TINY, on_scale, safe_log
 from sklearn_constrained._core.rules.labels import LabelIndex
 from sklearn_constrained._core.rules.part_probabilities import PartProbabilities
 from sklearn_constrained._data.batches import Part
@@ -87,9 +87,4 @@ class ChosenArcs(_Arcs):
         values = (self._values[..., None] * (self._relations[..., None] == wanted)).sum(
             3
         )
-        values = values[..., 0] if isinstance(columns, int) else values
-        return (
-            values
-            if scale == "p"
-            else safe_log(values if scale == "log" else 1 - values)
-        )
+        return on_scale(values[..., 0] if isinstance(columns, int) else values, scale)

@@ -1,27 +1,27 @@
 """The dependency parser."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
 from sklearn.utils._param_validation import StrOptions
 
-from sklearn_constrained._core.parameters import (
-    POSITIVE,
-    SENTENCE_PARAMETERS,
-    takes_nested,
-)
-from sklearn_constrained._core.prepared import prepared
+from sklearn_constrained._core.feature import FitArguments
+from sklearn_constrained._core.parameters import POSITIVE, takes_nested
 from sklearn_constrained._core.rules.protocol import Constraints
-from sklearn_constrained._core.task import FitArguments
+from sklearn_constrained._features.heuristics.feature import Heuristics
+from sklearn_constrained._features.teacher import SELF_TRAINING, TreeTeacher
 from sklearn_constrained._tasks.docstrings import with_shared_docs
+from sklearn_constrained._tasks.parser.head import TreeHead
 from sklearn_constrained._tasks.parser.int8 import quantized_module
 from sklearn_constrained._tasks.parser.scores import attachment_scores
 from sklearn_constrained._tasks.parser.targets import FIRST_TAG, TreeTargets
-from sklearn_constrained._tasks.parser.task import TreeTask
+from sklearn_constrained._tasks.parser.task import TreeParams, TreeTask
 from sklearn_constrained._tasks.sentences.estimator import SentenceEstimator
+from sklearn_constrained._tasks.sentences.task import SENTENCE_PARAMETERS
+from sklearn_constrained._tasks.sentences.temperatures import ArcTemperature
 from sklearn_constrained._utils.arrays import object_array
 from sklearn_constrained._utils.types import (
     Cost,
@@ -36,7 +36,7 @@ from sklearn_constrained._utils.types import (
 
 
 @with_shared_docs
-class StructuredSVMParser(SentenceEstimator):
+class StructuredSVMParser(SentenceEstimator[TreeTask, TreeHead], TreeParams):
     """A graph-based dependency parser, trained with a structured hinge loss.
 
     X holds sentences, and y a :class:`~sklearn_constrained.datasets.Tree` for each, or
@@ -90,18 +90,23 @@ class StructuredSVMParser(SentenceEstimator):
     (2, 3, 0, 5, 3, 3)
     """
 
-    _parameter_constraints: ClassVar = SENTENCE_PARAMETERS | {
-        "arc_scorer": [StrOptions({"biaffine", "mlp"})],
-        "decoder": [StrOptions({"auto", "eisner", "mst"})],
-        "inference_precision": [StrOptions({"float32", "int8"})],
-        "tasks": [list, tuple],
-        "cost": [POSITIVE, Mapping, "array-like", None],
-        "label_names": ["array-like", None],
-    }
+    _parameter_constraints: ClassVar = (
+        SENTENCE_PARAMETERS
+        | SELF_TRAINING
+        | {
+            "arc_scorer": [StrOptions({"biaffine", "mlp"})],
+            "decoder": [StrOptions({"auto", "eisner", "mst"})],
+            "inference_precision": [StrOptions({"float32", "int8"})],
+            "tasks": [list, tuple],
+            "cost": [POSITIVE, Mapping, "array-like", None],
+            "label_names": ["array-like", None],
+        }
+    )
 
     relations_: list[str]
     _targets: TreeTargets
     _task_class = TreeTask
+    _features = Heuristics, TreeTeacher, ArcTemperature
 
     @takes_nested
     def __init__(
@@ -148,6 +153,8 @@ class StructuredSVMParser(SentenceEstimator):
         tasks: tuple[str, ...] = (),
         inference_precision: str = "float32",
         label_names: LabelNames = None,
+        penalize: str = "auto",
+        batch_unit: str = "auto",
     ) -> None:
         super().__init__(
             constraints=constraints,
@@ -177,8 +184,9 @@ class StructuredSVMParser(SentenceEstimator):
             verbose=verbose,
             label_names=label_names,
             output_space=output_space,
-            self_training=self_training,
+            penalize=penalize,
         )
+        self.self_training = self_training
         self.rescaling = rescaling
         self.cost = cost
         self.slack_search = slack_search
@@ -186,6 +194,7 @@ class StructuredSVMParser(SentenceEstimator):
         self.arc_scorer = arc_scorer
         self.decoder = decoder
         self.features = features
+        self.batch_unit = batch_unit
         self.max_sentence_length = max_sentence_length
         self.encoder = encoder
         self.fine_tune = fine_tune
@@ -205,19 +214,17 @@ class StructuredSVMParser(SentenceEstimator):
             return module, device
         # Validation predicts while the weights still change.
         key = [str(device), net.criterion_.primal_steps]
-        return prepared(
-            net.prepared_, "int8", key, lambda: quantized_module(module)
-        ), device
+        return net.prepared_.made("int8", key, lambda: quantized_module(module)), device
 
     @with_shared_docs
     def fit(
         self,
-        X: Any,
-        y: Any,
+        X: object,
+        y: object,
         *,
-        X_unlabeled: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
+        X_unlabeled: object = None,
+        X_val: object = None,
+        y_val: object = None,
     ) -> Self:
         """Train the network and the multipliers.
 
@@ -236,7 +243,7 @@ class StructuredSVMParser(SentenceEstimator):
         return self._fit(FitArguments(X, y, X_unlabeled, X_val, y_val))
 
     def predict(
-        self, X: Any, *, known: Any = None, brackets: object = None
+        self, X: object, *, known: object = None, brackets: object = None
     ) -> np.ndarray:
         """Parse sentences.
 
@@ -259,7 +266,7 @@ class StructuredSVMParser(SentenceEstimator):
         targets = model._targets
         samples = task.samples_within(X, known, brackets)
         predict = partial(
-            model._outputs().predict, given=known is not None or brackets is not None
+            model._head().predict, given=known is not None or brackets is not None
         )
         codes = model._by_sentence(
             samples, predict, np.zeros((0, FIRST_TAG + len(targets.task_tags)), int)
@@ -267,7 +274,7 @@ class StructuredSVMParser(SentenceEstimator):
         return object_array(list(map(targets.decode, codes, samples.sentences)))
 
     def predict_proba(
-        self, X: Any, *, known: Any = None, brackets: object = None
+        self, X: object, *, known: object = None, brackets: object = None
     ) -> np.ndarray:
         """Return how likely each word is to have each head, summed over all trees.
 
@@ -284,13 +291,13 @@ class StructuredSVMParser(SentenceEstimator):
         """
         model = self._fitted()
         compute = partial(
-            model._outputs().marginals, given=known is not None or brackets is not None
+            model._head().marginals, given=known is not None or brackets is not None
         )
         samples = model._task.samples_within(X, known, brackets)
         tables = model._by_sentence(samples, compute, np.zeros((0, 1)))
         return object_array([p[:, : len(p) + 1].copy() for p in tables])
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: object, y: Iterable[object]) -> float:
         """Return the labelled attachment score, or without relations the unlabelled.
 
         Parameters

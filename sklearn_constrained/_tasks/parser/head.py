@@ -1,15 +1,17 @@
-"""The parser's outputs: a tree of heads, and for each word a relation and any tags."""
+"""The parser's head: a tree of heads, and for each word a relation and any tags."""
 
 import functools
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sklearn_constrained._core.head import Choices, Sharpen, StructuredOutputs
+from sklearn_constrained._core.head import Found, Sharpen, StructuredHead
+from sklearn_constrained._core.loss import TaskLoss
 from sklearn_constrained._core.rules.enforcing import Enforcer, some_of
 from sklearn_constrained._core.rules.probabilities import Probabilities
 from sklearn_constrained._core.structures.distribution import Distribution
@@ -27,7 +29,7 @@ from sklearn_constrained._tasks.parser.arc_probabilities import ChosenArcs, Soft
 from sklearn_constrained._tasks.parser.rules import BoundTreeRule
 from sklearn_constrained._tasks.parser.scored_trees import ScoredTrees, gold_arcs
 from sklearn_constrained._tasks.parser.scorers import FORBIDDEN, ParserScores
-from sklearn_constrained._tasks.parser.structures.trees import RuledTrees, Trees
+from sklearn_constrained._tasks.parser.structures.trees import RuledTrees
 from sklearn_constrained._tasks.parser.targets import (
     FIRST_TAG,
     HEADS,
@@ -39,25 +41,16 @@ from sklearn_constrained._utils.arrays import as_array
 # Slack rescaling multiplies each arc's gradient by the rival's number of errors, which
 # would drown out the relations and the rules.
 _SLACK_WEIGHT = 0.25
-# The branches after which the teacher, and `inference="auto"`, settle for a good valid tree.
-_TEACHER_PATIENCE = 15
+# The branches after which training, and `inference="auto"`, settle for a good valid tree.
+_TRAINING_PATIENCE = 15
 _PATIENCE = 500
 
 
-class TreeOutputs(StructuredOutputs[ParserScores]):
-    def __init__(
-        self,
-        targets: TreeTargets,
-        choices: Choices,
-        relation_costs: np.ndarray | None = None,
-    ) -> None:
-        super().__init__(targets.labels, Trees(projective=targets.projective), choices)
-        self.targets = targets
-        self.relation_costs = relation_costs
-        hinge = self.loss.hinge if targets.hinge_on_relations else None
-        self.relation_loss = replace(
-            self.loss, hinge=hinge and type(hinge)(hinge.rescaling, hinge.exact)
-        )
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TreeHead(StructuredHead[ParserScores]):
+    targets: TreeTargets
+    # The cost of a wrong head by the word's gold relation, and last for an unknown relation.
+    relation_costs: np.ndarray | None = None
 
     def is_known(self, codes: np.ndarray) -> np.ndarray:
         return codes[..., : FIRST_TAG if len(self.labels) else RELATIONS] >= 0
@@ -67,7 +60,8 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
             return scores.arcs.new_tensor(torch.nan)
         loss = self._heads_loss(scores, batch)
         codes = batch.gold
-        if len(self.labels) and (has_relation := codes[..., RELATIONS] >= 0).any():
+        has_relation = codes[..., RELATIONS] >= 0
+        if len(self.labels) and has_relation.any():
             loss = loss + self._relations_loss(scores, batch, has_relation)
         for column, logits in enumerate(self.targets.by_task(scores.tags), FIRST_TAG):
             tags = batch.tensor(codes[..., column].ravel())
@@ -83,11 +77,12 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
         heads = self.space if hinge or self.choices.on_valid else Classes(gold.shape[2])
         model = Distribution(heads, scores.arcs, Evidence(None, batch.lengths))
         if hinge is None or self.relation_costs is None:
-            loss = self.loss(model, gold).sum()
+            loss = self.loss(model, gold, batch.counts).sum()
         else:
-            # The last cost is that of a word whose relation is unknown.
             by_word = self.relation_costs[batch.gold[..., RELATIONS], None]
-            loss = hinge(model, gold, heads.hamming_costs(gold) * by_word).sum()
+            loss = hinge(
+                model, gold, heads.hamming_costs(gold) * by_word, batch.counts
+            ).sum()
         return _SLACK_WEIGHT * loss if hinge and hinge.rescaling != "margin" else loss
 
     def _relations_loss(
@@ -100,7 +95,8 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
         gold = batch.gold[..., RELATIONS][has_relation, None] == np.arange(
             len(self.labels)
         )
-        losses = self.relation_loss(
+        loss = self.loss if self.targets.hinge_on_relations else TaskLoss()
+        losses = loss(
             Distribution(Classes(len(self.labels)), logits), gold.view(np.int8)
         )
         # Where the head is only a guess, the relation may not be allowed on that arc.
@@ -126,18 +122,23 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
             trees.refuse_unmet(codes)
         return codes
 
-    @functools.cached_property
+    @cached_property
     def _enforcer(self) -> Enforcer:
-        built_in = (x for x in self.rules.to_enforce if isinstance(x, BoundTreeRule))
-        return Enforcer([*built_in, *self.functions.rules])
+        built_in = (
+            x for x in self.valid.rules.to_enforce if isinstance(x, BoundTreeRule)
+        )
+        return Enforcer([*built_in, *self.choices.functions.rules])
 
     def probe_functions(self, part: Part) -> None:
         def view(some: Part, places: object, values: Tensor) -> Probabilities:
             every = torch.arange(values.shape[-1], device=values.device)
             return ChosenArcs(some, self.labels, values, every)
 
-        if self.functions.rules and (n := part.length):
-            self.functions.probe(part, view, (n, n + 1, max(len(self.labels), 1)))
+        n = part.length
+        if self.choices.functions.rules and n:
+            self.choices.functions.probe(
+                part, view, (n, n + 1, max(len(self.labels), 1))
+            )
 
     def _repair(
         self,
@@ -148,7 +149,8 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
         patience: float,
     ) -> None:
         """Meet the built-in rules by changing relations or moving arcs, as costs least."""
-        if not isinstance(ruled := self.valid.structure, RuledTrees):
+        ruled = self.valid.structure
+        if not isinstance(ruled, RuledTrees):
             return
         n = part.length or 0
         labels = np.full(len(self.labels), -1)
@@ -180,7 +182,7 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
         time_limit: float | None,
     ) -> None:
         """Replace the trees that break one of the user's functions."""
-        if not self.functions.rules:
+        if not self.choices.functions.rules:
             return
         self.probe_functions(part)
         enforcer = self._enforcer
@@ -190,7 +192,8 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
         is_broken = enforcer.broken(best).any(1) & (codes[rows, 0, HEADS] >= 0)
         if not is_broken.any():
             return
-        valid, relations = trees.labelled(rows := rows[is_broken], sorted(best.read))
+        rows = rows[is_broken]
+        valid, relations = trees.labelled(rows, sorted(best.read))
 
         def view(some: Part, places: np.ndarray, values: Tensor) -> Probabilities:
             of_labels = torch.from_numpy(relations[places]).to(values.device)
@@ -214,14 +217,14 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
             part, self.labels, part.batch.tensor(arcs), part.batch.tensor(relations)
         )
 
-    def teaching_loss(
+    def loss_toward(
         self,
-        student: ParserScores,
-        teacher: ParserScores,
+        scores: ParserScores,
+        others: ParserScores,
         batch: Batch,
         sharpen: Sharpen | None,
     ) -> Tensor:
-        trees = ScoredTrees(self.targets, teacher, batch, given=True)
+        trees = ScoredTrees(self.targets, others, batch, given=True)
         codes = trees.argmax()
         for i, length in enumerate(batch.lengths):
             try:
@@ -230,14 +233,14 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
                     codes,
                     Part(batch, slice(i, i + 1), length),
                     None,
-                    _TEACHER_PATIENCE,
+                    _TRAINING_PATIENCE,
                 )
             except (NoOutput, TimeoutError):
                 codes[i] = -1
         # A sentence without a valid tree teaches nothing.
         is_padding = np.arange(codes.shape[1]) >= batch.lengths[:, None]
         codes[(codes[:, :1, HEADS] < 0) | is_padding] = -1
-        return self(student, batch.with_codes(codes))
+        return self(scores, batch.with_codes(codes))
 
     def marginals(
         self, scores: ParserScores, batch: Batch, *, given: bool
@@ -248,7 +251,7 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
         arcs = trees.arcs(self.temperature)
         return arcs.rescored(arcs.scores.cpu().double()).marginals().numpy()
 
-    def calibrate(self, scored: list[tuple[ParserScores, Batch]]) -> None:
+    def temperatures(self, scored: list[tuple[ParserScores, Batch]]) -> Found:
         """Make the predicted arcs as sure, on average, as they are right.
 
         From a few sentences, that varies less than the least squared error or log loss.
@@ -269,7 +272,7 @@ class TreeOutputs(StructuredOutputs[ParserScores]):
             )
             return abs(float(expected) - n_right)
 
-        self.adjustments.temperature = best_temperature(distance)
+        return {"temperature": best_temperature(distance)}
 
     def probabilities(
         self, scores: ParserScores, batch: Batch

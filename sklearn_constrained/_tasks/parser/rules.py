@@ -1,7 +1,7 @@
 """Rules about the relations of a dependency tree."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
 from sklearn_constrained._core.rules.forms import SampleRule
+from sklearn_constrained._core.rules.labels import LabelIndex
 from sklearn_constrained._core.rules.protocol import BoundRule, Scope, as_list
 from sklearn_constrained._logic.text.grammar import in_rule_text
 
@@ -111,6 +112,9 @@ class TreeRule(SampleRule):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.relations = as_list(self.relations, self, "relations")
+
+    def _implied_scope(self, label_names: list[Hashable]) -> Scope:
+        return Scope(LabelIndex({None: label_names}, exclusive=False), "arc")
 
     def _bind(self, scope: Scope) -> BoundRule:
         if scope.unit != "arc":

@@ -9,32 +9,56 @@ import numpy as np
 import torch
 from torch import nn
 
+from sklearn_constrained._core.head import Choices
 from sklearn_constrained._core.loss import typical_cost
-from sklearn_constrained._core.settings import is_projective, parser_sizes
+from sklearn_constrained._core.rules.bound_rules import BoundRules
+from sklearn_constrained._core.rules.protocol import Scope
+from sklearn_constrained._core.settings import unless_given
+from sklearn_constrained._core.structures.valid_outputs import ValidOutputs
 from sklearn_constrained._core.task import Task
 from sklearn_constrained._data.sentences.encoded import Sentences
 from sklearn_constrained._data.sentences.sentence import Sentence
 from sklearn_constrained._data.sentences.tree import Tree
 from sklearn_constrained._methods.hinge import unit_cost
-from sklearn_constrained._tasks.parser.head import TreeOutputs
+from sklearn_constrained._tasks.parser.head import TreeHead
 from sklearn_constrained._tasks.parser.scorers import ParserHead
+from sklearn_constrained._tasks.parser.structures.trees import Trees
 from sklearn_constrained._tasks.parser.targets import TreeTargets, checked_tree
 from sklearn_constrained._tasks.sentences.encoder import DROPOUT, BiLSTMEncoder
-from sklearn_constrained._tasks.sentences.task import SentenceTask
+from sklearn_constrained._tasks.sentences.task import SentenceParams, SentenceTask
 from sklearn_constrained._utils.frames import by_names
 from sklearn_constrained._utils.names import unknown
 
+# Eisner's algorithm is the more accurate until this share of trees is out of its reach.
+_MOST_CROSSING_TREES = 0.1
+# A treebank of this many words repays a wider encoder with more dropout.
+_MANY_WORDS = 100_000
+_LARGER_ENCODER = {"hidden_size": 160, "dropout": 0.4, "word_dropout": 1.0}
+
+
+class TreeParams(SentenceParams):
+    decoder: str
+    tasks: tuple[str, ...]
+
 
 class TreeTask(SentenceTask):
+    params: TreeParams
+    targets: TreeTargets
     architecture_params = (*SentenceTask.architecture_params, "arc_scorer", "tasks")
-    output_params = (*Task.output_params, "decoder")
-    unit = "arc"
+    head_params = (*Task.head_params, "decoder")
+    has_arcs = True
     read_target = staticmethod(checked_tree)
 
     @property
     def decoder(self) -> str:
-        chosen = "eisner" if self.targets.projective else "mst"
-        return chosen if self.params.decoder == "auto" else self.params.decoder
+        return unless_given(
+            self.params.decoder, "eisner" if self.targets.projective else "mst"
+        )
+
+    def _n_steps(self) -> int:
+        # Tags that the parser must predict take longer to learn: on English, the further
+        # steps of one run add 0.3 LAS.
+        return 8000 if self.params.tasks else super()._n_steps()
 
     def resolved(self) -> dict[str, object]:
         return super().resolved() | {"decoder": self.decoder}
@@ -49,16 +73,21 @@ class TreeTask(SentenceTask):
         if not is_fresh:
             self.targets = self.targets.allowing(targets)
             return
-        if both := [task for task in params.tasks if task in params.features]:
+        both = [task for task in params.tasks if task in params.features]
+        if both:
             raise ValueError(
                 f"{both[0]!r} is in both tasks and features. The parser would read "
                 "what it is to predict."
             )
         self.targets = TreeTargets.learn(
-            targets, sentences, params.tasks, params.label_names, is_projective
+            targets,
+            sentences,
+            params.tasks,
+            params.label_names,
+            lambda crossing: bool(crossing <= _MOST_CROSSING_TREES),
         )
-        sizes = parser_sizes(sum(map(len, targets)))
-        self.inputs = replace(self.inputs, encoder_defaults=sizes)
+        if sum(map(len, targets)) >= _MANY_WORDS:
+            self.inputs = replace(self.inputs, encoder_defaults=dict(_LARGER_ENCODER))
 
     def _sentences(self, X: Any, name: str, *, allow_empty: bool) -> list[Sentence]:
         X = list(X) if isinstance(X, Iterator) else X
@@ -74,7 +103,7 @@ class TreeTask(SentenceTask):
                 )
         return sentences
 
-    def samples_within(self, X: Any, known: object, brackets: Any) -> Sentences:
+    def samples_within(self, X: object, known: object, brackets: Any) -> Sentences:
         samples = self.samples_knowing(X, known)
         if brackets is None:
             return samples
@@ -94,7 +123,7 @@ class TreeTask(SentenceTask):
                     )
         return samples
 
-    def new_head(self, width: int) -> nn.Module:
+    def top_layers(self, width: int) -> nn.Module:
         architecture = self.architecture
         targets = self.targets
         params = (
@@ -117,14 +146,27 @@ class TreeTask(SentenceTask):
             module.get_buffer("head.relations.forbidden").copy_(forbidden)
         return module
 
-    def new_outputs(self) -> TreeOutputs:
-        _params = self.params
+    def scope(self) -> Scope:
+        return Scope(self.targets.labels, "arc")
+
+    def new_valid(
+        self, rules: BoundRules, unsummed: list[str] | None = None
+    ) -> ValidOutputs:
+        return ValidOutputs(Trees(projective=self.decoder == "eisner"), rules, unsummed)
+
+    def head_of(self, valid: ValidOutputs, choices: Choices) -> TreeHead:
         cost = by_names(self.params.cost)
         targets = replace(self.targets, projective=self.decoder == "eisner")
+        by_relation = None
         if isinstance(cost, Mapping):
-            costs = self._in_units(_costs_by_relation(cost, targets.relations))
-            return TreeOutputs(targets, self._choices(1.0), np.asarray(costs))
-        return TreeOutputs(targets, self._choices(unit_cost(cost, None)))
+            by_relation = np.asarray(
+                self._in_units(_costs_by_relation(cost, targets.relations))
+            )
+            cost = None
+        loss = self._loss(unit_cost(cost, None))
+        return TreeHead(
+            valid, choices, loss=loss, targets=targets, relation_costs=by_relation
+        )
 
 
 def _costs_by_relation(cost: Mapping[str, float], relations: list[str]) -> np.ndarray:

@@ -1,23 +1,36 @@
 """The regressor."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from sklearn_constrained._audit.predictions import Unruled
 from sklearn_constrained._core.arguments import required
-from sklearn_constrained._core.parameters import REGRESSOR_PARAMETERS, takes_nested
+from sklearn_constrained._core.feature import FitArguments
+from sklearn_constrained._core.parameters import takes_nested
 from sklearn_constrained._core.prepared import reads_the_same
 from sklearn_constrained._core.rules.protocol import Constraints
-from sklearn_constrained._core.task import FitArguments
 from sklearn_constrained._data.tables.torch_inputs import with_targets
+from sklearn_constrained._features.heuristics.feature import Heuristics
+from sklearn_constrained._features.monotone.feature import Monotone
+from sklearn_constrained._features.pilot_fit import PilotFit
+from sklearn_constrained._features.rates.feature import RATE_FRACTION, Rates
+from sklearn_constrained._features.teacher import SELF_TRAINING, NumberTeacher
 from sklearn_constrained._tasks.docstrings import with_shared_docs
+from sklearn_constrained._tasks.regressor.head import NumberHead
+from sklearn_constrained._tasks.regressor.quantiles import (
+    NumberParams,
+    QuantileHead,
+    QuantileShifts,
+)
 from sklearn_constrained._tasks.regressor.targets import NumberTargets
 from sklearn_constrained._tasks.regressor.task import NumberTask, r2_of_known
 from sklearn_constrained._tasks.tables.estimator import TableEstimator
+from sklearn_constrained._tasks.tables.task import TABLE_PARAMETERS
 from sklearn_constrained._utils.types import (
     Device,
     FilePath,
@@ -30,7 +43,9 @@ from sklearn_constrained._utils.types import (
 
 
 @with_shared_docs
-class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
+class ConstrainedNeuralRegressor(
+    RegressorMixin, TableEstimator[NumberTask, NumberHead], NumberParams
+):
     """A neural regressor whose numbers obey linear rules exactly, and learn any other law.
 
     It predicts one or several outputs, in any units. The loss is the squared error, in units
@@ -48,6 +63,7 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
     inference : {"auto", "argmax", "constrained"}, default="auto"
         ``"auto"`` predicts the nearest numbers that obey the linear rules. ``"constrained"``
         also refuses your own functions, and ``"argmax"`` is the bare network.
+    {penalize}
     self_training : float or "auto", default="auto"
         The weight of a loss that draws unlabelled samples toward the averaged network's
         predictions. ``"auto"`` is 0.
@@ -88,10 +104,17 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
     """
 
     __metadata_request__partial_fit: ClassVar = {"X_unlabeled": True}
-    _parameter_constraints: ClassVar = REGRESSOR_PARAMETERS
+    _parameter_constraints: ClassVar = (
+        TABLE_PARAMETERS
+        | RATE_FRACTION
+        | SELF_TRAINING
+        | {"quantiles": ["array-like", None]}
+    )
+    confidences_: dict[str, float]
 
     _targets: NumberTargets
     _task_class = NumberTask
+    _features = Monotone, Heuristics, NumberTeacher, PilotFit, Rates, QuantileShifts
 
     @takes_nested
     def __init__(
@@ -123,12 +146,13 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
         random_state: RandomSeed = None,
         verbose: int = 0,
         label_names: LabelNames = None,
-        context_columns: Any = None,
+        context_columns: object = None,
         output_space: str = "auto",
         self_training: float | str = "auto",
         rate_fraction: float = 0.25,
-        preprocessor: Any = "auto",
-        quantiles: Any = None,
+        preprocessor: object = "auto",
+        quantiles: ArrayLike | None = None,
+        penalize: str = "auto",
     ) -> None:
         super().__init__(
             constraints=constraints,
@@ -158,8 +182,9 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
             verbose=verbose,
             label_names=label_names,
             output_space=output_space,
-            self_training=self_training,
+            penalize=penalize,
         )
+        self.self_training = self_training
         self.context_columns = context_columns
         self.rate_fraction = rate_fraction
         self.preprocessor = preprocessor
@@ -173,13 +198,13 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
     @with_shared_docs
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: object,
+        y: object = None,
+        sample_weight: object = None,
         *,
-        X_unlabeled: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
+        X_unlabeled: object = None,
+        X_val: object = None,
+        y_val: object = None,
     ) -> Self:
         """Train the network and the multipliers.
 
@@ -200,7 +225,12 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
         return self._fit(FitArguments(X, y, X_unlabeled, X_val, y_val, sample_weight))
 
     def partial_fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, X_unlabeled: Any = None
+        self,
+        X: object,
+        y: object,
+        sample_weight: object = None,
+        *,
+        X_unlabeled: object = None,
     ) -> Self:
         """Train for one more epoch on these samples, continuing the dual schedule.
 
@@ -217,7 +247,7 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
             FitArguments(X, y, X_unlabeled, None, None, sample_weight, is_partial=True)
         )
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: object) -> np.ndarray:
         """Predict numbers.
 
         Parameters
@@ -231,9 +261,9 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
             In float64, and in the order of ``label_names_``.
         """
         model = self._fitted()
-        return model._targets.decode(model._by_row(X, model._outputs().predict))
+        return model._targets.decode(model._by_row(X, model._head().predict))
 
-    def predict_quantiles(self, X: Any) -> np.ndarray:
+    def predict_quantiles(self, X: object) -> np.ndarray:
         """Predict the `quantiles`, which never cross, and obey bounds and monotone rules.
 
         Parameters
@@ -246,23 +276,25 @@ class ConstrainedNeuralRegressor(RegressorMixin, TableEstimator):
         y : ndarray of shape (n_samples, n_quantiles) or (n_samples, n_outputs, n_quantiles)
         """
         model = self._fitted()
-        if (
-            fitted := model._architecture.get("quantiles")
-        ) is None or not reads_the_same(fitted, model.quantiles):
+        head = model._head()
+        fitted = model._architecture.get("quantiles")
+        if not isinstance(head, QuantileHead) or not reads_the_same(
+            fitted, model.quantiles
+        ):
             raise ValueError(
                 f"The model was fitted with quantiles={fitted}. Set those that you "
                 f"need, and fit again."
             )
-        return model._targets.decode(model._by_row(X, model._outputs().quantiles))
+        return model._targets.decode(model._by_row(X, head.quantiles))
 
-    def _unruled(self, X: Any) -> Iterator[Unruled]:
-        outputs = self._outputs()
+    def _unruled(self, X: object) -> Iterator[Unruled]:
+        head = self._head()
         return (
-            Unruled(batch, outputs.bare(scores), {})
-            for scores, batch in self._scores(self._samples(X), outputs)
+            Unruled(batch, head.bare(scores), {})
+            for scores, batch in self._scores(self._samples(X), head)
         )
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: object, y: object = None, sample_weight: object = None) -> float:
         """Return the mean R² of the outputs.
 
         Parameters

@@ -1,38 +1,51 @@
 """Several quantiles of each of a regressor's outputs."""
 
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sklearn_constrained._core.head import Choices
+from sklearn_constrained._core.feature import Feature, Fit
+from sklearn_constrained._core.head import Found
+from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._data.batches import Batch
-from sklearn_constrained._features.monotone.effects import Locate
-from sklearn_constrained._features.monotone.rules import BoundMonotone
-from sklearn_constrained._tasks.regressor.head import NumberOutputs
-from sklearn_constrained._tasks.regressor.targets import NumberTargets
+from sklearn_constrained._tasks.regressor.head import NumberHead
+from sklearn_constrained._tasks.tables.task import TableParams
 from sklearn_constrained._utils.arrays import as_float64, like
 
+_FEWEST_ROWS = 200
+# The share of the rows that calibrate the quantiles, and their largest number.
+_HELD_SHARE = 0.15
+_MOST_HELD = 3000
 
-class QuantileOutputs(NumberOutputs):
+
+class NumberParams(TableParams):
+    quantiles: ArrayLike | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class QuantileHead(NumberHead):
     """The module gives all outputs at each of `levels`, among which is the median."""
 
-    def __init__(
-        self, targets: NumberTargets, choices: Choices, quantiles: Any
-    ) -> None:
-        super().__init__(targets, choices)
-        self.levels = np.union1d(quantiles, 0.5)
-        self.n_scores, self._wanted = (
-            len(self.levels) * len(self.labels),
-            self.levels.searchsorted(quantiles),
-        )
+    wanted: np.ndarray
+
+    def __post_init__(self) -> None:
         for formula in self.valid.formulas:
             if np.count_nonzero(formula.factors) > 1:
                 raise ValueError(
                     f"{formula.name} relates several outputs, which their quantiles "
                     f"need not obey. Leave it out."
                 )
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        return np.union1d(self.wanted, 0.5)
+
+    @property
+    def n_scores(self) -> int:
+        return len(self.levels) * len(self.labels)
 
     def _by_level(self, scores: Tensor) -> Tensor:
         return scores.unflatten(1, (len(self.levels), -1))
@@ -43,38 +56,21 @@ class QuantileOutputs(NumberOutputs):
     def _modelled(self, scores: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         return super()._modelled(self._median(scores), batch)
 
-    def _errors(self, scores: Tensor, batch: Batch) -> Tensor:
-        return like((batch.gold - self.targets.centre) / self.targets.spread, scores)[
-            :, None
-        ] - self._by_level(scores)
+    def errors(self, scores: Tensor, batch: Batch) -> Tensor:
+        """Return (sample, level, output): by how much gold lies above each quantile."""
+        return like(self.standardised(batch.gold), scores)[:, None] - self._by_level(
+            scores
+        )
 
     def __call__(self, scores: Tensor, batch: Batch) -> Tensor:
         """Return the pinball loss."""
-        errors = self._errors(scores, batch).masked_fill(
-            like(batch.gold, scores).isnan()[:, None], 0
-        )
-        losses = (
-            errors * (like(self.levels[:, None], scores) - (errors < 0).to(errors))
-        ).sum((1, 2))
-        return batch.total(losses)
-
-    def calibrate(self, scored: list[tuple[Tensor, Batch]]) -> None:
-        """Shift each quantile until its share of the held-out rows lies below it."""
-        errors = np.concatenate([as_float64(self._errors(*x)) for x in scored])
-        weights = np.concatenate(
-            [
-                np.ones(len(x)) if x.weights is None else as_float64(x.weights)
-                for _, x in scored
-            ]
-        )
-        self.adjustments.offsets = offsets = np.zeros(errors.shape[1:])
-        for i, k in np.argwhere(~np.isnan(errors).all(0)):
-            offsets[i, k] = np.nanquantile(
-                errors[:, i, k], self.levels[i], weights=weights, method="inverted_cdf"
-            )
+        is_unknown = like(batch.gold, scores).isnan()
+        errors = self.errors(scores, batch).masked_fill(is_unknown[:, None], 0)
+        slopes = like(self.levels[:, None], scores) - (errors < 0).to(errors)
+        return batch.total((errors * slopes).sum((1, 2)))
 
     def adjusted(self, scores: Tensor) -> Tensor:
-        offsets = self.adjustments.offsets
+        offsets = self.found.get("offsets")
         return scores if offsets is None else scores + like(offsets.ravel(), scores)
 
     def bare(self, scores: Tensor) -> np.ndarray:
@@ -86,17 +82,38 @@ class QuantileOutputs(NumberOutputs):
         return super().predict(self._median(scores), batch)
 
     def quantiles(self, scores: Tensor, batch: Batch) -> np.ndarray:
-        """Return (sample, output, quantile). Sorting keeps monotone rules and bounds."""
+        """Return (sample, output, quantile). Sorting keeps bounds and trends."""
         by_level = [
-            NumberOutputs.predict(self, x, batch)
-            for x in self._by_level(scores).unbind(1)
+            NumberHead.predict(self, x, batch) for x in self._by_level(scores).unbind(1)
         ]
-        return np.sort(np.stack(by_level, -1))[..., self._wanted]
+        return np.sort(np.stack(by_level, -1))[
+            ..., self.levels.searchsorted(self.wanted)
+        ]
 
-    def monotone_effects(
-        self, rules: Sequence[BoundMonotone], locate: Locate
-    ) -> dict[int, np.ndarray]:
-        return {
-            k: np.tile(x, len(self.levels))
-            for k, x in super().monotone_effects(rules, locate).items()
-        }
+
+class QuantileShifts(Feature):
+    """Shifts each quantile until its share of some held-out rows lies below it."""
+
+    params: NumberParams
+
+    def applies(self) -> bool:
+        return self.params.quantiles is not None
+
+    def held_out_share(self, n_rows: int, *, has_validation: bool) -> float:
+        return min(_HELD_SHARE, _MOST_HELD / n_rows) if n_rows >= _FEWEST_ROWS else 0
+
+    def calibrate(self, fit: Fit, net: PrimalDualNet, *, is_last: bool) -> Found:
+        held = fit.data.held_out
+        if held is None or not is_last:
+            return {}
+        head = net.head
+        assert isinstance(head, QuantileHead)
+        scored = head.scored(net.module_, held, net.device)
+        errors = np.concatenate([as_float64(head.errors(*x)) for x in scored])
+        weights = held.take(held.rows, "cpu").row_weights
+        offsets = np.zeros(errors.shape[1:])
+        for i, k in np.argwhere(~np.isnan(errors).all(0)):
+            offsets[i, k] = np.nanquantile(
+                errors[:, i, k], head.levels[i], weights=weights, method="inverted_cdf"
+            )
+        return {"offsets": offsets}

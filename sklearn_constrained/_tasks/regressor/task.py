@@ -2,25 +2,27 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
 from sklearn.metrics import r2_score
 
 from sklearn_constrained._core.arguments import required
-from sklearn_constrained._core.head import Choices, Outputs
-from sklearn_constrained._core.rules.protocol import RateConstraint
-from sklearn_constrained._core.rules.rules import list_rules
-from sklearn_constrained._core.structures.valid_outputs import refuse_unenforceable
-from sklearn_constrained._core.task import FitArguments, Split
+from sklearn_constrained._core.feature import FitArguments
+from sklearn_constrained._core.head import Choices
+from sklearn_constrained._core.loss import TaskLoss
+from sklearn_constrained._core.rules.bound_rules import BoundRules
+from sklearn_constrained._core.rules.protocol import Scope
+from sklearn_constrained._core.task import Split
 from sklearn_constrained._data.batches import Samples
 from sklearn_constrained._data.tables.inputs import as_table
 from sklearn_constrained._data.tables.table import Table
-from sklearn_constrained._features.monotone.rules import MonotoneRule
-from sklearn_constrained._tasks.regressor.head import NumberOutputs
-from sklearn_constrained._tasks.regressor.quantiles import QuantileOutputs
+from sklearn_constrained._tasks.regressor.head import NumberHead
+from sklearn_constrained._tasks.regressor.quantiles import NumberParams, QuantileHead
+from sklearn_constrained._tasks.regressor.scope import NumberScope, valid_numbers
 from sklearn_constrained._tasks.regressor.targets import NumberTargets
+from sklearn_constrained._tasks.regressor.valid_numbers import ValidNumbers
 from sklearn_constrained._tasks.tables.task import TableTask, check_lengths
 from sklearn_constrained._utils.arrays import sample_weights
 from sklearn_constrained._utils.names import abridged
@@ -30,9 +32,10 @@ _FAR = 0.5
 
 
 class NumberTask(TableTask):
-    output_params = ("constraints", "output_space", "inference")
+    params: NumberParams
+    targets: NumberTargets
+    head_params = ("constraints", "output_space", "inference")
     architecture_params = (*TableTask.architecture_params, "quantiles")
-    unit = "number"
     # Numbers vary smoothly, and must be met more closely than a boundary between classes.
     module_defaults: ClassVar = {"hidden_layer_sizes": (128, 128), "activation": "gelu"}
 
@@ -47,36 +50,43 @@ class NumberTask(TableTask):
             self.targets = NumberTargets.learn(y, params.label_names, weights)
         codes = self._encode(y, n_rows)
         never = np.flatnonzero(np.isnan(codes).all(0))
-        if is_fresh and len(never) and not list_rules(params.constraints):
+        if is_fresh and len(never) and not self.rules:
             raise ValueError(
                 f"y holds only NaN for {abridged([self.targets.names[i] for i in never])}, "
                 f"and there is no rule to learn from."
             )
         return y, codes
 
-    def _encode(self, y: Any, n_rows: int) -> np.ndarray:
+    def _encode(self, y: object, n_rows: int) -> np.ndarray:
         return check_lengths(n_rows, self.targets.encode(y))
 
     def _n_unknown(self, codes: np.ndarray) -> np.ndarray:
         return np.isnan(codes).sum(1)
 
-    def new_outputs(self) -> NumberOutputs:
+    def scope(self) -> Scope:
+        return NumberScope(self.targets.labels, "number")
+
+    def new_valid(
+        self, rules: BoundRules, unsummed: list[str] | None = None
+    ) -> ValidNumbers:
+        return ValidNumbers(rules, self.targets.centre, self.targets.spread)
+
+    def head_of(self, valid: ValidNumbers, choices: Choices) -> NumberHead:
         if self.params.inference == "constrained":
             advice = "On numbers, only linear rules can be enforced."
-            kinds = MonotoneRule | RateConstraint
-            refuse_unenforceable(
-                self.params.constraints, "inference='constrained'", advice, kinds
+            choices.rules.functions.refuse_unenforceable(
+                "inference='constrained'", advice
             )
-        if (quantiles := self.architecture.get("quantiles")) is None:
-            return self._with_chain(NumberOutputs(self.targets, self._choices(1.0)))
-        levels = np.asarray(quantiles, float)
-        if levels.ndim != 1 or not 0 < len(levels) == len(
-            set(levels[(levels > 0) & (levels < 1)])
-        ):
+        quantiles = self.architecture.get("quantiles")
+        if quantiles is None:
+            return NumberHead(valid, choices)
+        wanted = np.asarray(quantiles, float)
+        inside = set(wanted[(wanted > 0) & (wanted < 1)])
+        if wanted.ndim != 1 or not 0 < len(wanted) == len(inside):
             raise ValueError(
                 f"quantiles must be distinct numbers between 0 and 1, got {quantiles!r}."
             )
-        return QuantileOutputs(self.targets, self._choices(1.0), levels)
+        return QuantileHead(valid, choices, wanted=wanted)
 
     def public_attributes(self) -> dict[str, object]:
         return {"label_names_": self.targets.names}
@@ -86,7 +96,8 @@ class NumberTask(TableTask):
         split = super().split(given)
         table = split.labelled.at_most(500)
         gold = table.targets[table.rows]
-        if is_fresh and (is_never := np.isnan(gold).all(0)).any():
+        is_never = np.isnan(gold).all(0)
+        if is_fresh and is_never.any():
             self._scale_by_rules(table, gold, is_never)
         return split
 
@@ -96,10 +107,10 @@ class NumberTask(TableTask):
         """Give outputs that were never measured the scale that the linear rules imply."""
         targets = self.targets
         basis = targets.spread * np.where(is_never, 1e6, 1)
-        outputs = NumberOutputs(targets, Choices(self.params.constraints), basis)
-        if outputs.valid.names:
+        valid = valid_numbers(targets, self.rules, basis)
+        if valid.names:
             z = torch.from_numpy(np.nan_to_num((gold - targets.centre) / basis))
-            implied = outputs.valid.numbers(z, table.context(table.rows), table.rows)
+            implied = valid.numbers(z, table.context(table.rows), table.rows)
             self.targets = replace(
                 targets,
                 centre=np.where(is_never, implied.mean(0), targets.centre),
@@ -108,29 +119,26 @@ class NumberTask(TableTask):
                 ),
             )
 
-    def fit_loss(self, outputs: Outputs, labelled: Table) -> None:
-        if not isinstance(outputs, NumberOutputs) or not outputs.valid.names:
-            return
+    def fit_loss(self, head: NumberHead, labelled: Table) -> TaskLoss:
+        """Warn of targets that the valid numbers cannot come near."""
         samples = labelled.at_most(500)
-        targets = outputs.targets
         rows = samples.rows[~np.isnan(samples.targets[samples.rows]).any(1)]
-        gold = torch.from_numpy(
-            (samples.targets[rows] - targets.centre) / targets.spread
-        )
-        moves = (
-            outputs.valid.nearest(gold, samples.context(rows), rows)[1] - gold
-        ).abs()
-        if len(rows) > 1 and (mean := moves.mean(0)).max() > _FAR:
+        gold = torch.from_numpy(head.standardised(samples.targets[rows]))
+        _, nearest = head.valid.nearest(gold, samples.context(rows), rows)
+        moves = (nearest - gold).abs().mean(0)
+        if len(rows) > 1 and moves.max() > _FAR:
+            name = self.targets.names[moves.argmax()]
             warnings.warn(
-                f"y is far from obeying the rules: they move {targets.names[mean.argmax()]!r} "
-                f"by {mean.max():.1f} standard deviations on average. Check their signs and "
+                f"y is far from obeying the rules: they move {name!r} "
+                f"by {moves.max():.1f} standard deviations on average. Check their signs and "
                 f"units.",
                 stacklevel=5,
             )
+        return head.loss
 
 
 def r2_of_known(
-    targets: NumberTargets, predicted: np.ndarray, y: Any, sample_weight: Any
+    targets: NumberTargets, predicted: np.ndarray, y: object, sample_weight: object
 ) -> float:
     gold = check_lengths(len(predicted), targets.encode(y))
     weights = sample_weights(sample_weight, len(gold))

@@ -7,7 +7,7 @@ import torch
 from scipy import linalg, optimize
 from torch import Tensor
 
-from sklearn_constrained._core.rules.bound_rules import RuleSet
+from sklearn_constrained._core.rules.bound_rules import BoundRules
 from sklearn_constrained._core.structures.valid_outputs import no_output
 from sklearn_constrained._data.columns import Context
 from sklearn_constrained._logic.compiler.diagnosis import smallest_conflict
@@ -27,12 +27,19 @@ _MOST_OUTPUTS = 5_000
 class ValidNumbers:
     """An output is `centre + basis @ z`, and distances are those between the z.
 
-    A diagonal `basis` is given as a vector.
+    A diagonal `basis` is given as a vector. By default it holds the spreads.
     """
 
     def __init__(
-        self, rules: RuleSet, centre: np.ndarray, spread: np.ndarray, basis: np.ndarray
+        self,
+        rules: BoundRules,
+        centre: np.ndarray,
+        spread: np.ndarray,
+        basis: np.ndarray | None = None,
     ) -> None:
+        basis = spread if basis is None else basis
+        self.rules = rules
+        self.unenforced = list[str]()
         wanted: dict[str, Any] = rules.formulas_to_enforce()
         self.names = list(wanted)
         self.unsummed = list[str]()

@@ -1,5 +1,7 @@
 """How the tagger and the parser read sentences, divide them, and build their network."""
 
+import math
+import os
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -8,12 +10,23 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from sklearn.utils._param_validation import StrOptions
 from torch import Tensor, nn
 
 from sklearn_constrained._core.arguments import build_module
-from sklearn_constrained._core.task import FitArguments, Split, Task
+from sklearn_constrained._core.feature import FitArguments
+from sklearn_constrained._core.parameters import (
+    COUNT,
+    POSITIVE,
+    SEARCH_PARAMETERS,
+    SHARED_PARAMETERS,
+    Params,
+)
+from sklearn_constrained._core.settings import Settings, unless_given
+from sklearn_constrained._core.task import Split, Task
+from sklearn_constrained._core.training.data import TrainingData
 from sklearn_constrained._core.training.net import PrimalDualNet
-from sklearn_constrained._data.batches import Samples
+from sklearn_constrained._data.batches import BatchSize, Samples
 from sklearn_constrained._data.sentences.encoded import Sentences
 from sklearn_constrained._data.sentences.inputs import SentenceInputs
 from sklearn_constrained._data.sentences.sentence import Sentence, as_sentences
@@ -21,11 +34,35 @@ from sklearn_constrained._tasks.sentences.encoder import BiLSTMEncoder
 from sklearn_constrained._tasks.sentences.network import SentenceNetwork
 from sklearn_constrained._tasks.sentences.pretrained import PretrainedWords
 from sklearn_constrained._utils.devices import own_device
+from sklearn_constrained._utils.types import FilePath
+
+SENTENCE_PARAMETERS = (
+    SHARED_PARAMETERS
+    | SEARCH_PARAMETERS
+    | {
+        "features": [list, tuple],
+        "max_sentence_length": [COUNT],
+        "encoder": [str, os.PathLike, None],
+        "fine_tune": ["boolean"],
+        "alpha_encoder": [POSITIVE],
+        "batch_unit": [StrOptions({"auto", "samples", "words"})],
+    }
+)
+
+
+class SentenceParams(Params):
+    features: tuple[str, ...]
+    max_sentence_length: int
+    encoder: FilePath | None
+    fine_tune: bool
+    alpha_encoder: float
+    batch_unit: str
 
 
 class SentenceTask(Task):
     """Something is predicted for each word."""
 
+    params: SentenceParams
     inputs: SentenceInputs
     architecture_params: ClassVar[tuple[str, ...]] = (
         *Task.architecture_params,
@@ -33,6 +70,8 @@ class SentenceTask(Task):
         "encoder",
         "fine_tune",
     )
+    # Whether each word gets a score for each other word.
+    has_arcs: ClassVar[bool] = False
     # The `module_params` of the default module.
     encoder_defaults: ClassVar[dict[str, float]] = {}
 
@@ -46,10 +85,10 @@ class SentenceTask(Task):
     ) -> None: ...
 
     @abstractmethod
-    def new_head(self, width: int) -> nn.Module:
+    def top_layers(self, width: int) -> nn.Module:
         """Make the layers that turn word vectors and lengths into scores."""
 
-    def _sentences(self, X: Any, name: str, *, allow_empty: bool) -> list[Sentence]:
+    def _sentences(self, X: object, name: str, *, allow_empty: bool) -> list[Sentence]:
         sentences = as_sentences(X, name, allow_empty=allow_empty)
         limit = self.params.max_sentence_length
         for row, sentence in enumerate(sentences):
@@ -61,14 +100,15 @@ class SentenceTask(Task):
         return sentences
 
     def _read_y(
-        self, y: Any, sentences: list[Sentence], x_name: str, name: str
+        self, y: object, sentences: list[Sentence], x_name: str, name: str
     ) -> list[Any]:
         if isinstance(y, str | Mapping) or not isinstance(y, Iterable):
             raise ValueError(
                 f"{self.name} requires y to be passed as a list with an item "
                 f"for each sentence, but the target {name} is {y!r:.40}."
             )
-        if len(y := list(y)) != len(sentences):
+        y = list(y)
+        if len(y) != len(sentences):
             raise ValueError(
                 f"{x_name} and {name} have inconsistent numbers of samples: "
                 f"{len(sentences)} and {len(y)}."
@@ -80,9 +120,9 @@ class SentenceTask(Task):
 
     def _encode(self, sentences: list[Sentence], name: str) -> Sentences:
         words = self.inputs.encode(sentences, name)
-        return Sentences(sentences, words, name, has_arcs=self.unit == "arc")
+        return Sentences(sentences, words, name, has_arcs=self.has_arcs)
 
-    def samples(self, X: Any, y: Any = None, name: str = "X") -> Sentences:
+    def samples(self, X: object, y: object = None, name: str = "X") -> Sentences:
         samples = self._encode(self._sentences(X, name, allow_empty=True), name)
         if y is not None:
             y_name = "y" + name[1:]
@@ -90,7 +130,7 @@ class SentenceTask(Task):
             self.targets.encode(samples, targets, y_name, strict=False)
         return samples
 
-    def samples_knowing(self, X: Any, known: object) -> Sentences:
+    def samples_knowing(self, X: object, known: object) -> Sentences:
         samples = self.samples(X)
         if known is not None:
             targets = self._read_y(known, samples.sentences, "X", "known")
@@ -138,20 +178,36 @@ class SentenceTask(Task):
         samples = self._encode(sentences, "X")
         unlabelled = samples.only(np.flatnonzero(~is_labelled))
         self.targets.encode(samples, targets, "y", strict=True)
-        is_known = self.new_outputs().is_known(samples.targets[:-1])
+        is_known = self.bare_head().is_known(samples.targets[:-1])
         is_whole = is_known.reshape(len(is_known), -1).all(1)
         is_open = ~np.logical_and.reduceat(is_whole, samples.starts)
         partly = samples.only(rows[is_open[rows]])
         return Split(samples.only(rows), samples.only(held), unlabelled, partly, raw)
 
-    def resolved(self) -> dict[str, object]:
+    @property
+    def _encoder(self) -> object:
         module = self.architecture["module"]
-        module = BiLSTMEncoder if module is None else module
-        return {
-            "module": type(module) if isinstance(module, nn.Module) else module,
-            "module_params": self.encoder_params,
-            "context_columns": [],
-        }
+        return BiLSTMEncoder if module is None else module
+
+    def resolved(self) -> dict[str, object]:
+        return {"module": self._encoder, "module_params": self.encoder_params}
+
+    def batch_size(self, labelled: Samples) -> BatchSize:
+        params = self.params
+        n_words = labelled.size_of(labelled.rows)
+        count = min(max(n_words // 50, 100), 600)
+        unit = unless_given(
+            params.batch_unit, "words" if params.batch_size == "auto" else "samples"
+        )
+        if unit == "words":
+            return BatchSize(count, in_words=True)
+        return BatchSize(math.ceil(count * len(labelled.rows) / n_words))
+
+    def settings(self, settings: Settings, data: TrainingData) -> Settings:
+        return replace(settings, max_epochs=data.epochs_for(self._n_steps(), 10, 40))
+
+    def _n_steps(self) -> int:
+        return 6000
 
     @property
     def encoder_params(self) -> dict[str, Any]:
@@ -164,9 +220,8 @@ class SentenceTask(Task):
     def new_module(self, samples: Samples | None) -> nn.Module:
         params = self.params
         pretrained = self._pretrained(download=samples is not None)
-        module = self.architecture["module"]
         encoder = build_module(
-            BiLSTMEncoder if module is None else module,
+            self._encoder,
             self.encoder_params,
             **self.inputs.sizes(),
             pretrained_dim=pretrained.width if pretrained else 0,
@@ -185,13 +240,14 @@ class SentenceTask(Task):
                     f"{shape or type(vectors).__name__}."
                 )
             self.inputs = replace(self.inputs, encoder_width=shape[2])
-        network.head = self.new_head(self.inputs.encoder_width)
+        network.head = self.top_layers(self.inputs.encoder_width)
         return network
 
     def _pretrained(self, *, download: bool) -> PretrainedWords | None:
         name = self.architecture["encoder"]
         fine_tune = bool(self.architecture["fine_tune"])
-        if (description := self.inputs.pretrained) is not None and not download:
+        description = self.inputs.pretrained
+        if description is not None and not download:
             return PretrainedWords.rebuild(description, fine_tune=fine_tune)
         if name is None:
             return None
@@ -199,14 +255,18 @@ class SentenceTask(Task):
         self.inputs = replace(self.inputs, pretrained=pretrained.description)
         return pretrained
 
-    def parameter_groups(self) -> list[Any]:
-        group = "pretrained.*", {"lr": self.params.alpha_encoder}
-        return [] if self.inputs.pretrained is None else [group]
+    def optimizer_params(self, settings: Settings) -> dict[str, object]:
+        options: dict[str, Any] = super().optimizer_params(settings)
+        if self.inputs.pretrained is not None:
+            group = "pretrained.*", {"lr": self.params.alpha_encoder}
+            options["param_groups"] = [*options.get("param_groups", []), group]
+        return options
 
     def while_training(
-        self, net: PrimalDualNet, labelled: Sentences
+        self, net: PrimalDualNet, labelled: Any
     ) -> AbstractContextManager[None]:
-        if (pretrained := net.module_.pretrained) is None:
+        pretrained = net.module_.pretrained
+        if pretrained is None:
             return nullcontext()
         return pretrained.remembering(
             labelled.sentences[i].field("form") for i in labelled.rows

@@ -2,20 +2,27 @@
 
 import itertools
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
 from sklearn_constrained._core.estimator import NeuralEstimator
+from sklearn_constrained._core.head import Head
 from sklearn_constrained._data.batches import Batch
-from sklearn_constrained._data.tables.inputs import as_table
+from sklearn_constrained._data.tables.inputs import TableInputs, as_table
+from sklearn_constrained._tasks.tables.task import TableTask
 from sklearn_constrained._utils.arrays import joined
 from sklearn_constrained._utils.frames import column_names
 
+_Task = TypeVar("_Task", bound=TableTask)
+_Head = TypeVar("_Head", bound=Head)
 
-class TableEstimator(NeuralEstimator):
+
+class TableEstimator(NeuralEstimator[_Task, _Head]):
+    _inputs: TableInputs
+    feature_names_in_: np.ndarray
     label_names_: list[Hashable]
     n_features_in_: int
 
@@ -25,7 +32,8 @@ class TableEstimator(NeuralEstimator):
         return self._task.preprocessor
 
     def _check_columns(self, X: Any, *, reset: bool = False) -> None:
-        if len((X := as_table(X)).shape) < 2:
+        X = as_table(X)
+        if len(X.shape) < 2:
             return
         if not reset:
             inputs = self._inputs
@@ -36,8 +44,8 @@ class TableEstimator(NeuralEstimator):
         validate_data(self, X, reset=reset, skip_check_array=True)
 
     def _by_row(
-        self, X: Any, compute: Callable[[Tensor, Batch], np.ndarray]
+        self, X: object, compute: Callable[[Tensor, Batch], np.ndarray]
     ) -> np.ndarray:
         samples = self._samples(X)
-        scored = self._scores(samples, self._outputs())
+        scored = self._scores(samples, self._head())
         return joined(itertools.starmap(compute, scored), len(samples.rows))

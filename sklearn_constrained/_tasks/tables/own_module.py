@@ -7,15 +7,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from sklearn_constrained._core.head import Outputs
+from sklearn_constrained._core.head import Head
 from sklearn_constrained._data.tables.own_tables import (
     Convention,
     OwnTable,
     module_output,
 )
 from sklearn_constrained._data.tables.torch_inputs import TorchInput
-from sklearn_constrained._tasks.classifier.head import TwoClassOutputs
-from sklearn_constrained._tasks.label_head import LabelOutputs
+from sklearn_constrained._tasks.classifier.head import TwoClassHead
+from sklearn_constrained._tasks.label_head import LabelHead
 from sklearn_constrained._utils.types import Device
 
 # A logit stays between 0 and 1 under one random draw of the weights less than half the time.
@@ -25,11 +25,11 @@ _ROWS = 4
 
 @torch.no_grad()
 def find_convention(
-    build: Callable[[int], nn.Module], table: OwnTable, outputs: Outputs, device: Device
+    build: Callable[[int], nn.Module], table: OwnTable, head: Head, device: Device
 ) -> Convention:
     """Try the module that `build` makes for a number of scores, on the first rows."""
-    is_binary = isinstance(outputs, TwoClassOutputs)
-    n_scores = outputs.n_scores
+    is_binary = isinstance(head, TwoClassHead)
+    n_scores = head.n_scores
     module = build(n_scores).to(device).eval()
     rows = table.at_most(_ROWS).rows
     table.convention = Convention(
@@ -42,7 +42,8 @@ def find_convention(
     except RuntimeError:
         # Counts and pixels are whole numbers too, and a linear layer takes only floats.
         table.convention = Convention()
-        output = module_output(module, inputs := table.inputs_of(rows, device))
+        inputs = table.inputs_of(rows, device)
+        output = module_output(module, inputs)
     shape = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
     if shape not in ((len(rows), n_scores), (len(rows), n_scores + is_binary)):
         raise ValueError(
@@ -50,16 +51,18 @@ def find_convention(
             f"{n_scores}){' or (batch, 2)' * is_binary}, "
             f"but for a batch of {len(rows)} it returned {shape}."
         )
-    if not isinstance(outputs, LabelOutputs):
+    if not isinstance(head, LabelHead):
         return table.convention
     drawn = _draws_within_0_and_1(module, inputs, output)
     has_two = shape[1] != n_scores
     if is_binary and not has_two and drawn is not None and drawn.min() == drawn.max():
         # The softmax of one score is constant, so this module needs one for each class.
-        output = module_output(module := build(2).to(device).eval(), inputs)
-        if has_two := output.shape[1] == 2:
+        module = build(2).to(device).eval()
+        output = module_output(module, inputs)
+        has_two = output.shape[1] == 2
+        if has_two:
             drawn = _draws_within_0_and_1(module, inputs, output)
-    kind = "sigmoid" if outputs.is_set or (is_binary and not has_two) else "softmax"
+    kind = "sigmoid" if head.is_set or (is_binary and not has_two) else "softmax"
     return replace(
         table.convention,
         returns=kind if drawn is not None and (drawn != drawn[0]).any() else "logits",

@@ -1,4 +1,4 @@
-"""From the raw X to the module's input: `preprocessor`, and the monotone columns."""
+"""From the raw X to the module's input: `preprocessor`, and the columns that stay raw."""
 
 import re
 from dataclasses import dataclass, replace
@@ -20,7 +20,6 @@ from sklearn_constrained._data.tables.inputs import (
     without_hidden,
 )
 from sklearn_constrained._data.tables.scaling import (
-    knots_of,
     learn_scaling,
     rows_for_statistics,
 )
@@ -33,10 +32,6 @@ from sklearn_constrained._utils.frames import (
     is_frame,
     with_column,
 )
-
-# A monotone column has a ramp for so many rows, within these bounds.
-_ROWS_PER_RAMP = 400
-_RAMPS = (4, 48)
 
 
 def described(preprocessor: object) -> str:
@@ -82,16 +77,14 @@ class Reader:
         )
 
     def _transformed(self, X: Any, name: str) -> Any:
-        """Transform X with each monotone column at its median, and append the raw ones."""
+        """Transform X with each raw column at its median, and append those columns."""
         raw = []
-        monotone = self.inputs.monotone
-        for place, median in zip(
-            self._monotone_places(), monotone.medians if monotone else [], strict=False
-        ):
-            raw.append(self._amounts(X, place))
-            is_missing = np.isnan(raw[-1])
+        medians = self.inputs.raw.medians if self.inputs.raw else []
+        for place, median in zip(self._raw_places(), medians, strict=True):
+            amounts = self._amounts(X, place)
+            is_missing = np.isnan(amounts)
             X = with_column(X, place, np.where(is_missing, np.nan, median))
-            raw[-1][is_missing] = median
+            raw.append(np.where(is_missing, median, amounts))
         features = self._checked(self.transformer.transform(self._as_taken(X)), name)
         return _stacked([features, np.column_stack(raw)], 1) if raw else features
 
@@ -118,40 +111,30 @@ class Reader:
             return column_of(X, 0)
         return X
 
-    def _monotone_places(self) -> list[int]:
-        """Locate the monotone columns among those that are not hidden."""
+    def _raw_places(self) -> list[int]:
+        """Locate the raw columns among those that are not hidden."""
         hidden = self.inputs.hidden
-        monotone = self.inputs.monotone
-        return [
-            x - sum(i < x for i in hidden)
-            for x in (monotone.columns if monotone else [])
-            if x not in hidden
-        ]
+        columns = self.inputs.raw.columns if self.inputs.raw else []
+        return [x - sum(i < x for i in hidden) for x in columns if x not in hidden]
 
     def _amounts(self, X: Any, place: int) -> np.ndarray:
         name = self.inputs.visible_names[place]
         column = TypedColumn.of(column_of(X, place))
         if not column.holds_numbers:
             raise ValueError(
-                f"With a preprocessor of your own, the monotone column {name!r} must hold "
-                "numbers."
+                f"With a preprocessor of your own, the column {name!r} must hold numbers, "
+                "since a rule is built into the network by it."
             )
         return Encoding("number")(name, column)[0].astype(float)
 
-    def _learn_monotone(self, positions: list[int], columns: list[np.ndarray]) -> None:
-        if (monotone := self.inputs.monotone) is None:
-            return
-        present = [x[~np.isnan(x)] if (x == x).any() else np.zeros(1) for x in columns]
-        knots = [
-            knots_of(x, np.clip(len(x) // _ROWS_PER_RAMP, *_RAMPS) * 2) for x in present
-        ]
-        monotone = replace(
-            monotone,
-            positions=positions,
-            medians=[float(np.quantile(x, 0.5, method="lower")) for x in present],
-            knots=[x if len(x) > 1 else np.append(x, x + 1) for x in knots],
-        )
-        self.inputs = replace(self.inputs, monotone=monotone)
+    def _learn_raw(self, positions: list[int], columns: list[np.ndarray]) -> None:
+        if self.inputs.raw is not None:
+            present = [
+                x[~np.isnan(x)] if (x == x).any() else np.zeros(1) for x in columns
+            ]
+            self.inputs = replace(
+                self.inputs, raw=self.inputs.raw.learned(positions, present)
+            )
 
     def fit_transformer(
         self, X: Any, y: Any, rows: np.ndarray, weights: np.ndarray | None, seed: int
@@ -161,25 +144,22 @@ class Reader:
         columns, hidden = self.inputs.columns_of(X, X, "X")
         visible = without_hidden(X, hidden, "X")
         training = visible if len(rows) == X.shape[0] else _safe_indexing(visible, rows)
-        is_weighed = weights is not None and has_fit_parameter(
-            transformer, "sample_weight"
-        )
-        params = (
-            {"sample_weight": weights[rows]}
-            if weights is not None and is_weighed
-            else {}
-        )
-        if places := self._monotone_places():
+        params = {}
+        if weights is not None and has_fit_parameter(transformer, "sample_weight"):
+            params["sample_weight"] = weights[rows]
+        places = self._raw_places()
+        if places:
             transformer.fit(self._as_taken(training), y, **params)
             amounts = [self._amounts(training, x) for x in places]
-            self._learn_monotone(list(range(-len(places), 0)), amounts)
+            self._learn_raw(list(range(-len(places), 0)), amounts)
             features = self._transformed(visible, "X")
         else:
             # A target encoder gives its own training rows other values than `transform` would.
             features = self._checked(
                 transformer.fit_transform(self._as_taken(training), y, **params), "X"
             )
-            if len(others := np.setdiff1d(np.arange(X.shape[0]), rows)):
+            others = np.setdiff1d(np.arange(X.shape[0]), rows)
+            if len(others):
                 rest = self._transformed(_safe_indexing(visible, others), "X")
                 features = _stacked([features, rest], 0)[
                     np.argsort(np.r_[rows, others])
@@ -199,12 +179,12 @@ class Reader:
         *,
         is_automatic: bool,
     ) -> Table:
-        """Learn from `rows` what "auto" and the monotone columns need."""
+        """Learn from `rows` what "auto" and the raw columns need."""
         if is_automatic and is_frame(X) and min(X.shape):
             self._learn_encodings(X, rows)
         table = self.table(X, "X")
         encodings = self.inputs.encodings
-        places = self._monotone_places()
+        places = self._raw_places()
         codes = [x.n_codes for x in encodings] if encodings else None
         positions = [sum(map(len, codes[:x])) for x in places] if codes else places
         is_encoded = encodings is not None and any(
@@ -222,7 +202,7 @@ class Reader:
                 else table.features[some][:, table.visible]
             )
             amounts = [dense(sample[:, [x]])[:, 0].astype(float) for x in positions]
-            self._learn_monotone(positions, amounts)
+            self._learn_raw(positions, amounts)
             for position, values in zip(positions, amounts, strict=True):
                 sample = with_column(sample, position, values * 0)
                 float64 |= bool(np.nanmax(abs(values), initial=0) > 2**24)
@@ -247,7 +227,7 @@ class Reader:
 
     def _learn_encodings(self, X: Any, rows: np.ndarray) -> None:
         visible = without_hidden(X, self.inputs.hidden, "X")
-        places = self._monotone_places()
+        places = self._raw_places()
         encodings = []
         for place, name in enumerate(self.inputs.visible_names):
             encoding = Encoding.learn(

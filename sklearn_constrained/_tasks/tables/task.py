@@ -2,24 +2,29 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
 from scipy import sparse
 from sklearn.utils import _safe_indexing
+from sklearn.utils._param_validation import HasMethods, StrOptions
 from torch import nn
 
-from sklearn_constrained._core.head import Outputs
-from sklearn_constrained._core.rules.rules import has_rule, list_rules, unwrap
-from sklearn_constrained._core.settings import is_linear, prepares_input
-from sklearn_constrained._core.task import FitArguments, Split, Task
+from sklearn_constrained._core.arguments import build_module
+from sklearn_constrained._core.feature import FitArguments
+from sklearn_constrained._core.head import Head
+from sklearn_constrained._core.parameters import COLUMNS, SHARED_PARAMETERS, Params
+from sklearn_constrained._core.settings import Settings
+from sklearn_constrained._core.structures.valid_outputs import bind_enforceable
+from sklearn_constrained._core.task import Split, Task
+from sklearn_constrained._core.training.data import TrainingData
 from sklearn_constrained._core.training.net import PrimalDualNet
-from sklearn_constrained._data.batches import Samples
-from sklearn_constrained._data.columns import Columns, column_types, name_of_series
+from sklearn_constrained._data.batches import BatchSize, Samples
+from sklearn_constrained._data.columns import column_types, name_of_series
 from sklearn_constrained._data.tables.inputs import (
     TableInputs,
     as_table,
@@ -30,14 +35,6 @@ from sklearn_constrained._data.tables.other_scale import refuse_other_scale
 from sklearn_constrained._data.tables.own_tables import Convention, OwnTable
 from sklearn_constrained._data.tables.table import Table
 from sklearn_constrained._data.tables.torch_inputs import TorchInput
-from sklearn_constrained._features.heuristics.rules import Usually
-from sklearn_constrained._features.monotone.feature import (
-    check_monotone,
-    monotone_columns,
-    table_module,
-)
-from sklearn_constrained._features.rates.rules import group_columns
-from sklearn_constrained._tasks.classifier.class_targets import ClassTargets
 from sklearn_constrained._tasks.tables.mlp import MLP, SparseLinear
 from sklearn_constrained._tasks.tables.own_module import find_convention
 from sklearn_constrained._tasks.tables.preprocessing import (
@@ -52,10 +49,27 @@ from sklearn_constrained._utils.devices import has_float64, own_device
 from sklearn_constrained._utils.frames import column_names, stacked_rows
 from sklearn_constrained._utils.types import Codes
 
-_Outputs = TypeVar("_Outputs", bound=Outputs)
+TABLE_PARAMETERS = SHARED_PARAMETERS | {
+    "context_columns": COLUMNS,
+    "preprocessor": [
+        StrOptions({"auto"}),
+        HasMethods(["fit_transform", "transform"]),
+        None,
+    ],
+}
+# A sparse X counts as a bag of words with this many columns, of which few are in use.
+_FEWEST_WORDS = 2000
+_MOST_DENSITY = 0.05
+_DEFAULT_MODULES = (MLP, SparseLinear)
+
+
+class TableParams(Params):
+    preprocessor: Any
+    context_columns: object
 
 
 class TableTask(Task):
+    params: TableParams
     inputs: TableInputs
     module_defaults: ClassVar[dict[str, object]] = {}
 
@@ -66,7 +80,7 @@ class TableTask(Task):
         """Return y and its codes; if fresh, learn the targets from it."""
 
     @abstractmethod
-    def _encode(self, y: Any, n_rows: int) -> Codes:
+    def _encode(self, y: object, n_rows: int) -> Codes:
         """Return the codes of a y that is not the training's."""
 
     @abstractmethod
@@ -76,46 +90,82 @@ class TableTask(Task):
         return None
 
     @property
-    def _module_kind(self) -> object:
+    def _module_kind(self) -> Any:
         module = self.architecture["module"]
         if module is None:
             return MLP if self.inputs.row_norm is None else SparseLinear
         return module
 
     @property
-    def preprocessor(self) -> Any:
+    def preprocessor(self) -> object:
+        """The fitted one, if there is any."""
         is_automatic = self.inputs.preprocessor == "'auto'"
         return AutomaticPreprocessor(self.inputs) if is_automatic else self.transformer
 
-    def resolved(self) -> dict[str, object]:
-        names = self.inputs.names
-        module = self._module_kind
-        return {
-            "module": type(module) if isinstance(module, nn.Module) else module,
-            "preprocessor": self.preprocessor,
-            "context_columns": [names[i] if names else i for i in self.inputs.hidden],
-        } | (asdict(self.inputs.convention) if self.inputs.convention else {})
+    @property
+    def _module_params(self) -> dict[str, object]:
+        return self.inputs.module_defaults | (self.architecture["module_params"] or {})
 
-    def facts(self) -> dict[str, Any]:
-        scaling = self.inputs.scaling
+    @property
+    def _given_preprocessor(self) -> object:
+        """The parameter, but None where "auto" leaves the input of an own module alone."""
+        params = self.params
+        is_idle = params.preprocessor == "auto" and params.module not in (
+            None,
+            *_DEFAULT_MODULES,
+        )
+        return None if is_idle else params.preprocessor
+
+    def resolved(self) -> dict[str, object]:
+        inputs = self.inputs
         return {
-            "is_monotone": self.inputs.monotone is not None,
-            "has_mixed_columns": bool(scaling and scaling.is_of_mixed_columns),
-            "has_one_class": isinstance(self.targets, ClassTargets),
+            "module": self._module_kind,
+            "module_params": self._module_params,
+            "preprocessor": self._given_preprocessor,
+            "context_columns": [
+                inputs.names[i] if inputs.names else i for i in inputs.hidden
+            ],
+            "dtype": inputs.dtype,
+        } | (asdict(inputs.convention) if inputs.convention else {})
+
+    def batch_size(self, labelled: Samples) -> BatchSize:
+        return BatchSize(min(max(len(labelled.rows) // 50, 32), 256))
+
+    def settings(self, settings: Settings, data: TrainingData) -> Settings:
+        if settings.optimizer is RowAdagrad:
+            # On Few-NERD, 2,000 steps take 12 times as long and lose half a point. Unlabelled
+            # texts need more: on SMS, 600 steps raise the F1 from 47 to 75.
+            n_epochs = data.epochs_for(600 if data.unlabelled else 200, 3, 200)
+        else:
+            # A law on unlabelled rows needs all steps: 200 epochs triple the robot arm's error.
+            learns_law = data.unlabelled and not self.scope().is_discrete
+            n_epochs = data.epochs_for(2000, 10, math.inf if learns_law else 200)
+        return replace(settings, max_epochs=n_epochs)
+
+    @property
+    def optimizer(self) -> Callable[..., torch.optim.Optimizer]:
+        is_linear = self.params.optimizer == "auto" and self.inputs.row_norm is not None
+        return RowAdagrad if is_linear else super().optimizer
+
+    def optimizer_params(self, settings: Settings) -> dict[str, object]:
+        options = super().optimizer_params(settings)
+        if settings.optimizer is not RowAdagrad:
+            return options
+        others = sorted(set(options) - {"weight_decay", "lr"})
+        if others:
+            raise ValueError(
+                "The linear model for sparse X trains by AdaGrad, which does not take "
+                f"{others}. Name the optimizer, as in optimizer=torch.optim.Adam."
+            )
+        start = settings.details.get("initial_accumulator", 0.0)
+        return options | {
+            "row_norm": self.inputs.row_norm,
+            "initial_accumulator": start,
         }
 
-    def _with_chain(self, outputs: _Outputs) -> _Outputs:
-        if monotone := self.inputs.monotone:
-            outputs.chain = monotone.chain
-            outputs.is_graded = monotone.is_graded
-        return outputs
-
-    def _to_hide(self, X: Any) -> list[int]:
-        params = self.params
-        rules = (
-            [] if params.group_aware else map(unwrap, list_rules(params.constraints))
-        )
-        return hidden_columns(X, params.context_columns, group_columns(rules))
+    def _to_hide(self, X: object) -> list[int]:
+        groups = [x for feature in self.features for x in feature.hidden_columns()]
+        return hidden_columns(X, self.params.context_columns, groups)
 
     def _learn_columns(self, X: Any) -> None:
         params = self.params
@@ -137,21 +187,17 @@ class TableTask(Task):
             is_series=is_series,
             types=column_types(X),
             module_defaults=self.module_defaults if params.module is None else {},
-            preprocessor=described(
-                params.preprocessor if prepares_input(params) else None
-            ),
+            preprocessor=described(self._given_preprocessor),
         )
 
     def _learn_features(
-        self, X: Any, y: Any, rows: np.ndarray, weights: np.ndarray | None
+        self, X: object, y: object, rows: np.ndarray, weights: np.ndarray | None
     ) -> Table:
         """Fit the preprocessor on `rows`, and read all of X."""
         params = self.params
+        for feature in self.features:
+            self.inputs = feature.plan_inputs(self.inputs, self._unshaped_head)
         reader = self._reader()
-        monotone = monotone_columns(
-            params.constraints, self.architecture, self.new_outputs(), self._locate
-        )
-        reader.inputs = replace(reader.inputs, monotone=monotone)
         if params.preprocessor in (None, "auto"):
             table = reader.fit_plain(
                 X, rows, weights, is_automatic=self.preprocessor is not None
@@ -163,26 +209,43 @@ class TableTask(Task):
             )
         inputs = reader.inputs
         self.transformer = reader.transformer
-        is_sparse_linear = not inputs.monotone and is_linear(params, table.features)
+        is_linear = not inputs.raw and self._is_linear(table.features)
         self.inputs = replace(
             inputs,
-            float64=bool(inputs.float64) and has_float64(params.device),
-            row_norm=row_norm(table.features, inputs.scaling)
-            if is_sparse_linear
-            else None,
+            float64=inputs.float64 and has_float64(params.device),
+            row_norm=row_norm(table.features, inputs.scaling) if is_linear else None,
         )
-        if self._module_kind not in (MLP, SparseLinear):
+        if self._module_kind not in _DEFAULT_MODULES:
             own = cast(OwnTable, self._for_module(table))
             convention = find_convention(
-                self._module, own, self.new_outputs(), own_device(params.device)
+                self._module, own, self.bare_head(), own_device(params.device)
             )
             self.inputs = replace(self.inputs, convention=convention)
         return self._for_module(table)
 
+    def _unshaped_head(self) -> Head:
+        rules = bind_enforceable(self.rules, self.scope())
+        return self.head_of(self.new_valid(rules), self._choices())
+
+    def _is_linear(self, X: Any) -> bool:
+        """Tell whether the module is `SparseLinear`, the default for a bag of words."""
+        params = self.params
+        if params.module is not None:
+            return params.module is SparseLinear
+        has_layers = {"hidden_layer_sizes", "activation"} & set(
+            params.module_params or ()
+        )
+        is_wide = sparse.issparse(X) and X.shape[1] >= _FEWEST_WORDS
+        return (
+            is_wide
+            and not has_layers
+            and 0 < X.nnz <= _MOST_DENSITY * math.prod(X.shape)
+        )
+
     def _learn_from_all(
-        self, X: Any, rows: np.ndarray, X_unlabeled: Any, weights: np.ndarray | None
+        self, X: Any, rows: np.ndarray, X_unlabeled: object, weights: np.ndarray | None
     ) -> Table:
-        """Fit the preprocessor on the unlabelled rows too, which heuristics will label."""
+        """Fit the preprocessor on the unlabelled rows too, which rules will label."""
         more = None if X_unlabeled is None else as_table(X_unlabeled)
         if (
             more is None
@@ -195,14 +258,9 @@ class TableTask(Task):
         self._learn_features(both, None, np.arange(both.shape[0]), None)
         return self._table(X, "X")
 
-    def _locate(self, column: Hashable) -> int | None:
-        inputs = self.inputs
-        names = inputs.names or range(inputs.n_features + len(inputs.hidden))
-        return Columns(names, lambda _: None).position(column)
-
     def _reader(self) -> Reader:
         options = {
-            "allow_nd": self._module_kind not in (MLP, SparseLinear),
+            "allow_nd": self._module_kind not in _DEFAULT_MODULES,
             "estimator": self.name,
         }
         return Reader(self.inputs, self.transformer, options)
@@ -211,18 +269,17 @@ class TableTask(Task):
         table.dtype = self.inputs.dtype
         table.scaling = self.inputs.scaling
         table.keep_sparse = getattr(self._module_kind, "accepts_sparse", False)
-        if self._module_kind in (MLP, SparseLinear):
+        if self._module_kind in _DEFAULT_MODULES:
             return table
         own = OwnTable(**vars(table))
         own.convention = self.inputs.convention or Convention()
         return own
 
-    def _check_same_features(self, X: Any) -> None:
+    def _check_same_features(self, X: object) -> None:
         """Raise unless a warm start reads the same columns as before, in the same way."""
         params = self.params
         inputs = self.inputs
-        present = described(params.preprocessor if prepares_input(params) else None)
-        if present != inputs.preprocessor:
+        if described(self._given_preprocessor) != inputs.preprocessor:
             raise ValueError(
                 "preprocessor has changed since the first fit, whose network training would go "
                 f"on with. Set it back to {inputs.preprocessor:.80}, or fit without warm_start."
@@ -236,14 +293,15 @@ class TableTask(Task):
         ):
             raise ValueError(
                 f"The network must not read the columns at {wanted}, by context_columns or as "
-                f"the groups of a rate, but its first fit hid those at {hidden}. Fit without "
+                f"the groups of a rule, but its first fit hid those at {hidden}. Fit without "
                 f"warm_start, or set context_columns={hidden} and group_aware=True."
             )
 
-    def _as_table(self, X: Any, name: str) -> Any:
+    def _as_table(self, X: object, name: str) -> Any:
         params = self.params
-        if isinstance(X := as_table(X), TorchInput) and (
-            self.architecture["module"] in (None, MLP, SparseLinear)
+        X = as_table(X)
+        if isinstance(X, TorchInput) and (
+            self.architecture["module"] in (None, *_DEFAULT_MODULES)
             or params.preprocessor not in (None, "auto")
         ):
             raise ValueError(
@@ -253,19 +311,23 @@ class TableTask(Task):
             )
         return X
 
-    def _table(self, X: Any, name: str) -> Table:
+    def _table(self, X: object, name: str) -> Table:
         return self._for_module(self._reader().table(self._as_table(X, name), name))
 
-    def samples(self, X: Any, y: Any = None, name: str = "X") -> Table:
+    def samples(self, X: object, y: object = None, name: str = "X") -> Table:
         table = self._table(X, name)
         if y is not None:
             table.targets = self._encode(y, len(table.rows))
         return table
 
-    def other_samples(self, labelled: Table, X: Any, y: Any, name: str) -> Table:
+    def other_samples(self, labelled: Any, X: object, y: object, name: str) -> Table:
         table = self.samples(X, y, name)
         refuse_other_scale(labelled, table, name)
         return table
+
+    @property
+    def does_without_labels(self) -> bool:
+        return any(x.replaces_labels for x in self.features)
 
     def split(self, given: FitArguments) -> Split:
         params = self.params
@@ -284,15 +346,15 @@ class TableTask(Task):
             is_used = weights > 0
         n_unknown = self._n_unknown(codes)
         is_labelled = n_unknown < math.prod(codes.shape[1:])
-        has_heuristics = has_rule(params.constraints, Usually)
-        if has_heuristics and not is_labelled.any():
+        if self.does_without_labels and not is_labelled.any():
             if params.early_stopping and given.X_val is None:
                 raise ValueError(
                     "Without labels, early_stopping needs X_val and y_val."
                 )
-            # The rows that heuristics label take the place of labelled ones.
+            # The rows that rules label take the place of labelled ones.
             is_labelled = is_used
-        if not len(rows := np.flatnonzero(is_used & is_labelled)):
+        rows = np.flatnonzero(is_used & is_labelled)
+        if not len(rows):
             raise ValueError(
                 "No sample has both a known label and a weight above zero."
             )
@@ -304,7 +366,7 @@ class TableTask(Task):
         )
         if is_fresh:
             others = np.flatnonzero(is_used & ~is_labelled)
-            if not has_heuristics or needs_y(params.preprocessor):
+            if not self.does_without_labels or needs_y(params.preprocessor):
                 table = self._learn_features(X, y, rows, weights)
             else:
                 table = self._learn_from_all(
@@ -324,21 +386,10 @@ class TableTask(Task):
             lambda some: (some_rows(X, some), some_rows(y, some)),
         )
 
-    def check_outputs(self, outputs: Outputs) -> None:
-        check_monotone(
-            self.params.constraints,
-            self.architecture,
-            self.inputs,
-            outputs,
-            self._locate,
-        )
-
     def new_module(self, samples: Samples | None) -> nn.Module:
         convention = self.inputs.convention
         module = self._module(
-            2
-            if convention and convention.has_two_scores
-            else self.new_outputs().n_scores
+            2 if convention and convention.has_two_scores else self.bare_head().n_scores
         )
         if convention and samples is not None:
             # A lazy module makes its weights in its first pass.
@@ -348,10 +399,28 @@ class TableTask(Task):
         return module
 
     def _module(self, n_scores: int) -> nn.Module:
-        params = self.inputs.module_defaults | (
-            self.architecture["module_params"] or {}
+        build: Callable[[int], nn.Module] = self._inner_module
+        # A stored model builds its module without reading its rules.
+        for kind in self.feature_kinds:
+            build = kind.wrap_module(build, self.inputs)
+        # Unlike `to`, these leave complex weights complex.
+        return (
+            build(n_scores).double() if self.inputs.float64 else build(n_scores).float()
         )
-        return table_module(self._module_kind, params, self.inputs, n_scores)
+
+    def _inner_module(self, n_scores: int) -> nn.Module:
+        scaling = self.inputs.scaling
+        module = build_module(
+            self._module_kind,
+            self._module_params,
+            n_features=self.inputs.width,
+            n_outputs=n_scores,
+        )
+        if scaling is not None:
+            module.preparation = scaling.module()
+            # These weights get no gradient, and as noise they would sway later predictions.
+            module.get_parameter("first.weight").data[scaling.idle] = 0
+        return module
 
     @contextmanager
     def while_training(self, net: PrimalDualNet, labelled: Samples) -> Iterator[None]:

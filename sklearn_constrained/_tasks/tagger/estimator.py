@@ -1,16 +1,25 @@
 """The sequence tagger."""
 
+from collections.abc import Hashable, Iterable
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
 
-from sklearn_constrained._core.parameters import SENTENCE_PARAMETERS, takes_nested
+from sklearn_constrained._core.feature import FitArguments
+from sklearn_constrained._core.parameters import takes_nested
 from sklearn_constrained._core.rules.protocol import Constraints
-from sklearn_constrained._core.task import FitArguments
+from sklearn_constrained._features.heuristics.feature import Heuristics
+from sklearn_constrained._features.teacher import SELF_TRAINING, TagTeacher
 from sklearn_constrained._tasks.docstrings import with_shared_docs
 from sklearn_constrained._tasks.sentences.estimator import SentenceEstimator
+from sklearn_constrained._tasks.sentences.task import (
+    SENTENCE_PARAMETERS,
+    SentenceParams,
+)
+from sklearn_constrained._tasks.sentences.temperatures import Temperatures
+from sklearn_constrained._tasks.tagger.head import TagsHead
 from sklearn_constrained._tasks.tagger.rules.span_formulas import TaskTags
 from sklearn_constrained._tasks.tagger.rules.tag_schemes import mark_spans, split_tags
 from sklearn_constrained._tasks.tagger.scores import span_counts, word_accuracy
@@ -31,7 +40,7 @@ from sklearn_constrained._utils.types import (
 
 
 @with_shared_docs
-class ConstrainedSequenceTagger(SentenceEstimator):
+class ConstrainedSequenceTagger(SentenceEstimator[TagTask, TagsHead], SentenceParams):
     """A neural tagger that learns to obey rules about its tags.
 
     X holds sentences. For each, y holds a list of tags, or a dict of such lists for
@@ -73,11 +82,12 @@ class ConstrainedSequenceTagger(SentenceEstimator):
     ['O', 'O', 'B-PER', 'I-PER']
     """
 
-    _parameter_constraints: ClassVar = SENTENCE_PARAMETERS
+    _parameter_constraints: ClassVar = SENTENCE_PARAMETERS | SELF_TRAINING
 
-    tags_: Any
+    tags_: list[Hashable] | dict[Hashable, list[Hashable]]
     _targets: TagTargets
     _task_class = TagTask
+    _features = Heuristics, TagTeacher, Temperatures
 
     @takes_nested
     def __init__(
@@ -120,6 +130,8 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         verbose: int = 0,
         output_space: str = "auto",
         self_training: float | str = "auto",
+        penalize: str = "auto",
+        batch_unit: str = "auto",
     ) -> None:
         super().__init__(
             constraints=constraints,
@@ -149,13 +161,15 @@ class ConstrainedSequenceTagger(SentenceEstimator):
             verbose=verbose,
             label_names=label_names,
             output_space=output_space,
-            self_training=self_training,
+            penalize=penalize,
         )
+        self.self_training = self_training
         self.rescaling = rescaling
         self.cost = cost
         self.slack_search = slack_search
         self.inference_time_limit = inference_time_limit
         self.features = features
+        self.batch_unit = batch_unit
         self.max_sentence_length = max_sentence_length
         self.encoder = encoder
         self.fine_tune = fine_tune
@@ -164,12 +178,12 @@ class ConstrainedSequenceTagger(SentenceEstimator):
     @with_shared_docs
     def fit(
         self,
-        X: Any,
-        y: Any,
+        X: object,
+        y: object,
         *,
-        X_unlabeled: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
+        X_unlabeled: object = None,
+        X_val: object = None,
+        y_val: object = None,
     ) -> Self:
         """Train the network and the multipliers.
 
@@ -187,7 +201,7 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         """
         return self._fit(FitArguments(X, y, X_unlabeled, X_val, y_val))
 
-    def predict(self, X: Any, *, known: Any = None) -> np.ndarray:
+    def predict(self, X: object, *, known: object = None) -> np.ndarray:
         """Tag sentences.
 
         Parameters
@@ -204,13 +218,13 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         """
         model = self._fitted()
         task = model._task
-        predict = partial(model._outputs().predict, given=known is not None)
+        predict = partial(model._head().predict, given=known is not None)
         codes = model._by_sentence(
             task.samples_knowing(X, known), predict, np.zeros(0, int)
         )
         return object_array(list(map(model._targets.decode, codes)))
 
-    def predict_proba(self, X: Any, *, known: Any = None) -> np.ndarray:
+    def predict_proba(self, X: object, *, known: object = None) -> np.ndarray:
         """Return each word's probabilities.
 
         Where ``output_space_`` is ``"valid"``, they are marginals over the valid sequences.
@@ -228,22 +242,19 @@ class ConstrainedSequenceTagger(SentenceEstimator):
         """
         model = self._fitted()
         task = model._task
-        outputs = model._outputs()
-        empty = np.zeros((0, outputs.n_parts), np.float32)
+        head = model._head()
+        empty = np.zeros((0, head.n_parts), np.float32)
         tables = model._by_sentence(
             task.samples_knowing(X, known),
-            partial(outputs.marginals, given=known is not None),
+            partial(head.marginals, given=known is not None),
             empty,
         )
         return object_array(
-            [
-                model._targets.by_task(p[:, x].copy() for x in outputs.spans)
-                for p in tables
-            ]
+            [model._targets.by_task(p[:, x].copy() for x in head.spans) for p in tables]
         )
 
     def predict_spans(
-        self, X: Any, *, task: object = None, known: Any = None
+        self, X: object, *, task: object = None, known: object = None
     ) -> np.ndarray:
         """Find the spans of the best tags under the rules, and how likely each one is.
 
@@ -263,20 +274,20 @@ class ConstrainedSequenceTagger(SentenceEstimator):
             have such fields, ``start_char`` and ``end_char``.
         """
         model = self._fitted()
-        outputs = model._outputs()
+        head = model._head()
         samples = model._task.samples_knowing(X, known)
-        tags = TaskTags(outputs.labels, task, None)
+        tags = TaskTags(head.labels, task, None)
         if not tags.has_scheme:
             raise ValueError("predict_spans needs tags that mark spans, such as B-PER.")
         results: list[list[Span]] = [[] for _ in samples.sentences]
-        for scores, batch in model._scores(samples, outputs):
-            codes = outputs.best(scores, batch, given=True)
-            for i, span in outputs.confident_spans(tags, scores, codes, batch):
+        for scores, batch in model._scores(samples, head):
+            codes = head.codes(head.top_k(scores, batch, 1, given=True)[:, 0])
+            for i, span in head.confident_spans(tags, scores, codes, batch):
                 row = batch.rows[i]
                 results[row].append(span.located(samples.sentences[row]))
         return object_array(results)
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: object, y: Iterable[object]) -> float:
         """Return span F1 on the first task, or word accuracy if it has no span scheme.
 
         Parameters

@@ -1,42 +1,41 @@
-"""The tagger's outputs, and the temperature of their spans."""
+"""The tagger's head, and the temperatures of its tags and spans."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from torch import Tensor
 
-from sklearn_constrained._core.head import Choices
-from sklearn_constrained._core.rules.labels import LabelIndex
-from sklearn_constrained._core.structures.distribution import has_no_output
+from sklearn_constrained._core.head import Found
+from sklearn_constrained._core.log_loss import log_loss
+from sklearn_constrained._core.structures.distribution import (
+    Distribution,
+    has_no_output,
+)
 from sklearn_constrained._core.structures.structure import Structure
 from sklearn_constrained._core.temperature import best_temperature
 from sklearn_constrained._data.batches import Batch
-from sklearn_constrained._tasks.label_head import LabelOutputs
+from sklearn_constrained._tasks.label_head import LabelHead
 from sklearn_constrained._tasks.tagger.rules.span_formulas import TaskTags
 from sklearn_constrained._tasks.tagger.structures.spans import (
     Span,
     confidences,
     find_spans,
 )
-from sklearn_constrained._tasks.tagger.structures.tags import Tags
 
 # Fewer spans say too little about a temperature, and more would only take longer.
 _FEWEST_SPANS = 20
 _MOST_SPANS = 500
 
 
-class TagOutputs(LabelOutputs):
-    def __init__(self, labels: LabelIndex, choices: Choices) -> None:
-        super().__init__(labels, Tags(labels), choices)
-
+class TagsHead(LabelHead):
     @property
     def model(self) -> Structure:
-        return (
-            self.valid.trained
-            if self.training and self.choices.on_valid
-            else super().model
-        )
+        if self.is_training and self.choices.on_valid:
+            return self.valid.trained
+        return super().model
 
     def confident_spans(
         self, tags: TaskTags, scores: Tensor, codes: np.ndarray, batch: Batch
@@ -45,24 +44,40 @@ class TagOutputs(LabelOutputs):
         scores = self.logits(scores)
         codes = self._of_task(tags, codes)
         if tags.columns == self.spans[0]:
-            scores = scores / self.adjustments.span_temperature
+            scores = scores / self.found.get("span_temperature", 1.0)
         spans = find_spans(tags, codes, batch.lengths)
-        valid = self.under_rules(scores, batch, given=True)
-        probabilities = confidences(
-            tags, replace(valid, structure=self.valid.summable), codes, spans
+        valid = self._given(
+            self.distribution(self.valid.summable, scores, batch), batch
         )
+        probabilities = confidences(tags, valid, codes, spans)
         for (row, label, first, last), p in zip(spans, probabilities, strict=True):
             yield row, Span(label, first, last + 1, p)
 
-    def calibrate(self, scored: list[tuple[Tensor, Batch]]) -> None:
-        """Give the first task's spans a temperature of their own.
+    def temperatures(self, scored: list[tuple[Tensor, Batch]]) -> Found:
+        """Return the temperatures that suit some held-out sentences, one for each task."""
+        by_factor = defaultdict(list)
+        for scores, batch in scored:
+            model = self.distribution(self.model, scores, batch)
+            for i, (factor, parts) in enumerate(model.factors()):
+                by_factor[i].append((factor, self.known_of(batch)[..., parts]))
+        temperatures = np.ones(self.n_parts)
+        for i, (_, parts) in enumerate(self.model.independent_factors()):
+            temperatures[parts] = best_temperature(
+                partial(_tempered_loss, by_factor[i])
+            )
+        found = {"temperature": temperatures}
+        return found | {
+            "span_temperature": replace(self, found=found)._span_temperature(scored)
+        }
+
+    def _span_temperature(self, scored: list[tuple[Tensor, Batch]]) -> float:
+        """Return a further temperature for the first task's spans.
 
         Most words lie outside of any span, and what suits them leaves spans too sure.
         """
-        super().calibrate(scored)
-        self.adjustments.span_temperature = 1.0
-        if not (tags := TaskTags(self.labels, None, None)).has_scheme:
-            return
+        tags = TaskTags(self.labels, None, None)
+        if not tags.has_scheme:
+            return 1.0
         try:
             given = [
                 self.distribution(self.valid.summable, self.logits(x), batch)
@@ -70,7 +85,7 @@ class TagOutputs(LabelOutputs):
             ]
         except ValueError:
             # `predict_spans` would refuse these rules, or sentences without their fields.
-            return
+            return 1.0
         problems = []
         is_right = list[bool]()
         for (_, batch), valid in zip(scored, given, strict=True):
@@ -96,10 +111,18 @@ class TagOutputs(LabelOutputs):
             ]
             return float(((np.concatenate(probabilities) - is_right) ** 2).sum())
 
-        if len(is_right) >= _FEWEST_SPANS:
-            self.adjustments.span_temperature = best_temperature(
-                squared_error, (0.5, 3)
-            )
+        if len(is_right) < _FEWEST_SPANS:
+            return 1.0
+        return best_temperature(squared_error, (0.5, 3))
 
     def _of_task(self, tags: TaskTags, codes: np.ndarray) -> np.ndarray:
         return codes.reshape(*codes.shape[:2], -1)[..., self.spans.index(tags.columns)]
+
+
+def _tempered_loss(
+    problems: list[tuple[Distribution, np.ndarray]], temperature: float
+) -> float:
+    losses = (
+        log_loss(x.rescored(x.scores / temperature), gold) for x, gold in problems
+    )
+    return sum(float(loss.sum()) for loss in losses)

@@ -1,7 +1,6 @@
 """Read the answers of a classifier that is not one of ours, with a column for each part."""
 
-import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +8,9 @@ import numpy as np
 
 from sklearn_constrained._tasks.classifier.class_targets import (
     ClassTargets,
-    PathTargets,
     SeveralClassTargets,
 )
-from sklearn_constrained._tasks.classifier.label_targets import LabelTargets, SetTargets
+from sklearn_constrained._tasks.classifier.label_targets import LabelTargets
 from sklearn_constrained._tasks.classifier.targets import TableTargets
 from sklearn_constrained._utils.arrays import dense
 
@@ -52,7 +50,8 @@ class Answers:
 
     def favouring(self, predicted: object, gains: np.ndarray) -> np.ndarray:
         """Shift the gains just enough that the classifier's own prediction is the best."""
-        if isinstance(self.targets, PathTargets) and isinstance(self.classes, list):
+        # Its several outputs may combine to none of our classes.
+        if isinstance(self.targets, ClassTargets) and isinstance(self.classes, list):
             return gains
         is_chosen = self._choices(predicted)
         if isinstance(self.targets, LabelTargets):
@@ -66,10 +65,10 @@ class Answers:
         """Mark the parts that the classifier's own `predict` chose."""
         predicted = np.asarray(dense(predicted))
         if isinstance(self.targets, LabelTargets):
-            return self._labels(predicted.astype(float)) > 0
+            return self._by_part(predicted, never=0.0) > 0
         columns = predicted.reshape(len(predicted), -1).T
         if isinstance(self.classes, list):
-            marks: Any = list(map(np.equal.outer, columns, self.classes))
+            marks: object = list(map(np.equal.outer, columns, self.classes))
         else:
             marks = np.equal.outer(
                 columns[0].astype(object), np.asarray(self.classes, object)
@@ -82,89 +81,5 @@ class Answers:
             return list(self.targets.labels.spans.values())
         return [] if isinstance(self.targets, LabelTargets) else [slice(None)]
 
-    def _by_part(self, answer: Any, never: float) -> np.ndarray:
-        """A class that the classifier has never seen gets the value `never`."""
-        targets = self.targets
-        if isinstance(targets, SeveralClassTargets):
-            outputs = zip(
-                self.order or itertools.count(), targets.classes, strict=False
-            )
-            return np.hstack(
-                [
-                    _arranged(answer[i], self.classes[i], x.tolist(), never)
-                    for i, x in outputs
-                ]
-            )
-        if isinstance(targets, PathTargets):
-            return self._paths(targets, answer, never)
-        if isinstance(targets, ClassTargets):
-            return _arranged(answer, self.classes, targets.classes.tolist(), never)
-        if isinstance(answer, list):
-            pairs = zip(answer, self.classes, strict=True)
-            answer = np.column_stack(
-                [_arranged(*x, [0, 1], never)[:, 1] for x in pairs]
-            )
-        values = np.array(dense(answer), np.float64)
-        # skorch gives (sample, absent or present, label).
-        return self._labels(values[:, 1] if values.ndim == 3 else values)
-
-    def _paths(self, targets: PathTargets, answer: object, never: float) -> np.ndarray:
-        """The classifier knows the paths by number, by their last step, or level by level."""
-        taxonomy = targets.taxonomy
-        numbers = list(range(len(targets.classes)))
-        if isinstance(answer, list):
-            steps = targets.decode(np.array(numbers)).T.tolist()
-            levels = [
-                _picked(*level, never)
-                for level in zip(answer, self.classes, steps, strict=True)
-            ]
-            return np.prod(levels, 0) if never == 0 else np.sum(levels, 0)
-        if set(np.asarray(self.classes).tolist()) <= set(numbers):
-            return _arranged(answer, self.classes, numbers, never)
-        seen, wanted = (
-            list(map(taxonomy.find, x)) for x in (self.classes, targets.classes)
-        )
-        return _arranged(answer, seen, wanted, never)
-
-    def _labels(self, values: np.ndarray) -> np.ndarray:
-        targets = self.targets
-        if values.shape[1:] != (len(targets.classes_),):
-            raise ValueError(
-                f"The estimator gave values of the shape {values.shape}, but y has "
-                f"{len(targets.classes_)} labels."
-            )
-        values = values if self.order is None else values[:, self.order]
-        if targets.taxonomy is None or isinstance(targets, SetTargets):
-            return values
-        # An ancestor that y lacks is at least as likely as any label below it.
-        below = targets.taxonomy.ancestry[: values.shape[1]].T.tolil().rows
-        return np.column_stack([values[:, leaves].max(1) for leaves in below])
-
-
-def _arranged(
-    values: object, seen: object, wanted: list[Any], never: float
-) -> np.ndarray:
-    if strangers := set(np.asarray(seen).tolist()) - set(wanted):
-        raise ValueError(
-            f"The estimator has the classes {sorted(strangers, key=repr)}, which y lacks. "
-            "List them in label_names."
-        )
-    return _picked(values, seen, wanted, never)
-
-
-def _picked(
-    values: Any, seen: object, wanted: list[Hashable], never: float
-) -> np.ndarray:
-    values = np.asarray(values, np.float64).reshape(len(values), -1)
-    place = {label: i for i, label in enumerate(np.asarray(seen).tolist())}
-    if values.shape[1] == 1 and len(place) == 2:
-        # One number speaks of the second class.
-        values = np.column_stack([1 - values if never == 0 else 0 * values, values])
-    # A forest that has seen one class may pad its answer with a column for another.
-    if values.shape[1] != len(place) > 1:
-        raise ValueError(
-            f"The estimator gave {values.shape[1]} scores for its {len(place)} classes. "
-            "Scores for pairs of classes cannot be used."
-        )
-    padded = np.column_stack([values, np.full(len(values), never)])
-    return padded[:, [place.get(label, -1) for label in wanted]]
+    def _by_part(self, answer: object, never: float) -> np.ndarray:
+        return self.targets.by_part(answer, self.classes, self.order, never)

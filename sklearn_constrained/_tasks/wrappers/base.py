@@ -13,25 +13,30 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_constrained._core.prepared import Prepared
+from sklearn_constrained._data.columns import ColumnTypes
 from sklearn_constrained._data.tables.given import GivenSamples
-from sklearn_constrained._data.tables.inputs import as_table, without_hidden
+from sklearn_constrained._data.tables.inputs import (
+    TableInputs,
+    as_table,
+    without_hidden,
+)
 from sklearn_constrained._storage.model_file import save_model
-from sklearn_constrained._storage.pickling import pickled_wrapper, unpickled_wrapper
-from sklearn_constrained._utils.public import ADDRESSES
+from sklearn_constrained._storage.pickling import pickled_state, restore_pickle
 from sklearn_constrained._utils.types import FilePath
 
 
 class Wrapper(MetaEstimatorMixin, BaseEstimator):
-    estimator: Any
+    estimator: object
     estimator_: Any
-    _column_types: Any = None
-    # A `TableInputs`, if some columns are hidden from the estimator.
-    _inputs: Any = None
+    _column_types: ColumnTypes | None = None
+    # Set if some columns are hidden from the estimator.
+    _inputs: TableInputs | None = None
 
     @cached_property
-    def _prepared(self) -> dict[str, object]:
+    def _prepared(self) -> Prepared:
         """What prediction has prepared, such as compiled rules. It is never stored."""
-        return {}
+        return Prepared()
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Route the metadata of ``fit`` to the estimator."""
@@ -72,31 +77,28 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
         save_model(self._fitted(), path, optimizer_state=False)
 
     def __getstate__(self) -> dict[str, object]:
-        return pickled_wrapper(self)
+        return pickled_state(self)
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        # Parameters that came after the pickle was made take their defaults.
-        ours = next(kind for kind in type(self).__mro__ if kind in ADDRESSES)
-        vars(self).update(
-            vars(ours(None, constraints=None)), **unpickled_wrapper(state)
-        )
+        restore_pickle(self, state)
 
     def _fitted(self) -> Self:
         check_is_fitted(self, "estimator_")
         return self
 
-    def _samples(self, X: Any, n_rows: int) -> GivenSamples:
+    def _samples(self, X: object, n_rows: int) -> GivenSamples:
         samples = GivenSamples(
             X, n_rows, getattr(self, "feature_names_in_", None), self._column_types
         )
         if self._inputs is not None:
-            samples.columns = self._inputs.columns_of(X := as_table(X), X, "X")[0]
+            X = as_table(X)
+            samples.columns, _ = self._inputs.columns_of(X, X, "X")
         return samples
 
-    def _visible(self, X: Any) -> Any:
+    def _visible(self, X: object) -> object:
         """Return what the estimator reads of X."""
         if self._inputs is None:
             return X
-        return without_hidden(
-            X := as_table(X), self._inputs.columns_of(X, X, "X")[1], "X"
-        )
+        X = as_table(X)
+        _, hidden = self._inputs.columns_of(X, X, "X")
+        return without_hidden(X, hidden, "X")

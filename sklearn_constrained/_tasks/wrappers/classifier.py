@@ -1,67 +1,70 @@
 """Rules on any classifier."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
 from sklearn.base import ClassifierMixin, clone
-from sklearn.utils import Bunch, Tags, get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import HasMethods
 from torch import Tensor
 
 from sklearn_constrained._audit.predictions import Predictions, chunks_of
 from sklearn_constrained._core.arguments import required
-from sklearn_constrained._core.head import Choices
-from sklearn_constrained._core.parameters import (
-    LABEL_NAMES,
-    RATE_PARAMETERS,
-    RULES,
-    THRESHOLD,
-)
-from sklearn_constrained._core.prepared import prepared
-from sklearn_constrained._core.rules.bound_rules import RuleSet
-from sklearn_constrained._core.rules.protocol import BuiltInRule, Constraints, Scope
-from sklearn_constrained._core.rules.rules import (
-    list_rules,
-    monotone_names,
-    name_of,
-    own_functions,
-    rules_of_kind,
-    unwrap,
-)
+from sklearn_constrained._core.feature import Feature, relied_on, still_valid
+from sklearn_constrained._core.head import Choices, Found
+from sklearn_constrained._core.parameters import COLUMNS, LABEL_NAMES, RULES, THRESHOLD
+from sklearn_constrained._core.prepared import Prepared
+from sklearn_constrained._core.rules.bound_rules import BoundRules, bind
+from sklearn_constrained._core.rules.enforcing import Enforcer
+from sklearn_constrained._core.rules.protocol import Constraints, Scope
+from sklearn_constrained._core.rules.rules import Rules, is_function
 from sklearn_constrained._core.structures.structure import Evidence
-from sklearn_constrained._core.structures.valid_outputs import refuse_unenforceable
+from sklearn_constrained._core.structures.valid_outputs import (
+    bind_enforceable,
+    check_logic,
+)
+from sklearn_constrained._core.training.randomness import as_number, new_seed
 from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._data.columns import Columns, Context, column_types
+from sklearn_constrained._data.tables.inputs import (
+    TableInputs,
+    as_table,
+    hidden_columns,
+)
 from sklearn_constrained._data.tables.raw_targets import one_column
-from sklearn_constrained._features.across_rows.feature import DecidedTable
-from sklearn_constrained._features.across_rows.rules import Per
-from sklearn_constrained._features.monotone.rules import MonotoneRule
-from sklearn_constrained._features.rates.rules import BuiltInRate
-from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
+from sklearn_constrained._features.across_rows.feature import AcrossRows
+from sklearn_constrained._features.monotone.wrapped import WrappedMonotone
+from sklearn_constrained._features.rates.feature import RATE_PARAMETERS
+from sklearn_constrained._features.rates.wrapped import WrappedRates
 from sklearn_constrained._logic.structures.classes import Classes
-from sklearn_constrained._tasks.classifier.class_targets import SeveralClassTargets
-from sklearn_constrained._tasks.classifier.head import table_outputs
+from sklearn_constrained._tasks.classifier.head import ClassHead, JointDecision
 from sklearn_constrained._tasks.classifier.label_targets import LabelTargets
-from sklearn_constrained._tasks.classifier.predictions import LabelPredictions
+from sklearn_constrained._tasks.classifier.learn_targets import completed
+from sklearn_constrained._tasks.classifier.predictions import ClassPredictions
 from sklearn_constrained._tasks.classifier.targets import TableTargets
-from sklearn_constrained._tasks.label_head import LabelOutputs
+from sklearn_constrained._tasks.tables.preprocessing import seeded
 from sklearn_constrained._tasks.wrappers.base import Wrapper
-from sklearn_constrained._tasks.wrappers.classifier_fit import WrapperFit
+from sklearn_constrained._tasks.wrappers.classifier_fit import (
+    WrapperFeature,
+    WrapperFit,
+)
 from sklearn_constrained._tasks.wrappers.wrapped import (
-    Reading,
-    estimates,
-    gains_of,
+    Wrapped,
     targets_for,
     unlabelled_mark,
 )
+from sklearn_constrained._utils.frames import column_names
 from sklearn_constrained._utils.types import Codes, LabelNames, RandomSeed, Threshold
 
 _ADVICE = "Train on it with ConstrainedNeuralClassifier."
 
 
-class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
+class ConstrainedClassifier(ClassPredictions, ClassifierMixin, Wrapper):
     """Enforce rules on the predictions of any classifier.
 
     ``predict`` keeps the classifier's answer if that is valid, and otherwise returns the
@@ -104,7 +107,7 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
         The fitted clone of `estimator`.
     gets_offset_ : dict
         For each ``Per`` rule, whether the training labels mostly obey it. Predictions then
-        undo the estimator's own discount for rival rows.
+        undo the estimator's own discount for the other rows of a group.
     classes_, label_names_, rates_
         As in :class:`ConstrainedNeuralClassifier`.
 
@@ -125,28 +128,37 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
         "label_names": LABEL_NAMES,
         "threshold": THRESHOLD,
         "cv": ["cv_object"],
+        "context_columns": COLUMNS,
         "random_state": ["random_state"],
     } | RATE_PARAMETERS
 
-    # The fields of a `Reading`.
-    _reading: tuple[Any, ...]
-    _prices: list[dict[str, Any]] | None = None
-    # What the fit relied on, and so must not change. See `_fitted_rules`.
-    _relied_on: Sequence[str] = ()
-    _groups: Any = None
+    classes_: np.ndarray | list[np.ndarray]
+    label_names_: list[Hashable]
+    rates_: dict[str, dict[str, float]]
     gets_offset_: dict[str, bool]
+    _features: ClassVar[tuple[type[WrapperFeature], ...]] = (
+        WrappedMonotone,
+        AcrossRows,
+        WrappedRates,
+    )
+    # The fields of `Wrapped` that tell how to read the estimator's answers.
+    _reading: tuple[bool, list[int] | None, bool]
+    _found: Found
+    # What the features relied on in the fit. See `still_valid`.
+    _fitted_under: list[str]
+    _groups: dict[Hashable, list[Hashable]]
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: object,
         *,
         constraints: Constraints,
         label_names: LabelNames = None,
         threshold: Threshold = 0.5,
         rate_confidence: float = 0.9,
         group_aware: bool = False,
-        cv: Any = 5,
-        context_columns: Any = None,
+        cv: object = 5,
+        context_columns: object = None,
         random_state: RandomSeed = None,
     ) -> None:
         self.estimator = estimator
@@ -168,7 +180,7 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
             tags.classifier_tags = inner.classifier_tags
         return tags
 
-    def fit(self, X: Any, y: Any, **params: object) -> Self:
+    def fit(self, X: object, y: object, **params: object) -> Self:
         """Fit the estimator, unless it is frozen, and check the rules.
 
         Parameters
@@ -185,24 +197,108 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
         -------
         self : object
         """
-        self._check_params()
+        self._validate_params()
+        rules = Rules(self.constraints)
+        features = self._new_features(rules)
+        active = [x for x in features if x.applies()]
+        estimator = clone(self.estimator)
+        is_frozen = estimator is self.estimator
         y = one_column(required(type(self).__name__, y))
-        is_frozen = clone(self.estimator) is self.estimator
         targets = targets_for(
-            self.estimator, y, self.label_names, self.constraints, is_frozen=is_frozen
+            estimator, y, self.label_names, rules, is_frozen=is_frozen
         )
+        columns = Columns.of_table(X)
+        bound = bind(
+            rules, Scope(targets.labels, context=Context(columns), is_new=True)
+        )
+        check_logic(bound, warn=True)
+        head = self._new_head(targets, bound, rules, active)
+        hidden, inputs = self._hide(X, active, estimator if is_frozen else None)
+        seed = new_seed(
+            as_number(None) if self.random_state is None else self.random_state
+        )
+        if not is_frozen and self.random_state is not None:
+            seeded(estimator, seed)
+        dropped = inputs.hidden if inputs else []
         fit = WrapperFit(
-            Bunch(**self.get_params(deep=False)),
+            estimator,
+            is_frozen,
             targets,
-            self._new_outputs(targets),
+            head,
+            bound,
             X,
             y,
             self._routed(params),
+            seed,
+            columns,
+            hidden,
+            dropped,
         )
-        vars(self).update(fit.run(), _relied_on=self._fitted_rules(), _prepared={})
+        for feature in active:
+            fit = feature.configure(fit)
+        wrapped = fit.fitted()
+        found = {k: v for feature in active for k, v in feature.measure(fit).items()}
+
+        for feature in features:
+            vars(self).update(feature.attributes())
+        self.estimator_ = wrapped.estimator
+        self.classes_ = targets.classes_
+        self.label_names_ = targets.labels.keys
+        self._reading = wrapped[2:]
+        self._targets = targets
+        self._column_types = column_types(X)
+        self._inputs = inputs
+        self._groups = bound.scope.groups
+        self._found = found
+        self._fitted_under = relied_on(features)
+        self._prepared = Prepared()
+        self._prepared.keep("head", self._head_params, replace(head, found=found))
         return self
 
-    def predict_proba(self, X: Any) -> Any:
+    def _new_features(self, rules: Rules) -> list[WrapperFeature]:
+        """Make the features, and raise for a rule that neither they nor the head can keep."""
+        kinds = tuple(x.kind for x in self._features if x.kind)
+        others = rules.where(lambda x: not (is_function(x) or isinstance(x, kinds)))
+        others.refuse_unenforceable(type(self).__name__, _ADVICE)
+        return [kind(self, rules) for kind in self._features]
+
+    def _new_head(
+        self,
+        targets: TableTargets,
+        bound: BoundRules,
+        rules: Rules,
+        features: Iterable[Feature],
+    ) -> ClassHead:
+        functions = Enforcer(bind(rules.functions, bound.scope).rules)
+        head = targets.head(
+            targets.valid(bound), Choices(rules, functions), self.threshold
+        )
+        for feature in features:
+            head = cast(ClassHead, feature.shape(head, None))
+        return head
+
+    def _hide(
+        self, X: object, features: Iterable[Feature], frozen: object
+    ) -> tuple[list[int], TableInputs | None]:
+        """Return the columns that only rules read, and a record of any that are dropped."""
+        groups = [x for feature in features for x in feature.hidden_columns()]
+        if not groups and self.context_columns is None:
+            return [], None
+        table = as_table(X)
+        names = column_names(table)
+        hidden = hidden_columns(table, self.context_columns, groups)
+        seen = getattr(frozen, "feature_names_in_", None)
+        dropped = [
+            i for i in hidden if names is None or seen is None or names[i] not in seen
+        ]
+        width = table.shape[1]
+        if not dropped or getattr(frozen, "n_features_in_", None) == width:
+            return hidden, None
+        return hidden, TableInputs(
+            names, dropped, width - len(dropped), types=column_types(table)
+        )
+
+    def predict_proba(self, X: object) -> Any:
         """Return the probabilities nearest to the estimator's that agree with the rules.
 
         They satisfy linear inequalities that all valid outputs do. So where the gold output
@@ -225,149 +321,87 @@ class ConstrainedClassifier(LabelPredictions, ClassifierMixin, Wrapper):
             p = p.clip(np.finfo(p.dtype).tiny, 1 - np.finfo(p.dtype).epsneg)
         return targets.by_output(p)
 
-    def _check_params(self) -> None:
-        self._validate_params()
-        others = [x for x in list_rules(self.constraints) if not own_functions(x)]
-        refuse_unenforceable(
-            others, type(self).__name__, _ADVICE, BuiltInRate | MonotoneRule | Per
-        )
-        if (across := rules_of_kind(others, Per)) and (
-            rivals := rules_of_kind(others, BuiltInRate | MonotoneRule)
-        ):
-            raise ValueError(
-                f"{rivals[0]._title()} cannot be promised beside {across[0]._title()}, "
-                f"under which a decision depends on other rows."
+    @property
+    def _head_params(self) -> list[object]:
+        return [self.constraints, self.threshold]
+
+    def _head(self) -> ClassHead:
+        """Return the head under the present parameters."""
+
+        def make() -> ClassHead:
+            self._validate_params()
+            rules = Rules(self.constraints)
+            features = self._new_features(rules)
+            found = still_valid(self._found, features, self._fitted_under)
+            bound = bind_enforceable(rules, Scope(self._targets.labels))
+            active = (x for x in features if x.applies())
+            return replace(
+                self._new_head(self._targets, bound, rules, active), found=found
             )
 
-    def _fitted_rules(self) -> list[str]:
-        """Describe what only a fit can act on. Rates and monotone rules rely on all others."""
-        if rules_of_kind(self.constraints, BuiltInRate | MonotoneRule):
-            return [
-                *(
-                    repr(x) if isinstance(x, BuiltInRule) else name_of(x)
-                    for x in map(unwrap, list_rules(self.constraints))
-                ),
-                repr(np.asarray(self.threshold).tolist()),
-            ]
-        return [repr(x._columns) for x in rules_of_kind(self.constraints, Per)]
+        return self._prepared.made("head", self._head_params, make)
 
-    def _new_outputs(self, targets: TableTargets) -> LabelOutputs:
-        return table_outputs(
-            targets, Choices(self.constraints, enforces_functions=True), self.threshold
-        )
+    @property
+    def _wrapped(self) -> Wrapped:
+        return Wrapped(self.estimator_, self._targets, *self._reading)
 
-    def _outputs(self) -> LabelOutputs:
-        def make() -> LabelOutputs:
-            self._check_params()
-            if self._fitted_rules() != list(self._relied_on):
-                raise ValueError(
-                    "Rates, monotone rules and Per act in the fit, and constraints or "
-                    "threshold have changed since. Fit again."
-                )
-            outputs = self._new_outputs(self._targets)
-            outputs.adjustments.prices = self._prices
-            return outputs
-
-        return prepared(
-            self._prepared,
-            "outputs",
-            [self.constraints, self.threshold],
-            make,
-        )
-
-    def _gold(self, y: Any, *, unseen: int) -> Codes:
+    def _gold(self, y: object, *, unseen: int) -> Codes:
         codes = self._targets.encode(y, unlabelled_mark(self.estimator_), unseen=unseen)
-        return self._targets.completed(codes, Taxonomy.of(self.constraints))
+        return completed(codes, self._targets, self._head().choices.rules)
 
-    def _gains(self, X: Any) -> Iterator[tuple[Tensor, Batch]]:
-        gains = gains_of(
-            self.estimator_,
-            Reading(*self._reading),
-            self._targets,
-            self._outputs(),
-            self._visible(X),
-        )
+    def _gains(self, X: object) -> Iterator[tuple[Tensor, Batch]]:
+        gains = self._wrapped.gains(self._head(), self._visible(X))
         for batch in self._samples(X, len(gains)).batches(gains.shape[1], "cpu"):
             yield torch.from_numpy(gains[batch.rows]), batch
 
-    def _across(self) -> list[Any]:
-        return RuleSet(
-            rules_of_kind(self.constraints, Per), Scope(self._outputs().labels)
-        ).rules
-
-    def _table(self, X: Any) -> DecidedTable | None:
-        if not (rules := self._across()):
+    def _joint_decision(self, X: object) -> JointDecision | None:
+        head = self._head()
+        if head.decide_jointly is None:
             return None
-        if isinstance(self._targets, SeveralClassTargets):
-            raise ValueError(
-                "Per counts a class or a label, but y has several outputs."
-            )
-        obeyed = [name for name, is_so in self.gets_offset_.items() if is_so]
-        return DecidedTable(
-            self._outputs(), rules, obeyed, self._gains(X), self._row_probabilities(X)
+        return head.decide_jointly(
+            head, list(self._gains(X)), self._row_probabilities(X)
         )
 
-    def _best(self, X: Any) -> Iterator[np.ndarray]:
-        if table := self._table(X):
-            return iter([table.codes])
-        outputs = self._outputs()
-        return (
-            outputs.best(outputs.priced(gains, batch), batch)
-            for gains, batch in self._gains(X)
-        )
+    def _best(self, X: object) -> Iterator[np.ndarray]:
+        joint = self._joint_decision(X)
+        if joint:
+            return iter([joint.codes])
+        return itertools.starmap(self._head().decide, self._gains(X))
 
-    def _part_probabilities(self, X: Any) -> np.ndarray:
-        return (
-            table.marginals()
-            if (table := self._table(X))
-            else self._row_probabilities(X)
-        )
+    def _part_probabilities(self, X: object) -> np.ndarray:
+        joint = self._joint_decision(X)
+        return joint.marginals() if joint else self._row_probabilities(X)
 
-    def _row_probabilities(self, X: Any) -> np.ndarray:
-        outputs = self._outputs()
-        answers = Reading(*self._reading).answers(self.estimator_, self._targets)
-        (p, scores) = estimates(self.estimator_, self._visible(X), answers)
-        valid = outputs.valid
-        if not (valid.formulas or outputs.functions.rules):
+    def _row_probabilities(self, X: object) -> np.ndarray:
+        """Return the probabilities under the rules on single rows."""
+        head = self._head()
+        valid = head.valid
+        p, scores = self._wrapped.estimates(self._visible(X))
+        if not head.enforced:
             return p
+        nearest = (
+            valid.structure.nearest
+            if isinstance(valid.structure, Classes)
+            else valid.projection
+        )
         for batch in self._samples(X, len(p)).batches(p.shape[1], "cpu"):
             evidence = Evidence(
-                outputs.allowed_classes(batch), facts=valid.facts(batch.context)
+                head.allowed_classes(batch), facts=valid.facts(batch.context)
             )
             if valid.conditions or evidence.known is not None:
                 # This raises for a row without any valid output.
-                outputs.best(torch.from_numpy(scores[batch.rows]), batch)
-            nearest = (
-                valid.structure.nearest
-                if isinstance(valid.structure, Classes)
-                else valid.projection
-            )
+                head.chosen(torch.from_numpy(scores[batch.rows]), batch)
             p[batch.rows] = nearest(p[batch.rows], evidence)
         return p
 
-    def _predictions(self, X: Any, y: Any) -> Predictions:
+    def _predictions(self, X: object, y: object) -> Predictions:
         """Return all that the metrics need, to judge `predict` by any rules."""
-        outputs = self._fitted()._outputs()
+        head = self._fitted()._head()
         codes = np.concatenate(list(self._best(X)))
         samples = self._samples(X, len(codes))
         if y is not None:
             samples.set_targets(
                 self._targets.encode(y, unlabelled_mark(self.estimator_), unseen=-1)
             )
-        chunks = chunks_of(
-            outputs, samples, codes, partial(self._part_probabilities, X)
-        )
-        return Predictions(
-            outputs,
-            samples,
-            chunks,
-            self.constraints,
-            {
-                *outputs.valid.names,
-                *outputs.functions.names,
-                *monotone_names(self.constraints),
-                *getattr(self, "gets_offset_", ()),
-            },
-            self._groups or {},
-            calibrated=getattr(self, "rates_", ()),
-        )
+        chunks = chunks_of(head, samples, codes, partial(self._part_probabilities, X))
+        return Predictions(head, samples, chunks, head.choices.rules, self._groups)

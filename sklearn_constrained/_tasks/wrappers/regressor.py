@@ -1,7 +1,9 @@
 """Linear rules on any regressor."""
 
-from collections.abc import Iterator
-from typing import Any, ClassVar, Self
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -14,12 +16,13 @@ from sklearn_constrained._audit.predictions import Predictions, Unruled, chunks_
 from sklearn_constrained._core.arguments import required
 from sklearn_constrained._core.head import Choices
 from sklearn_constrained._core.parameters import LABEL_NAMES, RULES
-from sklearn_constrained._core.prepared import prepared
-from sklearn_constrained._core.rules.bound_rules import RuleSet
-from sklearn_constrained._core.rules.protocol import Constraints, Scope
-from sklearn_constrained._core.structures.valid_outputs import refuse_unenforceable
+from sklearn_constrained._core.prepared import Prepared
+from sklearn_constrained._core.rules.bound_rules import bind
+from sklearn_constrained._core.rules.protocol import Constraints
+from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._data.columns import Columns, Context, column_types
-from sklearn_constrained._tasks.regressor.head import NumberOutputs
+from sklearn_constrained._tasks.regressor.head import NumberHead
+from sklearn_constrained._tasks.regressor.scope import valid_numbers
 from sklearn_constrained._tasks.regressor.targets import NumberTargets
 from sklearn_constrained._tasks.regressor.task import r2_of_known
 from sklearn_constrained._tasks.wrappers.base import Wrapper
@@ -75,17 +78,18 @@ default="euclidean"
         "metric": [StrOptions({"euclidean", "scaled"}), "array-like", dict],
     }
 
+    label_names_: list[Hashable]
     _targets: NumberTargets
     # For each output, the column of the estimator's predictions that holds it.
     _order: list[int]
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: object,
         *,
         constraints: Constraints,
         label_names: LabelNames = None,
-        metric: Any = "euclidean",
+        metric: object = "euclidean",
     ) -> None:
         self.estimator = estimator
         self.constraints = constraints
@@ -100,7 +104,7 @@ default="euclidean"
         tags.regressor_tags = inner.regressor_tags or tags.regressor_tags
         return tags
 
-    def fit(self, X: Any, y: Any, **params: object) -> Self:
+    def fit(self, X: object, y: object, **params: object) -> Self:
         """Fit the estimator, unless it is frozen, and check the rules.
 
         Parameters
@@ -119,12 +123,11 @@ default="euclidean"
         targets = NumberTargets.learn(
             required(type(self).__name__, y), self.label_names
         )
-        self._new_outputs(targets).valid.refuse_unenforced()
+        head = self._new_head(targets)
         # Binding the rules to X names any column that it lacks, before the long fit.
-        columns_of_X = Context(Columns.of_table(X))
-        RuleSet(
-            self.constraints,
-            Scope(targets.labels, "number", context=columns_of_X, is_new=True),
+        bind(
+            head.choices.rules,
+            replace(head.scope, context=Context(Columns.of_table(X)), is_new=True),
         )
         estimator = clone(self.estimator)
         estimator.fit(X, y, **self._routed(params))
@@ -136,11 +139,12 @@ default="euclidean"
         self.estimator_ = estimator
         self._targets = targets
         self.label_names_ = targets.names
-        self._prepared = {}
+        self._prepared = Prepared()
+        self._prepared.keep("head", [self.constraints, self.metric], head)
         self._column_types = column_types(X)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: object) -> np.ndarray:
         """Return the valid numbers that are nearest to the estimator's.
 
         Parameters
@@ -153,35 +157,35 @@ default="euclidean"
         y : ndarray of shape (n_samples,) or (n_samples, n_outputs)
             In float64, and in the order of ``label_names_``.
         """
-        outputs = self._fitted()._outputs()
+        head = self._fitted()._head()
         numbers, is_flat = self._estimates(X)
-        if outputs.valid.names:
-            z = outputs.valid.coordinates(numbers)
+        if head.valid.names:
+            z = head.valid.coordinates(numbers)
             batches = self._samples(X, len(z)).batches(
-                z.shape[1] + len(outputs.valid.names), "cpu"
+                z.shape[1] + len(head.valid.names), "cpu"
             )
             numbers = joined(
-                (outputs.predict(torch.from_numpy(z[x.rows]), x) for x in batches),
+                (head.predict(torch.from_numpy(z[x.rows]), x) for x in batches),
                 len(z),
             )
         return numbers[:, 0] if is_flat else numbers
 
-    def _estimates(self, X: Any) -> tuple[np.ndarray, bool]:
+    def _estimates(self, X: object) -> tuple[np.ndarray, bool]:
         """Return the estimator's numbers in our order, and whether they had one axis."""
         given = self.estimator_.predict(X)
         numbers = check_array(
             self._targets.encode(given), input_name="the estimator's prediction"
         )
-        return numbers if column_names(given) else numbers[:, self._order], np.ndim(
-            given
-        ) == 1
+        if not column_names(given):
+            numbers = numbers[:, self._order]
+        return numbers, np.ndim(given) == 1
 
-    def _unruled(self, X: Any) -> Iterator[Unruled]:
+    def _unruled(self, X: object) -> Iterator[Unruled]:
         numbers = self._estimates(X)[0]
         batches = self._samples(X, len(numbers)).batches(numbers.shape[1], "cpu")
         return (Unruled(x, numbers[x.rows], {}) for x in batches)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: object, y: object, sample_weight: object = None) -> float:
         """Return the mean R² of the outputs.
 
         Parameters
@@ -197,31 +201,27 @@ default="euclidean"
         """
         return r2_of_known(self._fitted()._targets, self.predict(X), y, sample_weight)
 
-    def _new_outputs(self, targets: NumberTargets) -> NumberOutputs:
+    def _new_head(self, targets: NumberTargets) -> NumberHead:
         self._validate_params()
-        refuse_unenforceable(self.constraints, type(self).__name__, _ADVICE)
-        return NumberOutputs(
-            targets, Choices(self.constraints), _basis(self.metric, targets)
+        rules = Rules(self.constraints)
+        rules.refuse_unenforceable(type(self).__name__, _ADVICE)
+        return NumberHead(
+            valid_numbers(targets, rules, _basis(self.metric, targets)), Choices(rules)
         )
 
-    def _outputs(self) -> NumberOutputs:
-        cache = self._prepared
-        params = [self.constraints, self.metric]
-        return prepared(
-            cache, "outputs", params, lambda: self._new_outputs(self._targets)
-        )
+    def _head(self) -> NumberHead:
+        make = partial(self._new_head, self._targets)
+        return self._prepared.made("head", [self.constraints, self.metric], make)
 
-    def _predictions(self, X: Any, y: Any) -> Predictions:
+    def _predictions(self, X: object, y: object) -> Predictions:
         """Return all that the metrics need, to judge `predict` by any rules."""
         codes = self.predict(X)
-        outputs = self._outputs()
+        head = self._head()
         samples = self._samples(X, len(codes))
         if y is not None:
             samples.set_targets(self._targets.encode(y))
-        chunks = chunks_of(outputs, samples, codes.reshape(len(codes), -1))
-        return Predictions(
-            outputs, samples, chunks, self.constraints, set(outputs.valid.names)
-        )
+        chunks = chunks_of(head, samples, codes.reshape(len(codes), -1))
+        return Predictions(head, samples, chunks, head.choices.rules)
 
 
 def _basis(metric: object, targets: NumberTargets) -> np.ndarray:
@@ -230,7 +230,8 @@ def _basis(metric: object, targets: NumberTargets) -> np.ndarray:
     names = targets.names
     if isinstance(metric, str):
         return spread if metric == "scaled" else np.full(len(names), np.median(spread))
-    if isinstance(metric := by_names(metric), dict):
+    metric = by_names(metric)
+    if isinstance(metric, dict):
         try:
             metric = [[metric[row][column] for column in names] for row in names]
         except KeyError as error:

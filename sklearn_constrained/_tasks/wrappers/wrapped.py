@@ -11,17 +11,15 @@ from sklearn.semi_supervised import (
 )
 
 from sklearn_constrained._audit.any_model import innermost, stated
-from sklearn_constrained._core.rules.protocol import Constraints
-from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
+from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._tasks.classifier.class_targets import (
     ClassTargets,
-    PathTargets,
     SeveralClassTargets,
 )
-from sklearn_constrained._tasks.classifier.label_targets import LabelTargets, SetTargets
-from sklearn_constrained._tasks.classifier.learn_targets import learn_targets
+from sklearn_constrained._tasks.classifier.head import ClassHead
+from sklearn_constrained._tasks.classifier.label_targets import LabelTargets
+from sklearn_constrained._tasks.classifier.learn_targets import completed, learn_targets
 from sklearn_constrained._tasks.classifier.targets import TableTargets
-from sklearn_constrained._tasks.label_head import LabelOutputs
 from sklearn_constrained._tasks.wrappers.answers import Answers
 from sklearn_constrained._utils.arrays import dense
 from sklearn_constrained._utils.frames import column_names
@@ -30,23 +28,51 @@ from sklearn_constrained._utils.frames import column_names
 _SMALLEST_PROBABILITY = 1e-12
 
 
-class Reading(NamedTuple):
-    """How the estimator's answers map to the wrapper's labels."""
+class Wrapped(NamedTuple):
+    """A fitted classifier, and how its answers map to the wrapper's labels."""
 
+    estimator: Any
+    targets: TableTargets
     # Whether it knows the classes by their positions, and its output for each of ours.
     is_numbered: bool = False
     order: list[int] | None = None
     # Whether its own valid predictions stand, even if its scores favour others.
     keeps_choices: bool = True
 
-    def answers(self, estimator: Any, targets: TableTargets) -> Answers:
-        classes = getattr(estimator, "classes_", None)
-        if isinstance(targets, ClassTargets) and self.is_numbered:
-            targets = ClassTargets(classes=np.arange(len(targets.classes)))
-        return Answers(targets, classes, self.order)
+    @property
+    def _answers(self) -> Answers:
+        targets = self.targets
+        if self.is_numbered:
+            targets = ClassTargets(classes=np.arange(len(targets.classes_)))
+        return Answers(targets, getattr(self.estimator, "classes_", None), self.order)
+
+    def gains(self, head: ClassHead, X: object) -> np.ndarray:
+        """Return what each class or label adds to an output's score."""
+        _, scores = self.estimates(X)
+        if head.cutoffs is not None:
+            return scores - head.cutoffs
+        if self.keeps_choices:
+            return self._answers.favouring(self.estimator.predict(X), scores)
+        return scores
+
+    def estimates(self, X: object) -> tuple[np.ndarray, np.ndarray]:
+        """Return the probability of each class or label, and its score."""
+        answers = self._answers
+        is_set = isinstance(self.targets, LabelTargets)
+        if hasattr(self.estimator, "predict_proba"):
+            p = answers.probabilities(self.estimator.predict_proba(X))
+            if is_set:
+                return p, special.logit(
+                    p.clip(_SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY)
+                )
+            return p, np.log(p.clip(min=_SMALLEST_PROBABILITY**2))
+        scores = answers.logits(self.estimator.decision_function(X))
+        by_output = [special.softmax(scores[:, span], 1) for span in answers.spans]
+        p = special.expit(scores) if is_set else np.hstack(by_output)
+        return p, scores.clip(min=-1e30)
 
 
-def unlabelled_mark(estimator: Any) -> Any:
+def unlabelled_mark(estimator: object) -> Any:
     """Return what marks an unknown label in the y of a semi-supervised estimator."""
     if isinstance(
         innermost(estimator, is_fitted=False)[0],
@@ -57,10 +83,10 @@ def unlabelled_mark(estimator: Any) -> Any:
 
 
 def targets_for(
-    estimator: Any,
-    y: Any,
+    estimator: object,
+    y: object,
     label_names: object,
-    constraints: Constraints,
+    rules: Rules,
     *,
     is_frozen: bool,
 ) -> TableTargets:
@@ -69,23 +95,23 @@ def targets_for(
         known = getattr(estimator, "classes_", None)
         is_plain = isinstance(known, np.ndarray) and np.asarray(y, object).ndim == 1
         label_names = known if is_plain else None
-    return learn_targets(y, label_names, unlabelled_mark(estimator), constraints)
+    return learn_targets(y, label_names, unlabelled_mark(estimator), rules)
 
 
 def fit_inner(
     estimator: Any,
-    X: Any,
-    y: Any,
+    X: object,
+    y: object,
     targets: TableTargets,
-    hierarchies: Taxonomy | None,
+    rules: Rules,
     params: dict[str, object],
     *,
     is_frozen: bool,
-) -> Reading:
+) -> Wrapped:
     """Fit in place, on y as it came wherever the estimator takes that."""
-    reading = Reading()
+    wrapped = Wrapped(estimator, targets)
     mark = unlabelled_mark(estimator)
-    if isinstance(targets, PathTargets | SetTargets):
+    if not targets.is_plain:
         y = targets.encode(y, mark, unseen=None)
     elif isinstance(targets, LabelTargets | SeveralClassTargets):
         inner = (
@@ -93,28 +119,26 @@ def fit_inner(
         )
         names = getattr(inner, "names", None) or column_names(y)
         if names and set(names) == set(targets.names):
-            reading = Reading(order=list(map(names.index, targets.names)))
-        if not is_frozen and hierarchies is not None and targets.taxonomy is None:
+            wrapped = Wrapped(
+                estimator, targets, order=list(map(names.index, targets.names))
+            )
+        if not is_frozen and type(targets) is LabelTargets:
             codes = targets.encode(y, mark, unseen=None)
-            completed = targets.completed(codes, hierarchies)
-            if (completed != codes).sum():
-                y = (
-                    np.where(dense(completed) < 0, mark, dense(completed))
-                    if mark
-                    else completed
-                )
-                reading = Reading()
+            whole = completed(codes, targets, rules)
+            if (whole != codes).sum():
+                y = np.where(dense(whole) < 0, mark, dense(whole)) if mark else whole
+                wrapped = Wrapped(estimator, targets)
     try:
         estimator.fit(X, y, **params)
     except ValueError as error:
         # XGBoost, for one, takes only the classes 0, 1, 2 and so on.
-        if type(targets) is not ClassTargets:
+        if not (isinstance(targets, ClassTargets) and targets.is_plain):
             raise
         try:
             estimator.fit(X, targets.encode(y, mark, unseen=None), **params)
         except ValueError:
             raise error from None
-        reading = Reading(is_numbered=True)
+        wrapped = Wrapped(estimator, targets, is_numbered=True)
     if not hasattr(estimator, "predict_proba"):
         if not hasattr(estimator, "decision_function"):
             raise TypeError(
@@ -127,38 +151,4 @@ def fit_inner(
             raise ValueError(
                 "The estimator scores pairs of classes. Set decision_function_shape='ovr'."
             )
-    return reading
-
-
-def gains_of(
-    estimator: Any,
-    reading: Reading,
-    targets: TableTargets,
-    outputs: LabelOutputs,
-    X: Any,
-) -> np.ndarray:
-    """Return what each class or label adds to an output's score."""
-    answers = reading.answers(estimator, targets)
-    gains = estimates(estimator, X, answers)[1] - outputs.cutoffs
-    if reading.keeps_choices and not np.any(outputs.cutoffs):
-        return answers.favouring(estimator.predict(X), gains)
-    return gains
-
-
-def estimates(
-    estimator: Any, X: Any, answers: Answers
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the estimator's probability of each class or label, and its score."""
-    is_set = isinstance(answers.targets, LabelTargets)
-    if not hasattr(estimator, "predict_proba"):
-        scores = answers.logits(estimator.decision_function(X))
-        by_output = [special.softmax(scores[:, span], 1) for span in answers.spans]
-        return special.expit(scores) if is_set else np.hstack(by_output), scores.clip(
-            min=-1e30
-        )
-    p = answers.probabilities(estimator.predict_proba(X))
-    if is_set:
-        return p, special.logit(
-            p.clip(_SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY)
-        )
-    return p, np.log(p.clip(min=_SMALLEST_PROBABILITY**2))
+    return wrapped

@@ -13,6 +13,7 @@ from truth import logic_holds, random_logic_rule, sequence_holds, tags_of
 from sklearn_constrained import constraints as c
 from sklearn_constrained._core.loss import TaskLoss
 from sklearn_constrained._core.rules.labels import LabelIndex
+from sklearn_constrained._core.rules.protocol import Scope
 from sklearn_constrained._core.structures.distribution import Distribution
 from sklearn_constrained._core.structures.structure import Evidence
 from sklearn_constrained._core.structures.valid_outputs import (
@@ -45,7 +46,7 @@ def under_logic(space, labels, outputs, rules, flag):
     ]
     if not valid:
         return None
-    restricted = ValidOutputs(space, bind_enforceable(rules, labels, "sample"))
+    restricted = ValidOutputs(space, bind_enforceable(rules, Scope(labels, "sample")))
     facts = restricted.facts(Context(Columns.of_dict({"flag": np.array([int(flag)])})))
     return restricted.structure, np.array(valid), Evidence(facts=facts)
 
@@ -130,7 +131,7 @@ def tags(rng, with_counts=False):
     seen = {"span": {"BIO": "IOB2"}.get(scheme, scheme)}
     labels = LabelIndex({"span": names, "pos": "nv"}, exclusive=True, schemes=seen)
     restricted = ValidOutputs(
-        Tags(labels), bind_enforceable(spans + logic, labels, "word")
+        Tags(labels), bind_enforceable(spans + logic, Scope(labels, "word"))
     )
     facts = restricted.facts(
         Context(Columns.of_dict({k: v[None].astype(int) for k, v in fields.items()}))

@@ -176,7 +176,7 @@ def test_labelled_trees_equal_enumeration(decoder):
     assert violation_report(model, X, constraints=rules).total > 3
     model.set_params(constraints=rules, inference="constrained")
     for words, tree in zip(X, model.predict(X), strict=True):
-        ((scores, _),) = model._scores(model._task.samples([words]), model._outputs())
+        ((scores, _),) = model._scores(model._task.samples([words]), model._head())
         logits = scores.all_relations(slice(1), len(words))[0].detach().numpy()
         labelled = (
             scores.arcs[0, ..., None].numpy() + logits - logits.max(-1, keepdims=True)

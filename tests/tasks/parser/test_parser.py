@@ -80,7 +80,7 @@ def test_tied_contenders_do_not_depend_on_padding():
 
 def test_long_sentences_are_scored_in_chunks_and_batched_apart(monkeypatch):
     def arcs():
-        ((scores, _),) = model._scores(model._task.samples(X[:5]), model._outputs())
+        ((scores, _),) = model._scores(model._task.samples(X[:5]), model._head())
         return scores.arcs.numpy()
 
     model = parser(arc_scorer="mlp").fit(X[:10], Y[:10])

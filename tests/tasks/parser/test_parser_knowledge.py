@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from enumeration import all_trees, tree_scores
-from examples import parser
+from examples import parser, relearn
 from scipy.special import softmax
 from skorch.callbacks import Callback
 
@@ -40,7 +40,7 @@ def test_marginals_and_the_best_tree_equal_enumeration(decoder, given):
         )
     totals = tree_scores(scores_of(model, WORDS)[0].arcs[0].numpy(), trees)
     expected = np.einsum(
-        "t,twh->wh", softmax(totals / model._outputs().temperature), np.eye(6)[trees]
+        "t,twh->wh", softmax(totals / model._head().temperature), np.eye(6)[trees]
     )
     np.testing.assert_allclose(
         model.predict_proba([WORDS], **hints)[0], expected, atol=1e-5
@@ -69,7 +69,7 @@ def test_margin_loss_on_a_partial_tree_with_costs_equals_enumeration():
         model.relations_.index("nsubj")
     ]
     expected = (totals + costs).max() - totals[costs == 0].max() - float(relation)
-    assert float(model._outputs()(scores, batch)) == pytest.approx(expected, abs=1e-4)
+    assert float(model._head()(scores, batch)) == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_cost_names_a_known_relation():
@@ -127,7 +127,7 @@ def test_calibration_lowers_the_error_of_a_hinge_loss():
     assert confidence == pytest.approx(accuracy, abs=0.005)
 
     calibrated = error()
-    model._outputs().adjustments.temperature = model._outputs().loss.temperature
+    relearn(model, temperature=model._head().loss.temperature)
     assert calibrated < error()
 
 

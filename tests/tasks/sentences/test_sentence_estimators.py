@@ -28,7 +28,7 @@ def test_without_dropout_the_whole_network_is_deterministic(task):
     model, X, y = task
     model.set_params(module__dropout=0, module__word_dropout=0).fit(X, y)
     batch = model._task.samples(X, y).take(np.arange(1), "cpu")
-    network, loss = model.net_.module_.train(), model._outputs()
+    network, loss = model.net_.module_.train(), model._head()
     losses = [loss(network(batch.inputs), batch).item() for _ in range(2)]
     assert losses[0] == losses[1] > 0
 

@@ -54,7 +54,7 @@ def test_tree_rules_agree_with_their_truth_tables():
     model = parser().fit([["x", "y"]], [Tree([0, 1], ["a", "b"])])
     samples, outputs = (
         model._task.samples([list("wxyz")] * len(cases)),
-        model._outputs(),
+        model._head(),
     )
     (p,) = outputs.indicators(
         np.transpose(cases, (0, 2, 1)), samples.take(samples.rows, "cpu")

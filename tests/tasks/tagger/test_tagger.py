@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from examples import make_chunks, predictions, tagger
+from examples import make_chunks, predictions, relearn, tagger
 
 from sklearn_constrained.constraints import AtMostOnce, SpanBoundaries, ValidTransitions
 from sklearn_constrained.metrics import span_f1_score
@@ -136,5 +136,5 @@ def test_spans_are_calibrated_on_held_out_sentences():
         )
 
     calibrated = brier()
-    model._outputs().adjustments.span_temperature = 1.0
+    relearn(model, span_temperature=1.0)
     assert calibrated < brier()

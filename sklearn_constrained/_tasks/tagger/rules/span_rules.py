@@ -23,6 +23,7 @@ from sklearn_constrained._tasks.tagger.rules.tag_schemes import (
     CLOSES,
     CONTINUES,
     OPENS,
+    index_of_tags,
     scheme_named,
 )
 
@@ -35,6 +36,9 @@ class SequenceRule(SampleRule):
         if scope.unit != "word":
             raise ValueError(f"{self!r} is a rule for ConstrainedSequenceTagger.")
         return TaskTags(scope.labels, self.task, scheme)
+
+    def _implied_scope(self, label_names: list[Hashable]) -> Scope:
+        return Scope(index_of_tags(label_names), "word")
 
     def _named(self, claim: str) -> str:
         return super()._named(claim if self.task is None else f"{self.task}: {claim}")

@@ -51,7 +51,7 @@ class Span(_SpanFields):
         return span
 
 
-class Found(NamedTuple):
+class FoundSpan(NamedTuple):
     """A span in a batch: its sentence, its label, and its first and last word."""
 
     row: int
@@ -62,7 +62,7 @@ class Found(NamedTuple):
 
 @torch.no_grad()
 def confidences(
-    tags: TaskTags, valid: Distribution, codes: np.ndarray, spans: list[Found]
+    tags: TaskTags, valid: Distribution, codes: np.ndarray, spans: list[FoundSpan]
 ) -> list[float]:
     """Return the probability that each span has exactly its tags in `codes`, and no more."""
     if not spans:
@@ -95,10 +95,12 @@ def confidences(
     return results
 
 
-def find_spans(tags: TaskTags, codes: np.ndarray, lengths: np.ndarray) -> list[Found]:
+def find_spans(
+    tags: TaskTags, codes: np.ndarray, lengths: np.ndarray
+) -> list[FoundSpan]:
     """List the spans that the tags `codes[row, word]` mark."""
     return [
-        Found(row, *span)
+        FoundSpan(row, *span)
         for row, n in enumerate(lengths)
         for span in spans_of([tags.parts[code] for code in codes[row, :n]])
     ]

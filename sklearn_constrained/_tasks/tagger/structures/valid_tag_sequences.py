@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from sklearn_constrained._core.rules.protocol import Scope
 from sklearn_constrained._core.structures.distribution import Distribution
 from sklearn_constrained._core.structures.packing import Packing
 from sklearn_constrained._core.structures.public_structure import (
@@ -85,7 +86,7 @@ class ValidTagSequences(RestrictedStructure):
     def _restrict(self) -> None:
         labels = index_of_tags(self.label_names)
         self._labels = labels
-        rules = bind_enforceable(self.constraints, labels, "word", is_new=True)
+        rules = bind_enforceable(self.constraints, Scope(labels, "word", is_new=True))
         self._valid = ValidOutputs(Tags(labels), rules)
         self._valid.refuse_unenforced()
         self._padding = [

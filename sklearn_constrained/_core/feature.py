@@ -1,0 +1,205 @@
+"""What a rule or a parameter adds to a fit, through a few hooks."""
+
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from types import UnionType
+from typing import Any, ClassVar, NamedTuple
+
+from skorch.callbacks import Callback
+from torch import Tensor, nn
+
+from sklearn_constrained._core.head import Found, Head
+from sklearn_constrained._core.prepared import plain_value
+from sklearn_constrained._core.rules.bound_rules import BoundRules
+from sklearn_constrained._core.rules.rules import Rules, name_of, unwrap
+from sklearn_constrained._core.settings import Settings
+from sklearn_constrained._core.training.data import TrainingData
+from sklearn_constrained._core.training.forward_pass import Term
+from sklearn_constrained._core.training.net import PrimalDualNet
+from sklearn_constrained._data.tables.inputs import TableInputs
+from sklearn_constrained._logic.predicate import Predicate
+from sklearn_constrained._utils.frames import by_names
+
+
+class FitArguments(NamedTuple):
+    """The arguments of `fit`."""
+
+    X: Any
+    y: Any
+    X_unlabeled: object = None
+    X_val: object = None
+    y_val: object = None
+    sample_weight: object = None
+    classes: Any = None
+    is_partial: bool = False
+
+
+@dataclass(frozen=True)
+class Fit:
+    """All that one run of training needs. `replace` makes another, such as one on a fold."""
+
+    data: TrainingData
+    head: Head
+    settings: Settings
+    # Marks the constraints of `rules` that get a multiplier.
+    is_penalized: Tensor
+    rules: BoundRules
+    features: Sequence["Feature"]
+    # The record by which the task reads X.
+    inputs: Any
+    # The user's own callbacks.
+    callbacks: Sequence[object]
+    # Trains and calibrates a new net.
+    train: Callable[["Fit"], PrimalDualNet]
+    seed: int
+    is_partial: bool
+    is_warm_start: bool
+    verbose: bool
+    # The epochs without a better validation score after which training stops.
+    patience: int | None
+    # Whether that score is the user's `scoring`, and not the loss.
+    has_scoring: bool = True
+    # Whether a term reads the average of the weights, even if that does not predict.
+    needs_average: bool = False
+    # Gives the weight of the task's own loss.
+    label_weight: Callable[[TrainingData], float] = lambda data: 1.0
+    # Tells how far a net is from what early stopping puts before any score.
+    excess: Callable[[PrimalDualNet], float] = lambda net: 0.0
+
+
+class Feature:
+    """A capability of an estimator, which lists its features in order.
+
+    Each fit makes its own instances. It calls the hooks of those that apply, in the order in
+    which they stand here. A subclass overrides what it needs.
+    """
+
+    # A rule of this kind makes it apply. None means that it always does.
+    kind: ClassVar[type | UnionType | None] = None
+    # The entry of `head.found` that is dropped once its rules are gone.
+    finds: ClassVar[str | None] = None
+    # Whether its terms only teach the labels, so that a fit without the rules has them too.
+    teaches_labels: ClassVar[bool] = False
+    # Whether it lets a fit do without y.
+    replaces_labels: ClassVar[bool] = False
+
+    def __init__(self, params: Any, rules: Rules) -> None:
+        self.params = params
+        self.rules = rules
+
+    def applies(self) -> bool:
+        return self.kind is None or self.rules.count_of(self.kind) > 0
+
+    # Read
+
+    def hidden_columns(self) -> list[Hashable]:
+        """List the columns of X that the model must not read."""
+        return []
+
+    def named_classes(self) -> list[Hashable]:
+        """List the classes that its rules name, for a fit without y."""
+        return []
+
+    def held_out_share(self, n_rows: int, *, has_validation: bool) -> float:
+        """Return the share of the labelled samples that it needs for `calibrate`."""
+        return 0.0
+
+    def plan_inputs(
+        self, inputs: TableInputs, new_head: Callable[[], Head]
+    ) -> TableInputs:
+        """Change how a first fit prepares a table."""
+        return inputs
+
+    def shape(self, head: Any, inputs: Any) -> Head:
+        """Change the head, such as to shift a decision. Prediction calls this too."""
+        return head
+
+    # Resolve
+
+    def settings(self, settings: Settings, data: TrainingData) -> Settings:
+        """Change the defaults. What the user has given still prevails."""
+        return settings
+
+    def prepare(self, fit: Fit) -> Fit:
+        """Do what comes once before training, such as further fits."""
+        return fit
+
+    # Train
+
+    @staticmethod
+    def wrap_module(
+        build: Callable[[int], nn.Module], inputs: TableInputs
+    ) -> Callable[[int], nn.Module]:
+        """Change the function that builds a table's module for a number of scores."""
+        return build
+
+    def callbacks(self, fit: Fit) -> list[Callback]:
+        """Return skorch callbacks, which run before all others."""
+        return []
+
+    def terms(self, fit: Fit, net: PrimalDualNet) -> list[Term]:
+        """Return further summands of the loss."""
+        return []
+
+    # Calibrate
+
+    def calibrate(self, fit: Fit, net: PrimalDualNet, *, is_last: bool) -> Found:
+        """Return what to add to `head.found`, before each validation and after training."""
+        return {}
+
+    def attributes(self) -> dict[str, object]:
+        """Return fitted attributes. It is also asked if it does not apply."""
+        return {}
+
+    def relies_on(self) -> list[str]:
+        """Describe, for each of its rules, what its work in a fit depends on.
+
+        The first line names the rule. It is also asked if it does not apply.
+        """
+        return []
+
+
+def relied_on(features: Iterable[Feature]) -> list[str]:
+    """Describe what some features rely on, and name what each has found by that."""
+    described = []
+    for feature in features:
+        own = feature.relies_on()
+        described += [*own, feature.finds] if own and feature.finds else own
+    return described
+
+
+def still_valid(
+    found: Found,
+    features: Iterable[Feature],
+    fitted_under: Container[str],
+    *,
+    is_strict: bool = True,
+) -> Found:
+    """Return what a fit has found, less that of features whose rules are gone.
+
+    If `is_strict`, raise where a feature relies on something that it was not `fitted_under`.
+    """
+    kept = dict(found)
+    for feature in features:
+        described = feature.relies_on()
+        changed = [x.splitlines()[0] for x in described if x not in fitted_under]
+        if changed and is_strict:
+            raise ValueError(
+                f"{changed[0]} acts in the fit. It was added after the fit, or constraints, "
+                "threshold or inference have changed since. Fit again, or wrap it in "
+                "TrainOnly(...) to have it only counted."
+            )
+        if not described and feature.finds and feature.finds in fitted_under:
+            kept.pop(feature.finds, None)
+    return kept
+
+
+def decision_rules(rules: Rules, threshold: object, *, enforces_functions: bool) -> str:
+    """Describe what else decides a prediction, in words that survive a model file."""
+    functions = rules.functions if enforces_functions else ()
+    # A rule that holds code prints that code's address.
+    described = [
+        name_of(x) if isinstance(x, Predicate) else repr(x) for x in rules.enforceable
+    ]
+    described += [name_of(unwrap(x)) for x in functions]
+    return repr([described, plain_value(by_names(threshold))])

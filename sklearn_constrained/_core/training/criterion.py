@@ -1,0 +1,43 @@
+"""The multipliers of an estimator."""
+
+import torch
+from torch import nn
+
+from sklearn_constrained._core.parameters import Params
+from sklearn_constrained._core.rules.protocol import Scope
+from sklearn_constrained._core.rules.rules import Rules
+from sklearn_constrained._methods.lagrangian import Lagrangian
+
+
+class Criterion(Lagrangian):
+    """The Lagrangian of a fit, whose rules have their names and their scope already.
+
+    The net takes its dual steps, so a call only gives the penalty.
+    """
+
+    def __init__(
+        self, params: Params, names: list[str], scope: Scope, module: nn.Module
+    ) -> None:
+        weight = next(module.parameters(), None)
+        if weight is None:
+            raise ValueError("`module` has no weights to train.")
+        self.names = names
+        self.scope = scope
+        super().__init__(
+            params.constraints,
+            scope.labels.keys,
+            alpha_lambda=0
+            if isinstance(params.alpha_lambda, str)
+            else params.alpha_lambda,
+            d=int(params.d),
+            beta=float(params.beta),
+        )
+        if weight.dtype in (torch.float64, torch.complex128):
+            self.double()
+        self.eval()
+
+    def _name_constraints(self) -> list[str]:
+        return self.names
+
+    def _scope(self, rules: Rules, exclusive: bool) -> Scope:
+        return self.scope

@@ -1,0 +1,81 @@
+"""Find the groups of a column, and number each row by its group."""
+
+import datetime
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from sklearn_constrained._core.rules.protocol import Scope
+from sklearn_constrained._data.columns import Context
+from sklearn_constrained._data.typed_column import distinct_rows, on_clocks_of
+from sklearn_constrained._utils.names import tidy
+
+
+def _groups_in(
+    column: object, context: Context
+) -> tuple[Sequence[Hashable], np.ndarray]:
+    """List the values of a column, or the combinations of several, and each row's."""
+    if not isinstance(column, list):
+        return context.typed(column).distinct
+    return distinct_rows([context.typed(name) for name in column])
+
+
+def _identity(group: Hashable) -> Hashable:
+    """Make equal the ways in which one group may be written, or stored."""
+    if isinstance(group, tuple):
+        return tuple(map(_identity, group))
+    if isinstance(group, datetime.date | np.datetime64):
+        return np.datetime64(on_clocks_of(None, group), "us").item()
+    return tidy(group)
+
+
+@dataclass(frozen=True)
+class GroupNumbers:
+    """Gives each row its position among `groups`, and -1 if it has none."""
+
+    names: tuple[Hashable, ...]
+    is_list: bool
+    groups: tuple[Hashable, ...]
+
+    def evaluate(self, context: Context) -> np.ndarray:
+        column = list(self.names) if self.is_list else self.names[0]
+        found, positions = _groups_in(column, context)
+        numbers = {_identity(group): i for i, group in enumerate(self.groups)}
+        return np.array([*(numbers.get(_identity(x), -1) for x in found), -1])[
+            positions
+        ]
+
+
+def find_groups(column: object, scope: Scope) -> list[Hashable]:
+    """List the groups in the data, with those that training has seen before."""
+    key = tuple(column) if isinstance(column, list) else column
+    names = column if isinstance(column, list) else [column]
+    context = scope.context
+    if context is None:
+        return scope.groups[key]
+    if any(context.typed(name).is_missing.any() for name in names):
+        raise ValueError(f"The group column {column!r} has missing values.")
+    found = {_identity(group): group for group in _groups_in(column, context)[0]}
+    earlier = {_identity(group): group for group in scope.groups.get(key, ())}
+    # An audit may read a column raw that the model has seen encoded.
+    if scope.widen and {type(x) is str for x in found} != {
+        type(x) is str for x in earlier
+    }:
+        earlier = {}
+    by_spelling: dict[str, Hashable] = {}
+    for identity, group in (found | earlier).items():
+        other = by_spelling.setdefault(str(identity).casefold(), group)
+        if other is not group:
+            raise ValueError(
+                f"The group column {column!r} has both {other!r} and {group!r}. Spell each "
+                "group in one way, and different groups in more than their case."
+            )
+    return sorted(by_spelling.values(), key=_numbers_first)
+
+
+def _numbers_first(group: object) -> list[Any]:
+    values = group if isinstance(group, tuple) else [group]
+    return [(0, x) if isinstance(x, Real | np.bool_) else (1, str(x)) for x in values]

@@ -1,0 +1,59 @@
+"""Keep built-in rates around the classifier of another library."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any
+
+import torch
+from sklearn.model_selection import KFold, StratifiedKFold, check_cv
+
+from sklearn_constrained._core.head import Found
+from sklearn_constrained._features.rates.calibration import Scored
+from sklearn_constrained._features.rates.feature import PriceParams, Prices
+from sklearn_constrained._features.rates.rules import BuiltInRate
+from sklearn_constrained._tasks.tables.task import some_rows
+from sklearn_constrained._tasks.wrappers.classifier_fit import (
+    WrapperFeature,
+    WrapperFit,
+)
+
+
+class WrappedRateParams(PriceParams):
+    cv: Any
+
+
+class WrappedRates(Prices, WrapperFeature):
+    params: WrappedRateParams
+    kind = BuiltInRate
+
+    def applies(self) -> bool:
+        return bool(self.rules.of_kind(BuiltInRate))
+
+    def measure(self, fit: WrapperFit) -> Found:
+        unread = [*fit.hidden, *fit.shaped_by]
+        return self._find_prices(
+            fit.head,
+            fit.rules,
+            list(self._scored(fit)),
+            unread,
+            is_out_of_fold=not fit.is_frozen,
+        )
+
+    def _scored(self, fit: WrapperFit) -> Iterator[Scored]:
+        """Score each fold by a clone that has not seen it, or all by a frozen estimator."""
+        samples = fit.samples()
+        cv = self.params.cv
+        if isinstance(cv, Integral | None):
+            splitter = StratifiedKFold if samples.targets.ndim == 1 else KFold
+            cv = splitter(cv or 5, shuffle=True, random_state=fit.seed)
+        folds = (
+            [(None, samples.rows)]
+            if fit.is_frozen
+            else check_cv(cv).split(fit.visible, samples.targets)
+        )
+        for train, test in folds:
+            gains = fit.fitted(train).gains(fit.head, some_rows(fit.visible, test))
+            start = 0
+            for batch in samples.only(test).batches(gains.shape[1], "cpu"):
+                yield Scored(torch.from_numpy(gains[start : start + len(batch)]), batch)
+                start += len(batch)

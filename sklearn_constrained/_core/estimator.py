@@ -30,7 +30,7 @@ from sklearn_constrained._core.prepared import reads_the_same
 from sklearn_constrained._core.record import FitRecord
 from sklearn_constrained._core.structures.valid_outputs import bind_enforceable
 from sklearn_constrained._core.task import Task
-from sklearn_constrained._core.trainer import Machine
+from sklearn_constrained._core.trainer import Surroundings
 from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._core.training.process_group import ProcessGroup
 from sklearn_constrained._core.training.randomness import (
@@ -233,7 +233,7 @@ class NeuralEstimator(Params, BaseEstimator, Generic[_Task, _Head]):
         check_scoring(self, self.scoring)
         if self.checkpoint_dir is not None and not given.is_partial:
             checkpoint = Checkpoint.if_possible(self, list(given))
-        machine = Machine(device, ProcessGroup.find(device))
+        processes = ProcessGroup.find(device)
 
         def score(
             attributes: dict[str, object], scoring: Scoring, X: object, y: object
@@ -251,21 +251,19 @@ class NeuralEstimator(Params, BaseEstimator, Generic[_Task, _Head]):
             earlier = None
             if self.__sklearn_is_fitted__() and (self.warm_start or given.is_partial):
                 model._refuse_other_architecture()
-                earlier = Earlier(
-                    self.net_, self.net_.prepared_.current("head", self._head_params)
-                )
+                head = self.net_.prepared_.current("head", self._head_params)
+                earlier = Earlier(self.net_, head and head.valid)
             else:
                 random_state = as_number(self.random_state)
                 if checkpoint is not None and checkpoint.stored:
                     random_state = checkpoint.stored["random_state"]
-                model._forget(machine.process_group.gather(random_state)[0])
+                model._forget(processes.gather(random_state)[0])
             if checkpoint is not None:
                 checkpoint.random_state = model._record.random_state
             model._check_columns(given.X, reset=earlier is None)
-            model._take_over(
-                run_fit(model._task, given, machine, earlier, checkpoint, score)
-            )
-        if checkpoint is not None and machine.process_group.rank == 0:
+            surroundings = Surroundings(device, processes, checkpoint, score)
+            model._take_over(run_fit(model._task, given, surroundings, earlier))
+        if checkpoint is not None and processes.rank == 0:
             checkpoint.remove()
         self.__dict__ = model.__dict__
         return self

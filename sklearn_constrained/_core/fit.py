@@ -1,14 +1,10 @@
 """The course of a fit: read, resolve, train and calibrate."""
 
 import math
-import sys
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from sklearn_constrained._core.checks import (
     check_enforceable,
@@ -18,9 +14,9 @@ from sklearn_constrained._core.checks import (
     refuse_rules_without_network,
     warn_of_unsummed,
 )
-from sklearn_constrained._core.feature import Fit, FitArguments, relied_on
-from sklearn_constrained._core.head import Head
-from sklearn_constrained._core.rules.bound_rules import BoundRules
+from sklearn_constrained._core.feature import FitArguments
+from sklearn_constrained._core.head import Guarantees, Head
+from sklearn_constrained._core.parameters import Params
 from sklearn_constrained._core.settings import (
     Settings,
     choose_space,
@@ -28,99 +24,83 @@ from sklearn_constrained._core.settings import (
     with_given,
 )
 from sklearn_constrained._core.task import Split, Task
-from sklearn_constrained._core.trainer import Machine, Trainer
+from sklearn_constrained._core.trainer import Surroundings, Trainer
 from sklearn_constrained._core.training.data import TrainingData
-from sklearn_constrained._core.training.net import Checkpointing, PrimalDualNet
+from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._core.training.process_group import ProcessGroup
-from sklearn_constrained._core.training.skorch_callbacks import has_own_stopping
 from sklearn_constrained._data.batches import BatchSize
-from sklearn_constrained._utils.types import Scoring
-
-# Takes fitted attributes, a `scoring`, X and y, and returns the score of that estimator.
-Scorer = Callable[[dict[str, object], Scoring, object, object], float]
 
 
 class Earlier(NamedTuple):
-    """The net that a warm start goes on from, and its head if no parameter has changed."""
+    """The net that a warm start goes on from, and its valid outputs if those are ready."""
 
     net: PrimalDualNet
-    head: Head | None
+    valid: Guarantees | None
 
 
 def run_fit(
-    task: Task,
-    given: FitArguments,
-    machine: Machine,
-    earlier: Earlier | None,
-    checkpoint: Checkpointing | None,
-    scorer: Scorer,
+    task: Task, given: FitArguments, surroundings: Surroundings, earlier: Earlier | None
 ) -> dict[str, object]:
     """Train a new net, or go on from an `earlier` one. Return the fitted attributes."""
     params = task.params
+    device = surroundings.device
 
     # Read the data, and bind the rules.
     refuse_rules_without_network(task.rules)
     split = task.split(given)
-    data = _training_data(task, split, given, machine)
+    data = _training_data(task, split, given, surroundings.process_group)
     rules = task.bind_rules(data.labelled, is_new=earlier is None)
     keeps_rules = earlier is not None and rules.names == earlier.net.criterion_.names
-    head = _bound_head(task, rules, earlier if keeps_rules else None)
-    if not keeps_rules:
-        check_rules(rules, head, data.labelled, machine.device)
-    check_enforceable(head, data.labelled, params, machine.device)
-
-    # Resolve every "auto", and enter the output space.
-    settings, data = _resolve(task, head, data, given, machine)
-    on_valid = settings.output_space == "valid"
-    unsummed = head.valid.unsummed if on_valid else None
-    task.record = replace(
-        task.record, groups=rules.scope.groups, on_valid=on_valid, unsummed=unsummed
-    )
-    head = task.new_head(head.valid)
-    head = replace(head, loss=task.fit_loss(head, data.labelled))
-    attributes: dict[str, object] = {}
-    if on_valid:
-        is_chosen = params.output_space == "valid"
-        if is_chosen and unsummed and not keeps_rules:
-            warn_of_unsummed(unsummed)
-        attributes["n_relaxed_"] = count_relaxed(
-            head, data, machine.device, warn=is_chosen
+    if not (earlier and keeps_rules):
+        head = task.new_head(task.new_valid(rules))
+        check_rules(rules, head, data.labelled, device)
+    else:
+        # Compiling the same rules for each call would dwarf a `partial_fit`.
+        head = task.new_head(
+            earlier.valid or task.new_valid(rules, task.record.unsummed)
         )
+    check_enforceable(head, data.labelled, params, device)
 
-    # Let the features prepare. Then train and calibrate.
-    score = partial(_score, task, given, split, scorer, machine.process_group)
-    trainer = Trainer(task, machine, score)
-    stops = params.early_stopping and not has_own_stopping(params.callbacks)
-    fit = Fit(
-        data,
-        head,
-        settings,
-        _penalized(rules, head, settings),
-        rules,
-        task.features,
-        task.inputs,
-        params.callbacks or (),
-        trainer.train,
-        seed=task.record.seed,
-        is_partial=given.is_partial,
-        is_warm_start=earlier is not None,
-        verbose=bool(params.verbose) and machine.process_group.rank == 0,
-        patience=params.n_iter_no_change if stops else None,
+    # Resolve every "auto": by the task, then by each feature, and last by the user.
+    settings, data = _task_settings(task, head, data, surroundings.process_group.size)
+    for feature in task.features:
+        settings = feature.settings(settings, data)
+    settings = with_given(settings, params, is_partial=given.is_partial)
+    task.settle(rules, head.valid, on_valid=settings.output_space == "valid")
+    head = replace(task.new_head(head.valid), loss=task.fit_loss(head, data.labelled))
+    attributes = _check_valid_space(head, data, params, device, is_new=not keeps_rules)
+
+    # Let each feature prepare. Then train, and let each calibrate.
+    trainer = Trainer(task, given, split, surroundings)
+    fit = trainer.new_fit(
+        data, rules, head, settings, is_warm_start=earlier is not None
     )
     for feature in task.features:
         fit = feature.prepare(fit)
-    if fit.verbose:
-        print(
-            f"settings_: {dict(task.shown_settings(fit.settings.as_data()))}",
-            file=sys.stderr,
-        )
-    net = trainer.train(fit, earlier and earlier.net, checkpoint)
+    net = trainer.train(fit, earlier and earlier.net, surroundings.checkpoint)
     check_result(fit, net)
-    return attributes | _attributes(task, fit, net)
+    return attributes | trainer.attributes(fit, net)
+
+
+def _check_valid_space(
+    head: Head,
+    data: TrainingData,
+    params: Params,
+    device: torch.device,
+    *,
+    is_new: bool,
+) -> dict[str, object]:
+    """Return `n_relaxed_` in the valid space. If the user chose that, warn of its gaps."""
+    if not head.choices.on_valid:
+        return {}
+    is_chosen = params.output_space == "valid"
+    if is_chosen and is_new and head.valid.unsummed:
+        warn_of_unsummed(head.valid.unsummed)
+    return {"n_relaxed_": count_relaxed(head, data, device, warn=is_chosen)}
 
 
 def _training_data(
-    task: Task, split: Split, given: FitArguments, machine: Machine
+    task: Task, split: Split, given: FitArguments, processes: ProcessGroup
 ) -> TrainingData:
     """Encode the unlabelled and the validation data, so that bad ones fail before training."""
     labelled = split.labelled
@@ -133,7 +113,7 @@ def _training_data(
     validation = held_out if task.params.early_stopping else None
     if given.X_val is not None:
         validation = task.other_samples(labelled, given.X_val, given.y_val, "X_val")
-    shapes = machine.process_group.gather([len(x.rows) for x in (labelled, *pools)])
+    shapes = processes.gather([len(x.rows) for x in (labelled, *pools)])
     if shapes.count(shapes[0]) < len(shapes):
         raise ValueError(
             f"The processes got {shapes} samples. Give each all of the data; the "
@@ -143,22 +123,11 @@ def _training_data(
     return TrainingData(labelled, split.partly_labelled, pools, validation, held_out)
 
 
-def _bound_head(task: Task, rules: BoundRules, earlier: Earlier | None) -> Head:
-    """Return a head under some rules, which an `earlier` fit had too."""
-    if earlier is None:
-        return task.new_head(task.new_valid(rules))
-    # Compiling the rules again for each call would dwarf a `partial_fit`.
-    if earlier.head is not None:
-        return task.new_head(earlier.head.valid)
-    return task.new_head(task.new_valid(rules, task.record.unsummed))
-
-
-def _resolve(
-    task: Task, head: Head, data: TrainingData, given: FitArguments, machine: Machine
+def _task_settings(
+    task: Task, head: Head, data: TrainingData, n_processes: int
 ) -> tuple[Settings, TrainingData]:
-    """Return the settings, and the data with their batch size."""
+    """Return the settings before any feature acts, and the data with their batch size."""
     params = task.params
-    n_processes = machine.process_group.size
     count, in_words = task.batch_size(data.labelled)
     if params.batch_size == -1:
         count = data.labelled.size_of(data.labelled.rows) if in_words else len(data)
@@ -174,54 +143,4 @@ def _resolve(
         optimizer=task.optimizer,
         n_held_out=len(data.held_out.rows) if data.held_out else 0,
     )
-    settings = task.settings(settings, data)
-    for feature in task.features:
-        settings = feature.settings(settings, data)
-    return with_given(settings, params, is_partial=given.is_partial), data
-
-
-def _penalized(rules: BoundRules, head: Head, settings: Settings) -> Tensor:
-    """Mark the constraints that get a multiplier."""
-    spared = set(
-        head.enforced if settings.penalize == "unenforced" else head.exact_constraints()
-    )
-    is_open = torch.tensor(
-        [name not in spared for name in rules.names], dtype=torch.bool
-    )
-    return is_open & rules.where(lambda rule: rule.needs_multiplier)
-
-
-def _attributes(task: Task, fit: Fit, net: PrimalDualNet) -> dict[str, object]:
-    attributes = task.public_attributes()
-    for feature in task.all_features:
-        attributes |= feature.attributes()
-    return attributes | {
-        "net_": net,
-        "constraint_names_": fit.rules.names,
-        "exact_constraints_": [*fit.head.exact_constraints(), *fit.head.promised],
-        "_settings": fit.settings.as_data(),
-        "_fitted_under": relied_on(task.features),
-        "_record": task.record,
-        "_inputs": task.inputs,
-        "_targets": task.targets,
-        "_transformer": task.transformer,
-    }
-
-
-def _score(
-    task: Task,
-    given: FitArguments,
-    split: Split,
-    scorer: Scorer,
-    process_group: ProcessGroup,
-    fit: Fit,
-    net: PrimalDualNet,
-    scoring: Scoring,
-    on_train: bool,
-) -> float:
-    """Score the estimator as it is now, on the training or on the validation data."""
-    X = given.X_val
-    y = given.y_val
-    if on_train or X is None:
-        X, y = split.raw((split.labelled if on_train else split.held_out).rows)
-    return process_group.gather(scorer(_attributes(task, fit, net), scoring, X, y))[0]
+    return task.settings(settings, data), data

@@ -195,6 +195,13 @@ class Task(ABC):
         )
         return bind(self.rules, scope)
 
+    def settle(self, rules: BoundRules, valid: Guarantees, *, on_valid: bool) -> None:
+        """Record what later predictions must know of a fit's rules and its output space."""
+        unsummed = valid.unsummed if on_valid else None
+        self.record = replace(
+            self.record, groups=rules.scope.groups, on_valid=on_valid, unsummed=unsummed
+        )
+
     def fit_loss(self, head: Any, labelled: Any) -> TaskLoss:
         """Return the loss for some training samples, such as with their class weights."""
         return head.loss

@@ -1,18 +1,23 @@
 """One run of training: build the net, run Algorithm 1, and calibrate."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sklearn_constrained._core.arguments import checked_options
-from sklearn_constrained._core.feature import Fit
-from sklearn_constrained._core.task import Task
+from sklearn_constrained._core.feature import Fit, FitArguments, relied_on
+from sklearn_constrained._core.head import Head
+from sklearn_constrained._core.rules.bound_rules import BoundRules
+from sklearn_constrained._core.settings import Settings
+from sklearn_constrained._core.task import Split, Task
 from sklearn_constrained._core.training.averaging import WeightAverage
 from sklearn_constrained._core.training.callbacks import Progress, Validation
 from sklearn_constrained._core.training.criterion import Criterion
+from sklearn_constrained._core.training.data import TrainingData
 from sklearn_constrained._core.training.meter import Meter
 from sklearn_constrained._core.training.net import (
     Checkpointing,
@@ -21,7 +26,10 @@ from sklearn_constrained._core.training.net import (
 )
 from sklearn_constrained._core.training.process_group import ProcessGroup
 from sklearn_constrained._core.training.randomness import seed_torch
-from sklearn_constrained._core.training.skorch_callbacks import adapted
+from sklearn_constrained._core.training.skorch_callbacks import (
+    adapted,
+    has_own_stopping,
+)
 from sklearn_constrained._methods.primal_dual import DualStep
 from sklearn_constrained._methods.step_sizes import (
     FULL_STRENGTH,
@@ -31,18 +39,53 @@ from sklearn_constrained._methods.step_sizes import (
 from sklearn_constrained._utils.types import Scoring
 
 
-class Machine(NamedTuple):
-    """Where a fit runs."""
+class Surroundings(NamedTuple):
+    """What the estimator provides for a fit."""
 
     device: torch.device
     process_group: ProcessGroup
+    checkpoint: Checkpointing | None
+    # Takes fitted attributes, a `scoring`, X and y, and returns the score of that estimator.
+    score: Callable[[dict[str, object], Scoring, object, object], float]
 
 
 class Trainer(NamedTuple):
+    """Trains the nets of one call of `fit`: the final one, and any that a feature asks for."""
+
     task: Task
-    machine: Machine
-    # Applies a `scoring` to the estimator of a net, on the training or the validation data.
-    score: Callable[[Fit, PrimalDualNet, Scoring, bool], float]
+    given: FitArguments
+    split: Split
+    surroundings: Surroundings
+
+    def new_fit(
+        self,
+        data: TrainingData,
+        rules: BoundRules,
+        head: Head,
+        settings: Settings,
+        *,
+        is_warm_start: bool,
+    ) -> Fit:
+        """Describe the final run, before the features have prepared it."""
+        task = self.task
+        params = task.params
+        stops = params.early_stopping and not has_own_stopping(params.callbacks)
+        return Fit(
+            data,
+            head,
+            settings,
+            _penalized(rules, head, settings),
+            rules,
+            task.features,
+            task.inputs,
+            params.callbacks or (),
+            self.train,
+            seed=task.record.seed,
+            is_partial=self.given.is_partial,
+            is_warm_start=is_warm_start,
+            verbose=bool(params.verbose) and self.surroundings.process_group.rank == 0,
+            patience=params.n_iter_no_change if stops else None,
+        )
 
     def train(
         self,
@@ -53,7 +96,12 @@ class Trainer(NamedTuple):
         """Train a new net, or go on from an `earlier` one, and calibrate it."""
         task = self.task
         data = fit.data
-        seed_torch(self.machine.device, fit.seed)
+        if fit.verbose:
+            print(
+                f"settings_: {dict(task.shown_settings(fit.settings.as_data()))}",
+                file=sys.stderr,
+            )
+        seed_torch(self.surroundings.device, fit.seed)
         if earlier is None:
             net = self._new_net(fit, task.new_module(data.labelled))
             net.learn({"temperature": fit.head.loss.temperature})
@@ -92,13 +140,13 @@ class Trainer(NamedTuple):
             Criterion(params, fit.rules.names, fit.rules.scope, module),
             head=fit.head,
             seed=fit.seed,
-            process_group=self.machine.process_group,
+            process_group=self.surroundings.process_group,
             max_grad_norm=params.max_grad_norm,
             optimizer=settings.optimizer,
             lr=params.alpha_w,
             max_epochs=settings.max_epochs,
             callbacks=callbacks + adapted(fit.callbacks, fit.data),
-            device=self.machine.device,
+            device=self.surroundings.device,
             verbose=fit.verbose,
             **{f"optimizer__{name}": value for name, value in optimizer_params.items()},
         ).initialize()
@@ -135,11 +183,52 @@ class Trainer(NamedTuple):
             fit.label_weight(data),
             meter,
             judge,
-            partial(self.score, fit, net) if fit.has_scoring else None,
+            partial(self._score, fit, net) if fit.has_scoring else None,
         )
+
+    def _score(
+        self, fit: Fit, net: PrimalDualNet, scoring: Scoring, on_train: bool
+    ) -> float:
+        """Score the estimator as it is now, on the training or on the validation data."""
+        _, given, split, surroundings = self
+        X = given.X_val
+        y = given.y_val
+        if on_train or X is None:
+            X, y = split.raw((split.labelled if on_train else split.held_out).rows)
+        score = surroundings.score(self.attributes(fit, net), scoring, X, y)
+        return surroundings.process_group.gather(score)[0]
+
+    def attributes(self, fit: Fit, net: PrimalDualNet) -> dict[str, object]:
+        """Return the fitted attributes of the estimator that has a net."""
+        task = self.task
+        attributes = task.public_attributes()
+        for feature in task.all_features:
+            attributes |= feature.attributes()
+        return attributes | {
+            "net_": net,
+            "constraint_names_": fit.rules.names,
+            "exact_constraints_": [*fit.head.exact_constraints(), *fit.head.promised],
+            "_settings": fit.settings.as_data(),
+            "_fitted_under": relied_on(task.features),
+            "_record": task.record,
+            "_inputs": task.inputs,
+            "_targets": task.targets,
+            "_transformer": task.transformer,
+        }
 
 
 @torch.no_grad()
 def _calibrate(fit: Fit, net: PrimalDualNet, *, is_last: bool) -> None:
     for feature in fit.features:
         net.learn(feature.calibrate(fit, net, is_last=is_last))
+
+
+def _penalized(rules: BoundRules, head: Head, settings: Settings) -> Tensor:
+    """Mark the constraints that get a multiplier."""
+    spared = set(
+        head.enforced if settings.penalize == "unenforced" else head.exact_constraints()
+    )
+    is_open = torch.tensor(
+        [name not in spared for name in rules.names], dtype=torch.bool
+    )
+    return is_open & rules.where(lambda rule: rule.needs_multiplier)

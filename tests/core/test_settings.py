@@ -4,7 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from examples import assert_same_state, make_animals, make_chunks, parser, tagger
+from examples import (
+    assert_same_state,
+    make_animals,
+    make_chunks,
+    parser,
+    predictions,
+    tagger,
+)
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import log_loss
@@ -13,6 +20,8 @@ from torch import nn
 from sklearn_constrained import (
     ConstrainedNeuralClassifier,
     ConstrainedNeuralRegressor,
+    ConstrainedSequenceTagger,
+    StructuredSVMParser,
     load,
 )
 from sklearn_constrained.constraints import MinRecall
@@ -124,7 +133,7 @@ def test_settings_tell_what_every_auto_came_to(task, tmp_path):
         assert settings.optimizer is torch.optim.Adam
 
 
-def test_the_settings_repeat_the_fit_and_are_printed(capsys):
+def test_the_settings_are_printed(capsys):
     X, y = noisy_table(120)
     model = ConstrainedNeuralClassifier(
         context_columns=["c9"], verbose=1, random_state=0
@@ -132,13 +141,104 @@ def test_the_settings_repeat_the_fit_and_are_printed(capsys):
     settings = model.fit(X, y).settings_
     assert (settings.module, settings.context_columns) == (MLP, ["c9"])
     assert f"'max_epochs': {model.n_iter_}" in capsys.readouterr().err
-    names = (
-        "max_epochs",
-        "batch_size",
-        "average",
-        "warmup",
-        "self_training",
-        "optimizer",
+
+
+def at_most_half(p):
+    return p.tensor[..., -1] - 0.5
+
+
+def to_repeat(kind):
+    """Return an estimator that leaves much open, and the arguments of its fit."""
+    X, y = noisy_table(120)
+    words = sparse.random_array((120, 2000), density=0.01, format="csr", rng=0)
+    Classifier = ConstrainedNeuralClassifier
+    quick = {"max_epochs": 3}
+    if kind == "pilot fit":
+        return Classifier(batch_size=-1), X, y, None
+    if kind == "text":
+        return Classifier(), words, y, None
+    if kind == "shares on text":
+        rule = "class_shares({0: 0.5, 1: 0.5})"
+        return Classifier(constraints=rule, **quick), words, y, words
+    if kind == "floor and parity":
+        rules = [MinRecall(1, 0.7), "demographic_parity(g, 0.3)"]
+        return Classifier(constraints=rules, **quick), X.assign(g=X.c5 > 0), y, None
+    if kind == "rule and function":
+        return Classifier(constraints=["c0 > 3 -> 1", at_most_half], **quick), X, y, X
+    if kind == "enforced function":
+        enforced = {"constraints": at_most_half, "inference": "constrained"}
+        return Classifier(**enforced, **quick), X, y, None
+    if kind == "module instance":
+        return Classifier(module=nn.Linear(10, 2), **quick), X, y, None
+    if kind == "regressor":
+        rules = ["c0 <= 1", at_most_half]
+        model = ConstrainedNeuralRegressor(constraints=rules, **quick)
+        return model, X.drop(columns="c0"), X[["c0"]], None
+    if kind == "tagger":
+        sentences, tags = make_chunks(12)
+        model = ConstrainedSequenceTagger(constraints="valid_transitions()", **quick)
+        return model, sentences, tags, sentences
+    rescaling = "margin" if kind == "parser" else None
+    model = StructuredSVMParser(constraints="leaf([det])", rescaling=rescaling, **quick)
+    return model, *make_treebank(30, random_state=0), None
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "pilot fit",
+        "text",
+        "shares on text",
+        "floor and parity",
+        "rule and function",
+        "enforced function",
+        "module instance",
+        "regressor",
+        "tagger",
+        "parser",
+        "parser with the log loss",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The gold", "ignore:.*cannot be promised")
+def test_the_settings_repeat_the_fit(kind):
+    """That includes a fit without any seed."""
+    model, X, y, unlabelled = to_repeat(kind)
+    settings = model.fit(X, y, X_unlabeled=unlabelled).settings_
+    params = {name: settings[name] for name in model.get_params() if name in settings}
+    again = clone(model).set_params(**params).fit(X, y, X_unlabeled=unlabelled)
+    assert_same_state(again, model)
+    assert predictions(again, X) == predictions(model, X)
+
+
+@pytest.mark.filterwarnings("ignore:The gold")
+def test_settings_never_say_that_a_function_is_enforced_where_it_is_not():
+    X, y = noisy_table(120)
+    model = ConstrainedNeuralClassifier(
+        constraints=["c0 > 3 -> 1", at_most_half], max_epochs=1
     )
-    again = clone(model).set_params(**{name: settings[name] for name in names})
-    assert_same_state(again.fit(X, y), model)
+    assert model.fit(X, y).settings_.inference == "auto"
+    assert (
+        model.set_params(inference="constrained").settings_.inference == "constrained"
+    )
+
+
+@pytest.mark.parametrize(
+    ("penalize", "has_multiplier"), [("all", True), ("unenforced", False)]
+)
+@pytest.mark.filterwarnings("ignore:The gold")
+def test_penalize_decides_on_the_multiplier_of_an_enforced_rule(
+    penalize, has_multiplier
+):
+    model = ConstrainedNeuralClassifier(
+        constraints="c0 > 0 -> 1", output_space="all", penalize=penalize, max_epochs=2
+    )
+    assert model.fit(*noisy_table(120)).multipliers_.any() == has_multiplier
+
+
+@pytest.mark.parametrize(
+    ("unit", "n_steps"), [("auto", 3), ("samples", 3), ("words", 12)]
+)
+def test_batch_unit_says_what_a_number_counts(unit, n_steps):
+    model = tagger(batch_size=4, batch_unit=unit, max_epochs=1)
+    model.fit([list("abcd")] * 12, [list("XYXY")] * 12)
+    assert len(model.history_[0]["batches"]) == n_steps

@@ -113,7 +113,7 @@ def _arcs(tree: _Tree, colour: str) -> list[_Arc]:
             continue
         if not 0 <= head <= n_words:
             raise ValueError(f"Word {word} has head {head}, outside 0 to {n_words}.")
-        relation = tree.relations and tree.relations[word - 1]
+        relation = tree.relations[word - 1] if tree.relations else None
         arcs.append((word, head, relation or "", colour))
     return arcs
 

@@ -80,7 +80,7 @@ class Encoding:
         """Return an encoding that only grows as the column does, so without a calendar."""
         if self.kind == "category":
             raise ValueError(
-                f"The column {name!r} has no order, so nothing can be monotone in it. Make "
+                f"The column {name!r} has no order, so no prediction can rise with it. Make "
                 "it numbers, dates or ordered categories."
             )
         return replace(self, calendar=[])

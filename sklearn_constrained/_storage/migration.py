@@ -59,9 +59,9 @@ def upgrade_restored(version: int, estimator: Any) -> None:
 
 
 def _knew(feature: Feature, known: list[str]) -> bool:
-    return all(
-        any(x in text.splitlines()[0] for x in known) for text in feature.relies_on()
-    )
+    """Tell whether format 4 listed all rules of a feature. Of `Per` it had only the columns."""
+    listed = {*known, *(f"Per({x}, ...)" for x in known)}
+    return all(text.splitlines()[0] in listed for text in feature.relies_on())
 
 
 def _from_version_4(attributes: dict[str, Any], net: dict[str, Any] | None) -> None:

@@ -154,9 +154,8 @@ class Shares(Feature):
         return {"offsets": offsets}
 
     def relies_on(self) -> list[str]:
-        stated = self.rules.of_kind(ClassShares)
-        heuristics = self.rules.of_kind(Usually)
-        return [f"{x!r}\n{stated}" for x in stated or heuristics]
+        # Estimated shares come from the labels, and stay true when the heuristics go.
+        return list(map(repr, self.rules.of_kind(ClassShares)))
 
 
 def _valid_gains(head: ClassHead, scores: Tensor, batch: Batch) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Keep rates in a network: by multipliers, and the built-in ones by prices too."""
 
-from collections.abc import Container, Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from numbers import Real
 from types import MappingProxyType
@@ -15,6 +15,8 @@ from sklearn_constrained._core.feature import Feature, Fit, decision_rules
 from sklearn_constrained._core.head import Found
 from sklearn_constrained._core.parameters import Params
 from sklearn_constrained._core.rules.bound_rules import BoundRules
+from sklearn_constrained._core.rules.protocol import BuiltInRule
+from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._core.settings import Settings
 from sklearn_constrained._core.training.data import TrainingData
 from sklearn_constrained._core.training.net import PrimalDualNet
@@ -62,12 +64,10 @@ class Prices(Feature):
     table: Mapping[str, dict[str, float]] = MappingProxyType({})
 
     def hidden_columns(self) -> list[Hashable]:
-        rates = (x for x in self.rules.built_in if isinstance(x, BuiltInRate))
-        return (
-            []
-            if self.params.group_aware
-            else [x for rule in rates for x in rule._group_columns]
-        )
+        return self._to_hide(self.rules.built_in)
+
+    def _to_hide(self, rules: Iterable[BuiltInRule]) -> list[Hashable]:
+        return [] if self.params.group_aware else Rules(list(rules)).group_columns
 
     def shape(self, head: ClassHead, inputs: object) -> ClassHead:
         return replace(head, shifters=(*head.shifters, price_shifts))

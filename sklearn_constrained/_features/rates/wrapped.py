@@ -1,6 +1,6 @@
 """Keep built-in rates around the classifier of another library."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from numbers import Integral
 from typing import Any
 
@@ -28,6 +28,10 @@ class WrappedRates(Prices, WrapperFeature):
 
     def applies(self) -> bool:
         return bool(self.rules.of_kind(BuiltInRate))
+
+    def hidden_columns(self) -> list[Hashable]:
+        # A rate in `TrainOnly` is only counted here, so the estimator may read its groups.
+        return self._to_hide(self.rules.of_kind(BuiltInRate))
 
     def measure(self, fit: WrapperFit) -> Found:
         unread = [*fit.hidden, *fit.shaped_by]

@@ -1,14 +1,13 @@
 """Get predictions and label names from any model, or from arrays."""
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import OneToOneFeatureMixin, is_regressor
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
@@ -46,12 +45,8 @@ def innermost(estimator: Any, *, is_fitted: bool = True) -> tuple[Any, list[Any]
     # Searches have no public base class, but all of them refit an estimator.
     while isinstance(estimator, Pipeline | FrozenEstimator) or _is_search(estimator):
         if isinstance(estimator, Pipeline):
-            steps += [
-                step
-                for _, step in estimator.steps[:-1]
-                if step not in (None, "passthrough")
-            ]
-            estimator = estimator[-1]
+            *earlier, (_, estimator) = estimator.steps
+            steps += [x for _, x in earlier if x not in (None, "passthrough")]
         elif isinstance(estimator, FrozenEstimator) or not (
             is_fitted or hasattr(estimator, "best_estimator_")
         ):
@@ -62,6 +57,13 @@ def innermost(estimator: Any, *, is_fitted: bool = True) -> tuple[Any, list[Any]
             )
             estimator = estimator.best_estimator_
     return estimator, steps
+
+
+def transformed_by(steps: Iterable[TransformerMixin], X: object) -> object:
+    """Pass X through the steps that `innermost` lists."""
+    for step in steps:
+        X = step.transform(X)
+    return X
 
 
 def _is_search(estimator: object) -> bool:
@@ -82,33 +84,33 @@ def stated(estimator: Any, name: str) -> Any:
 def predictions_of(
     estimator: Any, X: object, y: object, constraints: Constraints, label_names: object
 ) -> Predictions:
+    """Predict with any estimator, in the form in which rules judge it."""
     inner, steps = innermost(estimator)
-    source = (
-        X,
-        lambda other, rows: predictions_of(
-            estimator,
-            other,
-            None if y is None else _safe_indexing(y, rows),
-            constraints,
-            label_names,
-        ),
-    )
+
+    def predict_rows(other: object, rows: np.ndarray) -> Predictions:
+        gold = None if y is None else _safe_indexing(y, rows)
+        return predictions_of(estimator, other, gold, constraints, label_names)
+
+    source = X, predict_rows
     if hasattr(inner, "_predictions"):
-        transformed = functools.reduce(lambda X, step: step.transform(X), steps, X)
+        transformed = transformed_by(steps, X)
         predictions = inner._predictions(transformed, y)
-        predictions.sources = [
+        samples = predictions.samples
+        predictions.sources = sources = [
             source,
             (transformed, lambda other, _: inner._predictions(other, None)),
         ]
-        if steps and isinstance(predictions.samples, Table):
+        if steps and isinstance(samples, Table):
             keeps_places = all(isinstance(step, OneToOneFeatureMixin) for step in steps)
             # The model's own rules were written for the columns that it gets.
             by_position = constraints is not None or keeps_places
-            predictions.columns = _raw_first(
-                X, predictions.samples.columns, by_position=by_position
-            )
-            if not by_position and not column_names(X):
-                del predictions.sources[0]
+            predictions.columns = samples.columns
+            if by_position or column_names(X):
+                predictions.columns = _raw_first(
+                    X, samples.columns, by_position=by_position
+                )
+            else:
+                del sources[0]
         return predictions
     if not hasattr(inner, "predict"):
         raise TypeError(
@@ -117,11 +119,9 @@ def predictions_of(
     classes = getattr(inner, "classes_", None)
     label_names = stated(inner, "label_names") if label_names is None else label_names
     rules = Rules(stated(inner, "constraints") if constraints is None else constraints)
-    proba = (
-        partial(estimator.predict_proba, X)
-        if hasattr(estimator, "predict_proba")
-        else None
-    )
+    proba = None
+    if hasattr(estimator, "predict_proba"):
+        proba = partial(estimator.predict_proba, X)
     predicted = estimator.predict(X)
     if hasattr(inner, "__sklearn_tags__") and is_regressor(inner):
         predictions = number_predictions(predicted, y, X, rules, label_names)
@@ -136,14 +136,13 @@ def predictions_of(
 def _raw_first(X: object, transformed: Columns, *, by_position: bool) -> Columns:
     """Offer the columns that a Pipeline was given, and after them those that it made."""
     raw = Columns.of_table(X)
-    if not len(raw) or not (by_position or column_names(X)):
+    if not len(raw):
         return transformed
-    if not by_position:
-        names = list(transformed) + [x for x in raw if x not in transformed]
+    if by_position:
+        made = (x for x in transformed if x not in raw and isinstance(x, str))
+        names = [*raw, *made]
     else:
-        names = list(raw) + [
-            x for x in transformed if x not in raw and isinstance(x, str)
-        ]
+        names = [*transformed, *(x for x in raw if x not in transformed)]
 
     def read(position: int) -> TypedColumn:
         name = names[position]
@@ -167,19 +166,17 @@ def given_predictions(
     classes: Any = None,
     predict_proba: Callable[[], Any] | None = None,
 ) -> Predictions:
+    """Wrap an array of predictions, which may be tags, trees, numbers or classes."""
     predictions = sentence_predictions(predicted, y, X, rules, label_names)
     if predictions is not None:
         return predictions
     if classes is None and are_numbers(predicted, rules):
         return number_predictions(predicted, y, X, rules, label_names)
-    if np.shape(predicted)[1:] == (1,) if hasattr(predicted, "shape") else False:
+    if getattr(predicted, "shape", ())[1:] == (1,):
         predicted = np.ravel(dense(predicted))
-    if (
-        label_names is None
-        and column_names(predicted) is None
-        and len(column_names(y) or ()) > 1
-    ):
-        label_names = column_names(y)
+    if label_names is None and column_names(predicted) is None:
+        names = column_names(y)
+        label_names = names if names and len(names) > 1 else None
     declared = _all_labels(predicted, y, label_names, classes, rules)
     targets = learn_targets(predicted, declared, None, rules)
     if isinstance(targets, PathTargets) and y is not None:
@@ -196,9 +193,8 @@ def given_predictions(
     def probabilities() -> np.ndarray:
         # They only fill the column "soft", so answers that cannot be read do not stop an audit.
         with suppress(ValueError, IndexError, TypeError):
-            return Answers(targets, classes).probabilities(
-                cast(Callable[[], Any], predict_proba)()
-            )
+            answer = cast(Callable[[], object], predict_proba)()
+            return Answers(targets, classes).probabilities(answer)
         return head.known(dense(codes)) == 1
 
     chunks = chunks_of(head, samples, codes, probabilities if predict_proba else None)
@@ -213,11 +209,9 @@ def _all_labels(
         return label_names
     is_plain = isinstance(predicted, np.ndarray)
     values = predicted if is_plain else np.asarray(predicted, object)
-    if (
-        values.ndim == 1
-        and values.dtype == object
-        and any(isinstance(x, COLLECTIONS) for x in values)
-    ):
+    is_flat = values.ndim == 1
+    may_hold_sets = is_flat and values.dtype == object
+    if may_hold_sets and any(isinstance(x, COLLECTIONS) for x in values):
         return None
     if Taxonomy.of(rules) and any(map(is_empty, values.flat)):
         return None
@@ -226,7 +220,7 @@ def _all_labels(
         for x in (predicted, y)
         if x is not None and not sparse.issparse(x)
     ]
-    if values.ndim == 1:
+    if is_flat:
         if classes is None:
             return (
                 np.unique(np.concatenate(known)) if label_names is None else label_names
@@ -238,11 +232,9 @@ def _all_labels(
     )
     if not has_classes and set(values.flat) <= {0, 1}:
         return label_names
+    outputs = range(values.shape[1])
     if label_names is None:
-        label_names = column_names(predicted) or range(values.shape[1])
+        label_names = column_names(predicted) or outputs
     if not has_classes:
-        classes = [
-            np.unique(np.concatenate([x[:, i] for x in known]))
-            for i in range(values.shape[1])
-        ]
+        classes = [np.unique(np.concatenate([x[:, i] for x in known])) for i in outputs]
     return dict(zip(label_names, classes, strict=True))

@@ -1,7 +1,5 @@
 """Judge a model or its predictions, and fill a report."""
 
-import itertools
-
 import numpy as np
 import torch
 from scipy import sparse
@@ -125,34 +123,33 @@ def _report(judgement: Judgement) -> ViolationReport:
     rules = judgement.rules
     findings = _count(judgement)
     for rule in judgement.aggregates:
-        excess = rule.audited(judgement.all_predictions())
-        findings.set(rule, "count", (excess > TOLERANCE).int().tolist())
-        findings.set(rule, "rate", excess.clamp(min=0).tolist())
-        findings.set(rule, "gap", excess.tolist())
-        findings.set(rule, "gold", itertools.repeat(None))
+        excesses = rule.audited(judgement.all_predictions).tolist()
+        for own, excess in zip(findings.rows_of(rule), excesses, strict=True):
+            count = int(excess > TOLERANCE)
+            own.update(count=count, rate=max(excess, 0.0), gap=excess, gold=None)
     for kind in dict.fromkeys(type(x) for x in rules.rules if isinstance(x, Described)):
-        kind.describe(findings)
+        kind.describe(rules.of_kind(kind), findings)
     sizes, samples, places = map(np.concatenate, zip(*findings.broken, strict=True))
+    n_rules = len(rules)
     broken = sparse.coo_array(
-        (sizes, (samples, places)), (judgement.n_samples, len(rules))
+        (sizes, (samples, places)), (judgement.n_samples, n_rules)
     )
-    largest = np.zeros(len(rules))
+    largest = np.zeros(n_rules)
     np.maximum.at(largest, places, sizes)
     are_numbers = not rules.scope.is_discrete
     predictions = judgement.predictions
-    guaranteed = {*predictions.head.enforced, *predictions.head.promised}
+    head = predictions.head
+    guaranteed = {*head.enforced, *head.promised}
     summaries = {}
     for name, row, most in zip(
         rules.names, findings.rows, largest.tolist(), strict=True
     ):
-        status = (
-            "only trained on" if name in predictions.multipliers else "only counted"
-        )
+        multiplier = predictions.multipliers.get(name)
+        status = "only counted" if multiplier is None else "only trained on"
         # Behind a Pipeline, a rule may be enforced on other columns than the audit reads.
         if name in guaranteed and not row["count"]:
             status = "guaranteed"
         row.setdefault("status", status)
-        multiplier = predictions.multipliers.get(name)
         summaries[name] = ConstraintSummary(
             **row, multiplier=multiplier, largest=most if are_numbers else None
         )
@@ -169,27 +166,26 @@ def _count(judgement: Judgement) -> Findings:
     gold = Tally(rules)
     soft = np.zeros(len(rules))
     size = 0
-    classes = np.full(judgement.n_samples, -1)
+    n_samples = judgement.n_samples
+    classes = np.full(n_samples, -1)
     broken = []
-    for chunk in judgement:
-        amounts = predicted.add(chunk.hard)
-        rows, columns = amounts.nonzero()
-        if len(rows) and not rules.scope.is_discrete:
-            amounts = _amounts(rules, chunk.soft)
-        samples, places = np.array(
-            [chunk.rows[rows], rules.by_sample[columns]], np.int32
-        )
-        broken.append((amounts[rows, columns], samples, places))
-        soft += rules.totals(chunk.soft).cpu().numpy()
-        size += chunk.size
-        if chunk.codes.ndim == 1:
-            classes[chunk.rows] = chunk.codes
-        if chunk.gold is not None:
-            gold.add(*chunk.gold)
+    for rows, n_units, hard_p, soft_p, known, _, codes in judgement:
+        amounts = predicted.add(hard_p)
+        breaking, columns = amounts.nonzero()
+        if len(breaking) and not rules.scope.is_discrete:
+            amounts = _amounts(rules, soft_p)
+        samples, places = np.array([rows[breaking], rules.by_sample[columns]], np.int32)
+        broken.append((amounts[breaking, columns], samples, places))
+        soft += rules.totals(soft_p).cpu().numpy()
+        size += n_units
+        if codes.ndim == 1:
+            classes[rows] = codes
+        if known is not None:
+            gold.add(*known)
     summaries = [
         {
             "count": int(predicted.instances[k]),
-            "rate": float(predicted.samples[k] / judgement.n_samples),
+            "rate": float(predicted.samples[k] / n_samples),
             "soft": max(float(soft[k]) / size, 0.0),
             "applied": int(predicted.applied[k]),
             "gold": int(gold.instances[k]) if judgement.has_targets else None,

@@ -1,12 +1,11 @@
 """Tell which rule changed each decision."""
 
-import functools
 from typing import Any
 
 import numpy as np
 import torch
 
-from sklearn_constrained._audit.any_model import innermost
+from sklearn_constrained._audit.any_model import innermost, transformed_by
 from sklearn_constrained._core.rules.bound_rules import TOLERANCE
 from sklearn_constrained._utils.arrays import dense
 
@@ -54,25 +53,26 @@ def explain_predictions(model: object, X: object) -> Any:
         )
     index = X.index if isinstance(X, pandas.DataFrame | pandas.Series) else None
     inner = inner._fitted()
-    X = functools.reduce(lambda X, step: step.transform(X), steps, X)
+    X = transformed_by(steps, X)
     head = inner._head()
     chunks = list(inner._unruled(X))
     bare = np.concatenate([x.codes for x in chunks])
     final = np.concatenate([x.codes for x in inner._predictions(X, None).chunks(0)])
+    n_rows = len(bare)
     causes: dict[str, np.ndarray] = {}
     for batch, codes, changed in chunks:
         p = next(head.indicators(codes, batch))
         for rule in [*head.valid.rules.to_enforce, *head.choices.functions.rules]:
-            is_broken = (
-                rule.values(p).reshape(len(p), -1, len(rule.names)) > TOLERANCE
-            ).any(1)
-            changed |= zip(rule.names, is_broken.cpu().numpy().T, strict=True)
+            names = rule.names
+            values = rule.values(p).reshape(len(p), -1, len(names))
+            is_broken = (values > TOLERANCE).any(1)
+            changed |= zip(names, is_broken.cpu().numpy().T, strict=True)
         for name, rows in changed.items():
-            causes.setdefault(name, np.zeros(len(bare), bool))[batch.rows] = rows
+            causes.setdefault(name, np.zeros(n_rows, bool))[batch.rows] = rows
     if getattr(head, "decide_jointly", None):
         causes |= inner._joint_decision(X).causes()
     rules: list[list[str]] = [[] for _ in bare]
-    is_changed = (bare != final).reshape(len(bare), -1).any(1)
+    is_changed = (bare != final).reshape(n_rows, -1).any(1)
     for name, rows in causes.items():
         for row in np.flatnonzero(rows & is_changed):
             rules[row].append(name)

@@ -33,7 +33,7 @@ from sklearn_constrained._tasks.tagger.targets import TagTargets, read_tags
 def sentence_predictions(
     predicted: Any, y: object, X: object, rules: Rules, label_names: Any
 ) -> Predictions | None:
-    """Return None unless the predictions, or the rules, are about sentences."""
+    """Wrap predicted tags or trees. None means that this is not about sentences."""
     is_list = (
         isinstance(predicted, list | tuple) or getattr(predicted, "dtype", None) == "O"
     )
@@ -91,8 +91,9 @@ def sentence_predictions(
         )
     else:
         targets = TagTargets.learn(known, label_names)
-        no_rules = bind((), Scope(targets.labels, "word"))
-        head = TagsHead(ValidOutputs(Tags(targets.labels), no_rules))
+        labels = targets.labels
+        no_rules = bind((), Scope(labels, "word"))
+        head = TagsHead(ValidOutputs(Tags(labels), no_rules))
     samples = Sentences(
         sentences, SentenceInputs().encode(sentences, "X"), "X", has_arcs=are_trees
     )
@@ -102,9 +103,11 @@ def sentence_predictions(
     is_known = head.is_known(codes[:-1]).reshape(len(codes) - 1, -1)
     words = np.flatnonzero(~is_known.all(1))
     if len(words):
-        row = np.searchsorted(samples.starts, words[0], "right") - 1
+        word = words[0]
+        starts = samples.starts
+        row = np.searchsorted(starts, word, "right") - 1
         raise ValueError(
-            f"y_pred[{row}] lacks a prediction for word {words[0] - samples.starts[row] + 1}."
+            f"y_pred[{row}] lacks a prediction for word {word - starts[row] + 1}."
         )
     if y is not None:
         targets.encode(samples, sides["y_true"], "y_true", strict=False)

@@ -2,10 +2,11 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -26,6 +27,9 @@ from sklearn_constrained._data.sentences.encoded import Sentences
 class Judgement:
     """Predictions under some rules. Iterate once over its chunks, then ask for aggregates."""
 
+    # The weight of each sample in the aggregates.
+    weights: np.ndarray | None = None
+
     def __init__(
         self,
         predictions: Predictions,
@@ -44,8 +48,9 @@ class Judgement:
         self.samples = samples = predictions.samples
         self.has_targets = has_targets
         # Empty sentences are samples too, though they are in no chunk.
-        self.n_samples = len(getattr(samples, "sentences", samples.rows))
-        if not len(samples.rows):
+        rows = samples.rows
+        self.n_samples = len(getattr(samples, "sentences", rows))
+        if not len(rows):
             raise ValueError("X has no sample.")
         rules = predictions.rules if constraints is None else Rules(constraints)
         if not rules:
@@ -53,17 +58,14 @@ class Judgement:
                 "There are no constraints to check: the estimator has none, and "
                 "none were passed."
             )
-        context = self.context(samples.rows)
-        self.rules = bind(
-            rules,
-            replace(
-                scope,
-                groups=predictions.groups,
-                context=context,
-                widen=True,
-                is_new=False,
-            ),
+        scope = replace(
+            scope,
+            groups=predictions.groups,
+            context=self.context(rows),
+            widen=True,
+            is_new=False,
         )
+        self.rules = bind(rules, scope)
         self.aggregates = [x for x in self.rules.rules if x.is_aggregate]
         if self.aggregates and scope.unit == "arc":
             raise ValueError(
@@ -74,35 +76,33 @@ class Judgement:
 
     def context(self, rows: np.ndarray) -> Context:
         columns = self.predictions.columns
-        return (
-            self.samples.flat_context(rows)
-            if columns is None
-            else Context(columns, rows)
-        )
+        if columns is None:
+            return self.samples.flat_context(rows)
+        return Context(columns, rows)
 
     def __iter__(self) -> Iterator[Chunk]:
         predictions = self.predictions
-        by_rule = (
-            (x, x.judge(predictions))
-            for x in self.rules.rules
-            if isinstance(x, Described)
-        )
-        judged = {rule: torch.from_numpy(x) for rule, x in by_rule if x is not None}
-        for i, chunk in enumerate(predictions.chunks(len(self.rules.by_sample))):
-            chunk.soft._judged = amounts = {
-                rule: x[chunk.rows] for rule, x in judged.items()
-            }
-            chunk.hard._judged = (
-                amounts if self.tolerance else {k: x > 0 for k, x in amounts.items()}
+        rules = self.rules
+        tolerance = self.tolerance
+        judged: dict[object, Tensor] = {}
+        for rule in rules.rules:
+            values = rule.judge(predictions) if isinstance(rule, Described) else None
+            if values is not None:
+                judged[rule] = torch.from_numpy(values)
+        for i, chunk in enumerate(predictions.chunks(len(rules.by_sample))):
+            rows, _, hard, soft, gold, *_ = chunk
+            soft._judged = amounts = {rule: x[rows] for rule, x in judged.items()}
+            hard._judged = (
+                amounts if tolerance else {k: x > 0 for k, x in amounts.items()}
             )
-            if i == 0 and len(chunk.rows) < len(self.samples.rows):
+            if i == 0 and len(rows) < len(self.samples.rows):
                 self._refuse_reading_other_rows(chunk)
-            for p in (chunk.hard, chunk.soft, *(chunk.gold or ())[:1]):
-                p._tolerance = self.tolerance
+            for p in (hard, soft, gold[0]) if gold else (hard, soft):
+                p._tolerance = tolerance
                 if predictions.columns is not None:
-                    p.context = self.context(chunk.rows)
+                    p.context = self.context(rows)
             if self.aggregates:
-                self._keep(chunk.rows, chunk.hard)
+                self._keep(rows, hard)
             yield chunk
 
     def _refuse_reading_other_rows(self, chunk: Chunk) -> None:
@@ -126,8 +126,9 @@ class Judgement:
             (rows, values.bool() if self.rules.scope.is_discrete else values, targets)
         )
 
-    def all_predictions(self, weights: np.ndarray | None = None) -> Probabilities:
-        """Return the hard predictions of all chunks, for the aggregates."""
+    @cached_property
+    def all_predictions(self) -> Probabilities:
+        """The hard predictions of all chunks, for the aggregates."""
         row_chunks, indicators, targets = zip(*self._kept, strict=True)
         rows = np.concatenate(row_chunks)
         are_words = isinstance(self.samples, Sentences)
@@ -139,8 +140,8 @@ class Judgement:
         p.context = self.context(rows)
         if targets[0] is not None:
             p.targets = torch.cat(targets).unflatten(0, shape)
-        if weights is not None and not are_words:
-            p._weights = torch.from_numpy(weights[rows])
+        if self.weights is not None and not are_words:
+            p._weights = torch.from_numpy(self.weights[rows])
         return p
 
 
@@ -163,12 +164,9 @@ class Findings:
         default_factory=lambda: defaultdict(dict)
     )
 
-    def set(self, rule: BoundRule, key: str, values: Iterable[object]) -> None:
-        """Give a field of each of a rule's constraints its value."""
-        for row, value in zip(
-            self.rows[self.judgement.rules.spans[rule]], values, strict=False
-        ):
-            row[key] = value
+    def rows_of(self, rule: BoundRule) -> list[dict[str, object]]:
+        """Return the summaries of a rule's constraints, to be filled in."""
+        return self.rows[self.judgement.rules.spans[rule]]
 
 
 class Described(BoundRule):
@@ -180,5 +178,5 @@ class Described(BoundRule):
 
     @classmethod
     @abstractmethod
-    def describe(cls, findings: Findings) -> None:
-        """Add what there is to say of all rules of this kind."""
+    def describe(cls, rules: Sequence[Self], findings: Findings) -> None:
+        """Add to the findings what there is to say of `rules`, which are all of this kind."""

@@ -38,8 +38,9 @@ class Chunk(NamedTuple):
         codes: np.ndarray,
         soft: Iterable[Probabilities],
     ) -> Iterator["Chunk"]:
-        gold = [None] * len(batch.parts) if batch.codes is None else head.gold(batch)
-        views = zip(batch.parts, head.indicators(codes, batch), soft, gold, strict=True)
+        parts = batch.parts
+        gold = [None] * len(parts) if batch.codes is None else head.gold(batch)
+        views = zip(parts, head.indicators(codes, batch), soft, gold, strict=True)
         for part, hard, estimated, known in views:
             size = len(part.rows) * (part.length or 1)
             yield cls(part.rows, size, hard, estimated, known, batch, codes)
@@ -75,7 +76,7 @@ class Predictions:
 
 
 def _as_soft(head: Head, p: Probabilities) -> Probabilities:
-    """Numbers have only one form, in which a rule's value is the size of its violation."""
+    """Mark numbers as soft, so that a rule's value on them is the size of its violation."""
     p.hard = head.scope.is_discrete
     return p
 

@@ -132,90 +132,59 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
         return self._column(name).data.astype(float)
 
     def _column(self, name: str) -> sparse.csc_array:
-        if name not in self:
-            raise unknown("constraint", name, self)
+        self[name]  # This raises for an unknown name.
         return self._broken[:, [list(self).index(name)]].sorted_indices()
 
     def to_frame(self) -> Any:
         """Return a pandas DataFrame with a row for each constraint."""
         import pandas
 
-        rows = [
-            asdict(row)
-            | (self.heuristics[name]._asdict() if name in self.heuristics else {})
-            for name, row in self.items()
-        ]
-        return pandas.DataFrame(rows, index=pandas.Index(list(self), name="constraint"))
+        rows = {name: asdict(row) for name, row in self.items()}
+        for name, summary in self.heuristics.items():
+            rows[name] |= summary._asdict()
+        index = pandas.Index(list(rows), name="constraint")
+        return pandas.DataFrame(list(rows.values()), index=index)
 
     def _tables(self) -> list[tuple[str, list[dict[str, str]]]]:
         """List the parts of the printed report, each a title and some rows."""
-        by_sample = [
-            (n, row)
-            for n, row in self.items()
-            if row.gap is None and n not in self.heuristics
-        ]
-        by_rate = [(n, row) for n, row in self.items() if row.gap is not None]
+        heuristics = self.heuristics
+        by_sample = []
+        by_rate = []
+        for name, summary in self.items():
+            if summary.gap is not None:
+                by_rate.append((name, summary))
+            elif name not in heuristics:
+                by_sample.append((name, summary))
         tables = []
-        n_missed = sum(row.count for _, row in by_rate)
+        n_missed = sum(x.count for _, x in by_rate)
         missed = f"{n_missed} of {len(by_rate)} bounds on rates are exceeded."
         if by_sample:
             title = f"{self.total} violations; {self.n_violating} of {self.n_samples} samples"
             title += f" break a rule, and {missed}" if by_rate else " break a rule."
-            if self.tolerance is not None:
-                is_default = self.tolerance == "default"
-                title += f" The tolerance is {'a millionth' if is_default else self.tolerance}."
+            tolerance = "a millionth" if self.tolerance == "default" else self.tolerance
+            if tolerance is not None:
+                title += f" The tolerance is {tolerance}."
             if len(by_sample) > _SHOWN_ROWS:
                 title += (
                     f" The {_SHOWN_ROWS} most broken of {len(by_sample)} constraints:"
                 )
             by_sample.sort(key=lambda item: (-item[1].count, -item[1].soft))
-            tables.append(
-                (
-                    title,
-                    [
-                        {"constraint": n, **asdict(row)}
-                        for n, row in by_sample[:_SHOWN_ROWS]
-                    ],
-                )
-            )
-        if by_rate:
-            by_rate.sort(
-                key=lambda item: (
-                    not math.isnan(item[1].rate),
-                    -item[1].rate,
-                    -(item[1].gap or 0),
-                )
-            )
-            title = "Rates:" if by_sample else missed
-            rows = [
-                {
-                    "constraint": n,
-                    "gap or rate": row.gap,
-                    "95% interval": " to ".join(
-                        f"{x:.3g}" for x in row.interval or () if x == x
-                    )
-                    or None,
-                    "excess": row.rate,
-                    "multiplier": row.multiplier,
-                    "status": row.status,
-                }
-                for n, row in by_rate[:_SHOWN_ROWS]
-            ]
+            rows = [{"constraint": n, **asdict(x)} for n, x in by_sample[:_SHOWN_ROWS]]
             tables.append((title, rows))
-        if self.heuristics:
-            rows = [{"heuristic": n, **x._asdict()} for n, x in self.heuristics.items()]
+        if by_rate:
+            by_rate.sort(key=_worst_first)
+            rows = [_rate_row(n, x) for n, x in by_rate[:_SHOWN_ROWS]]
+            tables.append(("Rates:" if by_sample else missed, rows))
+        if heuristics:
+            rows = [{"heuristic": n, **x._asdict()} for n, x in heuristics.items()]
             key = "agreement" if rows[0]["accuracy"] is None else "accuracy"
-            rows.sort(key=lambda row: (row[key] != row[key], row[key]))
+            rows.sort(key=lambda row: (math.isnan(row[key]), row[key]))
             title = f"{len(rows)} heuristics, those of the lowest {key} first:"
             tables.append((title, rows[:_SHOWN_ROWS]))
         for name, rates in self.rates.items():
             outcome = f", of {self._outcomes[name]!r}" if name in self._outcomes else ""
-            tables.append(
-                (
-                    f"{name}{outcome}, with 95% intervals:",
-                    [rate._asdict() for rate in rates],
-                )
-            )
+            title = f"{name}{outcome}, with 95% intervals:"
+            tables.append((title, [rate._asdict() for rate in rates]))
         return [(printable(title), _formatted(rows)) for title, rows in tables]
 
     def __repr__(self) -> str:
@@ -231,6 +200,25 @@ class ViolationReport(Mapping[str, ConstraintSummary]):
             + tabulate(rows, "keys", "html", disable_numparse=True)
             for title, rows in self._tables()
         )
+
+
+def _worst_first(item: tuple[str, ConstraintSummary]) -> tuple[bool, float, float]:
+    """Order rates: those that cannot be measured, and then by excess and by gap."""
+    _, summary = item
+    excess = summary.rate
+    return not math.isnan(excess), -excess, -(summary.gap or 0)
+
+
+def _rate_row(name: str, summary: ConstraintSummary) -> dict[str, object]:
+    ends = (f"{x:.3g}" for x in summary.interval or () if not math.isnan(x))
+    return {
+        "constraint": name,
+        "gap or rate": summary.gap,
+        "95% interval": " to ".join(ends) or None,
+        "excess": summary.rate,
+        "multiplier": summary.multiplier,
+        "status": summary.status,
+    }
 
 
 def _formatted(rows: Sequence[Mapping[str, object]]) -> list[dict[str, str]]:

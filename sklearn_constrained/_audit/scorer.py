@@ -1,5 +1,7 @@
 """A scorer for violations."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from sklearn.utils.metadata_routing import MetadataRequest
@@ -10,28 +12,19 @@ from sklearn_constrained._core.rules.bound_rules import TOLERANCE
 from sklearn_constrained._core.rules.protocol import Constraints
 from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._core.rules.tally import count_broken
-from sklearn_constrained._storage.migration import upgraded_scorer
 from sklearn_constrained._utils.arrays import sample_weights
 from sklearn_constrained._utils.types import LabelNames
 
 
+@dataclass(eq=False)
 class ViolationScorer:
     """The scorer that :func:`make_violation_scorer` returns."""
 
-    def __init__(
-        self,
-        constraints: Constraints,
-        normalize: bool,
-        label_names: LabelNames = None,
-        tolerance: float | None = None,
-    ) -> None:
-        self.constraints = constraints
-        self.normalize = normalize
-        self.label_names = label_names
-        self.tolerance = tolerance
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(upgraded_scorer(state))
+    constraints: Constraints
+    normalize: bool
+    # These defaults also serve older pickles, which lack the fields.
+    label_names: LabelNames = None
+    tolerance: float | None = None
 
     @torch.no_grad()
     def __call__(
@@ -51,31 +44,26 @@ class ViolationScorer:
             has_targets=y is not None,
             tolerance=self.tolerance,
         )
-        for rule in judgement.rules.rules:
+        rules = judgement.rules
+        for rule in rules.rules:
             if y is None and rule.needs_targets:
                 raise ValueError(f"The constraint {rule.names[0]} needs y.")
         counts = np.zeros(judgement.n_samples)
-        weights = sample_weights(sample_weight, len(counts))
-        rules = judgement.rules
+        judgement.weights = weights = sample_weights(sample_weight, len(counts))
         is_strict = ~(rules.is_soft | rules.is_aggregate)
         counted = is_strict if is_strict.any() else rules.is_soft
         counted = counted[rules.by_sample]
         for chunk in judgement:
-            counts[chunk.rows] = (
-                count_broken(rules, chunk.hard).cpu()[:, counted].sum(1).numpy()
-            )
-        by_rule = [
-            x.audited(judgement.all_predictions(weights)).numpy()
-            for x in judgement.aggregates
-        ]
-        if any(np.isnan(by_bound).all() for by_bound in by_rule):
+            by_constraint = count_broken(rules, chunk.hard).cpu()
+            counts[chunk.rows] = by_constraint[:, counted].sum(1).numpy()
+        broken = []
+        is_measurable = True
+        for rule in judgement.aggregates:
+            excesses = rule.audited(judgement.all_predictions)
+            is_measurable &= not excesses.isnan().all()
+            broken += [x for x in excesses.tolist() if x > TOLERANCE]
+        if not is_measurable:
             return np.nan
-        broken = [
-            excess
-            for by_bound in by_rule
-            for excess in by_bound.tolist()
-            if excess > TOLERANCE
-        ]
         if self.normalize:
             return 0.0 - max([float(np.average(counts > 0, weights=weights)), *broken])
         return 0.0 - float(counts @ weights + len(broken))

@@ -27,13 +27,14 @@ def upgrade(
         if "class_weight" in attributes:
             attributes["preprocessor"] = None
         _reset_ignored_parameters(attributes)
-    if version < 2 and net is not None:
-        _from_version_1(attributes, net)
-        _drop_placeholders(attributes, placeholder)
-    if version < 3 and net is not None:
-        _from_version_2(attributes, net)
-    if version < 4 and net is not None:
-        _from_version_3(net)
+    if net is not None:
+        if version < 2:
+            _from_version_1(attributes, net)
+            _drop_placeholders(attributes, placeholder)
+        if version < 3:
+            _from_version_2(attributes, net)
+        if version < 4:
+            _from_version_3(net)
     if version < 4:
         _keep_showing_groups(attributes)
     if version < 5 and "_targets" in attributes:
@@ -112,10 +113,6 @@ def upgraded_report(state: dict[str, object]) -> dict[str, object]:
     return {"rates": {}, "_outcomes": {}, "heuristics": {}, "tolerance": None} | state
 
 
-def upgraded_scorer(state: dict[str, object]) -> dict[str, object]:
-    return {"label_names": None, "tolerance": None} | state
-
-
 def _reset_ignored_parameters(attributes: dict[str, Any]) -> None:
     """Clear what had no effect and is now refused, and keep showing the groups of rates."""
     if attributes["rescaling"] is None:
@@ -127,28 +124,27 @@ def _reset_ignored_parameters(attributes: dict[str, Any]) -> None:
 
 
 def _keep_showing_groups(attributes: dict[str, Any]) -> None:
-    """A `context_columns` of the user's was all that was hidden."""
+    """Set `group_aware` where the model read its groups: only `context_columns` was hidden."""
     hidden = attributes.get("context_columns")
     if "class_weight" in attributes and hidden is not None:
         with suppress(ValueError):
             groups = Rules(attributes["constraints"]).group_columns
-            attributes["group_aware"] = not set(groups) <= set(
-                np.atleast_1d(np.array(hidden, object))
-            )
+            hidden = np.atleast_1d(np.array(hidden, object))
+            attributes["group_aware"] = bool(set(groups) - set(hidden))
 
 
 def _from_version_3(net: dict[str, Any]) -> None:
     """Take the multipliers out of the module's weights."""
     names = (
-        "multipliers",
-        "gathered",
-        "slopes",
-        "primal_steps",
-        "steps",
-        "next_step",
-        "horizon",
+        "dual_multipliers",
+        "dual_gathered",
+        "dual_slopes",
+        "dual_primal_steps",
+        "dual_steps",
+        "dual_next_step",
+        "dual_horizon",
     )
-    net["dual"] = {f"dual_{x}": net["weights"].pop(f"dual_{x}") for x in names}
+    net["dual"] = {x: net["weights"].pop(x) for x in names}
 
 
 def _from_version_2(attributes: dict[str, Any], net: dict[str, Any]) -> None:
@@ -189,16 +185,17 @@ def _sentence_records(schema: dict[str, Any], attributes: dict[str, Any]) -> Non
         "encoder_width": schema["encoder_width"],
         "pretrained": schema.get("pretrained"),
     }  # fmt: skip
-    attributes["_architecture"]["features"] = attributes["features"]
+    architecture = attributes["_architecture"]
+    architecture["features"] = attributes["features"]
     if attributes["encoder"] is None:
-        attributes["fine_tune"] = attributes["_architecture"]["fine_tune"] = False
+        attributes["fine_tune"] = architecture["fine_tune"] = False
     if "tags" in schema:
         attributes["_targets"] = (
             "TagTargets",
             {x: schema[x] for x in ("tags", "numbered", "schemes")},
         )
         return
-    attributes["_architecture"].setdefault("tasks", ())
+    architecture.setdefault("tasks", ())
     attributes["_targets"] = "TreeTargets", {
         "relations": attributes["relations_"],
         "forbidden": schema["forbidden_relations"],
@@ -217,21 +214,18 @@ def _table_targets(
 
     kind = schema["kind"]
     form = schema.get("form")
-    if kind == "multioutput" or (
-        kind == "single" and (form or len(schema["classes"][0]) > 2)
-    ):
+    classes = schema["classes"][0] if kind == "single" else ()
+    if kind == "multioutput" or (kind == "single" and (form or len(classes) > 2)):
         # It had no effect there.
         attributes["threshold"] = 0.5
     if form == "paths":
-        return "PathTargets", take("n_levels", "filler", "as_lists") | {
-            "classes": schema["classes"][0]
-        }
+        fields = take("n_levels", "filler", "as_lists")
+        return "PathTargets", fields | {"classes": schema["classes"][0]}
     if form == "sets":
-        return "SetTargets", take("with_ancestors", "as_lists") | {
-            "names": schema["spellings"]
-        }
+        fields = take("with_ancestors", "as_lists")
+        return "SetTargets", fields | {"names": schema["spellings"]}
     if kind == "single":
-        return "ClassTargets", take() | {"classes": schema["classes"][0]}
+        return "ClassTargets", take() | {"classes": classes}
     if kind == "multioutput":
         return "SeveralClassTargets", take("names", "columns", "classes")
     return "LabelTargets", take("names", "columns", "dtype") | {
@@ -240,7 +234,7 @@ def _table_targets(
 
 
 def _with_places(names: list[str], constraints: Constraints) -> list[str]:
-    """Lambdas were numbered, and are now named by their place among the constraints."""
+    """Rename lambdas, which were numbered, by their place among the constraints."""
     items = constraints if isinstance(constraints, list | tuple) else [constraints]
     places = (
         f"constraints[{i}]"
@@ -273,7 +267,7 @@ def _from_version_1(attributes: dict[str, Any], net: dict[str, Any]) -> None:
 
 
 def _drop_placeholders(attributes: dict[str, Any], placeholder: type) -> None:
-    """Version 1 wrote only the type's name for a label or a group that it could not hold."""
+    """Drop the labels and the groups of which version 1 could store only the type's name."""
 
     def has_any(value: object) -> bool:
         found: list[object] = []

@@ -5,7 +5,6 @@ already given each pattern its score, or ruled it out.
 """
 
 import functools
-import itertools
 from collections.abc import Container, Sequence
 from typing import Any
 
@@ -32,58 +31,55 @@ class CountedTable:
 
     def __init__(self, rules: Sequence[BoundPer], context: Context) -> None:
         self.rules = rules
+        self.names = [x.names[0] for x in rules]
         self.labels = list(dict.fromkeys(x.label for x in rules))
-        if len(self.labels) > _MOST_LABELS:
+        n_labels = len(self.labels)
+        if n_labels > _MOST_LABELS:
             raise ValueError(
-                f"Per rules can count up to {_MOST_LABELS} labels, not {len(self.labels)}."
+                f"Per rules can count up to {_MOST_LABELS} labels, not {n_labels}."
             )
-        self.patterns = np.array(
-            list(itertools.product([0, 1], repeat=len(self.labels)))
-        )
+        self.patterns = np.array(list(np.ndindex((2,) * n_labels)))
         self.groups, self.numbers = zip(
             *(x.groups_in(context) for x in rules), strict=True
         )
 
     def best(self, scores: np.ndarray) -> np.ndarray:
         """Return each row's pattern, by an integer program over changes from its best."""
+        n_rows = len(scores)
         chosen = scores.argmax(1)
         has = self.patterns[chosen]
         is_change = np.isfinite(scores)
-        is_change[np.arange(len(scores)), chosen] = False
+        is_change[np.arange(n_rows), chosen] = False
         if not any(x.low for x in self.rules):
             is_change &= has.any(1, keepdims=True)
         rows, patterns = is_change.nonzero()
+        n_changes = len(rows)
+        columns = np.arange(n_changes)
         # One idle variable spares the solver an empty program.
-        columns = np.arange(len(rows))
+        width = n_changes + 1
         blocks = []
-        limits = list[ArrayLike]()
+        rooms: list[ArrayLike] = []
         for rule, numbers in zip(self.rules, self.numbers, strict=True):
             label = self.labels.index(rule.label)
-            is_used = np.bincount(numbers + 1)[1:] > 0
+            fewest, most = rule.room(has[:, label], numbers)
             change = self.patterns[patterns, label] - has[rows, label]
-            blocks.append(
-                sparse.csr_array(
-                    (change, (numbers[rows] + 1, columns)),
-                    (len(is_used) + 1, len(rows) + 1),
-                )[1:]
-            )
-            counts = np.bincount(numbers + 1, has[:, label])[1:]
-            limits.append([rule.low * is_used - counts, rule.high - counts])
+            # The first line takes the rows of no group.
+            entries = change, (numbers[rows] + 1, columns)
+            blocks.append(sparse.csr_array(entries, (len(most) + 1, width))[1:])
+            rooms.append((fewest, most))
         if len(self.labels) > 1:
-            blocks.append(
-                sparse.csr_array(
-                    (np.ones(len(rows)), (rows, columns)), (len(scores), len(rows) + 1)
-                )
-            )
-            limits.append(np.outer([0, 1], np.ones(len(scores))))
+            # A row takes at most one of its changes.
+            entries = np.ones(n_changes), (rows, columns)
+            blocks.append(sparse.csr_array(entries, (n_rows, width)))
+            rooms.append((np.zeros(n_rows), np.ones(n_rows)))
         costs = np.append(scores[rows, chosen[rows]] - scores[rows, patterns], 0)
         matrix = sparse.vstack(blocks)
-        taken = self._solve(costs, matrix, np.hstack(limits), 1)
-        if taken is None:
-            raise self._without_answer(
-                matrix, np.hstack(limits), [x.shape[0] for x in blocks]
-            )
-        chosen[rows[taken[:-1]]] = patterns[taken[:-1]]
+        limits = np.hstack(rooms)
+        answer = self._solve(costs, matrix, limits, 1)
+        if answer is None:
+            raise self._without_answer(matrix, limits, [x.shape[0] for x in blocks])
+        is_taken = answer[:-1]
+        chosen[rows[is_taken]] = patterns[is_taken]
         return chosen
 
     def _solve(
@@ -103,36 +99,36 @@ class CountedTable:
                 bounds=(0, most),
                 options=options,
             )
-            if not result.success or abs(result.x - result.x.round()).max() < 1e-7:
+            answer = result.x
+            if not result.success or abs(answer - answer.round()).max() < 1e-7:
                 break
         if result.status == 1:
             raise TimeoutError(
-                f"The best table under {abridged([x.names[0] for x in self.rules])} was "
-                f"not found within {SECONDS} "
-                "seconds. Predict parts that share no group apart, or drop a rule."
+                f"The best table under {abridged(self.names)} was not found within "
+                f"{SECONDS} seconds. Predict parts that share no group apart, or drop a rule."
             )
-        return result.x > 0.5 if result.success else None
+        return answer > 0.5 if result.success else None
 
     def _without_answer(
         self, matrix: sparse.sparray, limits: np.ndarray, sizes: list[int]
     ) -> ValueError:
         """Let each group miss its count at a cost, and name one that must."""
         n_groups = sum(sizes[: len(self.rules)])
-        slack = sparse.eye_array(matrix.shape[0], n_groups)
-        costs = np.repeat([0, 1], [matrix.shape[1], 2 * n_groups])
+        height, width = matrix.shape
+        slack = sparse.eye_array(height, n_groups)
+        costs = np.repeat((0, 1), (width, 2 * n_groups))
         missed: Any = self._solve(
             costs,
             sparse.hstack([matrix, slack, -slack]),
             limits,
             np.where(costs, np.inf, 1),
         )
-        place = missed[matrix.shape[1] :].argmax() % n_groups
+        place = missed[width:].argmax() % n_groups
         k = int(np.searchsorted(np.cumsum(sizes), place, "right"))
         return ValueError(
             f"The group {self.groups[k][place - sum(sizes[:k])]!r} of "
             f"{abridged(self.rules[k].columns)} has no valid answer "
-            f"under {abridged([x.names[0] for x in self.rules], 20, '; ')} and the "
-            f"rules on single rows."
+            f"under {abridged(self.names, 20, '; ')} and the rules on single rows."
         )
 
     def offsets(self, log_p: np.ndarray, obeyed: Container[str]) -> np.ndarray:
@@ -194,10 +190,8 @@ class CountedTable:
             )
 
         for _ in range(_ROUNDS):
-            if (
-                max([x.update(self._log_odds(beliefs(x), x.label)) for x in counts])
-                < 1e-6
-            ):
+            changes = [x.update(self._log_odds(beliefs(x), x.label)) for x in counts]
+            if max(changes) < 1e-6:
                 break
         return special.softmax(beliefs(None), 1)
 
@@ -211,15 +205,12 @@ class CountedTable:
     def _counts(self, kept: Sequence[int]) -> list["_Count"]:
         """Join the rules on one label and one column, which would otherwise form a loop."""
         counts: dict[object, _Count] = {}
-        for rule, numbers in ((self.rules[k], self.numbers[k]) for k in kept):
-            count = counts.setdefault(
-                (rule.label, *rule.columns),
-                _Count(self.labels.index(rule.label), numbers),
-            )
-            count.low, count.high = (
-                max(count.low, rule.low),
-                int(min(count.high, rule.high)),
-            )
+        for k in kept:
+            rule = self.rules[k]
+            unbounded = _Count(self.labels.index(rule.label), self.numbers[k])
+            count = counts.setdefault((rule.label, *rule.columns), unbounded)
+            count.low = max(count.low, rule.low)
+            count.high = int(min(count.high, rule.high))
         return list(counts.values())
 
 
@@ -235,10 +226,10 @@ class _Count:
         self.starts = np.append(0, np.bincount(numbers + 1)[1:].cumsum())
 
     def update(self, odds: np.ndarray) -> float:
-        """Answer the log-odds that all else gives the rows. Return the largest change."""
-        new = count_messages(odds[self.order], self.starts, self.low, self.high).clip(
-            -10 * _CERTAIN, 10 * _CERTAIN
-        )
-        change = abs(new - self.messages[self.order]).max(initial=0)
-        self.messages[self.order] = new
+        """Recompute the messages from the rows' other log-odds. Return the largest change."""
+        order = self.order
+        new = count_messages(odds[order], self.starts, self.low, self.high)
+        new = new.clip(-10 * _CERTAIN, 10 * _CERTAIN)
+        change = abs(new - self.messages[order]).max(initial=0)
+        self.messages[order] = new
         return change

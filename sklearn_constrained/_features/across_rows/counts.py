@@ -5,6 +5,8 @@ import numpy as np
 from sklearn_constrained._utils.kernel import kernel
 from sklearn_constrained._utils.log_space import log_add
 
+_NEVER = -np.inf
+
 
 @kernel
 def count_messages(
@@ -17,34 +19,32 @@ def count_messages(
     messages = np.empty(len(odds))
     for group in range(len(starts) - 1):
         start = starts[group]
-        size = starts[group + 1] - starts[group]
+        size = starts[group + 1] - start
         # Without a cap, all counts from `low` on are alike.
         is_capped = high < size
         top = high if is_capped else low
-        before = np.full((size + 1, top + 1), -np.inf)
-        after = np.zeros(top + 1)
+        n_counts = top + 1
+        before = np.full((size + 1, n_counts), _NEVER)
+        after = np.zeros(n_counts)
         before[0, 0] = 0
-        after[:low] = -np.inf
+        after[:low] = _NEVER
         for i in range(size):
-            for count in range(top + 1):
-                source = before[i, count - 1] if count else -np.inf
+            for count in range(n_counts):
+                stays = before[i, count]
+                source = before[i, count - 1] if count else _NEVER
                 if count == top and not is_capped:
-                    source = log_add(source, before[i, count])
-                before[i + 1, count] = log_add(
-                    before[i, count], source + odds[start + i]
-                )
+                    source = log_add(source, stays)
+                before[i + 1, count] = log_add(stays, source + odds[start + i])
         for i in range(size - 1, -1, -1):
-            holds = fails = -np.inf
-            for count in range(top + 1):
-                onward = (
-                    after[count + 1]
-                    if count < top
-                    else -np.inf
-                    if is_capped
-                    else after[top]
-                )
-                holds = log_add(holds, before[i, count] + onward)
-                fails = log_add(fails, before[i, count] + after[count])
-                after[count] = log_add(after[count], odds[start + i] + onward)
-            messages[start + i] = holds - fails
+            row = start + i
+            holds = fails = _NEVER
+            past_top = _NEVER if is_capped else after[top]
+            for count in range(n_counts):
+                reached = before[i, count]
+                stays = after[count]
+                onward = after[count + 1] if count < top else past_top
+                holds = log_add(holds, reached + onward)
+                fails = log_add(fails, reached + stays)
+                after[count] = log_add(stays, odds[row] + onward)
+            messages[row] = holds - fails
     return messages

@@ -63,15 +63,14 @@ class AcrossRows(WrapperFeature):
     def measure(self, fit: WrapperFit) -> Found:
         """Find the rules that the training labels mostly obey."""
         samples = fit.samples()
-        gold = next(
-            fit.head.indicators(
-                dense(samples.targets), samples.take(samples.rows, "cpu")
-            )
-        )
-        rules = (
-            x for x in fit.rules.of_kind(BoundPer) if x.names[0] in fit.head.promised
-        )
-        self.gets_offset = {x.names[0]: _is_obeyed(x, gold) for x in rules}
+        head = fit.head
+        batch = samples.take(samples.rows, "cpu")
+        gold = next(head.indicators(dense(samples.targets), batch))
+        self.gets_offset = {
+            x.names[0]: _is_obeyed(x, gold)
+            for x in fit.rules.of_kind(BoundPer)
+            if x.names[0] in head.promised
+        }
         return {"gets_offset": self.gets_offset}
 
     def attributes(self) -> dict[str, object]:
@@ -82,9 +81,9 @@ class AcrossRows(WrapperFeature):
 
 
 def _is_obeyed(rule: BoundPer, gold: Probabilities) -> bool:
-    has_label = gold._select("p", rule.label).numpy()
-    excess = rule.excess(has_label, rule.groups_in(gold.context)[1])
-    return bool(excess.sum() < _MOST_DISOBEYED * has_label.sum())
+    _, excess = rule.excess(gold)
+    n_counted = gold._select("p", rule.label).numpy().sum()
+    return bool(excess.sum() < _MOST_DISOBEYED * n_counted)
 
 
 class DecidedTable:
@@ -100,48 +99,48 @@ class DecidedTable:
         self.head = head
         self.chunks = chunks
         obeyed = [name for name, is_so in head.found["gets_offset"].items() if is_so]
-        self.groups = groups = CountedTable(rules, Context(chunks[0][1].source.columns))
-        found = [
-            [head.forced(*chunk, groups.labels, x) for x in groups.patterns]
-            for chunk in chunks
-        ]
+        self.table = table = CountedTable(rules, Context(chunks[0][1].source.columns))
+        labels = table.labels
+        patterns = table.patterns
+        # The best output of each row under each pattern, and its score.
+        found = [[head.forced(*chunk, labels, x) for x in patterns] for chunk in chunks]
         best, scores = (
             np.concatenate([np.stack([x[i] for x in chunk], 1) for chunk in found])
             for i in (0, 1)
         )
-        self.p = p.astype(float)
+        self.p = p = p.astype(float)
         self.members = None
         if head.is_set:
-            own = self.p[:, None, groups.labels].clip(_SMALLEST, 1 - 1e-16)
-            self.by_pattern = np.where(groups.patterns, own, 1 - own).prod(2)
+            own = p[:, None, labels].clip(_SMALLEST, 1 - 1e-16)
+            by_pattern = np.where(patterns, own, 1 - own).prod(2)
         else:
-            self.p += _SMALLEST * best.max(1)
-            self.members = (
-                groups.patterns[:, None] == head.members_of(groups.labels).T
-            ).all(2)
-            self.by_pattern = (self.p @ self.members.T).clip(min=_SMALLEST)
-        log_p = np.where(np.isfinite(scores), np.log(self.by_pattern), -np.inf)
-        offsets = groups.offsets(log_p, obeyed)
+            p += _SMALLEST * best.max(1)
+            self.members = (patterns[:, None] == head.members_of(labels).T).all(2)
+            by_pattern = (p @ self.members.T).clip(min=_SMALLEST)
+        self.by_pattern = by_pattern
+        log_p = np.where(np.isfinite(scores), np.log(by_pattern), -np.inf)
+        offsets = table.offsets(log_p, obeyed)
         self.log_p = log_p + offsets
-        self.codes = head.codes(best[np.arange(len(p)), groups.best(scores + offsets)])
+        self.codes = head.codes(best[np.arange(len(p)), table.best(scores + offsets)])
 
     def marginals(self) -> np.ndarray:
-        by_pattern = self.groups.marginals(self.log_p)
+        table = self.table
+        by_pattern = table.marginals(self.log_p)
         p = self.p.copy()
         if self.members is not None:
             return p * (by_pattern / self.by_pattern @ self.members)
-        p[:, self.groups.labels] = by_pattern @ self.groups.patterns
+        p[:, table.labels] = by_pattern @ table.patterns
         return p
 
     def causes(self) -> dict[str, np.ndarray]:
         """Blame the rules that the rows alone would break, or else all that bind the row."""
         head = self.head
-        rules = self.groups.rules
         samples = self.chunks[0][1].source
         alone = np.concatenate([head.decide(*x) for x in self.chunks])
         p = next(head.indicators(alone, samples.take(samples.rows, "cpu")))
-        numbers, is_broken = zip(*(x.broken(p) for x in rules), strict=True)
-        is_in_broken = np.array([x[n] for n, x in zip(numbers, is_broken, strict=True)])
-        is_to_blame = (is_in_broken | ~is_in_broken.any(0)) & (np.array(numbers) >= 0)
+        by_rule = [x.excess(p) for x in self.table.rules]
+        is_bound = np.array([numbers >= 0 for numbers, _ in by_rule])
+        is_in_broken = np.array([excess[numbers] > 0 for numbers, excess in by_rule])
+        is_to_blame = (is_in_broken | ~is_in_broken.any(0)) & is_bound
         is_changed = (alone != self.codes).reshape(len(alone), -1).any(1)
         return dict(zip(head.promised, is_to_blame & is_changed, strict=True))

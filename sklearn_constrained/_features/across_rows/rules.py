@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from sklearn_constrained._data.columns import Context
 from sklearn_constrained._data.typed_column import distinct_rows
 from sklearn_constrained._logic.rules import AtLeastOne, AtMost, ExactlyOne
 from sklearn_constrained._logic.text.grammar import in_rule_text
+from sklearn_constrained._utils.arrays import as_float64
 
 
 @in_rule_text
@@ -50,13 +52,12 @@ class Per(BuiltInRule):
     )
 
     def __post_init__(self) -> None:
-        if (
-            not isinstance(self.count, AtMost | ExactlyOne | AtLeastOne)
-            or len(self.count.labels) != 1
-        ):
+        count = self.count
+        is_count = isinstance(count, AtMost | ExactlyOne | AtLeastOne)
+        if not is_count or len(count.labels) != 1:
             raise ValueError(
-                f"Per counts one label, by AtMost, ExactlyOne or AtLeastOne, but got "
-                f"{self.count!r}."
+                "Per counts one label, by AtMost, ExactlyOne or AtLeastOne, but got "
+                f"{count!r}."
             )
 
     @property
@@ -67,18 +68,13 @@ class Per(BuiltInRule):
         if scope.unit != "sample":
             raise ValueError(f"{self!r} is a rule for a classifier of rows.")
         count = self.count
-        low, high = (
-            (0, count.k)
-            if isinstance(count, AtMost)
-            else (1, 1 if isinstance(count, ExactlyOne) else math.inf)
-        )
-        return BoundPer(
-            [self._title()],
-            self._columns,
-            scope.labels.column(count.labels[0]),
-            low,
-            high,
-        )
+        low = 1
+        high = 1 if isinstance(count, ExactlyOne) else math.inf
+        if isinstance(count, AtMost):
+            low = 0
+            high = count.k
+        label = scope.labels.column(count.labels[0])
+        return BoundPer([self._title()], self._columns, label, low, high)
 
 
 @dataclass(eq=False)
@@ -100,36 +96,42 @@ class BoundPer(Described):
         groups, numbers = distinct_rows(columns)
         return groups, np.where(np.any([x.is_missing for x in columns], 0), -1, numbers)
 
-    def excess(self, has_label: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-        """Return how many rows each group has too many or too few. A last 0 serves -1."""
-        counts = np.bincount(numbers + 1, has_label)[1:]
-        excess = abs(counts - counts.clip(self.low, self.high)) * (
-            np.bincount(numbers + 1)[1:] > 0
-        )
-        return np.append(excess, 0)
+    def room(
+        self, has_label: np.ndarray, numbers: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the fewest and the most rows that each group may gain."""
+        bins = numbers + 1
+        counts = np.bincount(bins, has_label)[1:]
+        is_used = np.bincount(bins)[1:] > 0
+        return self.low * is_used - counts, self.high - counts
 
-    def broken(self, p: BaseProbabilities) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's group, and mark the groups that break it."""
-        numbers = self.groups_in(p.context)[1]
-        return numbers, self.excess(
-            p._select("p", self.label).detach().cpu().numpy(), numbers
-        ) > 0
+    def excess(self, p: BaseProbabilities) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's group, and how many rows each group has too many or too few.
+
+        A last 0 serves the rows of no group, whose number is -1.
+        """
+        _, numbers = self.groups_in(p.context)
+        fewest, most = self.room(as_float64(p._select("p", self.label)), numbers)
+        return numbers, np.append(np.maximum(fewest, -most).clip(min=0), 0)
 
     def values(self, p: BaseProbabilities) -> Tensor:
         """Return the share of the rows whose group breaks it."""
-        numbers, is_broken = self.broken(p)
-        return torch.tensor([is_broken[numbers].mean()])
+        numbers, excess = self.excess(p)
+        return torch.tensor([np.mean(excess[numbers] > 0)])
 
     @classmethod
-    def describe(cls, findings: Findings) -> None:
+    def describe(cls, rules: Sequence[Self], findings: Findings) -> None:
         """Count the broken groups, and list their rows."""
         judgement = findings.judgement
-        for rule in judgement.rules.of_kind(cls):
-            numbers, is_broken = rule.broken(judgement.all_predictions())
-            rows = np.flatnonzero(is_broken[numbers])
+        for rule in rules:
+            numbers, excess = rule.excess(judgement.all_predictions)
+            rows = np.flatnonzero(excess[numbers])
             k = judgement.rules.spans[rule].start
             findings.broken.append((np.ones(len(rows)), rows, np.full(len(rows), k)))
             n_groups = len(np.unique(numbers[numbers >= 0]))
             findings.rows[k].update(
-                count=int(is_broken.sum()), gap=None, soft=0.0, applied=n_groups
+                count=int(np.count_nonzero(excess)),
+                gap=None,
+                soft=0.0,
+                applied=n_groups,
             )

@@ -1,8 +1,9 @@
 """A heuristic with its labels looked up: its votes, and what a report says of it."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch import Tensor
 from sklearn_constrained._audit.judgement import Described, Findings
 from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
 from sklearn_constrained._core.rules.bound_rules import BoundRules
+from sklearn_constrained._core.rules.tally import Tally
 from sklearn_constrained._data.columns import Context
 from sklearn_constrained._logic.conditions.condition import Condition
 from sklearn_constrained._logic.inequalities import BoundLogic, Statement
@@ -48,14 +50,13 @@ class CastVotes(NamedTuple):
     allowed: np.ndarray
 
 
+@dataclass(eq=False)
 class BoundHeuristic(Described):
+    names: list[str]
+    logic: BoundLogic
+    confidence: float
     needs_multiplier = False
     is_soft = True
-
-    def __init__(self, names: list[str], logic: BoundLogic, confidence: float) -> None:
-        self.names = names
-        self.logic = logic
-        self.confidence = confidence
 
     def values(self, p: BaseProbabilities) -> Tensor:
         return self.logic.values(p)
@@ -64,17 +65,17 @@ class BoundHeuristic(Described):
         return self.logic.applies(p)
 
     @classmethod
-    def describe(cls, findings: Findings) -> None:
-        rules = findings.judgement.rules
-        places = np.flatnonzero(rules.is_soft).tolist()
-        members = getattr(findings.judgement.predictions.head, "class_members", None)
+    def describe(cls, rules: Sequence[Self], findings: Findings) -> None:
+        judgement = findings.judgement
+        places = np.flatnonzero(judgement.rules.is_soft).tolist()
+        members = getattr(judgement.predictions.head, "class_members", None)
         if members is None:
             summaries = [_by_counts(findings, k) for k in places]
         else:
             summaries = _by_votes(findings, members)
         for k, summary in zip(places, summaries, strict=True):
             findings.rows[k]["status"] = "heuristic"
-            findings.tables["heuristics"][rules.names[k]] = summary
+            findings.tables["heuristics"][judgement.rules.names[k]] = summary
 
 
 def cast_votes(
@@ -104,15 +105,13 @@ def _cast_votes(
 
 
 def _by_counts(findings: Findings, k: int) -> HeuristicSummary:
+    def obeyed(tally: Tally) -> float:
+        return 1 - _share(tally.instances[k], tally.applied[k])
+
     predicted = findings.predicted
-    gold = findings.gold
-    has_y = findings.judgement.has_targets
-    return HeuristicSummary(
-        _share(predicted.applied[k], findings.size),
-        None,
-        1 - _share(predicted.instances[k], predicted.applied[k]),
-        1 - _share(gold.instances[k], gold.applied[k]) if has_y else None,
-    )
+    coverage = _share(predicted.applied[k], findings.size)
+    accuracy = obeyed(findings.gold) if findings.judgement.has_targets else None
+    return HeuristicSummary(coverage, None, obeyed(predicted), accuracy)
 
 
 def _by_votes(findings: Findings, members: np.ndarray) -> list[HeuristicSummary]:
@@ -127,8 +126,9 @@ def _by_votes(findings: Findings, members: np.ndarray) -> list[HeuristicSummary]
         is_left[rows] &= allowed
 
     def obeyed(rows: np.ndarray, allowed: np.ndarray, classes: np.ndarray) -> float:
-        known = np.flatnonzero(classes[rows] >= 0)
-        return _share(allowed[known, classes[rows][known]].sum(), len(known))
+        own = classes[rows]
+        known = np.flatnonzero(own >= 0)
+        return _share(allowed[known, own[known]].sum(), len(known))
 
     return [
         HeuristicSummary(

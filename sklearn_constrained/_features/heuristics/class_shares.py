@@ -1,8 +1,9 @@
 """How common each class is. The rule acts on the scores' offsets."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import Self
 
 import numpy as np
 from torch import Tensor
@@ -85,31 +86,29 @@ class ClassShares(BuiltInRule):
         )
 
 
+@dataclass(eq=False)
 class BoundShares(Described):
+    names: list[str]
+    columns: list[int]
+    shares: np.ndarray
+    tolerance: float
     is_aggregate = True
     needs_multiplier = False
 
-    def __init__(
-        self, names: list[str], columns: list[int], shares: np.ndarray, tolerance: float
-    ) -> None:
-        self.names = names
-        self.columns = columns
-        self.shares = shares
-        self.tolerance = tolerance
-
     def measure(self, p: BaseProbabilities) -> Tensor:
         predicted = p._select("p", self.columns)
-        if p._weights is None:
+        weights = p._weights
+        if weights is None:
             return predicted.mean(0)
-        return p._weights @ predicted / p._weights.sum()
+        return weights @ predicted / weights.sum()
 
     def values(self, p: BaseProbabilities) -> Tensor:
         measured = self.measure(p)
         return (measured - measured.new_tensor(self.shares)).abs() - self.tolerance
 
     @classmethod
-    def describe(cls, findings: Findings) -> None:
-        for rule in findings.judgement.rules.of_kind(cls):
-            findings.set(
-                rule, "gap", rule.measure(findings.judgement.all_predictions()).tolist()
-            )
+    def describe(cls, rules: Sequence[Self], findings: Findings) -> None:
+        for rule in rules:
+            shares = rule.measure(findings.judgement.all_predictions).tolist()
+            for row, share in zip(findings.rows_of(rule), shares, strict=True):
+                row["gap"] = share

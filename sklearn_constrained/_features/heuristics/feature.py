@@ -50,8 +50,9 @@ class Heuristics(Feature):
     def prepare(self, fit: Fit) -> Fit:
         rules = fit.rules
         data = replace(fit.data, has_weak_labels=True)
+        labelled = data.labelled
         members = getattr(fit.head, "class_members", None)
-        confidences = corrected_confidences(rules, fit.head, data.labelled, members)
+        confidences = corrected_confidences(rules, fit.head, labelled, members)
         self.confidences = dict(
             zip(compress(rules.names, rules.is_soft), confidences.tolist(), strict=True)
         )
@@ -59,7 +60,7 @@ class Heuristics(Feature):
             self.term = SoftRulePenalty(rules, confidences)
             return replace(fit, data=data)
         self.term = votes = Votes(
-            rules, confidences, [data.labelled, *data.unlabelled], members
+            rules, confidences, [labelled, *data.unlabelled], members
         )
         settings = fit.settings.noting(label_weight=votes.label_weight(data))
         return replace(

@@ -89,12 +89,10 @@ class Shares(Feature):
                 f"ClassShares must give each class exactly one share, unlike {abridged(odd)}."
             )
         # The classes of one group are taken to be equally common.
-        data = replace(fit.data, frequencies=groups @ (rule.shares / groups.sum(0)))
-        return replace(
-            fit,
-            data=data,
-            settings=fit.settings.noting(class_shares=rule.shares.tolist()),
-        )
+        shares = rule.shares
+        data = replace(fit.data, frequencies=groups @ (shares / groups.sum(0)))
+        settings = fit.settings.noting(class_shares=shares.tolist())
+        return replace(fit, data=data, settings=settings)
 
     def _estimated(self, fit: Fit) -> BoundShares | None:
         """Estimate the shares from the labels, if those are a random sample of all rows.
@@ -103,22 +101,23 @@ class Shares(Feature):
         """
         data = fit.data
         labelled = data.labelled
+        pools = data.unlabelled
         (votes,) = (x.term for x in fit.features if isinstance(x, Heuristics))
         gold = labelled.targets[labelled.rows]
         if not (
             isinstance(votes, Votes)
-            and data.unlabelled
+            and pools
             and _has_plain_classes(fit)
             and gold.min() >= 0
         ):
             return None
         n_classes = len(fit.head.labels)
         few = votes.winners(labelled) + 1
-        rest = np.concatenate([votes.winners(x) for x in data.unlabelled]) + 1
+        rest = np.concatenate([votes.winners(x) for x in pools]) + 1
         counts = np.array([np.bincount(x, None, n_classes + 1) for x in (few, rest)])
         test = stats.chi2_contingency(counts[:, counts.any(0)], correction=False)
         if test.pvalue < _SIGNIFICANCE or any(
-            two_sample_statistic(labelled, x) < 1 for x in data.unlabelled
+            two_sample_statistic(labelled, x) < 1 for x in pools
         ):
             return None
         shares = _stratified_shares(gold, few, counts.sum(0), n_classes)
@@ -127,11 +126,14 @@ class Shares(Feature):
         return BoundShares([], list(range(n_classes)), shares, 0)
 
     def calibrate(self, fit: Fit, net: PrimalDualNet, *, is_last: bool) -> Found:
-        if self.rule is None:
+        rule = self.rule
+        if rule is None:
             return {}
         data = fit.data
         head = cast(ClassHead, net.head)
-        pools = [data.labelled, *data.without_targets, *filter(None, [data.held_out])]
+        pools = [data.labelled, *data.without_targets]
+        if data.held_out:
+            pools.append(data.held_out)
         share = _MOST_CELLS / len(self.groups) / sum(len(x.rows) for x in pools)
         scored = [
             x
@@ -148,8 +150,8 @@ class Shares(Feature):
             gains = np.concatenate([_valid_gains(head, *x) for x in scored])
             best = np.column_stack([gains[:, group].max(1) for group in self.groups.T])
             has_class = best.max(1) > -np.inf
-            offsets[self.rule.columns] += scale * _offsets(
-                best[has_class], weights[has_class], self.rule, self.shrinkage
+            offsets[rule.columns] += scale * _offsets(
+                best[has_class], weights[has_class], rule, self.shrinkage
             )
         return {"offsets": offsets}
 
@@ -169,9 +171,8 @@ def _has_plain_classes(fit: Fit) -> bool:
     """Tell whether each class is one label, and nothing asks for other shares than the true."""
     head = cast(ClassHead, fit.head)
     weights = fit.data.labelled.weights
-    is_flat = np.array_equal(
-        head.members_of(range(len(head.labels))), np.eye(head.n_parts)
-    )
+    members = head.members_of(range(len(head.labels)))
+    is_flat = np.array_equal(members, np.eye(head.n_parts))
     return is_flat and not (
         (weights is not None and np.ptp(weights) > 0)
         or head.loss.class_weights is not None
@@ -207,9 +208,10 @@ def _offsets(
     offsets = np.zeros(gains.shape[1])
     excess = np.bincount(gains.argmax(1), weights, len(offsets)) - rule.shares
     room = max(rule.tolerance - _RESERVE, 0)
-    if room >= abs(excess).max():
+    largest = abs(excess).max()
+    if room >= largest:
         return offsets
-    wanted = rule.shares + excess * max(room / abs(excess).max(), 1 - shrinkage)
+    wanted = rule.shares + excess * max(room / largest, 1 - shrinkage)
     behind = gains.max(1, keepdims=True) - gains
     spread = behind[np.isfinite(behind)].mean() or 1.0
     for temperature in spread * _TEMPERATURES:

@@ -50,17 +50,19 @@ class Usually(BuiltInRule):
     _place_of_rule = 0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.confidence, Real) or not 0.5 < self.confidence <= 1:
+        confidence = self.confidence
+        if not isinstance(confidence, Real) or not 0.5 < confidence <= 1:
             raise ValueError(
                 "The confidence of Usually must be above 0.5 and at most 1, got "
-                f"{self.confidence!r}."
+                f"{confidence!r}."
             )
         self._logic()
 
     def _logic(self) -> LogicRule:
-        rules = _parsed(self.rule) if isinstance(self.rule, str) else [self.rule]
+        given = self.rule
+        rules = _parsed(given) if isinstance(given, str) else [given]
         if len(rules) != 1 or not isinstance(rules[0], LogicRule):
-            raise ValueError(f"Usually takes one logic rule, got {self.rule!r}.")
+            raise ValueError(f"Usually takes one logic rule, got {given!r}.")
         return rules[0]
 
     def __str__(self) -> str:
@@ -75,13 +77,15 @@ class Usually(BuiltInRule):
 
     def _bind(self, scope: Scope) -> BoundHeuristic:
         statements = self._logic()._resolve(scope.labels)
-        for leaf in (leaf for x in statements for leaf in x.leaves()):
-            if scope.context and isinstance(leaf, Condition):
-                leaf.check(scope.context)
-        names = [f"{self._title()}: {x.name}" for x in statements]
+        for statement in statements:
+            for leaf in statement.leaves():
+                if scope.context and isinstance(leaf, Condition):
+                    leaf.check(scope.context)
+        title = self._title()
+        names = [f"{title}: {x.name}" for x in statements]
         logic = BoundLogic(statements, scope.labels, "linear")
         return BoundHeuristic(
-            names if len(names) > 1 else [self._title()], logic, float(self.confidence)
+            names if len(names) > 1 else [title], logic, float(self.confidence)
         )
 
 
@@ -89,15 +93,16 @@ def labels_named(rule: LogicRule | Usually) -> Iterator[Hashable]:
     """Yield the labels in a rule, before any model has looked them up."""
 
     def inside(operand: object) -> Iterator[Hashable]:
-        if isinstance(operand, Not | _Group):
-            for inner in [operand.x] if isinstance(operand, Not) else operand.labels:
+        if isinstance(operand, Not):
+            yield from inside(operand.x)
+        elif isinstance(operand, _Group):
+            for inner in operand.labels:
                 yield from inside(inner)
         elif not isinstance(operand, _Comparison | Column):
             yield operand
 
-    for statement in (
-        rule._logic() if isinstance(rule, Usually) else rule
-    )._statements():
+    logic = rule._logic() if isinstance(rule, Usually) else rule
+    for statement in logic._statements():
         for left, right, _ in statement.inequalities:
             for operand in (*left, *right):
                 yield from inside(operand)

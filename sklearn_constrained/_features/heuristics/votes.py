@@ -38,8 +38,9 @@ _MOST_VOTES = 500_000_000
 def _votes_on(
     rules: BoundRules, samples: Samples, members: np.ndarray
 ) -> Iterator[CastVotes]:
-    """Yield the votes of each heuristic, with positions in `samples.rows`."""
-    return cast_votes(rules, samples.context(samples.rows), len(samples.rows), members)
+    """For each heuristic, yield its votes, whose rows are positions in `samples.rows`."""
+    rows = samples.rows
+    return cast_votes(rules, samples.context(rows), len(rows), members)
 
 
 def corrected_confidences(
@@ -58,8 +59,10 @@ def corrected_confidences(
         applied = tally.applied[is_soft]
         right = applied - tally.instances[is_soft]
     else:
-        known = labelled.only(labelled.rows[labelled.targets[labelled.rows] >= 0])
-        gold = known.targets[known.rows]
+        gold = labelled.targets[labelled.rows]
+        is_known = gold >= 0
+        known = labelled.only(labelled.rows[is_known])
+        gold = gold[is_known]
         right, applied = np.transpose(
             [
                 (allowed[np.arange(len(rows)), gold[rows]].sum(), len(rows))
@@ -80,6 +83,32 @@ def _weight(confidence: np.ndarray | float, chance: np.ndarray | float) -> np.nd
     return np.maximum(confidence - chance, 0) / (1 - chance)
 
 
+def _has_labels(samples: Samples) -> bool:
+    targets = samples.targets
+    return targets is not None and targets[samples.rows].max() >= 0
+
+
+def _count_votes(
+    rules: BoundRules, samples: Samples, confidences: np.ndarray, members: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's votes for each class, and the weight of its weightiest vote."""
+    n_rows = len(samples.rows)
+    n_classes = len(members)
+    if n_rows * n_classes > _MOST_VOTES:
+        raise ValueError(
+            f"Heuristics keep {_MOST_VOTES:,} votes, too few for {n_rows:,} rows of "
+            f"{n_classes:,} classes. Give partial_fit some of the rows at a time."
+        )
+    votes = np.zeros((n_rows, n_classes), np.float32)
+    weights = np.zeros(n_rows, np.float32)
+    by_rule = _votes_on(rules, samples, members)
+    for (rows, allowed), confidence in zip(by_rule, confidences, strict=True):
+        weight = _weight(confidence, allowed.mean(1))
+        votes[rows] += allowed * (weight / allowed.sum(1))[:, None]
+        weights[rows] = np.maximum(weights[rows], weight)
+    return votes, weights
+
+
 class Votes:
     """Each heuristic spreads its weight over the classes that it leaves in a row."""
 
@@ -90,15 +119,17 @@ class Votes:
         pools: list[Samples],
         members: np.ndarray,
     ) -> None:
-        self.rules = rules
         # By the table that they come from: the votes of each row, and its weightiest.
         self.tables: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         for pool in pools:
-            if id(pool.columns) not in self.tables:
-                end = 1 + max(x.rows.max() for x in pools if x.columns is pool.columns)
+            table = pool.columns
+            if id(table) not in self.tables:
+                end = 1 + max(x.rows.max() for x in pools if x.columns is table)
                 whole = pool.only(np.arange(end))
-                self.tables[id(pool.columns)] = self._count(whole, confidences, members)
-        if any(x.targets is not None and x.targets[x.rows].max() >= 0 for x in pools):
+                self.tables[id(table)] = _count_votes(
+                    rules, whole, confidences, members
+                )
+        if any(map(_has_labels, pools)):
             return
         is_voted = np.any([votes.any(0) for votes, _ in self.tables.values()], 0)
         if not is_voted.any():
@@ -114,33 +145,19 @@ class Votes:
 
     def winners(self, samples: Samples) -> np.ndarray:
         """Return the class with the most votes in each row, or -1 if it has no vote."""
-        votes, weights = (x[samples.rows] for x in self.tables[id(samples.columns)])
+        votes, weights = self._of(samples, samples.rows)
         return np.where(weights > 0, votes.argmax(1), -1)
+
+    def _of(self, samples: Samples, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        votes, weights = self.tables[id(samples.columns)]
+        return votes[rows], weights[rows]
 
     def label_weight(self, data: TrainingData) -> float:
         """Weigh the labels down, since a full batch of a few would drown out many votes."""
         n_voted = sum(int((self.winners(x) >= 0).sum()) for x in data.unlabelled)
-        if not n_voted or data.labelled.targets[data.labelled.rows].max() < 0:
+        if not (n_voted and _has_labels(data.labelled)):
             return 1.0
         return min(max(_VOTES_PER_LABEL * len(data) / n_voted, _LEAST_LABEL_WEIGHT), 1)
-
-    def _count(
-        self, samples: Samples, confidences: np.ndarray, members: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if len(samples.rows) * len(members) > _MOST_VOTES:
-            raise ValueError(
-                f"Heuristics keep {_MOST_VOTES:,} votes, too few for {len(samples.rows):,} "
-                f"rows of {len(members):,} classes. Give partial_fit some of the rows at a "
-                f"time."
-            )
-        votes = np.zeros((len(samples.rows), len(members)), np.float32)
-        weights = np.zeros(len(votes), np.float32)
-        cast_by_rule = _votes_on(self.rules, samples, members)
-        for (rows, allowed), confidence in zip(cast_by_rule, confidences, strict=True):
-            weight = _weight(confidence, allowed.mean(1))
-            votes[rows] += allowed * (weight / allowed.sum(1))[:, None]
-            weights[rows] = np.maximum(weights[rows], weight)
-        return votes, weights
 
     def __call__(self, forward: ForwardPass) -> Tensor | None:
         batches = filter(None, (forward.batch, forward.batch.unlabelled))
@@ -149,7 +166,7 @@ class Votes:
         return add_all(present) if present else None
 
     def _loss(self, forward: ForwardPass, batch: Batch) -> Tensor | None:
-        votes, weights = (x[batch.rows] for x in self.tables[id(batch.source.columns)])
+        votes, weights = self._of(batch.source, batch.rows)
         if batch.codes is not None:
             weights = weights * (batch.codes < 0)
         if not weights.any():
@@ -179,14 +196,10 @@ class SoftRulePenalty:
             for p in forward.head.probabilities(scores, batch):
                 broken = torch.cat([rule.values(p) for rule in self.rules], -1)
                 # The log of the probability that it holds, which never stops pulling.
-                lacking = (
-                    (1.01 - self.allowed.to(broken)) / (1.01 - broken.clamp(0, 1))
-                ).log()
-                by_sample = (
-                    (lacking.relu() @ self.weights.to(broken))
-                    .reshape(len(p), -1)
-                    .sum(1)
-                )
+                needed = 1.01 - self.allowed.to(broken)
+                lacking = (needed / (1.01 - broken.clamp(0, 1))).log()
+                penalties = lacking.relu() @ self.weights.to(broken)
+                by_sample = penalties.reshape(len(p), -1).sum(1)
                 weights = 1 if p._weights is None else p._weights
                 totals.append((by_sample * weights).sum() * batch.share)
         return add_all(totals)

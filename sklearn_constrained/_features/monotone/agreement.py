@@ -16,9 +16,7 @@ from sklearn_constrained._logic.operands import Gate
 # A rule on a monotone column is checked on every combination of its operands.
 _MOST_OPERANDS = 12
 
-_RISING = (">", ">=")
-
-_FALLING = ("<", "<=")
+_DIRECTIONS: dict[str | None, int] = {">": 1, ">=": 1, "<": -1, "<=": -1}
 
 # Gives the position in X of a column that is known by name or by position.
 Locate = Callable[[Hashable], int | None]
@@ -31,9 +29,9 @@ def direction_of(node: object, rule: BoundMonotone, locate: Locate) -> float:
     """
     if isinstance(node, Gate):
         found = {direction_of(x, rule, locate) for x in node.inputs} - {0}
-        return (
-            np.nan if len(found) > 1 else sum(found) * (-1 if node.kind == "not" else 1)
-        )
+        if len(found) > 1:
+            return np.nan
+        return -sum(found) if node.kind == "not" else sum(found)
     operator = getattr(node, "operator", None)
     position = locate(rule.column)
     if (
@@ -44,10 +42,8 @@ def direction_of(node: object, rule: BoundMonotone, locate: Locate) -> float:
         return 0
     factor = 1.0 if locate(node.columns[0]) == position else -1.0
     if isinstance(node, Calculated):
-        factor = node.factor_of(lambda name: locate(name) == position, rule.names[0])
-    return np.sign(factor) * (
-        1 if operator in _RISING else -1 if operator in _FALLING else np.nan
-    )
+        factor = node.factor_of(lambda name: locate(name) == position, rule.name)
+    return np.sign(factor) * _DIRECTIONS.get(operator, np.nan)
 
 
 def labels_in(statement: Statement) -> list[int]:
@@ -75,7 +71,7 @@ def refuse_disagreeing(
         ):
             continue
         raise ValueError(
-            f"{rule.names[0]} cannot be guaranteed beside {statement.name}, which reads the "
+            f"{rule.name} cannot be guaranteed beside {statement.name}, which reads the "
             f"column {rule.column!r} and could move the label the other way. Such a rule must "
             "be a threshold in the same direction, as `income < 1000 -> not approve` is for "
             "increasing(income, approve). Change it, or wrap it in TrainOnly(...)."
@@ -91,7 +87,8 @@ def _agrees(
     implied: sparse.csr_array | None,
 ) -> bool:
     """Tell whether the label can only gain as `threshold` becomes `favourable`."""
-    columns = sorted({rule.label, *rule.grades, *labels_in(statement)})
+    grades = rule.grades
+    columns = sorted({rule.label, *grades, *labels_in(statement)})
     outputs = _possible_outputs(columns, labels, implied)
     has_label = outputs[:, columns.index(rule.label)]
     others = [
@@ -107,23 +104,33 @@ def _agrees(
             np.broadcast_to(statement.holds(values | {threshold: x}), len(outputs))
             for x in (not favourable, favourable)
         )
-        if rule.grades:
-            rising = outputs[:, rule.grades].argmax(0)
-            steps = np.diff(np.array([before[rising], after[rising]], int))
-            # Either the lowest grade that is allowed rises, or the highest does.
-            if (
-                (before == after).all()
-                or ((steps >= 0).all() and (after <= before).all())
-                or ((steps <= 0).all() and (before <= after).all())
-            ):
-                continue
-            return False
-        only_helps = np.where(has_label, before <= after, after <= before).all()
-        was_impossible = not before[has_label].any()
-        is_certain = not after[~has_label].any()
-        if not (only_helps or was_impossible or is_certain):
+        if grades:
+            agrees = _helps_grades(before, after, outputs[:, grades].argmax(0))
+        else:
+            agrees = _helps_label(before, after, has_label)
+        if not agrees:
             return False
     return True
+
+
+def _helps_grades(before: np.ndarray, after: np.ndarray, rising: np.ndarray) -> bool:
+    """Tell whether the lowest allowed grade can only rise, or the highest can."""
+    steps = np.diff(np.array([before[rising], after[rising]], int))
+    only_forbids = (after <= before).all()
+    only_allows = (before <= after).all()
+    if only_forbids and only_allows:
+        return True
+    lowest_rises = only_forbids and steps.min() >= 0
+    highest_rises = only_allows and steps.max() <= 0
+    return bool(lowest_rises or highest_rises)
+
+
+def _helps_label(before: np.ndarray, after: np.ndarray, has_label: np.ndarray) -> bool:
+    """Tell whether a change of the allowed outputs can only make a label likelier."""
+    only_helps = np.where(has_label, before <= after, after <= before).all()
+    was_impossible = not before[has_label].any()
+    is_certain = not after[~has_label].any()
+    return bool(only_helps or was_impossible or is_certain)
 
 
 def _possible_outputs(
@@ -135,8 +142,9 @@ def _possible_outputs(
         return implied[:, columns].toarray().astype(bool)
     outputs = np.array(list(itertools.product([False, True], repeat=len(columns))))
     for span in labels.spans.values() if labels.exclusive else ():
-        inside = [span.start <= x < span.stop for x in columns]
+        classes = range(span.start, span.stop)
+        inside = [x in classes for x in columns]
         n_true = outputs[:, inside].sum(1)
-        has_others = sum(inside) < span.stop - span.start
+        has_others = sum(inside) < len(classes)
         outputs = outputs[(n_true == 1) | (has_others & (n_true == 0))]
     return outputs

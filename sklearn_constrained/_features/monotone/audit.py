@@ -1,6 +1,8 @@
 """Judge a monotone rule on any model, by raising its column in the given rows."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from sklearn.utils import _safe_indexing
@@ -23,91 +25,78 @@ _RUNGS = 20
 _ROUNDING = 1e-5
 
 
+@dataclass(eq=False)
 class BoundMonotone(Described):
+    names: list[str]
+    column: Hashable
+    label: int
+    sign: int
+    # With `grades`, from the lowest to the highest, it is about reaching each of them.
+    grades: list[int] = field(default_factory=list)
     needs_multiplier = False
 
-    def __init__(
-        self,
-        name: str,
-        column: Hashable,
-        label: int,
-        sign: int,
-        grades: Sequence[int] = (),
-    ) -> None:
-        # With `grades`, from the lowest to the highest, it is about reaching each of them.
-        self.grades = list(grades)
-        self.names = [name]
-        self.column = column
-        self.label = label
-        self.sign = sign
+    @property
+    def name(self) -> str:
+        return self.names[0]
 
     def values(self, p: BaseProbabilities) -> Tensor:
-        """One prediction cannot show it. An audit makes several, and leaves the result."""
+        """Return what `judge` has found, or else 0, since one prediction cannot break it."""
         steps = p._judged.get(self)
-        return (
-            p.tensor.new_zeros(len(p), 1)
-            if steps is None
-            else steps.to(p.tensor)[:, None]
-        )
+        if steps is None:
+            return p.tensor.new_zeros(len(p), 1)
+        return steps.to(p.tensor)[:, None]
 
     def judge(self, predictions: Predictions) -> np.ndarray:
-        return _wrong_steps(self, predictions)
+        """Return for each row the furthest that its prediction goes the wrong way."""
+        column = self.column
+        sources = (x for x in predictions.sources if column in Columns.of_table(x[0]))
+        X, predict = next(sources, (None, None))
+        if predict is None or len(as_table(X).shape) != 2:
+            raise ValueError(
+                f"To judge {self.name}, a model must predict other rows too. Give "
+                f"violation_report the model, and a table with the column {column!r}."
+            )
+        head = predictions.head
+        labels = [head.labels.keys[i] for i in self.grades[:0:-1] or [self.label]]
+        best = self.sign * _soft(predictions, labels)
+        spread = head.valid.spread[self.label] if isinstance(head, NumberHead) else 1
+        is_float32 = (best == best.astype(np.float32)).all()
+        precision = np.finfo(np.float32 if is_float32 else float)
+        rounding = _ROUNDING * spread + 8 * precision.eps * abs(best).max()
+        worst = np.zeros(len(best))
+        rows = np.arange(len(best))
+        for raised in _ladder(as_table(X), column):
+            while len(rows):
+                try:
+                    other = predict(_safe_indexing(raised, rows), rows)
+                    values = self.sign * _soft(other, labels)
+                except NoOutput as error:
+                    # Other rules leave these rows no output, once the column is so high.
+                    rows = np.delete(rows, error.rows)
+                    continue
+                before = best[rows]
+                worst[rows] = np.maximum(worst[rows], (before - values).max(1))
+                best[rows] = np.maximum(before, values)
+                break
+        return np.where(worst > rounding, worst, 0)
 
     @classmethod
-    def describe(cls, findings: Findings) -> None:
-        for rule in findings.judgement.rules.of_kind(cls):
-            findings.set(rule, "gold", [None])
-
-
-def _wrong_steps(rule: BoundMonotone, predictions: Predictions) -> np.ndarray:
-    """Return for each row the furthest that its prediction goes the wrong way."""
-    sources = (x for x in predictions.sources if rule.column in Columns.of_table(x[0]))
-    X, predict = next(sources, (None, None))
-    if predict is None or len(as_table(X).shape) != 2:
-        raise ValueError(
-            f"To judge {rule.names[0]}, a model must predict other rows too. Give "
-            f"violation_report the model, and a table with the column {rule.column!r}."
-        )
-    label = [
-        predictions.head.labels.keys[i] for i in rule.grades[:0:-1] or [rule.label]
-    ]
-    best = rule.sign * _soft(predictions, label)
-    head = predictions.head
-    worst = np.zeros(len(best))
-    rounding = _ROUNDING * (
-        head.valid.spread[rule.label] if isinstance(head, NumberHead) else 1
-    )
-    precision = np.finfo(
-        np.float32 if (best == best.astype(np.float32)).all() else float
-    )
-    rounding += 8 * precision.eps * abs(best).max()
-    rows = np.arange(len(best))
-    for raised in _ladder(as_table(X), rule.column):
-        while len(rows):
-            try:
-                values = rule.sign * _soft(
-                    predict(_safe_indexing(raised, rows), rows), label
-                )
-            except NoOutput as error:
-                # Other rules leave these rows no output, once the column is so high.
-                rows = np.delete(rows, error.rows)
-                continue
-            worst[rows] = np.maximum(worst[rows], (best[rows] - values).max(1))
-            best[rows] = np.maximum(best[rows], values)
-            break
-    return np.where(worst > rounding, worst, 0)
+    def describe(cls, rules: Sequence[Self], findings: Findings) -> None:
+        for rule in rules:
+            findings.rows_of(rule)[0]["gold"] = None
 
 
 def _soft(predictions: Predictions, labels: list[Hashable]) -> np.ndarray:
     """Return one label's value, or the chance and the fact of reaching each of some grades."""
     columns = list(map(predictions.head.labels.column, labels))
-    values = np.zeros(
-        (len(predictions.samples.rows), 1 + (len(labels) > 1), len(labels))
-    )
+    n_rows = len(predictions.samples.rows)
+    n_labels = len(labels)
+    n_views = 2 if n_labels > 1 else 1
+    values = np.zeros((n_rows, n_views, n_labels))
     for chunk in predictions.chunks(0):
-        for i, p in enumerate([chunk.soft, chunk.hard][: values.shape[1]]):
+        for i, p in enumerate((chunk.soft, chunk.hard)[:n_views]):
             values[chunk.rows, i] = as_array(p._select("p", columns).cumsum(1))
-    return values.reshape(len(values), -1)
+    return values.reshape(n_rows, -1)
 
 
 def _ladder(X: object, name: Hashable) -> Iterator[object]:
@@ -126,5 +115,6 @@ def _ladder(X: object, name: Hashable) -> Iterator[object]:
         )
         yield with_column(X, position, _safe_indexing(column_of(X, position), donors))
     if encoding.kind == "number" and column.values.dtype.kind in "iuf":
-        beyond = knots[-1] + (np.ptp(knots) or abs(knots[-1]) or 1)
+        highest = knots[-1]
+        beyond = highest + (np.ptp(knots) or abs(highest) or 1)
         yield with_column(X, position, np.maximum(amounts, beyond))

@@ -6,6 +6,7 @@ rule couples it. So a monotone label is settled first, and the others then are f
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -33,11 +34,15 @@ def coupled_groups(
     labels: LabelIndex, together: Iterable[Sequence[int] | np.ndarray]
 ) -> np.ndarray:
     """Number the groups that result if each list of labels lies in one."""
-    pairs = np.array([(x[0], other) for x in together for other in x[1:]], int).reshape(
-        -1, 2
-    )
+    edges = [(x[0], other) for x in together for other in x[1:]]
+    pairs = np.array(edges, int).reshape(-1, 2)
     graph = sparse.coo_array((np.ones(len(pairs)), pairs.T), (len(labels),) * 2)
     return connected_components(graph, directed=False)[1]
+
+
+def _group_of(rule: BoundMonotone, groups: np.ndarray) -> list[int]:
+    """List the labels that are coupled to a rule's label, with that one."""
+    return np.flatnonzero(groups == groups[rule.label]).tolist()
 
 
 def allowed_effects(
@@ -54,23 +59,21 @@ def allowed_effects(
     effects: dict[object, np.ndarray] = {}
     first: dict[tuple[object, int], BoundMonotone] = {}
     for rule in rules:
-        by_label = effects.setdefault(
-            position := locate(rule.column), np.full(len(groups), ANYTHING)
-        )
-        blind = dict.fromkeys(
-            np.flatnonzero(groups == groups[rule.label]).tolist(), NOTHING
-        )
+        position = locate(rule.column)
+        by_label = effects.setdefault(position, np.full(len(groups), ANYTHING))
+        blind = dict.fromkeys(_group_of(rule, groups), NOTHING)
         for label, sign in (signs(rule) or blind | {rule.label: 1}).items():
             other = first.setdefault((position, label), rule)
-            if by_label[label] not in (ANYTHING, sign * rule.sign):
+            effect = sign * rule.sign
+            if by_label[label] not in (ANYTHING, effect):
                 raise _incompatible(other, rule)
-            by_label[label] = sign * rule.sign
+            by_label[label] = effect
     return effects
 
 
 def _incompatible(one: BoundMonotone, other: BoundMonotone) -> ValueError:
     return ValueError(
-        f"{one.names[0]} and {other.names[0]} cannot both be guaranteed, since raising one of "
+        f"{one.name} and {other.name} cannot both be guaranteed, since raising one of "
         "their labels can lower the other. A column may raise one class and lower another, and "
         "among labels that share a rule only one can be monotone. Keep one of them."
     )
@@ -96,7 +99,7 @@ def labels_to_settle(head: ClassHead, rules: Sequence[BoundMonotone]) -> list[in
     groups = _statements_and_groups(head)[1]
     if not head.is_set and head.n_parts == 2:
         return []
-    coupled = [x.label for x in rules if (groups == groups[x.label]).sum() > 1]
+    coupled = [x.label for x in rules if len(_group_of(x, groups)) > 1]
     for one, other in itertools.combinations(rules, 2):
         if groups[one.label] == groups[other.label] and not _may_follow(
             head, one.label, other.label
@@ -107,9 +110,8 @@ def labels_to_settle(head: ClassHead, rules: Sequence[BoundMonotone]) -> list[in
 
 def _may_follow(head: ClassHead, one: int, other: int) -> bool:
     """Tell whether two labels are the same or exclude each other."""
-    is_one_output = not head.is_set and head.labels.output_of(
-        one
-    ) == head.labels.output_of(other)
+    output_of = head.labels.output_of
+    is_one_output = not head.is_set and output_of(one) == output_of(other)
     return one == other or (
         is_one_output and not head.members_of([one, other]).all(0).any()
     )
@@ -126,52 +128,47 @@ def label_effects(
     labels = head.labels
     members = getattr(head, "members", None)
     statements, groups = _statements_and_groups(head)
-    moving = [
-        x._title()
-        for x in head.choices.rules.of_kind(BuiltInRule)
-        if x._moves_decisions
-    ]
-    others = head.choices.functions.names + (moving if is_graded else [])
+    choices = head.choices
+    others = choices.functions.names
+    if is_graded:
+        given = choices.rules.of_kind(BuiltInRule)
+        others = others + [x._title() for x in given if x._moves_decisions]
     if others:
         raise ValueError(
-            f"{rules[0].names[0]} cannot be guaranteed beside {others[0]}, which could move a "
+            f"{rules[0].name} cannot be guaranteed beside {others[0]}, which could move a "
             "decision the other way. Wrap that rule in TrainOnly(...)."
         )
-    unsummed = set(head.valid.unsummed if head.choices.on_valid else ())
+    unsummed = set(head.valid.unsummed if choices.on_valid else ())
     for rule, (name, statement) in itertools.product(rules, statements.items()):
         if groups[rule.label] not in groups[labels_in(statement)]:
             continue
         if name in unsummed:
             raise ValueError(
-                f"{rule.names[0]} cannot be guaranteed beside {name}, which is too tangled to "
+                f"{rule.name} cannot be guaranteed beside {name}, which is too tangled to "
                 "sum over, so that probabilities are only projected onto it. Wrap that rule in "
                 "TrainOnly(...)."
             )
         refuse_disagreeing(rule, statement, labels, locate, members)
 
+    graded = [x for x in rules if x.grades]
+
     def signs(rule: BoundMonotone) -> dict[int, int] | None:
-        coupled = [x for x in settled if groups[x] == groups[rule.label]]
+        label = rule.label
+        coupled = [x for x in settled if groups[x] == groups[label]]
         if rule.grades:
             return dict.fromkeys(coupled, -1) if is_graded else None
-        if is_graded and any(x.grades for x in rules):
-            raise _incompatible(next(x for x in rules if x.grades), rule)
-        if rule.label not in coupled or not all(
-            _may_follow(head, x, rule.label) for x in coupled
-        ):
-            return None
-        return dict.fromkeys(coupled[: coupled.index(rule.label)], -1) | {rule.label: 1}
+        if is_graded and graded:
+            raise _incompatible(graded[0], rule)
+        if label in coupled and all(_may_follow(head, x, label) for x in coupled):
+            return dict.fromkeys(coupled[: coupled.index(label)], -1) | {label: 1}
+        return None
 
     if head.n_scores == len(labels):
         return allowed_effects(rules, groups, locate, signs)
     # Two classes have one score, that of the second.
-    rules = [
-        BoundMonotone(x.names[0], x.column, 1, x.sign if x.label else -x.sign)
-        for x in rules
-    ]
-    return {
-        column: x[1:]
-        for column, x in allowed_effects(rules, groups, locate, signs).items()
-    }
+    rules = [x if x.label else replace(x, label=1, sign=-x.sign) for x in rules]
+    effects = allowed_effects(rules, groups, locate, signs)
+    return {column: x[1:] for column, x in effects.items()}
 
 
 def numbers_to_settle(head: NumberHead, rules: Sequence[BoundMonotone]) -> list[int]:
@@ -194,19 +191,19 @@ def number_effects(
     An output rises with its score, with its bounds, and with outputs ordered against it.
     """
     valid = head.valid
-    formulas = head.valid.formulas
+    formulas = valid.formulas
     bounded = {x for formula in formulas for x in formula.factors.nonzero()[0]}
     is_settled = bool(settled) and all(
         x.label in settled or x.label not in bounded for x in rules
     )
-    factors, uses = (
-        cast(SettledNumbers, valid).implied
-        if is_settled
-        else (np.array([x.factors for x in formulas]), np.eye(len(formulas)))
-    )
+    if is_settled:
+        factors, uses = cast(SettledNumbers, valid).implied
+    else:
+        factors = np.array([x.factors for x in formulas])
+        uses = np.eye(len(formulas))
     groups = coupled_groups(head.labels, [x.nonzero()[0] for x in factors])
     for rule, (row, used) in itertools.product(rules, zip(factors, uses, strict=True)):
-        terms = row.nonzero()[0]
+        (terms,) = row.nonzero()
         if groups[rule.label] not in groups[terms]:
             continue
         reads = [(formulas[k], used[k]) for k in used.nonzero()[0]]
@@ -216,33 +213,23 @@ def number_effects(
             for name, x in formula.columns.items()
             if locate(name) == locate(rule.column)
         )
+        by_slope = np.sign(slope) if abs(slope) > 1e-12 * abs(used).max() else 0
         # Where a condition comes to hold, a limit falls from infinity.
-        moves = np.array(
-            [
-                np.sign(slope) * (abs(slope) > 1e-12 * abs(used).max()),
-                *(-direction_of(x.condition, rule, locate) for x, _ in reads),
-            ]
-        )
-        is_order = len(terms) == 2 and row[terms].prod() < 0
-        is_bound = len(terms) == 1 and (
-            is_settled or (groups == groups[rule.label]).sum() == 1
-        )
-        if not (
-            moves * rule.sign * row[terms[0]] >= 0
-            if is_bound
-            else (moves == 0) & (is_order or not is_settled)
-        ).all():
+        by_conditions = (-direction_of(x.condition, rule, locate) for x, _ in reads)
+        moves = np.array([by_slope, *by_conditions])
+        if len(terms) == 1 and (is_settled or len(_group_of(rule, groups)) == 1):
+            is_safe = moves * rule.sign * row[terms] >= 0
+        else:
+            is_order = len(terms) == 2 and row[terms].prod() < 0
+            is_safe = (moves == 0) & (is_order or not is_settled)
+        if not is_safe.all():
             raise ValueError(
-                f"{rule.names[0]} cannot be guaranteed beside "
+                f"{rule.name} cannot be guaranteed beside "
                 f"{abridged([x.name for x, _ in reads])}, which could move "
                 "the output the other way. Wrap that rule in TrainOnly(...)."
             )
 
     def signs(rule: BoundMonotone) -> dict[int, int] | None:
-        return (
-            dict.fromkeys(np.flatnonzero(groups == groups[rule.label]).tolist(), 1)
-            if is_settled
-            else None
-        )
+        return dict.fromkeys(_group_of(rule, groups), 1) if is_settled else None
 
     return allowed_effects(rules, groups, locate, signs)

@@ -63,7 +63,10 @@ class MonotoneColumns(RawColumns):
 
 
 class Monotone(Feature):
-    """It always applies, since a network keeps its shape once the rule is gone."""
+    """Builds a network that is monotone in some columns.
+
+    It always applies, since a network keeps its shape once the rule is gone.
+    """
 
     params: Params
 
@@ -98,12 +101,8 @@ class Monotone(Feature):
             if isinstance(head, NumberHead)
             else labels_to_settle(head, rules)
         )
-        plan = MonotoneColumns(
-            [],
-            effects=np.zeros(0),
-            settled=settled,
-            is_graded=any(x.grades for x in rules),
-        )
+        is_graded = any(x.grades for x in rules)
+        plan = replace(_NO_PLAN, settled=settled, is_graded=is_graded)
         effects = _effects(_settling(head, plan), rules, inputs, plan)
         plan = replace(
             plan, columns=list(effects), effects=np.array(list(effects.values()))
@@ -122,23 +121,22 @@ class Monotone(Feature):
             effects = built.get(column, ANYTHING)
             is_kept = (wanted == ANYTHING) | (effects == NOTHING) | (effects == wanted)
             if column not in inputs.hidden and not is_kept.all():
-                name = next(
-                    x.names[0] for x in rules if inputs.position(x.column) == column
+                name = (
+                    next(x.name for x in rules if inputs.position(x.column) == column)
+                    == column
                 )
                 raise ValueError(
                     f"{name} is built into the network, which was fitted without it, or "
                     "without a rule that now couples its label to others. Fit anew, without "
                     "warm_start."
                 )
-        return replace(head, promised=(*head.promised, *(x.names[0] for x in rules)))
+        return replace(head, promised=(*head.promised, *(x.name for x in rules)))
 
     def settings(self, settings: Settings, data: TrainingData) -> Settings:
+        if not self.rules.count_of(MonotoneRule):
+            return settings
         # On Adult, averaging adds 0.001 to the AUC of a monotone model.
-        return (
-            replace(settings, average=True)
-            if self.rules.count_of(MonotoneRule)
-            else settings
-        )
+        return replace(settings, average=True)
 
     @staticmethod
     def wrap_module(
@@ -169,14 +167,14 @@ def _settling(
     head: ClassHead | NumberHead, plan: MonotoneColumns
 ) -> ClassHead | NumberHead:
     """Return a head that settles the labels of a plan first."""
-    if not plan.settled or isinstance(head.valid, SettledNumbers):
+    settled = plan.settled
+    if not settled or isinstance(head.valid, SettledNumbers):
         return head
     if isinstance(head, ClassHead):
-        return replace(head, link=partial(settled_first, plan.settled, plan.is_graded))
+        return replace(head, link=partial(settled_first, settled, plan.is_graded))
     valid = head.valid
     return replace(
-        head,
-        valid=SettledNumbers(valid.rules, valid.centre, valid.spread, plan.settled),
+        head, valid=SettledNumbers(valid.rules, valid.centre, valid.spread, settled)
     )
 
 

@@ -23,12 +23,11 @@ class _Head(nn.Module):
         super().__init__()
         self.register_buffer("signs", torch.tensor(signs)[:, None], persistent=False)
         self.is_monotone = bool((abs(signs) == 1).any())
-        self.inner = nn.Parameter(
-            torch.empty(len(signs), UNITS).uniform_(-1, 1) * len(signs) ** -0.5
-        )
-        self.outer = nn.Parameter(
-            torch.empty(UNITS, n_scores).uniform_(-1, 1) * 4 / UNITS
-        )
+        n_ramps = len(signs)
+        inner = torch.empty(n_ramps, UNITS).uniform_(-1, 1)
+        outer = torch.empty(UNITS, n_scores).uniform_(-1, 1)
+        self.inner = nn.Parameter(inner * n_ramps**-0.5)
+        self.outer = nn.Parameter(outer * 4 / UNITS)
 
     def forward(self, features: Tensor, biases: Tensor) -> Tensor:
         inner = torch.where(
@@ -39,8 +38,9 @@ class _Head(nn.Module):
 
 
 class _Monotone(nn.Module):
-    """`free` never reads the monotone columns. It gives an offset to each score, and the
-    biases of the heads, through which the other columns shape their effect.
+    """Adds monotone heads to the scores of a module, `free`, that never reads their columns.
+
+    `free` also gives the biases of the heads, through which other columns shape their effect.
 
     Each head is a list of scores, and what each monotone column may do to them.
     """
@@ -79,15 +79,17 @@ class _Monotone(nn.Module):
         )
 
     def forward(self, X: Tensor) -> Tensor:
-        values = X.index_select(1, self.positions)
+        positions = self.positions
+        values = X.index_select(1, positions)
         if X.is_sparse:
             values = values.to_dense()
-            is_other = ~torch.isin(X.indices()[1], self.positions)
-            rest = with_values(X, X.values().where(is_other, 0))
+            is_monotone = torch.isin(X.indices()[1], positions)
+            rest = with_values(X, X.values().masked_fill(is_monotone, 0))
         else:
             # That a value is missing does not change as it grows, so `free` may know it.
-            rest = X.index_copy(1, self.positions, values.where(values.isnan(), 0))
-            values = torch.where(values.isnan(), self.medians, values)
+            is_missing = values.isnan()
+            rest = X.index_copy(1, positions, values.where(is_missing, 0))
+            values = torch.where(is_missing, self.medians, values)
         features = ramps(values[:, self.columns], self.lows, self.highs)
         free = self.free(rest)
         n_biases = UNITS * len(self.heads)

@@ -7,7 +7,6 @@ from typing import ClassVar
 from torch import Tensor
 
 from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
-from sklearn_constrained._core.rules.labels import LabelIndex
 from sklearn_constrained._core.rules.protocol import BuiltInRule, Scope
 from sklearn_constrained._features.monotone.audit import BoundMonotone
 from sklearn_constrained._logic.conditions.column import Column
@@ -39,43 +38,41 @@ class MonotoneRule(BuiltInRule):
     def _bind(self, scope: Scope) -> BoundMonotone:
         if scope.unit not in ("sample", "number"):
             raise ValueError(f"{self!r} is a rule for tables, and not for sentences.")
+        column = self.column
         if scope.context is not None:
-            scope.context.typed(self.column)
+            scope.context.typed(column)
         order = scope.labels.order
-        if self.label is None and order:
-            return BoundMonotone(
-                self._title(),
-                self.column,
-                order[-1],
-                self._sign,
-                order if len(order) > 2 else (),
-            )
-        names = scope.labels.keys
-        is_unclear = (
-            len(names) == 2 and scope.labels.exclusive and isinstance(names[1], str)
-        )
-        if scope.is_new and self.label is None and is_unclear:
-            raise ValueError(
-                f"{self!r} could be about {names[0]!r} or about {names[1]!r}. Name the class, "
-                f"as in {type(self).__name__}({self.column!r}, {names[1]!r})."
-            )
-        return BoundMonotone(
-            self._title(),
-            self.column,
-            self._label_in(scope.labels, scope.unit),
-            self._sign,
-        )
-
-    def _label_in(self, labels: LabelIndex, unit: str) -> int:
+        grades = []
         if self.label is not None:
-            return labels.column(self.label)
-        is_binary = len(labels) == 2 and labels.exclusive and unit == "sample"
-        if len(labels) > 1 and not is_binary:
+            label = scope.labels.column(self.label)
+        elif order:
+            label = order[-1]
+            if len(order) > 2:
+                grades = list(order)
+        else:
+            label = self._default_label(scope)
+        return BoundMonotone([self._title()], column, label, self._sign, grades)
+
+    def _default_label(self, scope: Scope) -> int:
+        """Return the only label, or the second of two classes. Raise if that is unclear."""
+        labels = scope.labels
+        names = labels.keys
+        n_labels = len(labels)
+        are_two_classes = n_labels == 2 and labels.exclusive
+        if scope.is_new and are_two_classes and isinstance(names[1], str):
+            first, second = names
             raise ValueError(
-                f"{self!r} needs a label, since the model has {len(labels)}."
-                + " For grades, make y an ordered category." * labels.exclusive
+                f"{self!r} could be about {first!r} or about {second!r}. Name the class, "
+                f"as in {type(self).__name__}({self.column!r}, {second!r})."
             )
-        return len(labels) - 1
+        if n_labels > 1 and not (are_two_classes and scope.unit == "sample"):
+            hint = (
+                " For grades, make y an ordered category." if labels.exclusive else ""
+            )
+            raise ValueError(
+                f"{self!r} needs a label, since the model has {n_labels}.{hint}"
+            )
+        return n_labels - 1
 
 
 @in_rule_text

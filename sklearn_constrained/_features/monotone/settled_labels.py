@@ -61,20 +61,16 @@ def _split_off(
     weigh = _best_score if decides else Distribution.log_partition
     is_one_class = isinstance(rest.structure.unrestricted, Classes)
     for k in reversed(range(len(members))):
+        own = members[k]
         without = members[: k + 1][outputs[: k + 1] == outputs[k]].any(0) - 1
-        with_it = (
-            -members[k].astype(int)
-            if is_one_class
-            else np.where(members[k], 1, without)
-        )
+        with_it = -own.astype(int) if is_one_class else np.where(own, 1, without)
         lacking, having = (
             weigh(rest.given(np.tile(np.int8(x), (len(scores), 1))))
             for x in (without, with_it)
         )
-        shift = scores[:, k] + (lacking - having).where(
-            (lacking - having).isfinite(), 0
-        )
-        rest = rest.rescored(rest.scores + shift[:, None] * like(members[k], scores))
+        lead = lacking - having
+        shift = scores[:, k] + lead.where(lead.isfinite(), 0)
+        rest = rest.rescored(rest.scores + shift[:, None] * like(own, scores))
     return rest
 
 
@@ -88,7 +84,8 @@ def _by_median(grades: Distribution, order: list[int]) -> Distribution:
 
 def _best_score(distribution: Distribution) -> Tensor:
     best = distribution.argmax()
-    total = (distribution.scores * like(best > 0, distribution.scores)).sum(1)
+    scores = distribution.scores
+    total = (scores * like(best > 0, scores)).sum(1)
     return total.masked_fill(
         torch.from_numpy(has_no_output(best)).to(total.device), -torch.inf
     )

@@ -33,17 +33,15 @@ class SettledNumbers(ValidNumbers):
         matrix = self.polyhedron.matrix
         is_equality = self.polyhedron.is_equality
         self._is_first = np.isin(range(len(centre)), first)
-        factors, self._sums = _eliminated(
-            matrix, is_equality, np.flatnonzero(~self._is_first)
-        )
+        is_other = ~self._is_first
+        factors, self._sums = _eliminated(matrix, is_equality, np.flatnonzero(is_other))
         self.implied = factors, self._sums / self._lengths
         self._first = Polyhedron(factors, np.zeros(len(factors), bool))
-        lengths = np.linalg.norm(rest := matrix * ~self._is_first, axis=1)
-        self._rows = lengths > 0
-        self._rest_lengths = lengths[lengths > 0]
-        self._rest = Polyhedron(
-            rest[self._rows] / self._rest_lengths[:, None], is_equality[self._rows]
-        )
+        rest = matrix * is_other
+        lengths = np.linalg.norm(rest, axis=1)
+        self._rows = rows = lengths > 0
+        self._rest_lengths = lengths[rows]
+        self._rest = Polyhedron(rest[rows] / lengths[rows, None], is_equality[rows])
 
     def _project(self, z: Tensor, limits: np.ndarray) -> tuple[Tensor, Tensor]:
         settled = self._first.within_inequalities(z, limits @ self._sums.T)
@@ -54,41 +52,37 @@ class SettledNumbers(ValidNumbers):
         room = _NEGLIGIBLE * (1 + abs(used)) * ~self.polyhedron.is_equality
         left = (limits - used + room)[:, self._rows] / self._rest_lengths
         balanced = self._rest.on_equalities(z, left)
-        return z.where(is_first, balanced), settled.where(
-            is_first, self._rest.within_inequalities(balanced, left)
-        )
+        within = self._rest.within_inequalities(balanced, left)
+        return z.where(is_first, balanced), settled.where(is_first, within)
 
 
 def _eliminated(
     matrix: np.ndarray, is_equality: np.ndarray, columns: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Eliminate variables by substitution, or else as Fourier and Motzkin do."""
-    n = matrix.shape[1]
-    rows = np.hstack([matrix, np.eye(len(matrix))])
+    n_rules, n = matrix.shape
+    rows = np.hstack([matrix, np.eye(n_rules)])
     equal = rows[is_equality]
     below = rows[~is_equality]
     for j in columns:
         if equal[:, j].any():
-            pivot = equal[best := abs(equal[:, j]).argmax()] / equal[best, j]
+            best = abs(equal[:, j]).argmax()
+            pivot = equal[best] / equal[best, j]
             equal, below = (
                 x - np.outer(x[:, j], pivot) for x in (np.delete(equal, best, 0), below)
             )
         else:
+            factors = below[:, j]
             upper, lower = (
-                x / abs(x[:, [j]])
-                for x in (below[below[:, j] > 0], below[below[:, j] < 0])
+                x / abs(x[:, [j]]) for x in (below[factors > 0], below[factors < 0])
             )
-            if len(below) + len(upper) * len(lower) > _MOST_IMPLIED + len(matrix):
+            if len(below) + len(upper) * len(lower) > _MOST_IMPLIED + n_rules:
                 raise ValueError(
                     "The linear rules are too tangled to guarantee a monotone output "
                     "beside them."
                 )
-            below = np.vstack(
-                [
-                    below[below[:, j] == 0],
-                    (upper[:, None] + lower).reshape(-1, rows.shape[1]),
-                ]
-            )
+            sums = (upper[:, None] + lower).reshape(-1, n + n_rules)
+            below = np.vstack([below[factors == 0], sums])
         for x in (equal, below):
             x[abs(x) < _NEGLIGIBLE * abs(x).max(1, keepdims=True)] = 0
     rows = np.vstack([below, equal, -equal])

@@ -31,10 +31,10 @@ class GroupRate(NamedTuple):
 
 
 def with_interval(rate: float, size: float) -> tuple[float, float, float]:
+    """Return a rate, and the ends of its 95% Wilson interval."""
     if not size:
         return math.nan, math.nan, math.nan
     # The interval does not depend on `p`, and this one spares the test a search.
-    interval = stats.binomtest(round(rate * size), round(size), p=rate).proportion_ci(
-        method="wilson"
-    )
-    return rate, float(interval.low), float(interval.high)
+    test = stats.binomtest(round(rate * size), round(size), p=rate)
+    low, high = test.proportion_ci(method="wilson")
+    return rate, float(low), float(high)

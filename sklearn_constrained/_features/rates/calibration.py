@@ -11,6 +11,7 @@ from sklearn_constrained._core.head import Found
 from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._data.columns import Columns
 from sklearn_constrained._features.rates.confidence import Assessment, RateSample
+from sklearn_constrained._features.rates.groups import GroupNumbers
 from sklearn_constrained._features.rates.measures import BoundRate, Limit
 from sklearn_constrained._features.rates.prices import (
     learn_groups,
@@ -30,6 +31,8 @@ _BISECTIONS = 14
 # since rates that pull against each other would else trade one row back and forth.
 _FREE_ROUNDS = 4
 _ROUNDS = 16
+# Whether a rate counts the rows that have the label (0), or those that lack it (1).
+_SIDES = {"recall": (0,), "false positive rate": (1,), "positive rate": (0, 1)}
 
 
 class Scored(NamedTuple):
@@ -68,26 +71,22 @@ def calibrate_rates(
                 f"These rates conflict, as the model meets each alone but not all together: "
                 f"{abridged([x.rule.title for x in involved], 20, '; ')}. Loosen one."
             )
+    price_lists: list[Found] = []
     table = {}
-    for rate in rates:
+    for rule, rate in zip(rules, rates, strict=True):
+        title = rule.title
+        own = {"title": title, "label": rule.label, "by_group": rate.by_group()}
+        price_lists.append({**rate.model, **own})
         worst = max(rate.assess(decisions, confidence), key=Assessment.excess)
-        table[rate.rule.title] = {
+        table[title] = {
             "bound": float(worst.bound),
             "estimate": float(worst.estimate),
             "confidence_bound": float(worst.confidence_bound),
             "n_rows": worst.n_rows,
         }
         if warn and worst.excess() > 0:
-            _warn(rate.rule, worst, confidence)
-    return [
-        {
-            **x.model,
-            "title": x.rule.title,
-            "label": x.rule.label,
-            "by_group": x.by_group(),
-        }
-        for x in rates
-    ], table
+            _warn(rule, worst, confidence)
+    return price_lists, table
 
 
 class _PricedRate:
@@ -102,8 +101,7 @@ class _PricedRate:
         worth: float,
     ) -> None:
         self.rule = rule
-        self.prices = np.zeros(len(rule.limits))
-        numbers = rule.numbers
+        self.label = rule.label
         batches = [x.batch for x in scored]
         gold = np.concatenate([_gold(head, x, rule.label) for x in batches])
         weights = np.concatenate([x.weight * x.batch.row_weights for x in scored])
@@ -111,25 +109,30 @@ class _PricedRate:
         self.memberships = np.ones((1, 1))
         self.model: Found = {"shares": np.ones(1)}
         if rule.column is not None:
+            numbers = rule.numbers
             groups = np.concatenate([x.context.passes(numbers) for x in batches])
-            self.model, self.memberships = _group_model(rule, batches, readable)
+            self.model, self.memberships = _group_model(numbers, batches, readable)
         self.sample = RateSample(rule, gold, groups, weights, worth)
+        limits = rule.limits
+        names = rule.numbers.groups
+        self.prices = np.zeros(len(limits))
         # What a price of 1 on each limit does. See `shifts_by`.
-        self.effects = np.zeros((len(rule.limits), 3, len(numbers.groups)))
+        self.effects = np.zeros((len(limits), 3, len(names)))
         if rule.compares_groups and len(self.memberships) == 1:
             # No shift could tell the groups apart.
             return
-        for effect, limit in zip(self.effects, rule.limits, strict=True):
-            for cell, sign in ((limit.higher, -(rule.ratio or 1)), (limit.lower, 1)):
-                if cell is not None:
+        for effect, (_, higher, lower, _) in zip(self.effects, limits, strict=True):
+            for cell, sign in ((higher, -rule.factor), (lower, 1)):
+                if cell is None:
+                    continue
+                measure, group = cell
+                if rule.compares_groups:
+                    sides = _SIDES[measure]
                     share = max(self.sample.cells[cell][1].sum() / weights.sum(), 1e-3)
-                    sides = {"recall": [0], "false positive rate": [1]}.get(
-                        cell[0], [0, 1]
-                    )
-                    if not rule.compares_groups:
-                        sides = [2]
-                        share = -1 if cell[0] == "precision" else 1
-                    effect[sides, numbers.groups.index(cell[1])] = sign / share
+                else:
+                    sides = (2,)
+                    share = -1 if measure == "precision" else 1
+                effect[sides, names.index(group)] = sign / share
 
     def by_group(self) -> np.ndarray:
         return np.tensordot(self.prices, self.effects, 1)
@@ -140,45 +143,43 @@ class _PricedRate:
     def assess(
         self, decisions: dict[int, np.ndarray], confidence: float
     ) -> list[Assessment]:
-        return [
-            self.sample.assess(x, decisions[self.rule.label], confidence)
-            for x in self.rule.limits
-        ]
+        own = decisions[self.label]
+        return [self.sample.assess(x, own, confidence) for x in self.rule.limits]
 
     def set_price(
         self, k: int, limit: Limit, margins: np.ndarray, confidence: float, least: float
     ) -> None:
         """Take the lowest price that meets a limit, or else the safest that is not trivial."""
         is_free = np.isfinite(margins)
-        self.prices[k] = least
+        prices = self.prices
+        prices[k] = least
         # A model may start with one decision for all, as on rare labels, and must get
         # out of it.
-        trivial = {0, np.count_nonzero(is_free)} - {
-            np.count_nonzero((margins + self.shifts() > 0) & is_free)
-        }
+        n_at_start = np.count_nonzero((margins + self.shifts() > 0) & is_free)
+        trivial = {0, np.count_nonzero(is_free)} - {n_at_start}
+        tried = []
 
-        def excess(price: float) -> float:
-            self.prices[k] = price
+        def is_high_enough(price: float) -> bool:
+            prices[k] = price
             decisions = margins + self.shifts() > 0
-            if np.count_nonzero(decisions & is_free) in trivial:
-                return np.inf
-            assessed = self.sample.assess(limit, decisions, confidence)
-            return 0 if assessed.is_at_best else max(assessed.excess(), 0)
+            shortfall = np.inf
+            if np.count_nonzero(decisions & is_free) not in trivial:
+                shortfall = self.sample.assess(limit, decisions, confidence).shortfall()
+            tried.append((shortfall, price))
+            return shortfall in (0, np.inf)
 
-        tried: dict[float, float] = {}
-        for price in least + _PRICES:
-            tried[price] = excess(price)
-            if tried[price] in (0, np.inf):
+        low = least
+        for high in least + _PRICES:
+            if is_high_enough(high):
                 break
-        *lower, high = tried
-        for _ in range(_BISECTIONS if lower and tried[high] in (0, np.inf) else 0):
-            price = (lower[-1] + high) / 2
-            tried[price] = excess(price)
-            if tried[price] in (0, np.inf):
-                high = price
+            low = high
+        for _ in range(_BISECTIONS if low < high else 0):
+            middle = (low + high) / 2
+            if is_high_enough(middle):
+                high = middle
             else:
-                lower = [price]
-        self.prices[k] = min(tried, key=lambda x: (tried[x], x))
+                low = middle
+        _, prices[k] = min(tried)
 
 
 def _gold(head: ClassHead, batch: Batch, label: int) -> np.ndarray:
@@ -188,15 +189,15 @@ def _gold(head: ClassHead, batch: Batch, label: int) -> np.ndarray:
 
 
 def _group_model(
-    rule: BoundRate, batches: list[Batch], readable: Sequence[Hashable] | None
+    numbers: GroupNumbers, batches: list[Batch], readable: Sequence[Hashable] | None
 ) -> tuple[Found, np.ndarray]:
     """Return what tells the groups at prediction, and its answer for the scored rows."""
-    model: Found = {"groups": tuple(vars(rule.numbers).values())}
+    model: Found = {"groups": tuple(vars(numbers).values())}
     table: Columns | None = None
     if readable is not None:
         table = batches[0].source.columns
         rows = np.concatenate([x.rows for x in batches if x.source.columns is table])
-        model, chances = learn_groups(table, readable, rule.numbers, rows)
+        model, chances = learn_groups(table, readable, numbers, rows)
         if len(chances) == 1:
             return model, chances
     return model, np.concatenate(
@@ -216,7 +217,7 @@ def _solve(
     confidence: float,
 ) -> dict[int, np.ndarray]:
     """Set one price at a time until all bounds hold. Return the decisions on each label."""
-    labels = list(dict.fromkeys(x.rule.label for x in rates))
+    labels = list(dict.fromkeys(x.label for x in rates))
     ends = np.cumsum([len(x.batch) for x in scored])
     known = dict[object, np.ndarray]()
 
@@ -224,12 +225,12 @@ def _solve(
         """Return by how much the best valid output with the label beats the best without."""
         shifts = np.zeros((ends[-1], len(labels)))
         for rate in rates:
-            shifts[:, labels.index(rate.rule.label)] += (
-                0 if rate is left_out else rate.shifts()
-            )
-        own = shifts[:, labels.index(label)].copy()
-        shifts[:, labels.index(label)] = 0
-        key = label, *(x.prices.tobytes() for x in rates if x.rule.label != label)
+            if rate is not left_out:
+                shifts[:, labels.index(rate.label)] += rate.shifts()
+        column = labels.index(label)
+        own = shifts[:, column].copy()
+        shifts[:, column] = 0
+        key = label, *(x.prices.tobytes() for x in rates if x.label != label)
         if key not in known:
             parts = zip(scored, np.split(shifts, ends[:-1]), strict=True)
             known[key] = np.concatenate(
@@ -243,28 +244,31 @@ def _solve(
     for rate in rates:
         rate.prices[:] = 0
     tried = []
+    previous = None
     for round_ in range(_ROUNDS):
+        only_rises = round_ >= _FREE_ROUNDS
         for rate in rates:
-            others = margins(rate.rule.label, rate)
+            others = margins(rate.label, rate)
+            prices = rate.prices
             for k, limit in enumerate(rate.rule.limits):
-                least = rate.prices[k] * (round_ >= _FREE_ROUNDS)
+                least = prices[k] if only_rises else 0
                 rate.set_price(k, limit, others, confidence, least)
-                if round_ >= _FREE_ROUNDS and rate.prices[k] > least:
-                    rate.prices[k] *= 1 + 0.01 * 1.4 ** (round_ - _FREE_ROUNDS)
+                if only_rises and prices[k] > least:
+                    prices[k] *= 1 + 0.01 * 1.4 ** (round_ - _FREE_ROUNDS)
         decisions = {label: margins(label) > 0 for label in labels}
-        assessed = (x for rate in rates for x in rate.assess(decisions, confidence))
-        worst = max(0 if x.is_at_best else max(x.excess(), 0) for x in assessed)
-        tried.append((worst, -round_, [x.prices.copy() for x in rates], decisions))
-        is_settled = len(tried) > 1 and all(
-            map(np.array_equal, tried[-2][2], tried[-1][2])
+        worst = max(
+            x.shortfall() for rate in rates for x in rate.assess(decisions, confidence)
         )
-        if is_settled or (
-            not worst and (round_ or sum(x.prices.any() for x in rates) < 2)
-        ):
+        all_prices = [x.prices.tolist() for x in rates]
+        tried.append((worst, -round_, all_prices, decisions))
+        # After the first round, one of several prices may be higher than the others now need.
+        may_stop = round_ or sum(map(any, all_prices)) < 2
+        if all_prices == previous or (may_stop and not worst):
             break
-    _, _, prices, decisions = min(tried)
-    for rate, own in zip(rates, prices, strict=True):
-        rate.prices = own
+        previous = all_prices
+    _, _, all_prices, decisions = min(tried)
+    for rate, own in zip(rates, all_prices, strict=True):
+        rate.prices[:] = own
     return decisions
 
 
@@ -282,19 +286,17 @@ def _are_met(rates: list[_PricedRate], decisions: dict[int, np.ndarray]) -> bool
 
 
 def _warn(rule: BoundRate, worst: Assessment, confidence: float) -> None:
+    _, estimate, confidence_bound, n_rows, *_ = worst
     room = -worst.excess(is_sure=False)
-    margin = abs(worst.confidence_bound - worst.estimate)
     advice = "The rows themselves miss it, so loosen the bound or improve the model."
     if room > 0:
         # At a rate of 0 or 1 the margin falls with the size, and elsewhere with its root.
-        factor = (margin / room) ** (
-            1 if worst.estimate in (0, 1) and not rule.compares_groups else 2
-        )
-        needed = np.ceil(worst.n_rows * factor)
-        advice = f"It rests on {worst.n_rows:,} rows, and needs about {needed:,.0f}."
+        power = 1 if estimate in (0, 1) and not rule.compares_groups else 2
+        margin = abs(confidence_bound - estimate)
+        needed = np.ceil(n_rows * (margin / room) ** power)
+        advice = f"It rests on {n_rows:,} rows, and needs about {needed:,.0f}."
     warnings.warn(
         f"{rule.title} cannot be promised with rate_confidence={confidence}. The bound "
-        f"that can is "
-        f"{worst.confidence_bound:.3f}. {advice}",
+        f"that can is {confidence_bound:.3f}. {advice}",
         stacklevel=6,
     )

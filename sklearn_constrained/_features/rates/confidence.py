@@ -21,9 +21,13 @@ class Assessment(NamedTuple):
     is_at_best: bool = False
 
     def excess(self, *, is_sure: bool = True) -> float:
-        return self.sign * (
-            (self.confidence_bound if is_sure else self.estimate) - self.bound
-        )
+        """Return how far the confidence bound, or else the estimate, is past the bound."""
+        value = self.confidence_bound if is_sure else self.estimate
+        return self.sign * (value - self.bound)
+
+    def shortfall(self) -> float:
+        """Return the part of the excess that better decisions could remove."""
+        return 0 if self.is_at_best else max(self.excess(), 0)
 
 
 class RateSample:
@@ -39,9 +43,10 @@ class RateSample:
     ) -> None:
         self.rule = rule
         self.worth = worth
+        has_label = gold == 1
         among = {
             "positive rate": True,
-            "recall": gold == 1,
+            "recall": has_label,
             "false positive rate": gold == 0,
             "precision": gold >= 0,
         }
@@ -50,14 +55,15 @@ class RateSample:
             rows = np.flatnonzero(
                 among[measure] & (groups == rule.numbers.groups.index(group))
             )
-            self.cells[measure, group] = rows, weights[rows], gold[rows] == 1
+            self.cells[measure, group] = rows, weights[rows], has_label[rows]
 
     def _rate(self, cell: Any, decisions: np.ndarray) -> tuple[float, float, int]:
         """Return a rate, the size of a plain sample that is as sure, and its rows."""
         rows, weights, has_label = self.cells[cell]
         hits = decisions[rows]
         if cell[0] == "precision":
-            hits, weights = has_label[hits], weights[hits]
+            weights = weights[hits]
+            hits = has_label[hits]
         total = weights.sum()
         if not total:
             return 0.0, 1e-9, 0
@@ -72,48 +78,37 @@ class RateSample:
     ) -> Assessment:
         """Bound a rate as Clopper and Pearson do, and two by the normal approximation."""
         rule = self.rule
+        _, higher_cell, lower_cell, bound = limit
         # The rule must hold in all of its groups at once.
-        risk = (1 - confidence) * (1 + rule.compares_groups) / len(rule.limits)
-        if not rule.compares_groups:
-            rate, size, n_rows = self._rate(limit.higher or limit.lower, decisions)
-            share = 1 - rate if limit.higher else rate
-            least = (
-                special.betaincinv(share * size, (1 - share) * size + 1, risk)
-                if share
-                else 0.0
-            )
-            if limit.higher:
-                return Assessment(limit.bound, rate, 1 - least, n_rows, 1)
-            return Assessment(-limit.bound, rate, least, n_rows, -1)
-        (higher, n, n_higher), (lower, m, n_lower) = (
-            self._rate(x, decisions) for x in limit[1:3]
-        )
-        error = np.hypot((rule.ratio or 1) * _error(higher, n), _error(lower, m))
-        is_closed = bool(
-            higher - lower <= max(error / 4, 1 / (n_higher + 1) + 1 / (n_lower + 1))
-        )
+        n_tails = 2 if rule.compares_groups else 1
+        risk = (1 - confidence) * n_tails / len(rule.limits)
+        if higher_cell is None:
+            rate, size, n_rows = self._rate(lower_cell, decisions)
+            return Assessment(-bound, rate, _least(rate, size, risk), n_rows, -1)
+        higher, n, n_higher = self._rate(higher_cell, decisions)
+        if lower_cell is None:
+            most = 1 - _least(1 - higher, n, risk)
+            return Assessment(bound, higher, most, n_higher, 1)
+        lower, m, n_lower = self._rate(lower_cell, decisions)
+        n_rows = n_higher + n_lower
+        gap = higher - lower
+        error = np.hypot(rule.factor * _error(higher, n), _error(lower, m))
+        is_closed = gap <= max(error / 4, 1 / (n_higher + 1) + 1 / (n_lower + 1))
         if rule.ratio is not None:
             worst = lower + special.ndtri(risk) * error
             higher = max(higher, 1e-9)
             return Assessment(
-                rule.ratio,
-                lower / higher,
-                worst / higher,
-                n_higher + n_lower,
-                -1,
-                is_closed,
+                rule.ratio, lower / higher, worst / higher, n_rows, -1, is_closed
             )
         # A gap near 0 may miss its bound on either side.
-        distance = min(abs(higher - lower) / error, 4)
+        distance = min(abs(gap) / error, 4)
         margin = (special.chndtrix(1 - risk, 1, distance**2) ** 0.5 - distance) * error
-        return Assessment(
-            limit.bound,
-            higher - lower,
-            higher - lower + margin,
-            n_higher + n_lower,
-            1,
-            is_closed,
-        )
+        return Assessment(bound, gap, gap + margin, n_rows, 1, is_closed)
+
+
+def _least(rate: float, size: float, risk: float) -> float:
+    """Return the lower confidence bound of a rate."""
+    return special.betaincinv(rate * size, (1 - rate) * size + 1, risk) if rate else 0.0
 
 
 def _error(rate: float, size: float) -> float:

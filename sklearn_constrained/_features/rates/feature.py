@@ -1,7 +1,8 @@
 """Keep rates in a network: by multipliers, and the built-in ones by prices too."""
 
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from numbers import Real
 from types import MappingProxyType
 from typing import cast
@@ -15,8 +16,6 @@ from sklearn_constrained._core.feature import Feature, Fit, decision_rules
 from sklearn_constrained._core.head import Found
 from sklearn_constrained._core.parameters import Params
 from sklearn_constrained._core.rules.bound_rules import BoundRules
-from sklearn_constrained._core.rules.protocol import BuiltInRule
-from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._core.settings import Settings
 from sklearn_constrained._core.training.data import TrainingData
 from sklearn_constrained._core.training.net import PrimalDualNet
@@ -63,17 +62,16 @@ class Prices(Feature):
     finds = "prices"
     table: Mapping[str, dict[str, float]] = MappingProxyType({})
 
-    def hidden_columns(self) -> list[Hashable]:
-        return self._to_hide(self.rules.built_in)
-
-    def _to_hide(self, rules: Iterable[BuiltInRule]) -> list[Hashable]:
-        return [] if self.params.group_aware else Rules(list(rules)).group_columns
+    @cached_property
+    def _given(self) -> list[BuiltInRate]:
+        """The rates that get a price."""
+        return self.rules.of_kind(BuiltInRate)
 
     def shape(self, head: ClassHead, inputs: object) -> ClassHead:
         return replace(head, shifters=(*head.shifters, price_shifts))
 
     def _priced(self, rules: BoundRules) -> list[BoundRate]:
-        titles = [x._title() for x in self.rules.of_kind(BuiltInRate)]
+        titles = [x._title() for x in self._given]
         return [x for x in rules.of_kind(BoundRate) if x.title in titles]
 
     def _find_prices(
@@ -88,12 +86,10 @@ class Prices(Feature):
     ) -> Found:
         """Price the rates on some rows. No decision may read the columns at `unread`."""
         params = self.params
-        columns = scored[0].batch.source.columns
-        readable = (
-            None
-            if params.group_aware
-            else [x for i, x in enumerate(columns) if i not in unread]
-        )
+        readable = None
+        if not params.group_aware:
+            columns = scored[0].batch.source.columns
+            readable = [x for i, x in enumerate(columns) if i not in unread]
         prices, self.table = calibrate_rates(
             head,
             self._priced(rules),
@@ -109,14 +105,13 @@ class Prices(Feature):
         return {"rates_": dict(self.table)}
 
     def relies_on(self) -> list[str]:
-        rates = self.rules.of_kind(BuiltInRate)
+        params = self.params
+        rates = self._given
         if not rates:
             return []
-        enforces_functions = (
-            getattr(self.params, "inference", "constrained") == "constrained"
-        )
+        inference = getattr(params, "inference", "constrained")
         others = decision_rules(
-            self.rules, self.params.threshold, enforces_functions=enforces_functions
+            self.rules, params.threshold, enforces_functions=inference == "constrained"
         )
         return [f"{x!r}\n{rates}\n{others}" for x in rates]
 
@@ -165,54 +160,53 @@ class PricedRates(Prices, Rates):
 
     params: RateParams
 
+    def hidden_columns(self) -> list[Hashable]:
+        return [] if self.params.group_aware else self.rules.group_columns
+
     def _n_folds(self, n_rows: int) -> int:
         """Count the further fits whose left-out rows set the prices. 0 means held-out rows."""
         params = self.params
-        are_all_priced = len(self.rules.of_kind(BuiltInRate)) == self.rules.count_of(
-            RateConstraint
-        )
-        can_repeat = not (
+        share = params.rate_fraction
+        are_all_priced = len(self._given) == self.rules.count_of(RateConstraint)
+        cannot_repeat = (
             params.early_stopping
             or params.warm_start
             or repeatable(params.callbacks) is None
         )
-        if not (
-            are_all_priced
-            and can_repeat
-            and params.rate_fraction
-            and 1 < n_rows < _MOST_FOR_FOLDS
+        if cannot_repeat or not (
+            are_all_priced and share and 1 < n_rows < _MOST_FOR_FOLDS
         ):
             return 0
-        return min(max(round(1 / params.rate_fraction), 2), 10, n_rows)
+        return min(max(round(1 / share), 2), 10, n_rows)
 
     def held_out_share(self, n_rows: int, *, has_validation: bool) -> float:
-        if not self.rules.of_kind(BuiltInRate):
+        if not self._given:
             return super().held_out_share(n_rows, has_validation=has_validation)
         share = self.params.rate_fraction
         return share if share * n_rows >= 1 and not self._n_folds(n_rows) else 0
 
     def prepare(self, fit: Fit) -> Fit:
         fit = super().prepare(fit)
-        if fit.settings.penalize == "unenforced":
+        rules = fit.rules
+        settings = fit.settings
+        if settings.penalize == "unenforced":
             # A price alone meets a floor or a ceiling, and leaves the probabilities true.
-            spared = [x for x in self._priced(fit.rules) if not x.compares_groups]
-            fit = replace(
-                fit,
-                is_penalized=fit.is_penalized & ~fit.rules.where(spared.__contains__),
-            )
-        n_folds = (
-            0 if fit.is_partial or fit.data.held_out else self._n_folds(len(fit.data))
-        )
+            spared = [x for x in self._priced(rules) if not x.compares_groups]
+            is_penalized = fit.is_penalized & rules.where(lambda x: x not in spared)
+            fit = replace(fit, is_penalized=is_penalized)
+        data = fit.data
+        n_folds = 0 if fit.is_partial or data.held_out else self._n_folds(len(data))
         self.out_of_fold = list(self._score_folds(fit, n_folds)) if n_folds else []
-        return replace(fit, settings=fit.settings.noting(rate_folds=n_folds))
+        return replace(fit, settings=settings.noting(rate_folds=n_folds))
 
     def _score_folds(self, fit: Fit, n_folds: int) -> Iterator[Scored]:
         """Run the whole fit without each fold, and score that fold."""
         data = fit.data
         labelled = data.labelled
         rows = np.random.default_rng(fit.seed).permutation(labelled.rows)
-        if labelled.targets.ndim == 1:
-            rows = rows[np.argsort(labelled.targets[rows], kind="stable")]
+        targets = labelled.targets
+        if targets.ndim == 1:
+            rows = rows[np.argsort(targets[rows], kind="stable")]
         callbacks = repeatable(fit.callbacks) or []
         # Only a callback could read a fold's validation scores.
         validation = data.validation if callbacks else None
@@ -229,17 +223,15 @@ class PricedRates(Prices, Rates):
                 fit.settings.max_epochs * data.steps_per_epoch / rest.steps_per_epoch
             )
             settings = replace(fit.settings, max_epochs=n_epochs)
-            net = fit.train(
-                replace(
-                    fit,
-                    data=rest,
-                    settings=settings,
-                    features=others,
-                    callbacks=callbacks,
-                    verbose=False,
-                )
+            without_fold = replace(
+                fit,
+                data=rest,
+                settings=settings,
+                features=others,
+                callbacks=callbacks,
+                verbose=False,
             )
-            yield from _scored(net, labelled.only(fold))
+            yield from _scored(fit.train(without_fold), labelled.only(fold))
 
     def calibrate(self, fit: Fit, net: PrimalDualNet, *, is_last: bool) -> Found:
         priced = self._priced(fit.rules)
@@ -253,11 +245,12 @@ class PricedRates(Prices, Rates):
                     x for pool in data.without_targets for x in _scored(net, pool)
                 ]
             inputs: TableInputs = fit.inputs
+            raw = inputs.raw
             prices = self._find_prices(
                 cast(ClassHead, net.head),
                 fit.rules,
                 scored,
-                inputs.hidden + (inputs.raw.columns if inputs.raw else []),
+                inputs.hidden + (raw.columns if raw else []),
                 is_out_of_fold=bool(self.out_of_fold),
                 warn=is_last and not fit.is_partial,
             )

@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,15 +12,6 @@ from sklearn_constrained._core.rules.protocol import Scope
 from sklearn_constrained._data.columns import Context
 from sklearn_constrained._data.typed_column import distinct_rows, on_clocks_of
 from sklearn_constrained._utils.names import tidy
-
-
-def _groups_in(
-    column: object, context: Context
-) -> tuple[Sequence[Hashable], np.ndarray]:
-    """List the values of a column, or the combinations of several, and each row's."""
-    if not isinstance(column, list):
-        return context.typed(column).distinct
-    return distinct_rows([context.typed(name) for name in column])
 
 
 def _identity(group: Hashable) -> Hashable:
@@ -40,30 +31,45 @@ class GroupNumbers:
     is_list: bool
     groups: tuple[Hashable, ...]
 
+    @classmethod
+    def of(cls, column: object, groups: tuple[Hashable, ...] = ()) -> Self:
+        """Take a rule's `column`, which is one name or a list of them."""
+        if isinstance(column, list):
+            return cls(tuple(column), True, groups)
+        return cls((column,), False, groups)
+
+    @property
+    def key(self) -> Hashable:
+        """The key of its groups in `Scope.groups`."""
+        return self.names if self.is_list else self.names[0]
+
+    def distinct(self, context: Context) -> tuple[Sequence[Hashable], np.ndarray]:
+        """List the values of the column, or the combinations of several, and each row's."""
+        columns = list(map(context.typed, self.names))
+        return distinct_rows(columns) if self.is_list else columns[0].distinct
+
     def evaluate(self, context: Context) -> np.ndarray:
-        column = list(self.names) if self.is_list else self.names[0]
-        found, positions = _groups_in(column, context)
+        found, positions = self.distinct(context)
         numbers = {_identity(group): i for i, group in enumerate(self.groups)}
-        return np.array([*(numbers.get(_identity(x), -1) for x in found), -1])[
-            positions
-        ]
+        by_position = [numbers.get(_identity(x), -1) for x in found]
+        return np.array([*by_position, -1])[positions]
 
 
 def find_groups(column: object, scope: Scope) -> list[Hashable]:
     """List the groups in the data, with those that training has seen before."""
-    key = tuple(column) if isinstance(column, list) else column
-    names = column if isinstance(column, list) else [column]
+    numbers = GroupNumbers.of(column)
+    key = numbers.key
     context = scope.context
     if context is None:
         return scope.groups[key]
-    if any(context.typed(name).is_missing.any() for name in names):
+    if any(context.typed(name).is_missing.any() for name in numbers.names):
         raise ValueError(f"The group column {column!r} has missing values.")
-    found = {_identity(group): group for group in _groups_in(column, context)[0]}
+    found = {_identity(group): group for group in numbers.distinct(context)[0]}
     earlier = {_identity(group): group for group in scope.groups.get(key, ())}
     # An audit may read a column raw that the model has seen encoded.
-    if scope.widen and {type(x) is str for x in found} != {
-        type(x) is str for x in earlier
-    }:
+    is_text_now = {type(x) is str for x in found}
+    was_text = {type(x) is str for x in earlier}
+    if scope.widen and is_text_now != was_text:
         earlier = {}
     by_spelling: dict[str, Hashable] = {}
     for identity, group in (found | earlier).items():

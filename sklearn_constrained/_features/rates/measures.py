@@ -1,9 +1,8 @@
 """Measure rates within groups, for training and for a report."""
 
-import itertools
 import warnings
-from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -70,44 +69,43 @@ class BoundRate(Described):
         limits: list[Limit],
         ratio: float | None = None,
     ) -> None:
-        # Under a `ratio`, each higher rate is multiplied by it.
-        self.ratio = ratio
-        self.limits = limits
         self.title = title
         self.label = label
         self.column = column
-        self.names = [limit.name for limit in limits]
-        named = (rate for limit in limits for rate in (limit.higher, limit.lower))
-        self.rates: list[Rate] = list(dict.fromkeys(filter(None, named)))
-        self.needs_targets = any(m != "positive rate" for m, _ in self.rates)
-        self.counts_all_rows = not self.needs_targets
-        place = {rate: i for i, rate in enumerate([*self.rates, None])}
-        self._higher, self._lower = torch.tensor(
-            [(place[limit.higher], place[limit.lower]) for limit in limits]
-        ).T
-        self.bounds = torch.tensor([x.bound for x in limits], dtype=torch.float64)
-        self._is_floor = limits[0].higher is None
-        self.compares_groups = None not in limits[0][1:3]
-        groups = {group: None for _, group in self.rates}
-        self._has_many_groups = len(groups) > 2
-        names = tuple(column) if isinstance(column, list) else (column,)
-        self.numbers = GroupNumbers(names, isinstance(column, list), tuple(groups))
-        if column is not None:
-            self.groups = {names if isinstance(column, list) else column: list(groups)}
-        measures = dict.fromkeys(m for m, _ in self.rates)
-        numbers = {x: i for i, x in enumerate(groups)}
-        self._measures = list(measures)
-        self._n_groups = len(groups)
+        self.limits = limits
+        self.ratio = ratio
+        # What each higher rate is multiplied by.
+        self.factor = ratio or 1
+        names, highers, lowers, bounds = zip(*limits, strict=True)
+        self.names = list(names)
+        self.bounds = torch.tensor(bounds, dtype=torch.float64)
+        self._is_floor = None in highers
+        self.compares_groups = None not in highers + lowers
+        pairs = list(zip(highers, lowers, strict=True))
+        rates = list(dict.fromkeys(x for pair in pairs for x in pair if x))
+        self.rates: list[Rate] = rates
+        place = {rate: i for i, rate in enumerate([*rates, None])}
+        self._sides = torch.tensor([(place[a], place[b]) for a, b in pairs]).T
+        measures = tuple(dict.fromkeys(m for m, _ in rates))
+        groups = tuple(dict.fromkeys(g for _, g in rates))
+        self._measures = measures
         self._cells = torch.tensor(
-            [(self._measures.index(m), numbers[x]) for m, x in self.rates]
+            [(measures.index(m), groups.index(g)) for m, g in rates]
         ).T
+        self.needs_targets = measures != ("positive rate",)
+        self.counts_all_rows = not self.needs_targets
+        self.numbers = GroupNumbers.of(column, groups)
+        if column is not None:
+            self.groups = {self.numbers.key: list(groups)}
 
     def measure(self, p: BaseProbabilities) -> tuple[Tensor, Tensor]:
         """Return each of `rates`, and the size of the group that it is a share of."""
-        predicted = p._select("p", self.label)
-        gold = p._gold(self.label)
-        if predicted.requires_grad and self._has_many_groups:
-            predicted = _steepened(predicted, p._threshold, self.label)
+        label = self.label
+        n_groups = len(self.numbers.groups)
+        predicted = p._select("p", label)
+        gold = p._gold(label)
+        if predicted.requires_grad and n_groups > 2:
+            predicted = _steepened(predicted, p._threshold, label)
         gold = torch.full_like(predicted, -1) if gold is None else gold
         has = (gold == 1).to(predicted)
         lacks = (gold == 0).to(predicted)
@@ -123,20 +121,20 @@ class BoundRate(Described):
             totals = sides.sum(1, keepdim=True)
         else:
             # Rows of no group, whose number is -1, land in one more column.
-            groups = torch.from_numpy(
-                p.context.passes(self.numbers).ravel() % (self._n_groups + 1)
-            )
-            totals = sides.new_zeros(len(sides), self._n_groups + 1).index_add(
-                1, groups.to(sides.device), sides
-            )
+            width = n_groups + 1
+            groups = torch.from_numpy(p.context.passes(self.numbers).ravel() % width)
+            totals = sides.new_zeros(len(sides), width)
+            totals = totals.index_add(1, groups.to(sides.device), sides)
         measures, groups = self._cells
         hits = totals[2 * measures, groups]
         sizes = totals[2 * measures + 1, groups]
         return hits / sizes.where(sizes > 0, 1), sizes
 
     def _by_limit(self, values: Tensor, for_none: float) -> tuple[Tensor, Tensor]:
+        """Pick, from a value for each of `rates`, the higher and lower side of each limit."""
         values = torch.cat([values, values.new_full((1,), for_none)])
-        return values[self._higher], values[self._lower]
+        higher, lower = self._sides
+        return values[higher], values[lower]
 
     def excess(self, rates: Tensor, sizes: Tensor) -> Tensor:
         """Return how far each limit is exceeded, and NaN where a group is absent."""
@@ -172,43 +170,41 @@ class BoundRate(Described):
         return self.excess(rates, sizes)
 
     @classmethod
-    def describe(cls, findings: Findings) -> None:
+    def describe(cls, rules: Sequence[Self], findings: Findings) -> None:
         judgement = findings.judgement
+        tables = findings.tables
         head = judgement.predictions.head
         priced = [x["title"] for x in head.found.get("prices", ())]
-        for rule in judgement.rules.of_kind(cls):
-            rates, sizes = rule.measure(judgement.all_predictions())
+        for rule in rules:
+            title = rule.title
+            rates, sizes = rule.measure(judgement.all_predictions)
             measured = zip(rule.rates, rates.tolist(), sizes.tolist(), strict=True)
-            by_group = [
-                GroupRate(g, m, round(n), *with_interval(x, n))
+            by_rate: dict[Rate | None, GroupRate] = {
+                (m, g): GroupRate(g, m, round(n), *with_interval(x, n))
                 for (m, g), x, n in measured
-            ]
-            findings.tables["rates"][rule.title] = by_group
-            findings.tables["outcomes"][rule.title] = head.labels.keys[rule.label]
-            findings.set(rule, "gap", rule.limited(rates, sizes).tolist())
-            findings.set(rule, "interval", _intervals(rule, by_group))
-            if rule.title in priced:
-                findings.set(rule, "status", itertools.repeat("calibrated"))
+            }
+            tables["rates"][title] = list(by_rate.values())
+            tables["outcomes"][title] = head.labels.keys[rule.label]
+            gaps = rule.limited(rates, sizes).tolist()
+            rows = findings.rows_of(rule)
+            for row, gap, limit in zip(rows, gaps, rule.limits, strict=True):
+                row.update(gap=gap, interval=rule._interval(limit, by_rate))
+                if title in priced:
+                    row["status"] = "calibrated"
 
-
-def _intervals(rule: BoundRate, rates: list[GroupRate]) -> list[tuple[float, float]]:
-    """Return a 95% interval for what each bound limits, joining two as Newcombe does."""
-    by_cell = dict(zip(rule.rates, rates, strict=True))
-    found = []
-    for limit in rule.limits:
-        a, b = (by_cell[x or limit.higher or limit.lower] for x in limit[1:3])  # type: ignore[index]
-        sides = np.array(
-            [[a.rate - a.low, a.high - a.rate], [b.high - b.rate, b.rate - b.low]]
-        )
-        with np.errstate(all="ignore"):
-            if not rule.compares_groups:
-                ends = np.array([a.low, a.high])
-            elif rule.ratio is None:
-                ends = a.rate - b.rate + np.hypot(*sides) * [-1, 1]
-            else:
-                logs = np.log(
-                    np.divide([[a.high, a.low], [b.low, b.high]], [[a.rate], [b.rate]])
-                )
-                ends = np.divide(b.rate, a.rate) * np.exp([-1, 1] * np.hypot(*logs))
-        found.append((float(ends[0]), float(ends[1])))
-    return found
+    @np.errstate(all="ignore")
+    def _interval(
+        self, limit: Limit, by_rate: dict[Rate | None, GroupRate]
+    ) -> tuple[float, float]:
+        """Return a 95% interval for what a bound limits, joining two as Newcombe does."""
+        *_, a, a_low, a_high = by_rate[limit.higher or limit.lower]
+        if not self.compares_groups:
+            return a_low, a_high
+        *_, b, b_low, b_high = by_rate[limit.lower]
+        if self.ratio is None:
+            low = a - b - np.hypot(a - a_low, b_high - b)
+            high = a - b + np.hypot(a_high - a, b - b_low)
+        else:
+            logs = np.log(np.divide([(a_high, a_low), (b_low, b_high)], [[a], [b]]))
+            low, high = np.divide(b, a) * np.exp([-1, 1] * np.hypot(*logs))
+        return float(low), float(high)

@@ -31,9 +31,10 @@ class RateMonitor(Callback):
         data = fit.data
         self.rules = fit.rules
         self.rates = rates
-        self.is_held_out = data.held_out is not None
+        held_out = data.held_out
+        self.is_held_out = held_out is not None
         most = min(_MOST_CELLS // (len(fit.head.labels) + 1), 50_000)
-        self.new = (data.held_out or data.labelled).at_most(most)
+        self.new = (held_out or data.labelled).at_most(most)
         self.seen = data.labelled.at_most(4 * len(self.new.rows))
 
     @torch.no_grad()
@@ -57,13 +58,11 @@ class RateMonitor(Callback):
     def missed(self, net: NeuralNet) -> dict[str, float]:
         """Return how far the predictions exceed each bound that they miss, the worst first."""
         # The user's own rate may be in other units, such as percent.
-        worst = (
-            self._excesses(net).amax(0) / net.criterion_.dual_slopes.clamp(min=1).cpu()
-        )
+        units = net.criterion_.dual_slopes.clamp(min=1).cpu()
+        worst = self._excesses(net).amax(0) / units
         pairs = zip(self.rules.names, worst.tolist(), strict=True)
-        return {
-            name: x for name, x in sorted(pairs, key=lambda x: -x[1]) if x > _WAVERING
-        }
+        ranked = sorted(pairs, key=lambda x: -x[1])
+        return {name: x for name, x in ranked if x > _WAVERING}
 
     def excess(self, net: NeuralNet) -> float:
         return max(self.missed(net).values(), default=0)

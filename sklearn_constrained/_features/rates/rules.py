@@ -63,18 +63,18 @@ def _labels_of_samples(rule: BuiltInRule, scope: Scope) -> LabelIndex:
 
 def _groups(rule: "BuiltInRate", scope: Scope, fewest: int) -> list[Hashable]:
     groups = find_groups(rule.column, scope)
+    n_groups = len(groups)
+    are_too_few = n_groups < fewest
     # Scored data may lack a group, which the report then calls not measurable.
-    if len(groups) > MAX_GROUPS or (len(groups) < fewest and not scope.widen):
+    if n_groups > MAX_GROUPS or (are_too_few and not scope.widen):
         found = (
-            f"only the value {groups[0]!r}"
-            if len(groups) == 1
-            else f"{len(groups)} values"
+            f"only the value {groups[0]!r}" if n_groups == 1 else f"{n_groups} values"
         )
         raise ValueError(
             f"{rule._title()} compares {fewest} to {MAX_GROUPS} groups, but the column "
             f"{rule.column!r} has {found}."
         )
-    return groups if len(groups) >= fewest else [*groups, "any other group"]
+    return [*groups, "any other group"] if are_too_few else groups
 
 
 class BuiltInRate(BuiltInRule, RateConstraint):
@@ -85,9 +85,10 @@ class BuiltInRate(BuiltInRule, RateConstraint):
 
     @property
     def _group_columns(self) -> list[Hashable]:
-        if self.column is None:
+        column = self.column
+        if column is None:
             return []
-        return self.column if isinstance(self.column, list) else [self.column]
+        return column if isinstance(column, list) else [column]
 
 
 @dataclass(repr=False)
@@ -108,9 +109,12 @@ class _GroupGap(BuiltInRate):
 
     def _bind(self, scope: Scope) -> BoundRule:
         labels = _labels_of_samples(self, scope)
-        if self.label is None and (len(labels) > 2 or len(labels.outputs) > 1):
+        if self.label is not None:
+            column = labels.column(self.label)
+        elif len(labels) > 2 or len(labels.outputs) > 1:
             raise ValueError(f"{self!r} needs label=..., since the task is not binary.")
-        column = len(labels) - 1 if self.label is None else labels.column(self.label)
+        else:
+            column = len(labels) - 1
         groups = _groups(self, scope, 2)
         limits = []
         title = self._title()
@@ -199,20 +203,17 @@ class _RateBound(BuiltInRate):
     def _bind(self, scope: Scope) -> BoundRule:
         title = self._title()
         limits = []
-        for group in [self.label] if self.column is None else _groups(self, scope, 1):
-            name = title if self.column is None else f"{title}: {group}"
+        label = self.label
+        column = self.column
+        for group in [label] if column is None else _groups(self, scope, 1):
+            name = title if column is None else f"{title}: {group}"
             rate = self._measure, group
-            limits.append(
-                Limit(name, None, rate, -self.value)
-                if self._is_floor
-                else Limit(name, rate, None, self.value)
-            )
-        return BoundRate(
-            title,
-            _labels_of_samples(self, scope).column(self.label),
-            self.column,
-            limits,
-        )
+            if self._is_floor:
+                limits.append(Limit(name, None, rate, -self.value))
+            else:
+                limits.append(Limit(name, rate, None, self.value))
+        labels = _labels_of_samples(self, scope)
+        return BoundRate(title, labels.column(label), column, limits)
 
 
 @in_rule_text

@@ -8,6 +8,7 @@ import torch
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 
 from sklearn_constrained._core.head import Found
+from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._features.rates.calibration import Scored
 from sklearn_constrained._features.rates.feature import PriceParams, Prices
 from sklearn_constrained._features.rates.rules import BuiltInRate
@@ -27,11 +28,11 @@ class WrappedRates(Prices, WrapperFeature):
     kind = BuiltInRate
 
     def applies(self) -> bool:
-        return bool(self.rules.of_kind(BuiltInRate))
+        return bool(self._given)
 
     def hidden_columns(self) -> list[Hashable]:
         # A rate in `TrainOnly` is only counted here, so the estimator may read its groups.
-        return self._to_hide(self.rules.of_kind(BuiltInRate))
+        return [] if self.params.group_aware else Rules(self._given).group_columns
 
     def measure(self, fit: WrapperFit) -> Found:
         unread = [*fit.hidden, *fit.shaped_by]
@@ -46,18 +47,19 @@ class WrappedRates(Prices, WrapperFeature):
     def _scored(self, fit: WrapperFit) -> Iterator[Scored]:
         """Score each fold by a clone that has not seen it, or all by a frozen estimator."""
         samples = fit.samples()
+        targets = samples.targets
+        X = fit.visible
         cv = self.params.cv
         if isinstance(cv, Integral | None):
-            splitter = StratifiedKFold if samples.targets.ndim == 1 else KFold
+            splitter = StratifiedKFold if targets.ndim == 1 else KFold
             cv = splitter(cv or 5, shuffle=True, random_state=fit.seed)
         folds = (
-            [(None, samples.rows)]
-            if fit.is_frozen
-            else check_cv(cv).split(fit.visible, samples.targets)
+            [(None, samples.rows)] if fit.is_frozen else check_cv(cv).split(X, targets)
         )
         for train, test in folds:
-            gains = fit.fitted(train).gains(fit.head, some_rows(fit.visible, test))
+            gains = fit.fitted(train).gains(fit.head, some_rows(X, test))
             start = 0
             for batch in samples.only(test).batches(gains.shape[1], "cpu"):
-                yield Scored(torch.from_numpy(gains[start : start + len(batch)]), batch)
-                start += len(batch)
+                end = start + len(batch)
+                yield Scored(torch.from_numpy(gains[start:end]), batch)
+                start = end

@@ -52,9 +52,10 @@ class PilotFit(Feature):
         head = fit.head
         stops = params.early_stopping or has_own_stopping(params.callbacks)
         is_settled = stops or fit.is_partial or fit.is_warm_start or params.rescaling
+        n_rows = len(fit.data)
         if (
             is_settled
-            or len(fit.data) < _FEWEST_ROWS
+            or n_rows < _FEWEST_ROWS
             or not fit.data.labelled.known_shares().any()
         ):
             return None
@@ -65,10 +66,9 @@ class PilotFit(Feature):
             is_plain = head.loss.class_weights is None and not fit.settings.is_noisy
             return "temperature" if is_one_class and is_plain else None
         # The network is likely to overfit a small table of mixed columns, unlike pixels.
-        is_mixed = inputs.raw or (inputs.scaling and inputs.scaling.is_of_mixed_columns)
-        may_overfit = (
-            is_mixed and params.module in (None, MLP) and len(fit.data) < _MOST_ROWS
-        )
+        scaling = inputs.scaling
+        is_mixed = inputs.raw or (scaling and scaling.is_of_mixed_columns)
+        may_overfit = is_mixed and params.module in (None, MLP) and n_rows < _MOST_ROWS
         return "max_epochs" if may_overfit and params.max_epochs == "auto" else None
 
     def prepare(self, fit: Fit) -> Fit:
@@ -79,14 +79,14 @@ class PilotFit(Feature):
         fit = replace(fit, head=head, settings=settings)
         if purpose is None:
             return fit
-        labelled = fit.data.labelled
-        held = fit.data.held_out
+        data = fit.data
+        labelled = data.labelled
+        held = data.held_out
         if held is None:
-            share = min(_HELD_SHARE, _MOST_HELD / len(fit.data))
-            labelled, held = map(
-                labelled.only, hold_out(labelled.rows, share, fit.seed)
-            )
-        data = replace(fit.data, labelled=labelled, validation=None if margin else held)
+            share = min(_HELD_SHARE, _MOST_HELD / len(data))
+            parts = hold_out(labelled.rows, share, fit.seed)
+            labelled, held = map(labelled.only, parts)
+        data = replace(data, labelled=labelled, validation=None if margin else held)
         net = _train(fit, data)
         if margin:
             self.temperature = _matching_temperature(
@@ -153,11 +153,10 @@ def _as_new_texts(held: Table, trained_on: np.ndarray) -> Table:
     if not sparse.issparse(features):
         return held
     rows = features[held.rows]
-    n_words = features.shape[1]
     lengths = row_norms(rows)
-    if not np.allclose(lengths[lengths > 0], 1) or not (
-        np.bincount(features.indices, minlength=n_words).all()
-    ):
+    is_normalized = np.allclose(lengths[lengths > 0], 1)
+    word_counts = np.bincount(features.indices, minlength=features.shape[1])
+    if not (is_normalized and word_counts.all()):
         return held
     rows.data *= np.isin(rows.indices, features[trained_on].indices)
     return replace(held, features=normalize(rows), rows=np.arange(len(lengths)))

@@ -54,14 +54,13 @@ class Teacher(Feature):
     def settings(self, settings: Settings, data: TrainingData) -> Settings:
         default = self.default_weight if is_adaptive(self.params) else 0
         has_samples = data.unlabelled or len(data.partly_labelled.rows)
-        self.weight = float(
-            unless_given(self.params.self_training, default) if has_samples else 0
-        )
-        if self.weight:
+        given = unless_given(self.params.self_training, default)
+        self.weight = weight = float(given) if has_samples else 0.0
+        if weight:
             settings = replace(
                 settings, warmup=self.warmup, average=True, is_noisy=True
             )
-        return settings.noting(self_training=self.weight)
+        return settings.noting(self_training=weight)
 
     def prepare(self, fit: Fit) -> Fit:
         data = fit.data
@@ -73,12 +72,10 @@ class Teacher(Feature):
         average = net.average_
         if average is None or not self.weight:
             return []
-        weight = self.weight * min(fit.data.n_unlabelled / len(fit.data), 1.0)
-        sharpen = (
-            Sharpener(fit.head, fit.data, net)
-            if isinstance(fit.head, LabelHead)
-            else None
-        )
+        data = fit.data
+        head = fit.head
+        weight = self.weight * min(data.n_unlabelled / len(data), 1.0)
+        sharpen = Sharpener(head, data, net) if isinstance(head, LabelHead) else None
 
         def loss(forward: ForwardPass) -> Tensor | None:
             batch = forward.batch.unlabelled
@@ -87,9 +84,8 @@ class Teacher(Feature):
             student = forward.noisy_scores(batch)
             with torch.no_grad():
                 teacher = batch.scored_by(average.as_module())
-            return forward.head.loss_toward(student, teacher, batch, sharpen) * (
-                weight * batch.share
-            )
+            total = forward.head.loss_toward(student, teacher, batch, sharpen)
+            return total * (weight * batch.share)
 
         return [loss]
 
@@ -120,15 +116,16 @@ class Sharpener:
         self.net = net
         # It would make the student surer of the mistakes in weak labels too.
         self.factor = 1.0 if data.has_weak_labels else _SHARPENING
+        n_parts = head.n_parts
         if data.frequencies is not None:
             self.frequencies = data.frequencies
-            self.shrinkage: np.ndarray = np.ones(head.n_parts)
+            self.shrinkage: np.ndarray = np.ones(n_parts)
             return
-        n_true, n_known = np.zeros((2, head.n_parts))
-        for batch in data.labelled.at_most(_COUNTED).batches(head.n_parts, "cpu"):
-            known = head.known(batch.gold).reshape(-1, head.n_parts)
-            n_true = n_true + (known == 1).sum(0)
-            n_known = n_known + (known >= 0).sum(0)
+        n_true, n_known = np.zeros((2, n_parts))
+        for batch in data.labelled.at_most(_COUNTED).batches(n_parts, "cpu"):
+            known = head.known(batch.gold).reshape(-1, n_parts)
+            n_true += (known == 1).sum(0)
+            n_known += (known >= 0).sum(0)
         self.frequencies = (n_true + 0.5) / (n_known + 1)
         # With 100 labels and other frequencies among the rest, correcting in full took the
         # accuracy on generated clusters from 0.99 to 0.86.

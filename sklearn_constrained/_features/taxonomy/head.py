@@ -48,17 +48,14 @@ class PathHead(ClassHead):
         return self.members[:, labels].toarray().T > 0
 
     def exact_constraints(self) -> list[str]:
-        """Without a sum over rules, those that every class obeys are still exact."""
+        """Name the exact constraints: without a sum over rules, those that all classes obey."""
         if self.choices.on_valid:
             return super().exact_constraints()
         pairs = zip(self.valid.names, self.valid.statements, strict=True)
         plain = {name: x for name, x in pairs if not conditions_in([x])}
         logic = Propositions(list(plain.values()), len(self.labels))
-        return list(
-            itertools.compress(
-                plain, logic.broken_in(self.members.toarray()).sum(0) == 0
-            )
-        )
+        is_obeyed = logic.broken_in(self.members.toarray()).sum(0) == 0
+        return list(itertools.compress(plain, is_obeyed))
 
     def _soft(self, scores: Tensor, batch: Batch, scale: str) -> Tensor:
         return on_scale(super()._soft(scores, batch, "p"), scale)
@@ -68,9 +65,10 @@ class PathHead(ClassHead):
     ) -> Probabilities:
         p = super().view(part, compute, hard=hard)
         batch = part.batch
-        if batch.codes is not None:
-            nodes = self.by_label(batch.tensor(self.known(batch.codes) == 1))
-            p.targets = nodes.masked_fill(batch.tensor(batch.codes)[:, None] < 0, -1)
+        codes = batch.codes
+        if codes is not None:
+            nodes = self.by_label(batch.tensor(self.known(codes) == 1))
+            p.targets = nodes.masked_fill(batch.tensor(codes)[:, None] < 0, -1)
         return p
 
 

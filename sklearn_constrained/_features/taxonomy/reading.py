@@ -87,15 +87,12 @@ def paths_or_sets(
     if not items or not all(isinstance(item, COLLECTIONS) for item in items):
         return None
     steps = [cell for item in items for cell in item]
-    are_sets = any(isinstance(x, set | frozenset) for x in items) or any(
-        isinstance(cell, COLLECTIONS) for cell in steps
-    )
+    has_sets = any(isinstance(x, set | frozenset) for x in items)
+    are_sets = has_sets or any(isinstance(cell, COLLECTIONS) for cell in steps)
     if not are_sets and is_table_of_labels(np.array(items, object), missing_label):
         return None
     as_lists = not isinstance(items[0], tuple | set | frozenset)
-    paths = (
-        [] if are_sets else list(dict.fromkeys(split_path(item, "") for item in items))
-    )
+    paths = () if are_sets else dict.fromkeys(split_path(item, "") for item in items)
     if paths and None not in map(taxonomy.find, paths):
         filler = next((cell for cell in steps if is_empty(cell)), None)
         return PathTargets(

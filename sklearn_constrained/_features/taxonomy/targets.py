@@ -70,13 +70,16 @@ class PathTargets(NodeTargets):
         self, y: object, missing_label: Hashable, *, unseen: int | None
     ) -> np.ndarray:
         items, is_known = known_items(y, missing_label)
-        position = {self.taxonomy.find(path): i for i, path in enumerate(self.classes)}
+        taxonomy = self.taxonomy
+        position = {taxonomy.find(path): i for i, path in enumerate(self.classes)}
         codes = np.full(len(items), -1)
         for row in np.flatnonzero(is_known):
-            code = position.get(self.taxonomy.locate(items[row], f"y[{row}]"), unseen)
+            item = items[row]
+            place = f"y[{row}]"
+            code = position.get(taxonomy.locate(item, place), unseen)
             if code is None:
                 raise ValueError(
-                    f"y[{row}] is {items[row]!r}, which is not among the classes."
+                    f"{place} is {item!r}, which is not among the classes."
                 )
             codes[row] = code
         return codes
@@ -91,7 +94,7 @@ class PathTargets(NodeTargets):
     def by_part(
         self, answer: object, classes: Any, order: object, never: float
     ) -> np.ndarray:
-        """The classifier knows the paths by number, by their last step, or level by level."""
+        """Arrange the answers of a classifier that knows paths by number, end or level."""
         numbers = list(range(len(self.classes)))
         if isinstance(answer, list):
             steps = self.decode(np.array(numbers)).T.tolist()
@@ -108,7 +111,15 @@ class PathTargets(NodeTargets):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LeafTargets(_InTaxonomy, LabelTargets):
+class _NodeLabels(_InTaxonomy, LabelTargets):
+    """Labels in a taxonomy, of which predictions may show only some."""
+
+    def shown(self, codes: np.ndarray) -> np.ndarray:
+        return self.encode(self.decode(codes), None, unseen=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeafTargets(_NodeLabels):
     """A 0/1 column for each leaf. The other nodes follow them."""
 
     @property
@@ -119,11 +130,9 @@ class LeafTargets(_InTaxonomy, LabelTargets):
         self, y: object, missing_label: Hashable, *, unseen: int | None
     ) -> np.ndarray:
         codes = dense(super().encode(y, missing_label, unseen=unseen))
-        is_open = ((codes < 0) @ self._ancestry).view(np.int8)
-        return np.where((codes == 1) @ self._ancestry, 1, -is_open).astype(np.int8)
-
-    def shown(self, codes: np.ndarray) -> np.ndarray:
-        return self.encode(self.decode(codes), None, unseen=None)
+        ancestry = self._ancestry
+        is_open = ((codes < 0) @ ancestry).view(np.int8)
+        return np.where((codes == 1) @ ancestry, 1, -is_open).astype(np.int8)
 
     def by_part(
         self,
@@ -132,7 +141,7 @@ class LeafTargets(_InTaxonomy, LabelTargets):
         order: Sequence[int] | None,
         never: float,
     ) -> np.ndarray:
-        """An ancestor is at least as likely as any leaf below it."""
+        """Give each node the largest value of any leaf below it."""
         values = super().by_part(answer, classes, order, never)
         return np.column_stack(
             [values[:, x].max(1) for x in self._ancestry.T.tolil().rows]
@@ -140,7 +149,7 @@ class LeafTargets(_InTaxonomy, LabelTargets):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SetTargets(_InTaxonomy, LabelTargets):
+class SetTargets(_NodeLabels):
     """Sets or lists of the nodes of a taxonomy, which `names` spells as y did."""
 
     is_plain = False
@@ -170,6 +179,3 @@ class SetTargets(_InTaxonomy, LabelTargets):
         return object_array(
             [make(self.names[node] for node in nodes) for nodes in sets]
         )
-
-    def shown(self, codes: np.ndarray) -> np.ndarray:
-        return self.encode(self.decode(codes), None, unseen=None)

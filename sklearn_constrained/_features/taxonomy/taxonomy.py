@@ -61,16 +61,20 @@ class Taxonomy:
         each = sparse.eye_array(len(self.nodes), dtype=bool, format="csr")
         return Hierarchy(self.edges).close(each, self.nodes) if self.edges else each
 
+    @property
+    def _separators(self) -> Sequence[str]:
+        return [self.sep] if self.sep else USUAL_SEPARATORS
+
     def follow(self, steps: Sequence[object]) -> int | None:
         """Return the node at the end of a path from the top, or None if there is none."""
-        starts = (
-            [None] if self.root is None else [None, as_label(self.nodes[self.root])]
-        )
-        ends = (self._follow_from(start, steps) for start in starts)
-        return next((end for end in ends if end is not None), None)
+        end = self._follow_from(None, steps)
+        if end is None and self.root is not None:
+            # A path may leave out the root.
+            return self._follow_from(as_label(self.nodes[self.root]), steps)
+        return end
 
     def _follow_from(self, node: Hashable, steps: Sequence[object]) -> int | None:
-        separators = [self.sep] if self.sep else USUAL_SEPARATORS
+        separators = self._separators
         for depth, step in enumerate(steps, start=1):
             if isinstance(step, list | set | np.ndarray):
                 return None
@@ -85,18 +89,15 @@ class Taxonomy:
         """Return the node that a label or a path names."""
         if isinstance(value, tuple | list | np.ndarray):
             return self.follow(split_path(value, ""))
-        named = [
-            self.position[x] for x in _spellings(as_label(value)) if x in self.position
-        ]
-        if named or not isinstance(value, str):
-            return named[0] if named else None
-        paths = (
-            split_path(value, sep)
-            for sep in ([self.sep] if self.sep else USUAL_SEPARATORS)
-        )
-        return next(
-            (node for node in map(self.follow, paths) if node is not None), None
-        )
+        for spelling in _spellings(as_label(value)):
+            if spelling in self.position:
+                return self.position[spelling]
+        if isinstance(value, str):
+            for sep in self._separators:
+                node = self.follow(split_path(value, sep))
+                if node is not None:
+                    return node
+        return None
 
     def locate(self, value: object, place: str) -> int:
         node = self.find(value)
@@ -111,10 +112,9 @@ class Taxonomy:
         """Mark the nodes that each item names: a label, a path, or a set of either."""
         rows = []
         for row, item in enumerate(y):
-            is_group = isinstance(item, set | frozenset | list | tuple | np.ndarray)
-            is_set = is_group and (
-                isinstance(item, set | frozenset) or self.find(item) is None
-            )
+            is_set = isinstance(item, set | frozenset)
+            if isinstance(item, list | tuple | np.ndarray):
+                is_set = self.find(item) is None
             items = [x for x in item if not _is_padding(x)] if is_set else [item]
             rows.append(sorted({self.locate(x, f"{name}[{row}]") for x in items}))
         starts = np.cumsum([0, *map(len, rows)])

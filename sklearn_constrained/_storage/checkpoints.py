@@ -26,8 +26,11 @@ _IGNORED = ("verbose", "checkpoint_dir", "device", "inference_time_limit")
 
 
 class Checkpoint:
-    """One fit's file. Its name comes from the parameters and the data, so the folds
-    and candidates of a search each have their own."""
+    """The file of one fit.
+
+    Its name comes from the parameters and the data, so the folds and candidates of a search
+    each have their own.
+    """
 
     # What seeds the fit, which a later call must use too.
     random_state: int | None = None
@@ -66,13 +69,14 @@ class Checkpoint:
 
     def resume(self, net: PrimalDualNet) -> None:
         """Take over the stored state, once the callbacks have made their schedulers."""
-        if (stored := self.stored) is None:
+        stored = self.stored
+        if stored is None:
             return
         state = with_tensors(stored["net"])
         load_weights(net.module_, state["weights"])
         net.load_progress(state, with_dual=True)
         net.last_epoch_ = stored["last_epoch"]
-        vars(dict(net.callbacks_)["validation"]).update(stored["validation"])
+        _validation_state(net).update(stored["validation"])
         for group, saved in zip(
             net.optimizer_.param_groups, stored["groups"], strict=True
         ):
@@ -98,9 +102,7 @@ class Checkpoint:
                 for callback in schedulers(net)
             ],
             "validation": {
-                k: v
-                for k, v in vars(dict(net.callbacks_)["validation"]).items()
-                if k.endswith("_")
+                k: v for k, v in _validation_state(net).items() if k.endswith("_")
             },
         }
         write_archive(self.path, content, describe)
@@ -109,12 +111,16 @@ class Checkpoint:
         self.path.unlink(missing_ok=True)
 
 
+def _validation_state(net: PrimalDualNet) -> dict[str, object]:
+    return vars(dict(net.callbacks_)["validation"])
+
+
 def _entries(matrix: Any) -> tuple[object, ...]:
-    """Leave out the flags that SciPy caches on a matrix."""
+    """Return what a matrix holds, without the flags that SciPy caches on it."""
     rows = matrix.tocsr()
     return rows.data, rows.indices, rows.indptr, rows.shape
 
 
 def _without_placeholders(state: dict[str, object]) -> dict[str, object]:
-    """A new scheduler has its own functions already, of which a file holds only names."""
+    """Drop the names that stand for functions, since a new scheduler has its own."""
     return {key: value for key, value in state.items() if not callable(value)}

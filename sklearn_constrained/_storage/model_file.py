@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from types import ModuleType
+from types import ModuleType, NoneType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -30,7 +30,11 @@ from sklearn_constrained._storage.pickling import (
     restore_net,
     with_defaults,
 )
-from sklearn_constrained._storage.records import with_records, without_records
+from sklearn_constrained._storage.records import (
+    plain_attributes,
+    with_converted,
+    with_records,
+)
 from sklearn_constrained._storage.size_budget import SizeBudget
 from sklearn_constrained._tasks.tables.row_adagrad import RowAdagrad
 from sklearn_constrained._utils.arrays import to_numpy
@@ -90,21 +94,20 @@ def describe(value: Any) -> tuple[str, object]:
         return "class", value.__name__
     if isinstance(value, np.random.RandomState):
         state = value.get_state(legacy=False)
-        return (
-            ("generator", state)
-            if state["bit_generator"] == "MT19937"
-            else ("data", None)
-        )
+        if state["bit_generator"] == "MT19937":
+            return "generator", state
+        return "data", None
     if isinstance(value, torch.device | os.PathLike):
         return "data", str(value)
-    if isinstance(value, Mapping | range):
-        return "data", dict(value) if isinstance(value, Mapping) else list(value)
+    if isinstance(value, Mapping):
+        return "data", dict(value)
+    if isinstance(value, range):
+        return "data", list(value)
     if isinstance(value, Packed):
         return "packed", (value.data, value.version)
     if isinstance(value, datetime.date):
-        return "moment" if isinstance(
-            value, datetime.datetime
-        ) else "date", value.isoformat()
+        kind = "moment" if isinstance(value, datetime.datetime) else "date"
+        return kind, value.isoformat()
     if isinstance(value, datetime.timedelta):
         return "duration", (value.days, value.seconds, value.microseconds)
     if isinstance(value, _NotStored):
@@ -131,10 +134,8 @@ def by_name(value: Any) -> object:
         return {key: by_name(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(by_name, value))
-    if (
-        value is None
-        or type(value) in (str, int, float, bool)
-        or isinstance(value, np.generic)
+    if type(value) in (NoneType, str, int, float, bool) or isinstance(
+        value, np.generic
     ):
         return value
     try:
@@ -185,14 +186,14 @@ def _fill_in_estimators(
     for parameter, fitted in _ESTIMATORS.items():
         stored = attributes.get(fitted)
         advice = f"Pass the fitted one as {parameter}=."
-        if given[parameter] is not None:
+        own = given[parameter]
+        if own is not None:
             if stored is None:
                 raise ValueError(f"{path} was saved without a {parameter} of your own.")
             check_is_fitted(
-                given[parameter],
-                msg=f"{parameter}= must be the model's fitted {parameter}_.",
+                own, msg=f"{parameter}= must be the model's fitted {parameter}_."
             )
-            attributes[fitted] = attributes[parameter] = given[parameter]
+            attributes[fitted] = attributes[parameter] = own
         elif isinstance(stored, _NotStored):
             raise ValueError(
                 f"{path} was saved without its {parameter} {stored.__name__}. {advice}"
@@ -202,15 +203,16 @@ def _fill_in_estimators(
             for k in (parameter, fitted)
             if isinstance(attributes.get(k), Packed)
         }
-        types = sorted(set().union(*(x.untrusted(trusted) for x in parts.values())))
+        types = sorted({x for part in parts.values() for x in part.untrusted(trusted)})
         if types:
             raise ValueError(
                 f"{path} has types in its {parameter} that could run code. Review them, and if "
                 f"you trust the file, pass trusted={types}."
             )
-        if fitted in parts and parts[fitted].version not in (None, sklearn.__version__):
+        version = parts[fitted].version if fitted in parts else None
+        if version not in (None, sklearn.__version__):
             warnings.warn(
-                f"The {parameter} in {path} is from scikit-learn {parts[fitted].version}, "
+                f"The {parameter} in {path} is from scikit-learn {version}, "
                 f"and may fail or go wrong under {sklearn.__version__}. {advice}",
                 stacklevel=4,
             )
@@ -218,36 +220,28 @@ def _fill_in_estimators(
 
 
 def save_model(estimator: Any, path: FilePath, *, optimizer_state: bool) -> None:
-    if type(estimator) not in ADDRESSES:
-        raise ValueError(
-            f"{type(estimator).__name__} is a subclass, which only pickle can store."
-        )
-    attributes = without_records(vars(estimator))
-    attributes |= {
-        x: by_names(attributes[x])
-        for x in ("cost", "threshold", "metric")
-        if x in attributes
-    }
+    kind = type(estimator)
+    if kind not in ADDRESSES:
+        raise ValueError(f"{kind.__name__} is a subclass, which only pickle can store.")
+    attributes = plain_attributes(estimator)
+    attributes = with_converted(attributes, ("cost", "threshold", "metric"), by_names)
     state = None
     if "net_" in attributes:
         state = net_state(attributes.pop("net_"))
         if not optimizer_state:
             state |= {"optimizer": None, "average": None}
         state["history"] = by_name(state["history"])
-    attributes.pop("_prepared", None)
     _pack_estimators(attributes)
-    attributes |= {
-        name: by_name(attributes[name]) for name in USER_OBJECTS if name in attributes
-    }
-    routing = (
-        attributes.pop("_metadata_request", None) and estimator._get_metadata_request()
-    )
+    requests = {}
+    if attributes.pop("_metadata_request", None):
+        routing = estimator._get_metadata_request()
+        requests = {x: getattr(routing, x).requests for x in _ROUTED}
     content = {
-        "estimator": type(estimator).__name__,
-        "attributes": attributes,
+        "estimator": kind.__name__,
+        "attributes": with_converted(attributes, USER_OBJECTS, by_name),
         "net": state,
+        "requests": requests,
     }
-    content["requests"] = {x: getattr(routing, x).requests for x in _ROUTED if routing}
     try:
         write_archive(path, content, describe)
     except RecursionError:
@@ -271,8 +265,9 @@ def load_model(
                 f"{path} is a checkpoint, not a model. Run its fit again to resume."
             )
         estimator = with_defaults(estimators[content["estimator"]])
-        _fill_in_estimators(content["attributes"], fitted, path, trusted)
-        upgrade(version, content["attributes"], content["net"], _NotStored)
+        attributes = content["attributes"]
+        _fill_in_estimators(attributes, fitted, path, trusted)
+        upgrade(version, attributes, content["net"], _NotStored)
         _restore(estimator, content, path, module, constraints)
         upgrade_restored(version, estimator)
     except KeyError as error:
@@ -304,29 +299,31 @@ def _restore(
                 getattr(estimator, f"set_{method}_request")(**requests)
     if constraints is not None:
         estimator.constraints = _filled_in(estimator.constraints, constraints)
-    if content["net"] is None:
+    net = content["net"]
+    if net is None:
         return
+    architecture = estimator._architecture
     if module is not None:
-        given = {"module": module}
-        given |= {"module_params": None} if isinstance(module, torch.nn.Module) else {}
-        estimator._architecture |= given
-        vars(estimator).update(given)
-    missing = estimator._architecture["module"]
+        estimator.module = architecture["module"] = module
+        if isinstance(module, torch.nn.Module):
+            estimator.module_params = architecture["module_params"] = None
+    missing = architecture["module"]
     if isinstance(missing, _NotStored):
         raise ValueError(
             f"{path} was saved with the module {missing.__name__}. Pass it as module=."
         )
-    convert(estimator._architecture["module_params"], _NotStored, _refuse_argument)
-    n_stored = sum(weight.size for weight in content["net"]["weights"].values())
-    restore_net(estimator, content["net"], SizeBudget(n_stored))
+    convert(architecture["module_params"], _NotStored, _refuse_argument)
+    n_stored = sum(weight.size for weight in net["weights"].values())
+    restore_net(estimator, net, SizeBudget(n_stored))
 
 
 def _filled_in(stored: Constraints, given: Constraints) -> object:
     """Put the user's own rules where the file has only their names, and keep all others."""
-    rules = [rule for rule in Rules(given) if _code_in(rule) is not None]
-    if len(rules) < len(Rules(given)):
+    rules = Rules(given)
+    unused = [code for code in map(_code_in, rules) if code is not None]
+    if len(unused) < len(rules):
         lost = {repr(x) for x in Rules(stored) if _code_in(x) is None}
-        lost -= set(map(repr, Rules(given)))
+        lost -= set(map(repr, rules))
         if lost:
             raise ValueError(
                 f"constraints= has built-in rules, but not the file's "
@@ -345,16 +342,16 @@ def _filled_in(stored: Constraints, given: Constraints) -> object:
         missing = _code_in(item)
         if not isinstance(missing, _NotStored):
             return item
-        names = [name_of(_code_in(rule)) for rule in rules]
+        names = list(map(name_of, unused))
         if missing.__name__ not in names:
             return item
-        code = _code_in(rules.pop(names.index(missing.__name__)))
+        code = unused.pop(names.index(missing.__name__))
         return replace(item, function=code) if isinstance(item, Predicate) else code
 
     filled = fill(stored)
-    if rules:
+    if unused:
         raise ValueError(
-            f"it has no rule named {name_of(_code_in(rules[0]))}. set_params adds one."
+            f"it has no rule named {name_of(unused[0])}. set_params adds one."
         )
     return filled
 

@@ -12,7 +12,7 @@ import cloudpickle
 import numpy as np
 import torch
 from sklearn.base import MetaEstimatorMixin
-from torch import nn
+from torch import Tensor, nn
 
 from sklearn_constrained._core.training.averaging import WeightAverage
 from sklearn_constrained._core.training.criterion import Criterion
@@ -20,7 +20,11 @@ from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._core.training.randomness import borrowed_generator
 from sklearn_constrained._storage.archive import FORMAT_VERSION, check_version, convert
 from sklearn_constrained._storage.migration import upgrade, upgrade_restored
-from sklearn_constrained._storage.records import with_records, without_records
+from sklearn_constrained._storage.records import (
+    plain_attributes,
+    with_converted,
+    with_records,
+)
 from sklearn_constrained._utils.arrays import to_numpy
 from sklearn_constrained._utils.devices import is_available, own_device
 from sklearn_constrained._utils.public import ADDRESSES
@@ -36,15 +40,13 @@ _WITH_TENSORS = ("weights", "dual", "optimizer", "average")
 def net_state(net: PrimalDualNet) -> dict[str, object]:
     """Describe a net by NumPy arrays and built-in types, which outlive torch versions."""
     state = {"weights": net.module_.state_dict(), **net.progress()}
-    for key in _WITH_TENSORS:
-        state[key] = convert(state[key], torch.Tensor, to_numpy)
-    return state
+    return with_converted(state, _WITH_TENSORS, lambda x: convert(x, Tensor, to_numpy))
 
 
 def with_tensors(state: dict[str, object]) -> dict[str, Any]:
-    return state | {
-        key: convert(state[key], np.ndarray, torch.tensor) for key in _WITH_TENSORS
-    }
+    return with_converted(
+        state, _WITH_TENSORS, lambda x: convert(x, np.ndarray, torch.tensor)
+    )
 
 
 def load_weights(module: nn.Module, weights: dict[str, Any]) -> None:
@@ -67,35 +69,33 @@ def restore_net(
 ) -> None:
     """Give an estimator that has its records the net that `net_state` described."""
     state = with_tensors(state)
-    if not is_available(estimator.device):
+    device = estimator.device
+    if not is_available(device):
         warnings.warn(
-            f"device={estimator.device!r} is not available, so the model was loaded "
+            f"device={device!r} is not available, so the model was loaded "
             "with device='cpu'.",
             stacklevel=2,
         )
-        estimator.device = "cpu"
+        estimator.device = device = "cpu"
     task = estimator._task
     with borrowed_generator("cpu"), budget or nullcontext():
         module = task.new_module(None)
         load_weights(module, state["weights"])
     average = state["average"]
-    estimator.net_ = PrimalDualNet(
+    callbacks = []
+    if average:
+        callbacks = [("averaging", WeightAverage(module, predicts=average["predicts"]))]
+    scope = replace(task.scope(), groups=task.record.groups)
+    estimator.net_ = net = PrimalDualNet(
         module.eval(),
-        Criterion(
-            estimator,
-            estimator.constraint_names_,
-            replace(task.scope(), groups=task.record.groups),
-            module,
-        ),
+        Criterion(estimator, estimator.constraint_names_, scope, module),
         head=task.bare_head(),
-        callbacks=[("averaging", WeightAverage(module, predicts=average["predicts"]))]
-        if average
-        else [],
+        callbacks=callbacks,
         max_epochs=0,
-        device=own_device(estimator.device),
+        device=own_device(device),
         verbose=0,
     ).initialize()
-    estimator.net_.load_progress(state, with_dual=True)
+    net.load_progress(state, with_dual=True)
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -106,13 +106,13 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def dump_objects(objects: object) -> bytes:
-    _Pickler(buffer := io.BytesIO()).dump(objects)
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(objects)
     return buffer.getvalue()
 
 
 def pickled_state(estimator: object) -> dict[str, object]:
-    attributes = without_records(vars(estimator))
-    attributes.pop("_prepared", None)
+    attributes = plain_attributes(estimator)
     net = attributes.pop("net_", None)
     objects = {
         name: attributes.pop(name) for name in USER_OBJECTS if name in attributes

@@ -1,5 +1,6 @@
 """What a fit knows of its data, as plain data."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import fields
 from typing import Any
 
@@ -40,31 +41,34 @@ _RECORDS = ("_inputs", "_targets", "_record")
 _NESTED = ("taxonomy", "encodings", "scaling", "raw", "convention")
 
 
+def with_converted(
+    values: dict[str, object], names: Iterable[str], convert: Callable[..., object]
+) -> dict[str, Any]:
+    """Return a copy of a dict, in which those of `names` that are set are converted."""
+    return values | {x: convert(values[x]) for x in names if values.get(x) is not None}
+
+
 def _flattened(record: Any) -> object:
     if isinstance(record, list):
         return list(map(_flattened, record))
     values = {x.name: getattr(record, x.name) for x in fields(record)}
-    values |= {x: _flattened(values[x]) for x in _NESTED if values.get(x) is not None}
-    return type(record).__name__, values
+    return type(record).__name__, with_converted(values, _NESTED, _flattened)
 
 
 def _built(stored: Any) -> object:
-    """A field that a file lacks takes its default, so a record can grow within a format."""
+    """Build a record. A field that a file lacks takes its default, so a record can grow."""
     if isinstance(stored, list):
         return list(map(_built, stored))
     kind, values = stored
-    return _KINDS[kind](
-        **values | {x: _built(values[x]) for x in _NESTED if values.get(x) is not None}
-    )
+    return _KINDS[kind](**with_converted(values, _NESTED, _built))
 
 
-def without_records(attributes: dict[str, object]) -> dict[str, Any]:
-    return attributes | {
-        x: _flattened(attributes[x]) for x in _RECORDS if attributes.get(x)
-    }
+def plain_attributes(estimator: object) -> dict[str, Any]:
+    """Return what is stored of an estimator's attributes, with its records as plain data."""
+    attributes = with_converted(vars(estimator), _RECORDS, _flattened)
+    attributes.pop("_prepared", None)
+    return attributes
 
 
 def with_records(attributes: dict[str, object]) -> dict[str, object]:
-    return attributes | {
-        x: _built(attributes[x]) for x in _RECORDS if attributes.get(x)
-    }
+    return with_converted(attributes, _RECORDS, _built)

@@ -61,31 +61,32 @@ def checked_options(
 def checked_arguments(params: Params, given: FitArguments) -> FitArguments:
     """Return the arguments without iterators and split guards, or raise if they do not suit."""
     data = [*given[:2], *map(_unwrap_split_guard, given[2:5])]
-    given = FitArguments._make(
-        [*(list(x) if isinstance(x, Iterator) else x for x in data), *given[5:]]
+    X, y, X_unlabeled, X_val, y_val = (
+        list(x) if isinstance(x, Iterator) else x for x in data
     )
-    given = given._replace(
-        y=with_targets(given.X, given.y), y_val=with_targets(given.X_val, given.y_val)
-    )
-    if (given.X_val is None) != (given.y_val is None):
+    y = with_targets(X, y)
+    y_val = with_targets(X_val, y_val)
+    if (X_val is None) != (y_val is None):
         raise ValueError("Pass both X_val and y_val, or neither.")
     if given.is_partial and params.early_stopping:
         raise ValueError("partial_fit does not support early_stopping=True.")
-    is_plain = params.cost is None or (np.isscalar(params.cost) and params.cost == 1)
+    cost = params.cost
+    is_plain = cost is None or (np.isscalar(cost) and cost == 1)
     if params.rescaling is None and not is_plain:
         raise ValueError(
             "cost needs a hinge loss, so set rescaling too. The log loss has no cost."
         )
-    return given
+    return FitArguments(X, y, X_unlabeled, X_val, y_val, *given[5:])
 
 
 def _unwrap_split_guard(data: object) -> object:
     """Open `(data,)`, which keeps a search from slicing data that is as long as X."""
     if not (isinstance(data, tuple) and len(data) == 1):
         return data
-    first = data[0][0] if isinstance(data[0], list) and data[0] else None
+    (inner,) = data
+    first = inner[0] if isinstance(inner, list) and inner else None
     is_one_sentence = isinstance(first, str | Mapping)
-    return data if is_one_sentence else data[0]
+    return data if is_one_sentence else inner
 
 
 def required(name: str, y: object) -> object:

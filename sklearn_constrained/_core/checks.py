@@ -1,11 +1,12 @@
 """What a fit checks before it trains, and afterwards."""
 
+import math
 import warnings
 from collections import Counter
 from functools import partial
 
-import numpy as np
 import torch
+from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_constrained._core.feature import Fit
@@ -103,18 +104,20 @@ def check_result(fit: Fit, net: PrimalDualNet) -> None:
     """Warn if the rules never acted, or if they crushed the model."""
     dual = net.criterion_
     rules = fit.rules
+    n_steps = dual.primal_steps
     if fit.is_penalized.any() and not dual.steps:
         warnings.warn(
             f"No dual step happened, so the constraints had no effect: the warm-up "
-            f"lasts {dual.next_step} steps, and training took {dual.primal_steps}. "
+            f"lasts {dual.next_step} steps, and training took {n_steps}. "
             "Lower warmup or raise max_epochs.",
             ConvergenceWarning,
             stacklevel=5,
         )
+    slopes = rules.slopes
     # An aggregate may ask for few distinct outputs, so its multiplier shows no collapse.
-    strengths = dual.dual_multipliers.cpu() * rules.slopes.where(rules.slopes > 0, 1)
+    strengths = dual.dual_multipliers.cpu() * slopes.where(slopes > 0, 1)
     is_strong = (strengths[~rules.is_aggregate] > FULL_STRENGTH / 4).any()
-    is_long = len(fit.data) >= _FEWEST_SAMPLES and dual.primal_steps >= _FEWEST_STEPS
+    is_long = len(fit.data) >= _FEWEST_SAMPLES and n_steps >= _FEWEST_STEPS
     if is_strong and is_long and not fit.is_partial:
         _warn_of_collapse(net, fit.data.labelled.at_most(_RESULT_SAMPLES))
 
@@ -127,9 +130,7 @@ def _warn_of_collapse(net: PrimalDualNet, samples: Samples) -> None:
     predicted: list[bytes] = []
     for scores, batch in net.scored(samples):
         codes = head.likeliest(scores, batch)
-        n_entries = (
-            len(batch) if batch.lengths is None else codes.shape[0] * codes.shape[1]
-        )
+        n_entries = len(batch) if batch.lengths is None else math.prod(codes.shape[:2])
         is_whole = head.is_known(batch.gold).reshape(n_entries, -1).all(1)
         predicted += map(bytes, codes.reshape(n_entries, -1)[is_whole])
         gold += map(bytes, batch.gold.reshape(n_entries, -1)[is_whole])
@@ -149,5 +150,5 @@ def _warn_of_collapse(net: PrimalDualNet, samples: Samples) -> None:
 
 def _variety(outputs: list[bytes]) -> float:
     """Return how many equally frequent outputs would have the same entropy."""
-    shares = np.array(list(Counter(outputs).values())) / len(outputs)
-    return float(np.exp(-shares @ np.log(shares)))
+    counts = list(Counter(outputs).values())
+    return math.exp(stats.entropy(counts))

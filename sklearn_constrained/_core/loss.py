@@ -20,6 +20,7 @@ _LOGITS_PER_MARGIN = 4.0
 
 
 def typical_cost(costs: float | np.ndarray) -> float:
+    """Return the median of the costs above 0."""
     costs = np.ravel(costs)
     return float(np.median(costs[costs > 0])) if costs.any() else 1.0
 
@@ -43,7 +44,8 @@ class TaskLoss:
             return 1.0
         costs = np.ravel(self.cost)
         is_cost = self.hinge.rescaling == "margin" and costs.any()
-        return (float(costs[costs > 0].min()) if is_cost else 1) / _LOGITS_PER_MARGIN
+        smallest_margin = float(costs[costs > 0].min()) if is_cost else 1
+        return smallest_margin / _LOGITS_PER_MARGIN
 
     def __call__(
         self,
@@ -96,19 +98,21 @@ class TaskLoss:
         """Weigh each label's or output's own loss by its gold class."""
         structure = model.structure
         scores = model.scores
+        absent, present = table
         weights = np.empty(gold.shape)
         for factor, parts in structure.unrestricted.independent_factors():
-            by_part = np.where(gold[:, parts] == 1, table[1, parts], table[0, parts])
+            by_part = np.where(gold[:, parts] == 1, present[parts], absent[parts])
             is_one_class = isinstance(factor, Classes)
             weights[:, parts] = (
                 by_part.prod(1, keepdims=True) if is_one_class else by_part
             )
         if isinstance(structure, Classes):
             return like(weights[:, 0].copy(), scores) * self._plain(model, gold, counts)
-        if self.hinge is not None:
-            if isinstance(structure, LabelSets) and self.hinge.rescaling == "margin":
+        hinge = self.hinge
+        if hinge is not None:
+            if isinstance(structure, LabelSets) and hinge.rescaling == "margin":
                 model = model.rescored(scores * like(weights, scores))
-            return self.hinge(
+            return hinge(
                 model, gold, error_costs(structure, gold, self.cost) * weights, counts
             )
         if isinstance(structure, LabelSets):
@@ -119,5 +123,5 @@ class TaskLoss:
             raise ValueError(
                 "In the valid space, class weights must be above 0. Or set output_space='all'."
             )
-        shift = like(np.log(table[1] / table[0]), scores)
+        shift = like(np.log(present / absent), scores)
         return self._plain(model.rescored(scores - shift), gold, counts)

@@ -21,8 +21,8 @@ class _Watch:
 
     def __init__(self, values: list[object]) -> None:
         # Lists, dicts and live views of the dicts' values.
-        self.containers: list[Collection[object]] = []
-        self.arrays: list[np.ndarray] = []
+        containers: list[Collection[object]] = []
+        arrays: list[np.ndarray] = []
         pending = list(values)
         seen = set()
         while pending:
@@ -31,16 +31,20 @@ class _Watch:
                 continue
             seen.add(id(value))
             if isinstance(value, Parameters):
-                self.containers.append(vars(value).values())
-                pending += vars(value).values()
+                arguments = vars(value).values()
+                containers.append(arguments)
+                pending += arguments
             elif isinstance(value, dict):
-                self.containers += value, value.values()
+                containers += value, value.values()
                 pending += value.values()
             elif isinstance(value, list | tuple):
-                self.containers += [value] if isinstance(value, list) else []
                 pending += value
+                if isinstance(value, list):
+                    containers.append(value)
             elif isinstance(value, np.ndarray) and value.dtype != object:
-                self.arrays.append(value)
+                arrays.append(value)
+        self.containers = containers
+        self.arrays = arrays
         self.items, self.layout = self._contents(values)
 
     def _contents(self, values: list[object]) -> tuple[list[object], list[object]]:
@@ -49,13 +53,17 @@ class _Watch:
 
     def is_unchanged(self, values: list[object]) -> bool:
         items, layout = self._contents(values)
-        if layout != self.layout or len(items) != len(self.items):
+        before = self.items
+        if layout != self.layout or len(items) != len(before):
             return False
-        return all(map(operator.is_, items, self.items)) or all(
-            new is old
-            or (type(new) is type(old) and type(new) in _SCALARS and new == old)
-            for new, old in zip(items, self.items, strict=True)
-        )
+        if all(map(operator.is_, items, before)):
+            return True
+        return all(map(_is_same, items, before))
+
+
+def _is_same(new: object, old: object) -> bool:
+    kind = type(new)
+    return new is old or (kind is type(old) and kind in _SCALARS and new == old)
 
 
 def plain_value(value: object) -> object:
@@ -79,9 +87,8 @@ class Prepared(dict[str, tuple[_Watch, Any]]):
 
     def current(self, name: str, inputs: list[object]) -> Any:
         """Return a value, or None if there is none for these inputs."""
-        if name in self and self[name][0].is_unchanged(inputs):
-            return self[name][1]
-        return None
+        watch, value = self.get(name, (None, None))
+        return value if watch and watch.is_unchanged(inputs) else None
 
     def keep(self, name: str, inputs: list[object], value: _Value) -> _Value:
         self[name] = _Watch(inputs), value

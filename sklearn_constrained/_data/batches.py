@@ -76,7 +76,7 @@ class Batch:
 
     @property
     def row_weights(self) -> np.ndarray:
-        """The same as an array, which has ones if there are none."""
+        """The sample weights as an array, with ones if there are none."""
         return np.ones(len(self)) if self.weights is None else as_float64(self.weights)
 
     def total(self, losses: Tensor) -> Tensor:
@@ -107,16 +107,17 @@ class Batch:
     @property
     def size(self) -> int:
         """What means are taken over: the samples, or their words."""
-        return len(self.rows) if self.lengths is None else int(self.lengths.sum())
+        return self.source.size_of(self.rows)
 
     @cached_property
     def parts(self) -> list["Part"]:
         """The runs of equal length, which rules see one at a time without padding."""
-        if self.lengths is None:
+        lengths = self.lengths
+        if lengths is None:
             return [Part(self, slice(None), None)]
-        cuts = [0, *(np.flatnonzero(np.diff(self.lengths)) + 1).tolist(), len(self)]
+        cuts = [0, *(np.flatnonzero(np.diff(lengths)) + 1).tolist(), len(self)]
         return [
-            Part(self, slice(start, stop), int(self.lengths[start]))
+            Part(self, slice(start, stop), int(lengths[start]))
             for start, stop in itertools.pairwise(cuts)
         ]
 
@@ -130,6 +131,11 @@ class Part:
     @property
     def rows(self) -> np.ndarray:
         return self.batch.rows[self.span]
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Where its samples lie in the batch."""
+        return np.arange(len(self.batch))[self.span]
 
     def of(self, values: Any) -> Any:
         """Cut this part out of something that is laid out like the batch."""

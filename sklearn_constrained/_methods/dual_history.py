@@ -1,6 +1,7 @@
 """A record of the dual steps that stays within a fixed memory."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -36,42 +37,37 @@ class DualSteps(dict[str, np.ndarray]):
         return dict, (self | self._matrices,)
 
 
+@dataclass(eq=False, repr=False)
 class DualHistory:
     """Keeps every `stride`-th dual step and the latest; the stride doubles as needed."""
 
-    def __init__(self, n_constraints: int) -> None:
-        self.n_constraints = n_constraints
-        self.stride = 1
-        self.n_seen = 0
-        self.rows: list[tuple[object, ...]] = []
+    n_constraints: int
+    stride: int = 1
+    n_seen: int = 0
+    rows: list[tuple[object, ...]] = field(default_factory=list)
 
     def append(
         self, step: int, alpha: float, violation: Tensor, multipliers: Tensor
     ) -> None:
+        rows = self.rows
         if (self.n_seen - 1) % self.stride:
-            self.rows.pop()
-        vectors = to_numpy(violation).copy(), to_numpy(multipliers).copy()
-        self.rows.append((step, alpha, *vectors))
+            rows.pop()
+        excess = to_numpy(violation).copy()
+        rows.append((step, alpha, excess, to_numpy(multipliers).copy()))
         self.n_seen += 1
         # The constant covers the Python objects around each row.
-        if len(self.rows) * (2 * vectors[0].nbytes + 400) > MAX_BYTES:
-            *earlier, latest = self.rows
+        if len(rows) * (2 * excess.nbytes + 400) > MAX_BYTES:
+            *earlier, latest = rows
             self.rows = [*earlier[::2], latest]
             self.stride *= 2
 
     def as_arrays(self) -> dict[str, np.ndarray]:
-        if not self.rows:
+        if self.rows:
+            columns = list(map(np.array, zip(*self.rows, strict=True)))
+        else:
             vectors = np.zeros((0, self.n_constraints))
-            return dict(
-                zip(
-                    _KEYS,
-                    (np.zeros(0, int), np.zeros(0), vectors, vectors),
-                    strict=True,
-                )
-            )
-        return dict(
-            zip(_KEYS, map(np.array, zip(*self.rows, strict=True)), strict=True)
-        )
+            columns = [np.zeros(0, int), np.zeros(0), vectors, vectors]
+        return dict(zip(_KEYS, columns, strict=True))
 
     def state(self) -> dict[str, object]:
         return {"stride": self.stride, "n_seen": self.n_seen, **self.as_arrays()}

@@ -48,9 +48,8 @@ def error_costs(
         return cost * errors
     # Where any of several tags would be right, the others cost what errors usually do.
     usual = np.sum(cost) / max(np.count_nonzero(cost), 1)
-    return np.where(
-        (known == 1).any(-1, keepdims=True), (known == 1) @ cost, usual * errors
-    )
+    is_gold = known == 1
+    return np.where(is_gold.any(-1, keepdims=True), is_gold @ cost, usual * errors)
 
 
 @dataclass(frozen=True)
@@ -69,9 +68,8 @@ class Hinge:
             rows: np.ndarray, flat: np.ndarray, fixed: np.ndarray | None
         ) -> np.ndarray:
             shape = -1, *values.shape[1:]
-            given = model.evidence[rows].knowing(
-                None if fixed is None else fixed.reshape(shape)
-            )
+            known = None if fixed is None else fixed.reshape(shape)
+            given = model.evidence[rows].knowing(known)
             return structure.maximise(flat.reshape(shape), given).reshape(flat.shape)
 
         for_slack = None
@@ -115,7 +113,7 @@ class Hinge:
         cost = like(np.einsum("ij,ij->i", _rows(costs), change), scores)
         signs = like(change, scores)
         margin = -(scores.flatten(1).where(signs != 0, 0) * signs).sum(1)
-        by_slack = torch.from_numpy(worst.by_slack).to(scores.device)
+        by_slack = torch.as_tensor(worst.by_slack, device=scores.device)
         return torch.where(
             by_slack, slack_loss(margin, cost), margin_loss(margin, cost)
         )

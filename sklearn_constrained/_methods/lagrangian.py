@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from sklearn.utils import check_scalar
 from torch import Tensor
+from torch.nn import functional
 
 from sklearn_constrained._core.rules.bound_rules import BoundRules, bind
 from sklearn_constrained._core.rules.functions import GradientCheck
@@ -125,10 +126,11 @@ class Lagrangian(PrimalDual):
         return self.dual_multipliers.clone()
 
     def _rules(self, *, exclusive: bool) -> BoundRules:
-        if exclusive not in self._bound:
+        bound = self._bound
+        if exclusive not in bound:
             rules = Rules(self.constraints)
-            self._bound[exclusive] = bind(rules, self._scope(rules, exclusive))
-        return self._bound[exclusive]
+            bound[exclusive] = bind(rules, self._scope(rules, exclusive))
+        return bound[exclusive]
 
     def _scope(self, rules: Rules, exclusive: bool) -> Scope:
         listed = [np.atleast_1d(np.array(x, object)) for x in self.groups]
@@ -173,7 +175,7 @@ class Lagrangian(PrimalDual):
         for rule in rules.rules:
             if targets is None and rule.needs_targets:
                 raise ValueError(f"The constraint {rule.names[0]} needs targets=.")
-        size = sum(p.tensor.shape[: 1 + (p.tensor.ndim > 2)].numel() for p in parts)
+        size = sum(_units(p.tensor).numel() for p in parts)
         for p in parts:
             p._labels = rules.scope.labels
         soft = add_all(rules.totals(p, (), self._check) for p in parts) / size
@@ -192,25 +194,24 @@ class Lagrangian(PrimalDual):
     ) -> Iterator[Probabilities]:
         """Yield the samples, or the sentences of each length without their masked positions."""
         n_labels = len(self.label_names)
-        if (
-            not isinstance(tensor, Tensor)
-            or not 2 <= tensor.ndim <= 4
-            or tensor.shape[-1] != n_labels
-        ):
+        n_axes = tensor.ndim if isinstance(tensor, Tensor) else 0
+        if not 2 <= n_axes <= 4 or tensor.shape[-1] != n_labels:
             raise ValueError(
                 f"probabilities must be a tensor of shape (batch, ..., {n_labels}), got "
                 f"{getattr(tensor, 'shape', type(tensor).__name__)}."
             )
         tensor = tensor if tensor.dtype == torch.float64 else tensor.float()
-        is_kept = checked_mask(mask, tuple(tensor.shape[: 1 + (tensor.ndim > 2)]))
+        is_kept = checked_mask(mask, tuple(_units(tensor)))
         is_table = not isinstance(context, Mapping | None)
         columns = (
             Columns.of_table(context) if is_table else Columns.of_dict(context or {})
         )
         scope = self._rules(exclusive=False).scope
+        device = tensor.device
         for places in _places(is_kept):
             values = tensor[places]
-            values = values[:, :, : values.shape[1] + 1] if tensor.ndim == 4 else values
+            if n_axes == 4:
+                values = values[:, :, : values.shape[1] + 1]
             low, high = values.detach().aminmax()
             if scope.is_discrete and not 0 <= low <= high <= 1 + _ROUNDING:
                 raise ValueError(
@@ -219,17 +220,20 @@ class Lagrangian(PrimalDual):
                 )
             p = Probabilities._of(values, scope.labels, hard=False)
             p._tables = {"p": values}
-            p.context = Context(_part_of(columns, places), ..., tensor.device)
+            p.context = Context(_part_of(columns, places), ..., device)
             if targets is not None:
-                p.targets = (
-                    torch.as_tensor(targets, device=tensor.device)[places]
-                    .long()
-                    .clamp(min=-1)
-                )
+                gold = torch.as_tensor(targets, device=device)[places]
+                p.targets = gold.long().clamp(min=-1)
             yield p
 
 
+def _units(tensor: Tensor) -> torch.Size:
+    """Return the shape of the samples, or of their words."""
+    return tensor.shape[: 2 if tensor.ndim > 2 else 1]
+
+
 def _places(is_kept: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    """Yield an index of the kept samples, or of the kept words of each sentence length."""
     if is_kept.ndim == 1:
         if is_kept.any():
             yield is_kept.nonzero()
@@ -241,7 +245,7 @@ def _places(is_kept: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
 
 
 def _part_of(columns: Columns, places: tuple[np.ndarray, ...]) -> Columns:
-    """Cut the columns first, so that a rule on neighbouring words skips masked ones too."""
+    """Cut some places out of the columns, so that a rule on neighbours skips masked words."""
     return Columns(
         columns.names,
         lambda i: columns.typed(columns.names[i])[places],
@@ -254,13 +258,13 @@ def _adds_up_to_1(p: Probabilities) -> bool:
 
 
 def _predicted(p: Probabilities) -> Probabilities:
+    """Return the 0/1 predictions of some probabilities."""
     tensor = p.tensor.detach()
-    best = tensor.argmax(-1, keepdim=True) == torch.arange(
-        tensor.shape[-1], device=tensor.device
-    )
-    hard = Probabilities._of(
-        (best if p._labels.exclusive else tensor > 0.5).to(tensor), p._labels
-    )
+    if p._labels.exclusive:
+        is_chosen = functional.one_hot(tensor.argmax(-1), tensor.shape[-1])
+    else:
+        is_chosen = tensor > 0.5
+    hard = Probabilities._of(is_chosen.to(tensor), p._labels)
     hard.context = p.context
     hard.targets = p.targets
     return hard

@@ -1,6 +1,7 @@
 """What a constraint sees."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -51,22 +52,22 @@ class BaseProbabilities:
         inputs: object = None,
         targets: object = None,
     ) -> None:
-        self._tensor = torch.as_tensor(tensor)
-        if not self._tensor.is_floating_point():
-            self._tensor = self._tensor.float()
+        values = torch.as_tensor(tensor)
         if isinstance(labels, Mapping):
-            self._labels = LabelIndex(labels, exclusive=True)
+            index = LabelIndex(labels, exclusive=True)
         else:
-            self._labels = LabelIndex({None: labels}, exclusive=False)
-        if self._tensor.ndim < 2 or self._tensor.shape[-1] != len(self._labels):
+            index = LabelIndex({None: labels}, exclusive=False)
+        if values.ndim < 2 or values.shape[-1] != len(index):
             raise ValueError(
-                f"Expected a tensor of shape (batch, ..., {len(self._labels)}), one "
-                f"entry for each label, got {tuple(self._tensor.shape)}."
+                f"Expected a tensor of shape (batch, ..., {len(index)}), one "
+                f"entry for each label, got {tuple(values.shape)}."
             )
+        self._tensor = values if values.is_floating_point() else values.float()
+        self._labels = index
         self._inputs = inputs
         self.hard = hard
         self._weights: Tensor | None = None
-        self.context = Context(Columns.of_dict(context or {}), ..., self._tensor.device)
+        self.context = Context(Columns.of_dict(context or {}), ..., values.device)
         self.targets = None if targets is None else torch.as_tensor(targets)
 
     @classmethod
@@ -134,22 +135,27 @@ class BaseProbabilities:
 
     def _gold(self, column: int) -> Tensor | None:
         """Return 1 where gold has a label, 0 where it lacks it, and -1 where unknown."""
-        if self.targets is None:
-            return None
-        if self.targets.shape == self.tensor.shape:
-            return self.targets[..., column]
-        name = self._labels.output_of(column)
         targets = self.targets
-        if len(self._labels.outputs) > 1:
-            targets = targets[..., list(self._labels.outputs).index(name)]
-        has_it = targets == column - self._labels.spans[name].start
+        if targets is None:
+            return None
+        if targets.shape == self.tensor.shape:
+            return targets[..., column]
+        labels = self._labels
+        name = labels.output_of(column)
+        spans = labels.spans
+        if len(spans) > 1:
+            targets = targets[..., list(spans).index(name)]
+        has_it = targets == column - spans[name].start
         return has_it.long().masked_fill(targets == -1, -1)
 
 
+@dataclass(eq=False, repr=False)
 class _View:
-    def __init__(self, p: BaseProbabilities, scale: str) -> None:
-        self._p = p
-        self._scale = scale
+    """Selects labels on another scale, as `p.log` does."""
+
+    _p: BaseProbabilities
+    _scale: str
 
     def __getitem__(self, key: object) -> Tensor:
-        return self._p._select(self._scale, self._p._labels.locate(key)).clone()
+        p = self._p
+        return p._select(self._scale, p._labels.locate(key)).clone()

@@ -1,7 +1,6 @@
 """All the constraints of a model, as one vector."""
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -50,9 +49,13 @@ class BoundRules:
     @cached_property
     def spans(self) -> dict[BoundRule, slice]:
         """The place of each rule among the K."""
-        ends = itertools.accumulate((len(x.names) for x in self.rules), initial=0)
-        spans = itertools.starmap(slice, itertools.pairwise(ends))
-        return dict(zip(self.rules, spans, strict=True))
+        spans = {}
+        end = 0
+        for rule in self.rules:
+            start = end
+            end += len(rule.names)
+            spans[rule] = slice(start, end)
+        return spans
 
     def __len__(self) -> int:
         return len(self.names)
@@ -120,9 +123,8 @@ class BoundRules:
             total = rule.fast_totals(p)
             if total is None:
                 values = call(rule, p) if isinstance(rule, UserRule) else rule.values(p)
-                total = (
-                    _credited(values, p) if rule.is_aggregate else _summed(values, p)
-                )
+                add_up = _credited if rule.is_aggregate else _summed
+                total = add_up(values, p)
             totals.append(total)
         if len(totals) == 1:
             return totals[0]
@@ -131,11 +133,16 @@ class BoundRules:
 
 def bind(rules: Iterable[Rule], scope: Scope) -> BoundRules:
     """Look up the labels and the columns of some rules."""
-    pairs = list(_bind(map(scope.adapted, rules), scope))
-    bound = tuple(rule for rule, _ in pairs)
-    to_enforce = tuple(rule for rule, is_enforced in pairs if is_enforced)
-    groups = scope.groups | {k: v for x in bound for k, v in x.groups.items()}
-    return BoundRules(bound, to_enforce, replace(scope, groups=groups, context=None))
+    bound = []
+    to_enforce = []
+    groups = dict(scope.groups)
+    for rule, is_enforced in _bind(map(scope.adapted, rules), scope):
+        bound.append(rule)
+        groups |= rule.groups
+        if is_enforced:
+            to_enforce.append(rule)
+    scope = replace(scope, groups=groups, context=None)
+    return BoundRules(tuple(bound), tuple(to_enforce), scope)
 
 
 def _hinge(values: Tensor, p: BaseProbabilities) -> Tensor:
@@ -156,14 +163,15 @@ def per_sample(instances: Tensor) -> Tensor:
 
 def _summed(values: Tensor, p: BaseProbabilities) -> Tensor:
     by_sample = per_sample(_hinge(values, p))
-    return (
-        by_sample.sum(0) if p._weights is None else p._weights.to(by_sample) @ by_sample
-    )
+    weights = p._weights
+    return by_sample.sum(0) if weights is None else weights.to(by_sample) @ by_sample
 
 
 def _credited(values: Tensor, p: BaseProbabilities) -> Tensor:
+    """Count an aggregate once for each sample, or each word."""
     n_words = p.tensor.shape[1] if p.tensor.ndim > 2 else 1
-    return values * (n_words * (len(p) if p._weights is None else p._weights.sum()))
+    n_samples = len(p) if p._weights is None else p._weights.sum()
+    return values * (n_words * n_samples)
 
 
 def _bind(rules: Iterable[Rule], scope: Scope) -> Iterator[tuple[BoundRule, bool]]:
@@ -181,8 +189,9 @@ def _bind(rules: Iterable[Rule], scope: Scope) -> Iterator[tuple[BoundRule, bool
             for rule in map(unwrap, run):
                 with blame(rule):
                     statements += rule._resolve(scope.labels)
-                    _check_conditions(statements[-1:], scope)
-                    _refuse_count_within_a_word(rule, statements[-1:], scope)
+                    for last in statements[-1:]:
+                        _check_conditions(last, scope)
+                        _refuse_count_within_a_word(rule, last, scope)
             if statements:
                 yield BoundLogic(statements, scope.labels, form), is_enforced
             continue
@@ -192,12 +201,12 @@ def _bind(rules: Iterable[Rule], scope: Scope) -> Iterator[tuple[BoundRule, bool
                 is_built_in = isinstance(rule, BuiltInRule)
                 bound = rule._bind(scope) if is_built_in else UserRule(rule)
             name = _new_name(item)
+            names = bound.names
             if name:
-                is_one = len(bound.names) == 1
                 bound.names = (
-                    [name] if is_one else [f"{name}: {n}" for n in bound.names]
+                    [name] if len(names) == 1 else [f"{name}: {n}" for n in names]
                 )
-            if bound.names:
+            if names:
                 yield bound, is_enforced
 
 
@@ -205,30 +214,25 @@ def _new_name(item: Rule) -> str | None:
     return item.name if isinstance(item, TrainOnly) else None
 
 
-def _check_conditions(statements: list[Statement], scope: Scope) -> None:
+def _check_conditions(statement: Statement, scope: Scope) -> None:
     """Report a faulty condition now, while the rule that has it is at hand."""
-    for leaf in (leaf for statement in statements for leaf in statement.leaves()):
-        if scope.context and isinstance(leaf, Condition):
-            leaf.check(scope.context)
+    context = scope.context
+    for leaf in statement.leaves():
+        if context and isinstance(leaf, Condition):
+            leaf.check(context)
             if scope.is_new:
-                leaf.refuse_idle(scope.context.columns)
+                leaf.refuse_idle(context.columns)
 
 
-def _refuse_count_within_a_word(
-    rule: Rule, statements: list[Statement], scope: Scope
-) -> None:
-    if not (
-        scope.is_new
-        and scope.unit in ("word", "arc")
-        and isinstance(rule, AtMost | MutuallyExclusive)
-    ):
+def _refuse_count_within_a_word(rule: Rule, statement: Statement, scope: Scope) -> None:
+    is_count = isinstance(rule, AtMost | MutuallyExclusive)
+    if not (is_count and scope.is_new and scope.unit in ("word", "arc")):
         return
-    ((labels, _, bound),) = statements[0].inequalities
+    ((labels, _, bound),) = statement.inequalities
     is_arc = scope.unit == "arc" and all(isinstance(x, int) for x in labels)
     if bound >= 1 and (is_arc or scope.labels.are_exclusive(labels)):
-        kind, remedy = (
-            ("relation", "UniqueDependent") if is_arc else ("tag", "AtMostOnce")
-        )
+        kind = "relation" if is_arc else "tag"
+        remedy = "UniqueDependent" if is_arc else "AtMostOnce"
         raise ValueError(
             f"{rule} counts within one word, which has only one {kind}, so it can never be "
             f"broken. To count across words, use {remedy} or a function of your own."
@@ -236,15 +240,17 @@ def _refuse_count_within_a_word(
 
 
 def _distinct(names: list[str]) -> list[str]:
+    """Number the names that occur more than once."""
     taken = set(names)
-    seen = Counter[str]()
+    last_number: dict[str, int] = {}
     result = []
     for name in names:
+        number = last_number.get(name, 0)
         unique = name
-        while seen[name] and unique in taken:
-            seen[name] += 1
-            unique = f"{name}_{seen[name]}"
-        seen[name] = seen[name] or 1
+        while number and unique in taken:
+            number += 1
+            unique = f"{name}_{number}"
+        last_number[name] = number or 1
         taken.add(unique)
         result.append(unique)
     return result

@@ -37,22 +37,23 @@ class UserRule(BoundRule):
         self.rule = rule
         self.is_aggregate = is_aggregate(rule)
         self.is_family = isinstance(rule, Constraint)
-        names: Any = getattr(rule, "names", None) if self.is_family else [name_of(rule)]
+        name = name_of(rule)
+        names: Any = getattr(rule, "names", None) if self.is_family else [name]
         names = names() if callable(names) else names
         if names is None or isinstance(names, str):
-            raise ValueError(
-                f"{name_of(rule)}.names must list a name for each constraint."
-            )
+            raise ValueError(f"{name}.names must list a name for each constraint.")
         self.names = list(map(str, names))
 
     def values(self, p: BaseProbabilities) -> Tensor:
         values = self._call(p)
         self._check_type_and_shape(values, p)
-        values = (
-            values.to(p.tensor) if self.is_family else values.to(p.tensor)[..., None]
-        )
+        values = values.to(p.tensor)
+        if not self.is_family:
+            values = values[..., None]
         # Minus infinity satisfies a hinged rule, but no aggregate.
-        sizes = values.detach().abs() if self.is_aggregate else values.detach()
+        sizes = values.detach()
+        if self.is_aggregate:
+            sizes = sizes.abs()
         if sizes.numel() and not sizes.max().item() < torch.inf:
             position = (~(sizes < torch.inf)).nonzero()[0]
             where = " on 0/1 predictions (p.hard is true)" if p.hard else ""
@@ -93,19 +94,20 @@ class UserRule(BoundRule):
                 f"gradient, such as p['a'] - p['b'], but returned {kind}."
             )
         shape = tuple(values.shape)
+        n_samples = len(p)
         if self.is_aggregate:
             expected = f"({count},)"
             fits = shape == (count,)
         elif self.is_family:
-            expected = f"({len(p)}, ..., {count})"
-            fits = shape[:1] == (len(p),) and shape[1:][-1:] == (count,)
+            expected = f"({n_samples}, ..., {count})"
+            fits = len(shape) > 1 and (shape[0], shape[-1]) == (n_samples, count)
         else:
-            expected = f"({len(p)}, ...)"
-            fits = shape[:1] == (len(p),)
+            expected = f"({n_samples}, ...)"
+            fits = shape[:1] == (n_samples,)
         if not fits:
             raise ValueError(
                 f"Constraint {name} returned the shape {shape} for a batch of "
-                f"{len(p)} samples; expected {expected}."
+                f"{n_samples} samples; expected {expected}."
             )
 
 
@@ -184,28 +186,25 @@ def guess_slopes(rule: BoundRule, values: Tensor, p: BaseProbabilities) -> Tenso
 
     A linear form spans 1 and has a slope of a quarter.
     """
+    detached = values.detach()
     if rule.is_aggregate:
-        return 2 * values.detach().abs()
+        return 2 * detached.abs()
     if p._spread is not None:
-        return _slopes_in_numbers(rule, values.detach(), p, p._spread)
-    lowest, highest = values.detach().flatten(0, -2).aminmax(dim=0)
+        return _slopes_in_numbers(rule, detached, p, p._spread)
+    lowest, highest = detached.flatten(0, -2).aminmax(dim=0)
     size = highest.maximum(-lowest).minimum(_WIDEST_RANGE * highest.relu())
     slopes = size * SLOPES["linear"]
     # A rule that is only just broken has a narrow range, so its gradient sets a floor.
     tables = _differentiable(p)
-    if tables and values.requires_grad and len(slopes) == 1 and highest > 0:
-        # Each sample's worst instance counts, so that sharding a batch changes nothing.
-        worst = values.flatten(1).max(1).values.relu().sum()
-        gradients = _gradients(worst, tables)
-        by_logit = [
-            (
-                gradient
-                * (table * (1 - table) if name == "p" else 1 - table.exp()).detach()
-            )
-            .abs()
-            .max()
-            for (name, table), gradient in zip(tables.items(), gradients, strict=True)
-            if name != "relations"
-        ]
-        slopes = slopes.maximum(torch.stack(by_logit).max().nan_to_num(0, 0))
-    return slopes
+    if not (tables and values.requires_grad and len(slopes) == 1 and highest > 0):
+        return slopes
+    # Each sample's worst instance counts, so that sharding a batch changes nothing.
+    worst = values.flatten(1).max(1).values.relu().sum()
+    by_logit = []
+    for (name, table), gradient in zip(
+        tables.items(), _gradients(worst, tables), strict=True
+    ):
+        if name != "relations":
+            change = table * (1 - table) if name == "p" else 1 - table.exp()
+            by_logit.append((gradient * change.detach()).abs().max())
+    return slopes.maximum(torch.stack(by_logit).max().nan_to_num(0, 0))

@@ -32,20 +32,24 @@ class LabelIndex:
         # The columns from the lowest grade to the highest, if the classes are ordered.
         self.order: list[int] = []
         self.spans: dict[Hashable, slice] = {}
-        self.keys: list[Hashable] = []
-        self._columns: dict[Hashable, int] = {}
-        self._outputs_of: dict[Hashable, list[Hashable]] = {}
+        keys: list[Hashable] = []
+        columns: dict[Hashable, int] = {}
+        outputs_of: dict[Hashable, list[Hashable]] = {}
         for name, labels in self.outputs.items():
-            self.spans[name] = slice(len(self.keys), len(self.keys) + len(labels))
+            start = len(keys)
+            self.spans[name] = slice(start, start + len(labels))
             for label in labels:
-                if (name, label) in self._columns:
+                if (name, label) in columns:
                     raise ValueError(f"The label {label!r} occurs twice.")
-                self._columns[name, label] = len(self.keys)
-                self._outputs_of.setdefault(label, []).append(name)
-                self.keys.append(label if len(outputs) == 1 else (name, label))
-        for label, names in self._outputs_of.items():
+                columns[name, label] = len(keys)
+                outputs_of.setdefault(label, []).append(name)
+                keys.append(label if len(outputs) == 1 else (name, label))
+        for label, names in outputs_of.items():
             if len(names) == 1:
-                self._columns[label] = self._columns[names[0], label]
+                columns[label] = columns[names[0], label]
+        self.keys = keys
+        self._columns = columns
+        self._outputs_of = outputs_of
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -61,10 +65,9 @@ class LabelIndex:
                 f"{key!r} is no label. Index by a label or a list of labels; "
                 "`p.tensor` can be indexed by position."
             ) from None
-        if isinstance(key, str) and (
-            alike := [x for x in self.keys if tidy(x) == tidy(key)]
-        ):
-            return self._columns[alike[0]]
+        for known in self.keys:
+            if isinstance(key, str) and tidy(known) == tidy(key):
+                return self._columns[known]
         if key in self._outputs_of:
             pairs = " or ".join(repr((name, key)) for name in self._outputs_of[key])
             raise UnknownLabelError(f"Several outputs have {key!r}. Write {pairs}.")

@@ -31,8 +31,7 @@ class PartProbabilities(Probabilities):
         self._labels = labels
         self._compute = compute
         self.hard = hard
-        self._computed: dict[str, Tensor] = {}
-        self._tables = self._computed
+        self._tables: dict[str, Tensor] = {}
         self._weights = part.batch.weights
 
     @cached_property
@@ -47,11 +46,9 @@ class PartProbabilities(Probabilities):
     @cached_property
     def context(self) -> Context:  # type: ignore[override]
         batch = self._part.batch
-        return (
-            batch.context
-            if len(batch.parts) == 1
-            else batch.source.context(self._part.rows, batch.device)
-        )
+        if len(batch.parts) == 1:
+            return batch.context
+        return batch.source.context(self._part.rows, batch.device)
 
     @property
     def _unit(self) -> str:
@@ -59,20 +56,22 @@ class PartProbabilities(Probabilities):
 
     @property
     def inputs(self) -> object:
-        inputs = self._part.batch.inputs
-        return inputs if self._part.length is None else inputs._select(self._part.span)
+        part = self._part
+        inputs = part.batch.inputs
+        return inputs if part.length is None else inputs._select(part.span)
 
     @property
     def tensor(self) -> Tensor:
         return self._table("p")
 
     def _table(self, scale: str) -> Tensor:
-        if scale not in self._tables:
+        tables = self._tables
+        if scale not in tables:
             if self.hard and scale != "p":
-                self._computed[scale] = on_scale(self._table("p"), scale)
+                tables[scale] = on_scale(self._table("p"), scale)
             else:
-                self._computed[scale] = self._compute(scale)
-        return self._tables[scale]
+                tables[scale] = self._compute(scale)
+        return tables[scale]
 
     def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
         table = self._table(scale)

@@ -67,11 +67,10 @@ class Probabilities(BaseProbabilities):
         The condition is text, such as ``'upos == "VERB"'``, or made from :class:`Column`. The
         result broadcasts against ``p[label]``. For arcs, it is about the dependent.
         """
-        statement = (
-            _parsed(condition)
-            if isinstance(condition, str)
-            else _resolved(AtLeastOne([condition]))
-        )
+        if isinstance(condition, str):
+            statement = _parsed(condition)
+        else:
+            statement = _resolved(AtLeastOne([condition]))
         facts = {x: self.context.passes(x) for x in statement.leaves()}
         mask = like(statement.holds(facts), self.tensor)
         return mask[..., None] if self._unit == "arc" else mask
@@ -85,8 +84,9 @@ class Probabilities(BaseProbabilities):
     def distance(self) -> Tensor:
         """For arcs: the head's position less the word's. It is 0 for the root."""
         self._need_arcs("distance")
-        positions = torch.arange(self.tensor.shape[1]).to(self.tensor)
-        return pad(positions - positions[:, None], (1, 0)).expand_as(self.tensor)
+        arcs = self.tensor
+        positions = torch.arange(arcs.shape[1]).to(arcs)
+        return pad(positions - positions[:, None], (1, 0)).expand_as(arcs)
 
     def _need_arcs(self, name: str) -> None:
         if self._unit != "arc":

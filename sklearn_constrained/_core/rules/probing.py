@@ -20,19 +20,22 @@ def reading_other_rows(
 ) -> list[str]:
     """Name the rules whose value for a row needs other rows. One that pairs all raises."""
     part = max(batch.parts, key=lambda x: len(x.rows))
-    if len(part.rows) < 2:
+    rows = part.rows
+    if len(rows) < 2:
         return []
     views = []
     # Rows that belong together often lie at a regular distance.
-    half = np.random.default_rng(0).permutation(len(part.rows))[::2]
+    half = np.random.default_rng(0).permutation(len(rows))[::2]
     for kept in (slice(None), half):
-        some = batch.source.take(part.rows[kept], batch.device)
-        views.append(next(head.indicators(part.of(codes)[kept].copy(), some)))
+        some = batch.source.take(rows[kept], batch.device)
+        view = next(head.indicators(part.of(codes)[kept].copy(), some))
         if columns is not None:
-            views[-1].context = Context(columns, some.rows, batch.device)
+            view.context = Context(columns, some.rows, batch.device)
+        views.append(view)
+    of_whole, of_half = views
     by_sample = (x for x in rules.of_kind(UserRule) if not x.is_aggregate)
     return [
         rule.names[0]
         for rule in by_sample
-        if reads_other_rows(rule, views[0], views[1], half)
+        if reads_other_rows(rule, of_whole, of_half, half)
     ]

@@ -139,8 +139,9 @@ class Parameters:
         return self._shown(_DEEPEST_SHOWN)
 
     def _shown(self, depth: int) -> str:
+        kind = type(self).__name__
         if not depth:
-            return f"{type(self).__name__}(...)"
+            return f"{kind}(...)"
         arguments = []
         for parameter in sorted(
             dataclasses.fields(self), key=lambda f: bool(f.kw_only)
@@ -152,7 +153,7 @@ class Parameters:
                 arguments.append(abridge(value, depth - 1))
             elif value != parameter.default:
                 arguments.append(f"{parameter.name}={value!r}")
-        return f"{type(self).__name__}({', '.join(arguments)})"
+        return f"{kind}({', '.join(arguments)})"
 
 
 def check_nesting(rule: Parameters) -> None:
@@ -164,7 +165,7 @@ def check_nesting(rule: Parameters) -> None:
     size = 0
     for _ in range(MAX_NESTING + 1):
         below = {}
-        counts = Counter[int]()
+        counts: Counter[int] = Counter()
         for outer in level:
             for value in vars(outer).values():
                 for inner in value if isinstance(value, list) else [value]:
@@ -185,26 +186,29 @@ def check_nesting(rule: Parameters) -> None:
 
 
 def abridge(value: object, depth: int = _DEEPEST_SHOWN) -> str:
-    if isinstance(value, list):
-        shown = [abridge(x, depth) for x in value[: 3 if len(value) > 6 else None]]
-        return (
-            f"[{', '.join(shown + [f'and {len(value) - 3} more'] * (len(value) > 6))}]"
-        )
-    return value._shown(depth) if isinstance(value, Parameters) else repr(value)
+    """Print a rule's argument, with only the start of a long list."""
+    if isinstance(value, Parameters):
+        return value._shown(depth)
+    if not isinstance(value, list):
+        return repr(value)
+    is_long = len(value) > 6
+    shown = [abridge(x, depth) for x in (value[:3] if is_long else value)]
+    if is_long:
+        shown.append(f"and {len(value) - 3} more")
+    return f"[{', '.join(shown)}]"
 
 
 def as_list(values: object, owner: object, what: str = "labels") -> list[Any]:
     """Check a rule's list argument. A list is kept itself, as `clone` demands."""
+    kind = type(owner).__name__
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise ValueError(
-            f"{type(owner).__name__} takes a list of {what}, got {values!r}."
-        )
+        raise ValueError(f"{kind} takes a list of {what}, got {values!r}.")
     if isinstance(values, set | frozenset):
         values = sorted(values, key=repr)
     elif not isinstance(values, list):
         values = values.tolist() if hasattr(values, "tolist") else list(values)
     if not values:
-        raise ValueError(f"{type(owner).__name__} got an empty list of {what}.")
+        raise ValueError(f"{kind} got an empty list of {what}.")
     return values
 
 

@@ -120,12 +120,14 @@ def _listed(constraints: Constraints) -> list[Rule]:
 
 def _rules_in(item: Any, place: str) -> list[Rule]:
     rule = unwrap(item)
+    is_bare = rule is item
+    is_alone = place == "constraints"
     if isinstance(rule, str):
-        parsed = _parse(rule, "" if place == "constraints" else f"{place}, ")
-        return [x if rule is item else replace(item, rule=x) for x in parsed]
+        parsed = _parse(rule, "" if is_alone else f"{place}, ")
+        return [x if is_bare else replace(item, rule=x) for x in parsed]
     if isinstance(rule, _Comparison):
         whole = AtLeastOne([rule])
-        return [whole if rule is item else replace(item, rule=whole)]
+        return [whole if is_bare else replace(item, rule=whole)]
     if not callable(rule) or isinstance(rule, type):
         raise ValueError(
             f"{place} must be text, a function or an instance of a rule, got {item!r}."
@@ -133,16 +135,14 @@ def _rules_in(item: Any, place: str) -> list[Rule]:
     if isinstance(rule, Parameters):
         check_nesting(rule)
     elif name_of(rule) == "<lambda>" and not getattr(item, "name", None):
-        return [_renamed(item, "constraints[0]" if place == "constraints" else place)]
+        return [_renamed(item, "constraints[0]" if is_alone else place)]
     return [item]
 
 
 def _renamed(rule: object, name: str) -> Rule:
-    renamed = (
-        copy.copy(rule)
-        if isinstance(rule, BuiltInRule | TrainOnly)
-        else NamedRule(rule)
-    )
+    if not isinstance(rule, BuiltInRule | TrainOnly):
+        return NamedRule(rule, name=name)
+    renamed = copy.copy(rule)
     renamed.name = name
     return renamed
 
@@ -177,8 +177,9 @@ def blame(rule: Rule) -> Iterator[None]:
     try:
         yield
     except UnknownLabelError as error:
-        key = error.key[-1] if isinstance(error.key, tuple) else error.key
-        place = getattr(rule, "_places", {}).get(key)
+        key = error.key
+        label = key[-1] if isinstance(key, tuple) else key
+        place = getattr(rule, "_places", {}).get(label)
         origin = f" ({place})" if place else ""
         raise UnknownLabelError(
             f"Constraint {name_of(rule)}{origin}: {error}"

@@ -22,36 +22,39 @@ class Tally:
     def __init__(self, rules: BoundRules) -> None:
         self.rules = rules
         self.n_samples = 0
-        self.instances = np.zeros(len(rules), np.int64)
-        self.samples = np.zeros(len(rules), np.int64)
-        self.applied = np.zeros(len(rules), np.int64)
+        n_constraints = len(rules)
+        self.instances = np.zeros(n_constraints, np.int64)
+        self.samples = np.zeros(n_constraints, np.int64)
+        self.applied = np.zeros(n_constraints, np.int64)
 
     def add(
         self, p: BaseProbabilities, keep: Tensor | slice = slice(None)
     ) -> np.ndarray:
         """Count the samples `keep` of hard `p`; return `count_broken` of them."""
-        counts = count_broken(self.rules, p)[keep].cpu().numpy()
-        self.n_samples += len(counts)
-        self.instances[self.rules.by_sample] += counts.sum(0, dtype=np.int64)
-        self.samples[self.rules.by_sample] += np.count_nonzero(counts, axis=0)
-        for rule, span in self.rules.spans.items():
+        rules = self.rules
+        counts = count_broken(rules, p)[keep].numpy(force=True)
+        n_samples = len(counts)
+        self.n_samples += n_samples
+        by_sample = rules.by_sample
+        self.instances[by_sample] += counts.sum(0, dtype=np.int64)
+        self.samples[by_sample] += np.count_nonzero(counts, axis=0)
+        for rule, span in rules.spans.items():
             applies = None if rule.is_aggregate else rule.applies(p)
-            self.applied[span] += (
-                len(counts)
-                if applies is None
-                else per_sample(applies)[keep].sum(0).long().cpu().numpy()
-            )
+            if applies is None:
+                self.applied[span] += n_samples
+            else:
+                self.applied[span] += (
+                    per_sample(applies)[keep].sum(0).long().numpy(force=True)
+                )
         return counts
 
 
 def count_broken(rules: BoundRules, p: BaseProbabilities) -> Tensor:
     """Return the broken instances in hard `p`, with a column for each of `rules.by_sample`."""
     counts = [per_sample(broken(x, p)).int() for x in rules.rules if not x.is_aggregate]
-    return (
-        torch.cat(counts, 1)
-        if counts
-        else p.tensor.new_zeros((len(p), 0), dtype=torch.int32)
-    )
+    if not counts:
+        return p.tensor.new_zeros((len(p), 0), dtype=torch.int32)
+    return torch.cat(counts, 1)
 
 
 def check_gold(

@@ -40,9 +40,8 @@ class Evidence:
     facts: Mapping[Hashable, np.ndarray] = field(default_factory=dict)
 
     def __getitem__(self, rows: Parts | list[int]) -> "Evidence":
-        known, lengths = (
-            x if x is None else x[rows] for x in (self.known, self.lengths)
-        )
+        known = None if self.known is None else self.known[rows]
+        lengths = None if self.lengths is None else self.lengths[rows]
         return Evidence(known, lengths, {k: v[rows] for k, v in self.facts.items()})
 
     def knowing(self, known: np.ndarray | None) -> "Evidence":

@@ -1,9 +1,9 @@
 """Restrict a structure by a model's rules, and tell by name what goes wrong."""
 
-import itertools
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -44,10 +44,7 @@ def check_logic(rules: BoundRules, *, warn: bool) -> None:
     statements = [formula for formula in formulas if isinstance(formula, Statement)]
     conflict = find_contradiction(statements, labels)
     if conflict:
-        names = abridged([statement.name for statement in conflict], 20, "; ")
-        raise ValueError(
-            f"These constraints are contradictory, as no output satisfies them: {names}."
-        )
+        raise contradiction([statement.name for statement in conflict])
     columns = warn and statements and impossible_labels(statements, labels)
     if columns:
         warnings.warn(
@@ -79,14 +76,16 @@ class ValidOutputs:
         self.labels = rules.scope.labels
         self._unsummed = unsummed
         wanted = rules.formulas_to_enforce()
-        marks = space.enforceable(list(wanted.values()))
-        self.names = list(itertools.compress(wanted, marks))
+        formulas = list(wanted.values())
+        marks = space.enforceable(formulas)
+        self.names = list(compress(wanted, marks))
         self.unenforced = [
             name for name, mark in zip(wanted, marks, strict=True) if not mark
         ]
-        self.formulas = [wanted[name] for name in self.names]
-        self.statements = [x for x in self.formulas if isinstance(x, Statement)]
-        self.conditions = _conditions_of(self.formulas)
+        enforced = list(compress(formulas, marks))
+        self.formulas = enforced
+        self.statements = [x for x in enforced if isinstance(x, Statement)]
+        self.conditions = _conditions_of(enforced)
         self._facts = Facts(self.conditions)
 
     @cached_property
@@ -98,17 +97,18 @@ class ValidOutputs:
 
     @cached_property
     def _summed(self) -> tuple[Structure, np.ndarray]:
-        is_summed = ~np.isin(self.names, self._unsummed or [])
-        wanted = list(itertools.compress(self.formulas, is_summed))
+        left_out_before = self._unsummed
+        is_summed = ~np.isin(self.names, left_out_before or [])
+        formulas = self.formulas
+        wanted = list(compress(formulas, is_summed))
         structure = self.structure if is_summed.all() else self._restricted(wanted)
         # What fitted once must fit again, however busy the machine is.
         structure, dropped = structure.summable(
-            MAX_COMPILE_SECONDS if self._unsummed is None else None
+            MAX_COMPILE_SECONDS if left_out_before is None else None
         )
         left_out = set(map(id, dropped))
-        return structure, is_summed & np.array(
-            [id(x) not in left_out for x in self.formulas], bool
-        )
+        is_kept = np.array([id(x) not in left_out for x in formulas], bool)
+        return structure, is_summed & is_kept
 
     @property
     def summable(self) -> Structure:
@@ -116,8 +116,11 @@ class ValidOutputs:
 
     @cached_property
     def trained(self) -> Structure:
-        """Leave out lists of names. A network would learn nothing from a name that is given."""
-        summed = list(itertools.compress(self.formulas, self.is_summed))
+        """The summable outputs, without the rules that look names up in a list.
+
+        A network would learn nothing from a name that is given.
+        """
+        summed = list(compress(self.formulas, self.is_summed))
         kept = [x for x in summed if not any(y.is_lookup for y in _conditions_of([x]))]
         return self.summable if len(kept) == len(summed) else self._restricted(kept)
 
@@ -127,7 +130,7 @@ class ValidOutputs:
 
     @property
     def unsummed(self) -> list[str]:
-        return list(itertools.compress(self.names, ~self.is_summed))
+        return list(compress(self.names, ~self.is_summed))
 
     @cached_property
     def projection(self) -> Projection:
@@ -157,17 +160,13 @@ class ValidOutputs:
             ) from None
 
     def top_k(
-        self, valid: Distribution, k: int, rows: np.ndarray, time_limit: float | None
+        self, valid: Distribution, k: int, rows: np.ndarray, limit: float | None
     ) -> np.ndarray:
         """Return the k best valid outputs of the samples `rows`, or raise if one has none."""
         try:
-            chosen = (
-                valid.argmax(time_limit)[:, None]
-                if k == 1
-                else valid.top_k(k, time_limit)
-            )
+            chosen = valid.argmax(limit)[:, None] if k == 1 else valid.top_k(k, limit)
         except OutOfTime as error:
-            raise out_of_time(rows[error.row], time_limit) from None
+            raise out_of_time(rows[error.row], limit) from None
         self.refuse_empty(has_no_output(chosen), valid, rows)
         return chosen
 
@@ -180,21 +179,21 @@ class ValidOutputs:
         sample = valid[[int(has_none.argmax())]]
         zeros = np.zeros(sample.scores.shape)
 
+        formulas = self.formulas
+        evidence = sample.evidence
+
         def is_satisfiable(positions: list[int]) -> bool:
-            structure = self._restricted([self.formulas[k] for k in positions])
+            structure = self._restricted([formulas[k] for k in positions])
             try:
-                return (
-                    structure.maximise(zeros, sample.evidence, CHECK_SECONDS).flat[0]
-                    >= 0
-                )
+                return structure.maximise(zeros, evidence, CHECK_SECONDS).flat[0] >= 0
             except TimeoutError:
                 return True
 
-        conflict = smallest_conflict(range(len(self.formulas)), is_satisfiable)
+        conflict = smallest_conflict(range(len(formulas)), is_satisfiable)
         raise no_output(
             rows[has_none],
             [self.names[k] for k in conflict],
-            sample.evidence.known is not None,
+            evidence.known is not None,
         )
 
 
@@ -209,6 +208,13 @@ class NoOutput(ValueError):
     """The rules leave no output for the samples `rows` of X."""
 
     rows: np.ndarray
+
+
+def contradiction(names: list[str]) -> ValueError:
+    return ValueError(
+        "These constraints are contradictory, as no output satisfies them: "
+        f"{abridged(names, 20, '; ')}."
+    )
 
 
 def out_of_time(

@@ -41,23 +41,24 @@ class WeightAverage(Callback):
         if isinstance(spare, list):
             # Format version 1 listed the weights that train, without their names.
             names = [name for name, x in self.weights.items() if x.requires_grad]
-            spare = (
-                dict(zip(names, spare, strict=True)) if len(names) == len(spare) else {}
-            )
+            if len(names) != len(spare):
+                return
+            spare = dict(zip(names, spare, strict=True))
         for name, stored in spare.items():
             self.spare[name] = torch.empty_like(self.weights[name]).copy_(stored)
 
     def as_module(self) -> nn.Module:
         """Return a copy of the module that runs on `spare`, and shares all else."""
+        module = self.module
         if self._averaged is None:
-            layers = self.module.modules()
+            layers = module.modules()
             frozen = (x for x in layers if getattr(x, "fine_tune", None) is False)
-            kept = (*self.weights.values(), *self.module.buffers(), *frozen)
+            kept = (*self.weights.values(), *module.buffers(), *frozen)
             shared: dict[int, object] = {id(x): x for x in kept} | {
                 id(self.weights[name]): nn.Parameter(spare, requires_grad=False)
                 for name, spare in self.spare.items()
             }
-            self._averaged = copy.deepcopy(self.module, shared).eval()
+            self._averaged = copy.deepcopy(module, shared).eval()
         return self._averaged
 
     def on_batch_begin(self, net: NeuralNet, **kwargs: object) -> None:
@@ -71,17 +72,21 @@ class WeightAverage(Callback):
 
     def on_batch_end(self, net: NeuralNet, **kwargs: object) -> None:
         self.n_steps += 1
-        stride = _STEPS_PER_UPDATE if self.n_steps > 50 * _STEPS_PER_UPDATE else 1
-        if self.n_steps % stride == 0:
-            share = (_POWER + 1) / (self.n_steps / stride + _POWER)
+        n_steps = self.n_steps
+        stride = _STEPS_PER_UPDATE if n_steps > 50 * _STEPS_PER_UPDATE else 1
+        if n_steps % stride == 0:
+            share = (_POWER + 1) / (n_steps / stride + _POWER)
             for name, spare in self.spare.items():
                 spare.lerp_(self.weights[name].detach(), share)
 
     @torch.no_grad()
     def _swap(self, net: NeuralNet, **kwargs: object) -> None:
-        for name, spare in self.spare.items() if self.predicts else ():
-            current = self.weights[name].clone()
-            self.weights[name].copy_(spare)
+        if not self.predicts:
+            return
+        for name, spare in self.spare.items():
+            weight = self.weights[name]
+            current = weight.clone()
+            weight.copy_(spare)
             spare.copy_(current)
 
     on_epoch_begin = on_epoch_end = _swap

@@ -41,14 +41,15 @@ class Validation(Callback):
     def on_epoch_end(
         self, net: NeuralNet, dataset_train: TrainingData, **kwargs: object
     ) -> None:
-        if dataset_train.validation is None:
+        validation = dataset_train.validation
+        if validation is None:
             return
         objective = net.objective_
         excess = objective.judge()
-        loss = self._loss(net, dataset_train.validation)
-        score = (
-            float(objective.score(self.scoring, False)) if objective.score else -loss
-        )
+        loss = self._loss(net, validation)
+        score = -loss
+        if objective.score:
+            score = float(objective.score(self.scoring, False))
         if math.isnan(score):
             raise ValueError("`scoring` gave NaN on the validation data.")
         meter = objective.meter
@@ -56,8 +57,7 @@ class Validation(Callback):
         merit = -excess, score
         # Of two equal epochs, the later has had more time to satisfy the constraints.
         is_best = counts and merit >= self.best_
-        net.history.record("valid_score", score)
-        net.history.record("valid_score_best", is_best)
+        net.history[-1].update(valid_score=score, valid_score_best=is_best)
         net.record_loss("valid_loss", loss)
         if counts and merit > self.best_:
             self.best_ = merit
@@ -105,10 +105,11 @@ class Validation(Callback):
             net.average_.spare[name].copy_(torch.as_tensor(weight))
         net.learn(best["found"])
         self.best_state_ = None
-        if self.best_[0] < 0:
+        excess = -self.best_[0]
+        if excess > 0:
             warnings.warn(
                 "No epoch met the bounds on all samples, so early stopping restored the one "
-                f"that came nearest, within {-self.best_[0]:.3f}.",
+                f"that came nearest, within {excess:.3f}.",
                 ConvergenceWarning,
                 stacklevel=2,
             )

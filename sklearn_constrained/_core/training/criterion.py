@@ -23,12 +23,12 @@ class Criterion(Lagrangian):
             raise ValueError("`module` has no weights to train.")
         self.names = names
         self.scope = scope
+        # The parameter as the user gave it, for errors.
+        self.given_step = step = params.alpha_lambda
         super().__init__(
             params.constraints,
             scope.labels.keys,
-            alpha_lambda=0
-            if isinstance(params.alpha_lambda, str)
-            else params.alpha_lambda,
+            alpha_lambda=0 if isinstance(step, str) else step,
             d=int(params.d),
             beta=float(params.beta),
         )

@@ -52,9 +52,8 @@ class TrainingData(Dataset[Batch]):
     def labelled_share(self) -> float:
         """The share of a step's entries that have a target, in a typical column."""
         shares = self.labelled.known_shares()
-        typical = (
-            np.quantile(shares[shares > 0], 0.5, method="lower") if shares.any() else 1
-        )
+        known = shares[shares > 0]
+        typical = np.quantile(known, 0.5, method="lower") if len(known) else 1
         n_unlabelled = sum(len(x.rows) for x in self.without_targets)
         return float(typical) / (1 + min(n_unlabelled / len(self), 1))
 
@@ -90,20 +89,22 @@ class BatchIterator:
     def __iter__(self) -> Iterator[Batch]:
         net = self.net
         data = self.data
-        labelled = self.data.labelled
+        labelled = data.labelled
+        unlabelled = self.unlabelled
         rng = np.random.default_rng([net.seed, len(net.history)])
         for rows in labelled.split(data.batch_size, rng):
             batch = self._shard(labelled, rows)
-            if self.unlabelled and net.criterion_.is_past_warmup:
-                samples, extra_rows = self.unlabelled[
-                    rng.integers(len(self.unlabelled))
-                ]
+            if unlabelled and net.criterion_.is_past_warmup:
+                samples, extra_rows = unlabelled[rng.integers(len(unlabelled))]
                 batch.unlabelled = self._shard(samples, extra_rows)
             yield batch
 
     def _shard(self, samples: Samples, rows: np.ndarray) -> Batch:
-        shard = rows[self.net.process_group.rank :: self.net.process_group.size]
-        batch = samples.take(shard if len(shard) else rows[:1], self.net.device)
+        """Return this process's share of a batch, or a filler if it has none."""
+        group = self.net.process_group
+        shard = rows[group.rank :: group.size]
+        is_filler = not len(shard)
+        batch = samples.take(rows[:1] if is_filler else shard, self.net.device)
         batch.total_size = samples.size_of(rows)
-        batch.is_filler = not len(shard)
+        batch.is_filler = is_filler
         return batch

@@ -22,39 +22,41 @@ class ForwardPass:
 
     def noisy_scores(self, batch: Batch) -> object:
         """Return the scores of a batch with some of its input hidden."""
-        if id(batch) not in self._noisy:
-            self._noisy[id(batch)] = batch.source.scores_of(
-                self.module, batch.source.with_noise(batch.inputs)
-            )
-        return self._noisy[id(batch)]
+        key = id(batch)
+        noisy = self._noisy
+        if key not in noisy:
+            source = batch.source
+            noisy[key] = source.scores_of(self.module, source.with_noise(batch.inputs))
+        return noisy[key]
 
     def scored_batches(self, *, allow_noise: bool) -> list[tuple[object, Batch]]:
         """List the labelled batch and any unlabelled one, each after its scores."""
+        labelled = self.scores, self.batch
         unlabelled = self.batch.unlabelled
         if unlabelled is None:
-            return [(self.scores, self.batch)]
-        is_ready = allow_noise and id(unlabelled) in self._noisy
-        scores = self._noisy[id(unlabelled)] if is_ready else self._observe(unlabelled)
-        return [(self.scores, self.batch), (scores, unlabelled)]
+            return [labelled]
+        scores = self._noisy.get(id(unlabelled)) if allow_noise else None
+        if scores is None:
+            scores = self._observe(unlabelled)
+        return [labelled, (scores, unlabelled)]
 
     def _observe(self, batch: Batch) -> object:
         """Score a batch without moving the random state or batch norm's statistics.
 
         A rule that holds then leaves the fit as it would be without the rule.
         """
+        module = self.module
         statistics = {
             name: buffer.clone()
-            for name, buffer in self.module.named_buffers()
+            for name, buffer in module.named_buffers()
             if name.endswith(("running_mean", "running_var", "num_batches_tracked"))
         }
+
+        def on_copies(*inputs: object, **named: object) -> object:
+            return functional_call(module, statistics, inputs, named)
+
         with borrowed_generator(batch.device):
-            if statistics:
-                return batch.scored_by(
-                    lambda *x, **named: functional_call(
-                        self.module, statistics, x, named
-                    )
-                )
-            return batch.scored_by(self.module)
+            return batch.scored_by(on_copies if statistics else module)
 
 
 # Returns a mean over samples or words, or None if this step has nothing to add.

@@ -1,7 +1,6 @@
 """Measure the violations of a batch, and add them up over an epoch."""
 
 from functools import partial
-from typing import cast
 
 import numpy as np
 import torch
@@ -53,9 +52,8 @@ class Meter:
         self._shares = 1 - unlabelled_share, unlabelled_share
         self._counts_all_rows = rules.where(lambda rule: rule.counts_all_rows)
         # A rule that may read the input must not be judged on a noisy copy of it.
-        self._allows_noise = {x for x in rules.rules if x.needs_multiplier} <= set(
-            rules.to_enforce
-        )
+        with_multiplier = {x for x in rules.rules if x.needs_multiplier}
+        self._allows_noise = with_multiplier.issubset(rules.to_enforce)
         self._check = GradientCheck()
         # Over the epoch: the violations by the probabilities, and on the predictions.
         self._soft: list[Tensor] = []
@@ -74,18 +72,19 @@ class Meter:
         # Under a hinge loss close outputs tie, so that probabilities can obey a rule which the
         # prediction breaks. The prediction is then needed at once.
         has_hinge = head.loss.hinge is not None
-        is_plain = len(scored) == 1 and forward.batch.lengths is None and not has_hinge
+        has_unlabelled = len(scored) > 1
+        labelled = forward.batch
+        is_plain = not has_unlabelled and labelled.lengths is None and not has_hinge
         waits = self._may_wait and is_plain and head.scope.is_discrete
-        slopes = (
-            forward.batch.tensor(np.zeros(len(rules)))
-            if self.step.needs_slopes
-            else None
-        )
+        slopes = None
+        n_constraints = len(rules)
+        if self.step.needs_slopes:
+            slopes = labelled.tensor(np.zeros(n_constraints))
         soft = []
         counted = []
         for (scores, batch), share in zip(scored, self._shares, strict=False):
             factor: Tensor | float = float(not batch.is_filler)
-            if len(scored) > 1 and rules.steers_aggregates:
+            if has_unlabelled and rules.steers_aggregates:
                 # An aggregate is about the population, and not about these two batches.
                 by_rule = torch.where(
                     self._counts_all_rows, share * size / batch.total_size, 1
@@ -93,9 +92,8 @@ class Meter:
                 factor = factor * by_rule.to(batch.device)
             likeliest = [] if waits else _likeliest(head, scores, batch)
             for i, p in enumerate(head.probabilities(scores, batch)):
-                call = partial(
-                    self._values, likeliest[i] if has_hinge else None, slopes
-                )
+                predicted = likeliest[i] if has_hinge else None
+                call = partial(self._values, predicted, slopes)
                 soft.append(_times(factor, rules.totals(p, self._skipped, call)))
             if not waits:
                 counted += [
@@ -106,23 +104,25 @@ class Meter:
         if self._left_out is not None:
             total = total.masked_fill(self._left_out.to(total.device), 0)
         violation = total / size
+        total = total.detach()
+        group = self.process_group
         if waits:
             strict = violation.detach()
-            self._soft.append(total.detach())
-            self._waiting.append(
-                (cast(Tensor, forward.scores).detach().clone(), forward.batch)
-            )
-            if len(self._waiting) * size * len(rules) > _MOST_WAITING:
+            self._soft.append(total)
+            self._waiting.append((forward.scores.detach().clone(), labelled))
+            if len(self._waiting) * size * n_constraints > _MOST_WAITING:
                 self._count_waiting(head)
         else:
-            sums = torch.stack([total.detach(), add_all(counted).to(total)])
-            self.process_group.add_up([sums])
-            self._soft = [add_all([*self._soft, sums[0]])]
-            self._counted = self._counted + sums[1].cpu()
-            strict = sums[1].where(rules.is_aggregate.to(total.device), sums[0]) / size
+            sums = torch.stack([total, add_all(counted).to(total)])
+            group.add_up([sums])
+            all_soft, all_counted = sums
+            self._soft = [add_all([*self._soft, all_soft])]
+            self._counted = self._counted + all_counted.cpu()
+            is_aggregate = rules.is_aggregate.to(total.device)
+            strict = all_counted.where(is_aggregate, all_soft) / size
         self._size += size
         if slopes is not None:
-            self.process_group.take_largest(slopes)
+            group.take_largest(slopes)
         if self.tightening is not None:
             strict = strict + self.tightening.to(strict)
         self.has_seen_violation = self.has_seen_violation or bool(strict.max() > 0)
@@ -167,28 +167,31 @@ class Meter:
     ) -> list[Tensor]:
         """Count on the likeliest outputs, but an aggregate on what `predict` would say."""
         rules = self.rules
-        counted = [rules.totals(p, self._skipped) for p in likeliest]
+        totals = partial(rules.totals, skipped=self._skipped)
+        counted = list(map(totals, likeliest))
         if not (rules.steers_aggregates and head.choices.enforces and head.valid.names):
             return counted
         is_aggregate = rules.is_aggregate.to(batch.device)
         enforced = head.indicators(head.predict(scores, batch), batch)
         return [
-            rules.totals(p, self._skipped).where(is_aggregate, count)
+            totals(p).where(is_aggregate, count)
             for p, count in zip(enforced, counted, strict=True)
         ]
 
     def pop_totals(self, head: Head) -> dict[str, float]:
         """Return the entries of the epoch's history row, and start counting anew."""
         self._count_waiting(head)
-        is_aggregate = self.rules.is_aggregate
+        rules = self.rules
+        is_aggregate = rules.is_aggregate
         counted = self._counted
+        size = self._size
+        soft = add_all(self._soft).cpu().relu().sum()
         row = {
-            "soft_violation": float(add_all(self._soft).cpu().clamp(min=0).sum())
-            / self._size,
+            "soft_violation": float(soft) / size,
             "violations": round(float(counted[~is_aggregate].sum())),
         }
-        if self.rules.steers_aggregates:
-            row["excess"] = max(float(counted[is_aggregate].max()) / self._size, 0.0)
+        if rules.steers_aggregates:
+            row["excess"] = max(float(counted[is_aggregate].max()) / size, 0.0)
         self._soft = []
         self._counted = 0 * counted
         self._size = 0
@@ -201,4 +204,5 @@ def _likeliest(head: Head, scores: object, batch: Batch) -> list[Probabilities]:
 
 
 def _times(factor: Tensor | float, totals: Tensor) -> Tensor:
+    """Multiply, but spend no step on a factor of 1."""
     return totals if isinstance(factor, float) and factor == 1 else factor * totals

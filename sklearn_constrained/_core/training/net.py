@@ -123,9 +123,10 @@ class PrimalDualNet(NeuralNet):
 
     def progress(self) -> dict[str, object]:
         """Return all that training needs to continue, besides the module's state."""
+        module = self.module_
         optimizer = self.optimizer_state_
         if "optimizer_" in vars(self):
-            optimizer = describe_state(self.optimizer_, self.module_)
+            optimizer = describe_state(self.optimizer_, module)
         return {
             "history": self.history.to_list(),
             "dual": self.criterion_.state_dict(),
@@ -134,25 +135,29 @@ class PrimalDualNet(NeuralNet):
             "average": self.average_.state() if self.average_ else None,
             "found": self.head.found,
             "frozen": [
-                n for n, w in self.module_.named_parameters() if not w.requires_grad
+                name for name, x in module.named_parameters() if not x.requires_grad
             ],
         }
 
     def load_progress(self, progress: dict[str, Any], *, with_dual: bool) -> None:
         self.history = History(progress["history"])
+        optimizer = progress["optimizer"]
+        module = self.module_
         if "optimizer_" not in vars(self):
-            self.optimizer_state_ = progress["optimizer"]
-        elif progress["optimizer"] is not None:
-            adopt_state(self.optimizer_, self.module_, progress["optimizer"])
+            self.optimizer_state_ = optimizer
+        elif optimizer is not None:
+            adopt_state(self.optimizer_, module, optimizer)
         self.head = replace(self.head, found=progress["found"])
         if with_dual:
             self.criterion_.load_state_dict(progress["dual"])
             self.dual_history_.restore(progress["dual_history"])
-        if self.average_ and progress["average"] is not None:
-            self.average_.restore(progress["average"])
-        if progress["frozen"] is not None:
-            for name, weight in self.module_.named_parameters():
-                weight.requires_grad_(name not in progress["frozen"])
+        average = self.average_
+        if average and progress["average"] is not None:
+            average.restore(progress["average"])
+        frozen = progress["frozen"]
+        if frozen is not None:
+            for name, weight in module.named_parameters():
+                weight.requires_grad_(name not in frozen)
 
     def stop_training(self) -> None:
         """Let the present epoch be the last."""
@@ -198,19 +203,21 @@ class PrimalDualNet(NeuralNet):
         checkpoint: Checkpointing | None = None,
         **kwargs: object,
     ) -> Self:
+        group = self.process_group
         batches = BatchIterator(X, self)
         datasets = {"dataset_train": X, "dataset_valid": X.validation}
         while len(self.history) < self.last_epoch_:
             epoch = len(self.history) + 1
-            rank = self.process_group.rank
-            seed_torch(self.device, self.seed, epoch, rank)
+            seed_torch(self.device, self.seed, epoch, group.rank)
             self.notify("on_epoch_begin", **datasets)
             self._set_training(True)
-            self.counts_ = Counter[str]()
+            self.counts_: Counter[str] = Counter()
             self.run_single_epoch(batches, True, "train", self.train_step)
             self._set_training(False)
-            if self.process_group.size > 1:
-                self._synchronise()
+            # Pool what each process learned on its own, such as batch-norm statistics.
+            if group.size > 1:
+                buffers = (x for x in self.module_.buffers() if x.is_floating_point())
+                group.add_up(x.div_(group.size) for x in buffers)
             self._record_epoch()
             try:
                 self.notify("on_epoch_end", **datasets)
@@ -221,12 +228,6 @@ class PrimalDualNet(NeuralNet):
             if checkpoint is not None:
                 checkpoint.write(self)
         return self
-
-    def _synchronise(self) -> None:
-        """Pool what each process learned on its own, such as batch-norm statistics."""
-        group = self.process_group
-        buffers = self.module_.buffers()
-        group.add_up(x.div_(group.size) for x in buffers if x.is_floating_point())
 
     def _trainable(self) -> list[Tensor]:
         return [weight for _, weight in self.named_weights_ if weight.requires_grad]
@@ -243,12 +244,15 @@ class PrimalDualNet(NeuralNet):
         row.update(
             primal_steps=dual.primal_steps,
             max_multiplier=max(dual.dual_multipliers.tolist(), default=0.0),
-            **meter.pop_totals(self.head)
-            if meter
-            else {"soft_violation": 0.0, "violations": 0},
+            soft_violation=0.0,
+            violations=0,
         )
+        if meter:
+            row.update(meter.pop_totals(self.head))
         if self.head.loss.hinge is not None:
-            counts = sum(self.process_group.gather(self.counts_), Counter[str]())
+            counts: Counter[str] = sum(
+                self.process_group.gather(self.counts_), Counter()
+            )
             row["oracle_calls"] = counts["oracle_calls"] / max(counts["samples"], 1)
             row["search_limit_reached"] = counts["limit_reached"]
 
@@ -298,31 +302,35 @@ class PrimalDualNet(NeuralNet):
         """Return L(w), and h(w) if any rule has a multiplier. `step` is skorch's record."""
         forward = ForwardPass(self.module_, self.head, batch)
         objective = self.objective_
-        loss = self.get_loss(forward.scores, batch)
+        scores = forward.scores
+        loss = self.get_loss(scores, batch)
         if not math.isfinite(loss.item()):
             raise self._divergence("the loss is")
         if not step:
-            step.update(loss=loss.detach().clone(), y_pred=forward.scores)
+            step.update(loss=loss.detach().clone(), y_pred=scores)
         if objective.label_weight < 1:
             loss = loss * objective.label_weight
         for term in objective.terms:
             summand = term(forward)
             if summand is not None:
                 loss = loss + summand
-        if objective.meter is None:
+        meter = objective.meter
+        if meter is None:
             return loss, None
         # The first step has gradients too, so that a rule without any fails at once.
         dual = self.criterion_
         with torch.set_grad_enabled(dual.is_past_warmup or not dual.primal_steps):
-            return loss, objective.meter.measure(forward)
+            return loss, meter.measure(forward)
 
     def _backward(
         self, batch: Batch, loss: Tensor, violations: Violations | None
     ) -> Tensor:
         """Give the weights the gradient of the Lagrangian, and return its value."""
-        if violations is not None and self.criterion_.steps:
-            loss = loss + self.criterion_.penalty(violations)
-        for _, weight in self.named_weights_:
+        dual = self.criterion_
+        if violations is not None and dual.steps:
+            loss = loss + dual.penalty(violations)
+        weights = self.named_weights_
+        for _, weight in weights:
             weight.grad = None
         loss.backward()
         loss = loss.detach()
@@ -332,7 +340,7 @@ class PrimalDualNet(NeuralNet):
             torch.nn.utils.clip_grad_norm_(self._trainable(), self.max_grad_norm)
         self.notify(
             "on_grad_computed",
-            named_parameters=self.named_weights_,
+            named_parameters=weights,
             batch=batch,
             training=True,
         )
@@ -348,10 +356,10 @@ class PrimalDualNet(NeuralNet):
 
     def _divergence(self, subject: str) -> ValueError:
         advice = f"Lower alpha_w (now {self.lr}), scale X, or set max_grad_norm."
-        if self.criterion_.steps:
-            alpha_lambda = self.criterion_.alpha_lambda or "auto"
+        dual = self.criterion_
+        if dual.steps:
             advice += (
-                f" Or lower alpha_lambda (now {alpha_lambda!r}), and check "
+                f" Or lower alpha_lambda (now {dual.given_step!r}), and check "
                 "that no constraint has an infinite gradient, as sqrt and log have at 0."
             )
         return ValueError(

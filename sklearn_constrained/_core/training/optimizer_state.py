@@ -28,29 +28,27 @@ def describe_state(optimizer: Any, module: nn.Module) -> dict[str, Any]:
 
 
 def adopt_state(optimizer: Any, module: nn.Module, stored: dict[str, Any]) -> None:
-    """Take over what applies. Step sizes and the like stay as they are now."""
-    if stored["kind"] != type(optimizer).__name__:
+    """Load the moments that apply to an optimizer, and leave its step sizes alone."""
+    own = describe_state(optimizer, module)
+    if stored["kind"] != own["kind"]:
         return
-    names = describe_state(optimizer, module)["names"]
+    names = own["names"]
     # Format version 1 has no names, and lists the weights in the same order.
     earlier = {name: i for i, name in enumerate(stored.get("names", names))}
     added = [
         key for option, key in _MOMENT_OF.items() if optimizer.defaults.get(option)
     ]
     state = {}
-    for position, (name, weight) in enumerate(
-        zip(names, _weights(optimizer), strict=True)
-    ):
-        if moments := copy.deepcopy(stored["state"].get(earlier.get(name))):
-            moments |= {
-                x: torch.zeros_like(weight) for x in added if moments.get(x) is None
-            }
-            # A fused kernel reads a moment in the memory layout of its weight.
-            state[position] = {
-                key: torch.empty_like(weight).copy_(x)
-                if weight.ndim and getattr(x, "shape", None) == weight.shape
-                else x
-                for key, x in moments.items()
-            }
-    groups = optimizer.state_dict()["param_groups"]
-    optimizer.load_state_dict({"state": state, "param_groups": groups})
+    for position, weight in enumerate(_weights(optimizer)):
+        moments = copy.deepcopy(stored["state"].get(earlier.get(names[position])))
+        if not moments:
+            continue
+        for key in added:
+            if moments.get(key) is None:
+                moments[key] = torch.zeros_like(weight)
+        # A fused kernel reads a moment in the memory layout of its weight.
+        for key, moment in moments.items():
+            if weight.ndim and getattr(moment, "shape", None) == weight.shape:
+                moments[key] = torch.empty_like(weight).copy_(moment)
+        state[position] = moments
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})

@@ -45,13 +45,14 @@ class ProcessGroup:
     @torch.no_grad()
     def add_up(self, tensors: Iterable[Tensor]) -> None:
         """Replace each tensor by its sum over the processes, in one exchange."""
-        if self.size > 1 and (tensors := list(tensors)):
-            flat = torch.cat([tensor.flatten() for tensor in tensors])
-            distributed.all_reduce(flat)
-            for tensor, total in zip(
-                tensors, flat.split([t.numel() for t in tensors]), strict=True
-            ):
-                tensor.copy_(total.view_as(tensor))
+        pooled = list(tensors) if self.size > 1 else []
+        if not pooled:
+            return
+        flat = torch.cat([tensor.flatten() for tensor in pooled])
+        distributed.all_reduce(flat)
+        totals = flat.split([tensor.numel() for tensor in pooled])
+        for tensor, total in zip(pooled, totals, strict=True):
+            tensor.copy_(total.view_as(tensor))
 
     def take_largest(self, tensor: Tensor) -> None:
         if self.size > 1:

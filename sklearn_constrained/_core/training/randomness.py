@@ -17,7 +17,7 @@ _GENERATOR_LOCK = threading.RLock()
 
 
 def _new_lock() -> None:
-    """A forked process inherits the lock, but not the thread that would release it."""
+    """Replace the lock in a forked process, where no thread would release it."""
     global _GENERATOR_LOCK
     _GENERATOR_LOCK = threading.RLock()
 
@@ -30,11 +30,8 @@ if hasattr(os, "register_at_fork"):
 def borrowed_generator(device: Device) -> Iterator[None]:
     """Take sole use of torch's generators, and put their state back afterwards."""
     device = torch.device(device)
-    on_cpu = device.type == "cpu"
-    others = (
-        {"devices": []} if on_cpu else {"devices": [device], "device_type": device.type}
-    )
-    with _GENERATOR_LOCK, torch.random.fork_rng(**others):
+    others = [] if device.type == "cpu" else [device]
+    with _GENERATOR_LOCK, torch.random.fork_rng(others, device_type=device.type):
         yield
 
 

@@ -35,7 +35,7 @@ _STEERING = (callbacks.EarlyStopping, callbacks.LRScheduler)
 
 
 def _score_the_estimator(callback: callbacks.EpochScoring) -> None:
-    """The net alone knows neither the labels nor raw X."""
+    """Make a callback score the estimator, since the net knows neither labels nor raw X."""
     scoring = callback.initialize().scoring_
     on_train = callback.on_train
     callback.set_params(
@@ -51,13 +51,14 @@ def has_run_out_of_patience(net: NeuralNet) -> bool:
     return any(stopper.misses_ >= stopper.patience for stopper in stoppers)
 
 
-def adapted(given: Sequence[object] | None, data: TrainingData) -> list[object]:
+def adapted(given: Sequence[object], data: TrainingData) -> list[object]:
     """Return copies of the user's callbacks, ready for this fit."""
-    items = list(given or [])
-    for position, item in enumerate(items):
+    items = []
+    for item in given:
         name, callback = item if isinstance(item, tuple) else (None, item)
-        callback = callback() if isinstance(callback, type) else _copied(callback)
-        if reason := _objection(callback, data):
+        callback = _own_instance(callback)
+        reason = _objection(callback, data)
+        if reason:
             raise ValueError(
                 f"The callback {type(callback).__name__} cannot work here. {reason}"
             )
@@ -68,16 +69,15 @@ def adapted(given: Sequence[object] | None, data: TrainingData) -> list[object]:
             and callback.batches_per_epoch == "auto"
         ):
             callback.batches_per_epoch = data.steps_per_epoch
-        items[position] = callback if name is None else (name, callback)
+        items.append(callback if name is None else (name, callback))
     return items
 
 
 def has_own_stopping(given: Sequence[object] | None) -> bool:
     """Tell whether the user's `EarlyStopping` decides when to stop."""
-    return any(
-        isinstance(x, callbacks.EarlyStopping) or x is callbacks.EarlyStopping
-        for _, x in _named(given)
-    )
+    stopper = callbacks.EarlyStopping
+    named = map(_named, given or ())
+    return any(isinstance(x, stopper) or x is stopper for _, x in named)
 
 
 def repeatable(given: Sequence[object] | None) -> list[object] | None:
@@ -86,7 +86,8 @@ def repeatable(given: Sequence[object] | None) -> list[object] | None:
     None means that there is no such fit, since one of them counts epochs or picks among them.
     """
     kept: list[object] = []
-    for (_, callback), item in zip(_named(given), given or (), strict=True):
+    for item in given or ():
+        _, callback = _named(item)
         kind = callback if isinstance(callback, type) else type(callback)
         if issubclass(kind, _STEERING) or getattr(callback, "load_best", False):
             return None
@@ -95,34 +96,39 @@ def repeatable(given: Sequence[object] | None) -> list[object] | None:
     return kept
 
 
-def _named(given: Sequence[Any] | None) -> list[tuple[str, Any]]:
-    return [
-        x if isinstance(x, tuple) else (getattr(x, "__name__", type(x).__name__), x)
-        for x in given or ()
-    ]
+def _named(item: Any) -> tuple[str, Any]:
+    """Return an item of `callbacks` as a name and a callback."""
+    if isinstance(item, tuple):
+        return item
+    return getattr(item, "__name__", type(item).__name__), item
 
 
 def with_callback_param(
     given: Sequence[object] | None, key: str, value: object
 ) -> list[object]:
     """Return the callbacks after setting `name` or `name__param`, which changes a copy."""
-    (name, _, param) = key.partition("__")
-    named = _named(given)
-    if (names := [x for x, _ in named]).count(name) != 1:
+    name, _, param = key.partition("__")
+    items = list(given or ())
+    named = list(map(_named, items))
+    names = [x for x, _ in named]
+    if names.count(name) != 1:
         raise ValueError(
             f"callbacks__{key} needs one callback named {name!r}, but the names are {names}."
         )
-    items = list(given or ())
-    callback = dict(named)[name]
+    callback = value
     if param:
-        callback = callback() if isinstance(callback, type) else _copied(callback)
-        callback.set_params(**{param: value})
-    items[names.index(name)] = name, callback if param else value
+        changed = _own_instance(dict(named)[name])
+        changed.set_params(**{param: value})
+        callback = changed
+    items[names.index(name)] = name, callback
     return items
 
 
-def _copied(callback: object) -> Any:
-    """A logger must go on writing to the user's own client, which may hold locks too."""
+def _own_instance(callback: object) -> Any:
+    """Return a new instance of a class, or a copy of an instance."""
+    if isinstance(callback, type):
+        return callback()
+    # A logger must go on writing to the user's own client, which may hold locks too.
     if not isinstance(callback, _LOGGERS):
         with suppress(TypeError):
             return copy.deepcopy(callback)
@@ -130,6 +136,7 @@ def _copied(callback: object) -> Any:
 
 
 def _objection(callback: Any, data: TrainingData) -> str | None:
+    """Tell why a callback cannot work in this fit, if it cannot."""
     for kind, advice in _REFUSED.items():
         if isinstance(callback, kind):
             return advice
@@ -169,7 +176,6 @@ def begin_training(net: NeuralNet, **arguments: object) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Detected call of")
         for scheduler in restarted:
-            for _ in range(
-                n_steps if scheduler.step_every == "batch" else len(net.history)
-            ):
+            n_due = n_steps if scheduler.step_every == "batch" else len(net.history)
+            for _ in range(n_due):
                 scheduler.lr_scheduler_.step()

@@ -69,23 +69,31 @@ class TableInputs:
         return self.scaling.width if self.scaling else self.n_numbers or self.n_features
 
     @property
+    def n_columns(self) -> int:
+        """The number of X's columns, with the hidden ones."""
+        return self.n_features + len(self.hidden)
+
+    @property
     def dtype(self) -> torch.dtype:
         return torch.float64 if self.float64 else torch.float32
 
     def position(self, column: Hashable) -> int | None:
         """Locate in X a column that is known by name or by position."""
-        names = self.names or range(self.n_features + len(self.hidden))
+        names = self.names or range(self.n_columns)
         return Columns(names, lambda _: None).position(column)
 
     def absent_from(self, X: Any) -> list[int]:
         """Return the positions of the hidden columns that X comes without."""
-        if len(X.shape) != 2 or X.shape[1] >= self.n_features + len(self.hidden):
+        shape = X.shape
+        if len(shape) != 2 or shape[1] >= self.n_columns:
             return []
         given = column_names(X)
-        if self.names is None or given is None:
-            return self.hidden if X.shape[1] == self.n_features else []
-        absent = [i for i in self.hidden if self.names[i] not in given]
-        others = [name for i, name in enumerate(self.names) if i not in absent]
+        names = self.names
+        hidden = self.hidden
+        if names is None or given is None:
+            return hidden if shape[1] == self.n_features else []
+        absent = [i for i in hidden if names[i] not in given]
+        others = [name for i, name in enumerate(names) if i not in absent]
         return absent if given == others else []
 
     def columns_of(self, X: Any, values: Any, name: str) -> tuple[Columns, list[int]]:
@@ -93,30 +101,33 @@ class TableInputs:
 
         `values` is X, or the same without its names.
         """
+        shape = X.shape
+        names = self.names
+        n_axes = len(shape)
         if self.is_series:
-            if len(X.shape) != 1:
+            if n_axes != 1:
                 raise ValueError(
-                    f"{name} must have one axis, as in training, but has the shape {X.shape}."
+                    f"{name} must have one axis, as in training, but has the shape {shape}."
                 )
-            return Columns.of_table(X, self.names), []
+            return Columns.of_table(X, names), []
         absent = self.absent_from(X)
         given = column_names(X)
-        if given and self.names and not absent and given != self.names:
+        if given and names and not absent and given != names:
             raise ValueError(
                 f"{name} has the columns {abridged(given)}, but the model was fitted on "
-                f"{abridged(self.names)}."
+                f"{abridged(names)}."
             )
-        width = X.shape[1] + len(absent) if len(X.shape) == 2 else 0
-        wanted = self.n_features + len(self.hidden)
+        width = shape[1] + len(absent) if n_axes == 2 else 0
+        wanted = self.n_columns
         if width not in (0, wanted):
             raise ValueError(
                 f"{name} has {width} features, but the model takes {wanted}."
             )
-        kept: Sequence[int] = (
-            np.delete(np.arange(width), absent).tolist() if absent else range(width)
-        )
+        kept: Sequence[int] = range(width)
+        if absent:
+            kept = [i for i in kept if i not in absent]
         columns = Columns(
-            self.names or given or range(width),
+            names or given or range(width),
             lambda i: None if i in absent else column_of(values, kept.index(i)),
             types=self.types,
         )
@@ -124,34 +135,31 @@ class TableInputs:
 
     @property
     def visible_names(self) -> list[Hashable]:
-        names = self.names or range(self.n_features + len(self.hidden))
+        names = self.names or range(self.n_columns)
         return [name for i, name in enumerate(names) if i not in self.hidden]
 
     def numbers(
         self, X: Any, hidden: list[int], name: str, **options: object
     ) -> tuple[Any, np.ndarray | None]:
         """Return the module's input, and which of its columns count if it is still all of X."""
+        shape = X.shape
         if isinstance(X, TorchInput):
-            return X, np.delete(np.arange(X.shape[1]), hidden)
-        features, visible = _without(X, hidden, name, lazily=self.encodings is None)
-        if self.encodings is None:
+            return X, np.delete(np.arange(shape[1]), hidden)
+        encodings = self.encodings
+        features, visible = _without(X, hidden, name, lazily=encodings is None)
+        if encodings is None:
             return checked_numbers(features, name, **options), visible
         is_plain = isinstance(features, np.ndarray) and features.dtype.kind in "biuf"
-        if len(X.shape) != 2 or (
-            is_plain and all(x.kind == "number" for x in self.encodings)
-        ):
+        if len(shape) != 2 or (is_plain and all(x.kind == "number" for x in encodings)):
             return checked_numbers(features, name, ensure_all_finite="allow-nan"), None
-        if not X.shape[0]:
+        if not shape[0]:
             raise ValueError(f"{name} has 0 samples, while a minimum of 1 is required.")
+
+        def column(i: int, name: Hashable) -> TypedColumn:
+            return TypedColumn.of(column_of(features, i), self.types.get(name, ()))
+
         try:
-            return encode(
-                self.encodings,
-                self.visible_names,
-                lambda i, name: TypedColumn.of(
-                    column_of(features, i), self.types.get(name, ())
-                ),
-                X.shape[0],
-            ), None
+            return encode(encodings, self.visible_names, column, shape[0]), None
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
 
@@ -173,11 +181,9 @@ def as_table(X: Any) -> Any:
 
 def hidden_columns(X: Any, context_columns: Any, groups: list[Hashable]) -> list[int]:
     """Return the positions of the columns that only rules read."""
-    named = (
-        []
-        if context_columns is None
-        else _locate_columns(X, context_columns, "context_columns")
-    )
+    named = []
+    if context_columns is not None:
+        named = _locate_columns(X, context_columns, "context_columns")
     return sorted({*named, *_locate_columns(X, groups, "the groups of a rule")})
 
 
@@ -187,10 +193,11 @@ def _locate_columns(X: Any, wanted: Any, parameter: str) -> list[int]:
     if keys and len(X.shape) != 2:
         raise ValueError(f"{parameter} needs an X with two axes, got {X.shape}.")
     columns = Columns.of_table(X)
+    n_columns = len(columns)
     if any(isinstance(key, bool) for key in keys):
-        if len(keys) != len(columns):
+        if len(keys) != n_columns:
             raise ValueError(
-                f"{parameter} is a mask of {len(keys)} for {len(columns)} columns."
+                f"{parameter} is a mask of {len(keys)} for {n_columns} columns."
             )
         return np.flatnonzero(keys).tolist()
     positions = set()
@@ -201,9 +208,7 @@ def _locate_columns(X: Any, wanted: Any, parameter: str) -> list[int]:
         elif column_names(X):
             raise unknown(f"column in {parameter}:", key, columns)
         elif isinstance(key, int):
-            raise ValueError(
-                f"{parameter} has {key}, but X has {len(columns)} columns."
-            )
+            raise ValueError(f"{parameter} has {key}, but X has {n_columns} columns.")
         else:
             raise ValueError(
                 f"{parameter} names {key!r}, but X has no column names. Give its position, "
@@ -214,9 +219,10 @@ def _locate_columns(X: Any, wanted: Any, parameter: str) -> list[int]:
 
 def row_norm(X: Any, scaling: Scaling | None) -> float:
     """Return the typical length of a row."""
-    values = X.data if sparse.issparse(X) else X
+    is_sparse = sparse.issparse(X)
+    values = X.data if is_sparse else X
     if scaling is not None:
-        if not sparse.issparse(X):
+        if not is_sparse:
             return math.sqrt(X.shape[1])
         values = values * scaling.factor[X.indices]
     return math.sqrt(np.square(values, dtype=np.float64).sum() / X.shape[0]) or 1.0

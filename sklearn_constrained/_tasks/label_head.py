@@ -67,9 +67,10 @@ class LabelHead(StructuredHead[Tensor]):
         """Turn codes into evidence on the parts."""
         if self.is_set:
             return codes
-        by_output = codes[..., None] if len(self.spans) == 1 else codes
+        spans = self.spans
+        by_output = codes[..., None] if len(spans) == 1 else codes
         known = np.empty((*by_output.shape[:-1], self.n_parts), np.int8)
-        for i, span in enumerate(self.spans):
+        for i, span in enumerate(spans):
             chosen = by_output[..., i, None]
             known[..., span] = np.where(
                 chosen < 0, -1, chosen == np.arange(span.stop - span.start)
@@ -88,11 +89,9 @@ class LabelHead(StructuredHead[Tensor]):
 
     def _given(self, distribution: Distribution, batch: Batch) -> Distribution:
         """Keep the outputs that agree with the batch's targets, if it has any."""
-        return (
-            distribution
-            if batch.codes is None
-            else distribution.given(self.known_of(batch))
-        )
+        if batch.codes is None:
+            return distribution
+        return distribution.given(self.known_of(batch))
 
     def __call__(self, scores: Tensor, batch: Batch) -> Tensor:
         model = self.distribution(self.model, self.part_scores(scores), batch)
@@ -106,16 +105,15 @@ class LabelHead(StructuredHead[Tensor]):
     def loss_toward(
         self, scores: Tensor, others: Tensor, batch: Batch, sharpen: Sharpen | None
     ) -> Tensor:
-        wanted = self.distribution(
-            self.valid.structure, self.part_scores(others), batch
-        )
-        wanted = replace(self._given(wanted, batch), structure=self.valid.summable)
+        valid = self.valid
+        wanted = self.distribution(valid.structure, self.part_scores(others), batch)
+        wanted = replace(self._given(wanted, batch), structure=valid.summable)
         model = self.distribution(self.model, self.part_scores(scores), batch)
         if self.loss.hinge is not None or sharpen is None:
             # A hinge loss leaves no probabilities to sharpen, so the best output is taught.
             return batch.total(self.loss(model, wanted.argmax(), batch.counts))
         losses = cross_entropy(model, sharpen(wanted, batch))
-        if wanted.evidence.known is not None or self.valid.conditions:
+        if wanted.evidence.known is not None or valid.conditions:
             losses = losses.where(wanted.log_partition() > -torch.inf, 0)
         return batch.total(losses)
 
@@ -175,11 +173,13 @@ class LabelHead(StructuredHead[Tensor]):
         self, gains: Tensor, batch: Batch, k: int, *, given: bool = False
     ) -> np.ndarray:
         """Return the k best outputs under all enforced rules, with -1 where there are fewer."""
-        valid = self.choosing(self.valid.structure, gains, batch)
-        valid = self._given(valid, batch) if given else valid
+        outputs = self.valid
+        valid = self.choosing(outputs.structure, gains, batch)
+        if given:
+            valid = self._given(valid, batch)
         functions = self.choices.functions
         limit = self.choices.time_limit
-        chosen = self.valid.top_k(valid, k, batch.rows, limit)
+        chosen = outputs.top_k(valid, k, batch.rows, limit)
         if not functions.rules:
             return chosen
         allowed = self.allowed_classes(batch)
@@ -188,20 +188,20 @@ class LabelHead(StructuredHead[Tensor]):
             has_none = has_no_output(chosen)
             if has_none.any():
                 raise no_output(
-                    batch.rows[has_none], functions.names + self.valid.names, False
+                    batch.rows[has_none], functions.names + outputs.names, False
                 )
             return chosen
-        groups = np.repeat(
-            range(len(self.spans)), [x.stop - x.start for x in self.spans]
-        )
+        sizes = [x.stop - x.start for x in self.spans]
+        n_outputs = len(sizes)
+        groups = np.repeat(range(n_outputs), sizes)
         if gains.ndim == 3:
-            groups = groups + len(self.spans) * np.arange(gains.shape[1])[:, None]
+            groups = groups + n_outputs * np.arange(gains.shape[1])[:, None]
         for part in batch.parts:
             self.probe_functions(part)
             best = self._candidates(part, None, batch.tensor(chosen[part.span, 0]))
             broken = np.flatnonzero(functions.broken(best).any(1) | (k > 1))
             if len(broken):
-                rows = np.arange(len(batch))[part.span][broken]
+                rows = part.positions[broken]
                 chosen[rows] = functions.search(
                     valid[rows],
                     some_of(part, broken),
@@ -214,9 +214,9 @@ class LabelHead(StructuredHead[Tensor]):
 
     def _candidates(self, part: Part, places: object, values: Tensor) -> Probabilities:
         """Show a search's outputs to the functions."""
-        whole = self.by_label(
-            values if part.length is None else values[:, : part.length]
-        )
+        if part.length is not None:
+            values = values[:, : part.length]
+        whole = self.by_label(values)
         return LabelHead.view(self, part, lambda _: whole, hard=True)
 
     def probe_functions(self, part: Part) -> None:
@@ -231,8 +231,9 @@ class LabelHead(StructuredHead[Tensor]):
         (part,) = batch.parts
         self.probe_functions(part)
         is_broken = []
-        for i in range(self.n_parts):
-            tried = batch.tensor(np.eye(1, self.n_parts, i).repeat(len(batch), 0))
+        n_classes = self.n_parts
+        for i in range(n_classes):
+            tried = batch.tensor(np.eye(1, n_classes, i).repeat(len(batch), 0))
             is_broken.append(
                 functions.broken(self._candidates(part, None, tried)).any(1)
             )

@@ -24,15 +24,17 @@ def picked(
     """Return the column of each `wanted` class, which holds `never` if it was not `seen`."""
     values = np.asarray(values, np.float64)
     values = values.reshape(len(values), -1)
+    n_rows, n_scores = values.shape
     place = {label: i for i, label in enumerate(np.asarray(seen).tolist())}
-    if values.shape[1] == 1 and len(place) == 2:
+    n_classes = len(place)
+    if (n_scores, n_classes) == (1, 2):
         # One number speaks of the second class.
         values = np.column_stack([1 - values if never == 0 else 0 * values, values])
     # A forest that has seen one class may pad its answer with a column for another.
-    if values.shape[1] != len(place) > 1:
+    elif n_scores != n_classes > 1:
         raise ValueError(
-            f"The estimator gave {values.shape[1]} scores for its {len(place)} classes. "
+            f"The estimator gave {n_scores} scores for its {n_classes} classes. "
             "Scores for pairs of classes cannot be used."
         )
-    padded = np.column_stack([values, np.full(len(values), never)])
+    padded = np.column_stack([values, np.full(n_rows, never)])
     return padded[:, [place.get(label, -1) for label in wanted]]

@@ -16,7 +16,11 @@ from sklearn_constrained._logic.structures.classes import Classes
 from sklearn_constrained._logic.structures.label_sets import SeveralClasses
 from sklearn_constrained._tasks.classifier.arranging import arranged
 from sklearn_constrained._tasks.classifier.head import ClassHead, TwoClassHead
-from sklearn_constrained._tasks.classifier.targets import TableTargets
+from sklearn_constrained._tasks.classifier.targets import (
+    TableTargets,
+    read_columns,
+    read_shaped,
+)
 from sklearn_constrained._utils.arrays import dense
 
 
@@ -67,9 +71,7 @@ class ClassTargets(TableTargets):
     def encode(
         self, y: object, missing_label: Hashable, *, unseen: int | None
     ) -> np.ndarray:
-        return _positions(
-            self._checked(y, missing_label, ()), None, self.classes, unseen
-        )
+        return _positions(read_shaped(y, missing_label, ()), None, self.classes, unseen)
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
         return self.classes[codes]
@@ -114,8 +116,7 @@ class SeveralClassTargets(TableTargets):
     def encode(
         self, y: object, missing_label: Hashable, *, unseen: int | None
     ) -> np.ndarray:
-        raw = self._checked(dense(y), missing_label, (len(self.names),))
-        raw = raw.in_order(self.columns or self.names, is_named=bool(self.columns))
+        raw = read_columns(dense(y), missing_label, self.names, self.columns)
         return np.column_stack(
             [
                 _positions(raw, i, classes, unseen)
@@ -136,23 +137,22 @@ class SeveralClassTargets(TableTargets):
 def _positions(
     raw: RawTargets, column: int | None, classes: np.ndarray, unseen: int | None
 ) -> np.ndarray:
+    """Return the position in `classes` of each entry of a column, and -1 where unknown."""
     position = {label: i for i, label in enumerate(classes.tolist())}
     labels, inverse = np.unique(raw.known(column), return_inverse=True)
-    new = [x for x in labels.tolist() if x not in position]
+    found = labels.tolist()
+    new = [x for x in found if x not in position]
     if unseen is None and new:
-        hint = RENUMBERING * (labels.tolist() == list(range(len(classes) + 1)))
+        is_renumbered = found == list(range(len(classes) + 1))
+        hint = RENUMBERING if is_renumbered else ""
         raise ValueError(
             f"y holds {new[0]!r}, which is not among the classes {list(position)}.{hint}"
         )
+    known = np.array([position.get(x, unseen) for x in found], np.int64)[inverse]
+    if raw.missing is None:
+        return known
     codes = np.full(len(raw.values), -1, np.int64)
-    is_known = (
-        ...
-        if raw.missing is None
-        else ~raw.missing.reshape(len(codes), -1)[:, column or 0]
-    )
-    codes[is_known] = np.array([position.get(x, unseen) for x in labels.tolist()])[
-        inverse
-    ]
+    codes[~raw.missing.reshape(len(codes), -1)[:, column or 0]] = known
     return codes
 
 

@@ -17,8 +17,10 @@ from sklearn_constrained._tasks.classifier.targets import TableTargets
 
 def class_weights(class_weight: Any, table: Table, targets: TableTargets) -> np.ndarray:
     """Return each class's or label's weight where gold lacks it, and where it has it."""
-    codes = table.targets[table.rows]
-    codes = codes.tocsc() if sparse.issparse(codes) else codes.reshape(len(codes), -1)
+    rows = table.rows
+    codes = table.targets[rows]
+    is_sparse = sparse.issparse(codes)
+    codes = codes.tocsc() if is_sparse else codes.reshape(len(codes), -1)
     n_outputs = codes.shape[1]
     if class_weight == "balanced":
         class_weight = ["balanced"] * n_outputs
@@ -27,25 +29,25 @@ def class_weights(class_weight: Any, table: Table, targets: TableTargets) -> np.
         raise ValueError(
             f"class_weight must have a dict for each of the {n_outputs} columns of y."
         )
-    is_multilabel = isinstance(targets, LabelTargets)
     weights = []
+    sample_weights = table.weights
     for i, spec in enumerate(specs):
         classes = _classes_of(targets, i, spec)
         if spec != "balanced":
             weights.append(_factors(spec, classes))
             continue
-        column = (
-            codes[:, [i]].toarray()[:, 0] if sparse.issparse(codes) else codes[:, i]
-        )
+        column = codes[:, [i]].toarray()[:, 0] if is_sparse else codes[:, i]
+        is_known = column >= 0
         known_weights = (
-            None if table.weights is None else table.weights[table.rows][column >= 0]
+            None if sample_weights is None else sample_weights[rows][is_known]
         )
-        sizes = np.bincount(column[column >= 0], known_weights, len(classes))
+        sizes = np.bincount(column[is_known], known_weights, len(classes))
         even = sizes.sum() / max(np.count_nonzero(sizes), 1)
-        weights.append(np.where(sizes > 0, even / np.where(sizes > 0, sizes, 1), 1))
-    if is_multilabel:
+        weights.append(np.divide(even, sizes, out=np.ones(len(sizes)), where=sizes > 0))
+    if isinstance(targets, LabelTargets):
         return np.transpose(weights)
-    return np.stack([np.ones(sum(map(len, weights))), np.concatenate(weights)])
+    present = np.concatenate(weights)
+    return np.stack([np.ones_like(present), present])
 
 
 def _classes_of(targets: TableTargets, output: int, weights: object) -> list[Hashable]:

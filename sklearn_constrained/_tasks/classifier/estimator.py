@@ -275,8 +275,6 @@ class ConstrainedNeuralClassifier(
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        tags.target_tags.multi_output = True
         tags.classifier_tags.multi_label = True
         return tags
 
@@ -388,9 +386,9 @@ class ConstrainedNeuralClassifier(
         else:
             # A raw score means little where the rules decide together with it.
             p = model._part_probabilities(X)
-            logits = np.log(p + _NEGLIGIBLE) - (
-                np.log(1 - p + _NEGLIGIBLE) if head.is_set else 0
-            )
+            logits = np.log(p + _NEGLIGIBLE)
+            if head.is_set:
+                logits -= np.log(1 - p + _NEGLIGIBLE)
         if isinstance(targets, ClassTargets) and logits.shape[1] == 2:
             return logits[:, 1] - logits[:, 0]
         return targets.by_output(logits)

@@ -105,12 +105,13 @@ class ClassHead(LabelHead):
         self, gains: Tensor, labels: Sequence[int], values: np.ndarray
     ) -> Tensor:
         """Add to the gains of some labels, for each row."""
-        by_label = torch.zeros(len(gains), len(self.labels), dtype=torch.float64)
-        by_label[:, labels] = torch.as_tensor(values, dtype=torch.float64)
-        is_binary = self.n_scores < len(self.labels)
-        return gains.cpu().double() + (
-            by_label if is_binary else self.part_scores(by_label)
-        )
+        n_labels = len(self.labels)
+        added = torch.zeros(len(gains), n_labels, dtype=torch.float64)
+        added[:, labels] = torch.as_tensor(values, dtype=torch.float64)
+        is_binary = self.n_scores < n_labels
+        if not is_binary:
+            added = self.part_scores(added)
+        return gains.cpu().double() + added
 
     def shifted(self, gains: Tensor, batch: Batch) -> Tensor:
         """Apply all `shifts`."""
@@ -135,14 +136,12 @@ class ClassHead(LabelHead):
         self, gains: Tensor, batch: Batch, labels: Sequence[int], wanted: ArrayLike
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the best output with just the `wanted` ones of some labels, and its score."""
-        chosen = self.chosen(
-            self.raised(gains, labels, _FORCING * (2.0 * np.array(wanted) - 1)), batch
-        )
+        forcing = np.where(wanted, _FORCING, -_FORCING)
+        chosen = self.chosen(self.raised(gains, labels, forcing), batch)
         is_found = (self.labels_in(chosen)[:, labels] == wanted).all(1)
         scores = as_float64(self.deciding(gains, batch).scores)
-        return chosen, np.where(
-            is_found, np.where(chosen > 0, scores, 0).sum(1), -np.inf
-        )
+        totals = np.where(chosen > 0, scores, 0).sum(1)
+        return chosen, np.where(is_found, totals, -np.inf)
 
 
 class TwoClassHead(ClassHead):

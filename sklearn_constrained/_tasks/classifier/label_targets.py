@@ -11,7 +11,7 @@ from sklearn_constrained._core.rules.labels import LabelIndex
 from sklearn_constrained._core.structures.structure import Structure
 from sklearn_constrained._logic.structures.label_sets import LabelSets
 from sklearn_constrained._tasks.classifier.arranging import arranged
-from sklearn_constrained._tasks.classifier.targets import TableTargets
+from sklearn_constrained._tasks.classifier.targets import TableTargets, read_columns
 from sklearn_constrained._utils.arrays import dense
 from sklearn_constrained._utils.names import plain
 from sklearn_constrained._utils.types import Codes
@@ -50,30 +50,31 @@ class LabelTargets(TableTargets):
         values = np.array(dense(answer), np.float64)
         # skorch gives (sample, absent or present, label).
         values = values[:, 1] if values.ndim == 3 else values
-        if values.shape[1:] != (len(self.names),):
+        n_labels = len(self.names)
+        if values.shape[1:] != (n_labels,):
             raise ValueError(
                 f"The estimator gave values of the shape {values.shape}, but y has "
-                f"{len(self.names)} labels."
+                f"{n_labels} labels."
             )
         return values if order is None else values[:, order]
 
     def encode(
         self, y: object, missing_label: Hashable, *, unseen: int | None
     ) -> Codes:
-        raw = self._checked(y, missing_label, (len(self.names),))
-        raw = raw.in_order(self.columns or self.names, is_named=bool(self.columns))
-        if sparse.issparse(raw.values):
-            codes = raw.values.copy()
+        raw = read_columns(y, missing_label, self.names, self.columns)
+        values = raw.values
+        if sparse.issparse(values):
+            codes = values.copy()
             is_known = np.isin(codes.data, (0, 1))
             codes.data = np.where(is_known, codes.data, np.int8(-1)).astype(np.int8)
-        else:
-            known = raw.known()
-            if not ((known == 0) | (known == 1)).all():
-                raise ValueError(
-                    "The model is multilabel, so y must hold 0, 1 or missing_label."
-                )
-            codes = np.full(raw.values.shape, -1, np.int8)
-            codes.ravel()[... if raw.missing is None else ~raw.missing.ravel()] = known
+            return codes
+        known = raw.known()
+        if not ((known == 0) | (known == 1)).all():
+            raise ValueError(
+                "The model is multilabel, so y must hold 0, 1 or missing_label."
+            )
+        codes = np.full(values.shape, -1, np.int8)
+        codes.ravel()[... if raw.missing is None else ~raw.missing.ravel()] = known
         return codes
 
     def decode(self, codes: np.ndarray) -> object:
@@ -83,18 +84,16 @@ class LabelTargets(TableTargets):
     def thresholds(self, threshold: Any) -> float | np.ndarray:
         if isinstance(threshold, float | np.floating):
             return float(threshold)
+        n_labels = len(self.labels)
         if hasattr(threshold, "keys"):
-            values = np.full(len(self.labels), 0.5)
+            values = np.full(n_labels, 0.5)
             for label, value in threshold.items():
                 values[self.labels.column(plain(label))] = value
         else:
             values = np.array(threshold, float)
-        if (
-            values.shape != (len(self.labels),)
-            or not ((values > 0) & (values < 1)).all()
-        ):
+        if values.shape != (n_labels,) or not ((values > 0) & (values < 1)).all():
             raise ValueError(
-                f"threshold must give each of the {len(self.labels)} labels a value "
+                f"threshold must give each of the {n_labels} labels a value "
                 "between 0 and 1."
             )
         return values

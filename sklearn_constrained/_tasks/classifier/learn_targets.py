@@ -55,25 +55,21 @@ def _named_classes(
     known: np.ndarray, declared: Any, missing_label: Hashable
 ) -> tuple[np.ndarray, list[Hashable] | None]:
     """Return the classes as y spells them, and their names if y only numbers them."""
-    if isinstance(declared, Mapping):
-        by_number = names_by_number(declared)
-        if set(known.tolist()) <= set(by_number):
-            return _classes(known, by_number, "y"), [
-                by_number[i] for i in sorted(by_number)
-            ]
-        declared = by_number.values()
     if declared is None:
         return _classes(known, None, "y"), None
+    found = set(known.tolist())
+    if isinstance(declared, Mapping):
+        by_number = names_by_number(declared)
+        if found <= set(by_number):
+            in_order = [by_number[i] for i in sorted(by_number)]
+            return _classes(known, by_number, "y"), in_order
+        declared = by_number.values()
     names = [
         plain(x) for x in declared if not is_mark(object_array([x]), missing_label)[0]
     ]
     classes = _classes(known, names, "y")
-    found = set(known.tolist())
-    if (
-        found <= set(names)
-        or known.dtype.kind not in "iu"
-        or not found <= set(range(len(names)))
-    ):
+    are_numbers = known.dtype.kind in "iu" and found <= set(range(len(names)))
+    if found <= set(names) or not are_numbers:
         return classes, None
     if names != classes.tolist():
         raise ValueError(
@@ -87,12 +83,14 @@ def _named_classes(
 def _columns(
     raw: RawTargets, label_names: Any, missing_label: Hashable
 ) -> TableTargets:
+    """Return the targets of a y with several columns: 0/1 labels, or a class in each."""
     n_columns = raw.values.shape[1]
     is_sparse = sparse.issparse(raw.values)
-    names = raw.names or list(range(n_columns))
+    own_names = raw.names or []
+    names = own_names or list(range(n_columns))
     if label_names is not None:
         names = list(map(plain, label_names))
-        given = set(raw.names or ())
+        given = set(own_names)
         if len(names) != n_columns:
             raise ValueError(
                 f"label_names has {len(names)} names, but y has {n_columns} columns."
@@ -122,6 +120,7 @@ def _columns(
 
 
 def _classes(known: np.ndarray, declared: Any, subject: str) -> np.ndarray:
+    """Return the sorted classes, or raise if the `known` entries cannot be any."""
     if not len(known):
         raise ValueError(f"{subject} has no known label.")
     if known.dtype == object and len({isinstance(v, str) for v in known}) > 1:
@@ -131,11 +130,8 @@ def _classes(known: np.ndarray, declared: Any, subject: str) -> np.ndarray:
             f"missing_label={stranger!r}."
         )
     check_array(known, ensure_2d=False, dtype=None, input_name="y")
-    if (
-        known.dtype.kind == "f"
-        and (known % 1).any()
-        and 0 <= known.min() <= known.max() <= 1
-    ):
+    has_fractions = known.dtype.kind == "f" and (known % 1).any()
+    if has_fractions and 0 <= known.min() <= known.max() <= 1:
         raise ValueError(
             f"Unknown label type: continuous. {subject} holds probabilities, but soft targets "
             "are not supported. Give the likeliest class, and its probability as sample_weight."

@@ -16,6 +16,7 @@ from sklearn_constrained._data.tables.torch_inputs import with_targets
 from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
 from sklearn_constrained._tasks.classifier.head import ClassHead
 from sklearn_constrained._tasks.classifier.targets import TableTargets, join_chunks
+from sklearn_constrained._tasks.tables.task import check_lengths
 from sklearn_constrained._utils.arrays import dense, sample_weights
 from sklearn_constrained._utils.types import Codes
 
@@ -101,16 +102,16 @@ class ClassPredictions(ABC):
             )
         for gains, batch in model._gains(X):
             chosen = head.top_k(head.shifted(gains, batch), batch, int(k))
-            short = np.flatnonzero(chosen[:, -1, 0] < 0)
-            if len(short):
-                count = (chosen[short[0], :, 0] >= 0).sum()
+            counts = (chosen[..., 0] >= 0).sum(1)
+            is_short = counts < k
+            if is_short.any():
+                first = is_short.argmax()
                 raise ValueError(
-                    f"X[{batch.rows[short[0]]}] has only {count} valid outputs, "
+                    f"X[{batch.rows[first]}] has only {counts[first]} valid outputs, "
                     f"fewer than k={k}."
                 )
-            flat = dense(
-                model._targets.decode(head.codes(chosen.reshape(-1, chosen.shape[2])))
-            )
+            codes = head.codes(chosen.reshape(-1, chosen.shape[2]))
+            flat = dense(model._targets.decode(codes))
             results.append(flat.reshape(len(batch), k, *flat.shape[1:]))
         return np.concatenate(results)
 
@@ -185,21 +186,17 @@ class ClassPredictions(ABC):
             unseen=len(targets.labels) + len(targets.classes_),
         )
         for predicted in model._best(X):
-            gold = dense(codes[end : end + len(predicted)])
-            end += len(predicted)
-            if len(gold) == len(predicted):
-                gold = gold.reshape(len(gold), -1)
-                right.append(
-                    (
-                        (targets.shown(predicted).reshape(gold.shape) == gold)
-                        | (gold < 0)
-                    ).all(1)
-                )
-                known.append((gold >= 0).any(1))
-        if end != codes.shape[0]:
-            raise ValueError(
-                f"X and y have inconsistent numbers of samples: {end} and {codes.shape[0]}."
-            )
+            n_rows = len(predicted)
+            start = end
+            end += n_rows
+            gold = dense(codes[start:end])
+            if len(gold) == n_rows:
+                gold = gold.reshape(n_rows, -1)
+                is_same = targets.shown(predicted).reshape(n_rows, -1) == gold
+                is_unknown = gold < 0
+                right.append((is_same | is_unknown).all(1))
+                known.append(~is_unknown.all(1))
+        check_lengths(end, codes)
         weights = sample_weights(sample_weight, end) * np.concatenate(known)
         if not weights.any():
             raise ValueError("y has no known label to score.")

@@ -1,7 +1,6 @@
 """Keep a few labels from being learned by heart, where rules leave gold few alternatives."""
 
 from dataclasses import replace
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -12,8 +11,7 @@ from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._logic.structures.label_sets import LabelSets, SeveralClasses
 from sklearn_constrained._tasks.classifier.head import ClassHead
 
-# With 0.5% of Few-NERD's labels, this raises exact match from 44.2 to 46.7 on development
-# data. Anything from 0.1 to 1 did about as well.
+# Results hardly depend on this between 0.1 and 1.
 _WEIGHT = 0.15
 
 
@@ -23,7 +21,8 @@ class ScorePenalty(Feature):
     teaches_labels = True
 
     def prepare(self, fit: Fit) -> Fit:
-        head = cast(ClassHead, fit.head)
+        head = fit.head
+        assert isinstance(head, ClassHead)
         is_coupled = head.choices.on_valid and isinstance(
             head.space, LabelSets | SeveralClasses
         )

@@ -69,7 +69,7 @@ class TableTargets(ABC):
     def encode(
         self, y: object, missing_label: Hashable, *, unseen: int | None
     ) -> Codes:
-        """A class that training lacked becomes `unseen`; None makes it an error."""
+        """Return the codes of y. A new class becomes `unseen`, or raises if that is None."""
 
     @abstractmethod
     def decode(self, codes: np.ndarray) -> object:
@@ -93,16 +93,28 @@ class TableTargets(ABC):
             )
         return 0.5
 
-    def _checked(
-        self, y: object, missing_label: Hashable, shape: tuple[int, ...]
-    ) -> RawTargets:
-        raw = RawTargets.read(y, missing_label)
-        if raw.values.shape[1:] != shape:
-            expected = f"{shape[0]} columns" if shape else "one column"
-            raise ValueError(
-                f"y has the shape {raw.values.shape}, but the model has {expected}."
-            )
-        return raw
+
+def read_shaped(
+    y: object, missing_label: Hashable, shape: tuple[int, ...]
+) -> RawTargets:
+    """Read y, or raise if a row of it has another shape."""
+    raw = RawTargets.read(y, missing_label)
+    found = raw.values.shape
+    if found[1:] != shape:
+        expected = f"{shape[0]} columns" if shape else "one column"
+        raise ValueError(f"y has the shape {found}, but the model has {expected}.")
+    return raw
+
+
+def read_columns(
+    y: object,
+    missing_label: Hashable,
+    names: list[Hashable],
+    columns: list[Hashable] | None,
+) -> RawTargets:
+    """Read a column of y for each of `names`, which the y of the fit called `columns`."""
+    raw = read_shaped(y, missing_label, (len(names),))
+    return raw.in_order(columns or names, is_named=bool(columns))
 
 
 def join_chunks(chunks: list[Any]) -> object:

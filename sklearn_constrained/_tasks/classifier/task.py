@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +31,8 @@ from sklearn_constrained._tasks.classifier.head import ClassHead
 from sklearn_constrained._tasks.classifier.learn_targets import completed, learn_targets
 from sklearn_constrained._tasks.classifier.targets import TableTargets
 from sklearn_constrained._tasks.classifier.unlabelled_mark import refuse_mark_as_class
-from sklearn_constrained._tasks.tables.task import TableParams, TableTask, check_lengths
+from sklearn_constrained._tasks.tables.network import TableParams
+from sklearn_constrained._tasks.tables.task import TableTask, check_lengths
 from sklearn_constrained._utils.types import Codes, Threshold
 
 
@@ -45,6 +46,7 @@ class ClassTask(TableTask):
     params: ClassParams
     targets: TableTargets
     head_params = (*Task.head_params, "threshold")
+    _n_unknown = staticmethod(unknown_counts)
 
     def public_attributes(self) -> dict[str, object]:
         return {
@@ -52,13 +54,8 @@ class ClassTask(TableTask):
             "label_names_": self.targets.labels.keys,
         }
 
-    def _encode(self, y: object, n_rows: int) -> Codes:
-        return check_lengths(
-            n_rows, self.targets.encode(y, self.params.missing_label, unseen=-1)
-        )
-
-    def _n_unknown(self, codes: Codes) -> np.ndarray:
-        return unknown_counts(codes)
+    def _encode(self, y: object) -> Codes:
+        return self.targets.encode(y, self.params.missing_label, unseen=-1)
 
     def _strata(self, codes: Codes, rows: np.ndarray) -> np.ndarray | None:
         return codes[rows] if codes.ndim == 1 else None
@@ -86,35 +83,35 @@ class ClassTask(TableTask):
         self, given: FitArguments, n_rows: int, *, is_fresh: bool
     ) -> tuple[object, object]:
         params = self.params
-        if self.does_without_labels and _has_no_label(given.y, params.missing_label):
-            if is_fresh:
-                self._learn_named_classes(
-                    given.classes if params.label_names is None else params.label_names
-                )
-            if not isinstance(self.targets, ClassTargets):
+        mark = params.missing_label
+        classes = given.classes
+        has_no_label = self.does_without_labels and _has_no_label(given.y, mark)
+        if has_no_label:
+            y = None
+        else:
+            y = one_column(required(self.name, given.y))
+            classes = classes if _is_flat(y) else None
+        if is_fresh:
+            names = classes if params.label_names is None else params.label_names
+            examples = self._named_classes(names) if has_no_label else y
+            self.targets = learn_targets(examples, names, mark, self.rules)
+        targets = self.targets
+        if has_no_label:
+            if not isinstance(targets, ClassTargets):
                 raise ValueError(
                     "y can be None only for a model that predicts one class."
                 )
             return None, np.full(n_rows, -1)
-        y = one_column(required(self.name, given.y))
-        classes = given.classes if len(getattr(y, "shape", ())) < 2 else None
-        if is_fresh:
-            names = classes if params.label_names is None else params.label_names
-            self._learn_targets(y, names)
-        elif classes is not None and set(classes) - {params.missing_label} != set(
-            self.targets.classes_
-        ):
+        is_repeated = not is_fresh and classes is not None
+        if is_repeated and set(classes) - {mark} != set(targets.classes_):
             raise ValueError(
-                f"classes={classes!r} differs from the earlier {self.targets.classes_!r}."
+                f"classes={classes!r} differs from the earlier {targets.classes_!r}."
             )
-        codes = self.targets.encode(y, params.missing_label, unseen=None)
+        codes = targets.encode(y, mark, unseen=None)
         return y, self.completed(check_lengths(n_rows, codes), self.rules)
 
-    def _learn_targets(self, y: object, names: object) -> None:
-        params = self.params
-        self.targets = learn_targets(y, names, params.missing_label, self.rules)
-
-    def _learn_named_classes(self, names: Any) -> None:
+    def _named_classes(self, names: Any) -> list[Hashable]:
+        """Return the classes of a fit without y: `names`, or those that the rules name."""
         named = (x for feature in self.features for x in feature.named_classes())
         classes = list(dict.fromkeys(named if names is None else names))
         if len(classes) < 2:
@@ -122,26 +119,23 @@ class ClassTask(TableTask):
                 f"Without y, the classes are those that the rules name, which are only "
                 f"{classes}. List all in label_names, or in class_shares."
             )
-        self._learn_targets(classes, names)
+        return classes
 
     def split(self, given: FitArguments) -> Split:
         params = self.params
         is_fresh = self.inputs is None
         split = super().split(given)
         if is_fresh and params.label_names is None and given.classes is None:
-            table = cast(Table, split.labelled)
-            refuse_mark_as_class(
-                self.targets,
-                table.only(np.arange(table.targets.shape[0])),
-                params.missing_label,
-                given,
-            )
+            labelled = split.labelled
+            whole = labelled.only(np.arange(labelled.targets.shape[0]))
+            refuse_mark_as_class(self.targets, whole, params.missing_label, given)
         return split
 
     def fit_loss(self, head: ClassHead, labelled: Table) -> TaskLoss:
-        if self.params.class_weight is None:
+        class_weight = self.params.class_weight
+        if class_weight is None:
             return head.loss
-        weights = class_weights(self.params.class_weight, labelled, self.targets)
+        weights = class_weights(class_weight, labelled, self.targets)
         padding = (0, 0), (0, head.n_parts - weights.shape[1])
         return replace(
             head.loss, class_weights=np.pad(weights, padding, constant_values=1)
@@ -162,6 +156,9 @@ class ClassTask(TableTask):
         return replace(targets.head(valid, choices, self.params.threshold), loss=loss)
 
 
+def _is_flat(y: object) -> bool:
+    return len(getattr(y, "shape", ())) < 2
+
+
 def _has_no_label(y: object, missing_label: Hashable) -> bool:
-    is_flat = len(getattr(y, "shape", ())) < 2
-    return y is None or (is_flat and not known_items(y, missing_label)[1].any())
+    return y is None or (_is_flat(y) and not known_items(y, missing_label)[1].any())

@@ -39,10 +39,10 @@ class SoftArcs(_Arcs):
             n = part.length or 0
             if name == "relations":
                 return scores.all_relations(part.span, n).log_softmax(-1)
+            whole = arc_logits if marginals is None else marginals()
+            arcs = part.of(whole)[..., : n + 1]
             if marginals is not None:
-                arcs = part.of(marginals())[..., : n + 1]
                 return arcs if name == "p" else safe_log(arcs)
-            arcs = part.of(arc_logits)[..., : n + 1]
             return arcs.softmax(-1) if name == "p" else arcs.log_softmax(-1)
 
         super().__init__(part, labels, compute, hard=False)
@@ -50,10 +50,11 @@ class SoftArcs(_Arcs):
 
     def _contending_arcs(self, columns: list[int]) -> tuple[Tensor, Tensor]:
         heads, arcs, relations = map(self._part.of, self._scores.contenders)
-        labelled = arcs[..., None].minimum(relations[..., columns])
+        bare = arcs[..., None]
+        labelled = bare.minimum(relations[..., columns])
         positions = torch.arange(heads.shape[1] + 1, device=heads.device)
         places = (heads[..., None] == positions).transpose(2, 3).to(arcs)
-        nearness = places @ (1 + torch.cat([arcs[..., None], labelled], -1)).relu()
+        nearness = places @ (1 + torch.cat([bare, labelled], -1)).relu()
         return nearness[..., 0], nearness[..., 1:]
 
     def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
@@ -79,12 +80,11 @@ class ChosenArcs(_Arcs):
         super().__init__(part, labels, lambda _: values.sum(-1), hard=True)
         self._values = values
         self._relations = relations
-        self.read = set[int]()
+        self.read: set[int] = set()
 
     def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
         wanted = torch.arange(len(self._labels), device=self._values.device)[columns]
         self.read.update(wanted.view(-1).tolist())
-        values = (self._values[..., None] * (self._relations[..., None] == wanted)).sum(
-            3
-        )
+        is_wanted = self._relations[..., None] == wanted
+        values = (self._values[..., None] * is_wanted).sum(3)
         return on_scale(values[..., 0] if isinstance(columns, int) else values, scale)

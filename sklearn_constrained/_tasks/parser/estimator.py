@@ -209,7 +209,7 @@ class StructuredSVMParser(SentenceEstimator[TreeTask, TreeHead], TreeParams):
 
     def _module_for_prediction(self) -> tuple[torch.nn.Module, torch.device]:
         net = self.net_
-        (module, device) = super()._module_for_prediction()
+        module, device = super()._module_for_prediction()
         if self.inference_precision == "float32":
             return module, device
         # Validation predicts while the weights still change.

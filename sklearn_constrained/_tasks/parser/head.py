@@ -76,29 +76,28 @@ class TreeHead(StructuredHead[ParserScores]):
         # Outside of the valid space, the log loss lets each word choose its head alone.
         heads = self.space if hinge or self.choices.on_valid else Classes(gold.shape[2])
         model = Distribution(heads, scores.arcs, Evidence(None, batch.lengths))
-        if hinge is None or self.relation_costs is None:
-            loss = self.loss(model, gold, batch.counts).sum()
+        relation_costs = self.relation_costs
+        if hinge is None or relation_costs is None:
+            losses = self.loss(model, gold, batch.counts)
         else:
-            by_word = self.relation_costs[batch.gold[..., RELATIONS], None]
-            loss = hinge(
-                model, gold, heads.hamming_costs(gold) * by_word, batch.counts
-            ).sum()
+            by_word = relation_costs[batch.gold[..., RELATIONS], None]
+            costs = heads.hamming_costs(gold) * by_word
+            losses = hinge(model, gold, costs, batch.counts)
+        loss = losses.sum()
         return _SLACK_WEIGHT * loss if hinge and hinge.rescaling != "margin" else loss
 
     def _relations_loss(
         self, scores: ParserScores, batch: Batch, has_relation: np.ndarray
     ) -> Tensor:
-        """Treat each gold arc as a sample of its own, as Kiperwasser and Goldberg do."""
-        heads = batch.tensor(batch.gold[..., HEADS].copy())
+        """Return the loss of each gold arc's relation, as in Kiperwasser and Goldberg."""
+        codes = batch.gold
+        n_relations = len(self.labels)
+        heads = batch.tensor(codes[..., HEADS].copy())
         logits = scores.relations(heads.where(heads >= 0, scores.arcs.argmax(-1)))
         logits = logits[torch.from_numpy(has_relation)]
-        gold = batch.gold[..., RELATIONS][has_relation, None] == np.arange(
-            len(self.labels)
-        )
+        gold = codes[has_relation, RELATIONS, None] == np.arange(n_relations)
         loss = self.loss if self.targets.hinge_on_relations else TaskLoss()
-        losses = loss(
-            Distribution(Classes(len(self.labels)), logits), gold.view(np.int8)
-        )
+        losses = loss(Distribution(Classes(n_relations), logits), gold.view(np.int8))
         # Where the head is only a guess, the relation may not be allowed on that arc.
         return losses[logits[torch.from_numpy(gold)] > FORBIDDEN].sum()
 
@@ -110,11 +109,12 @@ class TreeHead(StructuredHead[ParserScores]):
     ) -> np.ndarray:
         trees = ScoredTrees(self.targets, scores, batch, given)
         codes = trees.argmax()
-        limit = self.choices.time_limit
-        patience = _PATIENCE if self.choices.may_settle else np.inf
+        choices = self.choices
+        limit = choices.time_limit
+        patience = _PATIENCE if choices.may_settle else np.inf
         if given:
             trees.refuse_unmet(codes)
-        if self.choices.enforces:
+        if choices.enforces:
             for part in batch.parts:
                 self._repair(trees, codes, part, limit, patience)
                 self._search(trees, codes, part, limit)
@@ -135,10 +135,9 @@ class TreeHead(StructuredHead[ParserScores]):
             return ChosenArcs(some, self.labels, values, every)
 
         n = part.length
-        if self.choices.functions.rules and n:
-            self.choices.functions.probe(
-                part, view, (n, n + 1, max(len(self.labels), 1))
-            )
+        functions = self.choices.functions
+        if functions.rules and n:
+            functions.probe(part, view, (n, n + 1, max(len(self.labels), 1)))
 
     def _repair(
         self,
@@ -154,25 +153,27 @@ class TreeHead(StructuredHead[ParserScores]):
             return
         n = part.length or 0
         labels = np.full(len(self.labels), -1)
-        labels[ruled.relations] = range(len(ruled.relations))
-        for i in np.arange(len(codes))[part.span]:
-            if codes[i, 0, HEADS] < 0 or not ruled.conflict(
-                codes[i, :n, HEADS], labels[codes[i, :n, RELATIONS]]
-            ):
+        named = ruled.relations
+        labels[named] = range(len(named))
+        batch = part.batch
+        for i in part.positions:
+            tree = codes[i, :n]
+            heads = tree[:, HEADS]
+            if heads[0] < 0 or not ruled.conflict(heads, labels[tree[:, RELATIONS]]):
                 continue
-            valid, relations = trees.labelled(np.array([i]), ruled.relations)
+            valid, relations = trees.labelled(np.array([i]), named)
             try:
                 heads, chosen = ruled.best_labelled(
                     as_array(valid.scores[0]), time_limit, patience
                 )
             except TimeoutError:
-                raise out_of_time(part.batch.rows[i], time_limit) from None
+                raise out_of_time(batch.rows[i], time_limit) from None
             except Infeasible:
                 raise no_output(
-                    part.batch.rows[[i]], self.valid.names, part.batch.codes is not None
+                    batch.rows[[i]], self.valid.names, batch.codes is not None
                 ) from None
-            codes[i, :n, HEADS] = heads
-            codes[i, :n, RELATIONS] = relations[0, np.arange(n), heads, chosen]
+            tree[:, HEADS] = heads
+            tree[:, RELATIONS] = relations[0, np.arange(n), heads, chosen]
 
     def _search(
         self,
@@ -187,7 +188,7 @@ class TreeHead(StructuredHead[ParserScores]):
         self.probe_functions(part)
         enforcer = self._enforcer
         n = part.length or 0
-        rows = np.arange(len(codes))[part.span]
+        rows = part.positions
         best = self._chosen(part, codes)
         is_broken = enforcer.broken(best).any(1) & (codes[rows, 0, HEADS] >= 0)
         if not is_broken.any():
@@ -196,7 +197,7 @@ class TreeHead(StructuredHead[ParserScores]):
         valid, relations = trees.labelled(rows, sorted(best.read))
 
         def view(some: Part, places: np.ndarray, values: Tensor) -> Probabilities:
-            of_labels = torch.from_numpy(relations[places]).to(values.device)
+            of_labels = torch.as_tensor(relations[places], device=values.device)
             return ChosenArcs(some, self.labels, values.view_as(of_labels), of_labels)
 
         groups = np.broadcast_to(np.arange(n)[:, None], valid.scores.shape[1:])
@@ -204,17 +205,18 @@ class TreeHead(StructuredHead[ParserScores]):
         chosen = enforcer.search(valid, broken, view, 1, time_limit, groups)[:, 0]
         codes[rows, :n, HEADS] = chosen.argmax(-1) // relations.shape[-1]
         if len(self.labels):
-            codes[rows, :n, RELATIONS] = (chosen * relations.reshape(chosen.shape)).sum(
-                -1
-            )
+            of_chosen = chosen * relations.reshape(chosen.shape)
+            codes[rows, :n, RELATIONS] = of_chosen.sum(-1)
 
     def _chosen(self, part: Part, codes: np.ndarray) -> ChosenArcs:
-        heads, relations = np.moveaxis(part.of(codes)[..., None, None], 2, 0)[
-            :FIRST_TAG
-        ]
+        """Return what rules see of the trees that some codes describe."""
+        words = part.of(codes)
+        heads = words[..., HEADS, None, None]
+        relations = words[..., RELATIONS, None, None]
         arcs = heads == np.arange(heads.shape[1] + 1)[:, None]
+        batch = part.batch
         return ChosenArcs(
-            part, self.labels, part.batch.tensor(arcs), part.batch.tensor(relations)
+            part, self.labels, batch.tensor(arcs), batch.tensor(relations)
         )
 
     def loss_toward(
@@ -226,19 +228,15 @@ class TreeHead(StructuredHead[ParserScores]):
     ) -> Tensor:
         trees = ScoredTrees(self.targets, others, batch, given=True)
         codes = trees.argmax()
-        for i, length in enumerate(batch.lengths):
+        lengths = batch.lengths
+        for i, length in enumerate(lengths):
+            sentence = Part(batch, slice(i, i + 1), length)
             try:
-                self._repair(
-                    trees,
-                    codes,
-                    Part(batch, slice(i, i + 1), length),
-                    None,
-                    _TRAINING_PATIENCE,
-                )
+                self._repair(trees, codes, sentence, None, _TRAINING_PATIENCE)
             except (NoOutput, TimeoutError):
                 codes[i] = -1
         # A sentence without a valid tree teaches nothing.
-        is_padding = np.arange(codes.shape[1]) >= batch.lengths[:, None]
+        is_padding = np.arange(codes.shape[1]) >= lengths[:, None]
         codes[(codes[:, :1, HEADS] < 0) | is_padding] = -1
         return self(scores, batch.with_codes(codes))
 
@@ -252,7 +250,7 @@ class TreeHead(StructuredHead[ParserScores]):
         return arcs.rescored(arcs.scores.cpu().double()).marginals().numpy()
 
     def temperatures(self, scored: list[tuple[ParserScores, Batch]]) -> Found:
-        """Make the predicted arcs as sure, on average, as they are right.
+        """Find the temperature at which predicted arcs are as sure as they are right.
 
         From a few sentences, that varies less than the least squared error or log loss.
         """

@@ -36,6 +36,12 @@ def gold_arcs(batch: Batch) -> np.ndarray:
     return np.where(heads[..., None] < 0, -1, as_arcs(heads, batch.lengths))
 
 
+def _n_exits(heads: np.ndarray, start: int, end: int) -> int:
+    """Count the words of a bracket whose head lies outside of it."""
+    own = heads[start:end]
+    return ((own <= start) | (own > end)).sum()
+
+
 @dataclass
 class ScoredTrees:
     """A distribution over labelled trees, whose relations are scored only where needed.
@@ -51,13 +57,16 @@ class ScoredTrees:
     @cached_property
     def _known(self) -> np.ndarray | None:
         """The known arcs. A known relation also tells whether its word is the root."""
-        if not self.given or (codes := self.batch.codes) is None:
+        batch = self.batch
+        codes = batch.codes
+        if not self.given or codes is None:
             return None
-        known = gold_arcs(self.batch)
+        known = gold_arcs(batch)
         relations = codes[..., RELATIONS]
-        if self.targets.relations:
+        targets = self.targets
+        if targets.relations:
             is_open = (relations >= 0) & (codes[..., HEADS] < 0)
-            never_root, only_root = self.targets.forbidden[:, relations] & is_open
+            never_root, only_root = targets.forbidden[:, relations] & is_open
             known[..., 0][never_root] = 0
             known[..., 1:][only_root] = 0
         return known
@@ -70,10 +79,11 @@ class ScoredTrees:
     def arcs(self, temperature: float | np.ndarray = 1.0) -> Distribution:
         """Return the distribution over the heads alone."""
         scores = self.scores.arcs.detach()
-        scores = (scores.cpu().double() if self._brackets else scores) / float(
-            temperature
-        )
-        for arcs, spans in zip(scores, self._brackets, strict=False):
+        brackets = self._brackets
+        if brackets:
+            scores = scores.cpu().double()
+        scores = scores / float(temperature)
+        for arcs, spans in zip(scores, brackets, strict=False):
             for start, end in spans:
                 arcs[start:end, : start + 1] -= _BRACKET_PENALTY
                 arcs[start:end, end + 1 :] -= _BRACKET_PENALTY
@@ -85,14 +95,12 @@ class ScoredTrees:
         chosen = self.arcs().argmax()
         batch = self.batch
         heads = chosen.argmax(-1)
-        codes = np.full((*heads.shape, FIRST_TAG + len(self.targets.task_tags)), -1)
-        if self.targets.relations:
-            codes[..., RELATIONS] = as_array(
-                self.scores.relations(batch.tensor(heads))
-            ).argmax(-1)
-        for column, logits in enumerate(
-            self.targets.by_task(self.scores.tags), FIRST_TAG
-        ):
+        targets = self.targets
+        codes = np.full((*heads.shape, FIRST_TAG + len(targets.task_tags)), -1)
+        if targets.relations:
+            logits = self.scores.relations(batch.tensor(heads))
+            codes[..., RELATIONS] = as_array(logits).argmax(-1)
+        for column, logits in enumerate(targets.by_task(self.scores.tags), FIRST_TAG):
             codes[..., column] = as_array(logits).argmax(-1)
         if self._known is not None:
             codes = np.where(batch.gold >= 0, batch.gold, codes)
@@ -100,13 +108,11 @@ class ScoredTrees:
         return codes
 
     def refuse_unmet(self, codes: np.ndarray) -> None:
+        """Raise for a sentence whose tree lacks one of its known arcs or brackets."""
         for row, heads, spans in zip_longest(
             self.batch.rows, codes[..., HEADS], self._brackets
         ):
-            exits = (
-                ((heads[a:b] <= a) | (heads[a:b] > b)).sum() for a, b in spans or ()
-            )
-            if heads[0] < 0 or any(count > 1 for count in exits):
+            if heads[0] < 0 or any(_n_exits(heads, *x) > 1 for x in spans or ()):
                 kind = (
                     "tree without crossing arcs" if self.targets.projective else "tree"
                 )
@@ -123,22 +129,23 @@ class ScoredTrees:
         The labels are the `named` relations, and each arc's best other one. A labelled arc
         scores as the arc, less what its relation scores below the arc's best.
         """
-        n = self.batch.lengths[rows[0]]
+        lengths = self.batch.lengths[rows]
+        n = lengths[0]
         arcs = as_array(self.arcs().scores[rows])
-        wanted = np.full((len(rows), n), -1)
-        if self._known is not None:
-            arcs = only_possible(arcs, self._known[rows])
+        n_sentences = len(rows)
+        wanted = np.full((n_sentences, n), -1)
+        known = self._known
+        if known is not None:
+            arcs = only_possible(arcs, known[rows])
             wanted = self.batch.gold[rows, :n, RELATIONS]
-        options = np.zeros((len(rows), n, n + 1, len(named) + 1), arcs.dtype)
+        options = np.zeros((n_sentences, n, n + 1, len(named) + 1), arcs.dtype)
         relations = np.broadcast_to(
             np.array([*named, 0], np.int32), options.shape
         ).copy()
-        n_chunks = len(rows) * n * n // _PAIRS_AT_ONCE + 1
-        for words in (
-            np.array_split(np.arange(n), min(n_chunks, n))
-            if self.targets.relations
-            else ()
-        ):
+        n_chunks = n_sentences * n * n // _PAIRS_AT_ONCE + 1
+        chunks = np.array_split(np.arange(n), min(n_chunks, n))
+        targets = self.targets
+        for words in chunks if targets.relations else ():
             logits = as_array(self.scores.all_relations(rows, n, words))
             logits[logits == FORBIDDEN] = -np.inf
             logits -= logits.max(-1, keepdims=True)
@@ -151,8 +158,6 @@ class ScoredTrees:
             options[..., -1][:, words] = logits.max(-1)
             relations[..., -1][:, words] = logits.argmax(-1)
         options += arcs[:, :n, : n + 1, None]
-        trees = LabelledTrees(projective=self.targets.projective)
+        trees = LabelledTrees(projective=targets.projective)
         scores = torch.from_numpy(options).flatten(2)
-        return Distribution(
-            trees, scores, Evidence(None, self.batch.lengths[rows])
-        ), relations
+        return Distribution(trees, scores, Evidence(None, lengths)), relations

@@ -56,8 +56,7 @@ class TreeTask(SentenceTask):
         )
 
     def _n_steps(self) -> int:
-        # Tags that the parser must predict take longer to learn: on English, the further
-        # steps of one run add 0.3 LAS.
+        # Tags that the parser must predict take longer to learn.
         return 8000 if self.params.tasks else super()._n_steps()
 
     def resolved(self) -> dict[str, object]:
@@ -107,13 +106,15 @@ class TreeTask(SentenceTask):
         samples = self.samples_knowing(X, known)
         if brackets is None:
             return samples
-        samples.brackets = [list(() if spans is None else spans) for spans in brackets]
-        if len(samples.brackets) != len(samples.lengths):
+        brackets = [list(() if spans is None else spans) for spans in brackets]
+        samples.brackets = brackets
+        lengths = samples.lengths
+        if len(brackets) != len(lengths):
             raise ValueError(
-                f"Got brackets for {len(samples.brackets)} of {len(samples.lengths)} sentences."
+                f"Got brackets for {len(brackets)} of {len(lengths)} sentences."
             )
-        for row, n in enumerate(samples.lengths):
-            for span in samples.brackets[row]:
+        for row, n in enumerate(lengths):
+            for span in brackets[row]:
                 is_pair = np.shape(span) == (2,) and all(
                     isinstance(x, Integral) for x in span
                 )
@@ -124,16 +125,11 @@ class TreeTask(SentenceTask):
         return samples
 
     def top_layers(self, width: int) -> nn.Module:
-        architecture = self.architecture
         targets = self.targets
-        params = (
-            self.encoder_params
-            if architecture["module"] in (None, BiLSTMEncoder)
-            else {}
-        )
+        params = self.encoder_params if self._encoder is BiLSTMEncoder else {}
         return ParserHead(
             width,
-            architecture["arc_scorer"],
+            self.first_params["arc_scorer"],
             params.get("dropout", DROPOUT),
             torch.tensor(targets.forbidden),
             sum(map(len, targets.task_tags.values())),

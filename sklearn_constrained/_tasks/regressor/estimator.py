@@ -6,7 +6,6 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
-from sklearn.utils import Tags
 
 from sklearn_constrained._audit.predictions import Unruled
 from sklearn_constrained._core.arguments import required
@@ -190,11 +189,6 @@ class ConstrainedNeuralRegressor(
         self.preprocessor = preprocessor
         self.quantiles = quantiles
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.target_tags.multi_output = True
-        return tags
-
     @with_shared_docs
     def fit(
         self,
@@ -277,7 +271,7 @@ class ConstrainedNeuralRegressor(
         """
         model = self._fitted()
         head = model._head()
-        fitted = model._architecture.get("quantiles")
+        fitted = model._task.quantiles
         if not isinstance(head, QuantileHead) or not reads_the_same(
             fitted, model.quantiles
         ):

@@ -18,6 +18,8 @@ from sklearn_constrained._utils.devices import has_float64
 class _Numbers(Probabilities):
     """What rules see: `p[name]` is the number in its own units."""
 
+    _unit = "number"
+
     def __init__(
         self, values: Tensor, head: "NumberHead", batch: Batch, *, hard: bool
     ) -> None:
@@ -32,10 +34,6 @@ class _Numbers(Probabilities):
         self.targets = None if batch.codes is None else like(batch.codes, values)
 
     @property
-    def _unit(self) -> str:
-        return "number"
-
-    @property
     def inputs(self) -> object:
         return self._batch.inputs
 
@@ -45,6 +43,7 @@ class NumberHead(Head[Tensor]):
     valid: ValidNumbers
 
     def _modelled(self, scores: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the model's numbers under the equalities, and under all rules."""
         if not self.choices.on_valid:
             return scores, scores
         return self.valid.nearest(scores, batch.context, batch.rows)
@@ -83,25 +82,23 @@ class NumberHead(Head[Tensor]):
         return self._in_units(scores)
 
     def likeliest(self, scores: Tensor, batch: Batch) -> np.ndarray:
-        return self._in_units(self._modelled(scores, batch)[1])
+        _, modelled = self._modelled(scores, batch)
+        return self._in_units(modelled)
 
     def probabilities(self, scores: Tensor, batch: Batch) -> Iterator[Probabilities]:
         if not torch.is_grad_enabled() and not self.is_training:
             values = self._exact(self.predict(scores, batch), batch)
         else:
-            centre, spread = (
-                like(x, scores) for x in (self.valid.centre, self.valid.spread)
-            )
-            values = centre + self._modelled(scores, batch)[1] * spread
+            _, modelled = self._modelled(scores, batch)
+            valid = self.valid
+            values = like(valid.centre, scores) + modelled * like(valid.spread, scores)
         yield _Numbers(values, self, batch, hard=False)
 
     def _exact(self, codes: np.ndarray, batch: Batch) -> Tensor:
-        is_exact = has_float64(batch.device) and not self.is_training
-        return (
-            torch.from_numpy(codes).to(batch.device)
-            if is_exact
-            else batch.tensor(codes)
-        )
+        """Make a tensor of numbers, in float64 outside of training if the device has it."""
+        if has_float64(batch.device) and not self.is_training:
+            return torch.as_tensor(codes, device=batch.device)
+        return batch.tensor(codes)
 
     def indicators(self, codes: np.ndarray, batch: Batch) -> Iterator[Probabilities]:
         yield _Numbers(self._exact(self.filled(codes), batch), self, batch, hard=True)

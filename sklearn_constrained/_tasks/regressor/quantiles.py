@@ -12,7 +12,7 @@ from sklearn_constrained._core.head import Found
 from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._tasks.regressor.head import NumberHead
-from sklearn_constrained._tasks.tables.task import TableParams
+from sklearn_constrained._tasks.tables.network import TableParams
 from sklearn_constrained._utils.arrays import as_float64, like
 
 _FEWEST_ROWS = 200
@@ -58,9 +58,8 @@ class QuantileHead(NumberHead):
 
     def errors(self, scores: Tensor, batch: Batch) -> Tensor:
         """Return (sample, level, output): by how much gold lies above each quantile."""
-        return like(self.standardised(batch.gold), scores)[:, None] - self._by_level(
-            scores
-        )
+        gold = like(self.standardised(batch.gold), scores)
+        return gold[:, None] - self._by_level(scores)
 
     def __call__(self, scores: Tensor, batch: Batch) -> Tensor:
         """Return the pinball loss."""
@@ -86,9 +85,8 @@ class QuantileHead(NumberHead):
         by_level = [
             NumberHead.predict(self, x, batch) for x in self._by_level(scores).unbind(1)
         ]
-        return np.sort(np.stack(by_level, -1))[
-            ..., self.levels.searchsorted(self.wanted)
-        ]
+        in_order = np.sort(np.stack(by_level, -1))
+        return in_order[..., self.levels.searchsorted(self.wanted)]
 
 
 class QuantileShifts(Feature):

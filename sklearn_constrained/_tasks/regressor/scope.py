@@ -32,9 +32,9 @@ class NumberScope(Scope):
                 return replace(rule.labels[0].as_linear(), name=rule.name)
         if isinstance(rule, Implies) and isinstance(rule.b, _Comparison | _LinearRule):
             with blame(rule):
-                linear = (
-                    rule.b.as_linear() if isinstance(rule.b, _Comparison) else rule.b
-                )
+                linear = rule.b
+                if isinstance(linear, _Comparison):
+                    linear = linear.as_linear()
                 condition = _on_the_input(rule.a, self)
                 return replace(linear, name=rule._title(), condition=condition)
         if needs_labels(rule):
@@ -62,6 +62,7 @@ def is_comparison(rule: object) -> bool:
 
 def _on_the_input(operand: object, scope: Scope) -> Node:
     condition = resolve(operand, scope.labels)
+    context = scope.context
     for leaf in leaves_of(condition):
         if not isinstance(leaf, Condition) or set(leaf.columns) & set(
             scope.labels.keys
@@ -69,10 +70,10 @@ def _on_the_input(operand: object, scope: Scope) -> Node:
             raise ValueError(
                 "Before `->`, a rule on numbers may read only input columns, and no output."
             )
-        if scope.context is not None:
-            leaf.check(scope.context)
+        if context is not None:
+            leaf.check(context)
             if scope.is_new:
-                leaf.refuse_idle(scope.context.columns)
+                leaf.refuse_idle(context.columns)
     return condition
 
 

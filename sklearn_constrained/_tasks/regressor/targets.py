@@ -97,7 +97,8 @@ def _centre_and_spread(
     values = np.nan_to_num(values)
     centre = (shares * values).sum(0)
     spread = np.sqrt((shares * (values - centre) ** 2).sum(0))
+    sizes = abs(centre)
     # An output that is constant or never known borrows the spread of the others.
-    varies = spread > 1e-12 * abs(centre)
-    usual = np.median(spread[varies]) if varies.any() else abs(centre).max() or 1.0
+    varies = spread > 1e-12 * sizes
+    usual = np.median(spread[varies]) if varies.any() else sizes.max() or 1.0
     return centre, np.where(varies, spread, usual)

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from sklearn.metrics import r2_score
 
 from sklearn_constrained._core.arguments import required
@@ -39,16 +40,23 @@ class NumberTask(TableTask):
     # Numbers vary smoothly, and must be met more closely than a boundary between classes.
     module_defaults: ClassVar = {"hidden_layer_sizes": (128, 128), "activation": "gelu"}
 
+    @property
+    def quantiles(self) -> ArrayLike | None:
+        """Those of the first fit."""
+        try:
+            return self.first_params["quantiles"]
+        except KeyError:
+            return None
+
     def _training_targets(
         self, given: FitArguments, n_rows: int, *, is_fresh: bool
     ) -> tuple[object, object]:
-        params = self.params
         y = required(self.name, given.y)
         if is_fresh:
             check_lengths(n_rows, as_table(y))
             weights = sample_weights(given.sample_weight, n_rows)
-            self.targets = NumberTargets.learn(y, params.label_names, weights)
-        codes = self._encode(y, n_rows)
+            self.targets = NumberTargets.learn(y, self.params.label_names, weights)
+        codes = check_lengths(n_rows, self._encode(y))
         never = np.flatnonzero(np.isnan(codes).all(0))
         if is_fresh and len(never) and not self.rules:
             raise ValueError(
@@ -57,8 +65,8 @@ class NumberTask(TableTask):
             )
         return y, codes
 
-    def _encode(self, y: object, n_rows: int) -> np.ndarray:
-        return check_lengths(n_rows, self.targets.encode(y))
+    def _encode(self, y: object) -> np.ndarray:
+        return self.targets.encode(y)
 
     def _n_unknown(self, codes: np.ndarray) -> np.ndarray:
         return np.isnan(codes).sum(1)
@@ -77,7 +85,7 @@ class NumberTask(TableTask):
             choices.rules.functions.refuse_unenforceable(
                 "inference='constrained'", advice
             )
-        quantiles = self.architecture.get("quantiles")
+        quantiles = self.quantiles
         if quantiles is None:
             return NumberHead(valid, choices)
         wanted = np.asarray(quantiles, float)
@@ -94,43 +102,45 @@ class NumberTask(TableTask):
     def split(self, given: FitArguments) -> Split:
         is_fresh = self.inputs is None
         split = super().split(given)
-        table = split.labelled.at_most(500)
-        gold = table.targets[table.rows]
-        is_never = np.isnan(gold).all(0)
-        if is_fresh and is_never.any():
-            self._scale_by_rules(table, gold, is_never)
+        if is_fresh:
+            self._scale_by_rules(split.labelled.at_most(500))
         return split
 
-    def _scale_by_rules(
-        self, table: Samples, gold: np.ndarray, is_never: np.ndarray
-    ) -> None:
+    def _scale_by_rules(self, table: Samples) -> None:
         """Give outputs that were never measured the scale that the linear rules imply."""
+        rows = table.rows
+        gold = table.targets[rows]
+        is_never = np.isnan(gold).all(0)
+        if not is_never.any():
+            return
         targets = self.targets
         basis = targets.spread * np.where(is_never, 1e6, 1)
         valid = valid_numbers(targets, self.rules, basis)
         if valid.names:
             z = torch.from_numpy(np.nan_to_num((gold - targets.centre) / basis))
-            implied = valid.numbers(z, table.context(table.rows), table.rows)
-            self.targets = replace(
-                targets,
-                centre=np.where(is_never, implied.mean(0), targets.centre),
-                spread=np.where(
-                    is_never & (implied.std(0) > 0), implied.std(0), targets.spread
-                ),
-            )
+            implied = valid.numbers(z, table.context(rows), rows)
+            centre = np.where(is_never, implied.mean(0), targets.centre)
+            deviation = implied.std(0)
+            spread = np.where(is_never & (deviation > 0), deviation, targets.spread)
+            self.targets = replace(targets, centre=centre, spread=spread)
 
     def fit_loss(self, head: NumberHead, labelled: Table) -> TaskLoss:
         """Warn of targets that the valid numbers cannot come near."""
+        valid = head.valid
+        if not valid.names:
+            return head.loss
         samples = labelled.at_most(500)
-        rows = samples.rows[~np.isnan(samples.targets[samples.rows]).any(1)]
-        gold = torch.from_numpy(head.standardised(samples.targets[rows]))
-        _, nearest = head.valid.nearest(gold, samples.context(rows), rows)
-        moves = (nearest - gold).abs().mean(0)
-        if len(rows) > 1 and moves.max() > _FAR:
-            name = self.targets.names[moves.argmax()]
+        numbers = samples.targets[samples.rows]
+        is_whole = head.is_known(numbers).all(1)
+        rows = samples.rows[is_whole]
+        gold = torch.from_numpy(head.standardised(numbers[is_whole]))
+        _, nearest = valid.nearest(gold, samples.context(rows), rows)
+        largest, output = (nearest - gold).abs().mean(0).max(0)
+        if len(rows) > 1 and largest > _FAR:
+            name = self.targets.names[output]
             warnings.warn(
                 f"y is far from obeying the rules: they move {name!r} "
-                f"by {moves.max():.1f} standard deviations on average. Check their signs and "
+                f"by {largest:.1f} standard deviations on average. Check their signs and "
                 f"units.",
                 stacklevel=5,
             )

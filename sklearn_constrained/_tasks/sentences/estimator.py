@@ -21,8 +21,11 @@ class SentenceEstimator(NeuralEstimator[_Task, _Head]):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = False
-        tags.input_tags.string = tags.input_tags.dict = tags.target_tags.required = True
+        takes = tags.input_tags
+        takes.two_d_array = False
+        takes.string = True
+        takes.dict = True
+        tags.target_tags.required = True
         return tags
 
     def _by_sentence(

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypedDict, cast
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ from sklearn_constrained._tasks.sentences.encoder import BiLSTMEncoder
 from sklearn_constrained._tasks.sentences.network import SentenceNetwork
 from sklearn_constrained._tasks.sentences.pretrained import PretrainedWords
 from sklearn_constrained._utils.devices import own_device
-from sklearn_constrained._utils.types import FilePath
+from sklearn_constrained._utils.types import FilePath, ModuleMaker
 
 SENTENCE_PARAMETERS = (
     SHARED_PARAMETERS
@@ -59,6 +59,15 @@ class SentenceParams(Params):
     batch_unit: str
 
 
+class SentenceArchitecture(TypedDict):
+    module: ModuleMaker
+    module_params: dict[str, object] | None
+    encoder: FilePath | None
+    fine_tune: bool
+    # Only for trees.
+    arc_scorer: str
+
+
 class SentenceTask(Task):
     """Something is predicted for each word."""
 
@@ -74,6 +83,11 @@ class SentenceTask(Task):
     has_arcs: ClassVar[bool] = False
     # The `module_params` of the default module.
     encoder_defaults: ClassVar[dict[str, float]] = {}
+
+    @property
+    def first_params(self) -> SentenceArchitecture:
+        """The `architecture`, with keys that a type checker knows."""
+        return cast(SentenceArchitecture, self.architecture)
 
     @abstractmethod
     def read_target(self, item: object, n_words: int, place: str) -> object:
@@ -139,20 +153,18 @@ class SentenceTask(Task):
 
     def _check_params(self) -> None:
         params = self.params
-        if not params.features or not all(
-            isinstance(name, str) for name in params.features
-        ):
+        features = params.features
+        if not features or not all(isinstance(name, str) for name in features):
             raise ValueError(
-                f"features must name at least one field, got {params.features!r}."
+                f"features must name at least one field, got {features!r}."
             )
-        if params.encoder is None and params.fine_tune:
+        encoder = params.encoder
+        if encoder is None and params.fine_tune:
             raise ValueError(
                 "fine_tune=True trains a pretrained encoder, but encoder is None."
             )
-        if params.encoder is not None and "form" not in params.features:
-            raise ValueError(
-                f"encoder={params.encoder!r} needs 'form' among the features."
-            )
+        if encoder is not None and "form" not in features:
+            raise ValueError(f"encoder={encoder!r} needs 'form' among the features.")
 
     def split(self, given: FitArguments) -> Split:
         self._check_params()
@@ -172,9 +184,8 @@ class SentenceTask(Task):
         rows, held = self._held_out(rows, given, may_calibrate=is_fresh)
         if is_fresh:
             self.inputs = SentenceInputs.learn(sentences, rows, params.features)
-        self.learn_targets(
-            [x for x in targets if x is not None], sentences, is_fresh=is_fresh
-        )
+        known = [x for x in targets if x is not None]
+        self.learn_targets(known, sentences, is_fresh=is_fresh)
         samples = self._encode(sentences, "X")
         unlabelled = samples.only(np.flatnonzero(~is_labelled))
         self.targets.encode(samples, targets, "y", strict=True)
@@ -186,7 +197,7 @@ class SentenceTask(Task):
 
     @property
     def _encoder(self) -> object:
-        module = self.architecture["module"]
+        module = self.first_params["module"]
         return BiLSTMEncoder if module is None else module
 
     def resolved(self) -> dict[str, object]:
@@ -211,48 +222,51 @@ class SentenceTask(Task):
 
     @property
     def encoder_params(self) -> dict[str, Any]:
-        architecture = self.architecture
-        defaults = self.encoder_defaults | self.inputs.encoder_defaults
-        return (defaults if architecture["module"] is None else {}) | (
-            architecture["module_params"] or {}
-        )
+        first = self.first_params
+        given = first["module_params"] or {}
+        if first["module"] is not None:
+            return dict(given)
+        return self.encoder_defaults | self.inputs.encoder_defaults | given
 
     def new_module(self, samples: Samples | None) -> nn.Module:
-        params = self.params
         pretrained = self._pretrained(download=samples is not None)
+        inputs = self.inputs
         encoder = build_module(
             self._encoder,
             self.encoder_params,
-            **self.inputs.sizes(),
+            **inputs.sizes(),
             pretrained_dim=pretrained.width if pretrained else 0,
         )
         network = SentenceNetwork(pretrained, encoder)
         if samples is not None:
-            device = own_device(params.device)
+            device = own_device(self.params.device)
             batch = samples.take(samples.rows[:1], device).inputs
             with torch.no_grad():
                 vectors = network.to(device).eval().encode(batch)
             shape = tuple(vectors.shape) if isinstance(vectors, Tensor) else ()
-            if len(shape) != 3 or shape[:2] != batch.counts.shape:
+            wanted = tuple(batch.counts.shape)
+            if len(shape) != 3 or shape[:2] != wanted:
                 raise ValueError(
                     "`module` must return a tensor of shape (batch, word, dim), but for "
-                    f"{tuple(batch.counts.shape)} it returned "
+                    f"{wanted} it returned "
                     f"{shape or type(vectors).__name__}."
                 )
-            self.inputs = replace(self.inputs, encoder_width=shape[2])
+            self.inputs = replace(inputs, encoder_width=shape[2])
         network.head = self.top_layers(self.inputs.encoder_width)
         return network
 
     def _pretrained(self, *, download: bool) -> PretrainedWords | None:
-        name = self.architecture["encoder"]
-        fine_tune = bool(self.architecture["fine_tune"])
-        description = self.inputs.pretrained
+        first = self.first_params
+        name = first["encoder"]
+        fine_tune = bool(first["fine_tune"])
+        inputs = self.inputs
+        description = inputs.pretrained
         if description is not None and not download:
             return PretrainedWords.rebuild(description, fine_tune=fine_tune)
         if name is None:
             return None
         pretrained = PretrainedWords.download(name, fine_tune=fine_tune)
-        self.inputs = replace(self.inputs, pretrained=pretrained.description)
+        self.inputs = replace(inputs, pretrained=pretrained.description)
         return pretrained
 
     def optimizer_params(self, settings: Settings) -> dict[str, object]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import numpy as np
+from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
@@ -25,6 +26,12 @@ class TableEstimator(NeuralEstimator[_Task, _Head]):
     feature_names_in_: np.ndarray
     label_names_: list[Hashable]
     n_features_in_: int
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.multi_output = True
+        return tags
 
     @property
     def preprocessor_(self) -> Any:

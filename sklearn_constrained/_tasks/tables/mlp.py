@@ -1,4 +1,4 @@
-"""The classifier's default network."""
+"""The default networks for tables."""
 
 import itertools
 from collections.abc import Sequence

@@ -57,29 +57,25 @@ class Reader:
     options: dict[str, object]
 
     def table(self, X: Any, name: str) -> Table:
-        values = as_matrix_if_uniform(X) if self.transformer is None else X
-        columns, hidden = self.inputs.columns_of(X, values, name)
-        if self.transformer is None:
-            features, visible = self.inputs.numbers(
-                values, hidden, name, **self.options
-            )
+        inputs = self.inputs
+        is_plain = self.transformer is None
+        values = as_matrix_if_uniform(X) if is_plain else X
+        columns, hidden = inputs.columns_of(X, values, name)
+        if is_plain:
+            features, visible = inputs.numbers(values, hidden, name, **self.options)
         else:
             features = self._transformed(without_hidden(X, hidden, name), name)
             visible = None
         rows = np.arange(features.shape[0])
         return Table(
-            features,
-            visible,
-            columns,
-            rows,
-            self.inputs.dtype,
-            scaling=self.inputs.scaling,
+            features, visible, columns, rows, inputs.dtype, scaling=inputs.scaling
         )
 
     def _transformed(self, X: Any, name: str) -> Any:
         """Transform X with each raw column at its median, and append those columns."""
         raw = []
-        medians = self.inputs.raw.medians if self.inputs.raw else []
+        record = self.inputs.raw
+        medians = record.medians if record else []
         for place, median in zip(self._raw_places(), medians, strict=True):
             amounts = self._amounts(X, place)
             is_missing = np.isnan(amounts)
@@ -101,11 +97,12 @@ class Reader:
         if not hasattr(first, "__sklearn_tags__"):
             return X
         takes = get_tags(first).input_tags
-        if len(X.shape) == 2 and takes.string and not takes.two_d_array:
-            if X.shape[1] > 1:
+        shape = X.shape
+        if len(shape) == 2 and takes.string and not takes.two_d_array:
+            if shape[1] > 1:
                 raise ValueError(
                     f"{type(first).__name__} reads one column of text, but X has "
-                    f"{X.shape[1]} that "
+                    f"{shape[1]} that "
                     "are not in context_columns. Choose its column with a ColumnTransformer."
                 )
             return column_of(X, 0)
@@ -113,8 +110,9 @@ class Reader:
 
     def _raw_places(self) -> list[int]:
         """Locate the raw columns among those that are not hidden."""
-        hidden = self.inputs.hidden
-        columns = self.inputs.raw.columns if self.inputs.raw else []
+        inputs = self.inputs
+        hidden = inputs.hidden
+        columns = inputs.raw.columns if inputs.raw else []
         return [x - sum(i < x for i in hidden) for x in columns if x not in hidden]
 
     def _amounts(self, X: Any, place: int) -> np.ndarray:
@@ -128,13 +126,12 @@ class Reader:
         return Encoding("number")(name, column)[0].astype(float)
 
     def _learn_raw(self, positions: list[int], columns: list[np.ndarray]) -> None:
-        if self.inputs.raw is not None:
-            present = [
-                x[~np.isnan(x)] if (x == x).any() else np.zeros(1) for x in columns
-            ]
-            self.inputs = replace(
-                self.inputs, raw=self.inputs.raw.learned(positions, present)
-            )
+        inputs = self.inputs
+        if inputs.raw is None:
+            return
+        present = [x[~np.isnan(x)] for x in columns]
+        values = [x if len(x) else np.zeros(1) for x in present]
+        self.inputs = replace(inputs, raw=inputs.raw.learned(positions, values))
 
     def fit_transformer(
         self, X: Any, y: Any, rows: np.ndarray, weights: np.ndarray | None, seed: int
@@ -143,33 +140,32 @@ class Reader:
         self.transformer = transformer = seeded(clone(self.transformer), seed)
         columns, hidden = self.inputs.columns_of(X, X, "X")
         visible = without_hidden(X, hidden, "X")
-        training = visible if len(rows) == X.shape[0] else _safe_indexing(visible, rows)
+        every = np.arange(X.shape[0])
+        training = visible if len(rows) == len(every) else _safe_indexing(visible, rows)
         params = {}
         if weights is not None and has_fit_parameter(transformer, "sample_weight"):
             params["sample_weight"] = weights[rows]
         places = self._raw_places()
+        taken = self._as_taken(training)
         if places:
-            transformer.fit(self._as_taken(training), y, **params)
+            transformer.fit(taken, y, **params)
             amounts = [self._amounts(training, x) for x in places]
             self._learn_raw(list(range(-len(places), 0)), amounts)
             features = self._transformed(visible, "X")
         else:
             # A target encoder gives its own training rows other values than `transform` would.
-            features = self._checked(
-                transformer.fit_transform(self._as_taken(training), y, **params), "X"
-            )
-            others = np.setdiff1d(np.arange(X.shape[0]), rows)
+            features = self._checked(transformer.fit_transform(taken, y, **params), "X")
+            others = np.setdiff1d(every, rows)
             if len(others):
                 rest = self._transformed(_safe_indexing(visible, others), "X")
-                features = _stacked([features, rest], 0)[
-                    np.argsort(np.r_[rows, others])
-                ]
+                order = np.argsort(np.r_[rows, others])
+                features = _stacked([features, rest], 0)[order]
         self.inputs = replace(
             self.inputs,
             n_numbers=features.shape[1],
             float64=features.dtype == np.float64,
         )
-        return Table(features, None, columns, np.arange(X.shape[0]))
+        return Table(features, None, columns, every)
 
     def fit_plain(
         self,
@@ -183,33 +179,27 @@ class Reader:
         if is_automatic and is_frame(X) and min(X.shape):
             self._learn_encodings(X, rows)
         table = self.table(X, "X")
-        encodings = self.inputs.encodings
+        encodings = self.inputs.encodings or []
         places = self._raw_places()
-        codes = [x.n_codes for x in encodings] if encodings else None
+        codes = [x.n_codes for x in encodings]
         positions = [sum(map(len, codes[:x])) for x in places] if codes else places
-        is_encoded = encodings is not None and any(
-            x.kind != "number" for x in encodings
-        )
-        float64 = (
-            getattr(table.features, "dtype", None) == np.float64 and not is_encoded
-        )
+        is_encoded = any(x.kind != "number" for x in encodings)
+        features = table.features
+        float64 = getattr(features, "dtype", None) == np.float64 and not is_encoded
         scaling = None
         if is_automatic or positions:
-            some = rows_for_statistics(rows, table.features)
-            sample = (
-                table.features[some]
-                if table.visible is None
-                else table.features[some][:, table.visible]
-            )
+            some = rows_for_statistics(rows, features)
+            sample = features[some]
+            if table.visible is not None:
+                sample = sample[:, table.visible]
             amounts = [dense(sample[:, [x]])[:, 0].astype(float) for x in positions]
             self._learn_raw(positions, amounts)
             for position, values in zip(positions, amounts, strict=True):
                 sample = with_column(sample, position, values * 0)
                 float64 |= bool(np.nanmax(abs(values), initial=0) > 2**24)
+        n_features = table.n_features
         if is_automatic:
-            n_codes = (
-                np.concatenate(codes) if codes else np.zeros(table.n_features, int)
-            )
+            n_codes = np.concatenate(codes) if codes else np.zeros(n_features, int)
             scaling = learn_scaling(
                 sample,
                 None if weights is None else weights[some],
@@ -219,22 +209,23 @@ class Reader:
             float64 |= scaling is not None and scaling.needs_float64
         self.inputs = replace(
             self.inputs,
-            n_numbers=table.n_features,
+            n_numbers=n_features,
             scaling=scaling,
             float64=bool(float64),
         )
         return table
 
     def _learn_encodings(self, X: Any, rows: np.ndarray) -> None:
-        visible = without_hidden(X, self.inputs.hidden, "X")
+        inputs = self.inputs
+        visible = without_hidden(X, inputs.hidden, "X")
         places = self._raw_places()
         encodings = []
-        for place, name in enumerate(self.inputs.visible_names):
+        for place, name in enumerate(inputs.visible_names):
             encoding = Encoding.learn(
                 name, TypedColumn.of(column_of(visible, place))[rows]
             )
             encodings.append(encoding.as_amount(name) if place in places else encoding)
-        self.inputs = replace(self.inputs, encodings=encodings)
+        self.inputs = replace(inputs, encodings=encodings)
 
 
 class AutomaticPreprocessor:
@@ -250,15 +241,16 @@ class AutomaticPreprocessor:
 
     def transform(self, X: Any) -> np.ndarray:
         """Return what the module's fixed first layer makes of that."""
-        numbers = torch.from_numpy(self.encode(X))
+        numbers = self.encode(X)
         scaling = self._reader.inputs.scaling
-        return (
-            numbers if scaling is None else scaling.module().to(numbers.dtype)(numbers)
-        ).numpy()
+        if scaling is None:
+            return numbers
+        tensor = torch.from_numpy(numbers)
+        return scaling.module().to(tensor.dtype)(tensor).numpy()
 
 
 def seeded(transformer: Any, seed: int) -> Any:
-    """Let `random_state` fix the whole fit, and a checkpoint find the same features."""
+    """Set each `random_state` that is None, so that the same seed gives the same features."""
     params = transformer.get_params()
     unset = {
         k: seed
@@ -271,6 +263,5 @@ def seeded(transformer: Any, seed: int) -> Any:
 def _stacked(parts: list[Any], axis: int) -> Any:
     if not any(map(sparse.issparse, parts)):
         return np.concatenate(parts, axis)
-    return (sparse.hstack if axis else sparse.vstack)(
-        list(map(sparse.csr_array, parts)), "csr"
-    )
+    stack = sparse.hstack if axis else sparse.vstack
+    return stack(list(map(sparse.csr_array, parts)), "csr")

@@ -279,12 +279,13 @@ class ConstrainedSequenceTagger(SentenceEstimator[TagTask, TagsHead], SentencePa
         tags = TaskTags(head.labels, task, None)
         if not tags.has_scheme:
             raise ValueError("predict_spans needs tags that mark spans, such as B-PER.")
-        results: list[list[Span]] = [[] for _ in samples.sentences]
+        sentences = samples.sentences
+        results: list[list[Span]] = [[] for _ in sentences]
         for scores, batch in model._scores(samples, head):
             codes = head.codes(head.top_k(scores, batch, 1, given=True)[:, 0])
             for i, span in head.confident_spans(tags, scores, codes, batch):
                 row = batch.rows[i]
-                results[row].append(span.located(samples.sentences[row]))
+                results[row].append(span.located(sentences[row]))
         return object_array(results)
 
     def score(self, X: object, y: Iterable[object]) -> float:
@@ -303,8 +304,9 @@ class ConstrainedSequenceTagger(SentenceEstimator[TagTask, TagsHead], SentencePa
         """
         model = self._fitted()
         predicted = model.predict(X)
-        task, tags = next(iter(model._targets.tags.items()))
+        targets = model._targets
+        task, tags = next(iter(targets.tags.items()))
         if not mark_spans(split_tags(tags)):
             return word_accuracy(y, predicted, task)
-        names = tags if task in model._targets.numbered else None
+        names = tags if task in targets.numbered else None
         return span_counts(y, predicted, task, names, None, known_tags=tags).total().f1

@@ -65,9 +65,10 @@ class TagsHead(LabelHead):
             temperatures[parts] = best_temperature(
                 partial(_tempered_loss, by_factor[i])
             )
-        found = {"temperature": temperatures}
-        return found | {
-            "span_temperature": replace(self, found=found)._span_temperature(scored)
+        tempered = replace(self, found={"temperature": temperatures})
+        return {
+            **tempered.found,
+            "span_temperature": tempered._span_temperature(scored),
         }
 
     def _span_temperature(self, scored: list[tuple[Tensor, Batch]]) -> float:
@@ -87,18 +88,16 @@ class TagsHead(LabelHead):
             # `predict_spans` would refuse these rules, or sentences without their fields.
             return 1.0
         problems = []
-        is_right = list[bool]()
+        is_right: list[bool] = []
         for (_, batch), valid in zip(scored, given, strict=True):
             best = valid.argmax()
-            codes, gold = (
-                self._of_task(tags, x) for x in (self.codes(best), batch.gold)
-            )
-            is_judged = ~has_no_output(best) & ((gold >= 0).sum(1) == batch.lengths)
-            spans = [
-                x for x in find_spans(tags, codes, batch.lengths) if is_judged[x.row]
-            ]
+            codes = self._of_task(tags, self.codes(best))
+            gold = self._of_task(tags, batch.gold)
+            lengths = batch.lengths
+            is_judged = ~has_no_output(best) & ((gold >= 0).sum(1) == lengths)
+            spans = [x for x in find_spans(tags, codes, lengths) if is_judged[x.row]]
             spans = spans[: _MOST_SPANS // len(scored)]
-            wanted = set(find_spans(tags, gold.clip(min=0), batch.lengths))
+            wanted = set(find_spans(tags, gold.clip(min=0), lengths))
             is_right += [span in wanted for span in spans]
             problems.append((valid, codes, spans))
 

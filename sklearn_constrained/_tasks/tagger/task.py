@@ -1,8 +1,7 @@
 """The tagger's targets, head and outputs."""
 
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
-import numpy as np
 from torch import nn
 
 from sklearn_constrained._core.head import Choices
@@ -49,13 +48,14 @@ class TagTask(SentenceTask):
             columns = codes + [
                 span.start for span in self.targets.labels.spans.values()
             ]
-            words = np.flatnonzero(((columns == error.column) & (codes >= 0)).any(1))
-            if not len(words):
+            has_tag = ((columns == error.column) & (codes >= 0)).any(1)
+            if not (has_tag.any() and isinstance(labelled, Sentences)):
                 raise
-            starts = cast(Sentences, labelled).starts
-            row = np.searchsorted(starts, words[0], "right") - 1
+            word = has_tag.argmax()
+            starts = labelled.starts
+            row = starts.searchsorted(word, "right") - 1
             raise ValueError(
-                f"y[{row}], word {words[0] - starts[row] + 1}: {error}"
+                f"y[{row}], word {word - starts[row] + 1}: {error}"
             ) from None
 
     def top_layers(self, width: int) -> nn.Module:

@@ -36,13 +36,14 @@ class Answers:
                 "offer them as decision_function."
             )
         for span in self.spans:
-            totals = p[:, span].sum(1, keepdims=True)
+            of_output = p[:, span]
+            totals = of_output.sum(1, keepdims=True)
             if not totals.all():
                 raise ValueError(
                     f"The estimator abstains on X[{totals.argmin()}]: it gives no class any "
                     "probability, so there is no output for the rules to choose."
                 )
-            p[:, span] /= np.where(abs(totals - 1) > _ROUNDING, totals, 1)
+            of_output /= np.where(abs(totals - 1) > _ROUNDING, totals, 1)
         return p.clip(0, 1)
 
     def logits(self, answer: object) -> np.ndarray:
@@ -50,15 +51,17 @@ class Answers:
 
     def favouring(self, predicted: object, gains: np.ndarray) -> np.ndarray:
         """Shift the gains just enough that the classifier's own prediction is the best."""
+        targets = self.targets
         # Its several outputs may combine to none of our classes.
-        if isinstance(self.targets, ClassTargets) and isinstance(self.classes, list):
+        if isinstance(targets, ClassTargets) and isinstance(self.classes, list):
             return gains
         is_chosen = self._choices(predicted)
-        if isinstance(self.targets, LabelTargets):
+        if isinstance(targets, LabelTargets):
             return np.where(is_chosen, gains.clip(min=_LEAD), gains.clip(max=-_LEAD))
         for span in self.spans:
-            best = gains[:, span].max(1, keepdims=True)
-            gains[:, span] = np.where(is_chosen[:, span], best + _LEAD, gains[:, span])
+            of_output = gains[:, span]
+            best = of_output.max(1, keepdims=True)
+            np.copyto(of_output, best + _LEAD, where=is_chosen[:, span])
         return gains
 
     def _choices(self, predicted: object) -> np.ndarray:
@@ -67,19 +70,21 @@ class Answers:
         if isinstance(self.targets, LabelTargets):
             return self._by_part(predicted, never=0.0) > 0
         columns = predicted.reshape(len(predicted), -1).T
-        if isinstance(self.classes, list):
-            marks: object = list(map(np.equal.outer, columns, self.classes))
+        classes = self.classes
+        if isinstance(classes, list):
+            marks: object = list(map(np.equal.outer, columns, classes))
         else:
             marks = np.equal.outer(
-                columns[0].astype(object), np.asarray(self.classes, object)
+                columns[0].astype(object), np.asarray(classes, object)
             )
         return self._by_part(marks, never=0.0) > 0
 
     @property
     def spans(self) -> list[slice]:
-        if isinstance(self.targets, SeveralClassTargets):
-            return list(self.targets.labels.spans.values())
-        return [] if isinstance(self.targets, LabelTargets) else [slice(None)]
+        targets = self.targets
+        if isinstance(targets, SeveralClassTargets):
+            return list(targets.labels.spans.values())
+        return [] if isinstance(targets, LabelTargets) else [slice(None)]
 
     def _by_part(self, answer: object, never: float) -> np.ndarray:
         return self.targets.by_part(answer, self.classes, self.order, never)

@@ -1,5 +1,6 @@
 """What the wrappers of other libraries' estimators share."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_constrained._core.prepared import Prepared
+from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._data.columns import ColumnTypes
 from sklearn_constrained._data.tables.given import GivenSamples
 from sklearn_constrained._data.tables.inputs import (
@@ -52,15 +54,15 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
     @property
     def n_features_in_(self) -> int:
         """The number of columns of X."""
-        if self._inputs is not None:
-            return self._inputs.n_features + len(self._inputs.hidden)
-        return self.estimator_.n_features_in_
+        inputs = self._inputs
+        return self.estimator_.n_features_in_ if inputs is None else inputs.n_columns
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         """Their names, if X had any."""
-        if self._inputs is not None and self._inputs.names:
-            return np.array(self._inputs.names, object)
+        inputs = self._inputs
+        if inputs is not None and inputs.names:
+            return np.array(inputs.names, object)
         return self.estimator_.feature_names_in_
 
     def save(self, path: FilePath) -> None:
@@ -87,18 +89,26 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
         return self
 
     def _samples(self, X: object, n_rows: int) -> GivenSamples:
-        samples = GivenSamples(
-            X, n_rows, getattr(self, "feature_names_in_", None), self._column_types
-        )
+        try:
+            names = self.feature_names_in_
+        except AttributeError:
+            names = None
+        samples = GivenSamples(X, n_rows, names, self._column_types)
         if self._inputs is not None:
             X = as_table(X)
             samples.columns, _ = self._inputs.columns_of(X, X, "X")
         return samples
 
+    def _batches(self, X: object, values: np.ndarray, more: int = 0) -> Iterator[Batch]:
+        """Divide X into chunks with room for their `values`, and `more` numbers a row."""
+        n_rows, width = values.shape
+        return self._samples(X, n_rows).batches(width + more, "cpu")
+
     def _visible(self, X: object) -> object:
         """Return what the estimator reads of X."""
-        if self._inputs is None:
+        inputs = self._inputs
+        if inputs is None:
             return X
         X = as_table(X)
-        _, hidden = self._inputs.columns_of(X, X, "X")
+        _, hidden = inputs.columns_of(X, X, "X")
         return without_hidden(X, hidden, "X")

@@ -1,21 +1,16 @@
 """Rules on any classifier."""
 
-import itertools
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from functools import partial
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
 from sklearn.base import ClassifierMixin, clone
 from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import HasMethods
-from torch import Tensor
 
-from sklearn_constrained._audit.predictions import Predictions, chunks_of
 from sklearn_constrained._core.arguments import required
-from sklearn_constrained._core.feature import Feature, relied_on, still_valid
+from sklearn_constrained._core.feature import relied_on, still_valid
 from sklearn_constrained._core.head import Choices, Found
 from sklearn_constrained._core.parameters import COLUMNS, LABEL_NAMES, RULES, THRESHOLD
 from sklearn_constrained._core.prepared import Prepared
@@ -23,48 +18,39 @@ from sklearn_constrained._core.rules.bound_rules import BoundRules, bind
 from sklearn_constrained._core.rules.enforcing import Enforcer
 from sklearn_constrained._core.rules.protocol import Constraints, Scope
 from sklearn_constrained._core.rules.rules import Rules, is_function
-from sklearn_constrained._core.structures.structure import Evidence
 from sklearn_constrained._core.structures.valid_outputs import (
     bind_enforceable,
     check_logic,
 )
 from sklearn_constrained._core.training.randomness import as_number, new_seed
-from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._data.columns import Columns, Context, column_types
-from sklearn_constrained._data.tables.inputs import (
-    TableInputs,
-    as_table,
-    hidden_columns,
-)
 from sklearn_constrained._data.tables.raw_targets import one_column
 from sklearn_constrained._features.across_rows.feature import AcrossRows
 from sklearn_constrained._features.monotone.wrapped import WrappedMonotone
 from sklearn_constrained._features.rates.feature import RATE_PARAMETERS
 from sklearn_constrained._features.rates.wrapped import WrappedRates
-from sklearn_constrained._logic.structures.classes import Classes
-from sklearn_constrained._tasks.classifier.head import ClassHead, JointDecision
+from sklearn_constrained._tasks.classifier.head import ClassHead
 from sklearn_constrained._tasks.classifier.label_targets import LabelTargets
-from sklearn_constrained._tasks.classifier.learn_targets import completed
-from sklearn_constrained._tasks.classifier.predictions import ClassPredictions
 from sklearn_constrained._tasks.classifier.targets import TableTargets
 from sklearn_constrained._tasks.tables.preprocessing import seeded
 from sklearn_constrained._tasks.wrappers.base import Wrapper
 from sklearn_constrained._tasks.wrappers.classifier_fit import (
     WrapperFeature,
     WrapperFit,
+    hide_columns,
+)
+from sklearn_constrained._tasks.wrappers.classifier_predictions import (
+    WrapperPredictions,
 )
 from sklearn_constrained._tasks.wrappers.wrapped import (
-    Wrapped,
     targets_for,
-    unlabelled_mark,
 )
-from sklearn_constrained._utils.frames import column_names
-from sklearn_constrained._utils.types import Codes, LabelNames, RandomSeed, Threshold
+from sklearn_constrained._utils.types import LabelNames, RandomSeed, Threshold
 
 _ADVICE = "Train on it with ConstrainedNeuralClassifier."
 
 
-class ConstrainedClassifier(ClassPredictions, ClassifierMixin, Wrapper):
+class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
     """Enforce rules on the predictions of any classifier.
 
     ``predict`` keeps the classifier's answer if that is valid, and otherwise returns the
@@ -141,12 +127,9 @@ class ConstrainedClassifier(ClassPredictions, ClassifierMixin, Wrapper):
         AcrossRows,
         WrappedRates,
     )
-    # The fields of `Wrapped` that tell how to read the estimator's answers.
-    _reading: tuple[bool, list[int] | None, bool]
     _found: Found
     # What the features relied on in the fit. See `still_valid`.
     _fitted_under: list[str]
-    _groups: dict[Hashable, list[Hashable]]
 
     def __init__(
         self,
@@ -213,11 +196,12 @@ class ConstrainedClassifier(ClassPredictions, ClassifierMixin, Wrapper):
         )
         check_logic(bound, warn=True)
         head = self._new_head(targets, bound, rules, active)
-        hidden, inputs = self._hide(X, active, estimator if is_frozen else None)
-        seed = new_seed(
-            as_number(None) if self.random_state is None else self.random_state
+        hidden, inputs = hide_columns(
+            X, self.context_columns, active, estimator if is_frozen else None
         )
-        if not is_frozen and self.random_state is not None:
+        random_state = self.random_state
+        seed = new_seed(as_number(None) if random_state is None else random_state)
+        if not is_frozen and random_state is not None:
             seeded(estimator, seed)
         dropped = inputs.hidden if inputs else []
         fit = WrapperFit(
@@ -238,7 +222,10 @@ class ConstrainedClassifier(ClassPredictions, ClassifierMixin, Wrapper):
             fit = feature.configure(fit)
         wrapped = fit.fitted()
         found = {k: v for feature in active for k, v in feature.measure(fit).items()}
+        types = column_types(X)
+        fitted_under = relied_on(features)
 
+        # Nothing below can fail, so a fit that does changes nothing.
         for feature in features:
             vars(self).update(feature.attributes())
         self.estimator_ = wrapped.estimator
@@ -246,11 +233,11 @@ class ConstrainedClassifier(ClassPredictions, ClassifierMixin, Wrapper):
         self.label_names_ = targets.labels.keys
         self._reading = wrapped[2:]
         self._targets = targets
-        self._column_types = column_types(X)
+        self._column_types = types
         self._inputs = inputs
         self._groups = bound.scope.groups
         self._found = found
-        self._fitted_under = relied_on(features)
+        self._fitted_under = fitted_under
         self._prepared = Prepared()
         self._prepared.keep("head", self._head_params, replace(head, found=found))
         return self
@@ -267,36 +254,15 @@ class ConstrainedClassifier(ClassPredictions, ClassifierMixin, Wrapper):
         targets: TableTargets,
         bound: BoundRules,
         rules: Rules,
-        features: Iterable[Feature],
+        features: Iterable[WrapperFeature],
     ) -> ClassHead:
         functions = Enforcer(bind(rules.functions, bound.scope).rules)
         head = targets.head(
             targets.valid(bound), Choices(rules, functions), self.threshold
         )
         for feature in features:
-            head = cast(ClassHead, feature.shape(head, None))
+            head = feature.shape(head, None)
         return head
-
-    def _hide(
-        self, X: object, features: Iterable[Feature], frozen: object
-    ) -> tuple[list[int], TableInputs | None]:
-        """Return the columns that only rules read, and a record of any that are dropped."""
-        groups = [x for feature in features for x in feature.hidden_columns()]
-        if not groups and self.context_columns is None:
-            return [], None
-        table = as_table(X)
-        names = column_names(table)
-        hidden = hidden_columns(table, self.context_columns, groups)
-        seen = getattr(frozen, "feature_names_in_", None)
-        dropped = [
-            i for i in hidden if names is None or seen is None or names[i] not in seen
-        ]
-        width = table.shape[1]
-        if not dropped or getattr(frozen, "n_features_in_", None) == width:
-            return hidden, None
-        return hidden, TableInputs(
-            names, dropped, width - len(dropped), types=column_types(table)
-        )
 
     def predict_proba(self, X: object) -> Any:
         """Return the probabilities nearest to the estimator's that agree with the rules.
@@ -318,7 +284,8 @@ class ConstrainedClassifier(ClassPredictions, ClassifierMixin, Wrapper):
         p = self._part_probabilities(X)
         if isinstance(targets, LabelTargets):
             # scikit-learn expects the probabilities of labels strictly between 0 and 1.
-            p = p.clip(np.finfo(p.dtype).tiny, 1 - np.finfo(p.dtype).epsneg)
+            limits = np.finfo(p.dtype)
+            p = p.clip(limits.tiny, 1 - limits.epsneg)
         return targets.by_output(p)
 
     @property
@@ -340,68 +307,3 @@ class ConstrainedClassifier(ClassPredictions, ClassifierMixin, Wrapper):
             )
 
         return self._prepared.made("head", self._head_params, make)
-
-    @property
-    def _wrapped(self) -> Wrapped:
-        return Wrapped(self.estimator_, self._targets, *self._reading)
-
-    def _gold(self, y: object, *, unseen: int) -> Codes:
-        codes = self._targets.encode(y, unlabelled_mark(self.estimator_), unseen=unseen)
-        return completed(codes, self._targets, self._head().choices.rules)
-
-    def _gains(self, X: object) -> Iterator[tuple[Tensor, Batch]]:
-        gains = self._wrapped.gains(self._head(), self._visible(X))
-        for batch in self._samples(X, len(gains)).batches(gains.shape[1], "cpu"):
-            yield torch.from_numpy(gains[batch.rows]), batch
-
-    def _joint_decision(self, X: object) -> JointDecision | None:
-        head = self._head()
-        if head.decide_jointly is None:
-            return None
-        return head.decide_jointly(
-            head, list(self._gains(X)), self._row_probabilities(X)
-        )
-
-    def _best(self, X: object) -> Iterator[np.ndarray]:
-        joint = self._joint_decision(X)
-        if joint:
-            return iter([joint.codes])
-        return itertools.starmap(self._head().decide, self._gains(X))
-
-    def _part_probabilities(self, X: object) -> np.ndarray:
-        joint = self._joint_decision(X)
-        return joint.marginals() if joint else self._row_probabilities(X)
-
-    def _row_probabilities(self, X: object) -> np.ndarray:
-        """Return the probabilities under the rules on single rows."""
-        head = self._head()
-        valid = head.valid
-        p, scores = self._wrapped.estimates(self._visible(X))
-        if not head.enforced:
-            return p
-        nearest = (
-            valid.structure.nearest
-            if isinstance(valid.structure, Classes)
-            else valid.projection
-        )
-        for batch in self._samples(X, len(p)).batches(p.shape[1], "cpu"):
-            evidence = Evidence(
-                head.allowed_classes(batch), facts=valid.facts(batch.context)
-            )
-            if valid.conditions or evidence.known is not None:
-                # This raises for a row without any valid output.
-                head.chosen(torch.from_numpy(scores[batch.rows]), batch)
-            p[batch.rows] = nearest(p[batch.rows], evidence)
-        return p
-
-    def _predictions(self, X: object, y: object) -> Predictions:
-        """Return all that the metrics need, to judge `predict` by any rules."""
-        head = self._fitted()._head()
-        codes = np.concatenate(list(self._best(X)))
-        samples = self._samples(X, len(codes))
-        if y is not None:
-            samples.set_targets(
-                self._targets.encode(y, unlabelled_mark(self.estimator_), unseen=-1)
-            )
-        chunks = chunks_of(head, samples, codes, partial(self._part_probabilities, X))
-        return Predictions(head, samples, chunks, head.choices.rules, self._groups)

@@ -1,6 +1,6 @@
 """What the features of `ConstrainedClassifier` get and give."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,9 +10,14 @@ from sklearn.base import clone
 from sklearn_constrained._core.feature import Feature
 from sklearn_constrained._core.head import Found
 from sklearn_constrained._core.rules.bound_rules import BoundRules
-from sklearn_constrained._data.columns import Columns
+from sklearn_constrained._data.columns import Columns, column_types
 from sklearn_constrained._data.tables.given import GivenSamples
-from sklearn_constrained._data.tables.inputs import as_table, without_hidden
+from sklearn_constrained._data.tables.inputs import (
+    TableInputs,
+    as_table,
+    hidden_columns,
+    without_hidden,
+)
 from sklearn_constrained._tasks.classifier.head import ClassHead
 from sklearn_constrained._tasks.classifier.learn_targets import completed
 from sklearn_constrained._tasks.classifier.targets import TableTargets
@@ -23,6 +28,7 @@ from sklearn_constrained._tasks.wrappers.wrapped import (
     unlabelled_mark,
 )
 from sklearn_constrained._utils.arrays import sample_weights
+from sklearn_constrained._utils.frames import column_names
 
 
 @dataclass(frozen=True)
@@ -49,11 +55,9 @@ class WrapperFit:
     @cached_property
     def visible(self) -> object:
         """What the estimator reads of X."""
-        return (
-            without_hidden(as_table(self.X), self.dropped, "X")
-            if self.dropped
-            else self.X
-        )
+        if not self.dropped:
+            return self.X
+        return without_hidden(as_table(self.X), self.dropped, "X")
 
     def fitted(self, rows: np.ndarray | None = None) -> Wrapped:
         """Fit a clone of the estimator on some rows, or on all."""
@@ -62,12 +66,11 @@ class WrapperFit:
         params = self.fit_params
         if rows is not None:
             n_rows = len(self.samples().rows)
-            by_row = {
-                k: x
-                for k, x in params.items()
-                if isinstance(x, Sized) and len(x) == n_rows
+            params = params | {
+                name: some_rows(value, rows)
+                for name, value in params.items()
+                if isinstance(value, Sized) and len(value) == n_rows
             }
-            params = params | {k: some_rows(x, rows) for k, x in by_row.items()}
             X = some_rows(X, rows)
             y = some_rows(y, rows)
         rules = self.head.choices.rules
@@ -84,16 +87,20 @@ class WrapperFit:
     def samples(self) -> GivenSamples:
         """Return the rows with their targets and their weights."""
         codes = self.targets.encode(self.y, unlabelled_mark(self.estimator), unseen=-1)
-        samples = GivenSamples(self.X, codes.shape[0])
+        n_rows = codes.shape[0]
+        samples = GivenSamples(self.X, n_rows)
         samples.set_targets(completed(codes, self.targets, self.head.choices.rules))
         weights = self.fit_params.get("sample_weight")
         if weights is not None:
-            samples.weights = sample_weights(weights, codes.shape[0])
+            samples.weights = sample_weights(weights, n_rows)
         return samples
 
 
 class WrapperFeature(Feature):
     """A feature of the wrapper, which has these two hooks in place of those for a network."""
+
+    def shape(self, head: ClassHead, inputs: object) -> ClassHead:
+        return head
 
     def configure(self, fit: WrapperFit) -> WrapperFit:
         """Set parameters of `fit.estimator`, before it is fitted."""
@@ -102,3 +109,25 @@ class WrapperFeature(Feature):
     def measure(self, fit: WrapperFit) -> Found:
         """Return what to add to `head.found`, after the estimator has been fitted."""
         return {}
+
+
+def hide_columns(
+    X: object, context_columns: object, features: Iterable[Feature], frozen: object
+) -> tuple[list[int], TableInputs | None]:
+    """Return the columns that only rules read, and a record of any that are dropped."""
+    groups = [x for feature in features for x in feature.hidden_columns()]
+    if not groups and context_columns is None:
+        return [], None
+    table = as_table(X)
+    names = column_names(table)
+    hidden = hidden_columns(table, context_columns, groups)
+    seen = getattr(frozen, "feature_names_in_", None)
+    dropped = [
+        i for i in hidden if names is None or seen is None or names[i] not in seen
+    ]
+    width = table.shape[1]
+    if not dropped or getattr(frozen, "n_features_in_", None) == width:
+        return hidden, None
+    return hidden, TableInputs(
+        names, dropped, width - len(dropped), types=column_types(table)
+    )

@@ -125,23 +125,23 @@ default="euclidean"
         )
         head = self._new_head(targets)
         # Binding the rules to X names any column that it lacks, before the long fit.
-        bind(
-            head.choices.rules,
-            replace(head.scope, context=Context(Columns.of_table(X)), is_new=True),
-        )
+        context = Context(Columns.of_table(X))
+        bind(head.choices.rules, replace(head.scope, context=context, is_new=True))
         estimator = clone(self.estimator)
         estimator.fit(X, y, **self._routed(params))
         columns = column_names(y) if targets.is_named else None
         # A frozen model may know its outputs by name, and in another order than y.
         own = getattr(innermost(estimator)[0], "label_names_", [])
         columns = own if columns and set(own) == set(columns) else columns
-        self._order = list(map((columns or targets.names).index, targets.names))
+        types = column_types(X)
+        names = targets.names
+        self._order = list(map((columns or names).index, names))
         self.estimator_ = estimator
         self._targets = targets
-        self.label_names_ = targets.names
+        self.label_names_ = names
         self._prepared = Prepared()
         self._prepared.keep("head", [self.constraints, self.metric], head)
-        self._column_types = column_types(X)
+        self._column_types = types
         return self
 
     def predict(self, X: object) -> np.ndarray:
@@ -159,11 +159,10 @@ default="euclidean"
         """
         head = self._fitted()._head()
         numbers, is_flat = self._estimates(X)
-        if head.valid.names:
-            z = head.valid.coordinates(numbers)
-            batches = self._samples(X, len(z)).batches(
-                z.shape[1] + len(head.valid.names), "cpu"
-            )
+        valid = head.valid
+        if valid.names:
+            z = valid.coordinates(numbers)
+            batches = self._batches(X, z, len(valid.names))
             numbers = joined(
                 (head.predict(torch.from_numpy(z[x.rows]), x) for x in batches),
                 len(z),
@@ -181,8 +180,8 @@ default="euclidean"
         return numbers, np.ndim(given) == 1
 
     def _unruled(self, X: object) -> Iterator[Unruled]:
-        numbers = self._estimates(X)[0]
-        batches = self._samples(X, len(numbers)).batches(numbers.shape[1], "cpu")
+        numbers, _ = self._estimates(X)
+        batches = self._batches(X, numbers)
         return (Unruled(x, numbers[x.rows], {}) for x in batches)
 
     def score(self, X: object, y: object, sample_weight: object = None) -> float:
@@ -228,8 +227,9 @@ def _basis(metric: object, targets: NumberTargets) -> np.ndarray:
     """Return a lower triangular L, or its diagonal, such that L L' is the covariance."""
     spread = targets.spread
     names = targets.names
+    n_outputs = len(names)
     if isinstance(metric, str):
-        return spread if metric == "scaled" else np.full(len(names), np.median(spread))
+        return spread if metric == "scaled" else np.full(n_outputs, np.median(spread))
     metric = by_names(metric)
     if isinstance(metric, dict):
         try:
@@ -237,11 +237,9 @@ def _basis(metric: object, targets: NumberTargets) -> np.ndarray:
         except KeyError as error:
             raise ValueError(f"metric lacks the output {error}.") from None
     matrix = check_array(metric, dtype=np.float64, input_name="metric")
-    if (
-        matrix.shape != (len(names),) * 2
-        or abs(matrix - matrix.T).max() > 1e-6 * abs(matrix).max()
-    ):
-        raise ValueError(f"metric must be a symmetric matrix with {len(names)} rows.")
+    is_square = matrix.shape == (n_outputs, n_outputs)
+    if not is_square or abs(matrix - matrix.T).max() > 1e-6 * abs(matrix).max():
+        raise ValueError(f"metric must be a symmetric matrix with {n_outputs} rows.")
     sizes = np.sqrt(abs(matrix.diagonal())) + 1e-300
     # Cholesky's method would pass a singular matrix or not, as it happens to be rounded.
     if not np.linalg.eigvalsh(matrix / sizes / sizes[:, None]).min() > 1e-10:

@@ -59,14 +59,15 @@ class Wrapped(NamedTuple):
         """Return the probability of each class or label, and its score."""
         answers = self._answers
         is_set = isinstance(self.targets, LabelTargets)
-        if hasattr(self.estimator, "predict_proba"):
-            p = answers.probabilities(self.estimator.predict_proba(X))
+        estimator = self.estimator
+        if hasattr(estimator, "predict_proba"):
+            p = answers.probabilities(estimator.predict_proba(X))
             if is_set:
                 return p, special.logit(
                     p.clip(_SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY)
                 )
             return p, np.log(p.clip(min=_SMALLEST_PROBABILITY**2))
-        scores = answers.logits(self.estimator.decision_function(X))
+        scores = answers.logits(estimator.decision_function(X))
         by_output = [special.softmax(scores[:, span], 1) for span in answers.spans]
         p = special.expit(scores) if is_set else np.hstack(by_output)
         return p, scores.clip(min=-1e30)
@@ -74,10 +75,8 @@ class Wrapped(NamedTuple):
 
 def unlabelled_mark(estimator: object) -> Any:
     """Return what marks an unknown label in the y of a semi-supervised estimator."""
-    if isinstance(
-        innermost(estimator, is_fitted=False)[0],
-        SelfTrainingClassifier | LabelPropagation | LabelSpreading,
-    ):
+    inner, _ = innermost(estimator, is_fitted=False)
+    if isinstance(inner, SelfTrainingClassifier | LabelPropagation | LabelSpreading):
         return -1
     return stated(estimator, "missing_label")
 
@@ -109,9 +108,11 @@ def fit_inner(
     is_frozen: bool,
 ) -> Wrapped:
     """Fit in place, on y as it came wherever the estimator takes that."""
-    wrapped = Wrapped(estimator, targets)
+    order = None
+    is_numbered = False
     mark = unlabelled_mark(estimator)
-    if not targets.is_plain:
+    is_plain = targets.is_plain
+    if not is_plain:
         y = targets.encode(y, mark, unseen=None)
     elif isinstance(targets, LabelTargets | SeveralClassTargets):
         inner = (
@@ -119,26 +120,24 @@ def fit_inner(
         )
         names = getattr(inner, "names", None) or column_names(y)
         if names and set(names) == set(targets.names):
-            wrapped = Wrapped(
-                estimator, targets, order=list(map(names.index, targets.names))
-            )
+            order = list(map(names.index, targets.names))
         if not is_frozen and type(targets) is LabelTargets:
             codes = targets.encode(y, mark, unseen=None)
             whole = completed(codes, targets, rules)
             if (whole != codes).sum():
                 y = np.where(dense(whole) < 0, mark, dense(whole)) if mark else whole
-                wrapped = Wrapped(estimator, targets)
+                order = None
     try:
         estimator.fit(X, y, **params)
     except ValueError as error:
         # XGBoost, for one, takes only the classes 0, 1, 2 and so on.
-        if not (isinstance(targets, ClassTargets) and targets.is_plain):
+        if not (isinstance(targets, ClassTargets) and is_plain):
             raise
         try:
             estimator.fit(X, targets.encode(y, mark, unseen=None), **params)
         except ValueError:
             raise error from None
-        wrapped = Wrapped(estimator, targets, is_numbered=True)
+        is_numbered = True
     if not hasattr(estimator, "predict_proba"):
         if not hasattr(estimator, "decision_function"):
             raise TypeError(
@@ -151,4 +150,4 @@ def fit_inner(
             raise ValueError(
                 "The estimator scores pairs of classes. Set decision_function_shape='ovr'."
             )
-    return wrapped
+    return Wrapped(estimator, targets, is_numbered, order)

@@ -15,7 +15,9 @@ from sklearn_constrained._core.structures.distribution import Distribution
 from sklearn_constrained._methods.hinge import Hinge
 
 PAGE = Path(__file__).parents[1] / "CONTRIBUTING.md"
-FEATURE, RULE, STRUCTURE = re.findall(r"^```python\n(.*?)^```", PAGE.read_text(), re.M | re.S)
+FEATURE, RULE, STRUCTURE = re.findall(
+    r"^```python\n(.*?)^```", PAGE.read_text(), re.M | re.S
+)
 
 
 def documented(kind):
@@ -39,11 +41,14 @@ def test_all_four_losses_equal_enumeration(kind, rescaling):
         found = loss(Distribution(structure, torch.tensor(scores[None])), gold[None])
         assert found.item() == pytest.approx(expected[rescaling])
 
+
 def test_the_feature_shrinks_the_scores_and_its_temperature_undoes_that():
     names = {"__name__": __name__}
     exec(FEATURE, names)
     model, X = names["model"], names["X"]
-    plain = names["ConstrainedNeuralClassifier"](**model.get_params()).fit(X, X.argmax(1))
+    plain = names["ConstrainedNeuralClassifier"](**model.get_params()).fit(
+        X, X.argmax(1)
+    )
     inputs = torch.from_numpy(model.preprocessor_.encode(X))
     sizes = [x.net_.module_(inputs).abs().mean() for x in (model, plain)]
     assert sizes[0] < sizes[1] / 2

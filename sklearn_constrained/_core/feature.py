@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from sklearn_constrained._core.head import Found, Head
 from sklearn_constrained._core.prepared import plain_value
 from sklearn_constrained._core.rules.bound_rules import BoundRules
-from sklearn_constrained._core.rules.rules import Rules, name_of, unwrap
+from sklearn_constrained._core.rules.protocol import BuiltInRule
+from sklearn_constrained._core.rules.rules import Rules, is_enforceable, name_of, unwrap
 from sklearn_constrained._core.settings import Settings
 from sklearn_constrained._core.training.data import TrainingData
 from sklearn_constrained._core.training.forward_pass import Term
 from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._data.tables.inputs import TableInputs
 from sklearn_constrained._logic.predicate import Predicate
-from sklearn_constrained._utils.frames import by_names
 
 
 class FitArguments(NamedTuple):
@@ -159,6 +159,24 @@ class Feature:
         return []
 
 
+class FitOnlyRules(Feature):
+    """Notices a built-in rule that came after the fit, and that only a fit can act on."""
+
+    def relies_on(self) -> list[str]:
+        rules = self.rules.of_kind(BuiltInRule)
+        # One that suits numbers too shapes the network, which its own feature checks.
+        return [repr(x) for x in rules if not (is_enforceable(x) or x._takes_numbers)]
+
+
+def features_of(estimator: Any) -> list[Feature]:
+    """Make an estimator's features under its present rules, or none if those are faulty."""
+    try:
+        rules = Rules(estimator.constraints)
+    except ValueError:
+        return []
+    return [kind(estimator, rules) for kind in estimator._features]
+
+
 def relied_on(features: Iterable[Feature]) -> list[str]:
     """Describe what some features rely on, and name what each has found by that."""
     described = []
@@ -195,11 +213,11 @@ def still_valid(
 
 
 def decision_rules(rules: Rules, threshold: object, *, enforces_functions: bool) -> str:
-    """Describe what else decides a prediction, in words that survive a model file."""
+    """Describe what else decides a prediction."""
     functions = rules.functions if enforces_functions else ()
     # A rule that holds code prints that code's address.
     described = [
         name_of(x) if isinstance(x, Predicate) else repr(x) for x in rules.enforceable
     ]
     described += [name_of(unwrap(x)) for x in functions]
-    return repr([described, plain_value(by_names(threshold))])
+    return repr([described, plain_value(threshold)])

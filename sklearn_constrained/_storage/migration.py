@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_constrained._core.feature import Feature, relied_on
+from sklearn_constrained._core.feature import Feature, features_of, relied_on
 from sklearn_constrained._core.rules.protocol import Constraints
 from sklearn_constrained._core.rules.rules import Rules, name_of, unwrap
 from sklearn_constrained._storage.archive import convert
@@ -42,18 +42,13 @@ def upgrade(
 
 
 def upgrade_restored(version: int, estimator: Any) -> None:
-    """Describe what a restored model was fitted under in the present words.
+    """Describe what a restored model was fitted under, where it has that in other words.
 
-    Up to version 4 it listed only the rules, and before version 4 not even those.
+    None stands for the rules that were stored with it. Format 4 listed only some rules.
     """
-    if version >= 5 or not hasattr(estimator, "_fitted_under"):
-        return
-    known = estimator._fitted_under
-    estimator._fitted_under = []
-    # Rules that cannot be read raise again in `predict`.
-    with suppress(ValueError):
-        rules = Rules(estimator.constraints)
-        features = [kind(estimator, rules) for kind in estimator._features]
+    known = getattr(estimator, "_fitted_under", ())
+    if known is None or (known and version < 5):
+        features = features_of(estimator)
         estimator._fitted_under = relied_on(
             x for x in features if known is None or _knew(x, known)
         )

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_constrained import constraints as rule_package
 from sklearn_constrained import modules as module_package
+from sklearn_constrained._core.feature import features_of, relied_on
 from sklearn_constrained._core.rules.protocol import Constraints, Parameters, TrainOnly
 from sklearn_constrained._core.rules.rules import NamedRule, Rules, name_of, unwrap
 from sklearn_constrained._logic.conditions.arithmetic import _LinearRule
@@ -225,6 +226,11 @@ def save_model(estimator: Any, path: FilePath, *, optimizer_state: bool) -> None
         raise ValueError(f"{kind.__name__} is a subclass, which only pickle can store.")
     attributes = plain_attributes(estimator)
     attributes = with_converted(attributes, ("cost", "threshold", "metric"), by_names)
+    # A file turns a NumPy number or a timestamp in a rule into one that prints otherwise.
+    if attributes.get("_fitted_under") and estimator._fitted_under == relied_on(
+        features_of(estimator)
+    ):
+        attributes["_fitted_under"] = None
     state = None
     if "net_" in attributes:
         state = net_state(attributes.pop("net_"))
@@ -268,8 +274,9 @@ def load_model(
         attributes = content["attributes"]
         _fill_in_estimators(attributes, fitted, path, trusted)
         upgrade(version, attributes, content["net"], _NotStored)
-        _restore(estimator, content, path, module, constraints)
+        vars(estimator).update(with_records(attributes))
         upgrade_restored(version, estimator)
+        _restore(estimator, content, path, module, constraints)
     except KeyError as error:
         raise ValueError(
             f"{path} names {error}, which this release lacks. It is damaged, or comes from "
@@ -292,7 +299,6 @@ def _restore(
     module: object,
     constraints: Constraints,
 ) -> None:
-    vars(estimator).update(with_records(content["attributes"]))
     with config_context(enable_metadata_routing=True):
         for method, requests in content["requests"].items():
             if requests and method in _ROUTED:

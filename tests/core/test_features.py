@@ -117,7 +117,7 @@ def test_a_change_that_could_undo_a_rate_asks_for_a_fit(make, change, tmp_path):
     predicted, params = model.predict(X), model.get_params(deep=False)
     model.set_params(**change).save(tmp_path / "model")
     for changed in (model, load(tmp_path / "model")):
-        with pytest.raises(ValueError, match=r"MinRecall.*Fit again"):
+        with pytest.raises(ValueError, match=r"acts in the fit.*Fit again"):
             changed.predict(X)
         changed.set_params(**{name: params[name] for name in change})
         np.testing.assert_array_equal(changed.predict(X), predicted)
@@ -145,6 +145,32 @@ def test_offsets_go_with_their_class_shares():
     assert model.predict(X).mean() == pytest.approx(0.9, abs=0.03)
     model.set_params(constraints=None)
     np.testing.assert_array_equal(model.predict_proba(X), plain.predict_proba(X))
+
+
+def test_class_shares_can_go_while_heuristics_stay():
+    votes = ["usually(a > 1 -> 1)", "usually(a < 0 -> 0)"]
+    model = classifier(
+        constraints=[*votes, "class_shares({0: 0.1, 1: 0.9})"], alpha_w=0.03
+    )
+    assert model.fit(X, y).predict(X).mean() > 0.85
+    assert model.set_params(constraints=votes).predict(X).mean() < 0.6
+
+
+@pytest.mark.parametrize(
+    ("kind", "rule"),
+    [("tagger", "max_rate(O, 0.5)"), ("classifier", "per(a, at_most(1, 1))")],
+)
+def test_a_rule_that_only_a_fit_can_act_on_is_refused_after_it(kind, rule):
+    model, X, y = with_text(kind)
+    model.set_params(constraints=None, early_stopping=False).fit(X, y)
+    with pytest.raises(ValueError, match="added after the fit"):
+        model.set_params(constraints=rule).predict(X)
+
+
+def test_the_wrapper_shows_the_group_of_a_rate_that_it_only_counts():
+    rules = [RECALL, TrainOnly("demographic_parity(g, 0.1)")]
+    model = ConstrainedClassifier(LogisticRegression(), constraints=rules)
+    assert model.fit(X.assign(g=X.b > 0), y).estimator_.n_features_in_ == 3
 
 
 def is_low(label, b):
@@ -186,7 +212,9 @@ def test_folds_repeat_a_callback_and_write_no_checkpoint(tmp_path):
 
 
 def test_a_schedule_counts_epochs_and_so_takes_held_out_rows():
-    schedule = callbacks.LRScheduler(torch.optim.lr_scheduler.OneCycleLR, max_lr=0.01, total_steps=4)
+    schedule = callbacks.LRScheduler(
+        torch.optim.lr_scheduler.OneCycleLR, max_lr=0.01, total_steps=4
+    )
     settings = classifier(constraints=RECALL, callbacks=[schedule]).fit(X, y).settings_
     assert (settings.rate_folds, settings.n_held_out) == (0, 75)
 

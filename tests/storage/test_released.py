@@ -11,6 +11,7 @@ from examples import make_task, predictions
 from sklearn_constrained import load
 from sklearn_constrained._storage.archive import FORMAT_VERSION
 from sklearn_constrained.datasets import Tree
+from sklearn_constrained.modules import MLP, SparseLinear
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -65,10 +66,41 @@ def test_tables_monotone_rules_numbers_and_multipliers_of_format_3_open():
     assert [lagrangian(p).item() for _ in penalties] == pytest.approx(penalties)
 
 
-def test_policies_and_ordered_outputs_of_format_4_open():
-    path = Path(__file__).parent / "released" / "policy_forms_4.pickle"
+@pytest.mark.parametrize("version", range(4, FORMAT_VERSION + 1))
+def test_policies_and_ordered_outputs_open(version):
+    path = Path(__file__).parent / "released" / f"policy_forms_{version}.pickle"
     for model, X, expected in pickle.loads(path.read_bytes()):
         if expected.dtype.kind == "f":
             np.testing.assert_allclose(model.predict(X), expected, rtol=1e-5)
         else:
             np.testing.assert_array_equal(model.predict(X), expected)
+
+
+def test_a_policy_of_format_4_still_notices_a_change():
+    path = Path(__file__).parent / "released" / "policy_forms_4.pickle"
+    priced = [
+        x for x in pickle.loads(path.read_bytes()) if getattr(x[0], "rates_", None)
+    ]
+    assert len(priced) > 1
+    for model, X, _ in priced:
+        rules = (
+            model.constraints
+            if isinstance(model.constraints, list)
+            else [model.constraints]
+        )
+        model.set_params(constraints=[*rules, 'city == "a" -> not top'])
+        with pytest.raises(ValueError, match="Fit again"):
+            model.predict(X)
+
+
+def test_parts_that_name_the_files_of_format_4_open():
+    path = Path(__file__).parent / "released" / "parts_4.pickle"
+    parts = pickle.loads(path.read_bytes())
+    preprocessor, X, transformed = parts["preprocessor"]
+    np.testing.assert_array_equal(preprocessor.transform(X), transformed)
+    assert parts["grid"] == {"module": [MLP, SparseLinear]}
+    assert parts["trees"] == [
+        Tree(heads, relations) for heads, relations in parts["arcs"]
+    ]
+    weights = parts["module"].state_dict()
+    assert [x.sum().item() for x in weights.values()] == pytest.approx(parts["sums"])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -30,13 +31,15 @@ _INSIDE = 1e-3
 View = Callable[[Part, np.ndarray, Tensor], Probabilities]
 
 
+# Those that have passed their check, which would slow each prediction down.
+_PROBED: WeakSet["Enforcer"] = WeakSet()
+
+
 class Enforcer:
     """Calls some rules on outputs, and searches for those that break none."""
 
     def __init__(self, rules: Sequence[BoundRule]) -> None:
         self.rules = rules
-        # Remembers a check that has passed, since it would slow each prediction down.
-        self._is_probed = False
         self.names = [name for rule in rules for name in rule.names]
 
     def _values(self, p: Probabilities) -> list[Tensor]:
@@ -59,7 +62,7 @@ class Enforcer:
     @torch.no_grad()
     def probe(self, part: Part, view: View, shape: tuple[int, ...]) -> None:
         """Raise if a rule's value for a sample depends on other samples, on random outputs."""
-        if self._is_probed:
+        if self in _PROBED:
             return
         values = part.batch.tensor(np.random.default_rng(0).random((6, *shape)))
         places = np.arange(6) % len(part.rows)
@@ -71,7 +74,8 @@ class Enforcer:
         for rule in self.rules:
             if reads_other_rows(rule, views[0], views[1], half):
                 raise _unenforceable(rule, "reads other samples of its batch")
-        self._is_probed = len(part.rows) > 1
+        if len(part.rows) > 1:
+            _PROBED.add(self)
 
     def search(
         self,

@@ -36,9 +36,6 @@ class AcrossRows(WrapperFeature):
     finds = "gets_offset"
     gets_offset: Mapping[str, bool] = MappingProxyType({})
 
-    def applies(self) -> bool:
-        return bool(self.rules.of_kind(Per))
-
     def hidden_columns(self) -> list[Hashable]:
         return [x for rule in self.rules.of_kind(Per) for x in rule._columns]
 
@@ -62,7 +59,7 @@ class AcrossRows(WrapperFeature):
 
     def measure(self, fit: WrapperFit) -> Found:
         """Find the rules that the training labels mostly obey."""
-        samples = fit.samples()
+        samples = fit.samples
         head = fit.head
         batch = samples.take(samples.rows, "cpu")
         gold = next(head.indicators(dense(samples.targets), batch))

@@ -72,6 +72,3 @@ class Heuristics(Feature):
 
     def attributes(self) -> dict[str, object]:
         return {"confidences_": dict(self.confidences)}
-
-    def relies_on(self) -> list[str]:
-        return list(map(repr, self.rules.of_kind(Usually)))

@@ -79,7 +79,13 @@ class Monotone(Feature):
                     f"{rule._title()} is built into the network, and cannot be only trained "
                     "on. Take it out of TrainOnly."
                 )
-        if given and self.params.module not in (None, MLP, SparseLinear):
+        # A first fit has yet to find out how a module of the user's is called.
+        is_own = (
+            inputs.convention
+            if inputs.n_numbers
+            else self.params.module not in (None, MLP, SparseLinear)
+        )
+        if given and is_own:
             raise ValueError(
                 f"{given[0]._title()} is built into the default network, and cannot be "
                 "guaranteed for a module of your own."

@@ -23,9 +23,6 @@ from sklearn_constrained._tasks.wrappers.classifier_fit import (
 class WrappedMonotone(WrapperFeature):
     kind = MonotoneRule
 
-    def applies(self) -> bool:
-        return bool(self.rules.of_kind(MonotoneRule))
-
     def shape(self, head: ClassHead, inputs: object) -> ClassHead:
         titles = (x._title() for x in self.rules.of_kind(MonotoneRule))
         return replace(head, promised=(*head.promised, *titles))

@@ -27,9 +27,6 @@ class WrappedRates(Prices, WrapperFeature):
     params: WrappedRateParams
     kind = BuiltInRate
 
-    def applies(self) -> bool:
-        return bool(self._given)
-
     def hidden_columns(self) -> list[Hashable]:
         # A rate in `TrainOnly` is only counted here, so the estimator may read its groups.
         return [] if self.params.group_aware else Rules(self._given).group_columns
@@ -46,7 +43,7 @@ class WrappedRates(Prices, WrapperFeature):
 
     def _scored(self, fit: WrapperFit) -> Iterator[Scored]:
         """Score each fold by a clone that has not seen it, or all by a frozen estimator."""
-        samples = fit.samples()
+        samples = fit.samples
         targets = samples.targets
         X = fit.visible
         cv = self.params.cv

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import MissingValues, StrOptions
 from torch import Tensor
 
-from sklearn_constrained._core.feature import FitArguments
+from sklearn_constrained._core.feature import FitArguments, FitOnlyRules
 from sklearn_constrained._core.parameters import (
     SEARCH_PARAMETERS,
     THRESHOLD,
@@ -174,6 +174,7 @@ class ConstrainedNeuralClassifier(
     _targets: TableTargets
     _task_class = ClassTask
     _features = (
+        FitOnlyRules,
         ScorePenalty,
         Monotone,
         Heuristics,

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from sklearn.utils._param_validation import StrOptions
 
-from sklearn_constrained._core.feature import FitArguments
+from sklearn_constrained._core.feature import FitArguments, FitOnlyRules
 from sklearn_constrained._core.parameters import POSITIVE, takes_nested
 from sklearn_constrained._core.rules.protocol import Constraints
 from sklearn_constrained._features.heuristics.feature import Heuristics
@@ -106,7 +106,7 @@ class StructuredSVMParser(SentenceEstimator[TreeTask, TreeHead], TreeParams):
     relations_: list[str]
     _targets: TreeTargets
     _task_class = TreeTask
-    _features = Heuristics, TreeTeacher, ArcTemperature
+    _features = FitOnlyRules, Heuristics, TreeTeacher, ArcTemperature
 
     @takes_nested
     def __init__(

@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 
 from sklearn_constrained._audit.predictions import Unruled
 from sklearn_constrained._core.arguments import required
-from sklearn_constrained._core.feature import FitArguments
+from sklearn_constrained._core.feature import FitArguments, FitOnlyRules
 from sklearn_constrained._core.parameters import takes_nested
 from sklearn_constrained._core.prepared import reads_the_same
 from sklearn_constrained._core.rules.protocol import Constraints
@@ -113,7 +113,15 @@ class ConstrainedNeuralRegressor(
 
     _targets: NumberTargets
     _task_class = NumberTask
-    _features = Monotone, Heuristics, NumberTeacher, PilotFit, Rates, QuantileShifts
+    _features = (
+        FitOnlyRules,
+        Monotone,
+        Heuristics,
+        NumberTeacher,
+        PilotFit,
+        Rates,
+        QuantileShifts,
+    )
 
     @takes_nested
     def __init__(

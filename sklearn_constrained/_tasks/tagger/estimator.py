@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 import torch
 
-from sklearn_constrained._core.feature import FitArguments
+from sklearn_constrained._core.feature import FitArguments, FitOnlyRules
 from sklearn_constrained._core.parameters import takes_nested
 from sklearn_constrained._core.rules.protocol import Constraints
 from sklearn_constrained._features.heuristics.feature import Heuristics
@@ -87,7 +87,7 @@ class ConstrainedSequenceTagger(SentenceEstimator[TagTask, TagsHead], SentencePa
     tags_: list[Hashable] | dict[Hashable, list[Hashable]]
     _targets: TagTargets
     _task_class = TagTask
-    _features = Heuristics, TagTeacher, Temperatures
+    _features = FitOnlyRules, Heuristics, TagTeacher, Temperatures
 
     @takes_nested
     def __init__(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from sklearn.base import clone
@@ -65,7 +66,7 @@ class WrapperFit:
         y = self.y
         params = self.fit_params
         if rows is not None:
-            n_rows = len(self.samples().rows)
+            n_rows = len(self.samples.rows)
             params = params | {
                 name: some_rows(value, rows)
                 for name, value in params.items()
@@ -84,8 +85,9 @@ class WrapperFit:
             is_frozen=self.is_frozen,
         )
 
+    @cached_property
     def samples(self) -> GivenSamples:
-        """Return the rows with their targets and their weights."""
+        """The rows with their targets and their weights."""
         codes = self.targets.encode(self.y, unlabelled_mark(self.estimator), unseen=-1)
         n_rows = codes.shape[0]
         samples = GivenSamples(self.X, n_rows)
@@ -101,6 +103,11 @@ class WrapperFeature(Feature):
 
     def shape(self, head: ClassHead, inputs: object) -> ClassHead:
         return head
+
+    kind: ClassVar[type]
+
+    def applies(self) -> bool:
+        return bool(self.rules.of_kind(self.kind))
 
     def configure(self, fit: WrapperFit) -> WrapperFit:
         """Set parameters of `fit.estimator`, before it is fitted."""

@@ -71,7 +71,7 @@ class NeuralEstimator(Params, BaseEstimator, Generic[_Task, _Head]):
     _record: FitRecord
     _settings: dict[str, object]
     # What the features relied on in the fit. See `still_valid`.
-    _fitted_under: list[str]
+    _fitted_under: list[object]
     _architecture: dict[str, object]
     _inputs: object
     _targets: object

@@ -1,7 +1,7 @@
 """What a rule or a parameter adds to a fit, through a few hooks."""
 
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import UnionType
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,7 +9,6 @@ from skorch.callbacks import Callback
 from torch import Tensor, nn
 
 from sklearn_constrained._core.head import Found, Head
-from sklearn_constrained._core.prepared import plain_value
 from sklearn_constrained._core.rules.bound_rules import BoundRules
 from sklearn_constrained._core.rules.protocol import BuiltInRule
 from sklearn_constrained._core.rules.rules import Rules, is_enforceable, name_of, unwrap
@@ -19,6 +18,9 @@ from sklearn_constrained._core.training.forward_pass import Term
 from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._data.tables.inputs import TableInputs
 from sklearn_constrained._logic.predicate import Predicate
+
+# A rule as it prints, and whatever else the work of a fit on it depends on.
+Reliance = tuple[object, ...]
 
 
 class FitArguments(NamedTuple):
@@ -151,10 +153,10 @@ class Feature:
         """Return fitted attributes. It is also asked if it does not apply."""
         return {}
 
-    def relies_on(self) -> list[str]:
+    def relies_on(self) -> list[Reliance]:
         """Describe, for each of its rules, what its work in a fit depends on.
 
-        The first line names the rule. It is also asked if it does not apply.
+        It is also asked if it does not apply.
         """
         return []
 
@@ -162,10 +164,12 @@ class Feature:
 class FitOnlyRules(Feature):
     """Notices a built-in rule that came after the fit, and that only a fit can act on."""
 
-    def relies_on(self) -> list[str]:
+    def relies_on(self) -> list[Reliance]:
         rules = self.rules.of_kind(BuiltInRule)
         # One that suits numbers too shapes the network, which its own feature checks.
-        return [repr(x) for x in rules if not (is_enforceable(x) or x._takes_numbers)]
+        return [
+            (repr(x),) for x in rules if not (is_enforceable(x) or x._takes_numbers)
+        ]
 
 
 def features_of(estimator: Any) -> list[Feature]:
@@ -177,9 +181,9 @@ def features_of(estimator: Any) -> list[Feature]:
     return [kind(estimator, rules) for kind in estimator._features]
 
 
-def relied_on(features: Iterable[Feature]) -> list[str]:
+def relied_on(features: Iterable[Feature]) -> list[object]:
     """Describe what some features rely on, and name what each has found by that."""
-    described = []
+    described: list[object] = []
     for feature in features:
         own = feature.relies_on()
         described += [*own, feature.finds] if own and feature.finds else own
@@ -189,19 +193,20 @@ def relied_on(features: Iterable[Feature]) -> list[str]:
 def still_valid(
     found: Found,
     features: Iterable[Feature],
-    fitted_under: Container[str],
+    fitted_under: Container[object],
     *,
     is_strict: bool = True,
 ) -> Found:
     """Return what a fit has found, less that of features whose rules are gone.
 
-    If `is_strict`, raise where a feature relies on something that it was not `fitted_under`.
+    Raise where a feature relies on something that it was not `fitted_under`. Unless
+    `is_strict`, that is only for one whose findings move predictions.
     """
     kept = dict(found)
     for feature in features:
         described = feature.relies_on()
-        changed = [x.splitlines()[0] for x in described if x not in fitted_under]
-        if changed and is_strict:
+        changed = [x[0] for x in described if x not in fitted_under]
+        if changed and (is_strict or feature.finds):
             raise ValueError(
                 f"{changed[0]} acts in the fit. It was added after the fit, or constraints, "
                 "threshold or inference have changed since. Fit again, or wrap it in "
@@ -212,12 +217,17 @@ def still_valid(
     return kept
 
 
-def decision_rules(rules: Rules, threshold: object, *, enforces_functions: bool) -> str:
-    """Describe what else decides a prediction."""
-    functions = rules.functions if enforces_functions else ()
-    # A rule that holds code prints that code's address.
-    described = [
-        name_of(x) if isinstance(x, Predicate) else repr(x) for x in rules.enforceable
-    ]
-    described += [name_of(unwrap(x)) for x in functions]
-    return repr([described, plain_value(threshold)])
+def enforced_rules(rules: Rules, inference: str = "constrained") -> Reliance:
+    """Describe the rules that a decision obeys, whatever their order and their names."""
+    built_in = () if inference == "argmax" else rules.enforceable
+    functions = rules.functions if inference == "constrained" else ()
+    texts = []
+    # Two functions may share a name and differ, so these are compared as objects.
+    code = list(map(unwrap, functions))
+    for rule in map(unwrap, built_in):
+        if isinstance(rule, Predicate):
+            texts.append(repr(rule.operands))
+            code.append(rule.function)
+        else:
+            texts.append(repr(replace(rule, name=None)))
+    return sorted(texts), sorted(code, key=name_of)

@@ -232,11 +232,12 @@ class Task(ABC):
 
     def shown_settings(self, stored: Mapping[str, object]) -> Bunch:
         """Return `settings_`: what a fit has `stored`, and what the records tell."""
-        live = {
+        live: dict[str, object] = {
             "inference": self.params.inference,
             "optimizer": self.optimizer,
-            "random_state": self.record.random_state,
         }
+        if self.record.random_state is not None:
+            live["random_state"] = self.record.random_state
         return Bunch(**{**stored, **live, **self.resolved()})
 
     @abstractmethod

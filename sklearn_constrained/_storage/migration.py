@@ -57,7 +57,7 @@ def upgrade_restored(version: int, estimator: Any) -> None:
 def _knew(feature: Feature, known: list[str]) -> bool:
     """Tell whether format 4 listed all rules of a feature. Of `Per` it had only the columns."""
     listed = {*known, *(f"Per({x}, ...)" for x in known)}
-    return all(text.splitlines()[0] in listed for text in feature.relies_on())
+    return all(x[0] in listed for x in feature.relies_on())
 
 
 def _from_version_4(attributes: dict[str, Any], net: dict[str, Any] | None) -> None:

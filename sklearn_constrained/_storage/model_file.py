@@ -79,6 +79,13 @@ class _NotStored:
             "itself to set_params(...), or a rule to load(..., constraints=)."
         )
 
+    def __eq__(self, other: object) -> bool:
+        """It equals the object that the user gives back, which only its name can tell."""
+        return callable(other) and name_of(other) == self.__name__
+
+    def __hash__(self) -> int:
+        return hash(self.__name__)
+
     def __repr__(self) -> str:
         return f"<{self.__name__}, not stored>"
 

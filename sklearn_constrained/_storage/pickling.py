@@ -33,6 +33,7 @@ from sklearn_constrained._utils.public import ADDRESSES
 USER_OBJECTS = (
     "constraints", "module", "module_params", "optimizer", "optimizer_params",
     "callbacks", "scoring", "_architecture", "preprocessor", "_transformer",
+    "_fitted_under",
 )  # fmt: skip
 _WITH_TENSORS = ("weights", "dual", "optimizer", "average")
 

@@ -147,6 +147,57 @@ def test_offsets_go_with_their_class_shares():
     np.testing.assert_array_equal(model.predict_proba(X), plain.predict_proba(X))
 
 
+@pytest.mark.parametrize(("before", "after"), [("auto", "argmax"), ("argmax", "auto")])
+def test_a_rate_needs_the_rules_that_its_fit_enforced(before, after):
+    model = classifier(constraints=[RECALL, HARD_RULE], inference=before).fit(X, y)
+    with pytest.raises(ValueError, match="Fit again"):
+        model.set_params(inference=after).predict(X)
+    alone = classifier(constraints=RECALL, inference=before).fit(X, y)
+    predicted = alone.predict(X)
+    np.testing.assert_array_equal(
+        alone.set_params(inference=after).predict(X), predicted
+    )
+    with pytest.raises(ValueError, match="Fit again"):
+        alone.set_params(threshold=0.9).predict(X)
+
+
+def test_the_order_and_the_names_of_other_rules_do_not_matter_to_a_rate(make):
+    model = make([RECALL, HARD_RULE, "b > 2 -> 1"])
+    predicted = model.predict(X)
+    model.set_params(constraints=["high: b > 2 -> 1", HARD_RULE, RECALL])
+    np.testing.assert_array_equal(model.predict(X), predicted)
+
+
+def no_1_above(limit):
+    def capped(p):
+        return p[1] * (p.context["b"] > limit)
+
+    return capped
+
+
+def test_a_function_of_the_same_name_is_another_rule(tmp_path):
+    function = no_1_above(2)
+    model = ConstrainedClassifier(LogisticRegression(), constraints=[RECALL, function])
+    predicted = model.fit(X, y).predict(X)
+    model.save(tmp_path / "model")
+    for stored in (
+        pickle.loads(pickle.dumps(model)),
+        load(tmp_path / "model", constraints=function),
+        load(tmp_path / "model").set_params(constraints=[RECALL, function]),
+    ):
+        np.testing.assert_array_equal(stored.predict(X), predicted)
+    model.set_params(constraints=[RECALL, no_1_above(0)])
+    for changed in (model, pickle.loads(pickle.dumps(model))):
+        with pytest.raises(ValueError, match="Fit again"):
+            changed.predict(X)
+
+
+def test_a_monotone_rule_that_the_network_lacks_is_named():
+    model = classifier(constraints="increasing(a)").fit(X, y)
+    with pytest.raises(ValueError, match=r"^Decreasing\('a'\) is built into"):
+        model.set_params(constraints="decreasing(a)").predict(X)
+
+
 def test_class_shares_can_go_while_heuristics_stay():
     votes = ["usually(a > 1 -> 1)", "usually(a < 0 -> 0)"]
     model = classifier(

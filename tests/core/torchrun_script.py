@@ -16,8 +16,8 @@ KINDS = ("classifier", "valid", "tagger", "parser")
 
 
 # Two processes would draw other noise for the student than one does.
-@patch.object(table, "_STUDENT_DROPOUT", 0.0)
-@patch.object(encoded, "_STUDENT_DROPOUT", 0.0)
+@patch.object(table, "_NOISE_DROPOUT", 0.0)
+@patch.object(encoded, "_NOISE_DROPOUT", 0.0)
 def fit(kind, batch_size):
     model, X, y = make_task("classifier" if kind == "valid" else kind)
     # 29 rows leave a last batch with one row, too few for two processes.

@@ -26,6 +26,7 @@ def test_a_released_model_predicts_the_same_and_trains_on(version, kind, suffix)
     assert model.multipliers_.tolist() == stored["multipliers"]
     fresh, X, y = make_task(kind)
     assert model.constraints == fresh.constraints
+    assert getattr(model, "settings_", {}).get("random_state", 0) == 0
     assert model.set_params(warm_start=True, max_epochs=1).fit(X, y).n_iter_ == 7
 
 

@@ -8,6 +8,7 @@ from types import MappingProxyType
 import numpy as np
 from torch import Tensor
 
+from sklearn_constrained._core.feature import Reliance
 from sklearn_constrained._core.head import Found
 from sklearn_constrained._core.rules.bound_rules import bind
 from sklearn_constrained._core.rules.probabilities import Probabilities
@@ -73,8 +74,8 @@ class AcrossRows(WrapperFeature):
     def attributes(self) -> dict[str, object]:
         return {"gets_offset_": dict(self.gets_offset)}
 
-    def relies_on(self) -> list[str]:
-        return [f"Per({x._columns}, ...)" for x in self.rules.of_kind(Per)]
+    def relies_on(self) -> list[Reliance]:
+        return [(f"Per({x._columns}, ...)",) for x in self.rules.of_kind(Per)]
 
 
 def _is_obeyed(rule: BoundPer, gold: Probabilities) -> bool:

@@ -9,7 +9,7 @@ import torch
 from scipy import special, stats
 from torch import Tensor
 
-from sklearn_constrained._core.feature import Feature, Fit
+from sklearn_constrained._core.feature import Feature, Fit, Reliance
 from sklearn_constrained._core.head import Found
 from sklearn_constrained._core.settings import Settings
 from sklearn_constrained._core.training.data import TrainingData
@@ -155,9 +155,9 @@ class Shares(Feature):
             )
         return {"offsets": offsets}
 
-    def relies_on(self) -> list[str]:
+    def relies_on(self) -> list[Reliance]:
         # Estimated shares come from the labels, and stay true when the heuristics go.
-        return list(map(repr, self.rules.of_kind(ClassShares)))
+        return [(repr(x),) for x in self.rules.of_kind(ClassShares)]
 
 
 def _valid_gains(head: ClassHead, scores: Tensor, batch: Batch) -> np.ndarray:

@@ -127,9 +127,8 @@ class Monotone(Feature):
             effects = built.get(column, ANYTHING)
             is_kept = (wanted == ANYTHING) | (effects == NOTHING) | (effects == wanted)
             if column not in inputs.hidden and not is_kept.all():
-                name = (
-                    next(x.name for x in rules if inputs.position(x.column) == column)
-                    == column
+                name = next(
+                    x.name for x in rules if inputs.position(x.column) == column
                 )
                 raise ValueError(
                     f"{name} is built into the network, which was fitted without it, or "

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_constrained._audit.any_model import innermost
-from sklearn_constrained._core.feature import decision_rules
+from sklearn_constrained._core.feature import Reliance, enforced_rules
 from sklearn_constrained._features.monotone.audit import BoundMonotone
 from sklearn_constrained._features.monotone.effects import label_effects
 from sklearn_constrained._features.monotone.rules import MonotoneRule
@@ -35,10 +35,10 @@ class WrappedMonotone(WrapperFeature):
         effects = label_effects(head, rules, fit.columns.position)
         return replace(fit, shaped_by=list(effects))
 
-    def relies_on(self) -> list[str]:
+    def relies_on(self) -> list[Reliance]:
         given = self.rules.of_kind(MonotoneRule)
-        others = given and decision_rules(self.rules, None, enforces_functions=True)
-        return [f"{x!r}\n{others}" for x in given]
+        others = given and enforced_rules(self.rules)
+        return [(repr(x), others) for x in given]
 
 
 def _set_monotone(fit: WrapperFit, rules: Sequence[BoundMonotone]) -> None:

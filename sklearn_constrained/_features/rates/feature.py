@@ -12,9 +12,10 @@ import torch
 from sklearn.utils._param_validation import Interval
 from skorch.callbacks import Callback
 
-from sklearn_constrained._core.feature import Feature, Fit, decision_rules
+from sklearn_constrained._core.feature import Feature, Fit, Reliance, enforced_rules
 from sklearn_constrained._core.head import Found
 from sklearn_constrained._core.parameters import Params
+from sklearn_constrained._core.prepared import plain_value
 from sklearn_constrained._core.rules.bound_rules import BoundRules
 from sklearn_constrained._core.settings import Settings
 from sklearn_constrained._core.training.data import TrainingData
@@ -104,16 +105,16 @@ class Prices(Feature):
     def attributes(self) -> dict[str, object]:
         return {"rates_": dict(self.table)}
 
-    def relies_on(self) -> list[str]:
+    def relies_on(self) -> list[Reliance]:
         params = self.params
-        rates = self._given
+        rates = sorted(map(repr, self._given))
         if not rates:
             return []
         inference = getattr(params, "inference", "constrained")
-        others = decision_rules(
-            self.rules, params.threshold, enforces_functions=inference == "constrained"
-        )
-        return [f"{x!r}\n{rates}\n{others}" for x in rates]
+        if inference == "argmax" and getattr(params, "output_space", None) == "valid":
+            inference = "auto"
+        others = enforced_rules(self.rules, inference)
+        return [(x, rates, others, plain_value(params.threshold)) for x in rates]
 
 
 class Rates(Feature):

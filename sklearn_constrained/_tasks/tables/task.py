@@ -325,4 +325,7 @@ def some_rows(data: Any, rows: np.ndarray) -> object:
         return None
     if isinstance(data, TorchInput):
         return data.only(rows)
+    # scikit-learn cannot index the array of a pandas column that Arrow holds.
+    if hasattr(data, "factorize") and not hasattr(data, "iloc"):
+        return data[rows]
     return _safe_indexing(data.tocsr() if sparse.issparse(data) else data, rows)

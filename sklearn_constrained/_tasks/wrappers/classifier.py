@@ -129,7 +129,7 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
     )
     _found: Found
     # What the features relied on in the fit. See `still_valid`.
-    _fitted_under: list[str]
+    _fitted_under: list[object]
 
     def __init__(
         self,

@@ -14,6 +14,7 @@ from examples import (
     make_animals,
 )
 from scipy.special import logit
+from sklearn.preprocessing import StandardScaler
 
 from sklearn_constrained import constraints as c
 from sklearn_constrained.metrics import violation_report
@@ -94,3 +95,12 @@ def test_huge_logits_keep_their_order():
 def test_the_edges_of_a_graph_are_a_hierarchy():
     edges = [("puppy", "dog"), ("dog", "animal")]
     assert c.Hierarchy(nx.DiGraph(edges).edges).names == c.Hierarchy(edges).names
+
+
+@pytest.mark.parametrize("dtype", ["string[pyarrow]", "string[python]", "category"])
+def test_the_array_of_a_pandas_column_is_a_y(dtype):
+    y = pd.Series(["a", "b"] * 15, dtype=dtype)
+    X = np.arange(30.0)[:, None]
+    model = classifier(preprocessor=StandardScaler(), early_stopping=True)
+    expected = model.fit(X, y).predict_proba(X)
+    np.testing.assert_array_equal(model.fit(X, y.array).predict_proba(X), expected)

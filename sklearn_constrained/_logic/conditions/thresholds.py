@@ -23,16 +23,16 @@ class _Thresholds:
         self._test = OPERATORS[first.operator]
         self._numbers = np.array([n for x in conditions for n in x.options], float)
 
-    def evaluate(self, context: Context) -> dict[Condition, np.ndarray]:
+    def evaluate(self, context: Context) -> Iterable[tuple[Condition, np.ndarray]]:
         column = context.typed(self._column)
         if not column.holds_numbers or column.order is not None:
-            return {x: x.evaluate(context) for x in self._conditions}
+            return ((x, x.evaluate(context)) for x in self._conditions)
         # In float32, 0.1 is another number than in float64.
         numbers = self._numbers.astype(np.result_type(column.values, 0.0))
         holds = self._test(column.values[..., None], numbers)
-        holds[column.is_missing] = False
+        holds &= ~column.is_missing[..., None]
         by_condition = holds.transpose(-1, *range(holds.ndim - 1))
-        return dict(zip(self._conditions, by_condition, strict=True))
+        return zip(self._conditions, by_condition, strict=True)
 
 
 class Facts:

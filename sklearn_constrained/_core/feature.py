@@ -153,6 +153,10 @@ class Feature:
         """Return fitted attributes. It is also asked if it does not apply."""
         return {}
 
+    def outcomes(self) -> dict[str, object]:
+        """Return entries of `settings_` that `calibrate` decides. It is always asked too."""
+        return {}
+
     def relies_on(self) -> list[Reliance]:
         """Describe, for each of its rules, what its work in a fit depends on.
 

@@ -202,13 +202,15 @@ class Trainer(NamedTuple):
         """Return the fitted attributes of the estimator that has a net."""
         task = self.task
         attributes = task.public_attributes()
+        settings = fit.settings.as_data()
         for feature in task.all_features:
+            settings |= feature.outcomes()
             attributes |= feature.attributes()
         return attributes | {
             "net_": net,
             "constraint_names_": fit.rules.names,
             "exact_constraints_": [*fit.head.exact_constraints(), *fit.head.promised],
-            "_settings": fit.settings.as_data(),
+            "_settings": settings,
             "_fitted_under": relied_on(task.features),
             "_record": task.record,
             "_inputs": task.inputs,

@@ -1,6 +1,7 @@
 """A head whose parts are labels: of a sample, or of each of its words."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -191,26 +192,38 @@ class LabelHead(StructuredHead[Tensor]):
                     batch.rows[has_none], functions.names + outputs.names, False
                 )
             return chosen
-        sizes = [x.stop - x.start for x in self.spans]
-        n_outputs = len(sizes)
-        groups = np.repeat(range(n_outputs), sizes)
-        if gains.ndim == 3:
-            groups = groups + n_outputs * np.arange(gains.shape[1])[:, None]
         for part in batch.parts:
             self.probe_functions(part)
             best = self._candidates(part, None, batch.tensor(chosen[part.span, 0]))
             broken = np.flatnonzero(functions.broken(best).any(1) | (k > 1))
             if len(broken):
                 rows = part.positions[broken]
-                chosen[rows] = functions.search(
-                    valid[rows],
-                    some_of(part, broken),
-                    self._candidates,
-                    k,
-                    limit,
-                    None if self.is_set else groups,
-                )
+                chosen[rows] = self.search(valid[rows], some_of(part, broken), k, limit)
         return chosen
+
+    def search(
+        self,
+        valid: Distribution,
+        part: Part,
+        k: int,
+        time_limit: float | None = None,
+        most_rounds: float = math.inf,
+    ) -> np.ndarray:
+        """Return the k best outputs of `valid` that break no function."""
+        sizes = [x.stop - x.start for x in self.spans]
+        groups = np.repeat(range(len(sizes)), sizes)
+        if valid.scores.ndim == 3:
+            groups = groups + len(sizes) * np.arange(valid.scores.shape[1])[:, None]
+        functions = self.choices.functions
+        return functions.search(
+            valid,
+            part,
+            self._candidates,
+            k,
+            time_limit,
+            None if self.is_set else groups,
+            most_rounds,
+        )
 
     def _candidates(self, part: Part, places: object, values: Tensor) -> Probabilities:
         """Show a search's outputs to the functions."""

@@ -1,5 +1,6 @@
 """Enforce rules that can only be called, such as the user's functions, by a search."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -85,8 +86,12 @@ class Enforcer:
         k: int,
         time_limit: float | None,
         groups: np.ndarray | None,
+        most_rounds: float = math.inf,
     ) -> np.ndarray:
-        """Return the k best outputs of `valid` that break no rule, or raise for a sample."""
+        """Return the k best outputs of `valid` that break no rule, or raise for a sample.
+
+        With `most_rounds`, a sample that needs more gets -1 instead.
+        """
         seen: dict[int, set[int]] = defaultdict(set)
 
         @torch.inference_mode(False)
@@ -111,7 +116,7 @@ class Enforcer:
         def names(row: int) -> list[str]:
             return [self.names[i] for i in sorted(seen[row])]
 
-        options = {"judge": judge, "groups": groups}
+        options = {"judge": judge, "groups": groups, "most_rounds": most_rounds}
         try:
             found = valid.structure.search(
                 as_array(valid.scores), valid.evidence, k, time_limit, **options
@@ -121,7 +126,7 @@ class Enforcer:
                 part.rows[error.row], time_limit, names(error.row)
             ) from None
         has_none = has_no_output(found)
-        if has_none.any():
+        if has_none.any() and most_rounds == math.inf:
             raise no_output(part.rows[has_none], names(int(has_none.argmax())), False)
         return found
 

@@ -6,6 +6,7 @@ Without a judge, this is Lawler's method (1972).
 
 import heapq
 import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -52,10 +53,12 @@ def best_first(
     time_limit: float | None,
     judge: Judge | None = None,
     groups: np.ndarray | None = None,
+    most_rounds: float = math.inf,
 ) -> np.ndarray:
     """Return (batch, k, ...): the best valid outputs in order, with -1 where there are fewer.
 
-    Parts with one number in `groups` are options of which exactly one holds.
+    Parts with one number in `groups` are options of which exactly one holds. A sample is given
+    up once `most_rounds` of its outputs have been judged.
     """
     n_rows, *shape = scores.shape
     results = np.full((n_rows, k, *shape), -1, np.int8)
@@ -107,7 +110,8 @@ def best_first(
             if not is_invalid:
                 results[row, n_found[row]] = output
                 n_found[row] += 1
-            if n_found[row] == k:
+            if n_found[row] == k or n_rounds[row] >= most_rounds:
+                heaps[row].clear()
                 continue
             if is_invalid and not is_put_off and gradient.any():
                 changes = _lowering(output, gradient, groups)

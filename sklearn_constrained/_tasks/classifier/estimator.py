@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Hashable, Iterator
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import MissingValues, StrOptions
-from torch import Tensor
+from torch import Tensor, nn
 
 from sklearn_constrained._core.feature import FitArguments, FitOnlyRules
 from sklearn_constrained._core.parameters import (
@@ -18,6 +18,7 @@ from sklearn_constrained._core.parameters import (
 )
 from sklearn_constrained._core.rules.protocol import Constraints
 from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._features.decision_layer.feature import DecisionLayer, layer_of
 from sklearn_constrained._features.heuristics.feature import Heuristics
 from sklearn_constrained._features.heuristics.offsets import Shares
 from sklearn_constrained._features.monotone.feature import Monotone
@@ -139,6 +140,10 @@ class ConstrainedNeuralClassifier(
         For each built-in rate its ``bound``, ``estimate``, ``confidence_bound`` and ``n_rows``.
     preprocessor_ : transformer or None
         The fitted `preprocessor`.
+    decision_layer_ : torch.nn.Module or None
+        Under ``inference="auto"``, it turns the scores into those of an output that
+        most likely obeys your functions. ``settings_.decision_layer_reason`` says why
+        there is none.
     {fitted_attributes}
 
     Examples
@@ -182,6 +187,7 @@ class ConstrainedNeuralClassifier(
         PilotFit,
         Shares,
         PricedRates,
+        DecisionLayer,
     )
 
     @takes_nested
@@ -273,6 +279,11 @@ class ConstrainedNeuralClassifier(
         self.rate_confidence = rate_confidence
         self.group_aware = group_aware
         self.preprocessor = preprocessor
+
+    @property
+    def decision_layer_(self) -> nn.Module | None:
+        """The network that ``predict`` applies to the scores, to obey your functions."""
+        return layer_of(cast(ClassHead, self.net_.head))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

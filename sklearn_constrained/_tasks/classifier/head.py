@@ -54,6 +54,8 @@ Link = Callable[["ClassHead", Structure, Tensor, Batch, bool], Distribution]
 class ClassHead(LabelHead):
     # Makes the distribution from the module's scores, in place of their plain sum.
     link: Link | None = None
+    # Changes the gains before a decision, and leaves the probabilities alone.
+    refine: Callable[["ClassHead", Tensor], Tensor] | None = None
     shifters: tuple[Callable[[Found, Context], Iterable[Shift]], ...] = ()
     decide_jointly: DecideJointly | None = None
 
@@ -113,8 +115,14 @@ class ClassHead(LabelHead):
             added = self.part_scores(added)
         return gains.cpu().double() + added
 
+    def in_logits(self, gains: Tensor) -> Tensor:
+        """Give gains the scale of logits, which under a threshold they have already."""
+        return gains / self.temperature if self.cutoffs is None else gains
+
     def shifted(self, gains: Tensor, batch: Batch) -> Tensor:
-        """Apply all `shifts`."""
+        """Apply all that changes a decision and no probability."""
+        if self.refine:
+            gains = self.refine(self, gains)
         for shift in self.shifts(batch):
             gains = self.raised(gains, [shift.label], shift.values[:, None])
         return gains

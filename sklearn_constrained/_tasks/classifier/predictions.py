@@ -58,6 +58,8 @@ class ClassPredictions(ABC):
                 x.name: (after - before)[:, x.label] * x.values > 0
                 for x in head.shifts(batch)
             }
+            if head.refine and not changed:
+                changed["decision layer"] = (before != after).any(1)
             yield Unruled(batch, head.codes(bare), changed)
 
     def predict(self, X: object) -> Any:

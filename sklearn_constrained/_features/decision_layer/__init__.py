@@ -1,0 +1,1 @@
+"""A small network after the scores, which learns to obey the user's functions."""

@@ -115,7 +115,9 @@ def trees(seed, split):
 def run(task, way, seed, split, **params):
     """Enforced functions get no multiplier, so that their fit is the one without rules."""
     model, train, test, functions, built_in = globals()[task](seed, split)
-    rules = {"no rules": None, "built-in": built_in}.get(way, functions)
+    # TrainOnly leaves out the decision layer, which has its own script.
+    penalised = [*map(c.TrainOnly, functions)] if task == "labels" else functions
+    rules = {"no rules": None, "built-in": built_in}.get(way, penalised)
     model.set_params(constraints=rules, random_state=seed, **params)
     with warnings.catch_warnings(action="ignore"):
         model.set_params(alpha_lambda=way if isinstance(way, float) else "auto").fit(

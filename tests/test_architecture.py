@@ -17,6 +17,7 @@ FEATURES = {
     "taxonomy": r"taxonom\w+|(?<!cluster\.)hierarch\w+",
     "teacher": r"teacher|self training",
     "pilot_fit": r"pilot",
+    "partial_labels": r"partial labels",
     "decision_layer": r"decision layer",
 }
 TASKS = r"classifier|regressor|tagger|parser|wrapper|(?<!np\.)quantiles?"

@@ -89,7 +89,9 @@ def _unwrap_split_guard(data: object) -> object:
     return data if is_one_sentence else inner
 
 
-def required(name: str, y: object) -> object:
+def required(name: str, y: object, hint: str = "") -> object:
     if y is None:
-        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+        raise ValueError(
+            f"{name} requires y to be passed, but the target y is None.{hint}"
+        )
     return y

@@ -17,6 +17,7 @@ from sklearn_constrained._core.rules.functions import UserRule
 from sklearn_constrained._core.rules.probing import reading_other_rows
 from sklearn_constrained._core.rules.rules import Rules
 from sklearn_constrained._core.rules.tally import check_gold
+from sklearn_constrained._core.settings import Settings
 from sklearn_constrained._core.structures.valid_outputs import check_logic
 from sklearn_constrained._core.training.data import TrainingData
 from sklearn_constrained._core.training.net import PrimalDualNet
@@ -98,6 +99,20 @@ def count_relaxed(
             stacklevel=2,
         )
     return len(broken)
+
+
+def warn_of_idle_schedule(fit: Fit, params: Params) -> None:
+    """Warn if the dual steps are scheduled, though there are none."""
+    if not len(fit.rules) or fit.is_penalized.any():
+        return
+    # The warm-up also delays the unlabelled samples.
+    has_warmup = fit.settings.warmup != Settings.warmup and not fit.data.unlabelled
+    if has_warmup or params.d or params.beta:
+        warnings.warn(
+            "warmup, d and beta have no effect here, since no rule has a multiplier. Leave "
+            'them at their defaults, or set penalize="all".',
+            stacklevel=5,
+        )
 
 
 def check_result(fit: Fit, net: PrimalDualNet) -> None:

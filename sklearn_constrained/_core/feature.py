@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from types import UnionType
 from typing import Any, ClassVar, NamedTuple
 
+import torch
 from skorch.callbacks import Callback
 from torch import Tensor, nn
 
@@ -53,6 +54,7 @@ class Fit:
     callbacks: Sequence[object]
     # Trains and calibrates a new net.
     train: Callable[["Fit"], PrimalDualNet]
+    device: torch.device
     seed: int
     is_partial: bool
     is_warm_start: bool
@@ -84,6 +86,8 @@ class Feature:
     teaches_labels: ClassVar[bool] = False
     # Whether it lets a fit do without y.
     replaces_labels: ClassVar[bool] = False
+    # Whether it may, given `label_names`. Its `prepare` raises if it turns out not to.
+    may_replace_labels: ClassVar[bool] = False
 
     def __init__(self, params: Any, rules: Rules) -> None:
         self.params = params
@@ -154,7 +158,7 @@ class Feature:
         return {}
 
     def outcomes(self) -> dict[str, object]:
-        """Return entries of `settings_` that `calibrate` decides. It is always asked too."""
+        """Return entries of `settings_` that later hooks decide. It is always asked too."""
         return {}
 
     def relies_on(self) -> list[Reliance]:

@@ -12,6 +12,7 @@ from sklearn_constrained._core.checks import (
     check_rules,
     count_relaxed,
     refuse_rules_without_network,
+    warn_of_idle_schedule,
     warn_of_unsummed,
 )
 from sklearn_constrained._core.feature import FitArguments
@@ -77,6 +78,7 @@ def run_fit(
     )
     for feature in task.features:
         fit = feature.prepare(fit)
+    warn_of_idle_schedule(fit, params)
     net = trainer.train(fit, earlier and earlier.net, surroundings.checkpoint)
     check_result(fit, net)
     return attributes | trainer.attributes(fit, net)

@@ -80,6 +80,7 @@ class Trainer(NamedTuple):
             task.inputs,
             params.callbacks or (),
             self.train,
+            device=self.surroundings.device,
             seed=task.record.seed,
             is_partial=self.given.is_partial,
             is_warm_start=is_warm_start,

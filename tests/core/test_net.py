@@ -127,9 +127,7 @@ def test_callbacks_and_module_instances_are_copied(tmp_path):
     stopper = EarlyStopping("train_loss", patience=2, threshold=1)
     saver = Checkpoint(monitor=None, dirname=tmp_path)
     weight = module.weight.clone()
-    model = animal_classifier(
-        module=module, callbacks=[stopper, saver], warmup=0, max_epochs=30
-    )
+    model = animal_classifier(module=module, callbacks=[stopper, saver], max_epochs=30)
     assert model.fit(*make_animals()).n_iter_ < 5
     assert torch.equal(module.weight, weight)
     assert stopper.misses_ == 0

@@ -48,7 +48,7 @@ def test_bfloat16_rows_are_read():
 def test_a_floor_holds_when_a_callback_stops_the_fit(load_best):
     stop = EarlyStopping("train_loss", patience=2, threshold=0.5, load_best=load_best)
     model = classifier(
-        constraints=MinRecall(True, 0.9), callbacks=[stop], max_epochs=50, warmup=0
+        constraints=MinRecall(True, 0.9), callbacks=[stop], max_epochs=50
     ).fit(X, Y)
     assert model.n_iter_ < 10
     assert recall_score(Y, model.predict(X)) > 0.85

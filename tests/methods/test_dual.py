@@ -166,7 +166,9 @@ def test_unlabelled_samples_act_only_after_the_warmup():
     seen = []
 
     def spy(p):
-        seen.append(p.targets is None)
+        # The checks before training call it only on 0/1 outputs.
+        if seen or not p.hard:
+            seen.append(p.targets is None)
         return 0 * p[1]
 
     model = classifier(module=Constant, constraints=spy, warmup=2)

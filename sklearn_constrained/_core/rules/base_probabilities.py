@@ -112,8 +112,7 @@ class BaseProbabilities:
         return _View(self, "log_not")
 
     def __getitem__(self, key: object) -> Tensor:
-        # A copy, so that a rule may change it in place.
-        return self._select("p", self._labels.locate(key)).clone()
+        return _View(self, "p")[key]
 
     def __len__(self) -> int:
         return len(self.tensor)
@@ -158,4 +157,14 @@ class _View:
 
     def __getitem__(self, key: object) -> Tensor:
         p = self._p
-        return p._select(self._scale, p._labels.locate(key)).clone()
+        labels = p._labels
+        columns = labels.columns_of_output(key) or labels.locate(key)
+        # A copy, so that a rule may change it in place.
+        return p._select(self._scale, columns).clone()
+
+    @property
+    def tensor(self) -> Tensor:
+        p = self._p
+        if p._unit == "arc":
+            return on_scale(p.tensor, self._scale)
+        return p._select(self._scale, slice(None)).clone()

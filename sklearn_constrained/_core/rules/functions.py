@@ -55,6 +55,10 @@ class UserRule(BoundRule):
         if self.is_aggregate:
             sizes = sizes.abs()
         if sizes.numel() and not sizes.max().item() < torch.inf:
+            # Minus the log of a probability is infinite on the outputs that break it.
+            is_binary = p.hard and (p.tensor == p.tensor.bool()).all()
+            if is_binary and not (self.is_aggregate or sizes.isnan().any()):
+                return values.masked_fill(sizes == torch.inf, 1)
             position = (~(sizes < torch.inf)).nonzero()[0]
             where = " on 0/1 predictions (p.hard is true)" if p.hard else ""
             value = "NaN" if values[tuple(position)].isnan() else "infinity"

@@ -83,6 +83,13 @@ class LabelIndex:
             return [self.column((key[0], label)) for label in key[1]]
         return self.column(key)
 
+    def columns_of_output(self, key: object) -> list[int]:
+        """Locate the labels of the output that has this name, unless a label has it too."""
+        is_output = isinstance(key, str) and key in self.spans
+        if not is_output or key in self._outputs_of:
+            return []
+        return list(range(len(self))[self.spans[key]])
+
     def output_of(self, column: int) -> Hashable:
         return next(name for name, span in self.spans.items() if column < span.stop)
 

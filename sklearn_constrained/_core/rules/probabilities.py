@@ -19,9 +19,10 @@ class Probabilities(BaseProbabilities):
     """The probabilities that a model gives a batch, indexed by label.
 
     ``p["dog"]`` selects a label, ``p[["dog", "cat"]]`` adds a last axis, and
-    ``p["ner", "B-PER"]`` selects from one of several outputs. Estimators build this
-    object for their constraints; build one yourself to test a rule without a model. Where the
-    outputs are numbers, ``p["rent"]`` is the predicted one, in its own units.
+    ``p["ner", "B-PER"]`` selects from one of several outputs, and ``p["ner"]`` all of it.
+    Estimators build this object for their constraints; build one yourself to test a rule
+    without a model. Where the outputs are numbers, ``p["rent"]`` is the predicted one, in
+    its own units.
 
     Parameters
     ----------
@@ -42,7 +43,8 @@ class Probabilities(BaseProbabilities):
     tensor : Tensor
         All probabilities. For arcs, they leave out the relations.
     log, log_not
-        Indexed like this object, for stable ``log(p)`` and ``log(1 - p)``.
+        Indexed like this object, for stable ``log(p)`` and ``log(1 - p)``. Each
+        has a ``tensor`` too.
     context : mapping
         The columns of X by name or position, or the fields of the words. Numbers come
         as tensors, and anything else as NumPy arrays.

@@ -1,6 +1,6 @@
 """The samples of a module of the user's, which is called as skorch would call it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,8 @@ class Convention:
     returns: str = "logits"
     # Whether two classes have a score each, where the estimator needs only their difference.
     has_two_scores: bool = False
+    # The names of several outputs, if the module gives the scores of each apart.
+    heads: list[Hashable] | None = None
 
 
 @dataclass
@@ -74,8 +76,8 @@ class OwnTable(Table):
         return super().moments()
 
     def scores_of(self, module: Callable[..., object], inputs: object) -> Tensor:
-        scores = module_output(module, inputs)
         convention = self.convention
+        scores = module_output(module, inputs, convention.heads)
         if convention.returns == "softmax":
             scores = scores.clamp(min=torch.finfo(scores.dtype).tiny).log()
         elif convention.returns == "sigmoid":
@@ -83,9 +85,26 @@ class OwnTable(Table):
         return scores[:, 1:] - scores[:, :1] if convention.has_two_scores else scores
 
 
-def module_output(module: Callable[..., object], inputs: object) -> Any:
-    """Call a module, and take its `logits` or the first of a tuple, as a matrix."""
-    output = module(**inputs) if isinstance(inputs, dict) else module(inputs)
+def called(module: Callable[..., object], inputs: object) -> object:
+    return module(**inputs) if isinstance(inputs, dict) else module(inputs)
+
+
+def by_head(output: object, heads: list[Hashable]) -> list[Any]:
+    """List the scores of each output, from a dict, a tuple or (batch, output, class)."""
+    if isinstance(output, Mapping):
+        return [output.get(name) for name in heads]
+    if isinstance(output, Tensor) and output.ndim == 3:
+        return list(output.unbind(1))
+    return list(output) if isinstance(output, tuple | list) else [output]
+
+
+def module_output(
+    module: Callable[..., object], inputs: object, heads: list[Hashable] | None = None
+) -> Any:
+    """Call a module. Take its `heads`, its `logits` or the first of a tuple, as a matrix."""
+    output = called(module, inputs)
+    if heads:
+        return torch.cat(by_head(output, heads), 1)
     if isinstance(output, Mapping):
         output = output.get("logits", output)
     elif isinstance(output, tuple | list):

@@ -18,7 +18,7 @@ from sklearn_constrained._core.rules.functions import UserRule
 from sklearn_constrained._core.rules.protocol import BuiltInRule
 from sklearn_constrained._core.rules.rules import name_of, unwrap
 from sklearn_constrained._core.training.net import PrimalDualNet
-from sklearn_constrained._data.batches import Samples
+from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._features.decision_layer.layer import (
     BATCH_SIZE,
     N_ROUNDS,
@@ -97,7 +97,9 @@ class DecisionLayer(Feature):
         samples = fit.data.labelled.at_most(_MOST_ROWS)
         known = head.known_of(samples.take(samples.rows, "cpu"))
         gold = known[(known >= 0).all(1)]
-        functions = self._learnable(head, gold, samples)
+        functions = self._learnable(
+            head, gold, samples.take(samples.rows[:8], fit.device)
+        )
         head = replace(head, choices=head.choices._replace(functions=functions))
 
         rng = np.random.default_rng(fit.seed)
@@ -107,13 +109,13 @@ class DecisionLayer(Feature):
         probes, places = make_probes(
             logits.float().nan_to_num(0, 30, -30), _PROBES_PER_STEP * n_steps, rng
         )
-        batch = samples.take(samples.rows[places], "cpu")
+        batch = samples.take(samples.rows[places], fit.device)
         own = head.deciding(probes, batch).argmax()
-        is_broken = breaks(functions, head, own, samples.dtype)
+        is_broken = breaks(functions, head, own, batch)
         if not is_broken.any():
             raise _NoLayer("No probe breaks the functions.")
         pool = np.unique(np.concatenate([gold, own[~is_broken]]), axis=0)
-        pool = pool[~breaks(functions, head, pool, samples.dtype)]
+        pool = pool[~breaks(functions, head, pool, batch)]
         if not len(pool):
             raise _NoLayer("No valid output is known.")
         broken = np.flatnonzero(is_broken)
@@ -137,7 +139,7 @@ class DecisionLayer(Feature):
         for share in (1 / 6, 5 / 6):
             weights = train_layer(probes[:n_trained], loss, int(share * n_steps), rng)
             decided = head.deciding(Refiner(weights)(probes[new]), new_rows).argmax()
-            if breaks(functions, head, decided, samples.dtype).mean() <= _GOOD_ENOUGH:
+            if breaks(functions, head, decided, batch).mean() <= _GOOD_ENOUGH:
                 break
         n_right = (decided == targets[new]).all(1).sum()
         n_right_before = (own[new] == targets[new]).all(1).sum()
@@ -146,19 +148,17 @@ class DecisionLayer(Feature):
         names = [name_of(x.rule) for x in cast(list[UserRule], functions.rules)]
         return {"weights": weights, "functions": names}
 
-    def _learnable(
-        self, head: ClassHead, gold: np.ndarray, samples: Samples
-    ) -> Enforcer:
+    def _learnable(self, head: ClassHead, gold: np.ndarray, batch: Batch) -> Enforcer:
         """Keep the functions that read nothing but one output, and that the labels obey."""
         kept = []
         reason = "A function reads more than the outputs of its own row."
-        part = samples.take(samples.rows[:8], "cpu").parts[0]
+        part = batch.parts[0]
         for rule in bind(self.rules.functions, head.scope).rules:
             alone = Enforcer([rule])
             try:
                 replace(head, choices=Choices(functions=alone)).probe_functions(part)
                 tried = np.concatenate([np.zeros((1, head.n_parts), gold.dtype), gold])
-                is_broken = breaks(alone, head, tried, samples.dtype)[1:]
+                is_broken = breaks(alone, head, tried, batch)[1:]
             # It fails in its own way, for want of the columns or the input.
             except Exception:
                 continue

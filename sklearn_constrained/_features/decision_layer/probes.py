@@ -1,7 +1,6 @@
 """Make up scores that break the functions, and find the best valid output for each."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from sklearn_constrained._core.rules.enforcing import Enforcer, some_of
@@ -34,10 +33,10 @@ def make_probes(
 
 
 def breaks(
-    functions: Enforcer, head: ClassHead, outputs: np.ndarray, dtype: torch.dtype
+    functions: Enforcer, head: ClassHead, outputs: np.ndarray, batch: Batch
 ) -> np.ndarray:
     """Mark the outputs that break a function. The functions get nothing but the outputs."""
-    p = Probabilities._of(torch.from_numpy(outputs).to(dtype), head.labels)
+    p = Probabilities._of(batch.tensor(outputs > 0), head.labels)
     return np.asarray(functions.broken(p).any(1))
 
 

@@ -22,6 +22,7 @@ from sklearn_constrained._features.decision_layer.feature import DecisionLayer, 
 from sklearn_constrained._features.heuristics.feature import Heuristics
 from sklearn_constrained._features.heuristics.offsets import Shares
 from sklearn_constrained._features.monotone.feature import Monotone
+from sklearn_constrained._features.partial_labels import PartialLabels
 from sklearn_constrained._features.pilot_fit import PilotFit
 from sklearn_constrained._features.rates.feature import (
     RATE_FRACTION,
@@ -183,6 +184,7 @@ class ConstrainedNeuralClassifier(
         ScorePenalty,
         Monotone,
         Heuristics,
+        PartialLabels,
         Teacher,
         PilotFit,
         Shares,
@@ -312,7 +314,8 @@ class ConstrainedNeuralClassifier(
             Classes, 0/1 labels, or a class for each output. Rules refer to the columns
             of a DataFrame by name. Under a hierarchy also paths, or sets of labels. With
             heuristics it may be None, and the classes are then those that the rules name.
-            For a Dataset of pairs, None takes it from them.
+            It may also be None with `label_names`, if rules on a column narrow the outputs
+            down. For a Dataset of pairs, None takes it from them.
         sample_weight : array-like of shape (n_samples,), default=None
             Weights of the samples, in the loss and in the violations.
         {fit_parameters}

@@ -98,6 +98,8 @@ def _columns(
         if given == set(names) or any(isinstance(x, str) and x in given for x in names):
             raw = raw.in_order(names, is_named=False)
     known = raw.values.data if is_sparse else raw.known()
+    if not (len(known) or is_sparse) and label_names is None:
+        raise ValueError("y has no known label. To do without, give label_names.")
     declared = label_names if isinstance(label_names, Mapping) else {}
     if is_sparse or (known.dtype.kind in "biuf" and not declared):
         if is_sparse or ((known == 0) | (known == 1)).all():
@@ -122,7 +124,11 @@ def _columns(
 def _classes(known: np.ndarray, declared: Any, subject: str) -> np.ndarray:
     """Return the sorted classes, or raise if the `known` entries cannot be any."""
     if not len(known):
-        raise ValueError(f"{subject} has no known label.")
+        if declared is None:
+            raise ValueError(
+                f"{subject} has no known label. To do without, list its classes in label_names."
+            )
+        known = np.asarray(list(declared))
     if known.dtype == object and len({isinstance(v, str) for v in known}) > 1:
         stranger = next(v for v in known if not isinstance(v, str))
         raise ValueError(

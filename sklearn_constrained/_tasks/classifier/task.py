@@ -1,6 +1,6 @@
 """How the classifier reads y."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -25,7 +25,10 @@ from sklearn_constrained._data.tables.raw_targets import (
 )
 from sklearn_constrained._data.tables.table import Table
 from sklearn_constrained._methods.hinge import unit_cost
-from sklearn_constrained._tasks.classifier.class_targets import ClassTargets
+from sklearn_constrained._tasks.classifier.class_targets import (
+    ClassTargets,
+    SeveralClassTargets,
+)
 from sklearn_constrained._tasks.classifier.class_weights import class_weights
 from sklearn_constrained._tasks.classifier.head import ClassHead
 from sklearn_constrained._tasks.classifier.learn_targets import completed, learn_targets
@@ -84,24 +87,18 @@ class ClassTask(TableTask):
     ) -> tuple[object, object]:
         params = self.params
         mark = params.missing_label
-        classes = given.classes
-        has_no_label = self.does_without_labels and _has_no_label(given.y, mark)
-        if has_no_label:
-            y = None
-        else:
-            y = one_column(required(self.name, given.y))
-            classes = classes if _is_flat(y) else None
+        classes: Any = given.classes
+        if self.does_without_labels and _has_no_label(given.y, mark):
+            if is_fresh:
+                self.targets = self._targets_without_y(classes)
+            return None, self._unknown_codes(n_rows)
+        hint = " To learn from the rules alone, give label_names." * bool(self.rules)
+        y = one_column(required(self.name, given.y, hint))
+        classes = classes if _is_flat(y) else None
         if is_fresh:
             names = classes if params.label_names is None else params.label_names
-            examples = self._named_classes(names) if has_no_label else y
-            self.targets = learn_targets(examples, names, mark, self.rules)
+            self.targets = learn_targets(y, names, mark, self.rules)
         targets = self.targets
-        if has_no_label:
-            if not isinstance(targets, ClassTargets):
-                raise ValueError(
-                    "y can be None only for a model that predicts one class."
-                )
-            return None, np.full(n_rows, -1)
         is_repeated = not is_fresh and classes is not None
         if is_repeated and set(classes) - {mark} != set(targets.classes_):
             raise ValueError(
@@ -110,8 +107,15 @@ class ClassTask(TableTask):
         codes = targets.encode(y, mark, unseen=None)
         return y, self.completed(check_lengths(n_rows, codes), self.rules)
 
-    def _named_classes(self, names: Any) -> list[Hashable]:
-        """Return the classes of a fit without y: `names`, or those that the rules name."""
+    def _targets_without_y(self, given_classes: object) -> TableTargets:
+        """Take the classes from `label_names`, or else those that the rules name."""
+        params = self.params
+        names: Any = given_classes if params.label_names is None else params.label_names
+        if isinstance(names, Mapping) and any(map(np.ndim, names.values())):
+            by_output = [np.unique(list(x)) for x in names.values()]
+            return SeveralClassTargets(
+                names=list(names), columns=None, classes=by_output
+            )
         named = (x for feature in self.features for x in feature.named_classes())
         classes = list(dict.fromkeys(named if names is None else names))
         if len(classes) < 2:
@@ -119,7 +123,15 @@ class ClassTask(TableTask):
                 f"Without y, the classes are those that the rules name, which are only "
                 f"{classes}. List all in label_names, or in class_shares."
             )
-        return classes
+        return learn_targets(classes, names, params.missing_label, self.rules)
+
+    def _unknown_codes(self, n_rows: int) -> Codes:
+        targets = self.targets
+        if isinstance(targets, SeveralClassTargets):
+            return np.full((n_rows, len(targets.names)), -1)
+        if not isinstance(targets, ClassTargets):
+            raise ValueError("y can be None only for a model that predicts classes.")
+        return np.full(n_rows, -1)
 
     def split(self, given: FitArguments) -> Split:
         params = self.params
@@ -161,4 +173,6 @@ def _is_flat(y: object) -> bool:
 
 
 def _has_no_label(y: object, missing_label: Hashable) -> bool:
-    return y is None or (_is_flat(y) and not known_items(y, missing_label)[1].any())
+    if y is None or missing_label is None:
+        return y is None
+    return _is_flat(y) and not known_items(y, missing_label)[1].any()

@@ -1,7 +1,7 @@
 """Find out what a module of the user's takes and returns, by trying a copy of it."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 import torch
@@ -11,6 +11,8 @@ from sklearn_constrained._core.head import Head
 from sklearn_constrained._data.tables.own_tables import (
     Convention,
     OwnTable,
+    by_head,
+    called,
     module_output,
 )
 from sklearn_constrained._data.tables.torch_inputs import TorchInput
@@ -44,7 +46,12 @@ def find_convention(
         table.convention = Convention()
         inputs = table.inputs_of(rows, device)
         output = module_output(module, inputs)
-    shape = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+    heads = None
+    has_several = isinstance(head, LabelHead) and len(head.spans) > 1
+    if has_several and _shape(output) != (len(rows), n_scores):
+        heads = _checked_heads(called(module, inputs), head, len(rows))
+        output = module_output(module, inputs, heads)
+    shape = _shape(output)
     if shape not in ((len(rows), n_scores), (len(rows), n_scores + is_binary)):
         raise ValueError(
             f"`module` must return logits of shape (batch, "
@@ -53,7 +60,7 @@ def find_convention(
         )
     if not isinstance(head, LabelHead):
         return table.convention
-    drawn = _draws_within_0_and_1(module, inputs, output)
+    drawn = _draws_within_0_and_1(module, inputs, output, heads)
     has_two = shape[1] != n_scores
     if is_binary and not has_two and drawn is not None and drawn.min() == drawn.max():
         # The softmax of one score is constant, so this module needs one for each class.
@@ -67,11 +74,35 @@ def find_convention(
         table.convention,
         returns=kind if drawn is not None and (drawn != drawn[0]).any() else "logits",
         has_two_scores=has_two,
+        heads=heads,
     )
 
 
+def _shape(output: object) -> tuple[int, ...] | str:
+    return tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+
+
+def _checked_heads(output: object, head: Head, n_rows: int) -> list[Hashable]:
+    """Return the names of several outputs, or raise unless each has its scores."""
+    outputs = head.labels.outputs
+    names = list(outputs)
+    wanted = [(n_rows, len(x)) for x in outputs.values()]
+    found = list(map(_shape, by_head(output, names)))
+    if found != wanted:
+        raise ValueError(
+            f"`module` must return logits of shape (batch, {head.n_scores}), or those of "
+            f"each of the outputs {names}: in a tuple, in a dict by name, or as (batch, "
+            f"outputs, classes). For a batch of {n_rows} their shapes must be {wanted}, but "
+            f"are {found}."
+        )
+    return names
+
+
 def _draws_within_0_and_1(
-    module: nn.Module, inputs: object, output: Tensor
+    module: nn.Module,
+    inputs: object,
+    output: Tensor,
+    heads: list[Hashable] | None = None,
 ) -> Tensor | None:
     """Return the outputs under random weights, or None once one is no probability."""
     drawn = [output]
@@ -80,7 +111,7 @@ def _draws_within_0_and_1(
             return torch.stack(drawn)
         for weight in module.parameters():
             weight.normal_(std=3)
-        drawn.append(module_output(module, inputs))
+        drawn.append(module_output(module, inputs, heads))
     return None
 
 

@@ -249,7 +249,11 @@ class TableTask(TableNetworkTask):
 
     @property
     def does_without_labels(self) -> bool:
-        return any(x.replaces_labels for x in self.features)
+        has_names = self.params.label_names is not None
+        return any(
+            x.replaces_labels or (has_names and x.may_replace_labels)
+            for x in self.features
+        )
 
     def split(self, given: FitArguments) -> Split:
         params = self.params
@@ -269,8 +273,7 @@ class TableTask(TableNetworkTask):
             is_used = weights > 0
         n_unknown = self._n_unknown(codes)
         is_labelled = n_unknown < math.prod(codes.shape[1:])
-        does_without_labels = self.does_without_labels
-        if does_without_labels and not is_labelled.any():
+        if self.does_without_labels and not is_labelled.any():
             if params.early_stopping and given.X_val is None:
                 raise ValueError(
                     "Without labels, early_stopping needs X_val and y_val."
@@ -290,7 +293,8 @@ class TableTask(TableNetworkTask):
         )
         others = np.flatnonzero(is_used & ~is_labelled)
         if is_fresh:
-            if not does_without_labels or needs_y(params.preprocessor):
+            has_weak_labels = any(x.replaces_labels for x in self.features)
+            if not has_weak_labels or needs_y(params.preprocessor):
                 table = self._learn_features(X, y, rows, weights)
             else:
                 table = self._learn_from_all(

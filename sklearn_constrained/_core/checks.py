@@ -4,6 +4,7 @@ import math
 import warnings
 from collections import Counter
 from functools import partial
+from itertools import compress
 
 import torch
 from scipy import stats
@@ -34,6 +35,8 @@ _COLLAPSED = 0.25
 _FEW_OUTPUTS = 8
 _FEWEST_SAMPLES = 50
 _FEWEST_STEPS = 50
+# A label that gold has less often cannot show that it was dropped.
+_FEWEST_USES = 10
 
 
 def refuse_rules_without_network(rules: Rules) -> None:
@@ -153,14 +156,37 @@ def _warn_of_collapse(net: PrimalDualNet, samples: Samples) -> None:
         return
     variety = _variety(predicted)
     wanted_variety = _variety(gold)
-    if variety < _FEW_OUTPUTS and variety - 1 < _COLLAPSED * (wanted_variety - 1):
+    has_few = variety < _FEW_OUTPUTS and variety - 1 < _COLLAPSED * (wanted_variety - 1)
+    dropped = _dropped_labels(net, samples)
+    if has_few or dropped:
+        lost = f" It has dropped the labels {abridged(dropped, 10)}." * bool(dropped)
         warnings.warn(
             f"The model has collapsed: it gives {len(set(predicted))} distinct outputs on "
-            f"training samples that have {len(set(gold))}. The rules may have outweighed the "
-            "labels. Lower alpha_lambda, raise warmup, or state them as built-in rules.",
+            f"training samples that have {len(set(gold))}.{lost} The rules may have "
+            "outweighed the labels. Lower alpha_lambda, raise warmup, or state them as "
+            "built-in rules.",
             ConvergenceWarning,
             stacklevel=3,
         )
+
+
+def _dropped_labels(net: PrimalDualNet, samples: Samples) -> list[str]:
+    """Name the labels whose probabilities add up to far less than their count in gold.
+
+    Under the log loss alone the two agree, even for a label that is too rare to be predicted.
+    """
+    head = net.head
+    if head.loss.hinge is not None or head.loss.class_weights is not None:
+        return []
+    totals = torch.zeros(2, len(head.labels))
+    for scores, batch in net.scored(samples):
+        parts = zip(head.probabilities(scores, batch), head.gold(batch), strict=True)
+        for p, (gold, is_known) in parts:
+            both = [x._select("p", slice(None))[is_known] for x in (p, gold)]
+            totals += torch.stack(both).flatten(1, -2).sum(1).cpu()
+    expected, counted = totals
+    is_dropped = (counted >= _FEWEST_USES) & (expected < _COLLAPSED * counted)
+    return list(map(repr, compress(head.labels.keys, is_dropped)))
 
 
 def _variety(outputs: list[bytes]) -> float:

@@ -118,6 +118,14 @@ def test_a_collapse_is_announced():
         model.fit(X, Y)
 
 
+def test_the_warning_names_a_label_that_a_rule_has_made_the_model_drop():
+    model = animal_classifier(
+        constraints=lambda p: p["puppy"], alpha_lambda=100, max_epochs=40, alpha_w=0.02
+    )
+    with pytest.warns(UserWarning, match=r"dropped the labels 'puppy'\. "):
+        model.fit(X, Y)
+
+
 @pytest.mark.parametrize("is_taught", [False, True])
 def test_sentences_wait_longer_for_a_teacher(task, is_taught):
     model, X, y = task

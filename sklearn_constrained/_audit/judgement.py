@@ -134,9 +134,9 @@ class Judgement:
         are_words = isinstance(self.samples, Sentences)
         # Words stand in one long sentence, so that a rule sees its usual axes.
         shape = (1, -1) if are_words else (-1,)
-        p = Probabilities._of(
-            torch.cat(indicators).unflatten(0, shape).double(), self.rules.scope.labels
-        )
+        scope = self.rules.scope
+        values = torch.cat(indicators).unflatten(0, shape).double()
+        p = Probabilities._of(values, scope.labels, are_labels=scope.is_discrete)
         p.context = self.context(rows)
         if targets[0] is not None:
             p.targets = torch.cat(targets).unflatten(0, shape)

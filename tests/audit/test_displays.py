@@ -123,3 +123,13 @@ def test_candidates_are_coloured_by_each_parameter():
     assert SearchDisplay.from_estimator(search, by="d").ax_.get_title() == "d"
     with pytest.raises(ValueError, match="Unknown searched parameter 'warmup'"):
         SearchDisplay.from_estimator(search, by="warmup")
+
+
+def test_training_shows_the_violations_on_validation_rows():
+    model = classifier(constraints=lambda p: p[0] - p[1], inference="argmax")
+    model.set_params(max_epochs=2, alpha_w=1e-6)
+    model.fit(X[20:], Y[20:], X_val=X[:20], y_val=Y[:20])
+    predicted = model.predict(X[:20])
+    _, held_out, _ = TrainingDisplay.from_estimator(model).ax_[1].lines
+    assert held_out.get_label() == "held out"
+    assert held_out.get_ydata()[-1] == (predicted[:, 0] > predicted[:, 1]).sum() > 0

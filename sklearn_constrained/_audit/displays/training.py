@@ -89,12 +89,18 @@ class TrainingDisplay:
         loss_ax.plot(epochs, per_epoch("train_loss"), marker=".")
         loss_ax.set_ylabel("training loss")
         violations = per_epoch("violations")
-        label = "violations in training"
+        label = "violations"
         only_excess = "excess" in last_epoch and not any(violations)
         if only_excess:
             violations = per_epoch("excess")
             label = "excess over the bound"
-        violation_ax.plot(epochs, violations, marker=".", color="C3")
+        violation_ax.plot(epochs, violations, marker=".", color="C3", label="training")
+        if "valid_violations" in last_epoch and not only_excess:
+            held_out = per_epoch("valid_violations")
+            violation_ax.plot(
+                epochs, held_out, marker=".", color="C1", label="held out"
+            )
+            violation_ax.legend(fontsize="small")
         if not only_excess:
             violation_ax.set_yscale("symlog", linthresh=1)
         violation_ax.set(ylabel=label, ylim=(0, 2 * violation_ax.dataLim.ymax or 1))

@@ -1,5 +1,6 @@
 """What a constraint sees."""
 
+import copy
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -37,6 +38,8 @@ class BaseProbabilities:
     # For numbers: by how much a rule may be missed, if that is stated, and their usual spread.
     _tolerance: float | None = None
     _spread: Tensor | None = None
+    # What the user's functions get, whatever the type of X. None leaves the values as they are.
+    _function_dtype: torch.dtype | None = None
     # What an estimator has computed for the rules so far, by scale.
     _tables: Mapping[str, Tensor] = MappingProxyType({})
     # The values of rules that an audit can judge only by predicting other samples too.
@@ -71,12 +74,31 @@ class BaseProbabilities:
         self.targets = None if targets is None else torch.as_tensor(targets)
 
     @classmethod
-    def _of(cls, values: Tensor, labels: LabelIndex, hard: bool = True) -> Self:
+    def _of(
+        cls,
+        values: Tensor,
+        labels: LabelIndex,
+        hard: bool = True,
+        are_labels: bool = True,
+    ) -> Self:
         """Wrap values whose labels are indexed already."""
         p = cls(values[..., :1], [0], hard=hard)
         p._tensor = values
         p._labels = labels
+        p._function_dtype = torch.float32 if are_labels else None
         return p
+
+    def _for_functions(self) -> Self:
+        """Return these values in the float type that the user's functions get."""
+        dtype = self._function_dtype
+        if dtype is None or dtype == self.tensor.dtype:
+            return self
+        p = copy.copy(self)
+        p._cast(self, dtype)
+        return p
+
+    def _cast(self, source: Self, dtype: torch.dtype) -> None:
+        self._tensor = source._tensor.to(dtype)
 
     @property
     def tensor(self) -> Tensor:

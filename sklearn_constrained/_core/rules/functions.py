@@ -13,6 +13,7 @@ from sklearn_constrained._core.rules.forms import SLOPES
 from sklearn_constrained._core.rules.protocol import BoundRule, Constraint, Rule
 from sklearn_constrained._core.rules.rules import blame, is_aggregate, name_of
 from sklearn_constrained._utils.arrays import like
+from sklearn_constrained._utils.promotion import Promoting
 
 # A guess at a slope counts values below a rule's largest violation up to this multiple
 # of it, since a log form has no lower bound.
@@ -35,6 +36,7 @@ class UserRule(BoundRule):
 
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
+        self._rule = Promoting(rule)
         self.is_aggregate = is_aggregate(rule)
         self.is_family = isinstance(rule, Constraint)
         name = name_of(rule)
@@ -68,12 +70,13 @@ class UserRule(BoundRule):
         return values
 
     def _call(self, p: BaseProbabilities) -> Tensor:
+        p = p._for_functions()
         shared = p.tensor
         name = self.names[0]
         n_changes = shared._version
         try:
             with blame(self.rule):
-                values = self.rule(p)
+                values = self._rule(p)
         except (RuntimeError, TypeError) as error:
             # torch's own advice, to detach, would leave the rule without a gradient.
             raise ValueError(

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Self
 
+import torch
 from torch import Tensor
 
 from sklearn_constrained._core.rules.base_probabilities import on_scale
@@ -19,6 +21,8 @@ class ReadsTargets(Exception):
 class PartProbabilities(Probabilities):
     """The probabilities of one part of a batch, each scale computed on first use."""
 
+    _function_dtype = torch.float32
+
     def __init__(
         self,
         part: Part,
@@ -33,6 +37,10 @@ class PartProbabilities(Probabilities):
         self.hard = hard
         self._tables: dict[str, Tensor] = {}
         self._weights = part.batch.weights
+
+    def _cast(self, source: Self, dtype: torch.dtype) -> None:
+        self._tables = {}
+        self._compute = lambda scale: source._table(scale).to(dtype)
 
     @cached_property
     def targets(self) -> Tensor | None:  # type: ignore[override]

@@ -3,6 +3,7 @@
 import copy
 import math
 import warnings
+from contextlib import suppress
 from typing import Any, Self
 
 import torch
@@ -12,6 +13,7 @@ from skorch.callbacks import Callback
 
 from sklearn_constrained._core.training.data import TrainingData
 from sklearn_constrained._data.batches import Samples
+from sklearn_constrained._utils.names import UnknownLabelError
 from sklearn_constrained._utils.progress import progress_bar
 from sklearn_constrained._utils.types import Scoring
 
@@ -42,9 +44,16 @@ class Validation(Callback):
         self, net: NeuralNet, dataset_train: TrainingData, **kwargs: object
     ) -> None:
         validation = dataset_train.validation
+        objective = net.objective_
+        meter = objective.meter
+        held_out = validation or dataset_train.held_out
+        if meter and held_out:
+            # X_val may lack a column that only training reads.
+            with suppress(UnknownLabelError):
+                count = meter.count_violations(net.head, net.scored(held_out))
+                net.history.record("valid_violations", count)
         if validation is None:
             return
-        objective = net.objective_
         excess = objective.judge()
         loss = self._loss(net, validation)
         score = -loss
@@ -52,7 +61,6 @@ class Validation(Callback):
             score = float(objective.score(self.scoring, False))
         if math.isnan(score):
             raise ValueError("`scoring` gave NaN on the validation data.")
-        meter = objective.meter
         counts = self.is_past_warmup_ or not (meter and meter.has_seen_violation)
         merit = -excess, score
         # Of two equal epochs, the later has had more time to satisfy the constraints.

@@ -1,5 +1,6 @@
 """Measure the violations of a batch, and add them up over an epoch."""
 
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -177,6 +178,18 @@ class Meter:
             totals(p).where(is_aggregate, count)
             for p, count in zip(enforced, counted, strict=True)
         ]
+
+    @torch.no_grad()
+    def count_violations(
+        self, head: Head, scored: Iterable[tuple[object, Batch]]
+    ) -> int:
+        """Count what the likeliest outputs of some other samples break."""
+        totals = [
+            self.rules.totals(p, self._skipped)
+            for scores, batch in scored
+            for p in _likeliest(head, scores, batch)
+        ]
+        return round(float(add_all(totals).cpu()[~self.rules.is_aggregate].sum()))
 
     def pop_totals(self, head: Head) -> dict[str, float]:
         """Return the entries of the epoch's history row, and start counting anew."""

@@ -27,7 +27,7 @@ class Sentence(Sequence[dict[str, Any]]):
     words : iterable of str, dict or token
         A string is short for ``{"form": string}``. So is any object with a ``text``.
         A token of spaCy also gives ``start_char``, ``end_char`` and ``shape``, and where it has
-        them ``lemma``, ``upos``, ``xpos`` and ``feats``.
+        them ``lemma``, ``upos``, ``xpos`` and ``feats``. Its ``misc`` says if no space follows.
 
     Examples
     --------
@@ -130,6 +130,7 @@ def _fields_of(word: object, number: int) -> Mapping[str, object]:
     if hasattr(word, "idx") and hasattr(word, "text"):
         fields = {name: str(getattr(word, x, "")) for name, x in _SPACY_FIELDS.items()}
         place = {"start_char": word.idx, "end_char": word.idx + len(word.text)}
+        fields["misc"] = "" if getattr(word, "whitespace_", " ") else "SpaceAfter=No"
         # spaCy leaves empty what no component of its pipeline has set.
         return {name: text for name, text in fields.items() if text} | place
     word = getattr(word, "text", word)

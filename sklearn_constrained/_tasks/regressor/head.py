@@ -30,6 +30,7 @@ class _Numbers(Probabilities):
         self._tables = {"p": values}
         self._weights = batch.weights
         self._spread = like(head.valid.spread, values)
+        self._function_dtype = torch.float64 if has_float64(batch.device) else None
         self.context = batch.context
         self.targets = None if batch.codes is None else like(batch.codes, values)
 

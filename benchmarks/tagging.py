@@ -84,10 +84,10 @@ def run_ner(scenario, name, size, seed, split, **params):
     )
 
 
-def table(title, run, case, scenarios):
+def table(title, run, case, scenarios, seeds=SEEDS):
     rows = []
     for scenario in scenarios:
-        runs = [remembered(run, scenario, *case, seed, "test") for seed in SEEDS]
+        runs = [remembered(run, scenario, *case, seed, "test") for seed in seeds]
         figures = {key: spread(runs, key, int(key != "violations")) for key in runs[0]}
         rows.append({title: scenario, **figures})
     print_table(rows)
@@ -100,7 +100,8 @@ def srl():
 
 def ner():
     for name in (HUNGARIAN, ENGLISH):
-        table(name, run_ner, [name, 400], ["CRF", *USUAL])
+        table(name, run_ner, [name, 400], ["CRF", USUAL[0]])
+        table(name, run_ner, [name, 400], USUAL[1:], range(5))
 
 
 def run_encoder(encoder, seed):

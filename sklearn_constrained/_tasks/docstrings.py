@@ -95,6 +95,10 @@ max_sentence_length : int, default=2000
 encoder : str or path, default=None
     A Hugging Face name or folder, whose word vectors join the input of `module`. It
     needs the ``pretrained`` extra.
+word_vectors : int or "auto", default="auto"
+    The width of the vectors that a first fit learns from any unlabelled sentences, and that
+    join the input of `module`. "auto" is 50, but 0 beside `encoder` or a numeric
+    `alpha_lambda`.
 fine_tune : bool, default=False
     Whether to train `encoder`. If not, a fit encodes each sentence once.
 alpha_encoder : float, default=2e-05

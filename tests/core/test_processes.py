@@ -55,6 +55,17 @@ def test_two_processes_equal_one_with_the_doubled_batch(tmp_path):
 
 
 @pytest.mark.slow
+def test_two_processes_find_the_same_decision_layer(tmp_path):
+    result = torchrun("layer", tmp_path)
+    assert result.returncode == 0, result.stderr
+    first, second = (pickle.loads((tmp_path / rank).read_bytes()) for rank in "01")
+    has_layer, predicted = first
+    assert has_layer
+    assert first == second
+    assert sum(sum(row) != 1 for row in predicted) <= 2
+
+
+@pytest.mark.slow
 def test_a_dead_worker_fails_the_fit(tmp_path):
     assert torchrun("die", tmp_path).returncode != 0
     assert not list(tmp_path.iterdir())

@@ -243,3 +243,10 @@ def test_batch_unit_says_what_a_number_counts(unit, n_steps):
     model = tagger(batch_size=4, batch_unit=unit, max_epochs=1)
     model.fit([list("abcd")] * 12, [list("XYXY")] * 12)
     assert len(model.history_[0]["batches"]) == n_steps
+
+
+def test_a_dead_dimension_does_not_make_embeddings_a_table_of_measurements():
+    X = np.random.default_rng(0).normal(0, 0.05, (120, 64))
+    X[:, 5] *= 1e-7
+    model = ConstrainedNeuralClassifier(batch_size=120).fit(X, X[:, 0] > 0)
+    assert model.settings_.pilot_fit is None

@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
-from examples import make_task
+import numpy as np
+from examples import classifier, make_task
 from skorch.callbacks import Callback
 
 from sklearn_constrained._data.sentences import encoded
@@ -38,6 +39,19 @@ def fit(kind, batch_size):
     return model.fit(X[:29], y[:29], X_unlabeled=X, X_val=X, y_val=y)
 
 
+def fit_with_layer():
+    X = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
+    Y = X.max(1, keepdims=True) == X
+    model = classifier(
+        constraints=one_label, max_epochs=30, batch_size=16, alpha_w=0.01
+    )
+    return model.fit(X[:200], Y[:200]), X[200:]
+
+
+def one_label(p):
+    return (p.tensor.sum(1) - 1).abs()
+
+
 class Die(Callback):
     def on_epoch_end(self, net, **kwargs):
         if os.environ["RANK"] == "1":
@@ -49,6 +63,9 @@ if __name__ == "__main__":
     if mode == "die":
         model, X, y = make_task("classifier")
         result = model.set_params(callbacks=[Die()]).fit(X, y)
+    elif mode == "layer":
+        model, new = fit_with_layer()
+        result = model.settings_.decision_layer, model.predict(new).tolist()
     else:
         result = {kind: fit(kind, batch_size=2) for kind in KINDS}
     (Path(folder) / os.environ["RANK"]).write_bytes(pickle.dumps(result))

@@ -38,8 +38,8 @@ class SentenceBatch:
     pretrained : Tensor of shape (batch, word, dim) or None
         The vectors of the estimator's ``encoder``, if it has one.
     numbers : dict of Tensor of shape (batch, word, dim)
-        The features that hold floats or vectors, standardised. ``n_numbers`` is the sum
-        of their widths.
+        The features that hold floats or vectors, standardised. Any ``word_vectors`` are
+        under ``"form"``. ``n_numbers`` is the sum of their widths.
     """
 
     fields: dict[str, Tensor]

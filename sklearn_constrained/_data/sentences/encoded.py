@@ -147,6 +147,9 @@ class Sentences(Samples):
         forms = []
         if "form" in words.fields:
             forms = [self.sentences[row]._columns["form"] for row in rows.tolist()]
+        numbers = {name: tensor(x[positions]) for name, x in words.numbers.items()}
+        if words.vectors is not None:
+            numbers["form"] = tensor(words.vectors[words.spelling_of[positions]])
         return SentenceBatch(
             fields={name: tensor(x[positions]) for name, x in words.fields.items()},
             lengths=tensor(self.lengths[rows]),
@@ -154,7 +157,7 @@ class Sentences(Samples):
             counts=tensor(words.counts[positions]),
             spellings=tensor(spellings[:, :width].astype(np.int64)),
             spelling_of=tensor(spelling_of),
-            numbers={name: tensor(x[positions]) for name, x in words.numbers.items()},
+            numbers=numbers,
         )
 
 

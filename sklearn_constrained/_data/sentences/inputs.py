@@ -5,7 +5,8 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +15,7 @@ import torch
 
 from sklearn_constrained._data.sentences.batch import PADDING, UNKNOWN
 from sklearn_constrained._data.sentences.sentence import Sentence, read_field
+from sklearn_constrained._data.sentences.word_vectors import learn_word_vectors
 from sklearn_constrained._utils.arrays import to_numpy
 
 _BOUNDARY = 2
@@ -37,6 +39,8 @@ class EncodedWords(NamedTuple):
     counts: np.ndarray
     spelling_of: np.ndarray
     spellings: np.ndarray
+    # Those from unlabelled text, with the rows of `spellings`.
+    vectors: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,9 @@ class SentenceInputs:
     encoder_defaults: dict[str, float] = field(default_factory=dict)
     encoder_width: int = 0
     pretrained: dict[str, object] | None = None
+    # Some forms of the unlabelled text, and a vector for each of them and for all others.
+    vector_forms: list[str] = field(default_factory=list)
+    vectors: np.ndarray | None = None
 
     @classmethod
     def learn(
@@ -86,14 +93,25 @@ class SentenceInputs:
                 )
         return inputs
 
+    def with_word_vectors(self, texts: list[tuple[object, ...]], width: int) -> Self:
+        """Learn vectors from the forms of some sentences."""
+        forms = list(map(_spelling, itertools.chain.from_iterable(texts)))
+        known, vectors = learn_word_vectors(forms, list(map(len, texts)), width)
+        return replace(self, vector_forms=known, vectors=vectors)
+
+    @property
+    def vector_width(self) -> int:
+        return 0 if self.vectors is None else self.vectors.shape[1]
+
     def sizes(self) -> dict[str, object]:
         """Return the arguments that an encoder class may ask for."""
+        n_numbers = sum(len(mean) for mean, _ in self.numbers.values())
         return {
             "vocabulary_sizes": {
                 feature: _FIRST_VALUE + len(values)
                 for feature, values in self.values.items()
             },
-            "n_numbers": sum(len(mean) for mean, _ in self.numbers.values()),
+            "n_numbers": n_numbers + self.vector_width,
             "n_characters": _FIRST_CHARACTER + len(self.characters),
         }
 
@@ -102,6 +120,7 @@ class SentenceInputs:
         spelling_of = np.zeros(size, np.int64)
         counts = np.zeros(size, np.float32)
         spellings = _spell([], [])
+        vectors = None
         fields = {}
         numbers = {}
         for feature, known in self.values.items():
@@ -124,12 +143,29 @@ class SentenceInputs:
                 counts = np.array([0, 0, *self.counts], np.float32)[by_word]
                 spelling_of = kinds
                 spellings = _spell(distinct, self.characters)
+                vectors = self._vectors_of(distinct)
         for feature, (mean, spread) in self.numbers.items():
             values = read_field(sentences, feature, name)
             given = as_numbers(values, feature, name, len(mean))
             scaled = np.nan_to_num((given - mean) / spread).astype(np.float32)
             numbers[feature] = np.pad(scaled, ((0, 1), (0, 0)))
-        return EncodedWords(fields, numbers, counts, spelling_of, spellings)
+        return EncodedWords(fields, numbers, counts, spelling_of, spellings, vectors)
+
+    def _vectors_of(self, forms: Iterable[object]) -> np.ndarray | None:
+        if self.vectors is None:
+            return None
+        rows = (self._vector_rows.get(_key("form", x), -1) for x in forms)
+        return self.vectors[[-1, *rows]]
+
+    @cached_property
+    def _vector_rows(self) -> dict[object, int]:
+        return _numbered(self.vector_forms, 0)
+
+
+def forms_of(sentences: list[Sentence], name: str) -> list[tuple[object, ...]]:
+    return [
+        tuple(read_field(sentences, "form", name, [i])) for i in range(len(sentences))
+    ]
 
 
 def _numbered(items: Iterable[object], first: int) -> dict[object, int]:

@@ -63,9 +63,9 @@ class Scaling:
 
     @property
     def is_of_mixed_columns(self) -> bool:
-        return len(self.codes) > 0 or (
-            self.centre is not None and np.ptp(self.factor) > 0
-        )
+        # Pixels and embeddings are not bounded, though a dead one has a factor of its own.
+        is_rescaled = self.centre is not None and np.ptp(self.factor) > 0
+        return len(self.codes) > 0 or (is_rescaled and self.is_bounded)
 
     @property
     def needs_float64(self) -> bool:

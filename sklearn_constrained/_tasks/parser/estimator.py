@@ -155,6 +155,7 @@ class StructuredSVMParser(SentenceEstimator[TreeTask, TreeHead], TreeParams):
         label_names: LabelNames = None,
         penalize: str = "auto",
         batch_unit: str = "auto",
+        word_vectors: int | str = "auto",
     ) -> None:
         super().__init__(
             constraints=constraints,
@@ -195,6 +196,7 @@ class StructuredSVMParser(SentenceEstimator[TreeTask, TreeHead], TreeParams):
         self.decoder = decoder
         self.features = features
         self.batch_unit = batch_unit
+        self.word_vectors = word_vectors
         self.max_sentence_length = max_sentence_length
         self.encoder = encoder
         self.fine_tune = fine_tune

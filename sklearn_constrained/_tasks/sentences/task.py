@@ -6,11 +6,12 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, ClassVar, TypedDict, cast
 
 import numpy as np
 import torch
-from sklearn.utils._param_validation import StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions
 from torch import Tensor, nn
 
 from sklearn_constrained._core.arguments import build_module
@@ -22,19 +23,21 @@ from sklearn_constrained._core.parameters import (
     SHARED_PARAMETERS,
     Params,
 )
-from sklearn_constrained._core.settings import Settings, unless_given
+from sklearn_constrained._core.settings import Settings, is_adaptive, unless_given
 from sklearn_constrained._core.task import Split, Task
 from sklearn_constrained._core.training.data import TrainingData
 from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._data.batches import BatchSize, Samples
 from sklearn_constrained._data.sentences.encoded import Sentences
-from sklearn_constrained._data.sentences.inputs import SentenceInputs
+from sklearn_constrained._data.sentences.inputs import SentenceInputs, forms_of
 from sklearn_constrained._data.sentences.sentence import Sentence, as_sentences
 from sklearn_constrained._tasks.sentences.encoder import BiLSTMEncoder
 from sklearn_constrained._tasks.sentences.network import SentenceNetwork
 from sklearn_constrained._tasks.sentences.pretrained import PretrainedWords
 from sklearn_constrained._utils.devices import own_device
 from sklearn_constrained._utils.types import FilePath, ModuleMaker
+
+_VECTOR_WIDTH = 50
 
 SENTENCE_PARAMETERS = (
     SHARED_PARAMETERS
@@ -44,6 +47,10 @@ SENTENCE_PARAMETERS = (
         "max_sentence_length": [COUNT],
         "encoder": [str, os.PathLike, None],
         "fine_tune": ["boolean"],
+        "word_vectors": [
+            StrOptions({"auto"}),
+            Interval(Integral, 0, None, closed="left"),
+        ],
         "alpha_encoder": [POSITIVE],
         "batch_unit": [StrOptions({"auto", "samples", "words"})],
     }
@@ -57,6 +64,7 @@ class SentenceParams(Params):
     fine_tune: bool
     alpha_encoder: float
     batch_unit: str
+    word_vectors: int | str
 
 
 class SentenceArchitecture(TypedDict):
@@ -184,6 +192,9 @@ class SentenceTask(Task):
         rows, held = self._held_out(rows, given, may_calibrate=is_fresh)
         if is_fresh:
             self.inputs = SentenceInputs.learn(sentences, rows, params.features)
+            self._learn_word_vectors(
+                sentences, np.flatnonzero(is_labelled), given.X_unlabeled
+            )
         known = [x for x in targets if x is not None]
         self.learn_targets(known, sentences, is_fresh=is_fresh)
         samples = self._encode(sentences, "X")
@@ -195,13 +206,35 @@ class SentenceTask(Task):
         partly = samples.only(rows[is_open[rows]])
         return Split(samples.only(rows), samples.only(held), unlabelled, partly, raw)
 
+    def _learn_word_vectors(
+        self, sentences: list[Sentence], rows: np.ndarray, X_unlabeled: object
+    ) -> None:
+        params = self.params
+        is_default = is_adaptive(params) and params.encoder is None
+        width = unless_given(params.word_vectors, _VECTOR_WIDTH if is_default else 0)
+        if not width or "form" not in params.features:
+            return
+        texts = forms_of(sentences, "X")
+        # The forms of labelled sentences would be better known than those of new text.
+        labelled = {texts[i] for i in rows}
+        if X_unlabeled is not None:
+            more = self._sentences(X_unlabeled, "X_unlabeled", allow_empty=True)
+            texts += forms_of(more, "X_unlabeled")
+        texts = [x for x in texts if x and x not in labelled]
+        if texts:
+            self.inputs = self.inputs.with_word_vectors(texts, width)
+
     @property
     def _encoder(self) -> object:
         module = self.first_params["module"]
         return BiLSTMEncoder if module is None else module
 
     def resolved(self) -> dict[str, object]:
-        return {"module": self._encoder, "module_params": self.encoder_params}
+        return {
+            "module": self._encoder,
+            "module_params": self.encoder_params,
+            "word_vectors": self.inputs.vector_width,
+        }
 
     def batch_size(self, labelled: Samples) -> BatchSize:
         params = self.params

@@ -132,6 +132,7 @@ class ConstrainedSequenceTagger(SentenceEstimator[TagTask, TagsHead], SentencePa
         self_training: float | str = "auto",
         penalize: str = "auto",
         batch_unit: str = "auto",
+        word_vectors: int | str = "auto",
     ) -> None:
         super().__init__(
             constraints=constraints,
@@ -170,6 +171,7 @@ class ConstrainedSequenceTagger(SentenceEstimator[TagTask, TagsHead], SentencePa
         self.inference_time_limit = inference_time_limit
         self.features = features
         self.batch_unit = batch_unit
+        self.word_vectors = word_vectors
         self.max_sentence_length = max_sentence_length
         self.encoder = encoder
         self.fine_tune = fine_tune

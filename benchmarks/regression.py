@@ -65,7 +65,10 @@ def arm(method, n_labels, seed, split, strength=None):
         **params,
     )
     noisy = angles[4000:] + 0.05 * rng.normal(size=(n_labels, 2))
-    predicted = model.fit(X[4000:], noisy, X_unlabeled=X[2000:4000]).predict(X[:2000])
+    model.fit(X[4000:], noisy, X_unlabeled=X[2000:4000])
+    if method == "enforced":
+        model.set_params(inference="constrained")
+    predicted = model.predict(X[:2000])
     return {
         "error": np.sqrt(np.mean((predicted - angles[:2000]) ** 2)),
         "distance": np.hypot(*(tip(*predicted.T) - X[:2000].T)).mean(),
@@ -214,6 +217,7 @@ def row(name, runs, digits=3):
 
 def accuracy(split):
     cases = [("no rule", 20, None), ("no rule", 200, None), ("default", 20, None)]
+    cases.append(("enforced", 20, None))
     for method in ("Algorithm 1", "fixed penalty"):
         errors = {
             x: remembered(arm, method, 20, 0, "dev", x)["error"]

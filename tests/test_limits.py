@@ -4,6 +4,10 @@ import subprocess
 import sys
 
 import pytest
+from examples import make_chunks, tagger
+
+from sklearn_constrained._tasks.tagger.structures import tags
+from sklearn_constrained.constraints import TrainOnly
 
 SCRIPT = """
 import resource
@@ -39,3 +43,11 @@ def test_too_much_is_refused_under_a_cap_on_memory():
     ).splitlines()
     assert "5,000 outputs can be enforced" in numbers
     assert "too few for 1,000,000 rows" in votes
+
+
+def test_a_tagger_refuses_rules_on_too_many_combinations_of_tags(monkeypatch):
+    monkeypatch.setattr(tags, "MAX_STATES", 2)
+    with pytest.raises(ValueError, match="too many combinations of tags"):
+        tagger(constraints="valid_transitions()").fit(*make_chunks(4))
+    trained = tagger(constraints=TrainOnly("valid_transitions()")).fit(*make_chunks(4))
+    assert len(trained.multipliers_)

@@ -133,6 +133,8 @@ def test_a_row_of_the_table_is_true(kind):
     assert {task: outcome(kind, task) for task in TASKS} == documented()[kind]
 
 
-@pytest.mark.parametrize("task", ["Neural classifier", "Tagger", "Parser"])
+@pytest.mark.parametrize(
+    "task", ["Neural classifier", "Neural regressor", "Tagger", "Parser"]
+)
 def test_a_function_is_guaranteed_on_request(task):
     assert outcome("Your function", task, inference="constrained") == "guaranteed"

@@ -67,7 +67,9 @@ def check_enforceable(
     head: Head, samples: Samples, params: Params, device: torch.device
 ) -> None:
     """Raise for a rule that the parameters ask to guarantee, and that cannot be."""
-    if params.output_space == "valid":
+    # For words, only the limit on combinations of tags leaves a rule unenforced.
+    is_promised = head.scope.unit == "word" and head.choices.enforces
+    if params.output_space == "valid" or is_promised:
         head.valid.refuse_unenforced()
     if head.choices.functions.rules:
         first = next(samples.batches(len(head.labels), device))

@@ -17,7 +17,12 @@ from torch import Tensor, nn
 
 from sklearn_constrained._audit.predictions import Chunk, Predictions
 from sklearn_constrained._core.arguments import checked_arguments
-from sklearn_constrained._core.feature import Feature, FitArguments, still_valid
+from sklearn_constrained._core.feature import (
+    Feature,
+    FitArguments,
+    still_valid,
+    without_outdated,
+)
 from sklearn_constrained._core.fit import Earlier, run_fit
 from sklearn_constrained._core.head import Head
 from sklearn_constrained._core.parameters import (
@@ -252,7 +257,10 @@ class NeuralEstimator(Params, BaseEstimator, Generic[_Task, _Head]):
             if self.__sklearn_is_fitted__() and (self.warm_start or given.is_partial):
                 model._refuse_other_architecture()
                 head = self.net_.prepared_.current("head", self._head_params)
-                earlier = Earlier(self.net_, head and head.valid)
+                found = without_outdated(
+                    self.net_.head.found, self._task.all_features, self._fitted_under
+                )
+                earlier = Earlier(self.net_, head and head.valid, found)
             else:
                 random_state = as_number(self.random_state)
                 if checkpoint is not None and checkpoint.stored:

@@ -1,6 +1,6 @@
 """What a rule or a parameter adds to a fit, through a few hooks."""
 
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from types import UnionType
 from typing import Any, ClassVar, NamedTuple
@@ -57,7 +57,8 @@ class Fit:
     device: torch.device
     seed: int
     is_partial: bool
-    is_warm_start: bool
+    # What the fit that it goes on from has found, and None if it is a first one.
+    earlier: Found | None
     verbose: bool
     # The epochs without a better validation score after which training stops.
     patience: int | None
@@ -65,10 +66,16 @@ class Fit:
     has_scoring: bool = True
     # Whether a term reads the average of the weights, even if that does not predict.
     needs_average: bool = False
+    # For each constraint, the share of its usual strength that the default dual step gives it.
+    strengths: Tensor | float = 1.0
     # Gives the weight of the task's own loss.
     label_weight: Callable[[TrainingData], float] = lambda data: 1.0
     # Tells how far a net is from what early stopping puts before any score.
     excess: Callable[[PrimalDualNet], float] = lambda net: 0.0
+
+    @property
+    def is_warm_start(self) -> bool:
+        return self.earlier is not None
 
 
 class Feature:
@@ -82,6 +89,8 @@ class Feature:
     kind: ClassVar[type | UnionType | None] = None
     # The entry of `head.found` that is dropped once its rules are gone.
     finds: ClassVar[str | None] = None
+    # Whether `predict` raises for a rule that it relies on, and that came after the fit.
+    needs_fit: ClassVar[bool] = True
     # Whether its terms only teach the labels, so that a fit without the rules has them too.
     teaches_labels: ClassVar[bool] = False
     # Whether it lets a fit do without y.
@@ -168,6 +177,10 @@ class Feature:
         """
         return []
 
+    def is_outdated(self, fitted_under: Collection[object]) -> bool:
+        """Tell whether what it found must go, given what all features relied on in the fit."""
+        return not self.relies_on() and self.finds in fitted_under
+
 
 class FitOnlyRules(Feature):
     """Notices a built-in rule that came after the fit, and that only a fit can act on."""
@@ -200,8 +213,8 @@ def relied_on(features: Iterable[Feature]) -> list[object]:
 
 def still_valid(
     found: Found,
-    features: Iterable[Feature],
-    fitted_under: Container[object],
+    features: Sequence[Feature],
+    fitted_under: Collection[object],
     *,
     is_strict: bool = True,
 ) -> Found:
@@ -210,19 +223,22 @@ def still_valid(
     Raise where a feature relies on something that it was not `fitted_under`. Unless
     `is_strict`, that is only for one whose findings move predictions.
     """
-    kept = dict(found)
     for feature in features:
-        described = feature.relies_on()
-        changed = [x[0] for x in described if x not in fitted_under]
-        if changed and (is_strict or feature.finds):
+        changed = [x[0] for x in feature.relies_on() if x not in fitted_under]
+        if changed and feature.needs_fit and (is_strict or feature.finds):
             raise ValueError(
                 f"{changed[0]} acts in the fit. It was added after the fit, or constraints, "
                 "threshold or inference have changed since. Fit again, or wrap it in "
                 "TrainOnly(...) to have it only counted."
             )
-        if not described and feature.finds and feature.finds in fitted_under:
-            kept.pop(feature.finds, None)
-    return kept
+    return without_outdated(found, features, fitted_under)
+
+
+def without_outdated(
+    found: Found, features: Iterable[Feature], fitted_under: Collection[object]
+) -> Found:
+    outdated = {x.finds for x in features if x.is_outdated(fitted_under)}
+    return {name: value for name, value in found.items() if name not in outdated}
 
 
 def enforced_rules(rules: Rules, inference: str = "constrained") -> Reliance:

@@ -16,7 +16,7 @@ from sklearn_constrained._core.checks import (
     warn_of_unsummed,
 )
 from sklearn_constrained._core.feature import FitArguments
-from sklearn_constrained._core.head import Guarantees, Head
+from sklearn_constrained._core.head import Found, Guarantees, Head
 from sklearn_constrained._core.parameters import Params
 from sklearn_constrained._core.settings import (
     Settings,
@@ -37,6 +37,7 @@ class Earlier(NamedTuple):
 
     net: PrimalDualNet
     valid: Guarantees | None
+    found: Found
 
 
 def run_fit(
@@ -73,9 +74,7 @@ def run_fit(
 
     # Let each feature prepare. Then train, and let each calibrate.
     trainer = Trainer(task, given, split, surroundings)
-    fit = trainer.new_fit(
-        data, rules, head, settings, is_warm_start=earlier is not None
-    )
+    fit = trainer.new_fit(data, rules, head, settings, earlier and earlier.found)
     for feature in task.features:
         fit = feature.prepare(fit)
     warn_of_idle_schedule(fit, params)

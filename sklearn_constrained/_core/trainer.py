@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sklearn_constrained._core.arguments import checked_options
 from sklearn_constrained._core.feature import Fit, FitArguments, relied_on
-from sklearn_constrained._core.head import Head
+from sklearn_constrained._core.head import Found, Head
 from sklearn_constrained._core.rules.bound_rules import BoundRules
 from sklearn_constrained._core.settings import Settings
 from sklearn_constrained._core.task import Split, Task
@@ -63,8 +63,7 @@ class Trainer(NamedTuple):
         rules: BoundRules,
         head: Head,
         settings: Settings,
-        *,
-        is_warm_start: bool,
+        earlier: Found | None,
     ) -> Fit:
         """Describe the final run, before the features have prepared it."""
         task = self.task
@@ -83,7 +82,7 @@ class Trainer(NamedTuple):
             device=self.surroundings.device,
             seed=task.record.seed,
             is_partial=self.given.is_partial,
-            is_warm_start=is_warm_start,
+            earlier=earlier,
             verbose=bool(params.verbose) and self.surroundings.process_group.rank == 0,
             patience=params.n_iter_no_change if stops else None,
         )
@@ -110,7 +109,7 @@ class Trainer(NamedTuple):
             net = self._new_net(fit, task.continued_module(earlier.module_))
             keeps_rules = fit.rules.names == earlier.criterion_.names
             stale = [] if keeps_rules else [x.finds for x in task.feature_kinds]
-            found = {k: v for k, v in earlier.head.found.items() if k not in stale}
+            found = {k: v for k, v in (fit.earlier or {}).items() if k not in stale}
             net.load_progress(
                 earlier.progress() | {"found": found}, with_dual=keeps_rules
             )
@@ -161,9 +160,8 @@ class Trainer(NamedTuple):
             if isinstance(alpha_lambda, str):
                 # Where labels are few, rules at full strength would drown them out. On
                 # Few-NERD, this raises exact match on development data by 1 to 2 points.
-                step = AdaptiveStep(
-                    net.criterion_, fit.rules, FULL_STRENGTH * data.labelled_share
-                )
+                strength = FULL_STRENGTH * data.labelled_share * fit.strengths
+                step = AdaptiveStep(net.criterion_, fit.rules, strength)
             else:
                 step = FixedStep(net.criterion_, alpha_lambda)
             meter = Meter(
@@ -231,6 +229,9 @@ def _penalized(rules: BoundRules, head: Head, settings: Settings) -> Tensor:
     spared = set(
         head.enforced if settings.penalize == "unenforced" else head.exact_constraints()
     )
+    if not head.scope.is_discrete:
+        # A law teaches, and the steps that enforce it need a start near the solution.
+        spared -= set(head.choices.functions.names)
     is_open = torch.tensor(
         [name not in spared for name in rules.names], dtype=torch.bool
     )

@@ -3,8 +3,6 @@
 The loss is `log Z - log Z(allowed)`, so it does not matter how a rule was written.
 """
 
-import itertools
-import math
 from dataclasses import replace
 from typing import cast
 
@@ -13,20 +11,22 @@ import torch
 from torch import Tensor
 
 from sklearn_constrained._core.feature import Feature, Fit
+from sklearn_constrained._core.head import Found
 from sklearn_constrained._core.parameters import Params
-from sklearn_constrained._core.rules.bound_rules import broken, per_sample
 from sklearn_constrained._core.rules.probing import reading_other_rows
 from sklearn_constrained._core.rules.protocol import BoundRule
 from sklearn_constrained._core.settings import is_adaptive, unless_given
 from sklearn_constrained._core.training.forward_pass import ForwardPass, Term
 from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._data.batches import Batch, Samples
-from sklearn_constrained._logic.structures.classes import Classes
 from sklearn_constrained._tasks.classifier.head import ClassHead
+from sklearn_constrained._tasks.classifier.listing import (
+    MOST_OUTPUTS,
+    all_codes,
+    obeying,
+)
 from sklearn_constrained._utils.arrays import like
 
-# The rules are called once on each output.
-_MOST_OUTPUTS = 1024
 _FEWEST_STEPS = 2000
 _FEWEST_PASSES = 10
 _PROBED_ROWS = 32
@@ -39,6 +39,7 @@ class PartialLabels(Feature):
     """
 
     params: Params
+    finds = "partial_labels"
     may_replace_labels = True
     term: Term | None = None
 
@@ -52,9 +53,11 @@ class PartialLabels(Feature):
         pools = [
             x for x in (data.partly_labelled, *data.without_targets) if len(x.rows)
         ]
-        is_listed = pools and _n_outputs(head) <= _MOST_OUTPUTS
-        rules = _on_single_rows(fit, pools[0]) if is_listed else []
-        masks = _allowed(rules, head, pools, fit.device) if rules else None
+        codes = all_codes(head) if pools else None
+        rules = [] if codes is None else _on_single_rows(fit, pools[0], codes)
+        # One batch of `partial_fit` may well have an output that suits all of its rows.
+        is_settled = (fit.earlier or {}).get("partial_labels", False)
+        masks = _allowed(rules, head, pools, fit.device, is_settled) if rules else None
         if masks is None:
             _refuse_no_labels(fit)
             return fit
@@ -77,6 +80,9 @@ class PartialLabels(Feature):
     def terms(self, fit: Fit, net: PrimalDualNet) -> list[Term]:
         return [self.term] if self.term else []
 
+    def calibrate(self, fit: Fit, net: PrimalDualNet, *, is_last: bool) -> Found:
+        return {"partial_labels": True} if self.term else {}
+
     def outcomes(self) -> dict[str, object]:
         return {"partial_labels": self.term is not None}
 
@@ -84,10 +90,15 @@ class PartialLabels(Feature):
 class AllowedOutputs:
     """The loss on the rows of some pools, each of which has a mask of (row, output)."""
 
+    # So the history's `train_loss` has it.
+    is_task_loss = True
+
     def __init__(
         self, head: ClassHead, pools: list[Samples], masks: list[np.ndarray]
     ) -> None:
-        self.parts = (head.known(_all_codes(head)) == 1).astype(np.float32)
+        self.parts = (head.known(cast(np.ndarray, all_codes(head))) == 1).astype(
+            np.float32
+        )
         # Samples that are cut from one table share its columns, and its numbering of rows.
         self.allowed = {
             (id(pool.columns), row): allowed
@@ -124,27 +135,11 @@ class AllowedOutputs:
         return batch.total(totals.logsumexp(1) - kept.logsumexp(1)) * batch.share
 
 
-def _sizes(head: ClassHead) -> list[int]:
-    """Return how many values each column of the codes can take."""
-    if isinstance(head.space, Classes):
-        return [head.n_parts]
-    return [2] * head.n_parts if head.is_set else [x.stop - x.start for x in head.spans]
-
-
-def _n_outputs(head: ClassHead) -> int:
-    return math.prod(_sizes(head))
-
-
-def _all_codes(head: ClassHead) -> np.ndarray:
-    codes = np.array(list(itertools.product(*map(range, _sizes(head)))))
-    return codes[:, 0] if isinstance(head.space, Classes) else codes
-
-
-def _on_single_rows(fit: Fit, samples: Samples) -> list[BoundRule]:
+def _on_single_rows(fit: Fit, samples: Samples, codes: np.ndarray) -> list[BoundRule]:
     """List the strict rules that can judge one output of one row."""
     head = cast(ClassHead, fit.head)
     batch = samples.take(samples.at_most(_PROBED_ROWS).rows, fit.device)
-    codes = np.random.default_rng(0).choice(_all_codes(head), len(batch))
+    codes = np.random.default_rng(0).choice(codes, len(batch))
     with_others = reading_other_rows(fit.rules, head, batch, codes)
     return [
         x
@@ -155,32 +150,29 @@ def _on_single_rows(fit: Fit, samples: Samples) -> list[BoundRule]:
 
 @torch.no_grad()
 def _allowed(
-    rules: list[BoundRule], head: ClassHead, pools: list[Samples], device: torch.device
+    rules: list[BoundRule],
+    head: ClassHead,
+    pools: list[Samples],
+    device: torch.device,
+    is_settled: bool,
 ) -> list[np.ndarray] | None:
     """Return a mask of (row, output) for each pool, or None if one output suits all rows."""
     width = len(head.labels) + sum(len(x.names) for x in rules)
     columns = []
-    for code in _all_codes(head):
-        is_broken = [
-            _breaks(rules, head, batch, code)
+    for code in cast(np.ndarray, all_codes(head)):
+        obeys = [
+            obeying(rules, head, batch, code[None])[:, 0]
             for pool in pools
             for batch in pool.batches(width, device)
         ]
-        columns.append(~np.concatenate(is_broken))
+        columns.append(np.concatenate(obeys))
         # Rules that read no column end here, at their first valid output.
-        if columns[-1].all():
+        if columns[-1].all() and not is_settled:
             return None
     mask = np.column_stack(columns)
-    if mask[mask.any(1)].all(0).any():
+    if mask[mask.any(1)].all(0).any() and not is_settled:
         return None
     return np.split(mask, np.cumsum([len(x.rows) for x in pools])[:-1])
-
-
-def _breaks(
-    rules: list[BoundRule], head: ClassHead, batch: Batch, code: np.ndarray
-) -> np.ndarray:
-    (p,) = head.indicators(np.repeat([code], len(batch), 0), batch)
-    return np.any([per_sample(broken(x, p)).any(1).cpu().numpy() for x in rules], 0)
 
 
 def _refuse_empty(rows: np.ndarray, name: str) -> None:
@@ -197,5 +189,6 @@ def _refuse_no_labels(fit: Fit) -> None:
         raise ValueError(
             "No sample has a known label, and the rules cannot stand in for labels. For that, "
             "they must read a column, such that no output obeys them in all rows, and there "
-            f"must be at most {_MOST_OUTPUTS} possible outputs."
+            f"must be at most {MOST_OUTPUTS} possible outputs. For several outputs, "
+            "label_names is a dict from each to its classes."
         )

@@ -44,7 +44,9 @@ class FixedStep(NamedTuple):
 class AdaptiveStep:
     """Raises each multiplier by how often its rule is broken, up to about `strength`."""
 
-    def __init__(self, dual: PrimalDual, rules: BoundRules, strength: float) -> None:
+    def __init__(
+        self, dual: PrimalDual, rules: BoundRules, strength: torch.Tensor | float
+    ) -> None:
         self.dual = dual
         self.rules = rules
         is_known = rules.slopes > 0

@@ -1,7 +1,6 @@
 """A head whose parts are labels: of a sample, or of each of its words."""
 
 import functools
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,6 +13,7 @@ from torch import Tensor
 from sklearn_constrained._core.head import Sharpen, StructuredHead
 from sklearn_constrained._core.log_loss import cross_entropy
 from sklearn_constrained._core.rules.enforcing import some_of
+from sklearn_constrained._core.rules.function_search import FunctionSearch
 from sklearn_constrained._core.rules.part_probabilities import PartProbabilities
 from sklearn_constrained._core.rules.probabilities import Probabilities
 from sklearn_constrained._core.structures.distribution import (
@@ -198,31 +198,20 @@ class LabelHead(StructuredHead[Tensor]):
             broken = np.flatnonzero(functions.broken(best).any(1) | (k > 1))
             if len(broken):
                 rows = part.positions[broken]
-                chosen[rows] = self.search(valid[rows], some_of(part, broken), k, limit)
+                chosen[rows] = self.search(valid[rows], some_of(part, broken)).top_k(
+                    k, limit
+                )
         return chosen
 
-    def search(
-        self,
-        valid: Distribution,
-        part: Part,
-        k: int,
-        time_limit: float | None = None,
-        most_rounds: float = math.inf,
-    ) -> np.ndarray:
-        """Return the k best outputs of `valid` that break no function."""
+    def search(self, valid: Distribution, part: Part) -> FunctionSearch:
+        """Return the search for the outputs of `valid` that break no function."""
         sizes = [x.stop - x.start for x in self.spans]
         groups = np.repeat(range(len(sizes)), sizes)
         if valid.scores.ndim == 3:
             groups = groups + len(sizes) * np.arange(valid.scores.shape[1])[:, None]
         functions = self.choices.functions
-        return functions.search(
-            valid,
-            part,
-            self._candidates,
-            k,
-            time_limit,
-            None if self.is_set else groups,
-            most_rounds,
+        return FunctionSearch(
+            functions, valid, part, self._candidates, None if self.is_set else groups
         )
 
     def _candidates(self, part: Part, places: object, values: Tensor) -> Probabilities:

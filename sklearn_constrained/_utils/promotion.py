@@ -42,10 +42,16 @@ class _Promotion(TorchFunctionMode):
         try:
             return operation(*args, **kwargs)
         except RuntimeError:
-            dtypes = {x.dtype for x in args if isinstance(x, Tensor)}
+            lists = [x if isinstance(x, list | tuple) else [x] for x in args]
+            dtypes = {x.dtype for some in lists for x in some if isinstance(x, Tensor)}
             # An operation in place would write to a copy.
             if len(dtypes) < 2 or _IN_PLACE.search(operation.__name__):
                 raise
         common = functools.reduce(torch.promote_types, dtypes)
-        promoted = [x.to(common) if isinstance(x, Tensor) else x for x in args]
-        return operation(*promoted, **kwargs)
+        return operation(*_cast(args, common), **kwargs)
+
+
+def _cast(value: Any, dtype: torch.dtype) -> Any:
+    if isinstance(value, list | tuple):
+        return [_cast(x, dtype) for x in value]
+    return value.to(dtype) if isinstance(value, Tensor) else value

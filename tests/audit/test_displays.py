@@ -132,4 +132,4 @@ def test_training_shows_the_violations_on_validation_rows():
     predicted = model.predict(X[:20])
     _, held_out, _ = TrainingDisplay.from_estimator(model).ax_[1].lines
     assert held_out.get_label() == "held out"
-    assert held_out.get_ydata()[-1] == (predicted[:, 0] > predicted[:, 1]).sum() > 0
+    assert held_out.get_ydata()[-1] == (predicted[:, 0] > predicted[:, 1]).mean() > 0

@@ -57,7 +57,10 @@ def test_instances_are_hinged_before_they_are_summed():
         (lambda p: p["dog"].mean(), r"<lambda> returned the shape \(\)"),
         (lambda p: 0.5, "<lambda> must return a tensor"),
         (lambda p: p["dog"] * torch.nan, r"constraints\[0\] gave NaN"),
-        (lambda p: p["puppy"] / p["dog"] - 1, r"\[0\] gave NaN on 0/1 predictions"),
+        (
+            lambda p: p["puppy"] / p["dog"] - 1,
+            r"\[0\] gave NaN for row 0 on 0/1 predictions",
+        ),
         (c.Implies, r"constraints\[0\] must be"),
         (c.ValidTransitions(), "rule for ConstrainedSequenceTagger"),
         (c.Leaf(["dog"]), "rule for StructuredSVMParser"),

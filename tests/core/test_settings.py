@@ -81,7 +81,7 @@ def test_a_function_that_is_never_broken_changes_no_weight(
         .fit(X, y, X_unlabeled=X if has_unlabelled else None)
         for rule in (None, never_broken)
     )
-    reason = {"decision_layer_reason": None}
+    reason = {"decision_layer_reason": None, "light_penalty": None}
     assert plain._settings | reason == ruled._settings | reason
     torch.testing.assert_close(
         plain.net_.module_.state_dict(), ruled.net_.module_.state_dict(), atol=0, rtol=0

@@ -200,3 +200,44 @@ def test_it_stays_out_and_says_why(params, reason):
     assert not model.settings_.decision_layer
     assert reason in model.settings_.decision_layer_reason
     assert model.decision_layer_ is None
+
+
+def test_it_never_outlives_its_function_under_another_of_that_name():
+    def exactly(count):
+        return lambda p: (p.tensor.sum(1) - count).abs()
+
+    model = new_model(constraints=exactly(1)).fit(X, Y)
+    bare = under(model, "argmax").predict(X_NEW)
+    assert invalid(model.predict(X_NEW)) < invalid(bare)
+    assert (model.set_params(constraints=exactly(3)).predict(X_NEW) == bare).all()
+    assert model.partial_fit(X[:20], 1 - Y[:20]).decision_layer_ is None
+
+
+def test_a_module_that_returns_probabilities_in_a_tuple_is_exported_with_it():
+    class Own(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).sigmoid(), x
+
+    model = new_model(module=Own(4, 4), alpha_w=0.01).fit(X, Y)
+    rows = torch.from_numpy(X_NEW)
+    whole = nn.Sequential(model.net_.module_, model.decision_layer_)
+    exported = torch.export.export(whole, (rows,)).module()
+    assert ((exported(rows) > 0).numpy() == model.predict(X_NEW)).all()
+
+
+def test_the_default_penalty_leaves_a_linear_module_its_probabilities():
+    def fitted(rule):
+        torch.manual_seed(0)
+        return new_model(module=nn.Linear(4, 4), alpha_w=0.01, constraints=rule).fit(
+            X, Y
+        )
+
+    ruled = fitted(exactly_one)
+    assert ruled.settings_.light_penalty == ["exactly_one"]
+    difference = ruled.predict_proba(X_NEW) - fitted(None).predict_proba(X_NEW)
+    assert abs(difference).mean() < 0.05
+    assert (
+        not new_model(max_epochs=1)
+        .fit(X, Y, X_unlabeled=X_NEW)
+        .settings_.get("light_penalty")
+    )

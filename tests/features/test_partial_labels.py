@@ -35,6 +35,7 @@ class TwoDigits(nn.Module):
             "dict": {"b": b, "a": a},
             "transposed": scores.mT,
             "misnamed": {"a": a, "c": b},
+            "mixed": (a, b.softmax(1)),
         }[self.layout]
 
 
@@ -202,3 +203,22 @@ def test_a_function_can_read_a_whole_output_and_all_logs():
 def test_a_schedule_without_multipliers_warns(schedule):
     with pytest.warns(UserWarning, match="no rule has a multiplier"):
         new_model(SUMS, max_epochs=1, **schedule).fit(X, Y)
+
+
+def test_a_batch_of_one_row_goes_on_as_the_first_fit_did():
+    model = new_model(max_epochs=2).fit(X, None)
+    model.partial_fit({name: x[:1] for name, x in X.items()}, None)
+    assert model.settings_.partial_labels
+    assert model.history_[-1, "train_loss"] > 0.001
+
+
+def test_probabilities_beside_logits_are_refused():
+    with pytest.raises(ValueError, match=r"probabilities for \['b'\]"):
+        new_model(module_params={"layout": "mixed"}).fit(X, Y)
+
+
+def test_a_missing_value_that_a_function_reads_is_named_by_its_row():
+    total = np.where(np.arange(len(Y)) == 17, np.nan, X["total"])
+    model = new_model(lambda p: (p["a", 0] - p.context["total"]).abs())
+    with pytest.raises(ValueError, match="gave NaN for row 17"):
+        model.fit(X | {"total": total}, Y)

@@ -144,7 +144,8 @@ def test_auto_presses_less_where_fewer_entries_are_labelled():
         model = stubborn(missing_label=-1, warmup=0).fit(X_ZERO, y, **unlabelled)
         return model.multipliers_[0]
 
-    full = multiplier([[0, 1]] * 4)
+    # Complete labels that obey the function leave it a tenth.
+    full = 10 * multiplier([[0, 1]] * 4)
     assert multiplier([[0, 1]] * 4, X_unlabeled=X_ZERO) == pytest.approx(full / 2)
     assert multiplier([[0, 1]] + [[0, -1]] * 3) == pytest.approx(full / 4)
 

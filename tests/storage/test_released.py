@@ -72,7 +72,9 @@ def test_policies_and_ordered_outputs_open(version):
     path = Path(__file__).parent / "released" / f"policy_forms_{version}.pickle"
     for model, X, expected in pickle.loads(path.read_bytes()):
         if expected.dtype.kind == "f":
-            np.testing.assert_allclose(model.predict(X), expected, rtol=1e-5)
+            # Processors differ in the last digit of float32, at the scale of the outputs.
+            rounding = 2e-7 * abs(expected).max()
+            np.testing.assert_allclose(model.predict(X), expected, 1e-5, rounding)
         else:
             np.testing.assert_array_equal(model.predict(X), expected)
 

@@ -88,21 +88,22 @@ class TrainingDisplay:
 
         loss_ax.plot(epochs, per_epoch("train_loss"), marker=".")
         loss_ax.set_ylabel("training loss")
-        violations = per_epoch("violations")
-        label = "violations"
-        only_excess = "excess" in last_epoch and not any(violations)
-        if only_excess:
-            violations = per_epoch("excess")
+        key = "violations"
+        label = "violations in training"
+        if "excess" in last_epoch and not any(per_epoch(key)):
+            key = "excess"
             label = "excess over the bound"
-        violation_ax.plot(epochs, violations, marker=".", color="C3", label="training")
-        if "valid_violations" in last_epoch and not only_excess:
-            held_out = per_epoch("valid_violations")
+        elif "valid_violation_rate" in last_epoch:
+            key = "violation_rate"
+            label = "violations per sample or word"
+        else:
+            violation_ax.set_yscale("symlog", linthresh=1)
+        violation_ax.plot(epochs, per_epoch(key), ".-C3", label="training")
+        if key == "violation_rate":
             violation_ax.plot(
-                epochs, held_out, marker=".", color="C1", label="held out"
+                epochs, per_epoch(f"valid_{key}"), ".-C1", label="held out"
             )
             violation_ax.legend(fontsize="small")
-        if not only_excess:
-            violation_ax.set_yscale("symlog", linthresh=1)
         violation_ax.set(ylabel=label, ylim=(0, 2 * violation_ax.dataLim.ymax or 1))
         multiplier_ax.set(xlabel="epoch", ylabel="multipliers")
         dual_steps = self.dual_history["step"]

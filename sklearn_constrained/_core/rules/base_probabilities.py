@@ -38,6 +38,8 @@ class BaseProbabilities:
     # For numbers: by how much a rule may be missed, if that is stated, and their usual spread.
     _tolerance: float | None = None
     _spread: Tensor | None = None
+    # The places of the samples in the user's data, if they are known.
+    _rows: np.ndarray | None = None
     # What the user's functions get, whatever the type of X. None leaves the values as they are.
     _function_dtype: torch.dtype | None = None
     # What an estimator has computed for the rules so far, by scale.

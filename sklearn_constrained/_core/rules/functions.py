@@ -46,23 +46,27 @@ class UserRule(BoundRule):
             raise ValueError(f"{name}.names must list a name for each constraint.")
         self.names = list(map(str, names))
 
-    def values(self, p: BaseProbabilities) -> Tensor:
+    def unchecked(self, p: BaseProbabilities) -> Tensor:
         values = self._call(p)
         self._check_type_and_shape(values, p)
         values = values.to(p.tensor)
-        if not self.is_family:
-            values = values[..., None]
+        return values if self.is_family else values[..., None]
+
+    def values(self, p: BaseProbabilities) -> Tensor:
+        values = self.unchecked(p)
         # Minus infinity satisfies a hinged rule, but no aggregate.
         sizes = values.detach()
         if self.is_aggregate:
             sizes = sizes.abs()
         if sizes.numel() and not sizes.max().item() < torch.inf:
             # Minus the log of a probability is infinite on the outputs that break it.
-            is_binary = p.hard and (p.tensor == p.tensor.bool()).all()
-            if is_binary and not (self.is_aggregate or sizes.isnan().any()):
+            if not (values.requires_grad or self.is_aggregate or sizes.isnan().any()):
                 return values.masked_fill(sizes == torch.inf, 1)
             position = (~(sizes < torch.inf)).nonzero()[0]
-            where = " on 0/1 predictions (p.hard is true)" if p.hard else ""
+            rows = None if self.is_aggregate else p._rows
+            where = "" if rows is None else f" for row {rows[position[0]]}"
+            if p.hard and p._unit != "number":
+                where += " on 0/1 predictions (p.hard is true)"
             value = "NaN" if values[tuple(position)].isnan() else "infinity"
             raise ValueError(
                 f"Constraint {self.names[position[-1]]} gave {value}{where}."
@@ -161,11 +165,11 @@ def _gradients(value: Tensor, tables: dict[str, Tensor]) -> tuple[Tensor, ...]:
 
 
 def reads_other_rows(
-    rule: BoundRule, whole: BaseProbabilities, half: BaseProbabilities, rows: np.ndarray
+    rule: UserRule, whole: BaseProbabilities, half: BaseProbabilities, rows: np.ndarray
 ) -> bool:
     """Tell from a batch and some `rows` of it whether a row's value needs others."""
-    of_whole = rule.values(whole)
-    of_half = rule.values(half)
+    of_whole = rule.unchecked(whole)
+    of_half = rule.unchecked(half)
     if of_whole.shape[1:] != of_half.shape[1:]:
         shape = tuple(of_whole.shape[: None if len(rule.names) > 1 else -1])
         raise ValueError(
@@ -173,7 +177,7 @@ def reads_other_rows(
             "samples, so it pairs each with every other. A shape (batch, 1) and a shape "
             "(batch,) broadcast to that: p[['a']] has a last axis, and p['a'] has none."
         )
-    return not torch.allclose(of_whole[rows], of_half, atol=1e-5)
+    return not torch.allclose(of_whole[rows], of_half, atol=1e-5, equal_nan=True)
 
 
 @torch.no_grad()

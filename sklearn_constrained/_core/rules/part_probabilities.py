@@ -32,6 +32,7 @@ class PartProbabilities(Probabilities):
         hard: bool,
     ) -> None:
         self._part = part
+        self._rows = part.rows
         self._labels = labels
         self._compute = compute
         self.hard = hard

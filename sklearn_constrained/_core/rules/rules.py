@@ -128,6 +128,8 @@ def _rules_in(item: Any, place: str) -> list[Rule]:
     if isinstance(rule, _Comparison):
         whole = AtLeastOne([rule])
         return [whole if is_bare else replace(item, rule=whole)]
+    if not is_bare and isinstance(rule, list | tuple):
+        return [replace(item, rule=x) for x in _listed(rule)]
     if not callable(rule) or isinstance(rule, type):
         raise ValueError(
             f"{place} must be text, a function or an instance of a rule, got {item!r}."

@@ -17,6 +17,8 @@ from sklearn_constrained._utils.deadline import Deadline
 # For this many rounds the samples share their calls. After that, each has its own time limit.
 _SHARED_ROUNDS = 25
 _CELLS_AT_ONCE = 2**22
+# So many branches take about as long as judging one output does.
+_BRANCHES_A_ROUND = 8
 
 # Maps some rows and the evidence for each to their best outputs.
 Maximise = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -26,11 +28,12 @@ Judge = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class OutOfTime(TimeoutError):
-    """The search for one row of a batch passed its time limit."""
+    """The search for one row of a batch passed its time limit, at the output `best`."""
 
-    def __init__(self, row: int) -> None:
+    def __init__(self, row: int, best: np.ndarray | None = None) -> None:
         super().__init__(f"The search for row {row} passed its time limit.")
         self.row = row
+        self.best = best
 
 
 class _Branch(NamedTuple):
@@ -58,11 +61,12 @@ def best_first(
     """Return (batch, k, ...): the best valid outputs in order, with -1 where there are fewer.
 
     Parts with one number in `groups` are options of which exactly one holds. A sample is given
-    up once `most_rounds` of its outputs have been judged.
+    up once it has cost as much as judging `most_rounds` outputs.
     """
     n_rows, *shape = scores.shape
     results = np.full((n_rows, k, *shape), -1, np.int8)
-    n_found, n_rounds = np.zeros((2, n_rows), int)
+    n_found = np.zeros(n_rows, int)
+    n_rounds = np.zeros(n_rows)
     heaps: list[list[_Branch]] = [[] for _ in scores]
     arrival = itertools.count()
 
@@ -110,12 +114,12 @@ def best_first(
             if not is_invalid:
                 results[row, n_found[row]] = output
                 n_found[row] += 1
-            if n_found[row] == k or n_rounds[row] >= most_rounds:
+            if n_found[row] == k:
                 heaps[row].clear()
                 continue
             if is_invalid and not is_put_off and gradient.any():
-                changes = _lowering(output, gradient, groups)
-                *parts, rest = _split(evidence, output, changes, groups)
+                changes = lowering(output, gradient, groups)
+                *parts, rest = split(evidence, output, changes, groups)
                 # The rest has no valid output if the rule is convex. But `max` can hide a part,
                 # so it is searched once all else has failed.
                 put_off = _Branch(
@@ -123,15 +127,24 @@ def best_first(
                 )
                 heapq.heappush(heaps[row], put_off)
             else:
-                # Where each word has one option, any other output lacks one of these.
-                changes = (output == 1) | (output.ndim == 1)
-                *parts, _ = _split(evidence, output, changes, None)
-            branches += [(row, tier, part) for part in parts]
+                parts = list(others(evidence, output))
+            n_rounds[row] += len(parts) / _BRANCHES_A_ROUND
+            if n_rounds[row] >= most_rounds:
+                heaps[row].clear()
+            else:
+                branches += [(row, tier, part) for part in parts]
         push(branches)
     return results
 
 
-def _lowering(
+def others(known: np.ndarray, output: np.ndarray) -> np.ndarray:
+    """Divide a branch into some that hold all of its outputs but one."""
+    # Where each word has one option, any other output lacks one of these.
+    changes = (output == 1) | (output.ndim == 1)
+    return split(known, output, changes, None)[:-1]
+
+
+def lowering(
     output: np.ndarray, gradient: np.ndarray, groups: np.ndarray | None
 ) -> np.ndarray:
     """Mark the parts whose flip, or the options whose choice, lowers the value."""
@@ -140,7 +153,7 @@ def _lowering(
     return gradient < np.bincount(groups.ravel(), (gradient * output).ravel())[groups]
 
 
-def _split(
+def split(
     known: np.ndarray,
     output: np.ndarray,
     changes: np.ndarray,

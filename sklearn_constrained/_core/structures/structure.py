@@ -17,8 +17,10 @@ from torch.autograd.function import once_differentiable
 
 from sklearn_constrained._core.rules.base_probabilities import safe_log
 from sklearn_constrained._core.rules.protocol import Formula
+from sklearn_constrained._core.structures.cuts import Cuts, Relaxation
 from sklearn_constrained._core.structures.search import best_first
 from sklearn_constrained._utils.arrays import as_float64, like
+from sklearn_constrained._utils.deadline import Deadline
 
 # The step of the central difference that differentiates marginals. In float64 it leaves
 # an error of about 1e-9.
@@ -173,6 +175,24 @@ class Structure(ABC):
 
         known = evidence.known_or_open(scores.shape)
         return best_first(maximise, scores, known, k, time_limit, **options)
+
+    def best_under(
+        self,
+        scores: np.ndarray,
+        evidence: Evidence,
+        cuts: Cuts,
+        groups: np.ndarray | None,
+        deadline: Deadline,
+    ) -> np.ndarray | None:
+        """Return the best output that obeys `cuts`, if the batch's one sample has any."""
+
+        def maximise(moved: np.ndarray, known: np.ndarray) -> np.ndarray:
+            copies = [0] * len(known)
+            given = evidence[copies].knowing(known)
+            return self.maximise(moved[None][copies], given, deadline.limit)
+
+        known = evidence.known_or_open(scores.shape)
+        return Relaxation(maximise, scores[0], known[0], cuts, deadline).solve(groups)
 
 
 class _LogPartition(torch.autograd.Function):

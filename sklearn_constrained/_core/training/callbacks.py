@@ -51,7 +51,8 @@ class Validation(Callback):
             # X_val may lack a column that only training reads.
             with suppress(UnknownLabelError):
                 count = meter.count_violations(net.head, net.scored(held_out))
-                net.history.record("valid_violations", count)
+                rate = count / held_out.size_of(held_out.rows)
+                net.history.record("valid_violation_rate", rate)
         if validation is None:
             return
         excess = objective.judge()

@@ -199,9 +199,11 @@ class Meter:
         counted = self._counted
         size = self._size
         soft = add_all(self._soft).cpu().relu().sum()
+        n_broken = round(float(counted[~is_aggregate].sum()))
         row = {
             "soft_violation": float(soft) / size,
-            "violations": round(float(counted[~is_aggregate].sum())),
+            "violations": n_broken,
+            "violation_rate": n_broken / size,
         }
         if rules.steers_aggregates:
             row["excess"] = max(float(counted[is_aggregate].max()) / size, 0.0)

@@ -306,14 +306,17 @@ class PrimalDualNet(NeuralNet):
         loss = self.get_loss(scores, batch)
         if not math.isfinite(loss.item()):
             raise self._divergence("the loss is")
-        if not step:
-            step.update(loss=loss.detach().clone(), y_pred=scores)
+        shown = loss
         if objective.label_weight < 1:
             loss = loss * objective.label_weight
         for term in objective.terms:
             summand = term(forward)
             if summand is not None:
                 loss = loss + summand
+                if getattr(term, "is_task_loss", False):
+                    shown = shown + summand
+        if not step:
+            step.update(loss=shown.detach().clone(), y_pred=scores)
         meter = objective.meter
         if meter is None:
             return loss, None

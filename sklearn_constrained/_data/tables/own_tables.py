@@ -27,6 +27,15 @@ class Convention:
     # The names of several outputs, if the module gives the scores of each apart.
     heads: list[Hashable] | None = None
 
+    def scores(self, output: object) -> Tensor:
+        """Turn what the module returns into logits."""
+        scores = as_matrix(output, self.heads)
+        if self.returns == "softmax":
+            scores = scores.clamp(min=torch.finfo(scores.dtype).tiny).log()
+        elif self.returns == "sigmoid":
+            scores = scores.logit(torch.finfo(scores.dtype).eps)
+        return scores[:, 1:] - scores[:, :1] if self.has_two_scores else scores
+
 
 @dataclass
 class OwnTable(Table):
@@ -76,13 +85,7 @@ class OwnTable(Table):
         return super().moments()
 
     def scores_of(self, module: Callable[..., object], inputs: object) -> Tensor:
-        convention = self.convention
-        scores = module_output(module, inputs, convention.heads)
-        if convention.returns == "softmax":
-            scores = scores.clamp(min=torch.finfo(scores.dtype).tiny).log()
-        elif convention.returns == "sigmoid":
-            scores = scores.logit(torch.finfo(scores.dtype).eps)
-        return scores[:, 1:] - scores[:, :1] if convention.has_two_scores else scores
+        return self.convention.scores(called(module, inputs))
 
 
 def called(module: Callable[..., object], inputs: object) -> object:
@@ -98,11 +101,8 @@ def by_head(output: object, heads: list[Hashable]) -> list[Any]:
     return list(output) if isinstance(output, tuple | list) else [output]
 
 
-def module_output(
-    module: Callable[..., object], inputs: object, heads: list[Hashable] | None = None
-) -> Any:
-    """Call a module. Take its `heads`, its `logits` or the first of a tuple, as a matrix."""
-    output = called(module, inputs)
+def as_matrix(output: object, heads: list[Hashable] | None = None) -> Any:
+    """Take an output's `heads`, its `logits` or the first of a tuple."""
     if heads:
         return torch.cat(by_head(output, heads), 1)
     if isinstance(output, Mapping):

@@ -1,24 +1,24 @@
 """Give a classifier a decision layer, where one helps."""
 
+from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_constrained._core.feature import Feature, Fit
+from sklearn_constrained._core.feature import Feature, Fit, Reliance
 from sklearn_constrained._core.head import Choices, Found
 from sklearn_constrained._core.log_loss import log_loss
 from sklearn_constrained._core.parameters import Params
 from sklearn_constrained._core.rules.bound_rules import bind
 from sklearn_constrained._core.rules.enforcing import Enforcer, some_of
-from sklearn_constrained._core.rules.functions import UserRule
 from sklearn_constrained._core.rules.protocol import BuiltInRule
-from sklearn_constrained._core.rules.rules import name_of, unwrap
+from sklearn_constrained._core.rules.rules import unwrap
 from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._data.tables.own_tables import Convention
 from sklearn_constrained._features.decision_layer.layer import (
     BATCH_SIZE,
     N_ROUNDS,
@@ -37,14 +37,14 @@ from sklearn_constrained._tasks.classifier.head import ClassHead
 from sklearn_constrained._utils.arrays import like
 
 # The training rows that probes are made from.
-_MOST_ROWS = 5000
+MOST_ROWS = 5000
 _MOST_STEPS = 2400
 _FEWEST_STEPS = 30
 # A short training is enough if it leaves at most this share of new probes invalid.
 _GOOD_ENOUGH = 0.02
 _PROBES_PER_STEP = 6
 # A function is left alone if the labels break it in more than this share of the rows.
-_MOST_BROKEN = 0.02
+MOST_BROKEN = 0.02
 # A step of any network takes about as long in Python as so many multiplications do.
 _OVERHEAD = 4e6
 
@@ -54,6 +54,7 @@ class DecisionLayer(Feature):
 
     params: Params
     finds = "decision_layer"
+    needs_fit = False
     # Why there is no layer. It is empty if there is one.
     reason = 'It needs a function, and inference="auto".'
 
@@ -61,10 +62,18 @@ class DecisionLayer(Feature):
         return self.params.inference == "auto" and bool(self.rules.functions)
 
     def shape(self, head: ClassHead, inputs: object) -> ClassHead:
-        return replace(
-            head,
-            refine=partial(_refine, {name_of(unwrap(x)) for x in self.rules.functions}),
+        return replace(head, refine=_refine)
+
+    def relies_on(self) -> list[Reliance]:
+        # Two functions may share a name and differ, so these are compared as objects.
+        return [(self.finds, unwrap(x)) for x in self.rules.functions if self.applies()]
+
+    def is_outdated(self, fitted_under: Collection[object]) -> bool:
+        present = self.relies_on()
+        learned = (
+            x for x in fitted_under if isinstance(x, tuple) and x[0] == self.finds
         )
+        return not all(x in present for x in learned)
 
     def outcomes(self) -> dict[str, object]:
         return {"decision_layer": not self.reason, "decision_layer_reason": self.reason}
@@ -94,7 +103,7 @@ class DecisionLayer(Feature):
             x._moves_decisions for x in self.rules.of_kind(BuiltInRule)
         ):
             raise _NoLayer("It could undo what another rule promises.")
-        samples = fit.data.labelled.at_most(_MOST_ROWS)
+        samples = fit.data.labelled.at_most(MOST_ROWS)
         known = head.known_of(samples.take(samples.rows, "cpu"))
         gold = known[(known >= 0).all(1)]
         functions = self._learnable(
@@ -145,8 +154,7 @@ class DecisionLayer(Feature):
         n_right_before = (own[new] == targets[new]).all(1).sum()
         if n_right <= n_right_before:
             raise _NoLayer("It did no better on new probes than the network alone.")
-        names = [name_of(x.rule) for x in cast(list[UserRule], functions.rules)]
-        return {"weights": weights, "functions": names}
+        return {"weights": weights}
 
     def _learnable(self, head: ClassHead, gold: np.ndarray, batch: Batch) -> Enforcer:
         """Keep the functions that read nothing but one output, and that the labels obey."""
@@ -162,7 +170,7 @@ class DecisionLayer(Feature):
             # It fails in its own way, for want of the columns or the input.
             except Exception:
                 continue
-            if is_broken.sum() > _MOST_BROKEN * len(gold):
+            if is_broken.sum() > MOST_BROKEN * len(gold):
                 reason = "The labels often break the functions."
             else:
                 kept.append(rule)
@@ -186,10 +194,9 @@ def _affordable_steps(fit: Fit, net: PrimalDualNet) -> int:
     return min(int(2.5 * n_trained * network_step / layer_step), _MOST_STEPS)
 
 
-def _refine(functions: set[str], head: ClassHead, gains: Tensor) -> Tensor:
-    """Apply the layer, unless one of the functions that it has learned is gone."""
+def _refine(head: ClassHead, gains: Tensor) -> Tensor:
     layer = head.found.get("decision_layer")
-    if layer is None or not functions.issuperset(layer["functions"]):
+    if layer is None:
         return gains
     logits = head.in_logits(gains).float()
     return refined(
@@ -197,7 +204,9 @@ def _refine(functions: set[str], head: ClassHead, gains: Tensor) -> Tensor:
     )
 
 
-def layer_of(head: ClassHead) -> Refiner | None:
+def layer_of(head: ClassHead, convention: Convention | None) -> Refiner | None:
     """Return the layer that a fit has found, as a torch module."""
     layer = head.found.get("decision_layer")
-    return layer and Refiner(layer["weights"], float(head.temperature)).eval()
+    return (
+        layer and Refiner(layer["weights"], float(head.temperature), convention).eval()
+    )

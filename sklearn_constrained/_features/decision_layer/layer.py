@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sklearn_constrained._data.tables.own_tables import Convention
 from sklearn_constrained._utils.arrays import like, to_numpy
 
 WIDTH = 128
@@ -17,21 +18,26 @@ _LARGEST_STEP = 0.01
 
 
 class Refiner(nn.Module):
-    """Maps a module's scores to logits whose best output obeys some functions.
+    """Maps what a module returns to logits whose best output obeys some functions.
 
     It applies `x <- x + 4 * W2 relu(W1 sigmoid(x))` several times, with the same weights.
     """
 
     def __init__(
-        self, weights: Mapping[str, np.ndarray], temperature: float = 1.0
+        self,
+        weights: Mapping[str, np.ndarray],
+        temperature: float = 1.0,
+        convention: Convention | None = None,
     ) -> None:
         super().__init__()
         self.temperature = temperature
+        self.convention = convention or Convention()
         self.weights = nn.ParameterDict(
             {name: nn.Parameter(torch.tensor(x)) for name, x in weights.items()}
         )
 
-    def forward(self, scores: Tensor) -> Tensor:
+    def forward(self, output: object) -> Tensor:
+        scores = self.convention.scores(output)
         return refined(self.weights, scores.float() / self.temperature)
 
 

@@ -11,8 +11,6 @@ from sklearn_constrained._tasks.classifier.head import ClassHead
 from sklearn_constrained._utils.arrays import as_array, like
 
 _SEARCHED_AT_ONCE = 32
-# A search gives up on a probe after so many outputs, since a time limit would not repeat.
-_MOST_ROUNDS = 24
 # Rounding must not make the same output seem better.
 _LEAD = 1e-4
 
@@ -56,7 +54,7 @@ def best_valid(
         chunk = np.arange(start, min(start + _SEARCHED_AT_ONCE, len(scores)))
         part = some_of(batch.parts[0], chunk)
         valid = head.deciding(probes[chunk], part.batch)
-        found = head.search(valid, part, 1, most_rounds=_MOST_ROUNDS)[:, 0]
+        found = head.search(valid, part).briefly()[:, 0]
         lead = (scores[chunk] * (found - best[chunk])).sum(1)
         is_better = (lead > _LEAD) & ~has_no_output(found)
         if not is_better.any():

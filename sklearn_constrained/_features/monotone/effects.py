@@ -117,6 +117,14 @@ def _may_follow(head: ClassHead, one: int, other: int) -> bool:
     )
 
 
+def refuse_beside(rules: Sequence[BoundMonotone], others: list[str]) -> None:
+    if others:
+        raise ValueError(
+            f"{rules[0].name} cannot be guaranteed beside {others[0]}, which could move a "
+            "prediction the other way. Wrap that rule in TrainOnly(...)."
+        )
+
+
 def label_effects(
     head: ClassHead,
     rules: Sequence[BoundMonotone],
@@ -129,15 +137,9 @@ def label_effects(
     members = getattr(head, "members", None)
     statements, groups = _statements_and_groups(head)
     choices = head.choices
-    others = choices.functions.names
-    if is_graded:
-        given = choices.rules.of_kind(BuiltInRule)
-        others = others + [x._title() for x in given if x._moves_decisions]
-    if others:
-        raise ValueError(
-            f"{rules[0].name} cannot be guaranteed beside {others[0]}, which could move a "
-            "decision the other way. Wrap that rule in TrainOnly(...)."
-        )
+    given = choices.rules.of_kind(BuiltInRule) if is_graded else []
+    moving = [x._title() for x in given if x._moves_decisions]
+    refuse_beside(rules, choices.functions.names + moving)
     unsummed = set(head.valid.unsummed if choices.on_valid else ())
     for rule, (name, statement) in itertools.product(rules, statements.items()):
         if groups[rule.label] not in groups[labels_in(statement)]:

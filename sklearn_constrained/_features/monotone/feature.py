@@ -23,6 +23,7 @@ from sklearn_constrained._features.monotone.effects import (
     labels_to_settle,
     number_effects,
     numbers_to_settle,
+    refuse_beside,
 )
 from sklearn_constrained._features.monotone.module import (
     ANYTHING,
@@ -192,6 +193,7 @@ def _effects(
     """Tell what each monotone column may do to each score."""
     if isinstance(head, ClassHead):
         return label_effects(head, rules, inputs.position, plan.settled, plan.is_graded)
+    refuse_beside(rules, head.choices.functions.names)
     effects = number_effects(head, rules, inputs.position, plan.settled)
     # Each output has a score for each quantile.
     return {

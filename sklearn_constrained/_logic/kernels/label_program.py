@@ -17,11 +17,20 @@ class Infeasible(Exception):
     """No vector satisfies the inequalities."""
 
 
+class Unfinished(TimeoutError):
+    """The solver ran out of time. `best` is its best vector so far, or else all 0."""
+
+    def __init__(self, best: np.ndarray) -> None:
+        self.best = best
+
+
 class LabelProgram:
     """Maximises `gains @ x` subject to `matrix @ x <= bounds`.
 
     The first `n_labels` variables have gains; any others are auxiliary.
     """
+
+    presolves = True
 
     def __init__(
         self, matrix: sparse.csr_array, bounds: np.ndarray, n_labels: int
@@ -31,6 +40,16 @@ class LabelProgram:
         self.n_labels = n_labels
         self._raising = matrix.maximum(0)
         self._relieving = (-matrix).maximum(0).T.tocsr()
+
+    def under(self, matrix: sparse.csr_array, bounds: np.ndarray) -> "LabelProgram":
+        """Add inequalities on the first variables."""
+        shape = len(bounds), self.matrix.shape[1]
+        wide = sparse.csr_array((matrix.data, matrix.indices, matrix.indptr), shape)
+        both = sparse.vstack([self.matrix, wide], "csr")
+        program = LabelProgram(both, np.append(self.bounds, bounds), self.n_labels)
+        # Under learned cuts, HiGHS's presolve takes longer than it saves, and prints.
+        program.presolves = False
+        return program
 
     def best(
         self,
@@ -62,10 +81,14 @@ class LabelProgram:
         ]
         deadline = Deadline(time_limit)
         for tier in _tiers(gains[columns]):
-            chosen = _solve(tier, limits, demands, deadline)
+            chosen, is_best = _solve(tier, limits, demands, deadline, self.presolves)
+            if not is_best:
+                break
             reached = tier @ chosen - 1e-9 * _LARGEST_GAIN
             demands.append(optimize.LinearConstraint(tier, lb=reached))
         columns[np.flatnonzero(columns)] = chosen
+        if not is_best:
+            raise Unfinished(columns)
         return columns[: self.n_labels]
 
     def _in_play(
@@ -98,18 +121,22 @@ def _solve(
     limits: optimize.Bounds,
     demands: list[optimize.LinearConstraint],
     deadline: Deadline,
-) -> np.ndarray:
+    presolves: bool,
+) -> tuple[np.ndarray, bool]:
     result = optimize.milp(
         -gains,
         integrality=1,
         bounds=limits,
         constraints=demands,
-        options={"mip_rel_gap": 0, "time_limit": deadline.limit or np.inf},
+        options={
+            "mip_rel_gap": 0,
+            "presolve": presolves,
+            "time_limit": deadline.limit or np.inf,
+        },
     )
-    if result.status == 1:
-        raise TimeoutError
     if result.status == 2:
         raise Infeasible
-    if not result.success:
+    if result.status > 2:
         raise RuntimeError(f"The integer program failed: {result.message}")
-    return result.x > 0.5
+    chosen = np.zeros(len(gains)) if result.x is None else result.x
+    return chosen > 0.5, result.success

@@ -7,7 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from sklearn_constrained._core.rules.protocol import Formula
+from sklearn_constrained._core.structures.cuts import Cuts
 from sklearn_constrained._core.structures.product import Product
+from sklearn_constrained._core.structures.search import OutOfTime
 from sklearn_constrained._core.structures.structure import Evidence, Parts, Structure
 from sklearn_constrained._logic.compiler.compiler import (
     MAX_COMPILE_SECONDS,
@@ -19,9 +21,15 @@ from sklearn_constrained._logic.compiler.label_solvers import (
     IntegerProgram,
 )
 from sklearn_constrained._logic.compiler.label_tree import LabelTree
+from sklearn_constrained._logic.compiler.linear_forms import build_program
 from sklearn_constrained._logic.compiler.propositions import Component, Propositions
 from sklearn_constrained._logic.inequalities import Statement
 from sklearn_constrained._logic.kernels.forest import sum_forest
+from sklearn_constrained._logic.kernels.label_program import (
+    Infeasible,
+    LabelProgram,
+    Unfinished,
+)
 from sklearn_constrained._logic.structures.circuit import CircuitBuilder, TooLarge
 from sklearn_constrained._logic.structures.listed_outputs import ListedOutputs
 from sklearn_constrained._utils.deadline import Deadline
@@ -213,6 +221,29 @@ class LabelLogic(Structure):
         solver = vars(self).get("_circuit") or self._maximiser
         chosen = solver.maximise(*self._with_conditions(scores, evidence), time_limit)
         return chosen[:, : self.n_labels]
+
+    @cached_property
+    def _program(self) -> LabelProgram:
+        return build_program(self.logic.statements, self.n_variables)
+
+    def best_under(
+        self,
+        scores: np.ndarray,
+        evidence: Evidence,
+        cuts: Cuts,
+        groups: np.ndarray | None,
+        deadline: Deadline,
+    ) -> np.ndarray | None:
+        scores, evidence = self._with_conditions(scores, evidence)
+        known = evidence.known_or_open(scores.shape)
+        program = self._program.under(*cuts)
+        try:
+            chosen = program.best(scores[0], deadline.limit, known[0])
+        except Infeasible:
+            return None
+        except Unfinished as error:
+            raise OutOfTime(0, error.best[: self.n_labels]) from None
+        return chosen[: self.n_labels].view(np.int8)
 
     def top_k(
         self,

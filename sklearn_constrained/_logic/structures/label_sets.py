@@ -1,6 +1,7 @@
 """Any subset of the labels, or one class for each of several outputs."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sklearn_constrained._core.rules.labels import LabelIndex
+from sklearn_constrained._core.structures.cuts import Cuts
 from sklearn_constrained._core.structures.product import Product
 from sklearn_constrained._core.structures.structure import Evidence, Structure
 from sklearn_constrained._logic.compiler.propositions import one_class_each
@@ -16,12 +18,40 @@ from sklearn_constrained._logic.structures.classes import Classes
 from sklearn_constrained._logic.structures.label_logic import LabelLogic
 from sklearn_constrained._methods.slack_search import entries_to_change
 from sklearn_constrained._utils.arrays import like
+from sklearn_constrained._utils.deadline import Deadline
 
 
-class LabelSets(Structure):
-    """Scores (batch, label), each a logit of its own."""
+class _FreeLabels(Structure):
+    """Labels without rules, whose searches are those of logic without any statement."""
 
     accepts = (Statement,)
+
+    @cached_property
+    def _as_logic(self) -> Structure:
+        return self.restrict([])
+
+    def top_k(
+        self,
+        scores: np.ndarray,
+        evidence: Evidence,
+        k: int,
+        time_limit: float | None = None,
+    ) -> np.ndarray:
+        return self._as_logic.top_k(scores, evidence, k, time_limit)
+
+    def best_under(
+        self,
+        scores: np.ndarray,
+        evidence: Evidence,
+        cuts: Cuts,
+        groups: np.ndarray | None,
+        deadline: Deadline,
+    ) -> np.ndarray | None:
+        return self._as_logic.best_under(scores, evidence, cuts, groups, deadline)
+
+
+class LabelSets(_FreeLabels):
+    """Scores (batch, label), each a logit of its own."""
 
     def __init__(self, n_labels: int) -> None:
         self.n_labels = n_labels
@@ -70,15 +100,6 @@ class LabelSets(Structure):
         known = evidence.known
         return chosen if known is None else np.where(known < 0, chosen, known)
 
-    def top_k(
-        self,
-        scores: np.ndarray,
-        evidence: Evidence,
-        k: int,
-        time_limit: float | None = None,
-    ) -> np.ndarray:
-        return self.restrict([]).top_k(scores, evidence, k, time_limit)
-
     def slack_maximiser(
         self, scores: np.ndarray, gold: np.ndarray, costs: np.ndarray
     ) -> np.ndarray | None:
@@ -88,10 +109,8 @@ class LabelSets(Structure):
         return np.where(entries_to_change(gains), 1 - gold, gold)
 
 
-class SeveralClasses(Product):
+class SeveralClasses(_FreeLabels, Product):
     """Scores (batch, class), with the classes of all outputs side by side."""
-
-    accepts = (Statement,)
 
     def __init__(self, labels: LabelIndex) -> None:
         spans = labels.spans.values()
@@ -100,12 +119,3 @@ class SeveralClasses(Product):
 
     def restrict(self, formulas: Sequence[Any]) -> Structure:
         return LabelLogic(self, len(self.labels), formulas, one_class_each(self.labels))
-
-    def top_k(
-        self,
-        scores: np.ndarray,
-        evidence: Evidence,
-        k: int,
-        time_limit: float | None = None,
-    ) -> np.ndarray:
-        return self.restrict([]).top_k(scores, evidence, k, time_limit)

@@ -19,6 +19,7 @@ from sklearn_constrained._core.parameters import (
 from sklearn_constrained._core.rules.protocol import Constraints
 from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._features.decision_layer.feature import DecisionLayer, layer_of
+from sklearn_constrained._features.decision_layer.light_penalty import LightPenalty
 from sklearn_constrained._features.heuristics.feature import Heuristics
 from sklearn_constrained._features.heuristics.offsets import Shares
 from sklearn_constrained._features.monotone.feature import Monotone
@@ -186,6 +187,7 @@ class ConstrainedNeuralClassifier(
         Heuristics,
         PartialLabels,
         Teacher,
+        LightPenalty,
         PilotFit,
         Shares,
         PricedRates,
@@ -285,7 +287,7 @@ class ConstrainedNeuralClassifier(
     @property
     def decision_layer_(self) -> nn.Module | None:
         """The network that ``predict`` applies to the scores, to obey your functions."""
-        return layer_of(cast(ClassHead, self.net_.head))
+        return layer_of(cast(ClassHead, self.net_.head), self._task.inputs.convention)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

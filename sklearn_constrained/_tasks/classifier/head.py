@@ -16,8 +16,9 @@ from sklearn_constrained._core.structures.structure import Structure
 from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._data.columns import Context
 from sklearn_constrained._logic.structures.classes import Classes
+from sklearn_constrained._tasks.classifier.listing import marginals_under_functions
 from sklearn_constrained._tasks.label_head import LabelHead
-from sklearn_constrained._utils.arrays import as_float64, like
+from sklearn_constrained._utils.arrays import as_array, as_float64, like
 
 # Added to a label's score, this outweighs all others, but no rule.
 _FORCING = 1e6
@@ -135,6 +136,12 @@ class ClassHead(LabelHead):
         self, scores: Tensor, batch: Batch, *, given: bool = False
     ) -> np.ndarray:
         return self.decide(self.gains(scores), batch)
+
+    def marginals(
+        self, scores: Tensor, batch: Batch, *, given: bool = False
+    ) -> np.ndarray:
+        listed = marginals_under_functions(self, as_array(self.logits(scores)), batch)
+        return super().marginals(scores, batch) if listed is None else listed
 
     def labels_in(self, chosen: np.ndarray) -> np.ndarray:
         """Turn the parts that hold into the labels that do."""

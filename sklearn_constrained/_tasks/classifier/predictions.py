@@ -15,6 +15,7 @@ from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._data.tables.torch_inputs import with_targets
 from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
 from sklearn_constrained._tasks.classifier.head import ClassHead
+from sklearn_constrained._tasks.classifier.listing import all_codes
 from sklearn_constrained._tasks.classifier.targets import TableTargets, join_chunks
 from sklearn_constrained._tasks.tables.task import check_lengths
 from sklearn_constrained._utils.arrays import dense, sample_weights
@@ -157,12 +158,16 @@ class ClassPredictions(ABC):
                 f"min_probability must be from 0 to 1, got {min_probability!r}."
             )
         targets = model._targets
-        taxonomy = getattr(targets, "taxonomy", None) or Taxonomy.of(
-            model._head().choices.rules
-        )
+        head = model._head()
+        taxonomy = getattr(targets, "taxonomy", None) or Taxonomy.of(head.choices.rules)
         if taxonomy is None:
             raise ValueError("predict_deepest needs a Hierarchy among the constraints.")
         by_label = np.column_stack(list(model.predict_node_proba(X).values()))
+        if head.choices.functions.rules and head.is_set and all_codes(head) is None:
+            # These probabilities ignore the functions, so only `predict` knows what is allowed.
+            by_label = np.where(np.concatenate(list(model._best(X))), by_label, -1)
+        # A label that the rules forbid is never sure enough.
+        by_label[by_label == 0] = -1
         columns = list(map(targets.labels.column, taxonomy.nodes))
         return taxonomy.deepest(by_label[:, columns], min_probability)
 

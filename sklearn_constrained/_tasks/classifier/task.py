@@ -38,6 +38,11 @@ from sklearn_constrained._tasks.tables.network import TableParams
 from sklearn_constrained._tasks.tables.task import TableTask, check_lengths
 from sklearn_constrained._utils.types import Codes, Threshold
 
+_WITHOUT_Y = (
+    " To learn from the rules alone, give label_names, and neither rescaling nor a number "
+    "as alpha_lambda."
+)
+
 
 class ClassParams(TableParams):
     class_weight: object
@@ -92,7 +97,7 @@ class ClassTask(TableTask):
             if is_fresh:
                 self.targets = self._targets_without_y(classes)
             return None, self._unknown_codes(n_rows)
-        hint = " To learn from the rules alone, give label_names." * bool(self.rules)
+        hint = _WITHOUT_Y * bool(self.rules)
         y = one_column(required(self.name, given.y, hint))
         classes = classes if _is_flat(y) else None
         if is_fresh:
@@ -113,6 +118,10 @@ class ClassTask(TableTask):
         names: Any = given_classes if params.label_names is None else params.label_names
         if isinstance(names, Mapping) and any(map(np.ndim, names.values())):
             by_output = [np.unique(list(x)) for x in names.values()]
+            if not all(map(len, by_output)):
+                raise ValueError(
+                    f"Each output needs its classes, got label_names={names!r}."
+                )
             return SeveralClassTargets(
                 names=list(names), columns=None, classes=by_output
             )

@@ -13,6 +13,7 @@ from torch.nn import functional
 from sklearn_constrained._core.head import Found, Sharpen, StructuredHead
 from sklearn_constrained._core.loss import TaskLoss
 from sklearn_constrained._core.rules.enforcing import Enforcer, some_of
+from sklearn_constrained._core.rules.function_search import FunctionSearch
 from sklearn_constrained._core.rules.probabilities import Probabilities
 from sklearn_constrained._core.structures.distribution import Distribution
 from sklearn_constrained._core.structures.structure import Evidence
@@ -202,7 +203,8 @@ class TreeHead(StructuredHead[ParserScores]):
 
         groups = np.broadcast_to(np.arange(n)[:, None], valid.scores.shape[1:])
         broken = some_of(part, np.flatnonzero(is_broken))
-        chosen = enforcer.search(valid, broken, view, 1, time_limit, groups)[:, 0]
+        search = FunctionSearch(enforcer, valid, broken, view, groups)
+        chosen = search.top_k(1, time_limit)[:, 0]
         codes[rows, :n, HEADS] = chosen.argmax(-1) // relations.shape[-1]
         if len(self.labels):
             of_chosen = chosen * relations.reshape(chosen.shape)

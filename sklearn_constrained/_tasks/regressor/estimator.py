@@ -61,7 +61,7 @@ class ConstrainedNeuralRegressor(
         `alpha_lambda` is a number.
     inference : {"auto", "argmax", "constrained"}, default="auto"
         ``"auto"`` predicts the nearest numbers that obey the linear rules. ``"constrained"``
-        also refuses your own functions, and ``"argmax"`` is the bare network.
+        also enforces your own functions, and ``"argmax"`` is the bare network.
     {penalize}
     self_training : float or "auto", default="auto"
         The weight of a loss that draws unlabelled samples toward the averaged network's

@@ -2,17 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sklearn_constrained._core.head import Head
+from sklearn_constrained._core.rules.bound_rules import TOLERANCE
+from sklearn_constrained._core.rules.part_probabilities import ReadsTargets
 from sklearn_constrained._core.rules.probabilities import Probabilities
-from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._data.batches import Batch, Part
+from sklearn_constrained._tasks.regressor.laws import Laws
 from sklearn_constrained._tasks.regressor.valid_numbers import ValidNumbers
 from sklearn_constrained._utils.arrays import as_float64, like
 from sklearn_constrained._utils.devices import has_float64
+from sklearn_constrained._utils.names import abridged
 
 
 class _Numbers(Probabilities):
@@ -26,13 +32,20 @@ class _Numbers(Probabilities):
         self._tensor = values
         self._labels = head.labels
         self._batch = batch
+        self._rows = batch.rows
         self.hard = hard
         self._tables = {"p": values}
         self._weights = batch.weights
         self._spread = like(head.valid.spread, values)
         self._function_dtype = torch.float64 if has_float64(batch.device) else None
         self.context = batch.context
-        self.targets = None if batch.codes is None else like(batch.codes, values)
+
+    @cached_property
+    def targets(self) -> Tensor | None:  # type: ignore[override]
+        if not self._shows_targets:
+            raise ReadsTargets
+        codes = self._batch.codes
+        return None if codes is None else like(codes, self._tensor)
 
     @property
     def inputs(self) -> object:
@@ -78,9 +91,44 @@ class NumberHead(Head[Tensor]):
     def predict(
         self, scores: Tensor, batch: Batch, *, given: bool = False
     ) -> np.ndarray:
+        if self.choices.functions.rules:
+            return self._under_laws(as_float64(scores), batch)
         if self.choices.enforces and self.valid.names:
             return self.valid.numbers(scores, batch.context, batch.rows)
         return self._in_units(scores)
+
+    def _under_laws(self, points: np.ndarray, batch: Batch) -> np.ndarray:
+        functions = self.choices.functions
+        self.probe_functions(batch.parts[0])
+
+        def values_at(numbers: Tensor, some: Batch) -> Tensor:
+            return functions.instances(self._trial(numbers, some), is_trial=True)
+
+        numbers = Laws(values_at, self.valid).nearest(points, batch)
+        is_broken = functions.broken(self._trial(torch.from_numpy(numbers), batch))
+        if is_broken.any():
+            row = is_broken.any(1).argmax()
+            names = [*compress(functions.names, is_broken[row])]
+            beside = " beside the linear rules" * bool(self.valid.names)
+            raise ValueError(
+                f"No numbers were found for X[{batch.rows[row]}] that meet {abridged(names)} "
+                f"to {TOLERANCE}{beside}. There may be none, or none near the model's own. "
+                "To allow more, subtract a tolerance in the function, or wrap it in "
+                "TrainOnly(...)."
+            )
+        return numbers
+
+    def _trial(self, numbers: Tensor, batch: Batch) -> Probabilities:
+        return _Numbers(numbers.to(batch.device), self, batch, hard=True)
+
+    def probe_functions(self, part: Part) -> None:
+        valid = self.valid
+
+        def view(some: Part, places: object, values: Tensor) -> Probabilities:
+            numbers = like(valid.centre, values) + values * like(valid.spread, values)
+            return self._trial(numbers, some.batch)
+
+        self.choices.functions.probe(part, view, (len(self.labels),))
 
     def likeliest(self, scores: Tensor, batch: Batch) -> np.ndarray:
         _, modelled = self._modelled(scores, batch)

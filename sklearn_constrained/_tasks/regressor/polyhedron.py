@@ -88,18 +88,33 @@ class Polyhedron:
         if len(rows) >= _FEWEST_TO_COMPILE:
             settle_multipliers(np.ascontiguousarray(self._reduced.T), excess, weights)
         for i in np.flatnonzero(np.isnan(weights).any(1)):
-            weights[i] = self._by_least_squares(excess[i])
+            weights[i], _ = _by_least_squares(self._reduced, excess[i])
         result = np.zeros(room.shape)
         result[np.ix_(rows, self._can_move)] = weights * scale
         return result
 
-    def _by_least_squares(self, excess: np.ndarray) -> np.ndarray:
-        """Return one sample's multipliers by Lawson and Hanson's reduction."""
-        system = np.vstack([-self._reduced, excess])
-        wanted = np.append(np.zeros(len(self._reduced)), 1)
-        weights, _ = optimize.nnls(system, wanted, maxiter=30 * len(self._bounds))
-        # This falls to 0 where no point is valid, which `is_outside` then shows.
-        return weights / max(1 - weights @ excess, 1e-14)
+
+def _by_least_squares(
+    normals: np.ndarray, excess: np.ndarray
+) -> tuple[np.ndarray, bool]:
+    """Return one sample's multipliers by Lawson and Hanson's reduction, and if any suit."""
+    system = np.vstack([-normals, excess])
+    wanted = np.zeros(len(system))
+    wanted[-1] = 1
+    weights, _ = optimize.nnls(system, wanted, maxiter=30 * len(excess))
+    # This falls to 0 where no point is valid.
+    rest = 1 - weights @ excess
+    return weights / max(rest, 1e-14), rest > _ACCEPTED
+
+
+def shortest_step(tangents: np.ndarray) -> np.ndarray | None:
+    """Return the shortest x with `tangents @ [*x, 1] <= 0`, of which 0 is none, or None."""
+    normals = tangents[:, :-1].T
+    scale = tangents[:, -1].max()
+    weights, is_found = _by_least_squares(
+        normals, (tangents[:, -1] / scale).clip(min=-1e6)
+    )
+    return -scale * (normals @ weights) if is_found else None
 
 
 def _size(points: np.ndarray, limits: np.ndarray) -> np.ndarray:

@@ -32,6 +32,11 @@ class QuantileHead(NumberHead):
     wanted: np.ndarray
 
     def __post_init__(self) -> None:
+        for name in self.choices.functions.names:
+            raise ValueError(
+                f"{name} cannot be enforced beside quantiles, which need not obey a law that "
+                "the numbers do. Wrap it in TrainOnly(...)."
+            )
         for formula in self.valid.formulas:
             if np.count_nonzero(formula.factors) > 1:
                 raise ValueError(

@@ -80,11 +80,6 @@ class NumberTask(TableTask):
         return ValidNumbers(rules, self.targets.centre, self.targets.spread)
 
     def head_of(self, valid: ValidNumbers, choices: Choices) -> NumberHead:
-        if self.params.inference == "constrained":
-            advice = "On numbers, only linear rules can be enforced."
-            choices.rules.functions.refuse_unenforceable(
-                "inference='constrained'", advice
-            )
         quantiles = self.quantiles
         if quantiles is None:
             return NumberHead(valid, choices)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sklearn_constrained._core.rules.bound_rules import BoundRules
 from sklearn_constrained._core.structures.valid_outputs import contradiction, no_output
+from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._data.columns import Context
 from sklearn_constrained._logic.compiler.diagnosis import smallest_conflict
 from sklearn_constrained._logic.conditions.linear import LinearFormula
@@ -57,7 +58,7 @@ class ValidNumbers:
         self.spread = spread
         self.basis = basis
         factors = np.array([x.factors for x in formulas]).reshape(-1, n_outputs)
-        matrix = factors * basis if basis.ndim == 1 else factors @ basis
+        matrix = self.by_coordinate(factors)
         self._factors = factors
         self._lengths = np.linalg.norm(matrix, axis=1)
         self._constants = np.array([x.constant for x in formulas])
@@ -125,6 +126,34 @@ class ValidNumbers:
             return moves / basis
         return linalg.solve_triangular(basis, moves.T, lower=True).T
 
+    def by_coordinate(self, slopes: np.ndarray) -> np.ndarray:
+        """Turn slopes along the outputs into those along z."""
+        basis = self.basis
+        return slopes * basis if basis.ndim == 1 else slopes @ basis
+
+    def tangents(self, outputs: np.ndarray, batch: Batch) -> np.ndarray:
+        """Return (row, side, output + 1): normals, and minus the room of valid outputs."""
+        n_rows, n_outputs = outputs.shape
+        if not self.formulas:
+            return np.zeros((n_rows, 0, n_outputs + 1))
+        polyhedron = self.polyhedron
+        is_equality = polyhedron.is_equality
+        limits = self._limits(batch.context, batch.rows)
+        # A step must not use the room that `numbers` keeps, or that would undo it.
+        room = (
+            limits
+            - outputs @ self._factors.T
+            - 2 * _INSIDE * self._sizes(outputs, limits)
+        )
+        excess = -room.clip(min=0) * ~is_equality / self._lengths
+        normals = np.broadcast_to(polyhedron.matrix, (*excess.shape, n_outputs))
+        tangents = np.concatenate([normals, excess[..., None]], 2)
+        return np.concatenate([tangents, -tangents[:, is_equality]], 1)
+
+    def _sizes(self, outputs: np.ndarray, limits: np.ndarray) -> np.ndarray:
+        """Return (row, rule): the size of a rule's terms, to which rounding is relative."""
+        return (abs(outputs) + self.spread) @ abs(self._factors).T + abs(limits)
+
     def _moves(self, z: Tensor) -> np.ndarray:
         """Return how far some z lie from the centre, in the outputs' units."""
         values = z.numpy()
@@ -135,6 +164,8 @@ class ValidNumbers:
         """Return the nearest valid outputs. An inequality holds to the last digit."""
         _, valid = self.nearest(z.detach().cpu().double(), context, rows)
         outputs = self.centre + self._moves(valid)
+        if not self.formulas:
+            return outputs
         limits = self._limits(context, rows)
         for _ in range(2):
             self._refine(outputs, limits)
@@ -149,7 +180,7 @@ class ValidNumbers:
         is_equality = polyhedron.is_equality
         rounding = _INSIDE / 10
         factors = self._factors
-        sizes = (abs(outputs) + self.spread) @ abs(factors).T + abs(limits)
+        sizes = self._sizes(outputs, limits)
         room = limits - outputs @ factors.T
         room += sizes * np.where(self._is_plain, rounding, -_INSIDE) * ~is_equality
         is_off = np.where(is_equality, abs(room), -room) > rounding * sizes

@@ -86,6 +86,7 @@ class SentenceTask(Task):
         "features",
         "encoder",
         "fine_tune",
+        "word_vectors",
     )
     # Whether each word gets a score for each other word.
     has_arcs: ClassVar[bool] = False

@@ -1,8 +1,9 @@
 """Find out what a module of the user's takes and returns, by trying a copy of it."""
 
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
+from itertools import compress
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +12,9 @@ from sklearn_constrained._core.head import Head
 from sklearn_constrained._data.tables.own_tables import (
     Convention,
     OwnTable,
+    as_matrix,
     by_head,
     called,
-    module_output,
 )
 from sklearn_constrained._data.tables.torch_inputs import TorchInput
 from sklearn_constrained._tasks.classifier.head import TwoClassHead
@@ -40,17 +41,17 @@ def find_convention(
     inputs = table.inputs_of(rows, device)
     _check_keywords(module, inputs)
     try:
-        output = module_output(module, inputs)
+        output = as_matrix(called(module, inputs))
     except RuntimeError:
         # Counts and pixels are whole numbers too, and a linear layer takes only floats.
         table.convention = Convention()
         inputs = table.inputs_of(rows, device)
-        output = module_output(module, inputs)
+        output = as_matrix(called(module, inputs))
     heads = None
     has_several = isinstance(head, LabelHead) and len(head.spans) > 1
     if has_several and _shape(output) != (len(rows), n_scores):
         heads = _checked_heads(called(module, inputs), head, len(rows))
-        output = module_output(module, inputs, heads)
+        output = as_matrix(called(module, inputs), heads)
     shape = _shape(output)
     if shape not in ((len(rows), n_scores), (len(rows), n_scores + is_binary)):
         raise ValueError(
@@ -60,12 +61,14 @@ def find_convention(
         )
     if not isinstance(head, LabelHead):
         return table.convention
+    if heads:
+        _refuse_mixed_heads(module, inputs, head.spans, heads)
     drawn = _draws_within_0_and_1(module, inputs, output, heads)
     has_two = shape[1] != n_scores
     if is_binary and not has_two and drawn is not None and drawn.min() == drawn.max():
         # The softmax of one score is constant, so this module needs one for each class.
         module = build(2).to(device).eval()
-        output = module_output(module, inputs)
+        output = as_matrix(called(module, inputs))
         has_two = output.shape[1] == 2
         if has_two:
             drawn = _draws_within_0_and_1(module, inputs, output)
@@ -87,7 +90,9 @@ def _checked_heads(output: object, head: Head, n_rows: int) -> list[Hashable]:
     outputs = head.labels.outputs
     names = list(outputs)
     wanted = [(n_rows, len(x)) for x in outputs.values()]
-    found = list(map(_shape, by_head(output, names)))
+    found: object = list(map(_shape, by_head(output, names)))
+    if isinstance(output, Mapping) and not set(names) <= set(output):
+        found = {key: _shape(x) for key, x in output.items()}
     if found != wanted:
         raise ValueError(
             f"`module` must return logits of shape (batch, {head.n_scores}), or those of "
@@ -96,6 +101,18 @@ def _checked_heads(output: object, head: Head, n_rows: int) -> list[Hashable]:
             f"are {found}."
         )
     return names
+
+
+def _refuse_mixed_heads(
+    module: nn.Module, inputs: object, spans: list[slice], heads: list[Hashable]
+) -> None:
+    scores = as_matrix(called(module, inputs), heads)
+    add_up = [(scores[:, x].sum(1) - 1).abs().max() < 1e-5 for x in spans]
+    if any(add_up) and not all(add_up):
+        raise ValueError(
+            f"`module` returns probabilities for {list(compress(heads, add_up))}, and logits "
+            "for the other outputs. Return logits for all."
+        )
 
 
 def _draws_within_0_and_1(
@@ -111,7 +128,7 @@ def _draws_within_0_and_1(
             return torch.stack(drawn)
         for weight in module.parameters():
             weight.normal_(std=3)
-        drawn.append(module_output(module, inputs, heads))
+        drawn.append(as_matrix(called(module, inputs), heads))
     return None
 
 

@@ -14,6 +14,7 @@ from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._logic.structures.classes import Classes
 from sklearn_constrained._tasks.classifier.head import JointDecision
 from sklearn_constrained._tasks.classifier.learn_targets import completed
+from sklearn_constrained._tasks.classifier.listing import marginals_under_functions
 from sklearn_constrained._tasks.classifier.predictions import ClassPredictions
 from sklearn_constrained._tasks.wrappers.base import Wrapper
 from sklearn_constrained._tasks.wrappers.wrapped import (
@@ -73,10 +74,14 @@ class WrapperPredictions(ClassPredictions, Wrapper):
             structure.nearest if isinstance(structure, Classes) else valid.projection
         )
         for batch in self._batches(X, p):
+            rows = batch.rows
+            listed = marginals_under_functions(head, scores[rows], batch)
+            if listed is not None:
+                p[rows] = listed
+                continue
             evidence = Evidence(
                 head.allowed_classes(batch), facts=valid.facts(batch.context)
             )
-            rows = batch.rows
             if valid.conditions or evidence.known is not None:
                 # This raises for a row without any valid output.
                 head.chosen(torch.from_numpy(scores[rows]), batch)

@@ -1,4 +1,4 @@
-"""Linear rules on any regressor."""
+"""Linear rules and laws on any regressor."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -10,6 +10,7 @@ import torch
 from sklearn.base import RegressorMixin, clone
 from sklearn.utils import Tags, check_array, get_tags
 from sklearn.utils._param_validation import HasMethods, StrOptions
+from sklearn.utils.validation import _num_samples
 
 from sklearn_constrained._audit.any_model import innermost
 from sklearn_constrained._audit.predictions import Predictions, Unruled, chunks_of
@@ -18,9 +19,11 @@ from sklearn_constrained._core.head import Choices
 from sklearn_constrained._core.parameters import LABEL_NAMES, RULES
 from sklearn_constrained._core.prepared import Prepared
 from sklearn_constrained._core.rules.bound_rules import bind
+from sklearn_constrained._core.rules.enforcing import Enforcer
 from sklearn_constrained._core.rules.protocol import Constraints
-from sklearn_constrained._core.rules.rules import Rules
+from sklearn_constrained._core.rules.rules import Rules, is_function
 from sklearn_constrained._data.columns import Columns, Context, column_types
+from sklearn_constrained._data.tables.given import GivenSamples
 from sklearn_constrained._tasks.regressor.head import NumberHead
 from sklearn_constrained._tasks.regressor.scope import valid_numbers
 from sklearn_constrained._tasks.regressor.targets import NumberTargets
@@ -34,9 +37,9 @@ _ADVICE = "Train on it with ConstrainedNeuralRegressor."
 
 
 class ConstrainedRegressor(RegressorMixin, Wrapper):
-    """Move the predictions of any regressor to the nearest ones that obey linear rules.
+    """Move the predictions of any regressor to the nearest ones that obey some rules.
 
-    Where the true numbers obey the rules, this never raises the error in the chosen metric.
+    Where the true numbers obey linear rules, this never raises the error in the chosen metric.
     Rules read X as it comes, so around a Pipeline they read the raw columns.
 
     Parameters
@@ -44,8 +47,8 @@ class ConstrainedRegressor(RegressorMixin, Wrapper):
     estimator : regressor or Pipeline
         Wrap one that is already fitted in ``FrozenEstimator``.
     constraints : rule, str or list of them
-        Linear rules. Any other is refused, unless it is wrapped in ``TrainOnly``, and so is
-        only counted in reports.
+        Linear rules and your own functions. Any other is refused, unless it is wrapped in
+        ``TrainOnly``, and so is only counted in reports.
     label_names : list, default=None
         The names of the outputs. By default those of y, or else 0, 1 and so on.
     metric : {"euclidean", "scaled"} or array-like of shape (n_outputs, n_outputs), \
@@ -127,6 +130,10 @@ default="euclidean"
         # Binding the rules to X names any column that it lacks, before the long fit.
         context = Context(Columns.of_table(X))
         bind(head.choices.rules, replace(head.scope, context=context, is_new=True))
+        if head.choices.functions.rules:
+            head.probe_functions(
+                next(GivenSamples(X, _num_samples(y)).batches(1, "cpu")).parts[0]
+            )
         estimator = clone(self.estimator)
         estimator.fit(X, y, **self._routed(params))
         columns = column_names(y) if targets.is_named else None
@@ -160,7 +167,7 @@ default="euclidean"
         head = self._fitted()._head()
         numbers, is_flat = self._estimates(X)
         valid = head.valid
-        if valid.names:
+        if head.enforced:
             z = valid.coordinates(numbers)
             batches = self._batches(X, z, len(valid.names))
             numbers = joined(
@@ -203,10 +210,11 @@ default="euclidean"
     def _new_head(self, targets: NumberTargets) -> NumberHead:
         self._validate_params()
         rules = Rules(self.constraints)
-        rules.refuse_unenforceable(type(self).__name__, _ADVICE)
-        return NumberHead(
-            valid_numbers(targets, rules, _basis(self.metric, targets)), Choices(rules)
-        )
+        others = rules.where(lambda x: not is_function(x))
+        others.refuse_unenforceable(type(self).__name__, _ADVICE)
+        valid = valid_numbers(targets, rules, _basis(self.metric, targets))
+        functions = Enforcer(bind(rules.functions, valid.rules.scope).rules)
+        return NumberHead(valid, Choices(rules, functions))
 
     def _head(self) -> NumberHead:
         make = partial(self._new_head, self._targets)

@@ -325,11 +325,9 @@ def test_a_rule_in_other_units_than_y_is_noticed():
         )
 
 
-def test_the_wrapper_counts_what_it_cannot_enforce():
+def test_the_wrapper_only_counts_a_law_in_train_only():
     def law(p):
         return p["food"] * p["rent"]
 
-    with pytest.raises(ValueError, match="cannot enforce the constraint law"):
-        ConstrainedRegressor(Ridge(), constraints=law).fit(X, Y)
     model = ConstrainedRegressor(Ridge(), constraints=TrainOnly(law)).fit(X, Y)
     assert violation_report(model, X)["law"].status == "only counted"

@@ -8,6 +8,7 @@ import resource
 import subprocess
 import sys
 import time
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -53,13 +54,15 @@ def greedy(X, p):
     return matched
 
 
-def compared(X, y, is_new):
-    linear = make_pipeline(StandardScaler(), LogisticRegression())
-    model = ConstrainedClassifier(linear, constraints=ONE_TO_ONE).fit(
+def compared(X, y, is_new, class_weight=None):
+    linear = make_pipeline(
+        StandardScaler(), LogisticRegression(class_weight=class_weight)
+    )
+    model = ConstrainedClassifier(linear, constraints=ONE_TO_ONE, random_state=0).fit(
         X[~is_new], y[~is_new]
     )
     X, y = X[is_new], y[is_new]
-    p = model.estimator_.predict_proba(X.drop(columns=IDS))[:, 1]
+    p = model.estimator_.predict_proba(X.assign(left_id=0, right_id=0))[:, 1]
     return {
         "F1, no rule": 100 * f1_score(y, p > 0.5),
         "F1, greedy": 100 * f1_score(y, greedy(X, p)),
@@ -89,9 +92,12 @@ def linkage():
             ],
             "published test pairs": [pairs["part"] == "test"],
         }
-        for case, masks in cases.items():
-            runs = [compared(X, y, x) for x in masks]
-            rows.append({"": f"{name}, {case}"} | {k: spread(runs, k) for k in runs[0]})
+        for (case, masks), weights in product(cases.items(), (None, "balanced")):
+            runs = [compared(X, y, x, weights) for x in masks]
+            rows.append(
+                {"": f"{name}, {case}, {weights}"}
+                | {k: spread(runs, k) for k in runs[0]}
+            )
     print_table(rows)
 
 

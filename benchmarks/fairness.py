@@ -1,6 +1,6 @@
 """Rates on Adult and credit defaults: how often each bound holds on new rows, and at what cost.
 
-Usage: python fairness.py [wrapper | network | small | fairlearn | policy | cost] [dev]
+Usage: python fairness.py [wrapper | network | estimators | small | fairlearn | policy | cost] [dev]
 """
 
 import functools
@@ -11,16 +11,25 @@ import warnings
 import numpy as np
 import pandas as pd
 from common import data_folder, print_table, race, remembered
-from sklearn.ensemble import HistGradientBoostingClassifier
+from heuristics_data import read
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_constrained import ConstrainedClassifier, ConstrainedNeuralClassifier
 from sklearn_constrained import constraints as c
-from sklearn_constrained.metrics import violation_report
+from sklearn_constrained.metrics import (
+    violation_report,
+    violation_report_from_predictions,
+)
 
 # The splits that are scored share no seed with those on which settings were chosen.
-SPLITS = range(100, 112) if "dev" in sys.argv else range(20)
+SPLITS = range(100, 112) if "dev" in sys.argv else range(40)
 SETS = {"adult": 0.8, "credit_default": 0.6}
 RULES = {
     "Parity within 0.03": lambda name: c.DemographicParity("sex", 0.03),
@@ -30,9 +39,22 @@ RULES = {
     "At most 0.1 positive": lambda name: c.MaxRate(True, 0.1),
 }
 
+# Those that every kind of estimator is tried under.
+USUAL = ["Parity within 0.03", "Recall at least 0.9", "At most 0.1 positive"]
+ESTIMATORS = {
+    "logistic regression": LogisticRegression(),
+    "tree": DecisionTreeClassifier(max_depth=4),
+    "forest": RandomForestClassifier(30, min_samples_leaf=2),
+    "wrapper": HistGradientBoostingClassifier(),
+}
+
 
 @functools.cache
 def whole(name):
+    if name == "ws_sms":
+        parts = [read(name, x) for x in ("train", "dev", "test")]
+        texts = pd.concat([x[0] for x in parts], ignore_index=True)
+        return texts, np.concatenate([x[1] for x in parts]) == "spam"
     parts = (pd.read_csv(data_folder(name) / f"{x}.csv.gz") for x in ("train", "test"))
     X = pd.concat(parts, ignore_index=True).rename(columns={"SEX": "sex"})
     y = X.pop("income").eq(">50K") if name == "adult" else X.pop("default").eq(1)
@@ -43,31 +65,59 @@ def whole(name):
 
 def split(name, seed, n_rows=6000):
     X, y = whole(name)
+    n_rows = min(n_rows, 2000) if name == "ws_sms" else n_rows
     parts = np.split(np.random.default_rng(seed).permutation(len(X)), [n_rows])
     return [(X.iloc[rows], y[rows]) for rows in parts]
 
 
-def estimator(kind, rules, seed):
+def estimator(kind, rules, seed, name=None):
+    """The "wrapper" is around boosting."""
+    is_text = name == "ws_sms"
     if kind == "network":
-        return ConstrainedNeuralClassifier(constraints=rules, random_state=seed)
-    return ConstrainedClassifier(
-        HistGradientBoostingClassifier(), constraints=rules, random_state=seed
-    )
+        return ConstrainedNeuralClassifier(
+            constraints=rules,
+            preprocessor=TfidfVectorizer() if is_text else "auto",
+            random_state=seed,
+        )
+    steps = []
+    if is_text and kind == "wrapper":
+        steps = [TfidfVectorizer(max_features=100), FunctionTransformer(dense)]
+    elif is_text:
+        steps = [TfidfVectorizer()]
+    elif kind != "wrapper":
+        categories = make_column_selector(dtype_include="category")
+        encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+        steps = [
+            make_column_transformer((encoder, categories), remainder=StandardScaler())
+        ]
+    inner = make_pipeline(*steps, ESTIMATORS[kind]) if steps else ESTIMATORS[kind]
+    return ConstrainedClassifier(inner, constraints=rules, random_state=seed)
+
+
+def dense(X):
+    return X.toarray()
 
 
 def run(kind, name, rule, seed, n_rows=6000):
     train, (X, y) = split(name, seed, n_rows)
-    model, start = estimator(kind, RULES[rule](name), seed), time.perf_counter()
+    model, start = estimator(kind, RULES[rule](name), seed, name), time.perf_counter()
     with warnings.catch_warnings(record=True, action="always") as caught:
-        model.fit(*train)
+        try:
+            model.fit(*train)
+        except ValueError as error:
+            if "closes the gap" not in str(error):
+                raise
+            return {"held": False, "warned": True}
     seconds = time.perf_counter() - start
-    rows = violation_report(model, X, y).values()
+    predicted = model.predict(X)
+    rows = violation_report_from_predictions(
+        predicted, constraints=model.constraints, X=X, y_true=y
+    ).values()
     return {
         "held": not any(x.count for x in rows),
         "warned": any("promised" in str(x.message) for x in caught),
         "gap or rate": max(x.gap for x in rows),
-        "accuracy": model.score(X, y),
-        "probability less share": model.predict_proba(X)[:, 1].mean() - y.mean(),
+        "accuracy": (predicted == y).mean(),
         "seconds": seconds,
     }
 
@@ -125,11 +175,25 @@ def coverage(kind):
             [
                 summary(
                     f"{kind}, {name}: {x}",
-                    [remembered(run, kind, name, x, s) for s in SPLITS],
+                    [
+                        remembered(run, kind, name, x, s)
+                        for s in SPLITS[: None if x in USUAL else 20]
+                    ],
                 )
                 for x in RULES
             ]
         )
+
+
+def estimators():
+    """Each kind of estimator, under a floor, a ceiling and parity."""
+    for name in (*SETS, "ws_sms"):
+        rows = []
+        for kind in (*ESTIMATORS, "network"):
+            for rule in USUAL[name == "ws_sms" :]:
+                runs = [remembered(run, kind, name, rule, s) for s in SPLITS]
+                rows.append(summary(f"{kind}, {name}: {rule}", runs))
+        print_table(rows)
 
 
 def small():
@@ -189,6 +253,21 @@ def cost():
         for x in ("ExponentiatedGradient", "ThresholdOptimizer")
     }
     times["the network"] = run("network", "adult", "Parity within 0.03", 0)["seconds"]
+    X, y = split("adult", 0, 30_000)[0]
+    times |= race(
+        {
+            "30,000 rows: one plain fit": lambda: HistGradientBoostingClassifier().fit(
+                X, y
+            ),
+            "30,000 rows: the wrapper": lambda: model.fit(X, y),
+        }
+    )
+    for n_groups in (5, 50):
+        X, y = split("adult", 0, 5000)[0]
+        X = X.assign(sex=pd.qcut(X["age"].rank(method="first"), n_groups, labels=False))
+        many = estimator("wrapper", c.DemographicParity("sex", 0.2), 0)
+        with warnings.catch_warnings(action="ignore"):
+            times |= race({f"{n_groups} groups": functools.partial(many.fit, X, y)}, 1)
     X, y = whole("credit_default")
     frozen = FrozenEstimator(LogisticRegression().fit(X[["PAY_0", "PAY_2", "AGE"]], y))
     rows = np.random.default_rng(0).integers(len(X), size=10**6)
@@ -204,6 +283,7 @@ if __name__ == "__main__":
     for part in [x for x in sys.argv[1:] if x != "dev"] or [
         "wrapper",
         "network",
+        "estimators",
         "small",
         "fairlearn",
         "policy",

@@ -92,6 +92,16 @@ def predictions_of(
         return predictions_of(estimator, other, gold, constraints, label_names)
 
     source = X, predict_rows
+    names = column_names(X) or []
+    seen = set(getattr(estimator, "feature_names_in_", names))
+    if seen < set(names):
+        # The model never saw the other columns, such as the group, which rules may read.
+        own = _safe_indexing(X, [i for i, x in enumerate(names) if x in seen], axis=1)
+        predictions = predictions_of(estimator, own, y, constraints, label_names)
+        made = predictions.columns or predictions.samples.columns
+        predictions.columns = _raw_first(X, made, by_position=True)
+        predictions.sources.insert(0, source)
+        return predictions
     if hasattr(inner, "_predictions"):
         transformed = transformed_by(steps, X)
         predictions = inner._predictions(transformed, y)

@@ -1,9 +1,11 @@
 """Tell which rule changed each decision."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sklearn_constrained._audit.any_model import innermost, transformed_by
 from sklearn_constrained._core.rules.bound_rules import TOLERANCE
@@ -27,8 +29,10 @@ def explain_predictions(model: object, X: object) -> Any:
     Returns
     -------
     explanation : pandas DataFrame
-        With the index of X, and the columns ``prediction``, ``without_rules`` and ``rules``,
-        a list of names. Several labels or outputs stand in one cell, as a list.
+        With the index of X. ``rules`` names those that turned ``without_rules`` into
+        ``prediction``, and ``probability`` is the model's own for the former. ``applied``
+        names the enforced rules whose condition the row meets. Several labels or outputs
+        stand in one cell, as a list.
 
     Examples
     --------
@@ -38,10 +42,10 @@ def explain_predictions(model: object, X: object) -> Any:
     >>> X, rule = pd.DataFrame({"age": [15, 30, 40]}), "minors: age < 18 -> not yes"
     >>> model = ConstrainedClassifier(KNeighborsClassifier(1), constraints=rule)
     >>> explain_predictions(model.fit(X, ["yes", "yes", "no"]), X)
-      prediction without_rules     rules
-    0         no           yes  [minors]
-    1        yes           yes        []
-    2         no            no        []
+      prediction without_rules     rules  probability   applied
+    0         no           yes  [minors]          1.0  [minors]
+    1        yes           yes        []          1.0        []
+    2         no            no        []          1.0        []
     """
     import pandas
 
@@ -59,27 +63,54 @@ def explain_predictions(model: object, X: object) -> Any:
     bare = np.concatenate([x.codes for x in chunks])
     final = np.concatenate([x.codes for x in inner._predictions(X, None).chunks(0)])
     n_rows = len(bare)
-    causes: dict[str, np.ndarray] = {}
-    for batch, codes, changed in chunks:
-        p = next(head.indicators(codes, batch))
-        for rule in [*head.valid.rules.to_enforce, *head.choices.functions.rules]:
-            names = rule.names
-            values = rule.values(p).reshape(len(p), -1, len(names))
-            is_broken = (values > TOLERANCE).any(1)
-            changed |= zip(names, is_broken.cpu().numpy().T, strict=True)
-        for name, rows in changed.items():
-            causes.setdefault(name, np.zeros(n_rows, bool))[batch.rows] = rows
+    probability = np.zeros(n_rows)
+    causes: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(n_rows, bool))
+    conditions: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(n_rows, bool))
+    enforced = [*head.valid.rules.to_enforce, *head.choices.functions.rules]
+    for batch, codes, changed, chance, preferred in chunks:
+        rows = batch.rows
+        probability[rows] = chance
+        for refused in (codes, *preferred):
+            p = next(head.indicators(refused, batch))
+            for rule in enforced:
+                _mark(causes, rows, rule.names, rule.values(p) > TOLERANCE)
+        for name, is_needed in changed.items():
+            causes[name][rows] |= is_needed
+        p = next(head.indicators(final[rows], batch))
+        for rule in enforced:
+            applies = rule.applies(p)
+            everywhere = torch.ones(len(rows), len(rule.names))
+            _mark(
+                conditions, rows, rule.names, everywhere if applies is None else applies
+            )
     if getattr(head, "decide_jointly", None):
         causes |= inner._joint_decision(X).causes()
-    rules: list[list[str]] = [[] for _ in bare]
     is_changed = (bare != final).reshape(n_rows, -1).any(1)
-    for name, rows in causes.items():
-        for row in np.flatnonzero(rows & is_changed):
-            rules[row].append(name)
     prediction, without_rules = (
         dense(inner._targets.decode(x)).tolist() for x in (final, bare)
     )
-    return pandas.DataFrame(
-        {"prediction": prediction, "without_rules": without_rules, "rules": rules},
-        index=index,
-    )
+    table = {
+        "prediction": prediction,
+        "without_rules": without_rules,
+        "rules": _names({k: x & is_changed for k, x in causes.items()}, n_rows),
+        "probability": probability,
+        "applied": _names(conditions, n_rows),
+    }
+    return pandas.DataFrame(table, index=index)
+
+
+def _mark(
+    marks: dict[str, np.ndarray], rows: np.ndarray, names: list[str], holds: Tensor
+) -> None:
+    """Mark the rows in which any instance of each constraint holds."""
+    by_name = holds.reshape(len(rows), -1, len(names)).any(1).cpu().numpy().T
+    for name, own in zip(names, by_name, strict=True):
+        marks[name][rows] |= own
+
+
+def _names(marks: dict[str, np.ndarray], n_rows: int) -> list[list[str]]:
+    names: list[list[str]] = [[] for _ in range(n_rows)]
+    for name, is_marked in marks.items():
+        for row in np.flatnonzero(is_marked):
+            names[row].append(name)
+    return names

@@ -1,6 +1,6 @@
 """Predictions with their label names, in chunks: all that rules need to judge a model."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import NamedTuple
@@ -52,6 +52,9 @@ class Unruled(NamedTuple):
     batch: Batch
     codes: np.ndarray
     changed: dict[str, np.ndarray]
+    # The model's probability of `codes`, and other outputs that it prefers to its decisions.
+    probability: np.ndarray | float = np.nan
+    preferred: Sequence[np.ndarray] = ()
 
 
 # Yields chunks that leave room for so many more numbers for each sample or word.

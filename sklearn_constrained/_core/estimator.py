@@ -386,6 +386,12 @@ class NeuralEstimator(Params, BaseEstimator, Generic[_Task, _Head]):
                 )
             yield head.adjusted(scores), batch
 
+    def _deciding_scores(
+        self, samples: Samples, head: Head, width: int = 0
+    ) -> Iterator[tuple[Any, Batch]]:
+        """Yield the scores from which `predict` chooses."""
+        return self._scores(samples, head, width)
+
     def _predictions(self, X: object, y: object) -> Predictions:
         """Return all that the metrics need, to judge `predict` by any rules."""
         model = self._fitted()
@@ -393,7 +399,7 @@ class NeuralEstimator(Params, BaseEstimator, Generic[_Task, _Head]):
         head = model._head()
 
         def chunks(width: int) -> Iterator[Chunk]:
-            for scores, batch in model._scores(samples, head, width):
+            for scores, batch in model._deciding_scores(samples, head, width):
                 codes = head.predict(scores, batch)
                 yield from Chunk.of_batch(
                     head, batch, codes, head.probabilities(scores, batch)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from types import UnionType
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from skorch.callbacks import Callback
 from torch import Tensor, nn
@@ -37,6 +38,15 @@ class FitArguments(NamedTuple):
     is_partial: bool = False
 
 
+class RawRows(NamedTuple):
+    """What only X as it came can tell."""
+
+    # For each row, the first that it is a copy of.
+    originals: Callable[[], np.ndarray]
+    # The positions of the columns that the user's preprocessor drops.
+    unread: Callable[[], list[int]]
+
+
 @dataclass(frozen=True)
 class Fit:
     """All that one run of training needs. `replace` makes another, such as one on a fold."""
@@ -50,6 +60,7 @@ class Fit:
     features: Sequence["Feature"]
     # The record by which the task reads X.
     inputs: Any
+    raw: RawRows
     # The user's own callbacks.
     callbacks: Sequence[object]
     # Trains and calibrates a new net.

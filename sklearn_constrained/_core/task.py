@@ -13,7 +13,7 @@ import torch
 from sklearn.utils import Bunch
 from torch import nn
 
-from sklearn_constrained._core.feature import Feature, FitArguments
+from sklearn_constrained._core.feature import Feature, FitArguments, RawRows
 from sklearn_constrained._core.head import Choices, Guarantees, Head
 from sklearn_constrained._core.loss import TaskLoss, typical_cost
 from sklearn_constrained._core.parameters import Params
@@ -26,6 +26,7 @@ from sklearn_constrained._core.settings import Settings, unless_given
 from sklearn_constrained._core.training.data import TrainingData
 from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._data.batches import BatchSize, Samples
+from sklearn_constrained._data.copies import apart, originals
 from sklearn_constrained._data.splitting import hold_out
 from sklearn_constrained._methods.hinge import Hinge
 
@@ -98,6 +99,9 @@ class Task(ABC):
         """Encode unlabelled or validation data, and check them against `labelled`."""
         return self.samples(X, y, name)
 
+    def raw_rows(self, X: object, labelled: Samples) -> RawRows:
+        return RawRows(lambda: originals(X, labelled.targets), list)
+
     def _held_out(
         self,
         rows: np.ndarray,
@@ -105,10 +109,12 @@ class Task(ABC):
         *,
         may_calibrate: bool,
         strata: np.ndarray | None = None,
+        codes: object = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Divide the labelled rows into those that train, and those that are held out.
 
-        The same rows serve early stopping and all features.
+        The same rows serve early stopping and all features. With the `codes` of a table, copies
+        of a row stay on one side.
         """
         is_given = given.X_val is not None
         stops = self.params.early_stopping
@@ -116,11 +122,10 @@ class Task(ABC):
         for feature in self.features if may_calibrate else ():
             needed = feature.held_out_share(len(rows), has_validation=is_given or stops)
             share = max(share, needed)
-        return (
-            hold_out(rows, share, self.record.seed, strata)
-            if share
-            else (rows, rows[:0])
-        )
+        if not share:
+            return rows, rows[:0]
+        parts = hold_out(rows, share, self.record.seed, strata)
+        return parts if codes is None else apart(*parts, originals(given.X, codes))
 
     @abstractmethod
     def batch_size(self, labelled: Samples) -> BatchSize:

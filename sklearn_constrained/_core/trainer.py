@@ -77,6 +77,7 @@ class Trainer(NamedTuple):
             rules,
             task.features,
             task.inputs,
+            task.raw_rows(self.given.X, data.labelled),
             params.callbacks or (),
             self.train,
             device=self.surroundings.device,

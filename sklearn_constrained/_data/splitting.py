@@ -4,6 +4,10 @@ import math
 
 import numpy as np
 
+# Below this, one held-out part is too small to calibrate a rate: at 6,000 rows of Adult it
+# cannot promise a gap of 0.03, and folds can.
+MOST_FOR_FOLDS = 10_000
+
 
 def hold_out(
     rows: np.ndarray, fraction: float, seed: int, strata: np.ndarray | None = None

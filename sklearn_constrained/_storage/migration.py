@@ -82,8 +82,8 @@ def _from_version_4(attributes: dict[str, Any], net: dict[str, Any] | None) -> N
         attributes["_groups"] = attributes.get("_groups") or {}
         attributes["_found"] = {
             "prices": attributes.pop("_prices", None) or [],
-            "gets_offset": attributes.get("gets_offset_", {}),
         }
+        attributes.pop("gets_offset_", None)
         return
     attributes["_fitted_under"] = attributes["_record"][1].pop("rules", None)
     net["found"] = {k: v for k, v in net.pop("adjustments").items() if v is not None}

@@ -182,6 +182,8 @@ def _pack_estimators(attributes: dict[str, Any]) -> None:
             value = attributes.get(name)
             if not isinstance(value, str | None | _NotStored):
                 attributes[name] = Packed.of(value, parameter)
+    if attributes.get("_committee"):
+        attributes["_committee"] = Packed.of(attributes["_committee"], "estimator")
 
 
 def _fill_in_estimators(
@@ -208,7 +210,7 @@ def _fill_in_estimators(
             )
         parts = {
             k: attributes[k]
-            for k in (parameter, fitted)
+            for k in (parameter, fitted, "_committee")[: 2 + (parameter == "estimator")]
             if isinstance(attributes.get(k), Packed)
         }
         types = sorted({x for part in parts.values() for x in part.untrusted(trusted)})

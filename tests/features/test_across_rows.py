@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
 from sklearn.neighbors import KNeighborsClassifier
 
 from sklearn_constrained import ConstrainedClassifier, ConstrainedNeuralClassifier, load
@@ -29,7 +30,7 @@ class Given(ClassifierMixin, BaseEstimator):
     """Reads its probabilities from X."""
 
     def fit(self, X, y):
-        assert "left" not in X
+        assert not X["left"].any()
         self.classes_ = np.unique(y)
         return self
 
@@ -53,7 +54,7 @@ def table(seed, classes="abc", n=6):
 
 
 def fitted(rules, classes="abc"):
-    """The labels ignore the rules, so that there is no offset."""
+    """The labels ignore the rules, so that it learns nothing from rivals."""
     return ConstrainedClassifier(Given(), constraints=rules).fit(
         table(0, classes, 60).assign(left=np.arange(60).clip(30)),
         np.resize(list(classes), 60),
@@ -114,19 +115,44 @@ def test_a_label_of_a_set_is_counted():
     assert model.predict_proba(X)[:, 0].sum() == pytest.approx(2)
 
 
-def test_the_offset_keeps_the_expected_count_and_is_0_without_rivals():
-    train = table(0, "ab", 40).assign(left=np.arange(40) // 2)
-    model = ConstrainedClassifier(
-        Given(), constraints={"one": "per(left, at_most(1, b))"}
-    ).fit(train, np.resize(["a", "b"], 40))
-    assert model.gets_offset_ == {"one": True}
-    p = np.array([0.45, 0.3, 0.1, 0.2, 0.6, 0.9, 0.8])
-    X = table(1, "ab", 7).assign(p_a=1 - p, p_b=p, left=[0, 0, 1, 1, 2, None, None])
-    found = model.predict_proba(X)[:, 1]
-    assert found[:5].sum() == pytest.approx(p[:5].sum(), abs=1e-3)
-    np.testing.assert_allclose(found[5:], p[5:])
-    np.testing.assert_allclose(model.predict_proba(X[::2])[:, 1], p[::2])
-    assert "".join(model.predict(X)) == "baaabbb"
+def pairs(n_queries, seed):
+    """Each query has eight candidates, whose similarities share an offset, and one match."""
+    rng = np.random.default_rng(seed)
+    is_match = np.arange(8 * n_queries) % 8 == 0
+    similarity = rng.normal(2.5 * is_match) + rng.normal(0, 2, n_queries).repeat(8)
+    return pd.DataFrame(
+        {"query": np.arange(8 * n_queries) // 8, "s": similarity}
+    ), is_match
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_rivals_find_the_matches_that_single_rows_cannot(class_weight):
+    linear = LogisticRegression(class_weight=class_weight)
+    model = ConstrainedClassifier(linear, constraints="per(query, at_most(1, 1))")
+    X, y = pairs(300, 0)
+    model.fit(X, y.astype(int))
+    new, gold = pairs(200, 1)
+    predicted = model.predict(new)
+    # The best candidate is the match in 85% of the queries.
+    assert f1_score(gold, predicted) > 0.75
+    assert model.predict_proba(new)[:, 1].reshape(-1, 8).sum(1).max() <= 1 + 1e-9
+    alone = [model.predict(rows) for _, rows in new[:160].groupby("query")]
+    assert (np.concatenate(alone) == predicted[:160]).all()
+    own = model.estimator_.predict(new.assign(query=0))
+    assert (
+        model.set_params(constraints="per(query, at_most(8, 1))").predict(new) == own
+    ).all()
+
+
+def test_tied_rows_get_the_same_answer_in_any_call():
+    model = fitted("per(left, at_most(2, b))", "ab")
+    X = table(1, "ab", 200).assign(p_a=0.2, p_b=0.8, left=np.arange(200) % 20)
+    assert (model.predict(X) == np.where(np.arange(200) < 40, "b", "a")).all()
+
+
+def test_too_many_labels_are_refused_in_the_fit():
+    with pytest.raises(ValueError, match="up to 6 labels"):
+        fitted([f"per(left, at_most(1, {x}))" for x in "abcdefg"], "abcdefgh")
 
 
 def test_reports_explanations_and_files(tmp_path):
@@ -143,7 +169,6 @@ def test_reports_explanations_and_files(tmp_path):
     assert (report.total, report.instances("capacity").tolist()) == (1, [0, 1, 2])
     assert make_violation_scorer(rule)(plain, X) == -0.5
     model = ConstrainedClassifier(LogisticRegression(), constraints=rule).fit(X, y)
-    assert model.gets_offset_ == {"capacity": False}
     assert violation_report(model, X, y)["capacity"].status == "guaranteed"
     assert explain_predictions(model, X)["rules"].tolist() == [
         [],

@@ -105,7 +105,8 @@ def test_a_rate_holds_on_new_rows_most_of_the_time(rule):
 
 def test_a_recall_floor_is_the_binomial_order_statistic():
     X, y = applicants(500, 1)
-    frozen = FrozenEstimator(wrapper(None).fit(*applicants(500)).estimator_)
+    seen, labels = applicants(500)
+    frozen = FrozenEstimator(LogisticRegression().fit(seen.drop(columns="sex"), labels))
     model, n = (
         wrapper("min_recall(approve, 0.9)", frozen).fit(X, y),
         (y == "approve").sum(),
@@ -157,6 +158,7 @@ def test_weights_count_in_a_rate_of_an_array_of_labels():
     model = ConstrainedClassifier(
         DecisionTreeClassifier(min_samples_leaf=5),
         constraints="max_rate(0, 0.7)",
+        weighted_rates=True,
         random_state=0,
     )
     (rate,) = model.fit(X, Y, sample_weight=weights).rates_.values()
@@ -199,9 +201,9 @@ def test_a_gap_that_is_only_noise_costs_no_accuracy():
         X, y = applicants(600, seed)
         X["sex"] = np.random.default_rng(seed + 50).permutation(X["sex"].to_numpy())
         fair = wrapper("demographic_parity(sex, 0.05, label=approve)").fit(X, y)
-        np.testing.assert_array_equal(
-            fair.predict(X), wrapper(None).fit(X, y).predict(X)
-        )
+        idle = wrapper("demographic_parity(sex, 1.0, label=approve)").fit(X, y)
+        np.testing.assert_array_equal(fair.predict(X), idle.predict(X))
+        assert fair.score(*NEW) > wrapper(None).fit(X, y).score(*NEW) - 0.005
 
 
 def test_a_floor_holds_for_a_label_that_the_model_never_predicts():
@@ -267,7 +269,9 @@ def test_a_network_stores_its_prices(tmp_path):
     [
         (LogisticRegression(), "neither monotonic_cst"),
         (
-            make_pipeline(FunctionTransformer(), HistGradientBoostingClassifier()),
+            make_pipeline(
+                FunctionTransformer(np.sin), HistGradientBoostingClassifier()
+            ),
             "Pipeline",
         ),
         (HistGradientBoostingClassifier(monotonic_cst={"income": 1}), "needs -1"),

@@ -77,7 +77,7 @@ def test_own_rate_constraint_is_reached():
 def test_multiplier_follows_the_signed_hard_gap_and_skips_a_missing_group():
     model = classifier(
         module=Echo,
-        constraints=c.DemographicParity(1, 0.25),
+        constraints=c.TrainOnly(c.DemographicParity(1, 0.25)),
         context_columns=[1],
         warmup=0,
         alpha_lambda=1.0,

@@ -4,8 +4,7 @@ A row chooses a pattern: which of the counted labels it has. The rules on single
 already given each pattern its score, or ruled it out.
 """
 
-import functools
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,11 @@ from sklearn_constrained._features.across_rows.rules import BoundPer
 from sklearn_constrained._utils.names import abridged
 
 SECONDS = 60
-_MOST_LABELS = 6
 # Log-odds that stand for certainty.
 _CERTAIN = 1e4
 _ROUNDS = 40
-_ROUNDS_A_TRIAL = 4
-_LARGEST_OFFSET = 10.0
+# Of tied rows, the earlier in its group wins by so much, whatever other groups the call has.
+_TIE_BREAK = 1e-5
 
 
 class CountedTable:
@@ -34,10 +32,6 @@ class CountedTable:
         self.names = [x.names[0] for x in rules]
         self.labels = list(dict.fromkeys(x.label for x in rules))
         n_labels = len(self.labels)
-        if n_labels > _MOST_LABELS:
-            raise ValueError(
-                f"Per rules can count up to {_MOST_LABELS} labels, not {n_labels}."
-            )
         self.patterns = np.array(list(np.ndindex((2,) * n_labels)))
         self.groups, self.numbers = zip(
             *(x.groups_in(context) for x in rules), strict=True
@@ -72,7 +66,9 @@ class CountedTable:
             entries = np.ones(n_changes), (rows, columns)
             blocks.append(sparse.csr_array(entries, (n_rows, width)))
             rooms.append((np.zeros(n_rows), np.ones(n_rows)))
-        costs = np.append(scores[rows, chosen[rows]] - scores[rows, patterns], 0)
+        scores = scores - _TIE_BREAK * np.outer(self._places(), self.patterns.sum(1))
+        # The solver's own tolerance must lie below that.
+        costs = 1000 * np.append(scores[rows, chosen[rows]] - scores[rows, patterns], 0)
         matrix = sparse.vstack(blocks)
         limits = np.hstack(rooms)
         answer = self._solve(costs, matrix, limits, 1)
@@ -81,6 +77,15 @@ class CountedTable:
         is_taken = answer[:-1]
         chosen[rows[is_taken]] = patterns[is_taken]
         return chosen
+
+    def _places(self) -> np.ndarray:
+        """Return how far each row lies toward the end of its groups."""
+        places = np.zeros(len(self.numbers[0]))
+        for numbers in self.numbers:
+            order = np.argsort(numbers, kind="stable")
+            ranks = np.arange(len(order)) - numbers[order].searchsorted(numbers[order])
+            places[order] += ranks / np.bincount(numbers + 1)[numbers[order] + 1]
+        return places
 
     def _solve(
         self,
@@ -131,56 +136,9 @@ class CountedTable:
             f"under {abridged(self.names, 20, '; ')} and the rules on single rows."
         )
 
-    def offsets(self, log_p: np.ndarray, obeyed: Container[str]) -> np.ndarray:
-        """Return what to add to each pattern, so that a group's other rows do not count twice.
-
-        A classifier has already discounted each row for those. So for the rules that its
-        training obeyed, the marginals are made to sum to what it expected.
-        """
-        shifts = np.zeros((len(log_p), len(self.labels)))
-        for i, label in enumerate(self.labels):
-            kept = [
-                k
-                for k, x in enumerate(self.rules)
-                if x.label == label and x.names[0] in obeyed
-            ]
-            # Under an exact count an offset changes nothing.
-            if kept and all(self.rules[k].low < self.rules[k].high for k in kept):
-                shifts[:, i] = self._offset(self._log_odds(log_p, i), kept)
-        return shifts @ self.patterns.T
-
-    def _offset(self, odds: np.ndarray, kept: list[int]) -> np.ndarray:
-        counts = self._counts(kept)
-        is_bound = np.any([self.numbers[k] >= 0 for k in kept], 0)
-        expected = special.expit(odds[is_bound]).sum()
-
-        @functools.cache
-        def surplus(offset: float) -> float:
-            shifted = odds + offset * is_bound
-            for count in counts * (_ROUNDS_A_TRIAL if len(counts) > 1 else 1):
-                count.update(
-                    shifted + sum(x.messages for x in counts if x is not count)
-                )
-            return (
-                special.expit(shifted + sum(x.messages for x in counts))[is_bound].sum()
-                - expected
-            )
-
-        near = 0.0
-        far = -0.25 * np.sign(surplus(0) * (abs(surplus(0)) > 1e-9))
-        while surplus(near) * surplus(far) > 0 and 0 < abs(far) < _LARGEST_OFFSET:
-            near = far
-            far = np.clip(3 * far, -_LARGEST_OFFSET, _LARGEST_OFFSET)
-        is_bracketed = surplus(near) * surplus(far) < 0
-        return is_bound * (
-            optimize.brentq(surplus, near, far, xtol=1e-4, maxiter=8, disp=False)
-            if is_bracketed
-            else far
-        )
-
     def marginals(self, log_p: np.ndarray) -> np.ndarray:
         """Return each pattern's probability, by belief propagation. One column is exact."""
-        counts = self._counts(range(len(self.rules)))
+        counts = self._counts()
 
         def beliefs(left_out: _Count | None) -> np.ndarray:
             return log_p + sum(
@@ -190,24 +148,23 @@ class CountedTable:
             )
 
         for _ in range(_ROUNDS):
-            changes = [x.update(self._log_odds(beliefs(x), x.label)) for x in counts]
+            changes = [x.update(self.log_odds(beliefs(x), x.label)) for x in counts]
             if max(changes) < 1e-6:
                 break
         return special.softmax(beliefs(None), 1)
 
-    def _log_odds(self, log_p: np.ndarray, label: int) -> np.ndarray:
+    def log_odds(self, log_p: np.ndarray, label: int) -> np.ndarray:
         holds, fails = (
             np.logaddexp.reduce(log_p[:, self.patterns[:, label] == x], 1)
             for x in (1, 0)
         )
         return (holds - fails).clip(-_CERTAIN, _CERTAIN)
 
-    def _counts(self, kept: Sequence[int]) -> list["_Count"]:
+    def _counts(self) -> list["_Count"]:
         """Join the rules on one label and one column, which would otherwise form a loop."""
         counts: dict[object, _Count] = {}
-        for k in kept:
-            rule = self.rules[k]
-            unbounded = _Count(self.labels.index(rule.label), self.numbers[k])
+        for rule, numbers in zip(self.rules, self.numbers, strict=True):
+            unbounded = _Count(self.labels.index(rule.label), numbers)
             count = counts.setdefault((rule.label, *rule.columns), unbounded)
             count.low = max(count.low, rule.low)
             count.high = int(min(count.high, rule.high))

@@ -1,11 +1,13 @@
 """Decide the rows of one call together, under `Per`."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from types import MappingProxyType
+from typing import Any
 
 import numpy as np
+from scipy import special
 from torch import Tensor
 
 from sklearn_constrained._core.feature import Reliance
@@ -17,9 +19,11 @@ from sklearn_constrained._core.rules.rules import is_enforceable
 from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._data.columns import Context
 from sklearn_constrained._features.across_rows.best_table import CountedTable
+from sklearn_constrained._features.across_rows.rivals import among_rivals, learn_rivals
 from sklearn_constrained._features.across_rows.rules import BoundPer, Per
 from sklearn_constrained._logic.structures.label_sets import SeveralClasses
 from sklearn_constrained._tasks.classifier.head import ClassHead
+from sklearn_constrained._tasks.tables.task import some_rows
 from sklearn_constrained._tasks.wrappers.classifier_fit import (
     WrapperFeature,
     WrapperFit,
@@ -30,12 +34,15 @@ from sklearn_constrained._utils.arrays import dense
 _SMALLEST = 1e-24
 # The training labels obey a rule if it would change less than this share of the counted ones.
 _MOST_DISOBEYED = 0.1
+# So many rows must have the label, and so many lack it, before there is something to learn.
+_FEWEST_ROWS = 30
+_FOLDS = 5
+_MOST_LABELS = 6
 
 
 class AcrossRows(WrapperFeature):
     kind = Per
-    finds = "gets_offset"
-    gets_offset: Mapping[str, bool] = MappingProxyType({})
+    finds = "rivals"
 
     def hidden_columns(self) -> list[Hashable]:
         return [x for rule in self.rules.of_kind(Per) for x in rule._columns]
@@ -53,26 +60,42 @@ class AcrossRows(WrapperFeature):
                 "Per counts a class or a label, but y has several outputs."
             )
         rules = bind(given, head.scope).of_kind(BoundPer)
+        n_labels = len({x.label for x in rules})
+        if n_labels > _MOST_LABELS:
+            raise ValueError(
+                f"Per rules can count up to {_MOST_LABELS} labels, not {n_labels}."
+            )
         promised = tuple(x.names[0] for x in rules)
         return replace(
             head, decide_jointly=partial(DecidedTable, rules), promised=promised
         )
 
     def measure(self, fit: WrapperFit) -> Found:
-        """Find the rules that the training labels mostly obey."""
+        """Learn from rivals, for each label that training groups mostly have at most once."""
         samples = fit.samples
         head = fit.head
         batch = samples.take(samples.rows, "cpu")
         gold = next(head.indicators(dense(samples.targets), batch))
-        self.gets_offset = {
-            x.names[0]: _is_obeyed(x, gold)
-            for x in fit.rules.of_kind(BoundPer)
-            if x.names[0] in head.promised
-        }
-        return {"gets_offset": self.gets_offset}
-
-    def attributes(self) -> dict[str, object]:
-        return {"gets_offset_": dict(self.gets_offset)}
+        by_label = defaultdict(list)
+        for rule in fit.rules.of_kind(BoundPer):
+            if (
+                rule.names[0] in head.promised
+                and _is_single(rule)
+                and _is_obeyed(rule, gold)
+            ):
+                by_label[rule.label].append(rule)
+        if not by_label:
+            return {}
+        p = np.full((len(batch), head.n_parts), np.nan)
+        for train, test in fit.folds(_FOLDS):
+            p[test] = fit.fitted(train).estimates(some_rows(fit.visible, test))[0]
+        rivals = []
+        for label, rules in by_label.items():
+            groups = [x.groups_in(batch.context)[1] for x in rules]
+            has_label = gold._select("p", label).numpy() > 0
+            weights = learn_rivals(_log_odds(head, p, label), groups, has_label)
+            rivals.append((label, [x.columns for x in rules], weights))
+        return {"rivals": rivals}
 
     def relies_on(self) -> list[Reliance]:
         return [(f"Per({x._columns}, ...)",) for x in self.rules.of_kind(Per)]
@@ -81,7 +104,16 @@ class AcrossRows(WrapperFeature):
 def _is_obeyed(rule: BoundPer, gold: Probabilities) -> bool:
     _, excess = rule.excess(gold)
     n_counted = gold._select("p", rule.label).numpy().sum()
-    return bool(excess.sum() < _MOST_DISOBEYED * n_counted)
+    has_enough = min(n_counted, len(gold) - n_counted) >= _FEWEST_ROWS
+    return bool(has_enough and excess.sum() < _MOST_DISOBEYED * n_counted)
+
+
+def _is_single(rule: BoundPer) -> bool:
+    return (rule.low, rule.high) == (0, 1)
+
+
+def _log_odds(head: ClassHead, p: np.ndarray, label: int) -> np.ndarray:
+    return special.logit((p @ head.members_of([label])[0]).clip(1e-12, 1 - 1e-12))
 
 
 class DecidedTable:
@@ -96,7 +128,6 @@ class DecidedTable:
     ) -> None:
         self.head = head
         self.chunks = chunks
-        obeyed = [name for name, is_so in head.found["gets_offset"].items() if is_so]
         self.table = table = CountedTable(rules, Context(chunks[0][1].source.columns))
         labels = table.labels
         patterns = table.patterns
@@ -117,9 +148,27 @@ class DecidedTable:
             by_pattern = (p @ self.members.T).clip(min=_SMALLEST)
         self.by_pattern = by_pattern
         log_p = np.where(np.isfinite(scores), np.log(by_pattern), -np.inf)
-        offsets = table.offsets(log_p, obeyed)
+        offsets = self._learned(p) @ patterns.T
         self.log_p = log_p + offsets
         self.codes = head.codes(best[np.arange(len(p)), table.best(scores + offsets)])
+
+    def _learned(self, p: np.ndarray) -> np.ndarray:
+        """Return what its rivals add to each row's log-odds, for each counted label."""
+        table = self.table
+        changes = np.zeros((len(p), len(table.labels)))
+        pairs = zip(table.rules, table.numbers, strict=True)
+        singles = {
+            (x.label, *x.columns): numbers for x, numbers in pairs if _is_single(x)
+        }
+        for label, columns, weights in self.head.found.get("rivals", ()):
+            groups: list[Any] = [singles.get((label, *x)) for x in columns]
+            # A rule may have been loosened since the fit.
+            if not any(x is None for x in groups):
+                odds = _log_odds(self.head, p, label)
+                changes[:, table.labels.index(label)] = among_rivals(
+                    odds, groups, weights
+                )
+        return changes
 
     def marginals(self) -> np.ndarray:
         table = self.table

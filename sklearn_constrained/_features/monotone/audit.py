@@ -65,7 +65,7 @@ class BoundMonotone(Described):
         rounding = _ROUNDING * spread + 8 * precision.eps * abs(best).max()
         worst = np.zeros(len(best))
         rows = np.arange(len(best))
-        for raised in _ladder(as_table(X), column):
+        for raised in ladder(as_table(X), column):
             while len(rows):
                 try:
                     other = predict(_safe_indexing(raised, rows), rows)
@@ -99,7 +99,7 @@ def _soft(predictions: Predictions, labels: list[Hashable]) -> np.ndarray:
     return values.reshape(n_rows, -1)
 
 
-def _ladder(X: object, name: Hashable) -> Iterator[object]:
+def ladder(X: object, name: Hashable) -> Iterator[object]:
     """Yield X with the column raised to each of its quantiles, and then beyond them all."""
     columns = Columns.of_table(X)
     column = columns.typed(name)

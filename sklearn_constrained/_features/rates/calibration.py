@@ -25,7 +25,7 @@ from sklearn_constrained._utils.names import abridged
 # A row that a fold's model scored tells less than a row, since the final model differs.
 _WORTH_OUT_OF_FOLD = 0.6
 # The prices that are tried, before a bisection between two of them.
-_PRICES = np.append(0, np.geomspace(1e-3, 100, 52))
+_PRICES = np.append(0, np.geomspace(1e-3, 100, 54))
 _BISECTIONS = 14
 # In the first rounds a price may fall again. Then they only rise, and ever further than needed,
 # since rates that pull against each other would else trade one row back and forth.
@@ -41,6 +41,8 @@ class Scored(NamedTuple):
     gains: Tensor
     batch: Batch
     weight: float = 1.0
+    # Whether it is there for the rates that need no labels, which then use no other rows.
+    is_for_shares: bool = False
 
 
 def calibrate_rates(
@@ -49,16 +51,20 @@ def calibrate_rates(
     scored: Sequence[Scored],
     confidence: float,
     readable: Sequence[Hashable] | None,
+    trained_on: np.ndarray | None,
     *,
     is_out_of_fold: bool,
     warn: bool = True,
 ) -> tuple[list[Found], dict[str, dict[str, float]]]:
     """Return the price list of each rule, and `rates_`.
 
-    Decisions may read the columns `readable`, or with None the groups themselves.
+    Decisions may read the columns `readable`, or with None the groups themselves. The model of
+    the groups learns from the rows `trained_on`, or without those in folds of the scored ones.
     """
     worth = _WORTH_OUT_OF_FOLD if is_out_of_fold else 1.0
-    rates = [_PricedRate(rule, head, scored, readable, worth) for rule in rules]
+    rates = [
+        _PricedRate(rule, head, scored, readable, trained_on, worth) for rule in rules
+    ]
     decisions = _solve(rates, head, scored, confidence)
     if len(rates) > 1 and not _are_met(rates, decisions):
         involved = [x for x in rates if x.prices.any() or not _are_met([x], decisions)]
@@ -77,7 +83,11 @@ def calibrate_rates(
         title = rule.title
         own = {"title": title, "label": rule.label, "by_group": rate.by_group()}
         price_lists.append({**rate.model, **own})
-        worst = max(rate.assess(decisions, confidence), key=Assessment.excess)
+        assessed = rate.assess(decisions, confidence)
+        worst = max(assessed, key=Assessment.excess)
+        for limit, own_assessment in zip(rule.limits, assessed, strict=True):
+            if warn and own_assessment.is_open:
+                raise _open_gap(limit, own_assessment, is_blind=readable is not None)
         table[title] = {
             "bound": float(worst.bound),
             "estimate": float(worst.estimate),
@@ -98,20 +108,29 @@ class _PricedRate:
         head: ClassHead,
         scored: Sequence[Scored],
         readable: Sequence[Hashable] | None,
+        trained_on: np.ndarray | None,
         worth: float,
     ) -> None:
         self.rule = rule
         self.label = rule.label
         batches = [x.batch for x in scored]
         gold = np.concatenate([_gold(head, x, rule.label) for x in batches])
-        weights = np.concatenate([x.weight * x.batch.row_weights for x in scored])
+        on_shares = not rule.needs_targets and any(x.is_for_shares for x in scored)
+        weights = np.concatenate(
+            [
+                (x.is_for_shares == on_shares) * x.weight * x.batch.row_weights
+                for x in scored
+            ]
+        )
         groups = np.zeros(len(gold), int)
         self.memberships = np.ones((1, 1))
         self.model: Found = {"shares": np.ones(1)}
         if rule.column is not None:
             numbers = rule.numbers
             groups = np.concatenate([x.context.passes(numbers) for x in batches])
-            self.model, self.memberships = _group_model(numbers, batches, readable)
+            self.model, self.memberships = _group_model(
+                numbers, batches, readable, trained_on
+            )
         self.sample = RateSample(rule, gold, groups, weights, worth)
         limits = rule.limits
         names = rule.numbers.groups
@@ -135,41 +154,71 @@ class _PricedRate:
                 effect[sides, names.index(group)] = sign / share
 
     def by_group(self) -> np.ndarray:
-        return np.tensordot(self.prices, self.effects, 1)
+        is_priced = self.prices > 0
+        return np.tensordot(self.prices[is_priced], self.effects[is_priced], 1)
 
     def shifts(self) -> np.ndarray:
-        return shifts_by(self.by_group(), self.memberships)
+        return shifts_by(self.by_group() @ self.memberships.T)
 
     def assess(
         self, decisions: dict[int, np.ndarray], confidence: float
     ) -> list[Assessment]:
-        own = decisions[self.label]
-        return [self.sample.assess(x, own, confidence) for x in self.rule.limits]
+        assess = self.sample.assessor(decisions[self.label], confidence)
+        return list(map(assess, self.rule.limits))
 
-    def set_price(
-        self, k: int, limit: Limit, margins: np.ndarray, confidence: float, least: float
+    def set_prices(
+        self, margins: np.ndarray, confidence: float, rise: float | None
+    ) -> None:
+        """Price each limit that needs it, the furthest missed first.
+
+        With `rise`, no price falls, and one that rises does so by that share more.
+        """
+        limits = self.rule.limits
+        prices = self.prices
+        assess = self.sample.assessor(margins + self.shifts() > 0, confidence)
+        for k in np.argsort(
+            [-assess(x).shortfall() for x in limits], kind="stable"
+        ).tolist():
+            least = 0 if rise is None else prices[k]
+            if prices[k] > least or assess(limits[k]).shortfall():
+                self._set_price(k, margins, confidence, least)
+                if rise and prices[k] > least:
+                    prices[k] *= 1 + rise
+                assess = self.sample.assessor(margins + self.shifts() > 0, confidence)
+
+    def _set_price(
+        self, k: int, margins: np.ndarray, confidence: float, least: float
     ) -> None:
         """Take the lowest price that meets a limit, or else the safest that is not trivial."""
         is_free = np.isfinite(margins)
         prices = self.prices
-        prices[k] = least
+        limit = self.rule.limits[k]
+        prices[k] = 0
+        others = self.by_group() @ self.memberships.T
+        own = self.effects[k] @ self.memberships.T
+
+        def decide(price: float) -> np.ndarray:
+            return margins + shifts_by(others + price * own) > 0
+
         # A model may start with one decision for all, as on rare labels, and must get
         # out of it.
-        n_at_start = np.count_nonzero((margins + self.shifts() > 0) & is_free)
+        n_at_start = np.count_nonzero(decide(least) & is_free)
         trivial = {0, np.count_nonzero(is_free)} - {n_at_start}
         tried = []
 
         def is_high_enough(price: float) -> bool:
-            prices[k] = price
-            decisions = margins + self.shifts() > 0
+            decisions = decide(price)
             shortfall = np.inf
             if np.count_nonzero(decisions & is_free) not in trivial:
-                shortfall = self.sample.assess(limit, decisions, confidence).shortfall()
+                shortfall = self.sample.assessor(decisions, confidence)(
+                    limit
+                ).shortfall()
             tried.append((shortfall, price))
             return shortfall in (0, np.inf)
 
         low = least
-        for high in least + _PRICES:
+        # A gap shrinks steadily, so it can do with fewer.
+        for high in least + _PRICES[:: 3 if self.rule.compares_groups else 1]:
             if is_high_enough(high):
                 break
             low = high
@@ -189,7 +238,10 @@ def _gold(head: ClassHead, batch: Batch, label: int) -> np.ndarray:
 
 
 def _group_model(
-    numbers: GroupNumbers, batches: list[Batch], readable: Sequence[Hashable] | None
+    numbers: GroupNumbers,
+    batches: list[Batch],
+    readable: Sequence[Hashable] | None,
+    trained_on: np.ndarray | None,
 ) -> tuple[Found, np.ndarray]:
     """Return what tells the groups at prediction, and its answer for the scored rows."""
     model: Found = {"groups": tuple(vars(numbers).values())}
@@ -197,7 +249,9 @@ def _group_model(
     if readable is not None:
         table = batches[0].source.columns
         rows = np.concatenate([x.rows for x in batches if x.source.columns is table])
-        model, chances = learn_groups(table, readable, numbers, rows)
+        model, chances = learn_groups(
+            table, readable, numbers, np.unique(rows), trained_on
+        )
         if len(chances) == 1:
             return model, chances
     return model, np.concatenate(
@@ -246,15 +300,9 @@ def _solve(
     tried = []
     previous = None
     for round_ in range(_ROUNDS):
-        only_rises = round_ >= _FREE_ROUNDS
+        rise = 0.01 * 1.4 ** (round_ - _FREE_ROUNDS) if round_ >= _FREE_ROUNDS else None
         for rate in rates:
-            others = margins(rate.label, rate)
-            prices = rate.prices
-            for k, limit in enumerate(rate.rule.limits):
-                least = prices[k] if only_rises else 0
-                rate.set_price(k, limit, others, confidence, least)
-                if only_rises and prices[k] > least:
-                    prices[k] *= 1 + 0.01 * 1.4 ** (round_ - _FREE_ROUNDS)
+            rate.set_prices(margins(rate.label, rate), confidence, rise)
         decisions = {label: margins(label) > 0 for label in labels}
         worst = max(
             x.shortfall() for rate in rates for x in rate.assess(decisions, confidence)
@@ -285,6 +333,19 @@ def _are_met(rates: list[_PricedRate], decisions: dict[int, np.ndarray]) -> bool
     return all(x.is_at_best or x.excess(is_sure=False) <= 0 for x in assessed)
 
 
+def _open_gap(limit: Limit, assessment: Assessment, *, is_blind: bool) -> ValueError:
+    advice = "Loosen the bound, or improve the model."
+    if is_blind:
+        advice = (
+            "The columns that the model reads tell too little of the group. Set "
+            "group_aware=True, loosen the bound, or give the model further columns."
+        )
+    return ValueError(
+        f"No decision closes the gap of {limit.name}: it stays at {assessment.estimate:.3f}, "
+        f"against a bound of {assessment.bound:g}. {advice}"
+    )
+
+
 def _warn(rule: BoundRate, worst: Assessment, confidence: float) -> None:
     _, estimate, confidence_bound, n_rows, *_ = worst
     room = -worst.excess(is_sure=False)
@@ -295,8 +356,10 @@ def _warn(rule: BoundRate, worst: Assessment, confidence: float) -> None:
         margin = abs(confidence_bound - estimate)
         needed = np.ceil(n_rows * (margin / room) ** power)
         advice = f"It rests on {n_rows:,} rows, and needs about {needed:,.0f}."
+    # Rounded away from the bound, lest it seem to meet it.
+    possible = worst.sign * np.ceil(1000 * worst.sign * confidence_bound) / 1000
     warnings.warn(
         f"{rule.title} cannot be promised with rate_confidence={confidence}. The bound "
-        f"that can is {confidence_bound:.3f}. {advice}",
+        f"that can is {possible:.3f}. {advice}",
         stacklevel=6,
     )

@@ -1,18 +1,25 @@
 """Keep rates in a network: by multipliers, and the built-in ones by prices too."""
 
-from collections.abc import Container, Hashable, Iterator, Mapping
+import copy
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
 from types import MappingProxyType
-from typing import cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 from sklearn.utils._param_validation import Interval
 from skorch.callbacks import Callback
 
-from sklearn_constrained._core.feature import Feature, Fit, Reliance, enforced_rules
+from sklearn_constrained._core.feature import (
+    Feature,
+    Fit,
+    Reliance,
+    enforced_rules,
+    features_of,
+)
 from sklearn_constrained._core.head import Found
 from sklearn_constrained._core.parameters import Params
 from sklearn_constrained._core.prepared import plain_value
@@ -21,9 +28,13 @@ from sklearn_constrained._core.settings import Settings
 from sklearn_constrained._core.training.data import TrainingData
 from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._core.training.skorch_callbacks import repeatable
+from sklearn_constrained._core.unseen import unseen_rows
 from sklearn_constrained._data.batches import Samples
+from sklearn_constrained._data.copies import apart
+from sklearn_constrained._data.splitting import MOST_FOR_FOLDS
 from sklearn_constrained._data.tables.inputs import TableInputs
 from sklearn_constrained._features.rates.calibration import Scored, calibrate_rates
+from sklearn_constrained._features.rates.committee import member_of
 from sklearn_constrained._features.rates.measures import BoundRate
 from sklearn_constrained._features.rates.monitor import RateMonitor
 from sklearn_constrained._features.rates.prices import price_shifts
@@ -37,22 +48,23 @@ RATE_FRACTION: dict[str, list[object]] = {
 RATE_PARAMETERS: dict[str, list[object]] = {
     "rate_confidence": [Interval(Real, 0.5, 1, closed="left")],
     "group_aware": ["boolean"],
+    "weighted_rates": ["boolean", None],
 }
 # Fewer held-out rows than this tell less about a user's rate than the training rows do.
 _FEWEST_HELD_OUT = 50
-# Below this, one held-out part is too small: at 6,000 rows of Adult it cannot promise a gap of
-# 0.03, and folds can.
-_MOST_FOR_FOLDS = 10_000
+_Samples = TypeVar("_Samples", bound=Samples)
 
 
 class PriceParams:
     rate_confidence: float
     group_aware: bool
+    weighted_rates: bool | None
     threshold: Threshold
 
 
 class RateParams(PriceParams, Params):
     rate_fraction: float
+    preprocessor: object
 
 
 class Prices(Feature):
@@ -75,28 +87,49 @@ class Prices(Feature):
         titles = [x._title() for x in self._given]
         return [x for x in rules.of_kind(BoundRate) if x.title in titles]
 
+    def _weighed(self, samples: _Samples) -> _Samples:
+        """Return the samples, with their weights only if those describe the population."""
+        weights = samples.weights
+        choice = self.params.weighted_rates
+        if weights is None or choice:
+            return samples
+        if choice is None and np.ptp(weights[weights > 0]) > 0:
+            raise ValueError(
+                f"Should {self._given[0]._title()} count each row by its sample_weight? Set "
+                "weighted_rates=True if the weights make the rows resemble new data, as "
+                "those of a survey do. Set it to False if they only steer training, as "
+                "weights that balance the classes do."
+            )
+        samples = copy.copy(samples)
+        samples.weights = (weights > 0).astype(float)
+        return samples
+
     def _find_prices(
         self,
         head: ClassHead,
         rules: BoundRules,
         scored: list[Scored],
-        unread: Container[int | None],
+        unread: Callable[[], Container[int]],
+        trained_on: np.ndarray | None,
         *,
         is_out_of_fold: bool,
         warn: bool = True,
-    ) -> Found:
+    ) -> dict[str, Any]:
         """Price the rates on some rows. No decision may read the columns at `unread`."""
         params = self.params
         readable = None
-        if not params.group_aware:
+        priced = self._priced(rules)
+        if not params.group_aware and any(x.column is not None for x in priced):
+            left_out = unread()
             columns = scored[0].batch.source.columns
-            readable = [x for i, x in enumerate(columns) if i not in unread]
+            readable = [x for i, x in enumerate(columns) if i not in left_out]
         prices, self.table = calibrate_rates(
             head,
-            self._priced(rules),
+            priced,
             scored,
             params.rate_confidence,
             readable,
+            trained_on,
             is_out_of_fold=is_out_of_fold,
             warn=warn,
         )
@@ -115,6 +148,12 @@ class Prices(Feature):
             inference = "auto"
         others = enforced_rules(self.rules, inference)
         return [(x, rates, others, plain_value(params.threshold)) for x in rates]
+
+
+def first_rate(estimator: object) -> str | None:
+    """Name one of an estimator's rates that get a price, if it has any."""
+    given = (x._given for x in features_of(estimator) if isinstance(x, Prices))
+    return next((rate._title() for rates in given for rate in rates), None)
 
 
 class Rates(Feature):
@@ -173,9 +212,11 @@ class PricedRates(Prices, Rates):
             params.early_stopping
             or params.warm_start
             or repeatable(params.callbacks) is None
+            # It would have seen the rows of each fold.
+            or params.preprocessor not in (None, "auto")
         )
         if cannot_repeat or not (
-            are_all_priced and share and 1 < n_rows < _MOST_FOR_FOLDS
+            are_all_priced and share and 1 < n_rows < MOST_FOR_FOLDS
         ):
             return 0
         return min(max(round(1 / share), 2), 10, n_rows)
@@ -196,7 +237,14 @@ class PricedRates(Prices, Rates):
             is_penalized = fit.is_penalized & rules.where(lambda x: x not in spared)
             fit = replace(fit, is_penalized=is_penalized)
         data = fit.data
-        n_folds = 0 if fit.is_partial or data.held_out else self._n_folds(len(data))
+        n_folds = 0 if data.held_out else self._n_folds(len(data))
+        if self._given:
+            # This raises before any training, if the weights are ambiguous.
+            self._weighed(data.labelled)
+            earlier = (fit.earlier or {}).get("prices") or [{}]
+            subject = self._given[0]._title()
+            self.unseen, self.mark = unseen_rows(fit, earlier[0].get("mark"), subject)
+        self.committee: list[Found] = []
         self.out_of_fold = list(self._score_folds(fit, n_folds)) if n_folds else []
         return replace(fit, settings=settings.noting(rate_folds=n_folds))
 
@@ -212,13 +260,11 @@ class PricedRates(Prices, Rates):
         # Only a callback could read a fold's validation scores.
         validation = data.validation if callbacks else None
         others = [x for x in fit.features if x is not self]
+        original = fit.raw.originals()
         for i in range(n_folds):
             fold = np.sort(rows[i::n_folds])
-            rest = replace(
-                data,
-                labelled=labelled.only(np.setdiff1d(rows, fold)),
-                validation=validation,
-            )
+            train, fold = apart(np.setdiff1d(rows, fold), fold, original)
+            rest = replace(data, labelled=labelled.only(train), validation=validation)
             # With fewer steps than the final fit, multipliers would leave a wider gap.
             n_epochs = round(
                 fit.settings.max_epochs * data.steps_per_epoch / rest.steps_per_epoch
@@ -232,18 +278,23 @@ class PricedRates(Prices, Rates):
                 callbacks=callbacks,
                 verbose=False,
             )
-            yield from _scored(fit.train(without_fold), labelled.only(fold))
+            net = fit.train(without_fold)
+            self.committee.append(member_of(net))
+            yield from _scored(net, self._weighed(labelled).only(fold))
 
     def calibrate(self, fit: Fit, net: PrimalDualNet, *, is_last: bool) -> Found:
         priced = self._priced(fit.rules)
         if priced:
             data = fit.data
-            held = data.held_out
+            held = self.unseen
             weight = 1 + len(data) / len(held.rows) if held else 1
-            scored = self.out_of_fold or _scored(net, held or data.labelled, weight)
+            measured = self._weighed(held or data.labelled)
+            scored = self.out_of_fold or _scored(net, measured, weight)
             if any(rule.counts_all_rows for rule in priced):
                 scored = scored + [
-                    x for pool in data.without_targets for x in _scored(net, pool)
+                    x
+                    for pool in data.without_targets
+                    for x in _scored(net, self._weighed(pool))
                 ]
             inputs: TableInputs = fit.inputs
             raw = inputs.raw
@@ -251,12 +302,14 @@ class PricedRates(Prices, Rates):
                 cast(ClassHead, net.head),
                 fit.rules,
                 scored,
-                inputs.hidden + (raw.columns if raw else []),
+                lambda: inputs.hidden + (raw.columns if raw else []) + fit.raw.unread(),
+                data.labelled.rows if held and held is data.held_out else None,
                 is_out_of_fold=bool(self.out_of_fold),
-                warn=is_last and not fit.is_partial,
+                warn=is_last,
             )
             # The monitor judges the decisions under these prices.
-            net.learn(prices)
+            prices["prices"][0]["mark"] = self.mark
+            net.learn({**prices, "committee": self.committee})
         return super().calibrate(fit, net, is_last=is_last)
 
 

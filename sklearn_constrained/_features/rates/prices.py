@@ -8,36 +8,39 @@ A price list is plain data, so that model files hold it.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from scipy import sparse, special
+from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from sklearn_constrained._core.head import Found
 from sklearn_constrained._data.columns import Columns, Context
 from sklearn_constrained._data.tables.encoding import Encoding
+from sklearn_constrained._data.tables.unread import MOST_COLUMNS
 from sklearn_constrained._features.rates.groups import GroupNumbers
 from sklearn_constrained._tasks.classifier.head import Shift
 
 _STANDARD_ERRORS = 3
 _BINS = 8
 _FOLDS = 5
-_MOST_ROWS = 20_000
-_MOST_COLUMNS = 1000
+_MOST_ROWS = 10_000
+_WORDS = HashingVectorizer(
+    n_features=4096, alternate_sign=False, binary=True, norm=None
+)
 
 
 def price_shifts(found: Found, context: Context) -> Iterator[Shift]:
     """Yield what each rule adds to the score of its label."""
     for prices in found.get("prices", ()):
-        values = shifts_by(prices["by_group"], memberships(prices, context))
+        values = shifts_by(prices["by_group"] @ memberships(prices, context).T)
         yield Shift(prices["title"], prices["label"], values)
 
 
-def shifts_by(by_group: np.ndarray, memberships: np.ndarray) -> np.ndarray:
-    """`by_group` has the rewards for predicting the label rightly and wrongly, and a shift."""
-    right, wrong, shift = by_group @ memberships.T
+def shifts_by(rewards: np.ndarray) -> np.ndarray:
+    """Take each row's rewards for predicting the label rightly and wrongly, and a shift."""
+    right, wrong, shift = rewards
     return shift + np.log((1 + right).clip(min=1e-30) / (1 - wrong).clip(min=1e-30))
 
 
@@ -50,9 +53,11 @@ def memberships(prices: Found, context: Context) -> np.ndarray:
         ).astype(float)
     if not prices.get("columns"):
         return prices["shares"][None]
-    return special.softmax(
-        _features(prices["columns"], context) @ prices["weights"] + prices["biases"], 1
-    )
+    return _chances(prices, _features(prices["columns"], context))
+
+
+def _chances(model: Found, features: sparse.csr_array) -> np.ndarray:
+    return special.softmax(features @ model["weights"] + model["biases"], 1)
 
 
 def _numbers(name: Hashable, encoding: Encoding, context: Context) -> np.ndarray:
@@ -60,19 +65,20 @@ def _numbers(name: Hashable, encoding: Encoding, context: Context) -> np.ndarray
 
 
 def _features(columns: list[Any], context: Context) -> sparse.csr_array:
-    """Mark the category, or the bin between quantiles, of each column."""
-    places = []
-    width = 0
+    """Mark the category, the bin between quantiles, or the hashed words of each column."""
+    blocks = []
     for name, fields, edges in columns:
-        places.append(
-            width + np.searchsorted(edges, _numbers(name, Encoding(**fields), context))
-        )
-        width += len(edges) + 1
-    indices = np.column_stack(places).ravel()
-    starts = np.arange(0, len(indices) + 1, len(columns))
-    return sparse.csr_array(
-        (np.ones(len(indices)), indices, starts), (len(starts) - 1, width)
-    )
+        if fields is None:
+            texts = context.typed(name).values
+            blocks.append(
+                _WORDS.transform(x if isinstance(x, str) else "" for x in texts)
+            )
+            continue
+        places = np.searchsorted(edges, _numbers(name, Encoding(**fields), context))
+        n_rows = len(places)
+        entries = np.ones(n_rows), places, np.arange(n_rows + 1)
+        blocks.append(sparse.csr_array(entries, (n_rows, len(edges) + 1)))
+    return sparse.hstack(blocks, "csr")
 
 
 def learn_groups(
@@ -80,56 +86,66 @@ def learn_groups(
     readable: Sequence[Hashable],
     numbers: GroupNumbers,
     rows: np.ndarray,
+    trained_on: np.ndarray | None,
 ) -> tuple[Found, np.ndarray]:
     """Fit a logistic regression of the group on some columns.
 
-    Return it, and the memberships of all rows by a model that did not see their own group.
+    Return it, and the memberships of `rows` by a model that did not see their own group.
     """
-    rows = np.random.default_rng(0).permutation(rows)[:_MOST_ROWS]
-    context = Context(table, rows)
-    columns = []
+    rng = np.random.default_rng(0)
+    learned = rng.permutation(rows if trained_on is None else trained_on)[:_MOST_ROWS]
+    context = Context(table, learned)
     n_groups = len(numbers.groups)
     groups = context.passes(numbers)
-    counts = np.bincount(groups, minlength=n_groups)
-    for name in (
-        readable[:_MOST_COLUMNS] if n_groups > 1 and counts.min() >= _FOLDS else ()
-    ):
-        # Free text and identifiers say nothing of a new row.
-        with suppress(ValueError, TypeError):
-            encoding = Encoding.learn(name, context.typed(name))
-            values = _numbers(name, encoding, context)
-            edges = np.unique(values[values == values])
-            if encoding.kind != "category" and len(edges) > 4 * _BINS:
-                edges = np.unique(
-                    np.nanquantile(values, np.arange(1, _BINS + 1) / _BINS)
-                )
-            columns.append((name, vars(encoding), edges))
-    model: dict[str, Any] = {"shares": counts / len(rows), "columns": columns}
-    if not columns:
-        return model, model["shares"][None]
+    shares = np.bincount(groups, minlength=n_groups) / len(learned)
+    blind = {"shares": shares}, shares[None]
+    columns = [x for name in readable[:MOST_COLUMNS] for x in _binned(name, context)]
+    # Each fold needs two groups.
+    if not columns or np.count_nonzero(np.bincount(groups) > 1) < 2:
+        return blind
     features = _features(columns, context)
+    model: dict[str, Any] = {"shares": shares, "columns": columns}
 
-    def fitted(kept: np.ndarray) -> Found:
+    def fitted(kept: np.ndarray | slice) -> Found:
         fit = LogisticRegression(tol=3e-4, max_iter=1000).fit(
             features[kept], groups[kept]
         )
-        padding = n_groups - len(fit.coef_), 0
-        return model | {
-            "weights": np.pad(fit.coef_.T, ((0, 0), padding)),
-            "biases": np.pad(fit.intercept_, padding),
-        }
+        seen = fit.classes_
+        weights = np.zeros((features.shape[1], n_groups))
+        weights[:, seen[-len(fit.coef_) :]] = fit.coef_.T
+        biases = np.where(np.isin(range(n_groups), seen), 0.0, -30)
+        biases[seen[-len(fit.coef_) :]] = fit.intercept_
+        return model | {"weights": weights, "biases": biases}
 
-    folds = np.argsort(np.argsort(groups, kind="stable")) % _FOLDS
-    fits = [fitted(folds != fold) for fold in range(_FOLDS)]
+    if trained_on is None:
+        folds = np.argsort(np.argsort(groups, kind="stable")) % _FOLDS
+        fits = [fitted(folds != fold) for fold in range(_FOLDS)]
+    else:
+        fits = [fitted(slice(None))]
     # A fit on all rows would be surer than those that the prices are chosen with.
     model |= {key: np.mean([x[key] for x in fits], 0) for key in ("weights", "biases")}
-    chances = memberships(model, Context(table))
-    for fold, fit in enumerate(fits):
-        chances[rows[folds == fold]] = memberships(
-            fit, Context(table, rows[folds == fold])
-        )
+    chances = np.zeros((len(table.passes(numbers, ...)), n_groups))
+    chances[rows] = memberships(model, Context(table, rows))
+    for fold, fit in enumerate(fits if trained_on is None else ()):
+        chances[learned[folds == fold]] = _chances(fit, features[folds == fold])
     # Where no column tells of the group, a price would chase noise, at any cost in accuracy.
-    leads = chances[rows, groups] - model["shares"][groups]
+    own = table.passes(numbers, rows)
+    leads = chances[rows, own] - shares[own]
     if leads.mean() <= _STANDARD_ERRORS * leads.std() / len(rows) ** 0.5:
-        return {"shares": model["shares"]}, model["shares"][None]
+        return blind
     return model, chances
+
+
+def _binned(name: Hashable, context: Context) -> list[tuple[Hashable, Any, Any]]:
+    """Describe how a column becomes features, unless it is an identifier."""
+    column = context.typed(name)
+    try:
+        encoding = Encoding.learn(name, column)
+        values = _numbers(name, encoding, context)
+    except (ValueError, TypeError):
+        is_text = any(isinstance(x, str) and " " in x for x in column.values[:100])
+        return [(name, None, None)] if is_text else []
+    edges = np.unique(values[values == values])
+    if encoding.kind != "category" and len(edges) > 4 * _BINS:
+        edges = np.unique(np.nanquantile(values, np.arange(1, _BINS + 1) / _BINS))
+    return [(name, vars(encoding), edges)]

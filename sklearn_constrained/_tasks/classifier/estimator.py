@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Hashable, Iterator
+from functools import partial
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -11,13 +12,15 @@ from sklearn.utils._param_validation import MissingValues, StrOptions
 from torch import Tensor, nn
 
 from sklearn_constrained._core.feature import FitArguments, FitOnlyRules
+from sklearn_constrained._core.head import Head
 from sklearn_constrained._core.parameters import (
     SEARCH_PARAMETERS,
     THRESHOLD,
     takes_nested,
 )
 from sklearn_constrained._core.rules.protocol import Constraints
-from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._core.unseen import UnlessCalibrated
+from sklearn_constrained._data.batches import Batch, Samples
 from sklearn_constrained._features.decision_layer.feature import DecisionLayer, layer_of
 from sklearn_constrained._features.decision_layer.light_penalty import LightPenalty
 from sklearn_constrained._features.heuristics.feature import Heuristics
@@ -25,10 +28,12 @@ from sklearn_constrained._features.heuristics.offsets import Shares
 from sklearn_constrained._features.monotone.feature import Monotone
 from sklearn_constrained._features.partial_labels import PartialLabels
 from sklearn_constrained._features.pilot_fit import PilotFit
+from sklearn_constrained._features.rates.committee import Committee
 from sklearn_constrained._features.rates.feature import (
     RATE_FRACTION,
     RATE_PARAMETERS,
     PricedRates,
+    first_rate,
 )
 from sklearn_constrained._features.teacher import SELF_TRAINING, Teacher
 from sklearn_constrained._tasks.classifier.class_targets import ClassTargets
@@ -119,13 +124,17 @@ class ConstrainedNeuralClassifier(
         ``predict`` can do without those that no enforced rule reads.
     rate_fraction : float, default=0.25
         With a rate, the share of the samples that ``fit`` holds out to see what it will be on
-        new data. On a small table each such part takes its turn, in a further fit. 0 measures
-        on the training samples, as ``partial_fit`` does, and so promises nothing.
+        new data. On a small table each such part takes its turn, in a further fit, and those
+        fits decide together. 0 measures on the training samples, and so promises nothing.
     rate_confidence : float, default=0.9
         The chance that each built-in rate meets its bound on new data from the same source.
         0.5 aims at the bound. ``fit`` warns if the rows cannot support it.
     group_aware : bool, default=False
         Whether a decision may read the group column of a rate.
+    weighted_rates : bool or None, default=None
+        Whether built-in rates count each row by its sample weight. True suits weights that
+        describe the population, and False those that only steer training. None raises if the
+        weights are uneven.
     {preprocessor}
 
     Attributes
@@ -239,6 +248,7 @@ class ConstrainedNeuralClassifier(
         group_aware: bool = False,
         preprocessor: object = "auto",
         penalize: str = "auto",
+        weighted_rates: bool | None = None,
     ) -> None:
         super().__init__(
             constraints=constraints,
@@ -282,6 +292,7 @@ class ConstrainedNeuralClassifier(
         self.rate_fraction = rate_fraction
         self.rate_confidence = rate_confidence
         self.group_aware = group_aware
+        self.weighted_rates = weighted_rates
         self.preprocessor = preprocessor
 
     @property
@@ -328,6 +339,7 @@ class ConstrainedNeuralClassifier(
         """
         return self._fit(FitArguments(X, y, X_unlabeled, X_val, y_val, sample_weight))
 
+    @partial(UnlessCalibrated, first_rate)
     def partial_fit(
         self,
         X: object,
@@ -399,7 +411,7 @@ class ConstrainedNeuralClassifier(
         head = model._head()
         targets = model._targets
         if head.model is head.space and not (head.choices.functions.rules or head.link):
-            logits = model._by_row(X, lambda x, _: as_array(head.logits(x)))
+            logits = model._logits(X)
         else:
             # A raw score means little where the rules decide together with it.
             p = model._part_probabilities(X)
@@ -410,14 +422,32 @@ class ConstrainedNeuralClassifier(
             return logits[:, 1] - logits[:, 0]
         return targets.by_output(logits)
 
+    def _deciding_scores(
+        self, samples: Samples, head: Head, width: int = 0
+    ) -> Iterator[tuple[Tensor, Batch]]:
+        scored = self._scores(samples, head, width)
+        if not (head.found.get("prices") and head.found.get("committee")):
+            return scored
+        module, _ = self._module_for_prediction()
+        committee = self.net_.prepared_.made(
+            "committee", [module, head], lambda: Committee(module, head)
+        )
+        return ((committee.scores(batch), batch) for _, batch in scored)
+
+    def _logits(self, X: object) -> np.ndarray:
+        return self._by_row(X, lambda x, _: as_array(self._head().logits(x)))
+
     def _best(self, X: object) -> Iterator[np.ndarray]:
         head = self._head()
-        return itertools.starmap(head.predict, self._scores(self._samples(X), head))
+        return itertools.starmap(
+            head.predict, self._deciding_scores(self._samples(X), head)
+        )
 
     def _gains(self, X: object) -> Iterator[tuple[Tensor, Batch]]:
         head = self._head()
         return (
-            (head.gains(x), batch) for x, batch in self._scores(self._samples(X), head)
+            (head.gains(x), batch)
+            for x, batch in self._deciding_scores(self._samples(X), head)
         )
 
     def _part_probabilities(self, X: object) -> np.ndarray:

@@ -16,6 +16,7 @@ from sklearn_constrained._data.tables.torch_inputs import with_targets
 from sklearn_constrained._features.taxonomy.taxonomy import Taxonomy
 from sklearn_constrained._tasks.classifier.head import ClassHead
 from sklearn_constrained._tasks.classifier.listing import all_codes
+from sklearn_constrained._tasks.classifier.reasons import unruled
 from sklearn_constrained._tasks.classifier.targets import TableTargets, join_chunks
 from sklearn_constrained._tasks.tables.task import check_lengths
 from sklearn_constrained._utils.arrays import dense, sample_weights
@@ -49,19 +50,15 @@ class ClassPredictions(ABC):
     def _gold(self, y: object, *, unseen: int) -> Codes:
         """Return the codes by which predictions are judged."""
 
+    @abstractmethod
+    def _logits(self, X: object) -> np.ndarray:
+        """Return the model's own, before any rule."""
+
     def _unruled(self, X: object) -> Iterator[Unruled]:
         head = self._head()
+        logits = torch.from_numpy(self._logits(X))
         for gains, batch in self._gains(X):
-            bare = head.choosing(head.space, gains, batch).argmax()
-            before = head.labels_in(head.chosen(gains, batch))
-            after = head.labels_in(head.chosen(head.shifted(gains, batch), batch))
-            changed = {
-                x.name: (after - before)[:, x.label] * x.values > 0
-                for x in head.shifts(batch)
-            }
-            if head.refine and not changed:
-                changed["decision layer"] = (before != after).any(1)
-            yield Unruled(batch, head.codes(bare), changed)
+            yield unruled(head, gains, logits[batch.rows], batch)
 
     def predict(self, X: object) -> Any:
         """Predict classes or labels.

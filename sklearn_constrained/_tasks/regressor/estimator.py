@@ -1,6 +1,7 @@
 """The regressor."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn_constrained._core.feature import FitArguments, FitOnlyRules
 from sklearn_constrained._core.parameters import takes_nested
 from sklearn_constrained._core.prepared import reads_the_same
 from sklearn_constrained._core.rules.protocol import Constraints
+from sklearn_constrained._core.unseen import UnlessCalibrated
 from sklearn_constrained._data.tables.torch_inputs import with_targets
 from sklearn_constrained._features.heuristics.feature import Heuristics
 from sklearn_constrained._features.monotone.feature import Monotone
@@ -82,7 +84,7 @@ class ConstrainedNeuralRegressor(
     {preprocessor}
     quantiles : list of float, default=None
         Between 0 and 1. The network then learns them by the pinball loss, and ``predict``
-        gives the median. From 200 samples, some are held out to calibrate them.
+        gives the median. From 30 samples, some are held out to calibrate them.
 
     Attributes
     ----------
@@ -226,6 +228,7 @@ class ConstrainedNeuralRegressor(
         """
         return self._fit(FitArguments(X, y, X_unlabeled, X_val, y_val, sample_weight))
 
+    @partial(UnlessCalibrated, lambda x: x.quantiles is not None and "the quantiles")
     def partial_fit(
         self,
         X: object,

@@ -10,14 +10,18 @@ from torch import Tensor
 from sklearn_constrained._core.feature import Feature, Fit
 from sklearn_constrained._core.head import Found
 from sklearn_constrained._core.training.net import PrimalDualNet
+from sklearn_constrained._core.unseen import unseen_rows
 from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._tasks.regressor.head import NumberHead
 from sklearn_constrained._tasks.tables.network import TableParams
 from sklearn_constrained._utils.arrays import as_float64, like
 
-_FEWEST_ROWS = 200
-# The share of the rows that calibrate the quantiles, and their largest number.
+# The share of the rows that calibrate the quantiles. A small table gives up more, for a count.
 _HELD_SHARE = 0.15
+_LARGEST_SHARE = 0.3
+_WANTED_HELD = 50
+# A smaller one has none to spare.
+_FEWEST_ROWS = 30
 _MOST_HELD = 3000
 
 
@@ -103,10 +107,16 @@ class QuantileShifts(Feature):
         return self.params.quantiles is not None
 
     def held_out_share(self, n_rows: int, *, has_validation: bool) -> float:
-        return min(_HELD_SHARE, _MOST_HELD / n_rows) if n_rows >= _FEWEST_ROWS else 0
+        count = np.clip(_HELD_SHARE * n_rows, _WANTED_HELD, _MOST_HELD)
+        return min(count / n_rows, _LARGEST_SHARE) * (n_rows >= _FEWEST_ROWS)
+
+    def prepare(self, fit: Fit) -> Fit:
+        earlier = (fit.earlier or {}).get("mark")
+        self.unseen, self.mark = unseen_rows(fit, earlier, "the quantiles")
+        return fit
 
     def calibrate(self, fit: Fit, net: PrimalDualNet, *, is_last: bool) -> Found:
-        held = fit.data.held_out
+        held = self.unseen
         if held is None or not is_last:
             return {}
         head = net.head
@@ -116,7 +126,10 @@ class QuantileShifts(Feature):
         weights = held.take(held.rows, "cpu").row_weights
         offsets = np.zeros(errors.shape[1:])
         for i, k in np.argwhere(~np.isnan(errors).all(0)):
+            # A new row is one more, so n rows have n + 1 gaps for it to fall into.
+            n = np.count_nonzero(~np.isnan(errors[:, i, k]))
+            level = np.clip((head.levels[i] * (n + 1) - 0.5) / n, 0, 1)
             offsets[i, k] = np.nanquantile(
-                errors[:, i, k], head.levels[i], weights=weights, method="inverted_cdf"
+                errors[:, i, k], level, weights=weights, method="inverted_cdf"
             )
-        return {"offsets": offsets}
+        return {"offsets": offsets, "mark": self.mark}

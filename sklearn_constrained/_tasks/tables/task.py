@@ -10,11 +10,12 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing
 from sklearn.utils._param_validation import HasMethods, StrOptions
 
-from sklearn_constrained._core.feature import FitArguments
+from sklearn_constrained._core.feature import FitArguments, RawRows
 from sklearn_constrained._core.head import Head
 from sklearn_constrained._core.parameters import COLUMNS, SHARED_PARAMETERS
 from sklearn_constrained._core.structures.valid_outputs import bind_enforceable
 from sklearn_constrained._core.task import Split
+from sklearn_constrained._data.batches import Samples
 from sklearn_constrained._data.columns import column_types, name_of_series
 from sklearn_constrained._data.tables.inputs import (
     TableInputs,
@@ -26,6 +27,7 @@ from sklearn_constrained._data.tables.other_scale import refuse_other_scale
 from sklearn_constrained._data.tables.own_tables import Convention, OwnTable
 from sklearn_constrained._data.tables.table import Table
 from sklearn_constrained._data.tables.torch_inputs import TorchInput
+from sklearn_constrained._data.tables.unread import unread_columns
 from sklearn_constrained._tasks.tables.network import DEFAULT_MODULES, TableNetworkTask
 from sklearn_constrained._tasks.tables.own_module import find_convention
 from sklearn_constrained._tasks.tables.preprocessing import (
@@ -247,6 +249,16 @@ class TableTask(TableNetworkTask):
         refuse_other_scale(labelled, table, name)
         return table
 
+    def raw_rows(self, X: object, labelled: Samples) -> RawRows:
+        raw = super().raw_rows(X, labelled)
+        if not self._has_own_preprocessor:
+            return raw
+        return raw._replace(
+            unread=lambda: unread_columns(
+                as_table(X), lambda x: self.samples(x).features
+            )
+        )
+
     @property
     def does_without_labels(self) -> bool:
         has_names = self.params.label_names is not None
@@ -290,6 +302,7 @@ class TableTask(TableNetworkTask):
             given,
             may_calibrate=not given.is_partial,
             strata=self._strata(codes, rows),
+            codes=codes,
         )
         others = np.flatnonzero(is_used & ~is_labelled)
         if is_fresh:

@@ -17,6 +17,8 @@ from sklearn_constrained._utils.arrays import dense
 # Probabilities may miss their range, or a sum of 1, by rounding.
 _ROUNDING = 1e-4
 _LEAD = 1e-6
+# The leads among which a price can still tell rows apart.
+_RANGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -49,19 +51,30 @@ class Answers:
     def logits(self, answer: object) -> np.ndarray:
         return self._by_part(answer, never=-np.inf)
 
-    def favouring(self, predicted: object, gains: np.ndarray) -> np.ndarray:
+    def favouring(
+        self, predicted: object, gains: np.ndarray, keeps_ranking: bool
+    ) -> np.ndarray:
         """Shift the gains just enough that the classifier's own prediction is the best."""
         targets = self.targets
         # Its several outputs may combine to none of our classes.
         if isinstance(targets, ClassTargets) and isinstance(self.classes, list):
             return gains
         is_chosen = self._choices(predicted)
+
+        def lead(behind: np.ndarray) -> np.ndarray:
+            return _LEAD + keeps_ranking * _RANGE * np.exp(behind.clip(max=0)) * (
+                behind < 0
+            )
+
         if isinstance(targets, LabelTargets):
-            return np.where(is_chosen, gains.clip(min=_LEAD), gains.clip(max=-_LEAD))
+            signs = np.where(is_chosen, 1, -1)
+            return signs * (signs * gains).clip(min=lead(signs * gains))
         for span in self.spans:
             of_output = gains[:, span]
             best = of_output.max(1, keepdims=True)
-            np.copyto(of_output, best + _LEAD, where=is_chosen[:, span])
+            np.copyto(
+                of_output, best + lead(of_output - best), where=is_chosen[:, span]
+            )
         return gains
 
     def _choices(self, predicted: object) -> np.ndarray:

@@ -21,10 +21,10 @@ from sklearn_constrained._data.tables.given import GivenSamples
 from sklearn_constrained._data.tables.inputs import (
     TableInputs,
     as_table,
-    without_hidden,
 )
 from sklearn_constrained._storage.model_file import save_model
 from sklearn_constrained._storage.pickling import pickled_state, restore_pickle
+from sklearn_constrained._tasks.wrappers.hiding import Hiding
 from sklearn_constrained._utils.types import FilePath
 
 
@@ -34,6 +34,7 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
     _column_types: ColumnTypes | None = None
     # Set if some columns are hidden from the estimator.
     _inputs: TableInputs | None = None
+    _keeps_places = False
 
     @cached_property
     def _prepared(self) -> Prepared:
@@ -106,9 +107,4 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
 
     def _visible(self, X: object) -> object:
         """Return what the estimator reads of X."""
-        inputs = self._inputs
-        if inputs is None:
-            return X
-        X = as_table(X)
-        _, hidden = inputs.columns_of(X, X, "X")
-        return without_hidden(X, hidden, "X")
+        return Hiding(self._inputs, self._keeps_places)(X)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, clone
 from sklearn.utils import Tags, get_tags
-from sklearn.utils._param_validation import HasMethods
+from sklearn.utils._param_validation import HasMethods, StrOptions
 
 from sklearn_constrained._core.arguments import required
 from sklearn_constrained._core.feature import relied_on, still_valid
@@ -24,6 +24,8 @@ from sklearn_constrained._core.structures.valid_outputs import (
 )
 from sklearn_constrained._core.training.randomness import as_number, new_seed
 from sklearn_constrained._data.columns import Columns, Context, column_types
+from sklearn_constrained._data.tables.given import GivenSamples
+from sklearn_constrained._data.tables.inputs import as_table, hidden_columns
 from sklearn_constrained._data.tables.raw_targets import one_column
 from sklearn_constrained._features.across_rows.feature import AcrossRows
 from sklearn_constrained._features.monotone.wrapped import WrappedMonotone
@@ -31,20 +33,23 @@ from sklearn_constrained._features.rates.feature import RATE_PARAMETERS
 from sklearn_constrained._features.rates.wrapped import WrappedRates
 from sklearn_constrained._tasks.classifier.head import ClassHead
 from sklearn_constrained._tasks.classifier.label_targets import LabelTargets
+from sklearn_constrained._tasks.classifier.learn_targets import completed
 from sklearn_constrained._tasks.classifier.targets import TableTargets
 from sklearn_constrained._tasks.tables.preprocessing import seeded
 from sklearn_constrained._tasks.wrappers.base import Wrapper
 from sklearn_constrained._tasks.wrappers.classifier_fit import (
     WrapperFeature,
     WrapperFit,
-    hide_columns,
 )
 from sklearn_constrained._tasks.wrappers.classifier_predictions import (
     WrapperPredictions,
 )
+from sklearn_constrained._tasks.wrappers.hiding import Hiding
 from sklearn_constrained._tasks.wrappers.wrapped import (
     targets_for,
+    unlabelled_mark,
 )
+from sklearn_constrained._utils.arrays import sample_weights
 from sklearn_constrained._utils.types import LabelNames, RandomSeed, Threshold
 
 _ADVICE = "Train on it with ConstrainedNeuralClassifier."
@@ -65,7 +70,7 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
         fitted in ``FrozenEstimator``.
     constraints : rule, str or list of them
         Logic rules, your own functions, built-in rates and ``Per``. ``Increasing`` and
-        ``Decreasing`` need two classes, and an estimator with ``monotonic_cst`` or
+        ``Decreasing`` need two classes, and a last step with ``monotonic_cst`` or
         ``monotone_constraints``. Any other rule is refused, unless it is wrapped in
         ``TrainOnly``, and so is only counted in reports.
     label_names : list or dict, default=None
@@ -78,22 +83,25 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
         0.5 aims at the bound. ``fit`` warns if the rows cannot support it.
     group_aware : bool, default=False
         Whether a decision may read the group column of a rate.
-    cv : int, splitter or iterable, default=5
-        The folds whose scores calibrate the rates. A frozen estimator is calibrated on the
-        rows given to ``fit``, so it must not have been trained on them.
+    weighted_rates : bool or None, default=None
+        Whether built-in rates count each row by its sample weight. True suits weights that
+        describe the population, and False those that only steer training. None raises if the
+        weights are uneven.
+    cv : "auto", int, splitter or iterable, default="auto"
+        The folds whose scores calibrate the rates, and whose estimators then decide. "auto" is
+        five below 10,000 rows, and one held-out fifth above. A frozen estimator is calibrated
+        on the rows given to ``fit``, so it must not have been trained on them.
     context_columns : list of str or int, default=None
         Columns of X that only rules read. The groups of rates and of ``Per`` are hidden too.
-        A frozen estimator still gets those that it was fitted with.
+        The estimator finds 0 in their place. A frozen one gets what it was fitted with.
     random_state : int, RandomState or None, default=None
         Seeds the folds, and an estimator that has no seed of its own.
 
     Attributes
     ----------
     estimator_ : classifier
-        The fitted clone of `estimator`.
-    gets_offset_ : dict
-        For each ``Per`` rule, whether the training labels mostly obey it. Predictions then
-        undo the estimator's own discount for the other rows of a group.
+        The fitted clone of `estimator`, which gives the probabilities. Beside a rate and a
+        single fold, it lacks the held-out rows.
     classes_, label_names_, rates_
         As in :class:`ConstrainedNeuralClassifier`.
 
@@ -113,7 +121,7 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
         "constraints": RULES,
         "label_names": LABEL_NAMES,
         "threshold": THRESHOLD,
-        "cv": ["cv_object"],
+        "cv": ["cv_object", StrOptions({"auto"})],
         "context_columns": COLUMNS,
         "random_state": ["random_state"],
     } | RATE_PARAMETERS
@@ -121,7 +129,6 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
     classes_: np.ndarray | list[np.ndarray]
     label_names_: list[Hashable]
     rates_: dict[str, dict[str, float]]
-    gets_offset_: dict[str, bool]
     _features: ClassVar[tuple[type[WrapperFeature], ...]] = (
         WrappedMonotone,
         AcrossRows,
@@ -140,7 +147,8 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
         threshold: Threshold = 0.5,
         rate_confidence: float = 0.9,
         group_aware: bool = False,
-        cv: object = 5,
+        weighted_rates: bool | None = None,
+        cv: object = "auto",
         context_columns: object = None,
         random_state: RandomSeed = None,
     ) -> None:
@@ -150,6 +158,7 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
         self.threshold = threshold
         self.rate_confidence = rate_confidence
         self.group_aware = group_aware
+        self.weighted_rates = weighted_rates
         self.cv = cv
         self.context_columns = context_columns
         self.random_state = random_state
@@ -163,7 +172,9 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
             tags.classifier_tags = inner.classifier_tags
         return tags
 
-    def fit(self, X: object, y: object, **params: object) -> Self:
+    def fit(
+        self, X: object, y: object, *, groups: object = None, **params: object
+    ) -> Self:
         """Fit the estimator, unless it is frozen, and check the rules.
 
         Parameters
@@ -173,6 +184,8 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
         y : array-like
             As for :class:`ConstrainedNeuralClassifier`. For sets of labels the estimator
             gets 0/1 columns, and for paths that are no strings their numbers.
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group stay in one fold of `cv`.
         **params : dict
             Passed on to the estimator's ``fit``.
 
@@ -196,14 +209,17 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
         )
         check_logic(bound, warn=True)
         head = self._new_head(targets, bound, rules, active)
-        hidden, inputs = hide_columns(
-            X, self.context_columns, active, estimator if is_frozen else None
+        hidden = self._located(X, [x for f in active for x in f.hidden_columns()])
+        read = self._located(X, [x for f in active for x in f.read_columns()])
+        hiding = (
+            Hiding.of(X, read, estimator) if is_frozen else Hiding.of(X, hidden, None)
         )
         random_state = self.random_state
         seed = new_seed(as_number(None) if random_state is None else random_state)
         if not is_frozen and random_state is not None:
             seeded(estimator, seed)
-        dropped = inputs.hidden if inputs else []
+        samples = _given_samples(X, y, estimator, targets, rules, params)
+        fit_params = hiding.in_params(self._routed(params))
         fit = WrapperFit(
             estimator,
             is_frozen,
@@ -212,16 +228,19 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
             bound,
             X,
             y,
-            self._routed(params),
+            samples,
+            hiding(X),
+            fit_params,
+            groups,
             seed,
-            columns,
             hidden,
-            dropped,
+            hiding,
         )
         for feature in active:
             fit = feature.configure(fit)
-        wrapped = fit.fitted()
         found = {k: v for feature in active for k, v in feature.measure(fit).items()}
+        committee = fit.committee
+        wrapped = committee.pop() if len(committee) == 1 else fit.fitted()
         types = column_types(X)
         fitted_under = relied_on(features)
 
@@ -231,16 +250,23 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
         self.estimator_ = wrapped.estimator
         self.classes_ = targets.classes_
         self.label_names_ = targets.labels.keys
-        self._reading = wrapped[2:]
+        self._reading = wrapped.is_numbered, wrapped.order, True
         self._targets = targets
         self._column_types = types
-        self._inputs = inputs
+        self._inputs, self._keeps_places = hiding
+        self._committee = [x.estimator for x in committee]
         self._groups = bound.scope.groups
         self._found = found
         self._fitted_under = fitted_under
         self._prepared = Prepared()
         self._prepared.keep("head", self._head_params, replace(head, found=found))
         return self
+
+    def _located(self, X: object, groups: list[Hashable]) -> list[int]:
+        """Return the positions of some columns, and of the `context_columns`."""
+        if not groups and self.context_columns is None:
+            return []
+        return hidden_columns(as_table(X), self.context_columns, groups)
 
     def _new_features(self, rules: Rules) -> list[WrapperFeature]:
         """Make the features, and raise for a rule that neither they nor the head can keep."""
@@ -307,3 +333,22 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
             )
 
         return self._prepared.made("head", self._head_params, make)
+
+
+def _given_samples(
+    X: object,
+    y: object,
+    estimator: object,
+    targets: TableTargets,
+    rules: Rules,
+    params: dict[str, object],
+) -> GivenSamples:
+    """Return the rows with their targets, and with the weights that any step gets."""
+    codes = targets.encode(y, unlabelled_mark(estimator), unseen=-1)
+    n_rows = codes.shape[0]
+    samples = GivenSamples(X, n_rows)
+    samples.set_targets(completed(codes, targets, rules))
+    for name, weights in params.items():
+        if name.rpartition("__")[2] == "sample_weight" and weights is not None:
+            samples.weights = sample_weights(weights, n_rows)
+    return samples

@@ -1,35 +1,29 @@
 """What the features of `ConstrainedClassifier` get and give."""
 
-from collections.abc import Iterable, Sequence, Sized
-from dataclasses import dataclass
-from functools import cached_property
-from typing import ClassVar
+from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
+from dataclasses import dataclass, field
+from itertools import islice
+from numbers import Integral
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, check_cv
 
 from sklearn_constrained._core.feature import Feature
 from sklearn_constrained._core.head import Found
 from sklearn_constrained._core.rules.bound_rules import BoundRules
-from sklearn_constrained._data.columns import Columns, column_types
+from sklearn_constrained._data.copies import apart, originals
+from sklearn_constrained._data.splitting import MOST_FOR_FOLDS
 from sklearn_constrained._data.tables.given import GivenSamples
-from sklearn_constrained._data.tables.inputs import (
-    TableInputs,
-    as_table,
-    hidden_columns,
-    without_hidden,
-)
 from sklearn_constrained._tasks.classifier.head import ClassHead
-from sklearn_constrained._tasks.classifier.learn_targets import completed
 from sklearn_constrained._tasks.classifier.targets import TableTargets
 from sklearn_constrained._tasks.tables.task import some_rows
-from sklearn_constrained._tasks.wrappers.wrapped import (
-    Wrapped,
-    fit_inner,
-    unlabelled_mark,
-)
-from sklearn_constrained._utils.arrays import sample_weights
-from sklearn_constrained._utils.frames import column_names
+from sklearn_constrained._tasks.wrappers.hiding import Hiding
+from sklearn_constrained._tasks.wrappers.wrapped import Wrapped, fit_inner
+
+# Takes an unfitted clone with its X and y, and a call that fits it. Returns the fitted one.
+Fitter = Callable[[Any, object, object, Callable[[], Wrapped]], Wrapped]
 
 
 @dataclass(frozen=True)
@@ -44,21 +38,20 @@ class WrapperFit:
     rules: BoundRules
     X: object
     y: object
+    # The rows with their targets and their weights, and what the estimator reads of them.
+    samples: GivenSamples
+    visible: object
     fit_params: dict[str, object]
+    groups: object
     seed: int
-    columns: Columns
-    # The positions of the columns that only rules read, and of those that the estimator lacks.
+    # The positions of the columns that only rules read.
     hidden: list[int]
-    dropped: list[int]
-    # Those of the columns by which a feature has shaped the estimator.
+    hiding: Hiding
+    # Those of the columns by which a feature shapes the estimator, and how it does.
     shaped_by: Sequence[int] = ()
-
-    @cached_property
-    def visible(self) -> object:
-        """What the estimator reads of X."""
-        if not self.dropped:
-            return self.X
-        return without_hidden(as_table(self.X), self.dropped, "X")
+    fitter: Fitter = lambda estimator, X, y, fit: fit()
+    # The models that a feature has measured, and that must therefore decide.
+    committee: list[Wrapped] = field(default_factory=list)
 
     def fitted(self, rows: np.ndarray | None = None) -> Wrapped:
         """Fit a clone of the estimator on some rows, or on all."""
@@ -70,36 +63,53 @@ class WrapperFit:
             params = params | {
                 name: some_rows(value, rows)
                 for name, value in params.items()
-                if isinstance(value, Sized) and len(value) == n_rows
+                if isinstance(value, Sized)
+                and len(value) == n_rows
+                and "_val" not in name
             }
             X = some_rows(X, rows)
             y = some_rows(y, rows)
         rules = self.head.choices.rules
-        return fit_inner(
-            clone(self.estimator),
-            X,
-            y,
-            self.targets,
-            rules,
-            params,
-            is_frozen=self.is_frozen,
-        )
+        estimator = clone(self.estimator)
 
-    @cached_property
-    def samples(self) -> GivenSamples:
-        """The rows with their targets and their weights."""
-        codes = self.targets.encode(self.y, unlabelled_mark(self.estimator), unseen=-1)
-        n_rows = codes.shape[0]
-        samples = GivenSamples(self.X, n_rows)
-        samples.set_targets(completed(codes, self.targets, self.head.choices.rules))
-        weights = self.fit_params.get("sample_weight")
-        if weights is not None:
-            samples.weights = sample_weights(weights, n_rows)
-        return samples
+        def fit() -> Wrapped:
+            return fit_inner(
+                estimator, X, y, self.targets, rules, params, is_frozen=self.is_frozen
+            )
+
+        return self.fitter(estimator, X, y, fit)
+
+    def folds(self, cv: Any) -> Iterator[tuple[np.ndarray | None, np.ndarray]]:
+        """Yield rows to train on and rows to score. No row or copy of it is scored twice.
+
+        A frozen estimator scores all rows.
+        """
+        rows = self.samples.rows
+        targets = self.samples.targets
+        original = originals(self.visible, targets)
+        if self.is_frozen:
+            yield None, apart(rows, rows, original)[1]
+            return
+        is_automatic = cv is None or isinstance(cv, str)
+        n_folds = 1 if is_automatic and len(rows) >= MOST_FOR_FOLDS else None
+        if is_automatic or isinstance(cv, Integral):
+            kind = StratifiedKFold if targets.ndim == 1 else KFold
+            kind = kind if self.groups is None else GroupKFold
+            cv = kind(5 if is_automatic else cv, shuffle=True, random_state=self.seed)
+        is_scored = np.zeros(len(rows), bool)
+        for train, test in islice(
+            check_cv(cv).split(rows, targets, self.groups), n_folds
+        ):
+            if np.intersect1d(rows[train], rows[test]).size:
+                raise ValueError("A fold of cv trains on rows that it also scores.")
+            train, test = apart(rows[train], rows[test][~is_scored[test]], original)
+            is_scored[test] = True
+            if len(test):
+                yield train, test
 
 
 class WrapperFeature(Feature):
-    """A feature of the wrapper, which has these two hooks in place of those for a network."""
+    """A feature of the wrapper, which has these hooks in place of those for a network."""
 
     def shape(self, head: ClassHead, inputs: object) -> ClassHead:
         return head
@@ -109,32 +119,14 @@ class WrapperFeature(Feature):
     def applies(self) -> bool:
         return bool(self.rules.of_kind(self.kind))
 
+    def read_columns(self) -> list[Hashable]:
+        """List the columns that it reads, and that a frozen estimator may never have seen."""
+        return self.hidden_columns()
+
     def configure(self, fit: WrapperFit) -> WrapperFit:
-        """Set parameters of `fit.estimator`, before it is fitted."""
+        """Change how the estimator is fitted."""
         return fit
 
     def measure(self, fit: WrapperFit) -> Found:
-        """Return what to add to `head.found`, after the estimator has been fitted."""
+        """Return what to add to `head.found`."""
         return {}
-
-
-def hide_columns(
-    X: object, context_columns: object, features: Iterable[Feature], frozen: object
-) -> tuple[list[int], TableInputs | None]:
-    """Return the columns that only rules read, and a record of any that are dropped."""
-    groups = [x for feature in features for x in feature.hidden_columns()]
-    if not groups and context_columns is None:
-        return [], None
-    table = as_table(X)
-    names = column_names(table)
-    hidden = hidden_columns(table, context_columns, groups)
-    seen = getattr(frozen, "feature_names_in_", None)
-    dropped = [
-        i for i in hidden if names is None or seen is None or names[i] not in seen
-    ]
-    width = table.shape[1]
-    if not dropped or getattr(frozen, "n_features_in_", None) == width:
-        return hidden, None
-    return hidden, TableInputs(
-        names, dropped, width - len(dropped), types=column_types(table)
-    )

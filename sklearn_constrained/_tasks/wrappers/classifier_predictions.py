@@ -1,7 +1,7 @@
 """How `ConstrainedClassifier` turns its estimator's answers into valid predictions."""
 
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -19,6 +19,7 @@ from sklearn_constrained._tasks.classifier.predictions import ClassPredictions
 from sklearn_constrained._tasks.wrappers.base import Wrapper
 from sklearn_constrained._tasks.wrappers.wrapped import (
     Wrapped,
+    median_gains,
     unlabelled_mark,
 )
 from sklearn_constrained._utils.types import Codes
@@ -30,6 +31,8 @@ class WrapperPredictions(ClassPredictions, Wrapper):
     # The fields of `Wrapped` that tell how to read the estimator's answers.
     _reading: tuple[bool, list[int] | None, bool]
     _groups: dict[Hashable, list[Hashable]]
+    # The folds' estimators, which decide under rates. Empty if that is `estimator_`.
+    _committee: Sequence[object] = ()
 
     @property
     def _wrapped(self) -> Wrapped:
@@ -40,9 +43,21 @@ class WrapperPredictions(ClassPredictions, Wrapper):
         return completed(codes, self._targets, self._head().choices.rules)
 
     def _gains(self, X: object) -> Iterator[tuple[Tensor, Batch]]:
-        gains = self._wrapped.gains(self._head(), self._visible(X))
+        head = self._head()
+        model = self._wrapped
+        members = [model]
+        found = head.found
+        if "prices" in found and "asks_estimator" in found:
+            model = model._replace(
+                keeps_choices=found["asks_estimator"], keeps_ranking=True
+            )
+            members = [model._replace(estimator=x) for x in self._committee] or [model]
+        gains = median_gains(members, head, self._visible(X))
         for batch in self._batches(X, gains):
             yield torch.from_numpy(gains[batch.rows]), batch
+
+    def _logits(self, X: object) -> np.ndarray:
+        return self._wrapped.estimates(self._visible(X))[1]
 
     def _joint_decision(self, X: object) -> JointDecision | None:
         head = self._head()

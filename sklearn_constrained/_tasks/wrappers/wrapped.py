@@ -38,6 +38,8 @@ class Wrapped(NamedTuple):
     order: list[int] | None = None
     # Whether its own valid predictions stand, even if its scores favour others.
     keeps_choices: bool = True
+    # Whether rows that it decides against its scores stay in the order of those.
+    keeps_ranking: bool = False
 
     @property
     def _answers(self) -> Answers:
@@ -52,7 +54,9 @@ class Wrapped(NamedTuple):
         if head.cutoffs is not None:
             return scores - head.cutoffs
         if self.keeps_choices:
-            return self._answers.favouring(self.estimator.predict(X), scores)
+            return self._answers.favouring(
+                self.estimator.predict(X), scores, self.keeps_ranking
+            )
         return scores
 
     def estimates(self, X: object) -> tuple[np.ndarray, np.ndarray]:
@@ -71,6 +75,12 @@ class Wrapped(NamedTuple):
         by_output = [special.softmax(scores[:, span], 1) for span in answers.spans]
         p = special.expit(scores) if is_set else np.hstack(by_output)
         return p, scores.clip(min=-1e30)
+
+
+def median_gains(members: list[Wrapped], head: ClassHead, X: object) -> np.ndarray:
+    """A median keeps monotone rules, and it keeps more rates than a mean does."""
+    gains = [x.gains(head, X) for x in members]
+    return np.median(gains, 0) if len(members) > 1 else gains[0]
 
 
 def unlabelled_mark(estimator: object) -> Any:

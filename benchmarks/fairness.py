@@ -29,7 +29,7 @@ from sklearn_constrained.metrics import (
 )
 
 # The splits that are scored share no seed with those on which settings were chosen.
-SPLITS = range(100, 112) if "dev" in sys.argv else range(40)
+SPLITS = range(100, 112) if "dev" in sys.argv else range(20)
 SETS = {"adult": 0.8, "credit_default": 0.6}
 RULES = {
     "Parity within 0.03": lambda name: c.DemographicParity("sex", 0.03),
@@ -39,8 +39,10 @@ RULES = {
     "At most 0.1 positive": lambda name: c.MaxRate(True, 0.1),
 }
 
-# Those that every kind of estimator is tried under.
-USUAL = ["Parity within 0.03", "Recall at least 0.9", "At most 0.1 positive"]
+# Every kind of estimator is tried under these, with 2,000 rows and 40 splits.
+USUAL = {"Parity within 0.08": lambda name: c.DemographicParity("sex", 0.08)} | {
+    x: RULES[x] for x in ("Recall at least 0.9", "At most 0.1 positive")
+}
 ESTIMATORS = {
     "logistic regression": LogisticRegression(),
     "tree": DecisionTreeClassifier(max_depth=4),
@@ -65,8 +67,8 @@ def whole(name):
 
 def split(name, seed, n_rows=6000):
     X, y = whole(name)
-    n_rows = min(n_rows, 2000) if name == "ws_sms" else n_rows
-    parts = np.split(np.random.default_rng(seed).permutation(len(X)), [n_rows])
+    order = np.random.default_rng(seed).permutation(len(X))
+    parts = np.split(order[: 20_000 if n_rows == 2000 else None], [n_rows])
     return [(X.iloc[rows], y[rows]) for rows in parts]
 
 
@@ -100,7 +102,10 @@ def dense(X):
 
 def run(kind, name, rule, seed, n_rows=6000):
     train, (X, y) = split(name, seed, n_rows)
-    model, start = estimator(kind, RULES[rule](name), seed, name), time.perf_counter()
+    model, start = (
+        estimator(kind, (RULES | USUAL)[rule](name), seed, name),
+        time.perf_counter(),
+    )
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             model.fit(*train)
@@ -175,10 +180,7 @@ def coverage(kind):
             [
                 summary(
                     f"{kind}, {name}: {x}",
-                    [
-                        remembered(run, kind, name, x, s)
-                        for s in SPLITS[: None if x in USUAL else 20]
-                    ],
+                    [remembered(run, kind, name, x, s) for s in SPLITS],
                 )
                 for x in RULES
             ]
@@ -190,8 +192,8 @@ def estimators():
     for name in (*SETS, "ws_sms"):
         rows = []
         for kind in (*ESTIMATORS, "network"):
-            for rule in USUAL[name == "ws_sms" :]:
-                runs = [remembered(run, kind, name, rule, s) for s in SPLITS]
+            for rule in list(USUAL)[name == "ws_sms" :]:
+                runs = [remembered(run, kind, name, rule, s, 2000) for s in range(40)]
                 rows.append(summary(f"{kind}, {name}: {rule}", runs))
         print_table(rows)
 

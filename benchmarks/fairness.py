@@ -1,6 +1,8 @@
 """Rates on Adult and credit defaults: how often each bound holds on new rows, and at what cost.
 
-Usage: python fairness.py [wrapper | network | estimators | small | fairlearn | policy | cost] [dev]
+Usage: python fairness.py [PART ...] [dev]
+
+The parts are wrapper, network, estimators, small, fairlearn, policy and cost.
 """
 
 import functools

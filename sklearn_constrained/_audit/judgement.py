@@ -136,7 +136,7 @@ class Judgement:
         shape = (1, -1) if are_words else (-1,)
         scope = self.rules.scope
         values = torch.cat(indicators).unflatten(0, shape).double()
-        p = Probabilities._of(values, scope.labels, are_labels=scope.is_discrete)
+        p = Probabilities._of(values, scope.labels)
         p.context = self.context(rows)
         if targets[0] is not None:
             p.targets = torch.cat(targets).unflatten(0, shape)

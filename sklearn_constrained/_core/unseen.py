@@ -48,7 +48,7 @@ class UnlessCalibrated:
         subject = estimator is not None and self.subject_of(estimator)
         if subject:
             raise Unavailable(
-                f"partial_fit has no rows that the model has never seen, so it cannot calibrate "
-                f"{subject}. To go on training, use fit with warm_start=True and X_val."
+                f"partial_fit has no rows that the model has never seen, so it cannot "
+                f"calibrate {subject}. To go on training, use warm_start=True and X_val."
             )
         return self.method.__get__(estimator, kind)

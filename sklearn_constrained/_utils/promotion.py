@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -44,14 +45,24 @@ class _Promotion(TorchFunctionMode):
         except RuntimeError:
             lists = [x if isinstance(x, list | tuple) else [x] for x in args]
             dtypes = {x.dtype for some in lists for x in some if isinstance(x, Tensor)}
-            # An operation in place would write to a copy.
-            if len(dtypes) < 2 or _IN_PLACE.search(operation.__name__):
+            if len(dtypes) < 2:
                 raise
         common = functools.reduce(torch.promote_types, dtypes)
+        first = args[0]
+        if isinstance(first, Tensor) and _IN_PLACE.search(operation.__name__):
+            # It must write to the tensor itself, and not to a copy.
+            if not first.is_floating_point():
+                return operation(*args, **kwargs)
+            common = first.dtype
+        # Indices must stay whole numbers.
+        with suppress(RuntimeError):
+            return operation(*_cast(args, common, only_floats=True), **kwargs)
         return operation(*_cast(args, common), **kwargs)
 
 
-def _cast(value: Any, dtype: torch.dtype) -> Any:
+def _cast(value: Any, dtype: torch.dtype, *, only_floats: bool = False) -> Any:
     if isinstance(value, list | tuple):
-        return [_cast(x, dtype) for x in value]
-    return value.to(dtype) if isinstance(value, Tensor) else value
+        return [_cast(x, dtype, only_floats=only_floats) for x in value]
+    if not isinstance(value, Tensor) or (only_floats and not value.is_floating_point()):
+        return value
+    return value.to(dtype)

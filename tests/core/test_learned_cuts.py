@@ -201,3 +201,25 @@ def test_predict_deepest_names_no_label_that_a_function_forbids(n_others, least)
     of_minor, of_adult = model.fit(X, y).predict_deepest(new, least)
     assert of_minor != "beer"
     assert of_adult == "beer"
+
+
+def test_a_product_over_many_labels_is_exact():
+    def rarely_fails(p):
+        return (1 - p.tensor * torch.linspace(0.1, 0.4, N)).prod(1) - 0.08
+
+    scores = np.random.default_rng(0).normal(-1, 1, (1, N)).astype("f")
+    valid = SUBSETS[obeys([rarely_fails], SUBSETS)]
+    assert (
+        echo(rarely_fails).predict(scores) == valid[(scores @ valid.T).argmax(1)]
+    ).all()
+
+
+def test_a_sum_of_conflicts_is_repaired_once_the_time_is_up():
+    def neighbours(p):
+        return (p.tensor[:, 1:] * p.tensor[:, :-1]).sum(1)
+
+    scores = np.random.default_rng(0).uniform(1, 3, (1, 80)).astype("f")
+    with pytest.warns(ConvergenceWarning):
+        predicted = echo(neighbours, 80, inference_time_limit=1e-9).predict(scores)
+    assert obeys([neighbours], predicted).all()
+    assert predicted.sum() > 15

@@ -228,7 +228,7 @@ def test_a_gap_that_no_decision_closes_says_what_would_help():
             return np.full((len(rows), 2), 0.5)
 
     rules = [PARITY, "g == 1 -> 1", "g == 0 -> not 1"]
-    with pytest.raises(ValueError, match="No decision closes.*group_aware=True"):
+    with pytest.raises(ValueError, match=r"No decision closes.*group_aware=True"):
         wrapper(rules, Constant()).fit(X, Y)
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sklearn_constrained._core.rules.labels import LabelIndex
 from sklearn_constrained._data.columns import Columns, Context
+from sklearn_constrained._utils.devices import has_float64
 
 # A finite stand-in for log 0, so that the difference of two such logs is 0, not NaN.
 TINY = 1e-30
@@ -40,8 +41,8 @@ class BaseProbabilities:
     _spread: Tensor | None = None
     # The places of the samples in the user's data, if they are known.
     _rows: np.ndarray | None = None
-    # What the user's functions get, whatever the type of X. None leaves the values as they are.
-    _function_dtype: torch.dtype | None = None
+    # Whether the user's functions get its values in one float type, whatever that of X.
+    _is_typed = False
     # What an estimator has computed for the rules so far, by scale.
     _tables: Mapping[str, Tensor] = MappingProxyType({})
     # The values of rules that an audit can judge only by predicting other samples too.
@@ -76,24 +77,21 @@ class BaseProbabilities:
         self.targets = None if targets is None else torch.as_tensor(targets)
 
     @classmethod
-    def _of(
-        cls,
-        values: Tensor,
-        labels: LabelIndex,
-        hard: bool = True,
-        are_labels: bool = True,
-    ) -> Self:
+    def _of(cls, values: Tensor, labels: LabelIndex, hard: bool = True) -> Self:
         """Wrap values whose labels are indexed already."""
         p = cls(values[..., :1], [0], hard=hard)
         p._tensor = values
         p._labels = labels
-        p._function_dtype = torch.float32 if are_labels else None
+        p._is_typed = True
         return p
 
     def _for_functions(self) -> Self:
         """Return these values in the float type that the user's functions get."""
-        dtype = self._function_dtype
-        if dtype is None or dtype == self.tensor.dtype:
+        tensor = self.tensor
+        # Rules on rows add up prices and quantities, in which float32 loses the cents.
+        is_exact = tensor.ndim == 2 and has_float64(tensor.device)
+        dtype = torch.float64 if is_exact else torch.float32
+        if not self._is_typed or dtype == tensor.dtype:
             return self
         p = copy.copy(self)
         p._cast(self, dtype)

@@ -35,6 +35,9 @@ from sklearn_constrained._utils.arrays import as_array
 from sklearn_constrained._utils.deadline import Deadline
 
 _SHORT_SEARCH = 24
+# After so many violations that gave no cut but a clause, the best-first search is the faster.
+_MOST_IDLE = 8
+_MOST_REPAIRS = 40
 # The outputs of other samples that are tried once the time is up.
 _MOST_BORROWED = 64
 
@@ -140,7 +143,7 @@ class FunctionSearch:
         found: list[np.ndarray] = []
         cuts = None
         output: np.ndarray | None = valid.argmax(deadline.limit)[0]
-        while output is not None and output.flat[0] >= 0:
+        while output is not None and output.flat[0] >= 0 and learn.n_idle < _MOST_IDLE:
             (is_broken,) = self._broken(row, output[None])
             broken.update(np.compress(is_broken, self.rules.names).tolist())
             if not is_broken.any():
@@ -156,13 +159,34 @@ class FunctionSearch:
             )
         return found
 
+    def _repaired(self, row: int) -> np.ndarray:
+        """Push the scores ever harder against what the best output breaks, till it is valid."""
+        valid = self.valid[[row]]
+        scores = as_array(valid.scores).astype(np.float64)
+        values_at = partial(self._instances, np.array([row]))
+        for size in np.geomspace(0.1, 1000, _MOST_REPAIRS):
+            output = valid.structure.maximise(scores, valid.evidence).clip(min=0)
+            broken = np.flatnonzero(
+                ~(values_at(torch.from_numpy(output)) <= TOLERANCE)
+            )[:64]
+            if not len(broken):
+                break
+            _, slopes = gradients(
+                values_at, inside(output).repeat(len(broken), 0), broken
+            )
+            for slope in slopes:
+                scores -= size * slope / (abs(slope).max() or 1)
+        return output[0]
+
     def _any_valid(
         self, row: int, k: int, of_others: np.ndarray, best: np.ndarray | None
     ) -> list[np.ndarray]:
         """Return the best valid output that is at hand, if one is enough."""
         of_others = of_others[~has_no_output(of_others)][:_MOST_BORROWED]
-        nothing = np.zeros(of_others.shape[1:])
-        wanted = np.array([*of_others, nothing if best is None else best], float)
+        repaired = self._repaired(row)
+        wanted = np.array(
+            [*of_others, repaired, repaired if best is None else best], float
+        )
         valid = self.valid[[row] * len(wanted)]
         scores = as_array(valid.scores)
         # The nearest outputs that the structure has, under this sample's evidence.

@@ -56,6 +56,8 @@ class CutLearner:
         self.values_at = values_at
         self.groups = groups
         self.rng = np.random.default_rng(0)
+        # The violations that only a clause could exclude.
+        self.n_idle = 0
         self._was_tried: np.ndarray | bool = False
 
     @torch.no_grad()
@@ -112,9 +114,13 @@ class CutLearner:
         changes = lowering(output, slope[0].reshape(shape), self.groups)
         cuts = Cuts.changing(output, changes)
         if not rows:
+            self.n_idle += 1
             return cuts
         learned = Cuts(sparse.csr_array(np.vstack(rows)), np.concatenate(bounds))
-        return learned if learned.excess(output[None]).max() > 1e-4 else learned | cuts
+        if learned.excess(output[None]).max() > 1e-4:
+            return learned
+        self.n_idle += 1
+        return learned | cuts
 
 
 def _failing(trials: np.ndarray, values: np.ndarray) -> np.ndarray | None:

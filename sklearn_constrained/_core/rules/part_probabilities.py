@@ -21,7 +21,7 @@ class ReadsTargets(Exception):
 class PartProbabilities(Probabilities):
     """The probabilities of one part of a batch, each scale computed on first use."""
 
-    _function_dtype = torch.float32
+    _is_typed = True
 
     def __init__(
         self,

@@ -221,6 +221,7 @@ def out_of_time(
     row: int, time_limit: float | None, names: Sequence[str] = ()
 ) -> TimeoutError:
     so_far = f" Its outputs so far break {abridged(names)}." if names else ""
+    so_far += " It may have no valid output." * bool(names)
     return TimeoutError(
         f"Constrained inference did not finish for X[{row}] within "
         f"inference_time_limit={time_limit} seconds.{so_far}"

@@ -377,8 +377,7 @@ class ConstrainedNeuralClassifier(
         """Return the model's probabilities.
 
         Where ``output_space_`` is ``"valid"``, they are marginals over the valid outputs.
-        A class that an enforced function rules out has the probability 0. Those of labels and
-        of several outputs know nothing of such functions.
+        They obey an enforced function too, for one class or for up to 1,024 outputs.
 
         Parameters
         ----------

@@ -25,6 +25,7 @@ class _Numbers(Probabilities):
     """What rules see: `p[name]` is the number in its own units."""
 
     _unit = "number"
+    _is_typed = True
 
     def __init__(
         self, values: Tensor, head: "NumberHead", batch: Batch, *, hard: bool
@@ -37,7 +38,6 @@ class _Numbers(Probabilities):
         self._tables = {"p": values}
         self._weights = batch.weights
         self._spread = like(head.valid.spread, values)
-        self._function_dtype = torch.float64 if has_float64(batch.device) else None
         self.context = batch.context
 
     @cached_property
@@ -113,8 +113,8 @@ class NumberHead(Head[Tensor]):
             raise ValueError(
                 f"No numbers were found for X[{batch.rows[row]}] that meet {abridged(names)} "
                 f"to {TOLERANCE}{beside}. There may be none, or none near the model's own. "
-                "To allow more, subtract a tolerance in the function, or wrap it in "
-                "TrainOnly(...)."
+                "If its terms are in the billions, divide the function by their size. "
+                "TrainOnly(...) gives up the guarantee."
             )
         return numbers
 

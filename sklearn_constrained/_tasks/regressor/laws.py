@@ -21,6 +21,7 @@ _AIM = TOLERANCE / 1000
 _SPARE_ROUNDS = 5
 _MOST_ROUNDS = 200
 _MOST_KEPT = 8
+_FAR_WORSE = 1e4
 # The longest first step, in spreads.
 _FIRST_REACH = 0.5
 _MOST_SLIDES = 12
@@ -37,6 +38,8 @@ class Laws:
     values_at: Callable[[Tensor, Batch], Tensor]
     valid: ValidNumbers
 
+    # A step may go where a law overflows, and is then taken back.
+    @np.errstate(all="ignore")
     def nearest(self, start: np.ndarray, batch: Batch) -> np.ndarray:
         """Return the numbers. Those of a row that has not converged still break a law."""
         numbers = self._numbers(start, batch)
@@ -122,8 +125,8 @@ class Laws:
                 numbers, batch, tangents, kept, is_slow=gap > last_gap / 5
             )
             steps, reach = _limited(steps, earlier, reach, nudge)
-            # Outside of a law's domain, go half of the way back.
-            is_lost = ~np.isfinite(worst) & earlier.any(1)
+            # Outside of a law's domain, or far up a steep one, go half of the way back.
+            is_lost = ~(worst < _FAR_WORSE * least[rows]) & earlier.any(1)
             moves = np.where(is_lost[:, None], -earlier / 2, steps)
             steps[is_lost] = earlier[is_lost] / 2
             kept = [tangents, *kept][: min(n_outputs, _MOST_KEPT) - 1]
@@ -157,7 +160,7 @@ class Laws:
         tangents = np.concatenate(
             [normals, np.nan_to_num(heights[..., None], posinf=0)], 2
         )
-        return heights.max(1), tangents / np.where(lengths > 0, lengths, np.inf)
+        return heights.max(1), np.nan_to_num(tangents / lengths, posinf=0, neginf=0)
 
     def _steps(
         self,
@@ -169,7 +172,7 @@ class Laws:
     ) -> np.ndarray:
         """Return the shortest steps under the tangents and the linear rules, or else NaN."""
         present = np.concatenate([tangents, self.valid.tangents(numbers, batch)], 1)
-        with_kept = np.concatenate([present, *kept], 1)
+        with_kept = np.nan_to_num(np.concatenate([present, *kept], 1))
         steps = np.full(numbers.shape, np.nan)
         for row in np.flatnonzero(tangents[..., -1].max(1) > 0):
             step = shortest_step(with_kept[row]) if is_slow[row] else None

@@ -90,6 +90,14 @@ def test_a_sphere_is_reached_from_its_centre():
     assert np.linalg.norm(model.predict(np.zeros((1, 3)))) == pytest.approx(2)
 
 
+def test_a_steep_law_is_met_from_far_away():
+    y = np.array([[0, 1], [15, 1e5]])
+    model = wrapped(lambda p: (p["a"].exp() - p["b"]).abs(), y, y)
+    np.testing.assert_allclose(
+        model.predict(np.array([[4, 16650.0]])), [[9.72, 16650]], 1e-3
+    )
+
+
 def test_a_step_out_of_a_domain_is_taken_back():
     model = wrapped(lambda p: (p["a"].log() + 6).abs())
     assert model.predict(np.ones((1, 3)))[0] == pytest.approx([np.exp(-6), 1, 1])

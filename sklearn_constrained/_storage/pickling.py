@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from sklearn_constrained._core.training.averaging import WeightAverage
 from sklearn_constrained._core.training.criterion import Criterion
 from sklearn_constrained._core.training.net import PrimalDualNet
-from sklearn_constrained._core.training.randomness import borrowed_generator
+from sklearn_constrained._core.training.randomness import spared_generator
 from sklearn_constrained._storage.archive import FORMAT_VERSION, check_version, convert
 from sklearn_constrained._storage.migration import upgrade, upgrade_restored
 from sklearn_constrained._storage.records import (
@@ -79,7 +79,7 @@ def restore_net(
         )
         estimator.device = device = "cpu"
     task = estimator._task
-    with borrowed_generator("cpu"), budget or nullcontext():
+    with spared_generator(), budget or nullcontext():
         module = task.new_module(None)
         load_weights(module, state["weights"])
     average = state["average"]

@@ -1,9 +1,10 @@
 """Replace a file in one step, so that a failed write leaves the old one whole."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,15 +14,27 @@ from sklearn_constrained._utils.types import FilePath
 
 _PREFIX = ".sklearn-constrained-"
 _LOCK = ".lock"
+# What taking a lock raises on a share without locks.
+_NO_LOCKS = OSError, NotImplementedError
 
 
 def _remove_abandoned_drafts(parent: Path) -> None:
     """Remove what killed writers have left. A live one holds its lock before it has a draft."""
     for folder in parent.glob(f"{_PREFIX}*"):
-        with suppress(OSError):
+        with suppress(*_NO_LOCKS):
             if any(x.name != _LOCK for x in folder.iterdir()):
                 with FileLock(folder / _LOCK, timeout=0):
                     shutil.rmtree(folder)
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        try:
+            os.fsync(file.fileno())
+        except OSError as error:
+            # A mounted share may not offer it. A full disk must still raise.
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+                raise
 
 
 @contextmanager
@@ -36,14 +49,16 @@ def replacing(target: FilePath, name: str = "draft") -> Iterator[Path]:
     # Only its owner can look into such a folder.
     with (
         TemporaryDirectory(prefix=_PREFIX, dir=path.parent) as folder,
-        FileLock(Path(folder, _LOCK)),
+        ExitStack() as stack,
     ):
+        # Where there are no locks, nobody can take this one to remove the draft either.
+        with suppress(*_NO_LOCKS):
+            stack.enter_context(FileLock(Path(folder, _LOCK)))
         draft = Path(folder, name)
         draft.touch()
         mode = (path if path.exists() else draft).stat().st_mode
         yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
+        _flush(draft)
         # A mounted share may have no modes.
         with suppress(OSError):
             draft.chmod(mode)

@@ -3,11 +3,13 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from sklearn.utils import check_random_state
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from sklearn_constrained._utils.types import Device, RandomSeed
 
@@ -32,6 +34,40 @@ def borrowed_generator(device: Device) -> Iterator[None]:
     device = torch.device(device)
     others = [] if device.type == "cpu" else [device]
     with _GENERATOR_LOCK, torch.random.fork_rng(others, device_type=device.type):
+        yield
+
+
+class _OwnGenerator(TorchDispatchMode):
+    """Makes this thread draw from a copy of torch's generator."""
+
+    _generator: torch.Generator | None = None
+
+    def __torch_dispatch__(
+        self, operation: Any, types: object, args: Any = (), kwargs: Any = None
+    ) -> object:
+        kwargs = kwargs or {}
+        if torch.Tag.nondeterministic_seeded not in operation.tags:
+            return operation(*args, **kwargs)
+        # The copy comes late, since the caller may set a seed first.
+        self._generator = self._generator or torch.default_generator.clone_state()
+        generator = kwargs.get("generator") or self._generator
+        try:
+            return operation.overloadpacket(*args, **kwargs | {"generator": generator})
+        except RuntimeError:
+            # A few operations take no generator.
+            with borrowed_generator("cpu"):
+                return operation(*args, **kwargs)
+
+
+@contextmanager
+def spared_generator() -> Iterator[None]:
+    """Leave the state of torch's generator for the CPU alone, without waiting for a fit."""
+    with ExitStack() as stack:
+        if _GENERATOR_LOCK.acquire(blocking=False):
+            stack.callback(_GENERATOR_LOCK.release)
+            stack.enter_context(borrowed_generator("cpu"))
+        else:
+            stack.enter_context(_OwnGenerator())
         yield
 
 

@@ -249,9 +249,22 @@ def write_conllu(
         declaration = f"# global.columns = {' '.join(names).upper()}\n"
     blocks = [
         _format_sentence(sentence, checked[position], position, names)
-        for position, sentence in enumerate(sentences)
+        for position, sentence in enumerate(_with_spacing(sentences))
     ]
     write_text(target, declaration + "".join(blocks))
+
+
+def _with_spacing(sentences: list[Sentence]) -> Iterator[Sentence]:
+    """Mark the words that end where the next begins, if they have offsets and no `misc`."""
+    for sentence, following in itertools.pairwise([*sentences, Sentence(())]):
+        if "end_char" in sentence._columns and "misc" not in sentence._columns:
+            starts = [
+                x.get("start_char", -1) for x in [*sentence[1:], *following[:1], {}]
+            ]
+            pairs = zip(sentence._columns["end_char"], starts, strict=False)
+            misc = ["SpaceAfter=No" if end == start else None for end, start in pairs]
+            sentence = sentence.with_fields(misc=misc)
+        yield sentence
 
 
 def _format_sentence(

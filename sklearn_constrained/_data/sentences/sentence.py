@@ -2,17 +2,19 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain, count
+from itertools import chain, count, takewhile
 from types import NoneType
 from typing import Any, overload
 
 from sklearn_constrained._utils.frames import is_frame
 
 # The attribute of a spaCy token that fills each field.
-_SPACY_FIELDS = {
+SPACY_FIELDS = {
     "form": "text", "lemma": "lemma_", "upos": "pos_", "xpos": "tag_", "feats": "morph",
     "shape": "shape_",
 }  # fmt: skip
+_STANZA_FIELDS = {"form": "text", "start_char": "start_char", "end_char": "end_char"}
+_ESCAPES = {" ": r"\s", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
 
 
 class Sentence(Sequence[dict[str, Any]]):
@@ -27,7 +29,8 @@ class Sentence(Sequence[dict[str, Any]]):
     words : iterable of str, dict or token
         A string is short for ``{"form": string}``. So is any object with a ``text``.
         A token of spaCy also gives ``start_char``, ``end_char`` and ``shape``, and where it has
-        them ``lemma``, ``upos``, ``xpos`` and ``feats``. Its ``misc`` says if no space follows.
+        them ``lemma``, ``upos``, ``xpos`` and ``feats``. Its ``misc`` holds its spacing.
+        A word of Stanza gives its offsets.
 
     Examples
     --------
@@ -126,13 +129,32 @@ class Sentence(Sequence[dict[str, Any]]):
         return f"Sentence({[word.get('form', word) for word in self]})"
 
 
-def _fields_of(word: object, number: int) -> Mapping[str, object]:
+def spaces_after(token: Any) -> list[Any]:
+    """List the tokens that spaCy has made of the line breaks and further spaces after one."""
+    doc = getattr(token, "doc", ())
+    later = (doc[i] for i in range(getattr(token, "i", 0) + 1, len(doc)))
+    return list(takewhile(lambda x: x.is_space, later))
+
+
+def _spacing_after(token: Any) -> str:
+    """Say in the words of CoNLL-U what follows a token of spaCy, unless it is one space."""
+    blanks = (x.text_with_ws for x in spaces_after(token))
+    gap = getattr(token, "whitespace_", " ") + "".join(blanks)
+    if gap == " ":
+        return ""
+    escaped = (_ESCAPES.get(x, f"\\u{ord(x):04X}") for x in gap)
+    return f"SpacesAfter={''.join(escaped)}" if gap else "SpaceAfter=No"
+
+
+def _fields_of(word: Any, number: int) -> Mapping[str, object]:
     if hasattr(word, "idx") and hasattr(word, "text"):
-        fields = {name: str(getattr(word, x, "")) for name, x in _SPACY_FIELDS.items()}
+        fields = {name: str(getattr(word, x, "")) for name, x in SPACY_FIELDS.items()}
         place = {"start_char": word.idx, "end_char": word.idx + len(word.text)}
-        fields["misc"] = "" if getattr(word, "whitespace_", " ") else "SpaceAfter=No"
+        fields["misc"] = _spacing_after(word)
         # spaCy leaves empty what no component of its pipeline has set.
         return {name: text for name, text in fields.items() if text} | place
+    if getattr(word, "start_char", None) is not None:
+        return {name: getattr(word, x) for name, x in _STANZA_FIELDS.items()}
     word = getattr(word, "text", word)
     if isinstance(word, str):
         return {"form": word}

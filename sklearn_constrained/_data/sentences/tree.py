@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 
 from sklearn_constrained._data.sentences.diagram import ArcDiagram, draw
-from sklearn_constrained._data.sentences.sentence import Sentence
+from sklearn_constrained._data.sentences.sentence import (
+    SPACY_FIELDS,
+    Sentence,
+    spaces_after,
+)
 
 
 @dataclass(frozen=True, init=False)
@@ -107,8 +111,61 @@ class Tree:
                 )
         return draw(self, words, gold)
 
+    def annotate(self, tokens: Iterable[Any]) -> None:
+        """Put the heads, relations and :attr:`tags` on the tokens of a spaCy ``Doc``.
+
+        The root gets spaCy's relation ``"ROOT"``, and a token that is space hangs from the word
+        before it. spaCy then takes the sentences from the trees, so annotate all of them.
+
+        Parameters
+        ----------
+        tokens : spaCy Doc, Span or list of Token
+            The sentence that was parsed, with or without the tokens that are space.
+        """
+        tokens = list(tokens)
+        words = [x for x in tokens if not x.is_space]
+        if len(words) != len(self):
+            raise ValueError(f"Got {len(words)} words, but the tree has {len(self)}.")
+        if not words:
+            return
+        defect = "a head is unknown" if None in self.heads else find_defect(self.heads)
+        if defect:
+            raise ValueError(f"spaCy needs a whole tree, but {defect}.")
+        for name, tags in self.tags.items():
+            for word, tag in zip(words, tags, strict=True):
+                _set_tag(word, name, tag)
+        doc = words[0].doc
+        arcs = doc.to_array(["HEAD", "DEP"])
+        # spaCy counts a head from its dependent, in unsigned numbers.
+        offsets = arcs.view(np.int64)[:, 0]
+
+        def attach(token: Any, head: Any, relation: str) -> None:
+            offsets[token.i] = head.i - token.i
+            arcs[token.i, 1] = doc.vocab.strings.add(relation)
+
+        relations = self.relations or [None] * len(words)
+        for word, head, relation in zip(words, self.heads, relations, strict=True):
+            if head:
+                attach(word, words[head - 1], relation or "dep")
+            else:
+                attach(word, word, "ROOT")
+            for space in spaces_after(word):
+                attach(space, word, "dep")
+        before = doc[: words[0].i]
+        if all(x.is_space for x in before):
+            for space in before:
+                attach(space, words[0], "dep")
+        doc.from_array(["HEAD", "DEP"], arcs)
+
     def _repr_svg_(self) -> str:
         return self.draw().svg
+
+
+def _set_tag(token: Any, name: str, tag: str) -> None:
+    if name == "feats":
+        token.set_morph(tag)
+    elif name in ("lemma", "upos", "xpos"):
+        setattr(token, SPACY_FIELDS[name], "" if tag == "_" else tag)
 
 
 def as_tree(item: object, place: str) -> Tree:

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from examples import animal_classifier, classifier, make_animals
 from matplotlib import pyplot
-from sklearn.model_selection import GridSearchCV
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, HalvingGridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from sklearn_constrained.constraints import Constraint, Implies
@@ -133,3 +135,18 @@ def test_training_shows_the_violations_on_validation_rows():
     _, held_out, _ = TrainingDisplay.from_estimator(model).ax_[1].lines
     assert held_out.get_label() == "held out"
     assert held_out.get_ydata()[-1] == (predicted[:, 0] > predicted[:, 1]).mean() > 0
+
+
+@pytest.mark.parametrize("kind", [GridSearchCV, HalvingGridSearchCV])
+@pytest.mark.parametrize("by", [None, "C"])
+def test_a_search_with_one_scorer_shows_its_scores(kind, by):
+    search = kind(LogisticRegression(), {"C": [1e-3, 1, 10]}, cv=2).fit(X, Y[:, 1])
+    ax = SearchDisplay.from_estimator(search, by=by).ax_
+    *candidates, chosen = (x.get_offsets().tolist() for x in ax.collections[1:])
+    scores = search.cv_results_["mean_test_score"]
+    assert sorted(dot for x in candidates for dot in x) == [
+        *map(list, enumerate(scores))
+    ]
+    assert chosen == [[search.best_index_, search.best_score_]]
+    with pytest.raises(ValueError, match="no scorer named 'broken'"):
+        SearchDisplay.from_estimator(search, violations="broken")

@@ -23,7 +23,8 @@ class SearchDisplay:
     Parameters
     ----------
     scores, violations : array-like of shape (n_candidates,)
-        Means over the folds. Violations are 0 or more.
+        Means over the folds. Violations are 0 or more. If they are None, the scores are
+        drawn in the order of the candidates.
     chosen : int, default=None
         The position of the refitted candidate.
     tolerance : float, default=None
@@ -58,7 +59,7 @@ class SearchDisplay:
         self.parameters = parameters
         self.spreads = spreads
         self.scores = np.asarray(scores)
-        self.violations = np.asarray(violations)
+        self.violations = None if violations is None else np.asarray(violations)
         self.chosen = chosen
         self.tolerance = tolerance
         self.score_name = score_name
@@ -78,7 +79,7 @@ class SearchDisplay:
         Parameters
         ----------
         search : GridSearchCV or similar
-            With a score and a violation scorer.
+            With a score and a violation scorer, or with one scorer, as a halving search has.
         score, violations : str, default=None
             The names of the scorers. None takes them from ``best_feasible``, or else
             means the one that ``refit`` names, and ``"violations"``.
@@ -96,19 +97,24 @@ class SearchDisplay:
         results = search.cv_results_
         rule = search.refit
         if not isinstance(rule, BestFeasible):
-            refitted = rule if isinstance(rule, str) else "score"
+            refitted = (
+                rule if isinstance(rule, str) and search.multimetric_ else "score"
+            )
             rule = BestFeasible(refitted, "violations", np.nan)
         score = score or rule.score
+        has_violations = violations or search.multimetric_
         violations = violations or rule.violations
         has_tolerance = violations == rule.violations and not np.isnan(rule.tolerance)
         names = [by] if isinstance(by, str) else by or ()
         return cls(
             scores=_mean_test_scores(results, score),
-            violations=-_mean_test_scores(results, violations),
+            violations=-_mean_test_scores(results, violations)
+            if has_violations
+            else None,
             chosen=getattr(search, "best_index_", None),
             tolerance=rule.tolerance if has_tolerance else None,
             score_name=score,
-            spreads=[results[f"std_test_{x}"] for x in (score, violations)],
+            spreads=[results.get(f"std_test_{x}") for x in (score, violations)],
             parameters={name: _values_of(name, search) for name in names},
         ).plot(ax=ax)
 
@@ -123,7 +129,7 @@ class SearchDisplay:
             )
         self.ax_ = axes if n_panels > 1 else axes[0]
         self.figure_ = axes[0].figure
-        x = self.violations
+        x = np.zeros(len(self.scores)) if self.violations is None else self.violations
         y = self.scores
         order = np.lexsort((-y, x))
         order = order[~np.isnan(x + y)[order]]
@@ -134,8 +140,10 @@ class SearchDisplay:
         return self
 
     def _plot_panel(self, ax: "Axes", parameter: str | None) -> None:
-        x = self.violations
         y = self.scores
+        is_plain = self.violations is None
+        x = np.arange(len(y)) if self.violations is None else self.violations
+        front = None if is_plain else "Pareto front"
         front_x = x[self.pareto_front_]
         front_y = y[self.pareto_front_]
         if self.spreads is not None:
@@ -143,7 +151,7 @@ class SearchDisplay:
             ax.errorbar(x, y, y_spread, x_spread, fmt="none", color="0.8", zorder=0)
         if parameter is None or self.parameters is None:
             ax.scatter(x, y, color="0.6", label="candidates")
-            ax.step(front_x, front_y, "o-", where="post", label="Pareto front")
+            ax.step(front_x, front_y, "o-", where="post", label=front)
         else:
             values = self.parameters[parameter]
             labels = np.array(list(map(_label, values)))
@@ -158,7 +166,7 @@ class SearchDisplay:
                     zorder=3,
                     label=label,
                 )
-            ax.step(front_x, front_y, color="0.6", where="post", label="Pareto front")
+            ax.step(front_x, front_y, color="0.6", where="post", label=front)
             ax.set_title(escaped(parameter))
         chosen = self.chosen
         if chosen is not None:
@@ -173,7 +181,10 @@ class SearchDisplay:
             )
         if self.tolerance is not None:
             ax.axvline(self.tolerance, color="grey", linestyle="--", label="tolerance")
-        ax.set(xlabel="violations", ylabel=escaped(self.score_name))
+        ax.set(
+            xlabel="candidate" if is_plain else "violations",
+            ylabel=escaped(self.score_name),
+        )
         ax.legend(fontsize="small")
 
 

@@ -98,7 +98,9 @@ def _centre_and_spread(
     centre = (shares * values).sum(0)
     spread = np.sqrt((shares * (values - centre) ** 2).sum(0))
     sizes = abs(centre)
-    # An output that is constant or never known borrows the spread of the others.
+    # An output that is constant or never known borrows the spread of the others, up to
+    # its own size.
     varies = spread > 1e-12 * sizes
     usual = np.median(spread[varies]) if varies.any() else sizes.max() or 1.0
-    return centre, np.where(varies, spread, usual)
+    borrowed = np.where(sizes > 0, sizes.clip(max=usual), usual)
+    return centre, np.where(varies, spread, borrowed)

@@ -21,6 +21,8 @@ from sklearn_constrained._utils.names import UnknownLabelError, abridged
 # How far inside of an inequality an output is put, so that it holds however a user adds up its
 # terms, as a share of their size.
 _INSIDE = 1e-12
+# A rule that is missed by a larger share was not met at all.
+_MISSED = 1e-8
 # The matrices are dense.
 _MOST_RULES = 20_000
 _MOST_OUTPUTS = 5_000
@@ -104,13 +106,14 @@ class ValidNumbers:
         if not self.formulas:
             return z, z
         polyhedron = self.polyhedron
-        limits = (self._limits(context, rows) - self._at_centre) / self._lengths
+        given = self._limits(context, rows)
+        limits = (given - self._at_centre) / self._lengths
         # A GPU may multiply float32 with fewer digits than the check below needs.
         balanced, valid = self._project(z.cpu().double(), limits)
         if polyhedron.may_be_empty or not z.requires_grad:
             is_outside = polyhedron.is_outside(as_float64(valid), limits)
             if is_outside.any() and z.isfinite().all():
-                self._refuse(rows[is_outside], limits[is_outside.argmax()])
+                self._refuse(rows[is_outside], given[is_outside.argmax()])
         on_device = balanced.to(z)
         return on_device, on_device if valid is balanced else valid.to(z)
 
@@ -167,14 +170,21 @@ class ValidNumbers:
         if not self.formulas:
             return outputs
         limits = self._limits(context, rows)
-        for _ in range(2):
-            self._refine(outputs, limits)
+        # The last round is for rules that leave no inside.
+        for inside in (_INSIDE, _INSIDE, 0):
+            self._refine(outputs, limits, inside)
         # Raising and then lowering settles all bounds and orders at once.
         for sign in (-1, 1):
             self._snap(outputs, limits, sign)
+        # The projection has one tolerance for all rules, which suits only the largest outputs.
+        excess = outputs @ self._factors.T - limits
+        excess = np.where(self.polyhedron.is_equality, abs(excess), excess)
+        is_outside = (excess > _MISSED * self._sizes(outputs, limits)).any(1)
+        if is_outside.any():
+            self._refuse(rows[is_outside], limits[is_outside.argmax()])
         return outputs
 
-    def _refine(self, outputs: np.ndarray, limits: np.ndarray) -> None:
+    def _refine(self, outputs: np.ndarray, limits: np.ndarray, inside: float) -> None:
         """Project away what rounding has left, which beside large outputs can be much."""
         polyhedron = self.polyhedron
         is_equality = polyhedron.is_equality
@@ -182,7 +192,7 @@ class ValidNumbers:
         factors = self._factors
         sizes = self._sizes(outputs, limits)
         room = limits - outputs @ factors.T
-        room += sizes * np.where(self._is_plain, rounding, -_INSIDE) * ~is_equality
+        room += sizes * np.where(self._is_plain, rounding, -inside) * ~is_equality
         is_off = np.where(is_equality, abs(room), -room) > rounding * sizes
         rows = np.flatnonzero(is_off.any(1))
         if not len(rows):
@@ -217,10 +227,12 @@ class ValidNumbers:
                 nearer(values, bound, out=values)
 
     def _is_satisfiable(self, positions: list[int], limits: np.ndarray) -> bool:
-        polyhedron = self.polyhedron
-        matrix = polyhedron.matrix[positions]
-        upper = limits[positions]
-        lower = np.where(polyhedron.is_equality[positions], upper, -np.inf)
+        # In spreads, the solver's tolerance suits each rule, whatever the `basis`.
+        matrix = self._factors[positions] * self.spread
+        lengths = np.linalg.norm(matrix, axis=1)
+        matrix /= lengths[:, None]
+        upper = (limits - self._at_centre)[positions] / lengths
+        lower = np.where(self.polyhedron.is_equality[positions], upper, -np.inf)
         rules = optimize.LinearConstraint(matrix, lower, upper) if positions else None
         costs = np.zeros(matrix.shape[1])
         return optimize.milp(costs, constraints=rules, bounds=(-np.inf, np.inf)).success
@@ -236,8 +248,7 @@ class ValidNumbers:
         if not self.polyhedron.may_be_empty:
             return
         fixed = [k for k, x in enumerate(self.formulas) if not x.is_varying]
-        limits = (self._constants - self._at_centre) / self._lengths
-        names = self._conflict(fixed, limits)
+        names = self._conflict(fixed, self._constants)
         if names:
             raise contradiction(names)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
+from itertools import compress
 from numbers import Real
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -20,6 +21,9 @@ from sklearn_constrained._utils.missing import find_missing
 from sklearn_constrained._utils.names import plain, tidy
 
 ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ].+)?)?")
+
+# Stands in a model for a category that fewer than two rows had.
+RARE = "<rare>"
 
 
 class ColumnType(NamedTuple):
@@ -63,7 +67,17 @@ class TypedColumn:
             )
         if order is None and zone is None:
             return column
+        order = order and completed_order(order, column.order)
         return replace(column, order=order, time_zone=zone)
+
+    @property
+    def storable_order(self) -> tuple[Hashable, ...]:
+        """The `order`, without the categories that could tell of a single row."""
+        values, positions = self.distinct
+        counts = np.bincount(positions[positions >= 0])
+        shared = set(map(as_category, compress(values, counts > 1)))
+        order = map(as_category, self.order or ())
+        return tuple(x if x in shared else RARE for x in order)
 
     @property
     def settled(self) -> ColumnType:
@@ -73,18 +87,24 @@ class TypedColumn:
             name = getattr(zone, "key", None) or getattr(zone, "zone", "")
         if zone is not None and not name:
             name = (zone.utcoffset(None) or datetime.timedelta()).total_seconds()
-        return ColumnType(self.order and tuple(map(as_category, self.order)), name)
+        return ColumnType(self.order and self.storable_order, name)
 
     @classmethod
-    def _read(cls, given: object, zone: datetime.tzinfo | None) -> "TypedColumn":
+    def _read(cls, given: Any, zone: datetime.tzinfo | None) -> "TypedColumn":
         dtype = getattr(given, "dtype", None)
         is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+        if hasattr(getattr(dtype, "pyarrow_dtype", None), "ordered"):
+            # narwhals cannot list the categories of a pandas column that Arrow holds.
+            given = getattr(given, "array", given).__arrow_array__()
+        elif hasattr(given, "ordered") and hasattr(given, "categories"):
+            # `pandas.cut` makes a bare Categorical of an array.
+            given = nw.dependencies.get_pandas().Series(given)
         if not is_plain and nw.dependencies.is_into_series(given):
             return cls._of_series(nw.from_native(given, series_only=True), zone)
         if isinstance(given, Tensor):
             given = to_numpy(given)
         elif hasattr(given, "iloc"):
-            given = given.to_numpy()  # type: ignore[attr-defined]
+            given = given.to_numpy()
         values = np.asarray(given, object if isinstance(given, list | tuple) else None)
         if values.dtype.kind in "OUT":
             return cls._of_objects(values.astype(object, copy=False), zone)
@@ -205,6 +225,16 @@ def _with_fillers(present: np.ndarray, is_missing: np.ndarray) -> np.ndarray:
     values = np.zeros(is_missing.shape, present.dtype)
     values[~is_missing] = present
     return values
+
+
+def completed_order(
+    stored: Sequence[Hashable], declared: Sequence[Hashable] | None
+) -> tuple[Hashable, ...]:
+    """Return the order that a column declares if it continues the stored one, or else that."""
+    order = tuple(map(as_category, declared or ()))
+    pairs = zip(stored, order, strict=False)
+    continues = len(order) >= len(stored) and all(x in (RARE, y) for x, y in pairs)
+    return order if continues else tuple(stored)
 
 
 def as_category(value: object) -> Any:

@@ -10,8 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_constrained._data.tables.dates import read_dates, reads_day_first
-from sklearn_constrained._data.typed_column import TypedColumn, as_category, as_text
+from sklearn_constrained._data.tables.dates import (
+    read_dates,
+    reads_day_first,
+    refuse_short_years,
+    without_blanks,
+)
+from sklearn_constrained._data.typed_column import (
+    RARE,
+    TypedColumn,
+    as_category,
+    as_text,
+    completed_order,
+)
+from sklearn_constrained._utils.names import abridged
 
 # The codes of a missing value, and of a category that training has not seen.
 MISSING = 0
@@ -38,19 +50,26 @@ class Encoding:
     calendar: list[str] = field(default_factory=list)
     # Whether dates that are text, such as 01/02/2024, begin with the day.
     is_day_first: bool = False
+    # Before format 5, a year could have two digits.
+    needs_century: bool = False
+    # Whether training had both text and numbers, of which `categories` may lack one.
+    is_mixed: bool = False
 
     @classmethod
     def learn(cls, name: Hashable, column: TypedColumn) -> "Encoding":
         if column.order is not None:
-            return cls("rank", list(map(as_category, column.order)))
+            return cls("rank", list(column.storable_order))
         if column.is_missing.all():
             return cls("category")
         is_day_first = reads_day_first(name, column)
         if is_day_first is not None:
+            column = without_blanks(column)
             moments = read_dates(name, column, is_day_first)[~column.is_missing]
             parts = _PERIODS if len(moments) >= _FEWEST_FOR_CALENDAR else ()
             varying = [part for part in parts if np.ptp(_calendar_part(moments, part))]
-            return cls("date", calendar=varying, is_day_first=is_day_first)
+            return cls(
+                "date", calendar=varying, is_day_first=is_day_first, needs_century=True
+            )
         is_declared = column.categories is not None
         if column.values.dtype != object and not is_declared:
             _refuse_row_numbers(name, column)
@@ -60,14 +79,14 @@ class Encoding:
         if not is_declared:
             _refuse_other_text(name, values, counts)
         frequent = np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]
-        kept = {}
+        # A value that only one row has may be private, and even a hash would confirm a guess.
+        shared = [values[i] for i in frequent if counts[i] > 1]
         # Of two spellings of one category, the more frequent comes last and stays.
-        for i in reversed(frequent):
-            value = values[i]
-            # Text that only one row has may be private, so a model keeps only its hash.
-            is_private = counts[i] == 1 and isinstance(value, str)
-            kept[as_text(value)] = _hashed(value) if is_private else as_category(value)
-        return cls("category", sorted(kept.values(), key=repr))
+        kept = {as_text(x): as_category(x) for x in reversed(shared)}
+        if (counts == 1).any():
+            kept[RARE] = RARE
+        is_mixed = len({isinstance(as_category(x), str) for x in values}) > 1
+        return cls("category", sorted(kept.values(), key=repr), is_mixed=is_mixed)
 
     @property
     def n_codes(self) -> list[int]:
@@ -86,6 +105,8 @@ class Encoding:
         return replace(self, calendar=[])
 
     def __call__(self, name: Hashable, column: TypedColumn) -> list[np.ndarray]:
+        if self.kind == "date":
+            column = without_blanks(column)
         is_missing = column.is_missing
         if is_missing.all():
             return [
@@ -95,6 +116,8 @@ class Encoding:
             return [np.where(is_missing, np.nan, _amounts(name, column))]
         if self.kind != "date":
             return [self._codes(name, column)]
+        if self.needs_century:
+            refuse_short_years(name, column)
         moments = read_dates(name, column, self.is_day_first)
         days = (moments - np.datetime64(0, "D")) / _DAY
         parts = [
@@ -106,23 +129,36 @@ class Encoding:
     def _codes(self, name: Hashable, column: TypedColumn) -> np.ndarray:
         """Number each row's category or rank."""
         values, positions = column.distinct
-        exact = {x: code for code, x in enumerate(self.categories, 1)}
+        is_rank = self.kind == "rank"
+        categories: Sequence[Hashable] = self.categories
+        if is_rank:
+            categories = completed_order(categories, column.order)
+        exact = {x: code for code, x in enumerate(categories, 1)}
         codes = {as_text(x): code for x, code in exact.items()} | exact
-        are_text = {isinstance(x, str) for x in exact}
-        unseen, missing = (np.nan, np.nan) if self.kind == "rank" else (UNSEEN, MISSING)
+        are_text = {isinstance(x, str) for x in exact if x != RARE}
 
         def code_of(value: object) -> float:
             key = as_category(value)
             code = codes.get(key) or codes.get(as_text(key)) or codes.get(_hashed(key))
-            if code is None and are_text and isinstance(key, str) not in are_text:
+            if code is not None:
+                return code
+            if is_rank:
+                raise ValueError(
+                    f"The column {name!r} has {value!r}, whose place in the order "
+                    f"{abridged(categories, 10)} is unknown. Give the column the ordered type "
+                    "of the fit, with any new categories at its end, or fit again."
+                )
+            if are_text == {not isinstance(key, str)} and not self.is_mixed:
                 held = "text" if True in are_text else "numbers"
                 raise ValueError(
                     f"The column {name!r} held {held} in training, but now has {value!r}. "
                     "Give it the same type as then."
                 )
-            return code or unseen
+            return exact.get(RARE, UNSEEN)
 
-        return np.array([*map(code_of, values), missing])[positions]
+        return np.array([*map(code_of, values), np.nan if is_rank else MISSING])[
+            positions
+        ]
 
 
 def encode(
@@ -148,6 +184,7 @@ def _calendar_part(moments: np.ndarray, part: str) -> np.ndarray:
 
 
 def _hashed(value: object) -> str:
+    """Spell a category of one row as format 4 stored it."""
     return "#" + hashlib.sha256(ascii(as_text(value)).encode()).hexdigest()[:16]
 
 

@@ -1,8 +1,11 @@
 """Columns as people really have them: typing errors, codes, dates and mixed types."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from examples import classifier
 from numpy.testing import assert_allclose
@@ -140,3 +143,97 @@ def test_a_model_holds_no_text_of_one_row_and_still_knows_it(tmp_path):
     model.save(tmp_path / "model")
     assert b"divorce" not in (tmp_path / "model").read_bytes()
     assert load(tmp_path / "model").predict(X[-2:]).tolist() == [False, True]
+
+
+DAYS = pd.Series(pd.date_range("2021-03-01", periods=400))
+
+
+@pytest.mark.parametrize("blank", ["", "  ", None])
+@pytest.mark.parametrize(
+    "days",
+    [DAYS.dt.strftime("%Y-%m-%d"), DAYS.dt.strftime("%d.%m.%Y"), DAYS.dt.date],
+    ids=["iso", "german", "objects"],
+)
+def test_a_blank_among_dates_is_a_missing_date(days, blank):
+    is_blank = np.arange(400) % 50 == 7
+    dates = pd.DataFrame({"day": DAYS.mask(is_blank)})
+    cells = pd.DataFrame({"day": np.where(is_blank, blank, days.to_numpy(object))})
+    one, other = (
+        learner(max_epochs=1).fit(x, IS_HEAVY).preprocessor_.encode(x)
+        for x in (dates, cells)
+    )
+    assert_allclose(one, other)
+
+
+def test_a_word_among_dates_is_named():
+    X = pd.DataFrame({"day": [*DAYS.astype(str)[1:].repeat(2), "n/a", "n/a"]})
+    with pytest.raises(ValueError, match="dates, beside 'n/a'"):
+        learner().fit(X, IS_HEAVY.repeat(2))
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%m/%d/%y", "%d-%b-%y", "%m/%d/%y %H:%M +0100", "%d.%m.%y"]
+)
+def test_a_year_without_its_century_is_refused(spelling):
+    short = pd.DataFrame({"day": DAYS.dt.strftime(spelling)})
+    with pytest.raises(ValueError, match=r"'day'.*(century|dates)"):
+        learner().fit(short, IS_HEAVY)
+    model = learner(max_epochs=1).fit(pd.DataFrame({"day": DAYS}), IS_HEAVY)
+    with pytest.raises(ValueError, match=r"'day'.*(century|dates)"):
+        model.predict(short[:1])
+
+
+def ordered(values, order, library):
+    column = pd.Categorical(values, order, ordered=True)
+    if library == "polars":
+        return pl.DataFrame({"grade": pl.Series(list(values), dtype=pl.Enum(order))})
+    frame = pd.DataFrame({"grade": column})
+    if library == "pandas":
+        return frame
+    table = pa.Table.from_pandas(frame)
+    return table if library == "arrow" else table.to_pandas(types_mapper=pd.ArrowDtype)
+
+
+LIBRARIES = ["pandas", "polars", "arrow", "pandas on arrow"]
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_an_order_may_grow_at_its_end_and_nowhere_else(library):
+    X = ordered([*GRADES, None] * 20, GRADES, library)
+    model = learner(max_epochs=1).fit(X, [0, 0, 1, 1] * 20)
+    more = [*GRADES, "top"]
+    ranks = model.preprocessor_.encode(ordered([*more, None], more, library))
+    assert_allclose(ranks[:, 0], [1, 2, 3, 4, np.nan])
+    for order in (["new", *GRADES], ["low", "new", "mid", "high"]):
+        with pytest.raises(ValueError, match=r"'new', whose place .* is unknown"):
+            model.predict(ordered(order, order, library))
+    with pytest.raises(ValueError, match=r"'top', whose place .* is unknown"):
+        model.predict(pd.DataFrame({"grade": more}))
+
+
+@pytest.mark.parametrize("library", [*LIBRARIES, "text", "numbers"])
+def test_no_file_depends_on_a_category_of_one_row(library, tmp_path):
+    """So no guess at it can be confirmed either."""
+    files = set()
+    for secret in ("leprosy", "measles"):
+        order = ["cold", "flu", secret]
+        values = ["cold", "flu"] * 20 + [secret]
+        if library == "text":
+            X = pd.DataFrame({"grade": values})
+        elif library == "numbers":
+            X = pd.DataFrame({"grade": pd.Categorical([ord(x[0]) for x in values])})
+        else:
+            X = ordered(values, order, library)
+        y = np.arange(41) == 40
+        model = learner(max_epochs=60, random_state=0).fit(X, y)
+        model.save(tmp_path / "model")
+        assert (load(tmp_path / "model").predict(X) == y).all()
+        wrapper = ConstrainedClassifier(DummyClassifier(), constraints=None).fit(X, y)
+        assert secret.encode() not in pickle.dumps(wrapper) + pickle.dumps(model)
+        files.add(repr(load(tmp_path / "model")._inputs))
+    assert len(files) == 1
+
+
+def test_the_only_text_among_numbers_may_be_rare():
+    X = pd.DataFrame({"rooms": [1, 2] * 10 + ["4+"]})
+    assert len(learner(max_epochs=1).fit(X, np.arange(21) % 2).predict(X)) == 21

@@ -12,7 +12,7 @@ from sklearn.utils import column_or_1d
 
 from sklearn_constrained._data.typed_column import TypedColumn
 from sklearn_constrained._utils.arrays import object_array
-from sklearn_constrained._utils.frames import cells, column_names, is_frame
+from sklearn_constrained._utils.frames import cells, column_names, column_of, is_frame
 from sklearn_constrained._utils.missing import find_missing, is_missing
 from sklearn_constrained._utils.names import abridged
 from sklearn_constrained._utils.types import Codes
@@ -111,7 +111,11 @@ class RawTargets:
 def one_column(y: object) -> object:
     """Flatten a column vector, so that scikit-learn's warning about it comes once."""
     is_column = getattr(y, "shape", ())[1:] == (1,) and not sparse.issparse(y)
-    return column_or_1d(y, warn=True) if is_column else y
+    if not is_column:
+        return y
+    flat = column_or_1d(y, warn=True)
+    # The column of a frame may have an order.
+    return column_of(y, 0) if is_frame(y) else flat
 
 
 def _as_array(y: object) -> np.ndarray:

@@ -54,6 +54,10 @@ class MonotoneColumns(RawColumns):
     # Before format 4, other labels were kept blind to the columns instead.
     settled: list[int] = field(default_factory=list)
     is_graded: bool = False
+    # Before format 5, an effect stayed level beyond the knots, and the median of the grades
+    # ignored the temperature.
+    extends: bool = False
+    is_tempered: bool = False
 
     def learned(self, positions: list[int], values: list[np.ndarray]) -> Self:
         knots = [
@@ -109,7 +113,13 @@ class Monotone(Feature):
             else labels_to_settle(head, rules)
         )
         is_graded = any(x.grades for x in rules)
-        plan = replace(_NO_PLAN, settled=settled, is_graded=is_graded)
+        plan = replace(
+            _NO_PLAN,
+            settled=settled,
+            is_graded=is_graded,
+            extends=True,
+            is_tempered=True,
+        )
         effects = _effects(_settling(head, plan), rules, inputs, plan)
         plan = replace(
             plan, columns=list(effects), effects=np.array(list(effects.values()))
@@ -161,7 +171,9 @@ class Monotone(Feature):
 
         def wrapped(n_scores: int) -> nn.Module:
             free = build(n_scores + UNITS * len(groups))
-            return _Monotone(free, positions, plan.medians, plan.knots, groups)
+            return _Monotone(
+                free, positions, plan.medians, plan.knots, groups, extends=plan.extends
+            )
 
         return wrapped
 
@@ -177,7 +189,9 @@ def _settling(
     if not settled or isinstance(head.valid, SettledNumbers):
         return head
     if isinstance(head, ClassHead):
-        return replace(head, link=partial(settled_first, settled, plan.is_graded))
+        return replace(
+            head, link=partial(settled_first, settled, plan.is_graded, plan.is_tempered)
+        )
     valid = head.valid
     return replace(
         head, valid=SettledNumbers(valid.rules, valid.centre, valid.spread, settled)

@@ -6,12 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sklearn_constrained._data.tables.preparation import ramps, with_values
+from sklearn_constrained._data.tables.preparation import bounded, ramps, with_values
 
 # What a column may do to a head's scores, besides raising (1) or lowering (-1) them.
 NOTHING = 0
 ANYTHING = 2
 UNITS = 16
+# Beyond a column's range, an effect keeps the slope that it has over this share of it.
+_EDGE = 0.25
 
 
 class _Head(nn.Module):
@@ -34,7 +36,7 @@ class _Head(nn.Module):
             self.signs == ANYTHING, self.inner, self.signs * self.inner.abs()
         )
         outer = self.outer.abs() if self.is_monotone else self.outer
-        return torch.addmm(biases, features, inner).tanh() @ outer
+        return (biases + features @ inner).tanh() @ outer
 
 
 class _Monotone(nn.Module):
@@ -52,6 +54,9 @@ class _Monotone(nn.Module):
     lows: Tensor
     highs: Tensor
     scores: Tensor
+    ends: Tensor
+    edges: Tensor
+    extends = False
 
     def __init__(
         self,
@@ -60,10 +65,21 @@ class _Monotone(nn.Module):
         medians: Sequence[float],
         knots: Sequence[np.ndarray],
         heads: Sequence[tuple[list[int], list[int]]],
+        *,
+        extends: bool = False,
     ) -> None:
         super().__init__()
         columns = np.repeat(range(len(knots)), [len(x) - 1 for x in knots])
+        ends = np.array([(x[0], x[-1]) for x in knots], float).T
+        inside = ends + _EDGE * (ends[::-1] - ends)
+        # Each column at and near either end, with the others at their medians, so that its
+        # slope cannot fall as they rise.
+        moved = np.r_[ends, inside][..., None]
+        edges = np.where(np.eye(len(knots)), moved, medians).reshape(-1, len(knots))
+        self.extends = extends
         fixed = {
+            "ends": ends,
+            "edges": edges,
             "positions": np.array(positions),
             "medians": np.array(medians, float),
             "columns": columns,
@@ -90,9 +106,25 @@ class _Monotone(nn.Module):
             is_missing = values.isnan()
             rest = X.index_copy(1, positions, values.where(is_missing, 0))
             values = torch.where(is_missing, self.medians, values)
-        features = ramps(values[:, self.columns], self.lows, self.highs)
         free = self.free(rest)
         n_biases = UNITS * len(self.heads)
-        pairs = zip(self.heads, free[:, -n_biases:].split(UNITS, 1), strict=True)
-        effects = torch.cat([head(features, biases) for head, biases in pairs], 1)
+        biases = free[:, -n_biases:]
+        effects = self._effects(values, biases)
+        if self.extends:
+            effects = self._extended(effects, values, biases)
         return free[:, :-n_biases].index_add(1, self.scores, effects)
+
+    def _effects(self, values: Tensor, biases: Tensor) -> Tensor:
+        features = ramps(values[:, self.columns], self.lows, self.highs)
+        pairs = zip(self.heads, biases.split(UNITS, -1), strict=True)
+        return torch.cat([head(features, own) for head, own in pairs], -1)
+
+    def _extended(self, effects: Tensor, values: Tensor, biases: Tensor) -> Tensor:
+        """Add what values beyond the last ramps do."""
+        low, high = self.ends
+        beyond = torch.cat([low - values, values - high], 1).relu()
+        if self.training and not beyond.any():
+            return effects
+        at_ends, inside = self._effects(self.edges, biases[:, None]).chunk(2, 1)
+        n_edges = bounded(beyond / (high - low).repeat(2)) / _EDGE
+        return effects + (n_edges[..., None] * (at_ends - inside)).sum(1)

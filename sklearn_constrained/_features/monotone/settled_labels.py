@@ -23,6 +23,7 @@ from sklearn_constrained._utils.arrays import like
 def settled_first(
     settled: list[int],
     is_graded: bool,
+    is_tempered: bool,
     head: ClassHead,
     structure: Structure,
     scores: Tensor,
@@ -30,6 +31,9 @@ def settled_first(
     decides: bool,
 ) -> Distribution:
     """Bind the module's scores to a structure, with some labels settled before all others."""
+    if decides and is_graded and is_tempered:
+        # Unlike the best class, a median depends on the scale of the scores.
+        scores = head.in_logits(scores)
     others = head.parts_of(
         scores.index_fill(1, torch.tensor(settled, device=scores.device), 0)
     )

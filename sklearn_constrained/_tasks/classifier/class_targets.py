@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from sklearn_constrained._core.head import Choices
@@ -61,7 +62,7 @@ class ClassTargets(TableTargets):
 
     def ordered_like(self, y: object) -> "ClassTargets":
         """Take the order of the classes from y, if that is an ordered category."""
-        is_series = len(getattr(y, "shape", ())) == 1 and not isinstance(y, np.ndarray)
+        is_series = nw.dependencies.is_into_series(y) or hasattr(y, "ordered")
         grades = list(TypedColumn.of(y).order or ()) if is_series else []
         classes = self.classes.tolist()
         if not set(classes) <= set(grades):

@@ -1,6 +1,7 @@
 """A user's callable as a rule, and the slips that would make it idle or wrong."""
 
 import copy
+import re
 from collections import Counter
 from typing import Any
 
@@ -26,6 +27,10 @@ _USE_TORCH = (
     "Does it mix in NumPy, or Python's max or if? Do not detach. Compute with torch alone: "
     "torch.maximum or .relu() for a maximum, torch.where for a choice, and "
     "p.mask(condition) for a test on a column or a word field."
+)
+_NO_TENSOR = (
+    "p and p.log are no tensors. Select labels, as in p['a'] or p[['a', 'b']], or take all "
+    "with p.tensor or p.log.tensor. See Probabilities for what else p has."
 )
 
 
@@ -81,7 +86,13 @@ class UserRule(BoundRule):
         try:
             with blame(self.rule):
                 values = self._rule(p)
-        except (RuntimeError, TypeError) as error:
+        except (RuntimeError, TypeError, AttributeError) as error:
+            if re.search(
+                rf"\b({type(p).__name__}|{type(p.log).__name__})\b", str(error)
+            ):
+                raise ValueError(f"Constraint {name} failed: {_NO_TENSOR}") from error
+            if isinstance(error, AttributeError):
+                raise
             # torch's own advice, to detach, would leave the rule without a gradient.
             raise ValueError(
                 f"Constraint {name} failed: {error}\n{_USE_TORCH}"

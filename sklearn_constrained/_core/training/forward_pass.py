@@ -55,6 +55,7 @@ class ForwardPass:
         def on_copies(*inputs: object, **named: object) -> object:
             return functional_call(module, statistics, inputs, named)
 
+        vars(on_copies)["training"] = module.training
         with borrowed_generator(batch.device):
             return batch.scored_by(on_copies if statistics else module)
 

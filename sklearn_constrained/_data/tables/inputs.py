@@ -16,7 +16,11 @@ from sklearn_constrained._data.columns import Columns, ColumnTypes
 from sklearn_constrained._data.tables.encoding import Encoding, encode
 from sklearn_constrained._data.tables.own_tables import Convention
 from sklearn_constrained._data.tables.scaling import Scaling
-from sklearn_constrained._data.tables.torch_inputs import TorchInput, as_torch_input
+from sklearn_constrained._data.tables.torch_inputs import (
+    TorchInput,
+    as_torch_input,
+    is_keyed,
+)
 from sklearn_constrained._data.typed_column import TypedColumn
 from sklearn_constrained._utils.arrays import object_array, to_numpy
 from sklearn_constrained._utils.frames import column_names, column_of
@@ -119,7 +123,8 @@ class TableInputs:
             )
         width = shape[1] + len(absent) if n_axes == 2 else 0
         wanted = self.n_columns
-        if width not in (0, wanted):
+        # Before format 5, a Dataset of dicts counted as one column without a name.
+        if width not in (0, wanted) and (names or wanted > 1 or not is_keyed(X)):
             raise ValueError(
                 f"{name} has {width} features, but the model takes {wanted}."
             )

@@ -11,7 +11,7 @@ from torch import Tensor
 from sklearn_constrained._data.batches import BatchSize
 from sklearn_constrained._data.tables.table import CHUNK_IMAGES, Table
 from sklearn_constrained._data.tables.torch_inputs import TorchInput
-from sklearn_constrained._utils.arrays import dense
+from sklearn_constrained._utils.arrays import dense, like
 from sklearn_constrained._utils.types import Device
 
 
@@ -26,13 +26,24 @@ class Convention:
     has_two_scores: bool = False
     # The names of several outputs, if the module gives the scores of each apart.
     heads: list[Hashable] | None = None
+    # What it `returns` in training mode. None means the same.
+    returns_in_training: str | None = None
+    # Whether it gets keywords, if that is known, and whether it copes with a batch of one row.
+    takes_dict: bool | None = None
+    takes_one_row: bool = False
+    # For numbers: the factors and the offsets that standardise them.
+    units: tuple[list[float], list[float]] | None = None
 
-    def scores(self, output: object) -> Tensor:
-        """Turn what the module returns into logits."""
+    def scores(self, output: object, *, is_training: bool = False) -> Tensor:
+        """Turn what the module returns into logits, or into standardised numbers."""
         scores = as_matrix(output, self.heads)
-        if self.returns == "softmax":
+        if self.units:
+            factors, offsets = like(np.array(self.units), scores)
+            return scores * factors + offsets
+        returns = (is_training and self.returns_in_training) or self.returns
+        if returns == "softmax":
             scores = scores.clamp(min=torch.finfo(scores.dtype).tiny).log()
-        elif self.returns == "sigmoid":
+        elif returns == "sigmoid":
             scores = scores.logit(torch.finfo(scores.dtype).eps)
         return scores[:, 1:] - scores[:, :1] if self.has_two_scores else scores
 
@@ -85,7 +96,25 @@ class OwnTable(Table):
         return super().moments()
 
     def scores_of(self, module: Callable[..., object], inputs: object) -> Tensor:
-        return self.convention.scores(called(module, inputs))
+        convention = self.convention
+        is_training = getattr(module, "training", False)
+        is_doubled = not convention.takes_one_row and _n_rows(inputs) == 1
+        output = called(module, _twice(inputs) if is_doubled else inputs)
+        scores = convention.scores(output, is_training=is_training)
+        return scores[:1] if is_doubled else scores
+
+
+def _n_rows(inputs: Any) -> int:
+    is_dict = isinstance(inputs, Mapping)
+    return _n_rows(next(iter(inputs.values()))) if is_dict else len(inputs)
+
+
+def _twice(inputs: Any) -> object:
+    if isinstance(inputs, Mapping):
+        return {key: _twice(item) for key, item in inputs.items()}
+    if isinstance(inputs, Tensor):
+        return torch.cat([inputs, inputs])
+    return np.concatenate([inputs, inputs])
 
 
 def called(module: Callable[..., object], inputs: object) -> object:

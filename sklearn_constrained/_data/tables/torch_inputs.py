@@ -9,7 +9,14 @@ import torch
 from scipy import sparse
 from skorch.helper import SliceDataset
 from torch import Tensor
-from torch.utils.data import Dataset, IterableDataset, default_collate
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    default_collate,
+)
 
 from sklearn_constrained._utils.arrays import to_numpy
 
@@ -87,26 +94,49 @@ class Items:
                 "where x is an array, or a dict of several inputs."
             )
         self.n_parts = n_parts
-        self._item_shape = getattr(first[0] if n_parts else first, "shape", ())
+        x = first[0] if n_parts else first
+        self.columns = sorted(x) if isinstance(x, Mapping) else None
+        self._item_shape = [len(x)] if self.columns else getattr(x, "shape", ())
 
     @property
     def shape(self) -> tuple[int, ...]:
         return len(self.rows), *(self._item_shape or [1])
 
-    def __getitem__(self, key: object) -> None:
-        raise ValueError(
-            "A Dataset has no columns. Read p.inputs, or pass a dict of arrays."
-        )
+    def __getitem__(self, key: tuple[slice, int]) -> np.ndarray:
+        if not self.columns:
+            raise ValueError(
+                "This Dataset has no columns. Read p.inputs, or make its items dicts."
+            )
+        _, position = key
+        visible = np.array([position])
+        chunks = (Entries(self.read(x, visible)) for x in self._chunks())
+        return np.concatenate([x[:, 0] for x in chunks])
+
+    def _chunks(self) -> list[np.ndarray]:
+        rows = np.arange(len(self.rows))
+        return np.split(rows, rows[_ITEMS_AT_ONCE::_ITEMS_AT_ONCE])
+
+    def whole(self, part: int = 0) -> np.ndarray:
+        """Return the first or the second part of all items."""
+        chunks = [np.asarray(self.read(x, part=part)) for x in self._chunks()]
+        return np.concatenate(chunks)
 
     def only(self, rows: np.ndarray) -> Self:
         items = copy.copy(self)
         items.rows = self.rows[rows]
         return items
 
-    def read(self, rows: np.ndarray, visible: object = None, part: int = 0) -> Any:
+    def read(
+        self, rows: np.ndarray, visible: np.ndarray | None = None, part: int = 0
+    ) -> Any:
         items = [self.dataset[i] for i in self.rows[rows].tolist()]
+        if self.n_parts:
+            items = [x[part] for x in items]
+        if self.columns and visible is not None:
+            names = [self.columns[i] for i in visible]
+            items = [{name: x[name] for name in names} for x in items]
         try:
-            return default_collate([x[part] for x in items] if self.n_parts else items)
+            return default_collate(items)
         except RuntimeError as error:
             raise ValueError(
                 f"Items of the Dataset from {rows.min()} to {rows.max()} do not make a "
@@ -117,8 +147,26 @@ class Items:
 TorchInput = Entries | Items
 
 
+def is_keyed(X: object) -> bool:
+    """Tell a dict of arrays, or a Dataset of dicts."""
+    return isinstance(X, TorchInput) and bool(X.columns)
+
+
+def _dataset_of(loader: DataLoader[Any]) -> object:
+    sampler = getattr(loader.batch_sampler, "sampler", None)
+    takes_all = type(sampler) in (SequentialSampler, RandomSampler)
+    if not takes_all or loader.collate_fn is not default_collate:
+        raise ValueError(
+            "This DataLoader has a sampler or a collate_fn of its own, but the estimator "
+            "makes its own batches. Pass a Dataset or a Subset whose items have one shape."
+        )
+    return loader.dataset
+
+
 def as_torch_input(X: object) -> TorchInput | None:
     """Wrap a dict or a Dataset, or the list of items that a search makes of a Dataset."""
+    if isinstance(X, DataLoader):
+        return Items(_dataset_of(X))
     if isinstance(X, TorchInput):
         return X
     if isinstance(X, Mapping) and not sparse.issparse(X):
@@ -142,6 +190,4 @@ def with_targets(X: object, y: object) -> Any:
     items = as_torch_input(X)
     if not isinstance(items, Items) or items.n_parts < 2:
         return None
-    rows = np.arange(len(items.rows))
-    chunks = np.split(rows, rows[_ITEMS_AT_ONCE::_ITEMS_AT_ONCE])
-    return np.concatenate([np.asarray(items.read(x, part=1)) for x in chunks])
+    return items.whole(1)

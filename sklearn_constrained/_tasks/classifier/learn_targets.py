@@ -13,6 +13,7 @@ from sklearn_constrained._data.tables.raw_targets import (
     RawTargets,
     is_mark,
 )
+from sklearn_constrained._data.typed_column import as_text, folded
 from sklearn_constrained._features.taxonomy.reading import (
     in_taxonomy,
     paths_or_sets,
@@ -43,7 +44,23 @@ def learn_targets(
         targets = ClassTargets(classes=classes, names=names).ordered_like(y)
     else:
         targets = _columns(raw, label_names, missing_label)
+    if rules and label_names is None:
+        refuse_other_spellings(targets)
     return in_taxonomy(targets, taxonomy) if taxonomy else targets
+
+
+def refuse_other_spellings(targets: TableTargets) -> None:
+    """Raise for two classes that read the same, since a rule on one would miss the other."""
+    for classes in targets.labels.outputs.values() if targets.labels.exclusive else ():
+        spellings: dict[str, Hashable] = {}
+        for label in classes:
+            words = folded(as_text(label)).replace("_", " ").split()
+            first = spellings.setdefault(" ".join(words), label)
+            if first != label:
+                raise ValueError(
+                    f"y has the classes {first!r} and {label!r}, and a rule on one would miss "
+                    "the other. Use one spelling. If they differ, list all in label_names."
+                )
 
 
 def completed(codes: Codes, targets: TableTargets, rules: Rules) -> Codes:

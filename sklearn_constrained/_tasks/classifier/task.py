@@ -147,9 +147,8 @@ class ClassTask(TableTask):
         is_fresh = self.inputs is None
         split = super().split(given)
         if is_fresh and params.label_names is None and given.classes is None:
-            labelled = split.labelled
-            whole = labelled.only(np.arange(labelled.targets.shape[0]))
-            refuse_mark_as_class(self.targets, whole, params.missing_label, given)
+            codes = split.labelled.targets
+            refuse_mark_as_class(self.targets, codes, params.missing_label, given)
         return split
 
     def fit_loss(self, head: ClassHead, labelled: Table) -> TaskLoss:

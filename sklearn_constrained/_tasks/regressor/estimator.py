@@ -71,7 +71,8 @@ class ConstrainedNeuralRegressor(
         The learning rate of the weights.
     module : torch module class or instance, default=None
         None is :class:`~sklearn_constrained.modules.MLP` with two layers of 128 and GELU. Your
-        own returns each output less its mean, divided by its standard deviation.
+        own gives numbers in y's units if it is trained already, or ends in a bounded function
+        such as a sigmoid. Otherwise it learns each output standardised.
     average : bool or "auto", default="auto"
         Whether to predict with a running average of the weights. ``"auto"`` does.
     max_epochs, batch_size, context_columns, rate_fraction

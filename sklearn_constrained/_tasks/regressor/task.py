@@ -18,18 +18,23 @@ from sklearn_constrained._core.rules.protocol import Scope
 from sklearn_constrained._core.task import Split
 from sklearn_constrained._data.batches import Samples
 from sklearn_constrained._data.tables.inputs import as_table
+from sklearn_constrained._data.tables.own_tables import OwnTable
 from sklearn_constrained._data.tables.table import Table
 from sklearn_constrained._tasks.regressor.head import NumberHead
+from sklearn_constrained._tasks.regressor.own_units import standardising
 from sklearn_constrained._tasks.regressor.quantiles import NumberParams, QuantileHead
 from sklearn_constrained._tasks.regressor.scope import NumberScope, valid_numbers
 from sklearn_constrained._tasks.regressor.targets import NumberTargets
 from sklearn_constrained._tasks.regressor.valid_numbers import ValidNumbers
+from sklearn_constrained._tasks.tables.own_module import traced
 from sklearn_constrained._tasks.tables.task import TableTask, check_lengths
 from sklearn_constrained._utils.arrays import sample_weights
+from sklearn_constrained._utils.devices import own_device
 from sklearn_constrained._utils.names import abridged
 
 # In spreads. Gold that lies further from the valid outputs is hardly just noisy.
 _FAR = 0.5
+_TRIAL_ROWS = 32
 
 
 class NumberTask(TableTask):
@@ -99,7 +104,24 @@ class NumberTask(TableTask):
         split = super().split(given)
         if is_fresh:
             self._scale_by_rules(split.labelled.at_most(500))
+            self._find_units(split)
         return split
+
+    def _find_units(self, split: Split) -> None:
+        """Note in which units a module of the user's gives its numbers."""
+        table = split.labelled
+        if not isinstance(table, OwnTable):
+            return
+        device = own_device(self.params.device)
+        module = self.new_module(table).to(device).eval()
+        rows = np.resize(table.at_most(_TRIAL_ROWS).rows, _TRIAL_ROWS)
+        output = traced(module, table.inputs_of(rows, device))
+        units = standardising(output, table.targets[rows], self.targets)
+        convention = replace(table.convention, units=units)
+        self.inputs = replace(self.inputs, convention=convention)
+        for part in split:
+            if isinstance(part, OwnTable):
+                part.convention = convention
 
     def _scale_by_rules(self, table: Samples) -> None:
         """Give outputs that were never measured the scale that the linear rules imply."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from itertools import compress
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,10 +20,9 @@ from sklearn_constrained._data.tables.own_tables import (
 from sklearn_constrained._data.tables.torch_inputs import TorchInput
 from sklearn_constrained._tasks.classifier.head import TwoClassHead
 from sklearn_constrained._tasks.label_head import LabelHead
+from sklearn_constrained._tasks.tables.endings import PROBABILITIES, WEIGHT, last_steps
 from sklearn_constrained._utils.types import Device
 
-# A logit stays between 0 and 1 under one random draw of the weights less than half the time.
-_DRAWS = 24
 _ROWS = 4
 
 
@@ -34,7 +34,7 @@ def find_convention(
     is_binary = isinstance(head, TwoClassHead)
     n_scores = head.n_scores
     module = build(n_scores).to(device).eval()
-    rows = table.at_most(_ROWS).rows
+    rows = np.resize(table.at_most(_ROWS).rows, _ROWS)
     table.convention = Convention(
         isinstance(table.features, TorchInput) or table.features.dtype.kind != "f"
     )
@@ -42,8 +42,8 @@ def find_convention(
     _check_keywords(module, inputs)
     try:
         output = as_matrix(called(module, inputs))
-    except RuntimeError:
-        # Counts and pixels are whole numbers too, and a linear layer takes only floats.
+    except Exception:
+        # Counts and pixels are whole numbers too, which each layer refuses in its own way.
         table.convention = Convention()
         inputs = table.inputs_of(rows, device)
         output = as_matrix(called(module, inputs))
@@ -59,26 +59,65 @@ def find_convention(
             f"{n_scores}){' or (batch, 2)' * is_binary}, "
             f"but for a batch of {len(rows)} it returned {shape}."
         )
+    convention = replace(
+        table.convention,
+        heads=heads,
+        takes_dict=isinstance(inputs, dict),
+        takes_one_row=_takes_one_row(module, table.inputs_of(rows[:1], device), heads),
+    )
     if not isinstance(head, LabelHead):
-        return table.convention
+        return convention
     if heads:
         _refuse_mixed_heads(module, inputs, head.spans, heads)
-    drawn = _draws_within_0_and_1(module, inputs, output, heads)
-    has_two = shape[1] != n_scores
-    if is_binary and not has_two and drawn is not None and drawn.min() == drawn.max():
+    output = traced(module, inputs, heads)
+    steps = set(last_steps(output, PROBABILITIES).values())
+    is_constant = output.min() == output.max()
+    if is_binary and is_constant and steps & {"Softmax", "LogSoftmax", "Exp"}:
         # The softmax of one score is constant, so this module needs one for each class.
         module = build(2).to(device).eval()
-        output = as_matrix(called(module, inputs))
-        has_two = output.shape[1] == 2
-        if has_two:
-            drawn = _draws_within_0_and_1(module, inputs, output)
+        output = traced(module, inputs)
+    has_two = output.shape[1] != n_scores
     kind = "sigmoid" if head.is_set or (is_binary and not has_two) else "softmax"
+    # Some modules add their softmax only in evaluation.
+    in_training = traced(module.train(), inputs, heads)
     return replace(
-        table.convention,
-        returns=kind if drawn is not None and (drawn != drawn[0]).any() else "logits",
+        convention,
+        returns=kind if _are_probabilities(output) else "logits",
+        returns_in_training=kind if _are_probabilities(in_training) else "logits",
         has_two_scores=has_two,
-        heads=heads,
     )
+
+
+def traced(
+    module: nn.Module, inputs: object, heads: list[Hashable] | None = None
+) -> Tensor:
+    """Return the output of a copy of the module, with the graph of all its steps."""
+    for weight in module.parameters():
+        # This works for a lazy module too, unlike `requires_grad_`.
+        weight.requires_grad = weight.is_floating_point() or weight.is_complex()
+    with (
+        torch.enable_grad(),
+        torch.jit.optimized_execution(False),
+        torch.compiler.set_stance("force_eager"),
+    ):
+        return as_matrix(called(module, inputs), heads)
+
+
+def _are_probabilities(output: Tensor) -> bool:
+    """Tell numbers from 0 to 1 that no weight could push beyond, as it could a logit."""
+    steps = set(last_steps(output, PROBABILITIES).values())
+    is_squashed = bool(steps) and WEIGHT not in steps
+    return is_squashed and not ((output < 0) | (output > 1)).any()
+
+
+def _takes_one_row(
+    module: nn.Module, row: object, heads: list[Hashable] | None
+) -> bool:
+    """Tell whether a batch of one row keeps its axis, which `squeeze()` drops."""
+    try:
+        return as_matrix(called(module, row), heads).shape[:-1] == (1,)
+    except Exception:
+        return False
 
 
 def _shape(output: object) -> tuple[int, ...] | str:
@@ -113,23 +152,6 @@ def _refuse_mixed_heads(
             f"`module` returns probabilities for {list(compress(heads, add_up))}, and logits "
             "for the other outputs. Return logits for all."
         )
-
-
-def _draws_within_0_and_1(
-    module: nn.Module,
-    inputs: object,
-    output: Tensor,
-    heads: list[Hashable] | None = None,
-) -> Tensor | None:
-    """Return the outputs under random weights, or None once one is no probability."""
-    drawn = [output]
-    while not ((drawn[-1] < 0) | (drawn[-1] > 1)).any():
-        if len(drawn) > _DRAWS:
-            return torch.stack(drawn)
-        for weight in module.parameters():
-            weight.normal_(std=3)
-        drawn.append(as_matrix(called(module, inputs), heads))
-    return None
 
 
 def _check_keywords(module: nn.Module, inputs: object) -> None:

@@ -1,6 +1,7 @@
 """From the raw X to the module's input: `preprocessor`, and the columns that stay raw."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +25,7 @@ from sklearn_constrained._data.tables.scaling import (
     rows_for_statistics,
 )
 from sklearn_constrained._data.tables.table import Table
+from sklearn_constrained._data.tables.torch_inputs import Entries
 from sklearn_constrained._data.typed_column import TypedColumn
 from sklearn_constrained._utils.arrays import dense
 from sklearn_constrained._utils.frames import (
@@ -85,6 +87,12 @@ class Reader:
         return _stacked([features, np.column_stack(raw)], 1) if raw else features
 
     def _checked(self, features: object, name: str) -> object:
+        if isinstance(features, Mapping) and not sparse.issparse(features):
+            if not self.options["allow_nd"]:
+                raise ValueError(
+                    "The preprocessor returns a dict, which needs a module of your own."
+                )
+            return Entries(features)
         return checked_numbers(
             features, f"{name} after the preprocessor", **self.options
         )
@@ -156,14 +164,17 @@ class Reader:
             # A target encoder gives its own training rows other values than `transform` would.
             features = self._checked(transformer.fit_transform(taken, y, **params), "X")
             others = np.setdiff1d(every, rows)
-            if len(others):
+            if len(others) and isinstance(features, Entries):
+                # A tokenizer may pad each call to another length.
+                features = self._transformed(visible, "X")
+            elif len(others):
                 rest = self._transformed(_safe_indexing(visible, others), "X")
                 order = np.argsort(np.r_[rows, others])
                 features = _stacked([features, rest], 0)[order]
         self.inputs = replace(
             self.inputs,
             n_numbers=features.shape[1],
-            float64=features.dtype == np.float64,
+            float64=bool(getattr(features, "dtype", None) == np.float64),
         )
         return Table(features, None, columns, every)
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,11 @@ from sklearn_constrained._core.head import Head
 from sklearn_constrained._core.parameters import COLUMNS, SHARED_PARAMETERS
 from sklearn_constrained._core.structures.valid_outputs import bind_enforceable
 from sklearn_constrained._core.task import Split
+from sklearn_constrained._core.training.randomness import seed_torch
 from sklearn_constrained._data.columns import column_types, name_of_series
+from sklearn_constrained._data.tables.forms import as_fitted
 from sklearn_constrained._data.tables.inputs import (
     TableInputs,
-    as_table,
     hidden_columns,
     row_norm,
 )
@@ -47,6 +48,9 @@ TABLE_PARAMETERS = SHARED_PARAMETERS | {
         None,
     ],
 }
+
+# What `settings_` shows of how a module of the user's is called.
+_SHOWN = "keeps_integers", "returns", "has_two_scores", "heads"
 
 
 class TableTask(TableNetworkTask):
@@ -96,7 +100,7 @@ class TableTask(TableNetworkTask):
             "dtype": inputs.dtype,
         }
         if inputs.convention:
-            resolved |= asdict(inputs.convention)
+            resolved |= {x: getattr(inputs.convention, x) for x in _SHOWN}
         return resolved
 
     def _to_hide(self, X: object) -> list[int]:
@@ -155,6 +159,7 @@ class TableTask(TableNetworkTask):
         table = self._for_module(table)
         if isinstance(table, OwnTable):
             device = own_device(params.device)
+            seed_torch(device, self.record.seed)
             table.convention = find_convention(
                 self._module, table, self.bare_head(), device
             )
@@ -169,7 +174,9 @@ class TableTask(TableNetworkTask):
         self, X: Any, rows: np.ndarray, X_unlabeled: object, weights: np.ndarray | None
     ) -> Table:
         """Fit the preprocessor on the unlabelled rows too, which rules will label."""
-        more = None if X_unlabeled is None else as_table(X_unlabeled)
+        more = (
+            None if X_unlabeled is None else self.as_table(X_unlabeled, "X_unlabeled")
+        )
         if (
             more is None
             or isinstance(X, TorchInput)
@@ -221,20 +228,19 @@ class TableTask(TableNetworkTask):
                 f"warm_start, or set context_columns={hidden} and group_aware=True."
             )
 
-    def _as_table(self, X: object, name: str) -> Any:
-        X = as_table(X)
-        if isinstance(X, TorchInput) and (
-            self._has_own_preprocessor or not self._has_own_module
-        ):
-            raise ValueError(
-                f"{name} is a dict or a Dataset, which needs a module of your own and "
-                f"no preprocessor. "
-                "Otherwise pass an array or a DataFrame."
-            )
-        return X
+    def as_table(self, X: object, name: str) -> Any:
+        """Give X the form that the module or the preprocessor reads."""
+        is_direct = self._has_own_module and not self._has_own_preprocessor
+        return as_fitted(
+            X,
+            name,
+            self.inputs,
+            is_direct=is_direct,
+            takes_anything=self._has_own_preprocessor,
+        )
 
     def _table(self, X: object, name: str) -> Table:
-        return self._for_module(self._reader().table(self._as_table(X, name), name))
+        return self._for_module(self._reader().table(self.as_table(X, name), name))
 
     def samples(self, X: object, y: object = None, name: str = "X") -> Table:
         table = self._table(X, name)
@@ -257,7 +263,7 @@ class TableTask(TableNetworkTask):
 
     def split(self, given: FitArguments) -> Split:
         params = self.params
-        X = self._as_table(given.X, "X")
+        X = self.as_table(given.X, "X")
         is_fresh = self.inputs is None
         if is_fresh:
             self._learn_columns(X)

@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from examples import assert_same_state, classifier
+from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import FixedThresholdClassifier, cross_val_predict
+from sklearn.model_selection import FixedThresholdClassifier, KFold, cross_val_predict
 from sklearn.multioutput import MultiOutputClassifier
+from sklearn.pipeline import make_pipeline
 from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.svm import SVC
 
@@ -66,3 +68,54 @@ def test_a_table_of_costs_is_read_by_name():
 def test_whole_numbers_beside_a_missing_label_stay_whole():
     y = pd.Series(PARTLY, dtype="Int64").replace(-1, pd.NA)
     assert classifier(missing_label=pd.NA).fit(X, y).classes_.dtype.kind == "i"
+
+
+@pytest.mark.parametrize("other", ["Not sure", "not sure ", "not_sure", "not  sure"])
+def test_another_spelling_of_a_class_cannot_dodge_a_rule(other):
+    y = np.resize(["sure", "not sure", other], 200)
+    rule = '0 > 0 -> not "not sure"'
+    wrapper = ConstrainedClassifier(LogisticRegression(), constraints=rule)
+    several = pd.DataFrame({"one": y, "two": np.resize(["a", "b"], 200)})
+    for model, targets in [(wrapper, y), (classifier(constraints=rule), several)]:
+        with pytest.raises(ValueError, match="a rule on one would miss the other"):
+            model.fit(X, targets)
+    assert len(classifier().fit(X, y).classes_) == 3
+    assert len(wrapper.set_params(label_names=np.unique(y)).fit(X, y).classes_) == 3
+
+
+def test_minus_one_is_a_class_among_several_only_if_it_is_listed():
+    y = np.digitize(X[:, 0], [-1, 1]) - 1
+    with pytest.raises(ValueError, match=r"missing_label=-1.*label_names"):
+        classifier().fit(X, y)
+    assert classifier(label_names=[-1, 0, 1]).fit(X, y).classes_.tolist() == [-1, 0, 1]
+
+
+def out_of_fold(model, y):
+    return cross_val_predict(
+        make_pipeline(model), X, y, method="predict_proba", cv=KFold(2)
+    )
+
+
+def voted(model, y):
+    ensemble = VotingClassifier([("ours", model)], voting="soft")
+    return ensemble.fit(X, y).predict_proba(X)
+
+
+def stacked(model, y):
+    return StackingClassifier([("ours", model)], cv=2).fit(X, y).transform(X)
+
+
+def bagged(model, y):
+    return BaggingClassifier(model, 2, random_state=0).fit(X, y).predict_proba(X)
+
+
+@pytest.mark.filterwarnings("ignore:The gold labels")
+@pytest.mark.parametrize("tool", [out_of_fold, voted, stacked, bagged])
+def test_a_tool_that_renumbers_y_cannot_move_a_rule_to_another_class(tool):
+    y = np.arange(200) % 3 + 1
+    model = classifier(constraints="0 > -99 -> not 2", max_epochs=1)
+    with pytest.raises(ValueError, match=r"label_names=\[1, 2, 3\]"):
+        tool(model, y)
+    assert tool(model, y - 1).any(0).tolist() == [True, True, False]
+    model.set_params(label_names=[1, 2, 3])
+    assert tool(model, y).any(0).tolist() == [True, False, True]

@@ -23,6 +23,9 @@ LINE_END = re.compile(r"\r*\n|\r")
 _BLANKS = " \t\f\v\x1a"
 _BREAKS_A_LINE = re.compile(r"[\t\n\r\0]")
 
+# How a spreadsheet saves a quotation mark or a comma in a column of words.
+_QUOTED_MARK = re.compile(r'(?:^|\t)("(?:""|,)")\t')
+
 
 @dataclass(frozen=True)
 class Text:
@@ -33,6 +36,17 @@ class Text:
 
     def error(self, line_number: int, cause: str) -> ValueError:
         return ValueError(f"{self.name}, line {line_number}: {cause}")
+
+    def refuse_quoting(self) -> None:
+        """Raise for the quotes of a spreadsheet, which would become part of the words."""
+        for number, line in enumerate(self.lines, start=1):
+            match = _QUOTED_MARK.search(line) if '"' in line else None
+            # A spreadsheet would have quoted every bare mark.
+            if match and not any('"' in x.split("\t") for x in self.lines):
+                cause = f"the field {match[1]} is quoted. Save the file without quotes."
+                raise self.error(number, cause)
+            if match:
+                return
 
     def blocks(self) -> list[list[tuple[int, str]]]:
         """Split at blank lines into runs of (line number, line)."""

@@ -104,3 +104,16 @@ def test_written_columns_read_back_or_are_refused(rows):
         StringIO(file.getvalue()), columns=TWO, targets="ner", **options
     )
     assert ([list(own.field("form")) for own in sentences], read) == (words, tags)
+
+
+@pytest.mark.parametrize("quoted", ['""""', '","'])
+def test_the_quotes_of_a_spreadsheet_are_no_part_of_a_word(quoted):
+    columns = f"said\tO\n{quoted}\tO\n"
+    with pytest.raises(ValueError, match=r"line 2.*is quoted"):
+        read_conll(StringIO(columns), columns=TWO, targets="ner")
+    with pytest.raises(ValueError, match=r"line 1.*is quoted"):
+        read_conllu(StringIO(f"1\t{quoted}\t_\t_\t_\t_\t0\troot\t_\t_\n"))
+    (sentence,), _ = read_conll(
+        StringIO(columns + '"\tO\n'), columns=TWO, targets="ner"
+    )
+    assert sentence.field("form") == ("said", quoted, '"')

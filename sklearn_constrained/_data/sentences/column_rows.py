@@ -43,6 +43,7 @@ class ColumnRows:
     def sentences(
         self, *, comments: bool | None, header: bool | None
     ) -> list[list[_Row]]:
+        self.text.refuse_quoting()
         self._refuse_double_spacing()
         sentences = []
         for block in self.blocks:

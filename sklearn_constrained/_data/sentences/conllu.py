@@ -64,6 +64,7 @@ def read_conllu(source: File) -> tuple[list[Sentence], list[Tree | None]]:
     ([Sentence(['Hello'])], [Tree(heads=(0,), relations=('root',))])
     """
     text = read_text(source)
+    text.refuse_quoting()
     declared = _declared_columns(text)
     names = declared or _usual_columns(text)
     pairs = [

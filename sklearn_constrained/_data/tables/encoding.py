@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from numbers import Real
 from typing import Any
 
@@ -83,7 +84,7 @@ class Encoding:
         shared = [values[i] for i in frequent if counts[i] > 1]
         # Of two spellings of one category, the more frequent comes last and stays.
         kept = {as_text(x): as_category(x) for x in reversed(shared)}
-        if (counts == 1).any():
+        if any(as_text(x) not in kept for x in compress(values, counts == 1)):
             kept[RARE] = RARE
         is_mixed = len({isinstance(as_category(x), str) for x in values}) > 1
         return cls("category", sorted(kept.values(), key=repr), is_mixed=is_mixed)

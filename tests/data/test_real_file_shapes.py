@@ -117,3 +117,8 @@ def test_the_quotes_of_a_spreadsheet_are_no_part_of_a_word(quoted):
         StringIO(columns + '"\tO\n'), columns=TWO, targets="ner"
     )
     assert sentence.field("form") == ("said", quoted, '"')
+
+
+def test_a_header_that_has_the_words_elsewhere_is_named():
+    with pytest.raises(ValueError, match=r"line 1.*'ner' is headed 'word'"):
+        read_conll(StringIO("tag\tword\nO\tsang\n"), columns=TWO, targets="ner")

@@ -60,6 +60,8 @@ class ColumnRows:
                 if may_be_comment and self._is_comment(number, line, row, comments):
                     continue
                 is_header = header or (header is None and row and self._is_header(row))
+                if is_header and row:
+                    self._check_order(number, row)
                 if not is_header:
                     rows.append(self._checked(number, line, row))
                 header = False
@@ -118,6 +120,12 @@ class ColumnRows:
                 number, "every field is quoted. Save it without quotes."
             )
         return row
+
+    def _check_order(self, number: int, header: _Row) -> None:
+        for task in self.tasks:
+            if header[task].lower() in ("form", "word", "token") and task != "form":
+                cause = f"the column {task!r} is headed {header[task]!r}. Reorder `columns`."
+                raise self.text.error(number, cause)
 
     def _is_header(self, row: _Row) -> bool:
         if not could_be_header(row.values(), row):

@@ -168,14 +168,16 @@ def _count(judgement: Judgement) -> Findings:
     size = 0
     n_samples = judgement.n_samples
     classes = np.full(n_samples, -1)
-    broken = []
+    broken: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
     for rows, n_units, hard_p, soft_p, known, _, codes in judgement:
         amounts = predicted.add(hard_p)
         breaking, columns = amounts.nonzero()
         if len(breaking) and not rules.scope.is_discrete:
             amounts = _amounts(rules, soft_p)
         samples, places = np.array([rows[breaking], rules.by_sample[columns]], np.int32)
-        broken.append((amounts[breaking, columns], samples, places))
+        # Even empty arrays, one after each chunk, keep the heap from reusing its space.
+        if len(breaking) or not broken:
+            broken.append((amounts[breaking, columns], samples, places))
         soft += rules.totals(soft_p).cpu().numpy()
         size += n_units
         if codes.ndim == 1:

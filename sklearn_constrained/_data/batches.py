@@ -109,7 +109,8 @@ class Batch:
         """What means are taken over: the samples, or their words."""
         return self.source.size_of(self.rows)
 
-    @cached_property
+    # A cache would make a cycle, which keeps the whole table alive until a collection.
+    @property
     def parts(self) -> list["Part"]:
         """The runs of equal length, which rules see one at a time without padding."""
         lengths = self.lengths

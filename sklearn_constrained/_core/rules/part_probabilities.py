@@ -55,7 +55,7 @@ class PartProbabilities(Probabilities):
     @cached_property
     def context(self) -> Context:  # type: ignore[override]
         batch = self._part.batch
-        if len(batch.parts) == 1:
+        if len(self._part.rows) == len(batch):
             return batch.context
         return batch.source.context(self._part.rows, batch.device)
 

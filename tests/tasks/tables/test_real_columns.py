@@ -1,5 +1,6 @@
 """Columns as people really have them: typing errors, codes, dates and mixed types."""
 
+import gc
 import pickle
 
 import numpy as np
@@ -13,6 +14,8 @@ from scipy import sparse
 from sklearn.dummy import DummyClassifier
 
 from sklearn_constrained import ConstrainedClassifier, load
+from sklearn_constrained._data.tables.table import Table
+from sklearn_constrained.metrics import violation_report
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.normal(70, 10, 400)
@@ -237,3 +240,19 @@ def test_no_file_depends_on_a_category_of_one_row(library, tmp_path):
 def test_the_only_text_among_numbers_may_be_rare():
     X = pd.DataFrame({"rooms": [1, 2] * 10 + ["4+"]})
     assert len(learner(max_epochs=1).fit(X, np.arange(21) % 2).predict(X)) == 21
+
+
+def test_the_encoded_table_is_freed_without_a_collection():
+    def n_tables():
+        return sum(type(x) is Table for x in gc.get_objects())
+
+    X = pd.DataFrame({"weight": WEIGHTS, "city": ["a", "b"] * 200})
+    model = learner(max_epochs=1, constraints="weight > 80 -> True")
+    model.fit(X, IS_HEAVY)
+    gc.disable()
+    try:
+        before = n_tables()
+        violation_report(model.fit(X, IS_HEAVY), X)
+        assert n_tables() == before
+    finally:
+        gc.enable()

@@ -64,6 +64,7 @@ def read_conllu(source: File) -> tuple[list[Sentence], list[Tree | None]]:
     ([Sentence(['Hello'])], [Tree(heads=(0,), relations=('root',))])
     """
     text = read_text(source)
+    text.refuse_quoting()
     declared = _declared_columns(text)
     names = declared or _usual_columns(text)
     pairs = [
@@ -249,9 +250,22 @@ def write_conllu(
         declaration = f"# global.columns = {' '.join(names).upper()}\n"
     blocks = [
         _format_sentence(sentence, checked[position], position, names)
-        for position, sentence in enumerate(sentences)
+        for position, sentence in enumerate(_with_spacing(sentences))
     ]
     write_text(target, declaration + "".join(blocks))
+
+
+def _with_spacing(sentences: list[Sentence]) -> Iterator[Sentence]:
+    """Mark the words that end where the next begins, if they have offsets and no `misc`."""
+    for sentence, following in itertools.pairwise([*sentences, Sentence(())]):
+        if "end_char" in sentence._columns and "misc" not in sentence._columns:
+            starts = [
+                x.get("start_char", -1) for x in [*sentence[1:], *following[:1], {}]
+            ]
+            pairs = zip(sentence._columns["end_char"], starts, strict=False)
+            misc = ["SpaceAfter=No" if end == start else None for end, start in pairs]
+            sentence = sentence.with_fields(misc=misc)
+        yield sentence
 
 
 def _format_sentence(

@@ -261,7 +261,7 @@ class TableTask(TableNetworkTask):
             return raw
         return raw._replace(
             unread=lambda: unread_columns(
-                as_table(X), lambda x: self.samples(x).features
+                self.as_table(X, "X"), lambda x: self.samples(x).features
             )
         )
 

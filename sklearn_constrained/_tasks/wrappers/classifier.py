@@ -50,6 +50,7 @@ from sklearn_constrained._tasks.wrappers.wrapped import (
     unlabelled_mark,
 )
 from sklearn_constrained._utils.arrays import sample_weights
+from sklearn_constrained._utils.renumbering import refuse_renumbering
 from sklearn_constrained._utils.types import LabelNames, RandomSeed, Threshold
 
 _ADVICE = "Train on it with ConstrainedNeuralClassifier."
@@ -267,6 +268,10 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
         if not groups and self.context_columns is None:
             return []
         return hidden_columns(as_table(X), self.context_columns, groups)
+
+    def __sklearn_clone__(self) -> Self:
+        refuse_renumbering(self)
+        return super().__sklearn_clone__()
 
     def _new_features(self, rules: Rules) -> list[WrapperFeature]:
         """Make the features, and raise for a rule that neither they nor the head can keep."""

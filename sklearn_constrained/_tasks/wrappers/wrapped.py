@@ -18,7 +18,11 @@ from sklearn_constrained._tasks.classifier.class_targets import (
 )
 from sklearn_constrained._tasks.classifier.head import ClassHead
 from sklearn_constrained._tasks.classifier.label_targets import LabelTargets
-from sklearn_constrained._tasks.classifier.learn_targets import completed, learn_targets
+from sklearn_constrained._tasks.classifier.learn_targets import (
+    completed,
+    learn_targets,
+    refuse_other_spellings,
+)
 from sklearn_constrained._tasks.classifier.targets import TableTargets
 from sklearn_constrained._tasks.wrappers.answers import Answers
 from sklearn_constrained._utils.arrays import dense
@@ -103,7 +107,11 @@ def targets_for(
         # It may know classes that this y lacks.
         known = getattr(estimator, "classes_", None)
         is_plain = isinstance(known, np.ndarray) and np.asarray(y, object).ndim == 1
-        label_names = known if is_plain else None
+        if is_plain:
+            targets = learn_targets(y, known, unlabelled_mark(estimator), rules)
+            if rules:
+                refuse_other_spellings(targets)
+            return targets
     return learn_targets(y, label_names, unlabelled_mark(estimator), rules)
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from examples import assert_same_state, classifier
 from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, KFold, cross_val_predict
 from sklearn.multioutput import MultiOutputClassifier
@@ -76,7 +77,13 @@ def test_another_spelling_of_a_class_cannot_dodge_a_rule(other):
     rule = '0 > 0 -> not "not sure"'
     wrapper = ConstrainedClassifier(LogisticRegression(), constraints=rule)
     several = pd.DataFrame({"one": y, "two": np.resize(["a", "b"], 200)})
-    for model, targets in [(wrapper, y), (classifier(constraints=rule), several)]:
+    frozen = FrozenEstimator(LogisticRegression().fit(X, y))
+    around_frozen = ConstrainedClassifier(frozen, constraints=rule)
+    for model, targets in [
+        (wrapper, y),
+        (around_frozen, y),
+        (classifier(constraints=rule), several),
+    ]:
         with pytest.raises(ValueError, match="a rule on one would miss the other"):
             model.fit(X, targets)
     assert len(classifier().fit(X, y).classes_) == 3
@@ -111,9 +118,14 @@ def bagged(model, y):
 
 @pytest.mark.filterwarnings("ignore:The gold labels")
 @pytest.mark.parametrize("tool", [out_of_fold, voted, stacked, bagged])
-def test_a_tool_that_renumbers_y_cannot_move_a_rule_to_another_class(tool):
+@pytest.mark.parametrize("wraps", [False, True])
+def test_a_tool_that_renumbers_y_cannot_move_a_rule_to_another_class(tool, wraps):
     y = np.arange(200) % 3 + 1
     model = classifier(constraints="0 > -99 -> not 2", max_epochs=1)
+    if wraps:
+        model = ConstrainedClassifier(
+            LogisticRegression(), constraints=model.constraints
+        )
     with pytest.raises(ValueError, match=r"label_names=\[1, 2, 3\]"):
         tool(model, y)
     assert tool(model, y - 1).any(0).tolist() == [True, True, False]

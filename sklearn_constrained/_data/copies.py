@@ -63,5 +63,7 @@ def _numbered(X: Any, n_rows: int) -> np.ndarray:
         # Such a column holds lists, or is not flat, and may tell any two rows apart.
         except (TypeError, ValueError):
             return np.arange(n_rows)
+        if positions.ndim > 1:
+            positions = _first_equal(_numbered(positions, n_rows))
         numbers = _first_equal(numbers * (n_rows + 1) + positions + 1)
     return numbers

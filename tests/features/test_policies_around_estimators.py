@@ -334,3 +334,10 @@ def test_an_explanation_names_each_rule_that_stands_in_the_way():
         ["child", "young"],
     ]
     np.testing.assert_allclose(told["probability"], [0.5, 0.5, 0.5, 1])
+
+
+@pytest.mark.parametrize("make", [wrapper, network])
+def test_a_group_of_one_row_stays_out_of_the_file(make, tmp_path):
+    groups = X["g"].map({0: "north", 1: "south"}).where(X.index > 0, "atlantis")
+    make(PARITY).fit(X.assign(g=groups), Y).save(tmp_path / "model")
+    assert b"atlantis" not in (tmp_path / "model").read_bytes()

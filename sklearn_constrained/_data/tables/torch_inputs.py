@@ -69,6 +69,11 @@ def _entry(key: str, values: object) -> np.ndarray:
         ) from None
 
 
+def _as_array(value: object) -> object:
+    """torch would collate the lists of JSON rows by position, and not stack them."""
+    return np.asarray(value) if isinstance(value, list) else value
+
+
 class Items:
     """A map-style Dataset, which is read a batch at a time. An item is x, or a pair (x, y)."""
 
@@ -134,7 +139,11 @@ class Items:
             items = [x[part] for x in items]
         if self.columns and visible is not None:
             names = [self.columns[i] for i in visible]
-            items = [{name: x[name] for name in names} for x in items]
+            for row, item in zip(self.rows[rows], items, strict=True):
+                for name in names:
+                    if name not in item:
+                        raise ValueError(f"X[{row}] lacks the entry {name!r}.")
+            items = [{name: _as_array(x[name]) for name in names} for x in items]
         try:
             return default_collate(items)
         except RuntimeError as error:

@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from numbers import Real
 from typing import Any, Self
 
@@ -64,7 +65,12 @@ def find_groups(column: object, scope: Scope) -> list[Hashable]:
         return scope.groups[key]
     if any(context.typed(name).is_missing.any() for name in numbers.names):
         raise ValueError(f"The group column {column!r} has missing values.")
-    found = {_identity(group): group for group in numbers.distinct(context)[0]}
+    groups, positions = numbers.distinct(context)
+    is_shared = np.bincount(positions.ravel(), minlength=len(groups)) > 1
+    if not scope.widen and is_shared.sum() > 1:
+        # A group of one row has no rate, and its name must not reach a model file.
+        groups = list(compress(groups, is_shared))
+    found = {_identity(group): group for group in groups}
     earlier = {_identity(group): group for group in scope.groups.get(key, ())}
     # An audit may read a column raw that the model has seen encoded.
     is_text_now = {type(x) is str for x in found}

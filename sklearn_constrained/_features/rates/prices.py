@@ -94,6 +94,7 @@ def learn_groups(
     """
     rng = np.random.default_rng(0)
     learned = rng.permutation(rows if trained_on is None else trained_on)[:_MOST_ROWS]
+    learned = learned[table.passes(numbers, learned) >= 0]
     context = Context(table, learned)
     n_groups = len(numbers.groups)
     groups = context.passes(numbers)

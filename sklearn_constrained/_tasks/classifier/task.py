@@ -36,6 +36,7 @@ from sklearn_constrained._tasks.classifier.targets import TableTargets
 from sklearn_constrained._tasks.classifier.unlabelled_mark import refuse_mark_as_class
 from sklearn_constrained._tasks.tables.network import TableParams
 from sklearn_constrained._tasks.tables.task import TableTask, check_lengths
+from sklearn_constrained._utils.names import abridged
 from sklearn_constrained._utils.types import Codes, Threshold
 
 _WITHOUT_Y = (
@@ -85,6 +86,11 @@ class ClassTask(TableTask):
         table = super().other_samples(labelled, X, y, name)
         if y is not None:
             table.targets = self.completed(table.targets, self.rules)
+            if not table.known_shares().any():
+                known = abridged(list(self.targets.labels.keys))
+                raise ValueError(
+                    f"y_val has none of the classes of y, which are {known}."
+                )
         return table
 
     def _training_targets(

@@ -13,6 +13,8 @@ from sklearn_constrained._tasks.tables.endings import (
 from sklearn_constrained._utils.arrays import as_float64
 
 _ARITHMETIC = {"Add", "Sub", "Rsub", "Mul", "Div", "Neg", "Log", "Reciprocal", "Mm"}
+# Training cannot make up for outputs that are so many times too small.
+_FAR = 100
 _RANGES = {
     "Sigmoid": (0, 1),
     "Softmax": (0, 1),
@@ -35,11 +37,12 @@ def standardising(
     spread = np.tile(targets.spread, n_repeats)
     gold = np.tile(gold, n_repeats)
     values = as_float64(output)
-    in_units, standardised, constant = (
+    in_units, standardised, constant, zero = (
         np.nansum(((x - gold) / spread) ** 2)
-        for x in (values, centre + spread * values, centre)
+        for x in (values, centre + spread * values, centre, 0)
     )
-    is_trained = in_units < min(standardised, constant)
+    # One that was trained on other data may miss by more than the mean does, but less than 0.
+    is_trained = in_units < min(standardised, max(constant, zero / 4))
     is_free = np.array(unbounded_columns(output)) & ~is_trained
     unit: np.ndarray | float = 1.0
     steps = set(last_steps(output, BOUNDS).values())
@@ -48,6 +51,12 @@ def standardising(
         if steps & BOUNDS <= SIZES:
             # A factor keeps their only bound, which is 0.
             unit = np.hypot(centre, spread)
+    elif (~is_free & (spread > _FAR * abs(values).max(0).clip(min=1))).any():
+        raise ValueError(
+            f"`module` ends in a bounded function, so it gives numbers in the units of y. "
+            f"But it gives about {abs(values).max():.3g}, where y varies by {spread.max():.3g}. "
+            "Scale its result, or end it in a linear layer or a plain softplus."
+        )
     factors = np.where(is_free, 1, unit / spread)
     offsets = np.where(is_free, 0, -centre / spread)
     return factors.tolist(), offsets.tolist()

@@ -131,3 +131,9 @@ def test_a_tool_that_renumbers_y_cannot_move_a_rule_to_another_class(tool, wraps
     assert tool(model, y - 1).any(0).tolist() == [True, True, False]
     model.set_params(label_names=[1, 2, 3])
     assert tool(model, y).any(0).tolist() == [True, False, True]
+
+
+def test_validation_labels_in_another_spelling_are_refused():
+    y = np.resize(["yes", "no"], len(X))
+    with pytest.raises(ValueError, match="y_val has none of the classes"):
+        classifier().fit(X, y, X_val=X, y_val=np.char.title(y))

@@ -253,3 +253,38 @@ def test_a_dict_from_a_preprocessor_gives_the_fit_of_that_dict(early_stopping):
 def test_a_function_that_takes_p_for_a_tensor_is_told_so(rule):
     with pytest.raises(ValueError, match=r"no tensors.*p\.tensor"):
         classifier(None, constraints=lambda p: rule(p)).fit(X, y)
+
+
+def test_a_trained_regressor_stays_in_its_units_after_a_shift():
+    rows = np.random.default_rng(0).normal(size=(100, 1)).astype(np.float32)
+    module = nn.Linear(1, 1)
+    nn.init.constant_(module.weight, 10)
+    nn.init.constant_(module.bias, 50)
+    model = ConstrainedNeuralRegressor(module=module, max_epochs=1)
+    predicted = model.fit(rows, 10 * rows[:, 0] + 65).predict(rows)
+    np.testing.assert_allclose(predicted, 10 * rows[:, 0] + 50, atol=1)
+
+
+def test_a_bounded_ending_that_is_far_too_small_is_refused():
+    class Positive(nn.Linear):
+        def forward(self, x):
+            return nn.functional.softplus(super().forward(x)) + 1e-6
+
+    rows = np.random.default_rng(0).random((50, 1)).astype(np.float32)
+    with pytest.raises(ValueError, match="Scale its result"):
+        ConstrainedNeuralRegressor(module=Positive(1, 1)).fit(rows, 1e4 * rows[:, 0])
+
+
+def test_a_dict_with_a_matrix_is_split_and_its_rows_may_come_as_json():
+    class Keyed(nn.Linear):
+        def forward(self, a):
+            return super().forward(a)
+
+    a = np.random.default_rng(0).normal(size=(60, 2)).astype(np.float32)
+    model = ConstrainedNeuralClassifier(
+        module=Keyed(2, 2), max_epochs=2, early_stopping=True
+    )
+    predicted = model.fit({"a": a}, a[:, 0] > 0).predict({"a": a})
+    assert (model.predict([{"a": x} for x in a.tolist()]) == predicted).all()
+    with pytest.raises(ValueError, match=r"X\[1\] lacks the entry 'a'"):
+        model.predict([{"a": a[0]}, {"b": a[1]}])

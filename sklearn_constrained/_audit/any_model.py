@@ -1,6 +1,6 @@
 """Get predictions and label names from any model, or from arrays."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, cast
@@ -43,7 +43,7 @@ def innermost(estimator: Any, *, is_fitted: bool = True) -> tuple[Any, list[Any]
     """Return what makes the predictions of pipelines and searches, and the steps before it."""
     steps = []
     # Searches have no public base class, but all of them refit an estimator.
-    while isinstance(estimator, Pipeline | FrozenEstimator) or _is_search(estimator):
+    while isinstance(estimator, Pipeline | FrozenEstimator) or is_search(estimator):
         if isinstance(estimator, Pipeline):
             *earlier, (_, estimator) = estimator.steps
             steps += [x for _, x in earlier if x not in (None, "passthrough")]
@@ -66,7 +66,7 @@ def transformed_by(steps: Iterable[TransformerMixin], X: object) -> object:
     return X
 
 
-def _is_search(estimator: object) -> bool:
+def is_search(estimator: object) -> bool:
     return all(hasattr(estimator, x) for x in ("estimator", "refit", "error_score"))
 
 
@@ -93,7 +93,7 @@ def predictions_of(
 
     source = X, predict_rows
     names = column_names(X) or []
-    seen = set(getattr(estimator, "feature_names_in_", names))
+    seen = _columns_seen(estimator, names, constraints)
     if seen < set(names):
         # The model never saw the other columns, such as the group, which rules may read.
         own = _safe_indexing(X, [i for i, x in enumerate(names) if x in seen], axis=1)
@@ -141,6 +141,22 @@ def predictions_of(
         )
     predictions.sources = [source]
     return predictions
+
+
+def _columns_seen(
+    estimator: Any, names: list[Hashable], constraints: Constraints
+) -> set[Hashable]:
+    # CatBoost has the second.
+    for attribute in ("feature_names_in_", "feature_names_"):
+        seen = set(getattr(estimator, attribute, ()))
+        if seen and seen <= set(names):
+            return seen
+    others = set(names).difference(Rules(constraints).group_columns if names else ())
+    return (
+        others
+        if getattr(estimator, "n_features_in_", None) == len(others)
+        else set(names)
+    )
 
 
 def _raw_first(X: object, transformed: Columns, *, by_position: bool) -> Columns:

@@ -239,8 +239,8 @@ def still_valid(
         if changed and feature.needs_fit and (is_strict or feature.finds):
             raise ValueError(
                 f"{changed[0]} acts in the fit. It was added after the fit, or constraints, "
-                "threshold or inference have changed since. Fit again, or wrap it in "
-                "TrainOnly(...) to have it only counted."
+                "threshold, inference or an option of it have changed since. Fit again, or "
+                "wrap it in TrainOnly(...) to have it only counted."
             )
     return without_outdated(found, features, fitted_under)
 

@@ -23,7 +23,11 @@ def originals(X: Any, codes: Any) -> np.ndarray:
     if not is_copy.any() or n_rows - is_copy.sum() < _FEWEST_DISTINCT:
         return own
     target = _first_equal(_numbered(codes, n_rows))
-    if (target != target[first])[is_copy].mean() > _MOST_CONFLICTS:
+    repeats = np.isin(first, first[is_copy])
+    conflicts = np.isin(first, first[target != target[first]])
+    if (
+        np.bincount(target, conflicts) > _MOST_CONFLICTS * np.bincount(target, repeats)
+    ).any():
         return own
     sizes = np.bincount(target)
     by_class = np.bincount(target, is_copy)[sizes >= 20] / sizes[sizes >= 20]
@@ -59,10 +63,18 @@ def _numbered(X: Any, n_rows: int) -> np.ndarray:
         if numbers.any() and (numbers == np.arange(n_rows)).all():
             break
         try:
-            _, positions = columns.typed(name).distinct
+            column = columns.typed(name)
+            values, positions = column.distinct
         # Such a column holds lists, or is not flat, and may tell any two rows apart.
         except (TypeError, ValueError):
             return np.arange(n_rows)
+        # Copies may have got identifiers of their own.
+        if (
+            len(values) == n_rows
+            and column.values.dtype.kind in "iuO"
+            and len(columns) > 1
+        ):
+            continue
         if positions.ndim > 1:
             positions = _first_equal(_numbered(positions, n_rows))
         numbers = _first_equal(numbers * (n_rows + 1) + positions + 1)

@@ -64,6 +64,7 @@ _CLASSES = (
 
 # Parameters that hold an estimator of another library, and where each is kept once fitted.
 _ESTIMATORS = {"preprocessor": "_transformer", "estimator": "estimator_"}
+_BESIDE = {"preprocessor": (), "estimator": ("_committee", "cv")}
 _ROUTED = ("fit", "partial_fit", "predict", "predict_proba", "score")
 
 
@@ -184,6 +185,8 @@ def _pack_estimators(attributes: dict[str, Any]) -> None:
                 attributes[name] = Packed.of(value, parameter)
     if attributes.get("_committee"):
         attributes["_committee"] = Packed.of(attributes["_committee"], "estimator")
+    if hasattr(attributes.get("cv"), "get_n_splits"):
+        attributes["cv"] = Packed.of(attributes["cv"], "cv")
 
 
 def _fill_in_estimators(
@@ -210,7 +213,7 @@ def _fill_in_estimators(
             )
         parts = {
             k: attributes[k]
-            for k in (parameter, fitted, "_committee")[: 2 + (parameter == "estimator")]
+            for k in (parameter, fitted, *_BESIDE[parameter])
             if isinstance(attributes.get(k), Packed)
         }
         types = sorted({x for part in parts.values() for x in part.untrusted(trusted)})

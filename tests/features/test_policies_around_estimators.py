@@ -13,7 +13,9 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import (
     FixedThresholdClassifier,
+    GridSearchCV,
     GroupKFold,
+    KFold,
     RepeatedKFold,
     ShuffleSplit,
 )
@@ -341,3 +343,39 @@ def test_a_group_of_one_row_stays_out_of_the_file(make, tmp_path):
     groups = X["g"].map({0: "north", 1: "south"}).where(X.index > 0, "atlantis")
     make(PARITY).fit(X.assign(g=groups), Y).save(tmp_path / "model")
     assert b"atlantis" not in (tmp_path / "model").read_bytes()
+
+
+def test_copies_are_found_beside_identifiers_of_their_own():
+    rows = np.r_[np.arange(len(Y)), np.flatnonzero(Y).repeat(3)]
+    table = X.iloc[rows].assign(id=np.arange(len(rows)))
+    model = wrapper(RECALL, make_pipeline(reading(["a"]), LogisticRegression()))
+    assert model.fit(table, Y[rows]).rates_["MinRecall(1, 0.85)"]["n_rows"] == Y.sum()
+
+
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+def test_groups_stay_together_or_the_fit_raises(tmp_path):
+    groups = np.arange(len(Y)) // 5
+    with pytest.raises(ValueError, match="With groups, use"):
+        wrapper(RECALL, cv=KFold(3, shuffle=True)).fit(X, Y, groups=groups)
+    search = GridSearchCV(LogisticRegression(), {"C": [1]}, cv=GroupKFold(2))
+    assert recall(wrapper(RECALL, search).fit(X, Y, groups=groups)) > 0.85
+    wrapper(RECALL, cv=GroupKFold(3)).fit(X, Y, groups=groups).save(tmp_path / "model")
+    trusted = ["sklearn.model_selection._split.GroupKFold"]
+    assert load(tmp_path / "model", trusted=trusted).cv.n_splits == 3
+
+
+@pytest.mark.parametrize("other", ["F", 0, None])
+def test_a_decision_by_group_refuses_another_spelling_of_it(other):
+    named = X.assign(g=X["g"].map({0: "f", 1: "m"}))
+    model = wrapper(
+        PARITY, make_pipeline(reading(["a"]), LogisticRegression()), group_aware=True
+    )
+    with pytest.raises(ValueError, match="Spell the groups so"):
+        model.fit(named, Y).predict(named[:2].assign(g=other))
+
+
+@pytest.mark.parametrize("make", [wrapper, network])
+@pytest.mark.parametrize("change", [{"group_aware": True}, {"rate_confidence": 0.99}])
+def test_a_changed_option_of_a_rate_asks_for_a_fit(make, change):
+    with pytest.raises(ValueError, match="Fit again"):
+        make(RECALL).fit(X, Y).set_params(**change).predict(X)

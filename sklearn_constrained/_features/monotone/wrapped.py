@@ -102,7 +102,9 @@ def _fit_monotone(
                 )
             signs[place] = wanted * direction
     if not is_frozen:
-        inner.set_params(**{key: tuple(signs)})
+        # XGBoost takes no list, and CatBoost no tuple.
+        is_xgboost = type(inner).__module__.startswith("xgboost")
+        inner.set_params(**{key: tuple(signs) if is_xgboost else signs})
     model = fit_estimator()
     for rule, rungs in ladders.items():
         chances = [rule.sign * model.estimates(x)[0][:, rule.label] for x in rungs]

@@ -95,7 +95,7 @@ def calibrate_rates(
             "n_rows": worst.n_rows,
         }
         if warn and worst.excess() > 0:
-            _warn(rule, worst, confidence)
+            _warn(rule, worst, confidence, rule.names[assessed.index(worst)])
     return price_lists, table
 
 
@@ -346,7 +346,7 @@ def _open_gap(limit: Limit, assessment: Assessment, *, is_blind: bool) -> ValueE
     )
 
 
-def _warn(rule: BoundRate, worst: Assessment, confidence: float) -> None:
+def _warn(rule: BoundRate, worst: Assessment, confidence: float, name: str) -> None:
     _, estimate, confidence_bound, n_rows, *_ = worst
     room = -worst.excess(is_sure=False)
     advice = "The rows themselves miss it, so loosen the bound or improve the model."
@@ -359,7 +359,7 @@ def _warn(rule: BoundRate, worst: Assessment, confidence: float) -> None:
     # Rounded away from the bound, lest it seem to meet it.
     possible = worst.sign * np.ceil(1000 * worst.sign * confidence_bound) / 1000
     warnings.warn(
-        f"{rule.title} cannot be promised with rate_confidence={confidence}. The bound "
+        f"{name} cannot be promised with rate_confidence={confidence}. The bound "
         f"that can is {possible:.3f}. {advice}",
         stacklevel=6,
     )

@@ -147,7 +147,10 @@ class Prices(Feature):
         if inference == "argmax" and getattr(params, "output_space", None) == "valid":
             inference = "auto"
         others = enforced_rules(self.rules, inference)
-        return [(x, rates, others, plain_value(params.threshold)) for x in rates]
+        choices = plain_value(
+            [params.threshold, params.rate_confidence, params.group_aware]
+        )
+        return [(x, rates, others, choices) for x in rates]
 
 
 def first_rate(estimator: object) -> str | None:

@@ -12,7 +12,7 @@ import numpy as np
 from sklearn_constrained._core.rules.protocol import Scope
 from sklearn_constrained._data.columns import Context
 from sklearn_constrained._data.typed_column import distinct_rows, on_clocks_of
-from sklearn_constrained._utils.names import tidy
+from sklearn_constrained._utils.names import abridged, tidy
 
 
 def _identity(group: Hashable) -> Hashable:
@@ -54,6 +54,22 @@ class GroupNumbers:
         numbers = {_identity(group): i for i, group in enumerate(self.groups)}
         by_position = [numbers.get(_identity(x), -1) for x in found]
         return np.array([*by_position, -1])[positions]
+
+    def refuse_misspelt(self, context: Context) -> None:
+        """Raise for a value that stands for a known group, or for any, in another way."""
+        known = list(map(_identity, self.groups))
+        spellings = {str(x).casefold() for x in known}
+        are_text = {isinstance(x, str) for x in known}
+        found, positions = self.distinct(context)
+        for value in (
+            _identity(found[i]) if i >= 0 else None for i in np.unique(positions)
+        ):
+            is_odd = value is None or isinstance(value, str) not in are_text
+            if value not in known and (is_odd or str(value).casefold() in spellings):
+                raise ValueError(
+                    f"The group column {self.key!r} has {value!r}, but the decisions were "
+                    f"calibrated for {abridged(list(map(repr, known)))}. Spell the groups so."
+                )
 
 
 def find_groups(column: object, scope: Scope) -> list[Hashable]:

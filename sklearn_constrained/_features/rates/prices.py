@@ -48,6 +48,7 @@ def memberships(prices: Found, context: Context) -> np.ndarray:
     """Return each row's chance of each group, or one row that serves for all."""
     if "groups" in prices:
         numbers = GroupNumbers(*prices["groups"])
+        numbers.refuse_misspelt(context)
         return np.equal.outer(
             context.passes(numbers), np.arange(len(numbers.groups))
         ).astype(float)

@@ -54,7 +54,7 @@ class ClassParams(TableParams):
 class ClassTask(TableTask):
     params: ClassParams
     targets: TableTargets
-    head_params = (*Task.head_params, "threshold")
+    head_params = (*Task.head_params, "threshold", "rate_confidence", "group_aware")
     _n_unknown = staticmethod(unknown_counts)
 
     def public_attributes(self) -> dict[str, object]:

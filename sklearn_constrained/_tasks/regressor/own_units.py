@@ -54,8 +54,8 @@ def standardising(
     elif (~is_free & (spread > _FAR * abs(values).max(0).clip(min=1))).any():
         raise ValueError(
             f"`module` ends in a bounded function, so it gives numbers in the units of y. "
-            f"But it gives about {abs(values).max():.3g}, where y varies by {spread.max():.3g}. "
-            "Scale its result, or end it in a linear layer or a plain softplus."
+            f"But it gives about {abs(values).max():.3g}, where y varies by "
+            f"{spread.max():.3g}. Scale its result, or end it in a linear layer or a softplus."
         )
     factors = np.where(is_free, 1, unit / spread)
     offsets = np.where(is_free, 0, -centre / spread)

@@ -8,7 +8,9 @@ import numpy as np
 from sklearn.base import ClassifierMixin, clone
 from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import HasMethods, StrOptions
+from sklearn.utils.validation import has_fit_parameter
 
+from sklearn_constrained._audit.any_model import is_search
 from sklearn_constrained._core.arguments import required
 from sklearn_constrained._core.feature import relied_on, still_valid
 from sklearn_constrained._core.head import Choices, Found
@@ -186,7 +188,8 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
             As for :class:`ConstrainedNeuralClassifier`. For sets of labels the estimator
             gets 0/1 columns, and for paths that are no strings their numbers.
         groups : array-like of shape (n_samples,), default=None
-            Rows of one group stay in one fold of `cv`.
+            Rows of one group stay in one fold of `cv`. If the estimator takes groups, it
+            gets them too.
         **params : dict
             Passed on to the estimator's ``fit``.
 
@@ -219,8 +222,12 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
         seed = new_seed(as_number(None) if random_state is None else random_state)
         if not is_frozen and random_state is not None:
             seeded(estimator, seed)
-        samples = _given_samples(X, y, estimator, targets, rules, params)
         fit_params = hiding.in_params(self._routed(params))
+        samples = _given_samples(X, y, estimator, targets, rules, params | fit_params)
+        if groups is not None and (
+            is_search(estimator) or has_fit_parameter(estimator, "groups")
+        ):
+            fit_params["groups"] = groups
         fit = WrapperFit(
             estimator,
             is_frozen,
@@ -321,7 +328,12 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
 
     @property
     def _head_params(self) -> list[object]:
-        return [self.constraints, self.threshold]
+        return [
+            self.constraints,
+            self.threshold,
+            self.rate_confidence,
+            self.group_aware,
+        ]
 
     def _head(self) -> ClassHead:
         """Return the head under the present parameters."""

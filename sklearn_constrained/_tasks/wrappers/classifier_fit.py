@@ -65,7 +65,7 @@ class WrapperFit:
                 for name, value in params.items()
                 if isinstance(value, Sized)
                 and len(value) == n_rows
-                and "_val" not in name
+                and "val" not in name.rpartition("__")[2]
             }
             X = some_rows(X, rows)
             y = some_rows(y, rows)
@@ -96,16 +96,26 @@ class WrapperFit:
             kind = StratifiedKFold if targets.ndim == 1 else KFold
             kind = kind if self.groups is None else GroupKFold
             cv = kind(5 if is_automatic else cv, shuffle=True, random_state=self.seed)
+        groups = (
+            rows
+            if self.groups is None
+            else np.unique(self.groups, return_inverse=True)[1]
+        )
         is_scored = np.zeros(len(rows), bool)
         for train, test in islice(
             check_cv(cv).split(rows, targets, self.groups), n_folds
         ):
-            if np.intersect1d(rows[train], rows[test]).size:
-                raise ValueError("A fold of cv trains on rows that it also scores.")
+            if np.isin(groups[test], groups[train]).any():
+                raise ValueError(
+                    "A fold of cv trains on a row, or one of `groups`, that it also scores. "
+                    'With groups, use cv="auto" or a splitter such as GroupKFold.'
+                )
             train, test = apart(rows[train], rows[test][~is_scored[test]], original)
             is_scored[test] = True
             if len(test):
                 yield train, test
+        if not is_scored.any():
+            raise ValueError("cv has no fold with rows to score.")
 
 
 class WrapperFeature(Feature):

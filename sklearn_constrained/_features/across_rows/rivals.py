@@ -7,8 +7,6 @@ regression on its log-odds, each rival's lead and each group's size makes up for
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-# A call may hold only some of a row's rivals, so it also learns from tables with fewer rows.
-_KEPT_SHARES = (1, 0.5, 0.25)
 _MOST_ROWS = 100_000
 # Log-odds beyond this tell no more.
 _SURE = 20
@@ -19,10 +17,14 @@ def learn_rivals(
 ) -> np.ndarray:
     """Return the regression's weights. `groups` numbers the rows by each column."""
     rng = np.random.default_rng(0)
+    # A call may lack some of a row's rivals. So it also learns from a quarter of the rows,
+    # and from half of the groups of each column.
+    tables = [np.ones(len(odds), bool), rng.random(len(odds)) < 0.25]
+    tables += [(rng.random(x.max() + 2) < 0.5)[x] for x in groups]
     features = []
     targets = []
-    for share in _KEPT_SHARES:
-        kept = np.flatnonzero((rng.random(len(odds)) < share) & np.isfinite(odds))
+    for is_kept in tables:
+        kept = np.flatnonzero(is_kept & np.isfinite(odds))
         some = rng.permutation(len(kept))[:_MOST_ROWS]
         features.append(_features(odds[kept], [x[kept] for x in groups])[some])
         targets.append(gold[kept[some]])
@@ -48,7 +50,7 @@ def _features(odds: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
     for numbers in groups:
         # Each row of no group is alone.
         numbers = np.where(
-            numbers < 0, numbers.max() + 1 + np.arange(len(odds)), numbers
+            numbers < 0, numbers.max(initial=0) + 1 + np.arange(len(odds)), numbers
         )
         order = np.lexsort((-odds, numbers))
         _, starts, alike, sizes = np.unique(

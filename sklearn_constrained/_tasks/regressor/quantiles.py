@@ -12,6 +12,7 @@ from sklearn_constrained._core.head import Found
 from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._core.unseen import unseen_rows
 from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._data.tables.own_tables import OwnTable
 from sklearn_constrained._tasks.regressor.head import NumberHead
 from sklearn_constrained._tasks.tables.network import TableParams
 from sklearn_constrained._utils.arrays import as_float64, like
@@ -79,7 +80,13 @@ class QuantileHead(NumberHead):
 
     def adjusted(self, scores: Tensor) -> Tensor:
         offsets = self.found.get("offsets")
-        return scores if offsets is None else scores + like(offsets.ravel(), scores)
+        if offsets is None:
+            return scores
+        shifted = scores + like(offsets.ravel(), scores)
+        if "range" not in self.found:
+            return shifted
+        low, high = like(np.tile(self.found["range"], len(self.levels)), scores)
+        return shifted.clamp(scores.minimum(low), scores.maximum(high))
 
     def bare(self, scores: Tensor) -> np.ndarray:
         return super().bare(self._median(scores))
@@ -132,4 +139,12 @@ class QuantileShifts(Feature):
             offsets[i, k] = np.nanquantile(
                 errors[:, i, k], level, weights=weights, method="inverted_cdf"
             )
-        return {"offsets": offsets, "mark": self.mark}
+        found: Found = {"offsets": offsets, "mark": self.mark}
+        if isinstance(held, OwnTable) and held.convention.units:
+            # A module that speaks in the units of y may have bounds, which a shift must keep.
+            has_units = np.any(np.array(held.convention.units).T != (1, 0), 1)
+            gold = head.standardised(held.targets)
+            ends = np.fmin.reduce(gold), np.fmax.reduce(gold)
+            is_kept = has_units[: gold.shape[1]] & ~np.isnan(ends[0])
+            found["range"] = np.where(is_kept, ends, [[-np.inf], [np.inf]])
+        return found

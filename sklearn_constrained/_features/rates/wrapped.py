@@ -24,7 +24,7 @@ from sklearn_constrained._tasks.wrappers.classifier_fit import (
 from sklearn_constrained._tasks.wrappers.wrapped import Wrapped, median_gains
 
 # The least error on seen rows, as a share of that on unseen ones, without overfitting.
-_UNSWAYED = 0.9
+_UNSWAYED = 0.8
 
 
 class WrappedRateParams(PriceParams):

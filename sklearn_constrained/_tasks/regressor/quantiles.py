@@ -139,7 +139,7 @@ class QuantileShifts(Feature):
             offsets[i, k] = np.nanquantile(
                 errors[:, i, k], level, weights=weights, method="inverted_cdf"
             )
-        found: Found = {"offsets": offsets, "mark": self.mark}
+        found = {"offsets": offsets, "mark": self.mark}
         if isinstance(held, OwnTable) and held.convention.units:
             # A module that speaks in the units of y may have bounds, which a shift must keep.
             has_units = np.any(np.array(held.convention.units).T != (1, 0), 1)

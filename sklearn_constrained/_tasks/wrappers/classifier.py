@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, clone
 from sklearn.utils import Tags, get_tags
 from sklearn.utils._param_validation import HasMethods, StrOptions
@@ -176,7 +177,7 @@ class ConstrainedClassifier(WrapperPredictions, ClassifierMixin, Wrapper):
         return tags
 
     def fit(
-        self, X: object, y: object, *, groups: object = None, **params: object
+        self, X: object, y: object, *, groups: ArrayLike | None = None, **params: object
     ) -> Self:
         """Fit the estimator, unless it is frozen, and check the rules.
 

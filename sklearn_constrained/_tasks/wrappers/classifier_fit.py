@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, check_cv
 
@@ -42,7 +43,7 @@ class WrapperFit:
     samples: GivenSamples
     visible: object
     fit_params: dict[str, object]
-    groups: object
+    groups: ArrayLike | None
     seed: int
     # The positions of the columns that only rules read.
     hidden: list[int]

@@ -61,7 +61,9 @@ class Hiding(NamedTuple):
         for name, value in params.items() if self.inputs else ():
             if name.endswith(("X_val", "eval_X")):
                 are_several = isinstance(value, tuple)
-                params[name] = tuple(map(self, value)) if are_several else self(value)
+                params[name] = (
+                    tuple(self(X) for X in value) if are_several else self(value)
+                )
             elif name.endswith("eval_set") and isinstance(value, list):
                 params[name] = [(self(X), y) for X, y in value]
             elif name.endswith("eval_set") and isinstance(value, tuple):

@@ -53,7 +53,7 @@ def replacing(target: FilePath, name: str = "draft") -> Iterator[Path]:
     ):
         # Where there are no locks, nobody can take this one to remove the draft either.
         with suppress(*_NO_LOCKS):
-            stack.enter_context(FileLock(Path(folder, _LOCK)))
+            stack.enter_context(FileLock(Path(folder, _LOCK), timeout=0))
         draft = Path(folder, name)
         draft.touch()
         mode = (path if path.exists() else draft).stat().st_mode

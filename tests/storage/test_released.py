@@ -13,6 +13,11 @@ from sklearn_constrained._storage.archive import FORMAT_VERSION
 from sklearn_constrained.datasets import Tree
 from sklearn_constrained.modules import MLP, SparseLinear
 
+# The files hold scikit-learn's own estimators, of whichever version wrote them.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.InconsistentVersionWarning"
+)
+
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("kind", ["classifier", "tagger", "parser"])

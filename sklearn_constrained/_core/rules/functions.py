@@ -170,9 +170,11 @@ def _differentiable(p: BaseProbabilities) -> dict[str, Tensor]:
 
 
 def _gradients(value: Tensor, tables: dict[str, Tensor]) -> tuple[Tensor, ...]:
-    return torch.autograd.grad(
+    gradients = torch.autograd.grad(
         value, [*tables.values()], retain_graph=True, materialize_grads=True
     )
+    # In torch 2.9, the zeros of a table that was not read ask for a gradient themselves.
+    return tuple(x.detach() for x in gradients)
 
 
 def reads_other_rows(

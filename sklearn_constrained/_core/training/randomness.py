@@ -16,6 +16,11 @@ from sklearn_constrained._utils.types import Device, RandomSeed
 # torch has one generator for all threads, and users' modules draw from it. Fits in
 # threads of one process therefore take turns; fits in separate processes do not.
 _GENERATOR_LOCK = threading.RLock()
+# In torch 2.9 these two take no generator.
+_DRAWS_IN_PLACE = {
+    "rand_like": torch.Tensor.uniform_,
+    "randn_like": torch.Tensor.normal_,
+}
 
 
 def _new_lock() -> None:
@@ -51,6 +56,8 @@ class _OwnGenerator(TorchDispatchMode):
         # The copy comes late, since the caller may set a seed first.
         self._generator = self._generator or torch.default_generator.clone_state()
         generator = kwargs.get("generator") or self._generator
+        if draw := _DRAWS_IN_PLACE.get(operation.overloadpacket.__name__):
+            return draw(torch.empty_like(*args, **kwargs), generator=generator)
         try:
             return operation.overloadpacket(*args, **kwargs | {"generator": generator})
         except RuntimeError:

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from common import SEEDS, print_table, race, remembered, spread
 from parsing import WITH_UPOS, WOLOF, read
-from sklearn.datasets import load_digits
 from tagging import NER
 from tagging_data import HUNGARIAN, ner_splits
 
@@ -169,56 +168,9 @@ def enforcing():
     print_table(rows)
 
 
-def fitting(epochs=30):
-    X, y = load_digits(return_X_y=True)
-    X = (X / 16).astype(np.float32)
-
-    def ours(alpha_lambda):
-        ConstrainedNeuralClassifier(
-            constraints=lambda p: p[1] + p[7] - 0.9,
-            alpha_lambda=alpha_lambda,
-            batch_size=64,
-            max_epochs=epochs,
-        ).fit(X, y)
-
-    def loop():
-        net = torch.nn.Sequential(
-            torch.nn.Linear(64, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10)
-        )
-        optimizer, multiplier = torch.optim.Adam(net.parameters(), fused=True), 0.0
-        inputs, targets = torch.from_numpy(X), torch.from_numpy(y)
-        for _ in range(epochs):
-            for rows in torch.randperm(len(X)).split(64):
-                logits = net(inputs[rows])
-                p = logits.softmax(1)
-                violation = (p[:, 1] + p[:, 7] - 0.9).relu().mean()
-                multiplier += 0.1 * violation.item()
-                loss = torch.nn.functional.cross_entropy(logits, targets[rows])
-                optimizer.zero_grad()
-                (loss + multiplier * violation).backward()
-                optimizer.step()
-
-    with warnings.catch_warnings(action="ignore"):
-        times = race(
-            {
-                "bare loop": loop,
-                "a number": lambda: ours(0.1),
-                "auto": lambda: ours("auto"),
-            },
-            9,
-        )
-    print_table(
-        [
-            {"fit": k, "seconds": f"{x:.2f}", "ratio": f"{x / times['bare loop']:.2f}"}
-            for k, x in times.items()
-        ]
-    )
-
-
 if __name__ == "__main__":
     if sys.argv[1:] == ["time"]:
         torch.set_num_threads(1)
         enforcing()
-        fitting()
     else:
         accuracy((sys.argv[1:] or ["test"])[0])

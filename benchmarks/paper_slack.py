@@ -1,8 +1,13 @@
-"""The claims of Choi and Stratos on the scale of costs, and a callable under each loss."""
+"""The claims of Choi and Stratos: on a large treebank, and on the scale of costs.
+
+Usage: python paper_slack.py [large_treebank | scales | uneven ...]
+"""
+
+import sys
 
 import numpy as np
 from common import SEEDS, print_table, remembered, spread
-from parsing import VIETNAMESE, WITH_UPOS, WOLOF, read
+from parsing import EWT, VIETNAMESE, WITH_UPOS, WOLOF, official_scores, read
 
 from sklearn_constrained import StructuredSVMParser
 from sklearn_constrained.metrics import las_score
@@ -10,6 +15,52 @@ from sklearn_constrained.metrics import las_score
 RESCALINGS = ["margin", "slack", "slack-margin"]
 UNEVEN = {"nsubj": 100, "obj": 100, "root": 100}
 N_SENTENCES, EPOCHS = 400, 10
+# The network of Kiperwasser and Goldberg. They update after each sentence, which is slow.
+PAPER = WITH_UPOS | {
+    "arc_scorer": "mlp",
+    "decoder": "eisner",
+    "module_params": {
+        "character_dim": 0,
+        "feature_dim": 25,
+        "hidden_size": 125,
+        "dropout": 0.0,
+    },
+    "batch_size": 16,
+    "alpha_w": 0.001,
+    "max_epochs": 20,
+}
+
+
+def run_on_ewt(rescaling, seed):
+    parser = StructuredSVMParser(rescaling=rescaling, random_state=seed, **PAPER)
+    parser.fit(*read(EWT, "train"))
+    results = {"oracle calls": parser.history_[:, "oracle_calls"]}
+    for split in ("train", "test"):
+        sentences, gold = read(EWT, split)
+        scores = official_scores(sentences, gold, parser.predict(sentences))
+        results |= {f"{split} {name}": score for name, score in scores.items()}
+    return results
+
+
+def large_treebank():
+    runs = {x: [] for x in RESCALINGS}
+    for seed in SEEDS:
+        for rescaling, own in runs.items():
+            own.append(remembered(run_on_ewt, rescaling, seed))
+    keys = "test LAS", "test UAS", "train UAS"
+    print_table(
+        [{"": name} | {x: spread(own, x) for x in keys} for name, own in runs.items()]
+    )
+    calls = {
+        name: np.mean([x["oracle calls"] for x in own], 0) for name, own in runs.items()
+    }
+    print_table(
+        [
+            {"oracle calls in epoch": epoch + 1}
+            | {name: f"{own[epoch]:.1f}" for name, own in calls.items()}
+            for epoch in range(PAPER["max_epochs"])
+        ]
+    )
 
 
 def run(treebank, rescaling, cost, seed, split="test", **params):
@@ -64,5 +115,5 @@ def uneven():
 
 
 if __name__ == "__main__":
-    scales()
-    uneven()
+    for name in sys.argv[1:] or ["large_treebank", "scales", "uneven"]:
+        globals()[name]()

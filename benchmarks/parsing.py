@@ -32,15 +32,6 @@ LOSSES = {
     "slack-margin": {"rescaling": "slack-margin"},
     "log loss": {"rescaling": None},
 }
-# The setting of Kiperwasser and Goldberg, on the first 1,500 sentences of EWT.
-PAPER = WITH_UPOS | {
-    "n_sentences": 1500,
-    "arc_scorer": "mlp",
-    "module_params": {"dropout": 0.0, "hidden_size": 125},
-    "batch_size": 2,
-    "alpha_w": 0.001,
-    "max_epochs": 12,
-}
 UNEVEN_COSTS = {"nsubj": 10, "obj": 10, "root": 10}
 
 
@@ -80,8 +71,8 @@ def evaluate(parser, treebank, split):
     scores["calibration error"] = 100 * calibration_error(confidence, is_right)
     scores["AUC"] = 100 * roc_auc_score(is_right, confidence)
     if not parser.encoder:
-        rounded = copy.copy(parser).set_params(inference_precision="int8")
-        scores["LAS, int8"] = 100 * rounded.score(sentences, gold)
+        rounded = copy.copy(parser).set_params(inference_precision="bfloat16")
+        scores["LAS, bfloat16"] = 100 * rounded.score(sentences, gold)
     if parser.tasks:
         pairs = zip(sentences, predicted, strict=True)
         scores["UPOS"] = (
@@ -169,11 +160,6 @@ def losses():
     )
 
 
-def paper():
-    rescalings = "margin", "slack", "slack-margin"
-    table("dev", [(name, EWT, PAPER | {"rescaling": name}) for name in rescalings])
-
-
 def pretrained():
     table("test", [("BERT", EWT, BERT)])
 
@@ -187,5 +173,5 @@ def tree_rules():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["treebanks", "losses", "paper", "tree_rules"]:
+    for name in sys.argv[1:] or ["treebanks", "losses", "tree_rules"]:
         globals()[name]()

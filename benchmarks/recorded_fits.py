@@ -8,6 +8,7 @@ The fits are small and seeded, and cover each estimator and each kind of rule.
 
 import sys
 import warnings
+from contextlib import suppress
 
 import joblib
 import numpy as np
@@ -291,8 +292,10 @@ def results(model, X, y, arguments):
             sorted(x for x in row.items() if x[0] not in unstable)
             for row in model.history_
         ]
-        model.set_params(warm_start=True, max_epochs=1).fit(X, y, **arguments)
-        found["warm start"] = getattr(model, "predict_proba", model.predict)(X)
+        # A rate refuses a warm start that has no new rows.
+        with suppress(ValueError):
+            model.set_params(warm_start=True, max_epochs=1).fit(X, y, **arguments)
+            found["warm start"] = getattr(model, "predict_proba", model.predict)(X)
     return {name: as_text(value) for name, value in found.items()}
 
 

@@ -220,6 +220,7 @@ print(time.perf_counter() - start)
 def main(parts):
     import speed_of_rules
     import speed_of_structures
+    import speed_of_training
     import speed_on_treebanks
 
     on_data = {
@@ -232,6 +233,9 @@ def main(parts):
         f.__name__: f
         for f in (
             fitting,
+            speed_of_training.function,
+            speed_of_training.search,
+            speed_of_training.busy_machine,
             sparse_steps,
             decoding,
             speed_of_structures.marginals,

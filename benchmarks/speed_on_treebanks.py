@@ -1,10 +1,6 @@
 """The parts of speed.py that need real sentences."""
 
 import copy
-import io
-import tempfile
-import time
-from pathlib import Path
 
 import numpy as np
 from common import print_table, race
@@ -12,92 +8,52 @@ from parsing import WITH_UPOS, WOLOF, read
 from tagging_data import ENGLISH, read_ner
 
 from sklearn_constrained import ConstrainedSequenceTagger, StructuredSVMParser
-from sklearn_constrained.datasets import read_conllu, write_conllu
-from sklearn_constrained.metrics import las_score
-
-
-def _text(split):
-    """Return CoNLL-U with only the fields that our parser reads."""
-    sentences, trees = read(WOLOF, split)
-    write_conllu(file := io.StringIO(), _bare(sentences), trees)
-    return file.getvalue()
 
 
 def _bare(sentences):
     return [[{"form": w["form"], "upos": w["upos"]} for w in s] for s in sentences]
 
 
-def _udpipe_sentences(split):
-    from ufal import udpipe
+def _train_spacy(n_epochs=3):
+    """Train spaCy's default parser, and return a function from lists of words to Docs."""
+    import spacy
+    from spacy.tokens import Doc
+    from spacy.training import Example
 
-    reader, sentences = udpipe.InputFormat.newConlluInputFormat(), udpipe.Sentences()
-    reader.setText(_text(split))
-    while reader.nextSentence(sentence := udpipe.Sentence()):
-        sentences.append(sentence)
-    return sentences
-
-
-def _train_udpipe():
-    """Train on words and UPOS with its default settings; return it and the seconds."""
-    from ufal import udpipe
-
-    sentences, start = _udpipe_sentences("train"), time.perf_counter()
-    content = udpipe.Trainer.train(
-        "morphodita_parsito", sentences, udpipe.Sentences(), "none", "none", ""
-    )
-    seconds = time.perf_counter() - start
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder) / "model").write_bytes(content)
-        return udpipe.Model.load(str(path)), seconds
+    nlp = spacy.blank("xx")
+    parser = nlp.add_pipe("parser")
+    examples = []
+    for sentence, tree in zip(*read(WOLOF, "train"), strict=True):
+        doc = Doc(nlp.vocab, words=list(sentence.field("form")))
+        heads = [head - 1 if head else i for i, head in enumerate(tree.heads)]
+        relations = ["ROOT" if x == "root" else x for x in tree.relations]
+        examples.append(Example.from_dict(doc, {"heads": heads, "deps": relations}))
+    optimizer = nlp.initialize(lambda: examples)
+    for _ in range(n_epochs):
+        for batch in spacy.util.minibatch(examples, 32):
+            nlp.update(batch, sgd=optimizer)
+    return lambda texts: list(parser.pipe(Doc(nlp.vocab, words=x) for x in texts))
 
 
 def parsing():
-    from ufal import udpipe
-
-    peer, peer_seconds = _train_udpipe()
-    train, (sentences, gold) = read(WOLOF, "train"), read(WOLOF, "dev")
-    theirs = list(_udpipe_sentences("dev"))
-
-    def parse_with_peer():
-        for sentence in theirs:
-            sentence.unlinkAllNodes()
-            peer.parse(sentence, "")
-
-    parse_with_peer()
-    writer = udpipe.OutputFormat.newConlluOutputFormat()
-    goal = las_score(
-        gold, read_conllu(io.StringIO("".join(map(writer.writeSentence, theirs))))[1]
-    )
-    parser = StructuredSVMParser(
-        max_epochs=1, warm_start=True, random_state=0, **WITH_UPOS
-    )
-    seconds, las = 0.0, 0.0
-    while las < goal and seconds < peer_seconds:
-        start = time.perf_counter()
-        parser.fit(*train)
-        seconds += time.perf_counter() - start
-        las = parser.score(sentences, gold)
-    print(
-        f"UDPipe 1 reached LAS {100 * goal:.1f} in {peer_seconds:.0f} s, and we "
-        f"{100 * las:.1f} in "
-        f"{seconds:.0f} s ({parser.n_iter_} epochs): {peer_seconds / seconds:.1f} "
-        "times sooner.\n"
-    )
-
+    """Time prediction, from strings to results."""
+    parser = StructuredSVMParser(random_state=0, max_epochs=8, **WITH_UPOS)
+    parser.fit(*read(WOLOF, "train"))
+    rounded = copy.deepcopy(parser).set_params(inference_precision="bfloat16")
+    parse_with_spacy = _train_spacy()
+    sentences, gold = read(WOLOF, "test")
     words = _bare(sentences)
+    forms = [list(x.field("form")) for x in sentences]
     X, y = read_ner(ENGLISH, "dev")
     tagger = ConstrainedSequenceTagger(max_epochs=1).fit(X, y)
-    strings = [list(s.field("form")) for s in X]
-    rounded = copy.deepcopy(parser).set_params(inference_precision="int8")
-    times = race(
-        {
-            "UDPipe 1": parse_with_peer,
-            "parser": lambda: parser.predict(words),
-            "parser, int8": lambda: rounded.predict(words),
-            "tagger": lambda: tagger.predict(strings),
-        },
-        rounds=7,
-    )
+    strings = [list(x.field("form")) for x in X]
+    contenders = {
+        "spaCy": lambda: parse_with_spacy(forms),
+        "parser": lambda: parser.predict(words),
+        "parser, bfloat16": lambda: rounded.predict(words),
+        "tagger": lambda: tagger.predict(strings),
+    }
+    times = race(contenders, rounds=15)
     sizes = dict.fromkeys(times, sum(map(len, words))) | {"tagger": sum(map(len, X))}
     print_table(
         [
@@ -105,6 +61,8 @@ def parsing():
             for name, t in times.items()
         ]
     )
+    for model in (parser, rounded):
+        print(f"LAS, {model.inference_precision}: {100 * model.score(words, gold):.2f}")
 
 
 def losses():

@@ -14,6 +14,7 @@ from sklearn_constrained._core.head import Found, Head
 from sklearn_constrained._core.rules.bound_rules import BoundRules
 from sklearn_constrained._core.settings import Settings
 from sklearn_constrained._core.task import Split, Task
+from sklearn_constrained._core.training.adam import AdamSteps
 from sklearn_constrained._core.training.averaging import WeightAverage
 from sklearn_constrained._core.training.callbacks import Progress, Validation
 from sklearn_constrained._core.training.criterion import Criterion
@@ -30,6 +31,7 @@ from sklearn_constrained._core.training.skorch_callbacks import (
     adapted,
     has_own_stopping,
 )
+from sklearn_constrained._core.training.threads import torch_threads, useful_threads
 from sklearn_constrained._methods.primal_dual import DualStep
 from sklearn_constrained._methods.step_sizes import (
     FULL_STRENGTH,
@@ -115,7 +117,11 @@ class Trainer(NamedTuple):
                 earlier.progress() | {"found": found}, with_dual=keeps_rules
             )
         net.criterion_.plan(fit.settings.warmup, net.max_epochs * data.steps_per_epoch)
-        with task.while_training(net, data.labelled):
+        rows = data.labelled.split(data.batch_size)[0]
+        net.n_threads_ = useful_threads(
+            net.module_, data.labelled.take(rows, net.device)
+        )
+        with task.while_training(net, data.labelled), torch_threads(net.n_threads_):
             net.partial_fit(
                 data, objective=self._objective(fit, net), checkpoint=checkpoint
             )
@@ -177,9 +183,15 @@ class Trainer(NamedTuple):
             _calibrate(fit, net, is_last=False)
             return fit.excess(net)
 
+        def update_weights(gradients: Callable[[], Tensor]) -> object:
+            # A scheduler replaces this method, and watches its calls.
+            return net.optimizer_.step(gradients)
+
+        is_plain_adam = net.optimizer is torch.optim.Adam and not fit.callbacks
         return Objective(
             [term for x in fit.features for term in x.terms(fit, net)],
             [callback for x in fit.features for callback in x.callbacks(fit)],
+            AdamSteps(net.optimizer_) if is_plain_adam else update_weights,
             fit.label_weight(data),
             meter,
             judge,
@@ -202,7 +214,7 @@ class Trainer(NamedTuple):
         """Return the fitted attributes of the estimator that has a net."""
         task = self.task
         attributes = task.public_attributes()
-        settings = fit.settings.as_data()
+        settings = fit.settings.as_data() | {"n_threads": net.n_threads_}
         for feature in task.all_features:
             settings |= feature.outcomes()
             attributes |= feature.attributes()

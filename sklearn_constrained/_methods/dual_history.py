@@ -5,9 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from torch import Tensor
-
-from sklearn_constrained._utils.arrays import to_numpy
 
 MAX_BYTES = 32 * 2**20
 _KEYS = ("step", "alpha", "violation", "multipliers")
@@ -47,16 +44,15 @@ class DualHistory:
     rows: list[tuple[object, ...]] = field(default_factory=list)
 
     def append(
-        self, step: int, alpha: float, violation: Tensor, multipliers: Tensor
+        self, step: int, alpha: float, violation: np.ndarray, multipliers: np.ndarray
     ) -> None:
         rows = self.rows
         if (self.n_seen - 1) % self.stride:
             rows.pop()
-        excess = to_numpy(violation).copy()
-        rows.append((step, alpha, excess, to_numpy(multipliers).copy()))
+        rows.append((step, alpha, violation, multipliers.copy()))
         self.n_seen += 1
         # The constant covers the Python objects around each row.
-        if len(rows) * (2 * excess.nbytes + 400) > MAX_BYTES:
+        if len(rows) * (2 * violation.nbytes + 400) > MAX_BYTES:
             *earlier, latest = rows
             self.rows = [*earlier[::2], latest]
             self.stride *= 2

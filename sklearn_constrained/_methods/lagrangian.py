@@ -12,8 +12,9 @@ from sklearn.utils import check_scalar
 from torch import Tensor
 from torch.nn import functional
 
-from sklearn_constrained._core.rules.bound_rules import BoundRules, bind
-from sklearn_constrained._core.rules.functions import GradientCheck
+from sklearn_constrained._core.rules.base_probabilities import BaseProbabilities
+from sklearn_constrained._core.rules.bound_rules import BoundRules, added_up, bind
+from sklearn_constrained._core.rules.functions import GradientCheck, UserRule
 from sklearn_constrained._core.rules.labels import LabelIndex
 from sklearn_constrained._core.rules.probabilities import Probabilities
 from sklearn_constrained._core.rules.protocol import Constraints, Scope
@@ -23,6 +24,7 @@ from sklearn_constrained._core.structures.public_structure import checked_mask
 from sklearn_constrained._data.columns import Columns, Context
 from sklearn_constrained._methods.primal_dual import PrimalDual, Violations
 from sklearn_constrained._methods.step_sizes import FixedStep
+from sklearn_constrained._utils.arrays import as_array
 from sklearn_constrained._utils.names import names_in_order
 from sklearn_constrained._utils.sums import add_all
 from sklearn_constrained._utils.types import LabelNames
@@ -178,16 +180,21 @@ class Lagrangian(PrimalDual):
         size = sum(_units(p.tensor).numel() for p in parts)
         for p in parts:
             p._labels = rules.scope.labels
-        soft = add_all(rules.totals(p, (), self._check) for p in parts) / size
-        strict = soft.detach()
+        soft = add_all(rules.totals(p, (), self._checked_totals) for p in parts)
+        strict = soft
         if rules.steers_aggregates:
-            counted = add_all(rules.totals(_predicted(p)) for p in parts) / size
+            counted = add_all(rules.totals(_predicted(p)) for p in parts)
             strict = counted.where(rules.is_aggregate.to(soft.device), strict)
-        violations = Violations(soft, strict.to(self.dual_multipliers))
+        violations = Violations(soft, size, as_array(strict) / size)
         if self.training:
             self.dual_step(violations, FixedStep(self, self.alpha_lambda))
             self.primal_steps += 1
         return self.penalty(violations)
+
+    def _checked_totals(self, rule: UserRule, p: BaseProbabilities) -> Tensor:
+        values = rule.values(p)
+        self._check(rule, values, p)
+        return added_up(rule, values, p)
 
     def _parts(
         self, tensor: Tensor, mask: object, context: Any, targets: object

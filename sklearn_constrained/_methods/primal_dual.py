@@ -9,22 +9,26 @@ Learning with Constraints" (NeurIPS 2019).
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 # The adaptive step size spreads over at least this many steps, however short the first fit.
 _SHORTEST_HORIZON = 100
+_COUNTERS = "primal_steps", "steps", "next_step", "horizon"
 
 
 class Violations(NamedTuple):
     """What one batch showed, for each constraint."""
 
-    # This process's share of the mean violations by the probabilities, with their gradient.
-    violation: Tensor
-    # What multipliers ascend on: the same, but for an aggregate its excess on the predictions.
-    strict_violation: Tensor
+    # This process's sum of the violations by the probabilities, with their gradient.
+    total: Tensor
+    # The samples or words of all processes, over which h(w) is the mean.
+    size: int
+    # What multipliers ascend on: that mean, but for an aggregate its excess on the predictions.
+    strict_violation: np.ndarray
     # A guess at how fast each rule's value changes with a logit, if one was asked for.
-    slopes: Tensor | None = None
+    slopes: np.ndarray | None = None
 
 
 class DualStep(Protocol):
@@ -41,23 +45,10 @@ class DualStep(Protocol):
         """Raise the multipliers, and return the step size."""
 
 
-class _Counter:
-    """Reads and writes a buffer as a Python integer."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = f"dual_{name}"
-
-    def __get__(self, module: Any, owner: type) -> int:
-        return 0 if module is None else module._buffers[self.name].item()
-
-    def __set__(self, module: Any, value: int) -> None:
-        module._buffers[self.name].fill_(value)
-
-
 class PrimalDual(nn.Module):
     """Holds the multipliers and their schedule, and takes the dual steps.
 
-    All are buffers, which checkpoints store and optimizers leave alone.
+    `state_dict` has all of them, so checkpoints store them. Optimizers leave them alone.
     """
 
     dual_multipliers: Tensor
@@ -67,19 +58,42 @@ class PrimalDual(nn.Module):
     dual_slopes: Tensor
     d: int
     beta: float
-    primal_steps = _Counter()
-    steps = _Counter()
+    primal_steps = 0
+    steps = 0
     # The number of primal steps after which the next dual step comes.
-    next_step = _Counter()
+    next_step = 0
     # The primal steps that the first fit planned after its warm-up.
-    horizon = _Counter()
+    horizon = 0
 
     def __init__(self, n_constraints: int) -> None:
         super().__init__()
         for name in ("multipliers", "gathered", "slopes"):
             self.register_buffer(f"dual_{name}", torch.zeros(n_constraints))
-        for name in ("primal_steps", "steps", "next_step", "horizon"):
-            self.register_buffer(f"dual_{name}", torch.tensor(0))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A module's own method would first look for a weight of that name, in each step.
+        owner = object if name in _COUNTERS else nn.Module
+        owner.__setattr__(self, name, value)
+
+    def _save_to_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
+        super()._save_to_state_dict(state, prefix, *args)
+        for name in _COUNTERS:
+            state[f"{prefix}dual_{name}"] = torch.tensor(getattr(self, name))
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
+        self._take_counters(state, prefix)
+        super()._load_from_state_dict(state, prefix, *args)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # In formats 1 to 4 they are buffers.
+        self._take_counters(self._buffers)
+
+    def _take_counters(self, tensors: dict[str, Any], prefix: str = "") -> None:
+        for name in _COUNTERS:
+            key = f"{prefix}dual_{name}"
+            if key in tensors:
+                setattr(self, name, int(tensors.pop(key)))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow a cast of the model, but not below float32, which would lose steps."""
@@ -120,6 +134,6 @@ class PrimalDual(nn.Module):
 
     def penalty(self, violations: Violations) -> Tensor:
         """Return `lambda . h(w)`, which the primal step adds to the loss."""
-        # A copy, since the next dual step may come before this one's backward pass.
-        prices = self.dual_multipliers.to(violations.violation, copy=True)
-        return prices @ violations.violation
+        total = violations.total
+        prices = self.dual_multipliers / violations.size
+        return prices.to(total) @ total

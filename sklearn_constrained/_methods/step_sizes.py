@@ -7,10 +7,12 @@ Both are in units of the rule's slope: how fast its value changes with a logit.
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from sklearn_constrained._core.rules.bound_rules import BoundRules
 from sklearn_constrained._methods.primal_dual import PrimalDual, Violations
+from sklearn_constrained._utils.arrays import like
 
 # Several times the task's loss, whose slope is at most 1.
 FULL_STRENGTH = 5.0
@@ -35,32 +37,40 @@ class FixedStep(NamedTuple):
 
     def ascend(self, violations: Violations, decay: float) -> float:
         alpha = self.alpha_lambda * decay
-        self.dual.dual_multipliers.add_(
-            violations.strict_violation, alpha=alpha
-        ).clamp_(0)
+        multipliers = self.dual.dual_multipliers
+        rise = like(alpha * violations.strict_violation, multipliers)
+        multipliers.add_(rise).clamp_(0)
         return alpha
 
 
 class AdaptiveStep:
-    """Raises each multiplier by how often its rule is broken, up to about `strength`."""
+    """Raises each multiplier by how often its rule is broken, up to about `strength`.
+
+    `dual` must be on the CPU, where NumPy shares its memory and is the faster on short vectors.
+    """
 
     def __init__(
         self, dual: PrimalDual, rules: BoundRules, strength: torch.Tensor | float
     ) -> None:
         self.dual = dual
-        self.rules = rules
+        self.multipliers = dual.dual_multipliers.numpy()
+        self.gathered = dual.dual_gathered.numpy()
+        self.guessed_slopes = dual.dual_slopes.numpy()
+        self.known_slopes = rules.slopes.numpy()
         is_known = rules.slopes > 0
         shares = torch.where(
             is_known | (not rules.scope.is_discrete), 1, FUNCTION_SHARE
         )
-        self.squares = (strength * shares).to(dual.dual_slopes).square()
-        self.is_aggregate = rules.is_aggregate.to(self.squares.device)
+        self.squares = (strength * shares).to(dual.dual_slopes).square().numpy()
+        self.is_aggregate = rules.is_aggregate.numpy()
+        self.has_aggregates = rules.steers_aggregates
         self.are_all_known = bool(is_known.all())
+        # The batches that have broken the rarest rule, as last counted.
+        self.fewest_broken = 0.0
         self._read_slopes()
 
     def _read_slopes(self) -> None:
-        guessed = self.dual.dual_slopes
-        self.slopes = (self.rules.slopes.to(guessed) + guessed).clamp_(min=_TINY)
+        self.slopes = np.maximum(self.known_slopes + self.guessed_slopes, _TINY)
 
     @property
     def needs_slopes(self) -> bool:
@@ -75,36 +85,38 @@ class AdaptiveStep:
         n_steps = dual.steps
         if dual.primal_steps % _STEPS_PER_GUESS == 0 or n_steps < 2 * _STEPS_PER_GUESS:
             return True
-        broken_share = (dual.dual_multipliers * self.slopes).square() / self.squares
-        return bool(broken_share.min() * dual.horizon < n_steps / 2)
+        # That count only grows, unless it is an aggregate's.
+        if self.fewest_broken < n_steps / 2 or self.has_aggregates:
+            shares = (self.multipliers * self.slopes) ** 2 / self.squares
+            self.fewest_broken = float(shares.min()) * dual.horizon
+        return self.fewest_broken < n_steps / 2
 
     def observe(self, violations: Violations) -> None:
         """Add a batch to the next dual step, so that none misses a rare violation."""
-        dual = self.dual
         if violations.slopes is not None:
-            earlier = dual.dual_slopes.clone()
-            slopes = dual.dual_slopes.clamp_(min=violations.slopes)
-            dual.dual_multipliers.mul_((earlier / slopes).where(earlier > 0, 1))
+            guessed = self.guessed_slopes
+            steeper = np.maximum(guessed, violations.slopes)
+            was_guessed = guessed > 0
+            self.multipliers[was_guessed] *= guessed[was_guessed] / steeper[was_guessed]
+            guessed[:] = steeper
             self._read_slopes()
-        v = violations.strict_violation / self.slopes
-        counted = v / (v + SMALL_VIOLATION)
-        if self.rules.steers_aggregates:
-            counted = v.where(self.is_aggregate, counted)
-        dual.dual_gathered.add_(counted)
+        violation = violations.strict_violation
+        counted = violation / (abs(violation) + SMALL_VIOLATION * self.slopes)
+        if self.has_aggregates:
+            np.divide(violation, self.slopes, out=counted, where=self.is_aggregate)
+        self.gathered += counted
 
     def ascend(self, violations: Violations, decay: float) -> float:
         dual = self.dual
         # `partial_fit` and `warm_start` can go on far beyond the planned steps.
         alpha = decay / max(dual.horizon, dual.primal_steps / 2) ** 0.5
-        strengths = dual.dual_multipliers * self.slopes
-        gathered = dual.dual_gathered
-        raised = (
-            strengths.square().addcmul_(gathered, self.squares, value=alpha**2).sqrt_()
-        )
-        if self.rules.steers_aggregates:
+        strengths = self.multipliers * self.slopes
+        gathered = self.gathered
+        raised = np.sqrt(strengths**2 + alpha**2 * abs(gathered) * self.squares)
+        if self.has_aggregates:
             # An aggregate takes plain signed steps, whose mean is 0 where it is just met.
-            signed = (strengths + alpha * gathered).clamp_(min=0)
-            raised = signed.where(self.is_aggregate, raised)
-        torch.div(raised, self.slopes, out=dual.dual_multipliers)
-        gathered.zero_()
+            signed = np.maximum(strengths + alpha * gathered, 0)
+            raised = np.where(self.is_aggregate, signed, raised)
+        self.multipliers[:] = raised / self.slopes
+        gathered[:] = 0
         return alpha

@@ -39,6 +39,8 @@ def upgrade(
         _keep_showing_groups(attributes)
     if version < 5 and "_targets" in attributes:
         _from_version_4(attributes, net)
+    if attributes.get("inference_precision") == "int8":
+        attributes["inference_precision"] = "float32"
 
 
 def upgrade_restored(version: int, estimator: Any) -> None:

@@ -277,8 +277,11 @@ class LabelHead(StructuredHead[Tensor]):
         return model.log_marginals(of_not=scale == "log_not")
 
     def probabilities(self, scores: Tensor, batch: Batch) -> Iterator[Probabilities]:
-        whole = functools.cache(partial(self._soft, scores, batch))
-        for part in batch.parts:
+        whole: Callable[[str], Tensor] = partial(self._soft, scores, batch)
+        parts = batch.parts
+        if len(parts) > 1:
+            whole = functools.cache(whole)
+        for part in parts:
             yield self.view(part, partial(_of_part, whole, part), hard=False)
 
     def indicators(self, codes: np.ndarray, batch: Batch) -> Iterator[Probabilities]:

@@ -30,8 +30,11 @@ def as_float64(scores: Tensor) -> np.ndarray:
 
 def like(values: np.ndarray, scores: Tensor) -> Tensor:
     """Make a tensor of `values`, with the type and the device of `scores`."""
+    tensor = torch.from_numpy(values)
     # The cast comes first, since a device may lack float64.
-    return torch.from_numpy(values).to(scores.dtype).to(scores.device)
+    if tensor.dtype != scores.dtype:
+        tensor = tensor.to(scores.dtype)
+    return tensor if scores.is_cpu else tensor.to(scores.device)
 
 
 def object_array(items: Sequence[object]) -> np.ndarray:
@@ -62,7 +65,9 @@ def concatenated_ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def dense(values: Any) -> np.ndarray:
-    return values.toarray() if sparse.issparse(values) else values
+    # The first test is by far the faster.
+    is_dense = isinstance(values, np.ndarray) or not sparse.issparse(values)
+    return values if is_dense else values.toarray()
 
 
 def sample_weights(given: object, n_samples: int) -> np.ndarray:

@@ -23,6 +23,9 @@ def column_names(data: object) -> list[Hashable] | None:
 
 def column_of(table: Any, position: int) -> Any:
     """Return one column of a frame or a matrix, in its own type."""
+    # narwhals would first check the names of all columns.
+    if nw.dependencies.is_pandas_dataframe(table):
+        return table.iloc[:, position]
     if sparse.issparse(table):
         return table[:, [position]].toarray()[:, 0]
     if is_frame(table):

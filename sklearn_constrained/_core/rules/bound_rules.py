@@ -108,24 +108,23 @@ class BoundRules:
         self,
         p: BaseProbabilities,
         skipped: Container[BoundRule] = (),
-        call: Callable[[UserRule, BaseProbabilities], Tensor] = UserRule.values,
+        of_function: Callable[[UserRule, BaseProbabilities], Tensor] | None = None,
     ) -> Tensor:
         """Return (K,): the hinged values, or in hard `p` the broken instances, summed.
 
         An aggregate is signed, and is credited to every sample, or word, of the batch.
-        `call` gives the values of the user's rules, which training also inspects.
+        `of_function` gives the totals of the user's rules, which training also inspects.
         """
         totals = []
         for rule in self.rules:
             if rule in skipped:
                 totals.append(p.tensor.new_zeros(len(rule.names)))
                 continue
+            if of_function and isinstance(rule, UserRule):
+                totals.append(of_function(rule, p))
+                continue
             total = rule.fast_totals(p)
-            if total is None:
-                values = call(rule, p) if isinstance(rule, UserRule) else rule.values(p)
-                add_up = _credited if rule.is_aggregate else _summed
-                total = add_up(values, p)
-            totals.append(total)
+            totals.append(added_up(rule, rule.values(p), p) if total is None else total)
         if len(totals) == 1:
             return totals[0]
         return torch.cat(totals) if totals else p.tensor.new_zeros(0)
@@ -161,7 +160,10 @@ def per_sample(instances: Tensor) -> Tensor:
     return instances.flatten(1, -2).sum(1) if instances.ndim > 2 else instances
 
 
-def _summed(values: Tensor, p: BaseProbabilities) -> Tensor:
+def added_up(rule: BoundRule, values: Tensor, p: BaseProbabilities) -> Tensor:
+    """Return a rule's entries of `BoundRules.totals`."""
+    if rule.is_aggregate:
+        return _credited(values, p)
     by_sample = per_sample(_hinge(values, p))
     weights = p._weights
     return by_sample.sum(0) if weights is None else weights.to(by_sample) @ by_sample

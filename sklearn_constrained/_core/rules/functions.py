@@ -52,13 +52,17 @@ class UserRule(BoundRule):
         self.names = list(map(str, names))
 
     def unchecked(self, p: BaseProbabilities) -> Tensor:
-        values = self._call(p)
+        """Return the values, which may be NaN or infinite."""
+        values = self._call(p._for_functions)
         self._check_type_and_shape(values, p)
         values = values.to(p.tensor)
-        return values if self.is_family else values[..., None]
+        return values if self.is_family else values.unsqueeze(-1)
 
     def values(self, p: BaseProbabilities) -> Tensor:
-        values = self.unchecked(p)
+        return self.finite(self.unchecked(p), p)
+
+    def finite(self, values: Tensor, p: BaseProbabilities) -> Tensor:
+        """Raise for a value that is no measure of a violation."""
         # Minus infinity satisfies a hinged rule, but no aggregate.
         sizes = values.detach()
         if self.is_aggregate:
@@ -79,7 +83,6 @@ class UserRule(BoundRule):
         return values
 
     def _call(self, p: BaseProbabilities) -> Tensor:
-        p = p._for_functions()
         shared = p.tensor
         name = self.names[0]
         n_changes = shared._version
@@ -134,7 +137,7 @@ class UserRule(BoundRule):
 
 
 class GradientCheck:
-    """Calls the user's rules in training, and raises for one that gives no gradient.
+    """Raises for a rule of the user's that is broken in training, but gives no gradient.
 
     Its multiplier would climb, and the weights would never notice.
     """
@@ -143,13 +146,12 @@ class GradientCheck:
         self._passed: set[UserRule] = set()
         self._idle_batches: Counter[UserRule] = Counter()
 
-    def __call__(self, rule: UserRule, p: BaseProbabilities) -> Tensor:
-        values = rule.values(p)
+    def __call__(self, rule: UserRule, values: Tensor, p: BaseProbabilities) -> None:
         if rule in self._passed or not torch.is_grad_enabled():
-            return values
+            return
         tables = _differentiable(p)
         if not tables or not (values > _ROUNDING).any():
-            return values
+            return
         if values.requires_grad:
             if any(x.any() for x in _gradients(values.relu().sum(), tables)):
                 self._passed.add(rule)
@@ -162,7 +164,6 @@ class GradientCheck:
                 "cannot act on it. A comparison, rounding and .detach() all lose it. Write "
                 "a difference, such as p['a'] - p['b'], or state the rule as a Predicate."
             )
-        return values
 
 
 def _differentiable(p: BaseProbabilities) -> dict[str, Tensor]:

@@ -85,3 +85,11 @@ class PartProbabilities(Probabilities):
     def _select(self, scale: str, columns: int | list[int] | slice) -> Tensor:
         table = self._table(scale)
         return table if columns == slice(None) else table[..., columns]
+
+    def _copy_of(self, scale: str, columns: int | list[int]) -> Tensor:
+        if self._unit == "arc":
+            return super()._copy_of(scale, columns)
+        table = self._table(scale)
+        if isinstance(columns, int):
+            return torch.select_copy(table, -1, columns)
+        return table[..., columns]

@@ -92,7 +92,7 @@ class Validation(Callback):
             "weights": {
                 k: v for k, v in net.module_.state_dict().items() if k not in frozen
             },
-            "multipliers": {k: v for k, v in net.criterion_.named_buffers() if v.ndim},
+            "multipliers": dict(net.criterion_.named_buffers()),
             "spare": net.average_.spare if net.average_ else {},
             "found": net.head.found,
         }

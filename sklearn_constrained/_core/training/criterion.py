@@ -1,5 +1,7 @@
 """The multipliers of an estimator."""
 
+from typing import Self
+
 import torch
 from torch import nn
 
@@ -35,6 +37,10 @@ class Criterion(Lagrangian):
         if weight.dtype in (torch.float64, torch.complex128):
             self.double()
         self.eval()
+
+    def to(self, *args: object, **kwargs: object) -> Self:
+        """Stay on the CPU, which takes the dual steps."""
+        return self
 
     def _name_constraints(self) -> list[str]:
         return self.names

@@ -26,6 +26,7 @@ from sklearn_constrained._core.training.optimizer_state import (
 from sklearn_constrained._core.training.process_group import ProcessGroup
 from sklearn_constrained._core.training.randomness import seed_torch
 from sklearn_constrained._core.training.skorch_callbacks import (
+    batch_listeners,
     begin_training,
     has_run_out_of_patience,
 )
@@ -41,6 +42,8 @@ class Objective(NamedTuple):
     terms: list[Term]
     # They run before the net's own callbacks.
     callbacks: list[Callback]
+    # Takes what computes the gradients, as an optimizer's `step` does.
+    update_weights: Callable[[Callable[[], Tensor]], object]
     # The weight of the task's own loss.
     label_weight: float
     # None if no rule has a multiplier.
@@ -70,6 +73,7 @@ class PrimalDualNet(NeuralNet):
     callbacks_: list[tuple[str, Callback]]
     criterion_: Criterion
     objective_: Objective
+    n_threads_: int
     prefixes_: ClassVar = [*NeuralNet.prefixes_, "optimizer"]
 
     def __init__(
@@ -181,6 +185,7 @@ class PrimalDualNet(NeuralNet):
         self.named_weights_ = list(self.module_.named_parameters())
         own = self.callbacks_
         self.callbacks_ = [*((type(x).__name__, x) for x in objective.callbacks), *own]
+        self.listeners_ = batch_listeners(self)
         try:
             begin_training(self, X=X, y=y)
             if checkpoint is not None:
@@ -191,7 +196,7 @@ class PrimalDualNet(NeuralNet):
             self._set_training(False)
             self.module_.zero_grad()
             self.callbacks_ = own
-            del self.objective_
+            del self.objective_, self.listeners_
             if self.verbose:
                 dict(own)["progress"].close()
         return self
@@ -212,7 +217,7 @@ class PrimalDualNet(NeuralNet):
             self.notify("on_epoch_begin", **datasets)
             self._set_training(True)
             self.counts_: Counter[str] = Counter()
-            self.run_single_epoch(batches, True, "train", self.train_step)
+            self._train_epoch(batches)
             self._set_training(False)
             # Pool what each process learned on its own, such as batch-norm statistics.
             if group.size > 1:
@@ -228,6 +233,23 @@ class PrimalDualNet(NeuralNet):
             if checkpoint is not None:
                 checkpoint.write(self)
         return self
+
+    def _train_epoch(self, batches: BatchIterator) -> None:
+        """Do what skorch's `run_single_epoch` does, without its search for a batch's length."""
+        row = self.history[-1]
+        for batch in batches:
+            record: dict[str, object] = {}
+            row["batches"].append(record)
+            self._notify_listeners("on_batch_begin", batch)
+            step = self.train_step(batch)
+            record["train_loss"] = step["loss"].item()
+            record["train_batch_size"] = len(batch)
+            self._notify_listeners("on_batch_end", batch, **step)
+        row["train_batch_count"] = len(batches)
+
+    def _notify_listeners(self, hook: str, batch: Batch, **arguments: object) -> None:
+        for listener in self.listeners_[hook]:
+            listener(self, batch=batch, training=True, **arguments)
 
     def _trainable(self) -> list[Tensor]:
         return [weight for _, weight in self.named_weights_ if weight.requires_grad]
@@ -262,7 +284,7 @@ class PrimalDualNet(NeuralNet):
         is_best = value < next(earlier, math.inf)
         self.history[-1].update({key: value, f"{key}_best": is_best})
 
-    def train_step(self, batch: Batch, **fit_params: object) -> dict[str, object]:
+    def train_step(self, batch: Batch, **fit_params: object) -> dict[str, Any]:
         """Take a dual step if one is due, and then a primal step, on one forward pass."""
         dual = self.criterion_
         meter = self.objective_.meter
@@ -275,9 +297,8 @@ class PrimalDualNet(NeuralNet):
             alpha = dual.dual_step(violations, meter.step)
             if alpha is not None:
                 strict = violations.strict_violation
-                self.dual_history_.append(
-                    dual.primal_steps, alpha, strict, dual.dual_multipliers
-                )
+                multipliers = dual.dual_multipliers.numpy()
+                self.dual_history_.append(dual.primal_steps, alpha, strict, multipliers)
         ready = [(loss, violations)]
 
         def gradients() -> Tensor:
@@ -285,9 +306,11 @@ class PrimalDualNet(NeuralNet):
             loss, violations = ready.pop() if ready else self._forward(batch, step)
             return self._backward(batch, loss, violations)
 
-        self.optimizer_.step(gradients)
+        self.objective_.update_weights(gradients)
         dual.primal_steps += 1
-        self.process_group.add_up([step["loss"]])
+        if self.process_group.size > 1:
+            step["loss"] = step["loss"].clone()
+            self.process_group.add_up([step["loss"]])
         return step
 
     def get_loss(
@@ -316,7 +339,7 @@ class PrimalDualNet(NeuralNet):
                 if getattr(term, "is_task_loss", False):
                     shown = shown + summand
         if not step:
-            step.update(loss=shown.detach().clone(), y_pred=scores)
+            step.update(loss=shown.detach(), y_pred=scores)
         meter = objective.meter
         if meter is None:
             return loss, None
@@ -341,12 +364,7 @@ class PrimalDualNet(NeuralNet):
             self._add_up_gradients(loss)
         if self.max_grad_norm is not None:
             torch.nn.utils.clip_grad_norm_(self._trainable(), self.max_grad_norm)
-        self.notify(
-            "on_grad_computed",
-            named_parameters=weights,
-            batch=batch,
-            training=True,
-        )
+        self._notify_listeners("on_grad_computed", batch, named_parameters=weights)
         return loss
 
     def _add_up_gradients(self, value: Tensor) -> None:

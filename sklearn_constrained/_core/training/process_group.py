@@ -54,10 +54,6 @@ class ProcessGroup:
         for tensor, total in zip(pooled, totals, strict=True):
             tensor.copy_(total.view_as(tensor))
 
-    def take_largest(self, tensor: Tensor) -> None:
-        if self.size > 1:
-            distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
-
 
 def _leave() -> None:
     if distributed.is_initialized():

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -152,6 +152,16 @@ def _objection(callback: Any, data: TrainingData) -> str | None:
     ):
         return "It needs validation data: pass X_val and y_val, or set early_stopping=True."
     return None
+
+
+def batch_listeners(net: NeuralNet) -> dict[str, list[Callable[..., object]]]:
+    """List, for each hook that a step calls, the callbacks' methods that do something."""
+    listeners = {}
+    for hook in ("on_batch_begin", "on_grad_computed", "on_batch_end"):
+        idle = getattr(callbacks.Callback, hook)
+        methods = (getattr(callback, hook) for _, callback in net.callbacks_)
+        listeners[hook] = [x for x in methods if getattr(x, "__func__", x) is not idle]
+    return listeners
 
 
 def schedulers(net: NeuralNet) -> list[Any]:

@@ -51,7 +51,8 @@ class Table(Samples):
     @property
     def stays_sparse(self) -> bool:
         """Whether the module gets sparse tensors."""
-        return self.keep_sparse and sparse.issparse(self.features)
+        is_array = isinstance(self.features, np.ndarray)
+        return self.keep_sparse and not is_array and sparse.issparse(self.features)
 
     def _visible_columns(self, values: np.ndarray) -> np.ndarray:
         return values if self.visible is None else values[:, self.visible]

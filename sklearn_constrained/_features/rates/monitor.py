@@ -53,12 +53,13 @@ class RateMonitor(Callback):
     def on_epoch_begin(self, net: NeuralNet, **kwargs: object) -> None:
         if self.is_held_out:
             seen, new = self._excesses(net)
-            net.objective_.meter.tightening = (new - seen).nan_to_num(0).clamp(min=0)
+            tightening = (new - seen).nan_to_num(0).clamp(min=0)
+            net.objective_.meter.tightening = tightening.numpy()
 
     def missed(self, net: NeuralNet) -> dict[str, float]:
         """Return how far the predictions exceed each bound that they miss, the worst first."""
         # The user's own rate may be in other units, such as percent.
-        units = net.criterion_.dual_slopes.clamp(min=1).cpu()
+        units = net.criterion_.dual_slopes.clamp(min=1)
         worst = self._excesses(net).amax(0) / units
         pairs = zip(self.rules.names, worst.tolist(), strict=True)
         ranked = sorted(pairs, key=lambda x: -x[1])

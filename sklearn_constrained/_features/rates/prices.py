@@ -7,7 +7,8 @@ group, it charges by the chance of each group, which the other columns give.
 A price list is plain data, so that model files hold it.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,18 +69,30 @@ def _numbers(name: Hashable, encoding: Encoding, context: Context) -> np.ndarray
 def _features(columns: list[Any], context: Context) -> sparse.csr_array:
     """Mark the category, the bin between quantiles, or the hashed words of each column."""
     blocks = []
+    for is_text, run in itertools.groupby(columns, lambda x: x[1] is None):
+        if is_text:
+            blocks += [_words(context.typed(name).values) for name, _, _ in run]
+        else:
+            blocks.append(_bins(run, context))
+    return sparse.hstack(blocks, "csr") if len(blocks) > 1 else blocks[0]
+
+
+def _words(texts: np.ndarray) -> sparse.csr_array:
+    return _WORDS.transform(x if isinstance(x, str) else "" for x in texts)
+
+
+def _bins(columns: Iterable[Any], context: Context) -> sparse.csr_array:
+    places = []
+    width = 0
     for name, fields, edges in columns:
-        if fields is None:
-            texts = context.typed(name).values
-            blocks.append(
-                _WORDS.transform(x if isinstance(x, str) else "" for x in texts)
-            )
-            continue
-        places = np.searchsorted(edges, _numbers(name, Encoding(**fields), context))
-        n_rows = len(places)
-        entries = np.ones(n_rows), places, np.arange(n_rows + 1)
-        blocks.append(sparse.csr_array(entries, (n_rows, len(edges) + 1)))
-    return sparse.hstack(blocks, "csr")
+        values = _numbers(name, Encoding(**fields), context)
+        places.append(width + edges.searchsorted(values))
+        width += len(edges) + 1
+    marked = np.array(places).T.ravel()
+    starts = np.arange(0, len(marked) + 1, len(places))
+    return sparse.csr_array(
+        (np.ones(len(marked)), marked, starts), (len(starts) - 1, width)
+    )
 
 
 def learn_groups(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ from sklearn_constrained._core.structures.structure import Structure
 from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._data.columns import Context
 from sklearn_constrained._logic.structures.classes import Classes
+from sklearn_constrained._logic.structures.label_sets import LabelSets
 from sklearn_constrained._tasks.classifier.listing import marginals_under_functions
 from sklearn_constrained._tasks.label_head import LabelHead
 from sklearn_constrained._utils.arrays import as_array, as_float64, like
@@ -59,6 +61,30 @@ class ClassHead(LabelHead):
     refine: Callable[["ClassHead", Tensor], Tensor] | None = None
     shifters: tuple[Callable[[Found, Context], Iterable[Shift]], ...] = ()
     decide_jointly: DecideJointly | None = None
+
+    @cached_property
+    def _has_plain_loss(self) -> bool:
+        """Whether the loss is the cross-entropy of free classes or labels."""
+        loss = self.loss
+        is_log_loss = not (loss.hinge or loss.margin) and loss.class_weights is None
+        is_free = type(self.model) in (Classes, LabelSets) and not self.link
+        return is_log_loss and is_free
+
+    def __call__(self, scores: Tensor, batch: Batch) -> Tensor:
+        if (
+            not self._has_plain_loss
+            or batch.weights is not None
+            or np.count_nonzero(batch.gold < 0)
+        ):
+            return super().__call__(scores, batch)
+        # The same in one operation, since most steps come here.
+        logits = self.parts_of(scores)
+        gold = batch.tensor(batch.gold)
+        if self.is_set:
+            return functional.binary_cross_entropy_with_logits(
+                logits, gold.to(logits.dtype), reduction="sum"
+            )
+        return functional.cross_entropy(logits, gold.long(), reduction="sum")
 
     def parts_of(self, scores: Tensor) -> Tensor:
         """Add up the module's scores for each part."""

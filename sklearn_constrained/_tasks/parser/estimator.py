@@ -14,8 +14,8 @@ from sklearn_constrained._core.rules.protocol import Constraints
 from sklearn_constrained._features.heuristics.feature import Heuristics
 from sklearn_constrained._features.teacher import SELF_TRAINING, TreeTeacher
 from sklearn_constrained._tasks.docstrings import with_shared_docs
+from sklearn_constrained._tasks.parser.bfloat16 import in_bfloat16
 from sklearn_constrained._tasks.parser.head import TreeHead
-from sklearn_constrained._tasks.parser.int8 import quantized_module
 from sklearn_constrained._tasks.parser.scores import attachment_scores
 from sklearn_constrained._tasks.parser.targets import FIRST_TAG, TreeTargets
 from sklearn_constrained._tasks.parser.task import TreeParams, TreeTask
@@ -64,9 +64,9 @@ class StructuredSVMParser(SentenceEstimator[TreeTask, TreeHead], TreeParams):
     tasks : tuple of str, default=()
         Fields of the training words, such as ``"upos"``, that the parser also learns to
         predict. New sentences do not need them, and their trees carry them as ``tags``.
-    inference_precision : {"float32", "int8"}, default="float32"
-        ``"int8"`` rounds the layers that score arcs and relations, and changes a few doubtful
-        arcs. Where it cannot run, it warns and uses float32. It can be changed after the fit.
+    inference_precision : {"float32", "bfloat16"}, default="float32"
+        ``"bfloat16"`` predicts faster, and changes a few doubtful arcs. On a processor that
+        lacks it, it warns and uses float32. It can be changed after the fit.
     label_names : list of str, default=None
         Relations to know besides those in y, so that a rule can name one that a fold lacks.
     {sentence_parameters}
@@ -96,7 +96,7 @@ class StructuredSVMParser(SentenceEstimator[TreeTask, TreeHead], TreeParams):
         | {
             "arc_scorer": [StrOptions({"biaffine", "mlp"})],
             "decoder": [StrOptions({"auto", "eisner", "mst"})],
-            "inference_precision": [StrOptions({"float32", "int8"})],
+            "inference_precision": [StrOptions({"float32", "bfloat16"})],
             "tasks": [list, tuple],
             "cost": [POSITIVE, Mapping, "array-like", None],
             "label_names": ["array-like", None],
@@ -210,13 +210,10 @@ class StructuredSVMParser(SentenceEstimator[TreeTask, TreeHead], TreeParams):
         return self._task.decoder
 
     def _module_for_prediction(self) -> tuple[torch.nn.Module, torch.device]:
-        net = self.net_
         module, device = super()._module_for_prediction()
         if self.inference_precision == "float32":
             return module, device
-        # Validation predicts while the weights still change.
-        key = [str(device), net.criterion_.primal_steps]
-        return net.prepared_.made("int8", key, lambda: quantized_module(module)), device
+        return in_bfloat16(module, device), device
 
     @with_shared_docs
     def fit(

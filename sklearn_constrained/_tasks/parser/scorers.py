@@ -178,7 +178,8 @@ class ParserHead(nn.Module):
 
     def forward(self, words: Tensor, lengths: Tensor) -> ParserScores:
         tags = None if self.tags is None else self.tags(words)
-        candidates = torch.cat([self.root.expand(len(words), 1, -1), words], 1)
+        root = self.root.to(words.dtype).expand(len(words), 1, -1)
+        candidates = torch.cat([root, words], 1)
         positions = torch.arange(candidates.shape[1], device=words.device)
         is_padding = positions > lengths[:, None, None]
         is_loop = positions == positions[1:, None]

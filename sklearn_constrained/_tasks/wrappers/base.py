@@ -25,6 +25,7 @@ from sklearn_constrained._data.tables.inputs import (
 from sklearn_constrained._storage.model_file import save_model
 from sklearn_constrained._storage.pickling import pickled_state, restore_pickle
 from sklearn_constrained._tasks.wrappers.hiding import Hiding
+from sklearn_constrained._utils.frames import as_matrix_if_uniform
 from sklearn_constrained._utils.types import FilePath
 
 
@@ -97,7 +98,9 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
         samples = GivenSamples(X, n_rows, names, self._column_types)
         if self._inputs is not None:
             X = as_table(X)
-            samples.columns, _ = self._inputs.columns_of(X, X, "X")
+            samples.columns, _ = self._inputs.columns_of(
+                X, as_matrix_if_uniform(X), "X"
+            )
         return samples
 
     def _batches(self, X: object, values: np.ndarray, more: int = 0) -> Iterator[Batch]:

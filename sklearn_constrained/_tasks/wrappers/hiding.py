@@ -41,16 +41,22 @@ class Hiding(NamedTuple):
         )
         return cls(inputs, frozen is None)
 
-    def __call__(self, X: object) -> object:
+    def __call__(self, X: Any) -> object:
         inputs = self.inputs
         if inputs is None:
             return X
         X = as_table(X)
         _, present = inputs.columns_of(X, X, "X")
+        hidden = inputs.hidden
+        if self.keeps_places and present == hidden and hasattr(X, "isetitem"):
+            # pandas can do it without a copy of the other columns.
+            X = X.copy(deep=False)
+            for position in hidden:
+                X.isetitem(position, np.zeros(len(X), int))
+            return X
         visible = without_hidden(X, present, "X")
         if not self.keeps_places:
             return visible
-        hidden = inputs.hidden
         names = [inputs.names[i] for i in hidden] if inputs.names else hidden
         places = np.r_[np.delete(np.arange(inputs.n_columns), hidden), hidden]
         return _safe_indexing(_with_zeros(visible, names), places.argsort(), axis=1)

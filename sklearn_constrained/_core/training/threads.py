@@ -1,0 +1,65 @@
+"""Train on one thread where more would gain nothing.
+
+Threads wait for each other in every operation, which on a busy machine takes many times as
+long as a small step itself.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from sklearn_constrained._core.training.randomness import borrowed_generator
+from sklearn_constrained._data.batches import Batch
+
+# In a forward pass. Two threads are 1.2 times as slow as one at 1.7 million, and 1.2 times
+# as fast at 6.5 million.
+_FEWEST_PRODUCTS = 3_000_000
+
+
+def useful_threads(module: nn.Module, batch: Batch) -> int:
+    """Return torch's own number of threads, or 1 if a step on such a batch is small."""
+    available = torch.get_num_threads()
+    if available == 1 or torch.device(batch.device).type != "cpu":
+        return available
+    n_weights = sum(x.numel() for x in module.parameters())
+    if n_weights * batch.size >= _FEWEST_PRODUCTS:
+        return available
+    return available if _count_products(module, batch) >= _FEWEST_PRODUCTS else 1
+
+
+@torch.no_grad()
+def _count_products(module: nn.Module, batch: Batch) -> int:
+    """Count the multiplications by weights, which a convolution uses many times a sample."""
+    counts = []
+
+    def count(layer: nn.Module, inputs: object, output: object) -> None:
+        first = output[0] if isinstance(output, tuple) else output
+        for weight in layer.parameters(recurse=False):
+            if isinstance(first, Tensor) and weight.ndim > 1:
+                counts.append(first.numel() * weight[0].numel())
+
+    with ExitStack() as stack, borrowed_generator("cpu"):
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        for layer in module.modules():
+            if isinstance(layer, torch.jit.ScriptModule):
+                # It takes no hooks.
+                return _FEWEST_PRODUCTS
+            stack.enter_context(layer.register_forward_hook(count))
+        batch.scored_by(module.eval())
+    return sum(counts)
+
+
+@contextmanager
+def torch_threads(n_threads: int) -> Iterator[None]:
+    """Set torch's number of threads, and put it back afterwards."""
+    before = torch.get_num_threads()
+    if n_threads == before:
+        yield
+        return
+    torch.set_num_threads(n_threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

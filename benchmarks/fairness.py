@@ -2,7 +2,7 @@
 
 Usage: python fairness.py [PART ...] [dev]
 
-The parts are wrapper, network, estimators, small, fairlearn, policy and cost.
+The parts are wrapper, network, estimators, small, fairlearn, policy, one_row and cost.
 """
 
 import functools
@@ -40,6 +40,13 @@ RULES = {
     "Precision at least 0.8 or 0.6": lambda name: c.MinPrecision(True, SETS[name]),
     "At most 0.1 positive": lambda name: c.MaxRate(True, 0.1),
 }
+
+POLICY = """
+overdrawn: BILL_AMT1 > 1.0 * LIMIT_BAL -> not approve
+increasing(LIMIT_BAL, approve)
+demographic_parity(sex, 0.03, label=approve)
+min_recall(decline, 0.6)
+"""
 
 # Every kind of estimator is tried under these, with 2,000 rows and 40 splits.
 USUAL = {"Parity within 0.08": lambda name: c.DemographicParity("sex", 0.08)} | {
@@ -222,23 +229,38 @@ def fairlearn():
 
 def policy():
     """All kinds of rule at once, on the credit data."""
-    rules = """
-    overdrawn: BILL_AMT1 > 1.0 * LIMIT_BAL -> not approve
-    increasing(LIMIT_BAL, approve)
-    demographic_parity(sex, 0.03, label=approve)
-    min_recall(decline, 0.6)
-    """
     rows = []
     for seed in SPLITS[:5]:
         train, new = (
             (X, np.where(y, "decline", "approve"))
             for X, y in split("credit_default", seed)
         )
-        model = estimator("wrapper", rules, seed).fit(*train)
+        model = estimator("wrapper", POLICY, seed).fit(*train)
         report = violation_report(model, *new)
         rows.append(
             {"accuracy": f"{model.score(*new):.3f}"}
             | {k: x.count for k, x in report.items()}
+        )
+    print_table(rows)
+
+
+def one_row():
+    """Under a whole policy, five folds' models decide below 10,000 rows, and one above."""
+    rows = []
+    for n_rows, n_models in ((6000, 5), (12_000, 1)):
+        (X, y), _ = split("credit_default", 0, n_rows)
+        model = estimator("wrapper", POLICY, 0).fit(
+            X, np.where(y, "decline", "approve")
+        )
+        calls = {"ours": model.predict, "one model": model.estimator_.predict_proba}
+        times = race({k: functools.partial(x, X[:1]) for k, x in calls.items()}, 300)
+        ratio = times["ours"] / (n_models * times["one model"])
+        rows.append(
+            {
+                "training rows": n_rows,
+                "ms": f"{1000 * times['ours']:.1f}",
+                "ratio to the models' own calls": f"{ratio:.1f}",
+            }
         )
     print_table(rows)
 
@@ -291,6 +313,7 @@ if __name__ == "__main__":
         "small",
         "fairlearn",
         "policy",
+        "one_row",
         "cost",
     ]:
         coverage(part) if part in ("wrapper", "network") else globals()[part]()

@@ -1,6 +1,9 @@
 """Tell which rule changed each decision."""
 
+import gc
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -61,13 +64,14 @@ def explain_predictions(model: object, X: object) -> Any:
     head = inner._head()
     chunks = list(inner._unruled(X))
     bare = np.concatenate([x.codes for x in chunks])
-    final = np.concatenate([x.codes for x in inner._predictions(X, None).chunks(0)])
+    joint = inner._joint_decision(X) if getattr(head, "decide_jointly", None) else None
+    final = joint.codes if joint else np.concatenate([x.decisions for x in chunks])
     n_rows = len(bare)
     probability = np.zeros(n_rows)
     causes: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(n_rows, bool))
     conditions: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(n_rows, bool))
     enforced = [*head.valid.rules.to_enforce, *head.choices.functions.rules]
-    for batch, codes, changed, chance, preferred in chunks:
+    for batch, codes, _, changed, chance, preferred in chunks:
         rows = batch.rows
         probability[rows] = chance
         for refused in (codes, *preferred):
@@ -83,20 +87,31 @@ def explain_predictions(model: object, X: object) -> Any:
             _mark(
                 conditions, rows, rule.names, everywhere if applies is None else applies
             )
-    if getattr(head, "decide_jointly", None):
-        causes |= inner._joint_decision(X).causes()
+    if joint:
+        causes |= joint.causes()
     is_changed = (bare != final).reshape(n_rows, -1).any(1)
-    prediction, without_rules = (
-        dense(inner._targets.decode(x)).tolist() for x in (final, bare)
-    )
-    table = {
-        "prediction": prediction,
-        "without_rules": without_rules,
-        "rules": _names({k: x & is_changed for k, x in causes.items()}, n_rows),
-        "probability": probability,
-        "applied": _names(conditions, n_rows),
-    }
+    decode = inner._targets.decode
+    with _without_garbage_collection():
+        table = {
+            "prediction": dense(decode(final)).tolist(),
+            "without_rules": dense(decode(bare)).tolist(),
+            "rules": _names({k: x & is_changed for k, x in causes.items()}, n_rows),
+            "probability": probability,
+            "applied": _names(conditions, n_rows),
+        }
     return pandas.DataFrame(table, index=index)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A list for each row would set off collections that take most of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _mark(

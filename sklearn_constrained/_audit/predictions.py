@@ -51,6 +51,8 @@ class Unruled(NamedTuple):
 
     batch: Batch
     codes: np.ndarray
+    # What it predicts under the rules on single rows.
+    decisions: np.ndarray
     changed: dict[str, np.ndarray]
     # The model's probability of `codes`, and other outputs that it prefers to its decisions.
     probability: np.ndarray | float = np.nan

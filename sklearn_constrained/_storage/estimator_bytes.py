@@ -18,6 +18,10 @@ _TRUSTED = [
 ]
 
 
+class Untrusted(Exception):
+    """Some types could run code, so nothing was unpacked."""
+
+
 @dataclass
 class Packed:
     """An estimator as bytes, with the version of scikit-learn that made them, if known."""
@@ -33,14 +37,18 @@ class Packed:
         try:
             with warnings.catch_warnings(action="ignore"):
                 data = skops.io.dumps(_with_sorted_vocabularies(estimator))
-                skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data))
+                packed = cls(np.frombuffer(data, np.uint8), sklearn.__version__)
+                try:
+                    packed.unpack([])
+                except Untrusted:
+                    packed.unpack(list(packed.untrusted([])))
         # What skops raises depends on the object that it cannot handle.
         except Exception as error:
             raise ValueError(
                 f"A model file cannot hold this {parameter}: {error}. Replace a lambda or a "
                 "local function by one that can be imported, or store the model with pickle."
             ) from error
-        return cls(np.frombuffer(data, np.uint8), sklearn.__version__)
+        return packed
 
     def untrusted(self, trusted: Sequence[str]) -> set[str]:
         import skops.io
@@ -51,7 +59,10 @@ class Packed:
     def unpack(self, trusted: Sequence[str]) -> object:
         import skops.io
 
-        return skops.io.loads(self.data.tobytes(), trusted=[*_TRUSTED, *trusted])
+        try:
+            return skops.io.loads(self.data.tobytes(), trusted=[*_TRUSTED, *trusted])
+        except skops.io.exceptions.UntrustedTypesFoundException:
+            raise Untrusted from None
 
 
 def _with_sorted_vocabularies(estimator: object) -> object:

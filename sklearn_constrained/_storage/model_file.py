@@ -23,7 +23,7 @@ from sklearn_constrained._logic.conditions.arithmetic import _LinearRule
 from sklearn_constrained._logic.conditions.column import _Comparison
 from sklearn_constrained._logic.predicate import Predicate
 from sklearn_constrained._storage.archive import convert, read_archive, write_archive
-from sklearn_constrained._storage.estimator_bytes import Packed
+from sklearn_constrained._storage.estimator_bytes import Packed, Untrusted
 from sklearn_constrained._storage.migration import upgrade, upgrade_restored
 from sklearn_constrained._storage.pickling import (
     USER_OBJECTS,
@@ -216,12 +216,6 @@ def _fill_in_estimators(
             for k in (parameter, fitted, *_BESIDE[parameter])
             if isinstance(attributes.get(k), Packed)
         }
-        types = sorted({x for part in parts.values() for x in part.untrusted(trusted)})
-        if types:
-            raise ValueError(
-                f"{path} has types in its {parameter} that could run code. Review them, and if "
-                f"you trust the file, pass trusted={types}."
-            )
         version = parts[fitted].version if fitted in parts else None
         if version not in (None, sklearn.__version__):
             warnings.warn(
@@ -229,7 +223,16 @@ def _fill_in_estimators(
                 f"and may fail or go wrong under {sklearn.__version__}. {advice}",
                 stacklevel=4,
             )
-        attributes |= {name: part.unpack(trusted) for name, part in parts.items()}
+        try:
+            attributes |= {name: part.unpack(trusted) for name, part in parts.items()}
+        except Untrusted:
+            types = sorted(
+                {x for own in parts.values() for x in own.untrusted(trusted)}
+            )
+            raise ValueError(
+                f"{path} has types in its {parameter} that could run code. Review them, and if "
+                f"you trust the file, pass trusted={types}."
+            ) from None
 
 
 def save_model(estimator: Any, path: FilePath, *, optimizer_state: bool) -> None:

@@ -37,7 +37,7 @@ class Classes(Structure):
         """Mark the classes that are ruled out; None if none is."""
         return None if evidence.known is None else ruled_out(evidence.known)
 
-    def _masked(
+    def masked(
         self, scores: Tensor, evidence: Evidence
     ) -> tuple[Tensor, Tensor | None]:
         """Return the scores of what is possible, and the entries that have no class."""
@@ -50,7 +50,7 @@ class Classes(Structure):
         return scores.masked_fill(mask, -torch.inf), empty
 
     def log_partition(self, scores: Tensor, evidence: Evidence) -> Tensor:
-        scores, is_empty = self._masked(scores, evidence)
+        scores, is_empty = self.masked(scores, evidence)
         totals = scores.logsumexp(-1)
         if is_empty is not None:
             totals = totals.masked_fill(is_empty[..., 0], -torch.inf)
@@ -72,12 +72,12 @@ class Classes(Structure):
             gold = _beside(scores, known.argmax(1))
             return -functional.cross_entropy(scores, gold, reduction="none")
         # Normalising each entry first keeps float32 from subtracting large totals.
-        possible, _ = self._masked(scores, unlabelled)
+        possible, _ = self.masked(scores, unlabelled)
         total = possible.logsumexp(-1, keepdim=True)
         return self.log_partition(scores - total, evidence)
 
     def marginals(self, scores: Tensor, evidence: Evidence) -> Tensor:
-        scores, is_empty = self._masked(scores, evidence)
+        scores, is_empty = self.masked(scores, evidence)
         marginals = scores.softmax(-1)
         if is_empty is not None:
             marginals = marginals * ~is_empty.any(1, keepdim=True)

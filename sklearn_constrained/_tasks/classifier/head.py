@@ -64,26 +64,28 @@ class ClassHead(LabelHead):
 
     @cached_property
     def _has_plain_loss(self) -> bool:
-        """Whether the loss is the cross-entropy of free classes or labels."""
+        """Whether the loss is the cross-entropy of one class, or of free labels."""
         loss = self.loss
         is_log_loss = not (loss.hinge or loss.margin) and loss.class_weights is None
-        is_free = type(self.model) in (Classes, LabelSets) and not self.link
-        return is_log_loss and is_free
+        is_simple = isinstance(self.model, Classes | LabelSets) and not self.link
+        return is_log_loss and is_simple
 
     def __call__(self, scores: Tensor, batch: Batch) -> Tensor:
-        if (
-            not self._has_plain_loss
-            or batch.weights is not None
-            or np.count_nonzero(batch.gold < 0)
-        ):
+        model = self.model
+        is_valid = model is self.space or batch.source.is_whole_and_valid
+        is_plain = self._has_plain_loss and is_valid and batch.weights is None
+        if not is_plain or np.count_nonzero(batch.gold < 0):
             return super().__call__(scores, batch)
         # The same in one operation, since most steps come here.
         logits = self.parts_of(scores)
         gold = batch.tensor(batch.gold)
-        if self.is_set:
+        if not isinstance(model, Classes):
             return functional.binary_cross_entropy_with_logits(
                 logits, gold.to(logits.dtype), reduction="sum"
             )
+        if model is not self.space:
+            evidence = self.distribution(model, logits, batch).evidence
+            logits, _ = model.masked(logits, evidence)
         return functional.cross_entropy(logits, gold.long(), reduction="sum")
 
     def parts_of(self, scores: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ def unruled(head: ClassHead, gains: Tensor, logits: Tensor, batch: Batch) -> Unr
         changed["decision layer"] = (head.chosen(gains, batch) != final).any(1)
     scores = as_float64(head.deciding(shifted, batch).scores)
     blocked = _better_outputs(head, scores, final)
-    return Unruled(batch, head.codes(bare), changed, np.exp(as_float64(log_p)), blocked)
+    chance = np.exp(as_float64(log_p))
+    return Unruled(batch, head.codes(bare), head.codes(final), changed, chance, blocked)
 
 
 def _needed_shifts(

@@ -296,7 +296,7 @@ class ConstrainedNeuralRegressor(
     def _unruled(self, X: object) -> Iterator[Unruled]:
         head = self._head()
         return (
-            Unruled(batch, head.bare(scores), {})
+            Unruled(batch, head.bare(scores), head.predict(scores, batch), {})
             for scores, batch in self._scores(self._samples(X), head)
         )
 

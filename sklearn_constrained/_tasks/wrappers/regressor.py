@@ -164,17 +164,18 @@ default="euclidean"
         y : ndarray of shape (n_samples,) or (n_samples, n_outputs)
             In float64, and in the order of ``label_names_``.
         """
-        head = self._fitted()._head()
-        numbers, is_flat = self._estimates(X)
-        valid = head.valid
-        if head.enforced:
-            z = valid.coordinates(numbers)
-            batches = self._batches(X, z, len(valid.names))
-            numbers = joined(
-                (head.predict(torch.from_numpy(z[x.rows]), x) for x in batches),
-                len(z),
-            )
+        numbers, is_flat = self._fitted()._estimates(X)
+        numbers = self._under_rules(X, numbers)
         return numbers[:, 0] if is_flat else numbers
+
+    def _under_rules(self, X: object, numbers: np.ndarray) -> np.ndarray:
+        head = self._head()
+        if not head.enforced:
+            return numbers
+        z = head.valid.coordinates(numbers)
+        batches = self._batches(X, z, len(head.valid.names))
+        moved = (head.predict(torch.from_numpy(z[x.rows]), x) for x in batches)
+        return joined(moved, len(z))
 
     def _estimates(self, X: object) -> tuple[np.ndarray, bool]:
         """Return the estimator's numbers in our order, and whether they had one axis."""
@@ -188,8 +189,9 @@ default="euclidean"
 
     def _unruled(self, X: object) -> Iterator[Unruled]:
         numbers, _ = self._estimates(X)
+        final = self._under_rules(X, numbers)
         batches = self._batches(X, numbers)
-        return (Unruled(x, numbers[x.rows], {}) for x in batches)
+        return (Unruled(x, numbers[x.rows], final[x.rows], {}) for x in batches)
 
     def score(self, X: object, y: object, sample_weight: object = None) -> float:
         """Return the mean R² of the outputs.

@@ -127,13 +127,13 @@ def busy_machine():
     X, y = digits()
     wide = np.random.default_rng(0).standard_normal((5000, 500), np.float32)
     large = ConstrainedNeuralClassifier(
-        module_params={"hidden_layer_sizes": [1024, 1024]}, batch_size=256, max_epochs=2
+        module_params={"hidden_layer_sizes": [1024, 1024]}, batch_size=256, max_epochs=1
     )
     treebank = make_treebank(300, random_state=0)
     fits = {
         "small": lambda: ours().fit(X, y),
         "large": lambda: large.fit(wide, wide[:, 0] > 0),
-        "parser": lambda: StructuredSVMParser(max_epochs=3).fit(*treebank),
+        "parser": lambda: StructuredSVMParser(max_epochs=1).fit(*treebank),
     }
 
     def on_threads(fit, n_threads):
@@ -142,7 +142,7 @@ def busy_machine():
             return fit()
 
     def ratio(fit):
-        times = race({n: lambda n=n: on_threads(fit, n) for n in (n_cores, 1)})
+        times = race({n: lambda n=n: on_threads(fit, n) for n in (n_cores, 1)}, 3)
         return f"{times[n_cores] / times[1]:.2f}"
 
     rows = [

@@ -48,6 +48,7 @@ def convolution():
     ("width", "module", "expected"),
     [
         (10, None, 1),
+        (200, None, 1),
         (784, None, 2),
         (784, nn.Linear(784, 1), 1),
         (784, convolution(), 2),

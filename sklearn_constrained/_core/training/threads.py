@@ -18,15 +18,20 @@ from sklearn_constrained._data.batches import Batch
 _FEWEST_PRODUCTS = 3_000_000
 
 
+def threads_for(n_products: int) -> int:
+    """Return torch's own number of threads, or 1 for a pass with few multiplications."""
+    return torch.get_num_threads() if n_products >= _FEWEST_PRODUCTS else 1
+
+
 def useful_threads(module: nn.Module, batch: Batch) -> int:
-    """Return torch's own number of threads, or 1 if a step on such a batch is small."""
+    """Return the threads for training a module on batches like this one."""
     available = torch.get_num_threads()
     if available == 1 or torch.device(batch.device).type != "cpu":
         return available
     n_weights = sum(x.numel() for x in module.parameters())
     if n_weights * batch.size >= _FEWEST_PRODUCTS:
         return available
-    return available if _count_products(module, batch) >= _FEWEST_PRODUCTS else 1
+    return threads_for(_count_products(module, batch))
 
 
 @torch.no_grad()
@@ -36,9 +41,13 @@ def _count_products(module: nn.Module, batch: Batch) -> int:
 
     def count(layer: nn.Module, inputs: object, output: object) -> None:
         first = output[0] if isinstance(output, tuple) else output
+        if not isinstance(first, Tensor) or isinstance(layer, nn.Embedding):
+            return
         for weight in layer.parameters(recurse=False):
-            if isinstance(first, Tensor) and weight.ndim > 1:
-                counts.append(first.numel() * weight[0].numel())
+            if weight.ndim > 1 and first.ndim > 1:
+                # A convolution has its outputs on the second axis.
+                n_outputs = first.shape[-1 if weight.ndim == 2 else 1]
+                counts.append(weight.numel() * first.numel() // n_outputs)
 
     with ExitStack() as stack, borrowed_generator("cpu"):
         stack.enter_context(torch.compiler.set_stance("force_eager"))

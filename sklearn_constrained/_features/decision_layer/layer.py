@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sklearn_constrained._core.training.threads import threads_for, torch_threads
 from sklearn_constrained._data.tables.own_tables import Convention
 from sklearn_constrained._utils.arrays import like, to_numpy
 
@@ -63,11 +64,12 @@ def train_layer(
         "outer": np.zeros((WIDTH, n_parts)),
     }
     weights = {name: like(x, probes).requires_grad_() for name, x in start.items()}
+    n_threads = threads_for(2 * BATCH_SIZE * WIDTH * n_parts)
     optimizer = torch.optim.Adam(weights.values(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, _LARGEST_STEP, total_steps=n_steps
     )
-    with torch.enable_grad():
+    with torch.enable_grad(), torch_threads(n_threads):
         for places in rng.integers(len(probes), size=(n_steps, BATCH_SIZE)):
             optimizer.zero_grad()
             loss(refined(weights, probes[places]), places).backward()

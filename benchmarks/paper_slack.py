@@ -27,7 +27,7 @@ PAPER = WITH_UPOS | {
     },
     "batch_size": 16,
     "alpha_w": 0.001,
-    "max_epochs": 20,
+    "max_epochs": 14,
 }
 
 

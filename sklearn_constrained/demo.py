@@ -9,79 +9,92 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import torch
 from sklearn.datasets import load_digits
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import train_test_split
-from sklearn.multiclass import OneVsRestClassifier
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from tabulate import tabulate
+from torch import Tensor, nn
 
-from sklearn_constrained import (
-    ConstrainedClassifier,
-    ConstrainedNeuralClassifier,
-    StructuredSVMParser,
-)
-from sklearn_constrained.constraints import AnyOf, ExactlyOne, Iff
+from sklearn_constrained import ConstrainedNeuralClassifier, StructuredSVMParser
+from sklearn_constrained._core.training.threads import torch_threads
+from sklearn_constrained.constraints import Probabilities
 from sklearn_constrained.datasets import Sentence, Tree, make_treebank, read_conllu
-from sklearn_constrained.metrics import attachment_scores, violation_report
-
-_DIGITS = [str(digit) for digit in range(10)]
-_PROPERTIES = {"even": "02468", "prime": "2357", "large": "56789"}
+from sklearn_constrained.metrics import (
+    attachment_scores,
+    make_violation_scorer,
+    violation_report,
+)
 
 _Treebank = tuple[list[Sentence], Sequence[Tree | None]]
+# The column after the pixels of two images.
+_TOTAL = 128
 
 
-def _show_rules(n_labelled: int = 100) -> None:
+def one_digit(p: Probabilities) -> Tensor:
+    return (p.tensor.sum(1) - 1).abs()
+
+
+def adds_up(p: Probabilities) -> Tensor:
+    total = (p["a"] + p["b"]) @ torch.arange(10)
+    return (total - p.context[_TOTAL]).abs()
+
+
+def _show_function(n_trained: int = 400) -> None:
+    print("A function: of ten yes-or-no labels, an image has just one.\n", flush=True)
     X, digits = load_digits(return_X_y=True)
-    members = _DIGITS + list(_PROPERTIES.values())
-    Y = np.array([[str(digit) in group for group in members] for digit in digits])
-    X, X_test, Y, Y_test = train_test_split(
-        X.astype(np.float32) / 16, Y, test_size=0.3, random_state=0
-    )
-    X_unlabeled = X[n_labelled:]
-    X = X[:n_labelled]
-    Y = Y[:n_labelled]
-    definitions = [Iff(name, AnyOf(list(group))) for name, group in _PROPERTIES.items()]
-    rules = [ExactlyOne(_DIGITS), *definitions]
-    print(
-        f"Digits, with {n_labelled} labelled and {len(X_unlabeled)} unlabelled images. "
-        "The rules:"
-    )
-    print(*(f"  {rule}" for rule in rules), sep="\n", flush=True)
-
-    names = [*_DIGITS, *_PROPERTIES]
-    network = partial(
-        ConstrainedNeuralClassifier,
-        label_names=names,
-        alpha_w=0.003,
-        max_epochs=150,
-        random_state=0,
-    )
-    linear = ConstrainedClassifier(
-        OneVsRestClassifier(LogisticRegression()), constraints=rules, label_names=names
-    )
-    plain = network().fit(X, Y)
+    Y = digits[:, None] == np.arange(10)
+    train = X[:n_trained], Y[:n_trained]
+    new = X[n_trained:], Y[n_trained:]
+    network = partial(ConstrainedNeuralClassifier, max_epochs=60, random_state=0)
+    plain = network().fit(*train)
     models = {
-        "linear model, rules enforced": linear.fit(X, Y),
-        "without rules": plain,
-        "and rules enforced": copy.deepcopy(plain).set_params(constraints=rules),
-        "trained by multipliers": network(
-            constraints=rules, inference="argmax", self_training=0
-        ).fit(X, Y, X_unlabeled=X_unlabeled),
-        "with rules, the default": network(constraints=rules).fit(X, Y),
-        "with rules and unlabelled images": network(constraints=rules).fit(
-            X, Y, X_unlabeled=X_unlabeled
+        "without the rule": plain,
+        "trained on it": network(constraints=one_digit).fit(*train),
+        "enforced": copy.deepcopy(plain).set_params(
+            constraints=one_digit, inference="constrained"
         ),
     }
     rows = [
-        [
-            name,
-            model.score(X_test, Y_test),
-            violation_report(model, X_test, constraints=rules).total,
-        ]
-        for name, model in models.items()
+        [name, x.score(*new), violation_report(x, *new, constraints=one_digit).total]
+        for name, x in models.items()
     ]
-    table = tabulate(rows, ["", "exact match", "violations"], floatfmt=".3f")
-    print(f"\n{table}\n", flush=True)
+    print(tabulate(rows, ["", "accuracy", "violations"], floatfmt=".3f"), end="\n\n")
+
+
+def _show_search(n_labelled: int = 20) -> None:
+    print(
+        f"A search: {n_labelled} pairs of digits have labels, and the others only their "
+        "sum.\n",
+        flush=True,
+    )
+    images, digits = load_digits(return_X_y=True)
+    pairs = np.random.default_rng(0).integers(len(images), size=(2000, 2))
+    y = digits[pairs]
+    X = np.column_stack([images[pairs].reshape(-1, _TOTAL) / 16, y.sum(1)])
+    y[n_labelled:] = -1
+    torch.manual_seed(0)
+    reader = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
+    model = ConstrainedNeuralClassifier(
+        module=nn.Sequential(nn.Unflatten(1, (2, 64)), reader),
+        constraints=adds_up,
+        context_columns=[_TOTAL],
+        label_names={"a": range(10), "b": range(10)},
+        missing_label=-1,
+        alpha_w=0.01,
+        max_epochs=400,
+        random_state=0,
+    )
+    search = GridSearchCV(
+        model,
+        {"alpha_lambda": [0.0, 0.01], "warmup": [0.1, 0.8]},
+        scoring=make_violation_scorer(),
+        cv=ShuffleSplit(1, random_state=0),
+        refit=False,
+    )
+    results = search.fit(X, y).cv_results_
+    candidates = zip(results["params"], results["mean_test_score"], strict=True)
+    rows = [params | {"share of wrong sums": -score} for params, score in candidates]
+    print(tabulate(rows, "keys"), end="\n\n")
 
 
 def _read_split(folder: Path, split: str) -> _Treebank:
@@ -99,7 +112,7 @@ def _show_parser(train: _Treebank, test: _Treebank) -> None:
     test_sentences, test_trees = test
     # A large treebank gets fewer epochs, so that the demo stays short.
     n_words = max(sum(map(len, sentences)), 1)
-    epochs = int(np.clip(40_000 // n_words, 1, 8))
+    epochs = int(np.clip(20_000 // n_words, 1, 4))
     print(
         f"Parsing, with {len(sentences)} training sentences and max_epochs={epochs}.\n",
         flush=True,
@@ -141,8 +154,11 @@ def main(arguments: list[str] | None = None) -> None:
             test = _read_split(folder, "test")
         except (OSError, ValueError) as error:
             parser.error(str(error))
-    _show_rules()
-    _show_parser(train, test)
+    # On a busy machine, threads would mostly wait for each other.
+    with torch_threads(1):
+        _show_function()
+        _show_search()
+        _show_parser(train, test)
 
 
 if __name__ == "__main__":

@@ -116,10 +116,11 @@ def test_demo_runs_on_a_folder_of_conllu_files(tmp_path, capsys):
         )
     demo.main(["--treebank", str(tmp_path)])
     printed = capsys.readouterr().out
-    before, enforced, after, *valid = map(
-        int, re.findall(r"(?m)^(?:without|trained|and|with) .* (\d+)$", printed)
+    before, after, enforced = map(
+        int, re.findall(r"(?m)^(?:without|trained|enforced) .* (\d+)$", printed)
     )
-    assert before > after > enforced == 0
-    assert valid == [0, 0]
+    assert before > after >= enforced == 0
+    wrong_sums = dict(re.findall(r"(?m)^ +(0|0.01) +0.1 +([\d.]+)$", printed))
+    assert float(wrong_sums["0.01"]) < float(wrong_sums["0"]) / 2
     assert "5 training sentences" in printed
     assert "slack-margin" in printed

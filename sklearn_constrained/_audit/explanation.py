@@ -1,6 +1,7 @@
 """Tell which rule changed each decision."""
 
 import gc
+import operator
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -89,12 +90,15 @@ def explain_predictions(model: object, X: object) -> Any:
             )
     if joint:
         causes |= joint.causes()
-    is_changed = (bare != final).reshape(n_rows, -1).any(1)
     decode = inner._targets.decode
     with _without_garbage_collection():
+        prediction = dense(decode(final)).tolist()
+        without_rules = dense(decode(bare)).tolist()
+        # A set of leaves does not show that a rule has added their parent.
+        is_changed = np.fromiter(map(operator.ne, prediction, without_rules), bool)
         table = {
-            "prediction": dense(decode(final)).tolist(),
-            "without_rules": dense(decode(bare)).tolist(),
+            "prediction": prediction,
+            "without_rules": without_rules,
             "rules": _names({k: x & is_changed for k, x in causes.items()}, n_rows),
             "probability": probability,
             "applied": _names(conditions, n_rows),

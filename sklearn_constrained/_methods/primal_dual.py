@@ -76,7 +76,9 @@ class PrimalDual(nn.Module):
         owner.__setattr__(self, name, value)
 
     def _save_to_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
-        super()._save_to_state_dict(state, prefix, *args)
+        # Copies, so that a state that is kept stays in step with its counters.
+        for name, buffer in self.named_buffers():
+            state[prefix + name] = buffer.clone()
         for name in _COUNTERS:
             state[f"{prefix}dual_{name}"] = torch.tensor(getattr(self, name))
 
@@ -132,8 +134,7 @@ class PrimalDual(nn.Module):
         decay = 1 / (1 + self.beta * (n + 1)) if n else 1.0
         return step.ascend(violations, decay)
 
-    def penalty(self, violations: Violations) -> Tensor:
-        """Return `lambda . h(w)`, which the primal step adds to the loss."""
-        total = violations.total
-        prices = self.dual_multipliers / violations.size
+    def penalty(self, total: Tensor, size: int) -> Tensor:
+        """Return `lambda . h(w)`, which the primal step adds to the loss. h is total / size."""
+        prices = self.dual_multipliers / size
         return prices.to(total) @ total

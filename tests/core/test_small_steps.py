@@ -1,5 +1,7 @@
 """What makes a small step fast must not change what it does."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from examples import animal_classifier, make_animals
 from skorch.callbacks import Callback
 from torch import nn
 
-from sklearn_constrained import ConstrainedNeuralClassifier
+from sklearn_constrained import ConstrainedNeuralClassifier, Lagrangian
 
 X, Y = make_animals()
 
@@ -119,3 +121,44 @@ def test_a_function_that_turns_nan_late_is_named():
 
     with pytest.raises(ValueError, match="tires gave NaN for row"):
         ConstrainedNeuralClassifier(constraints=tires, max_epochs=50).fit(X, Y)
+
+
+def test_a_thread_that_starts_during_a_small_fit_keeps_its_threads(two_threads):
+    seen = []
+
+    class StartsAThread(Callback):
+        def on_epoch_end(self, net, **kwargs):
+            with ThreadPoolExecutor(1) as pool:
+                seen.append(pool.submit(torch.get_num_threads).result())
+            seen.append(torch.get_num_threads())
+
+    animal_classifier(callbacks=[StartsAThread], max_epochs=1).fit(X, Y)
+    assert seen == [2, 1]
+
+
+def first_implies_second(p):
+    return p.tensor[:, 0] - p.tensor[:, 1]
+
+
+def test_functions_work_in_inference_mode():
+    model = ConstrainedNeuralClassifier(
+        constraints=first_implies_second, inference="constrained", max_epochs=1
+    )
+    expected = model.fit(X, Y).predict(X)
+    lagrangian = Lagrangian(first_implies_second, [0, 1], alpha_lambda=1)
+    lagrangian(torch.tensor([[0.75, 0.25]]))
+    with torch.inference_mode():
+        assert (model.predict(X) == expected).all()
+        assert lagrangian.eval()(torch.tensor([[0.75, 0.25]])) == 0.25
+
+
+def test_a_kept_state_has_the_multipliers_of_its_own_step():
+    lagrangian = Lagrangian(first_implies_second, [0, 1], alpha_lambda=1)
+    p = torch.tensor([[0.75, 0.25]])
+    lagrangian(p)
+    state = lagrangian.state_dict()
+    lagrangian(p)
+    assert state["dual_primal_steps"] == 1
+    assert state["dual_multipliers"] == 0.5
+    gradient = torch.func.grad(lagrangian.eval())(p)
+    assert gradient.tolist() == [[1, -1]]

@@ -21,7 +21,7 @@ from sklearn_constrained import (
     ConstrainedRegressor,
     load,
 )
-from sklearn_constrained.constraints import Column, Implies, Not, parse_rules
+from sklearn_constrained.constraints import Column, Hierarchy, Implies, Not, parse_rules
 from sklearn_constrained.metrics import (
     explain_predictions,
     violation_report,
@@ -371,3 +371,13 @@ def test_the_interval_of_a_gap_is_newcombes():
     assert next(iter(report.values())).interval == pytest.approx(
         (0.0524, 0.3339), abs=1e-4
     )
+
+
+def test_no_rule_is_named_where_only_an_unshown_parent_changed():
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    y = [{"cat", "plant"} if x > 0 else {"dog"} for x in X[:, 0]]
+    tree = Hierarchy.from_dict({"animal": ["cat", "dog"], "plant": None})
+    model = ConstrainedNeuralClassifier(constraints=tree, max_epochs=8, random_state=0)
+    table = explain_predictions(model.fit(X, y), X)
+    is_changed = table["prediction"] != table["without_rules"]
+    assert (table["rules"].map(bool) == is_changed).all()

@@ -85,7 +85,7 @@ class UserRule(BoundRule):
     def _call(self, p: BaseProbabilities) -> Tensor:
         shared = p.tensor
         name = self.names[0]
-        n_changes = shared._version
+        n_changes = _count_changes(shared)
         try:
             with blame(self.rule):
                 values = self._rule(p)
@@ -100,7 +100,7 @@ class UserRule(BoundRule):
             raise ValueError(
                 f"Constraint {name} failed: {error}\n{_USE_TORCH}"
             ) from error
-        if shared._version != n_changes:
+        if _count_changes(shared) != n_changes:
             raise ValueError(
                 f"Constraint {name} changes p.tensor in place, which other rules read too. "
                 "Work on p.tensor.clone()."
@@ -134,6 +134,11 @@ class UserRule(BoundRule):
                 f"Constraint {name} returned the shape {shape} for a batch of "
                 f"{n_samples} samples; expected {expected}."
             )
+
+
+def _count_changes(tensor: Tensor) -> int:
+    """Count a tensor's changes in place, of which inference mode keeps no record."""
+    return 0 if tensor.is_inference() else tensor._version
 
 
 class GradientCheck:

@@ -6,16 +6,20 @@ long as a small step itself.
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from sklearn_constrained._core.training.randomness import borrowed_generator
 from sklearn_constrained._data.batches import Batch
+from sklearn_constrained._utils.kernel import in_thread
 
 # In a forward pass. Two threads are 1.2 times as slow as one at 1.7 million, and 1.2 times
 # as fast at 6.5 million.
 _FEWEST_PRODUCTS = 3_000_000
+# A layer that gives so many numbers feeds large operations, such as attention, of any kind.
+_LARGE_OUTPUT = 2**17
 
 
 def threads_for(n_products: int) -> int:
@@ -41,7 +45,11 @@ def _count_products(module: nn.Module, batch: Batch) -> int:
 
     def count(layer: nn.Module, inputs: object, output: object) -> None:
         first = output[0] if isinstance(output, tuple) else output
-        if not isinstance(first, Tensor) or isinstance(layer, nn.Embedding):
+        if not isinstance(first, Tensor):
+            return
+        if first.numel() >= _LARGE_OUTPUT:
+            counts.append(_FEWEST_PRODUCTS)
+        if isinstance(layer, nn.Embedding):
             return
         for weight in layer.parameters(recurse=False):
             if weight.ndim > 1 and first.ndim > 1:
@@ -62,13 +70,16 @@ def _count_products(module: nn.Module, batch: Batch) -> int:
 
 @contextmanager
 def torch_threads(n_threads: int) -> Iterator[None]:
-    """Set torch's number of threads, and put it back afterwards."""
+    """Set torch's number of threads for this thread's work, and put it back afterwards."""
     before = torch.get_num_threads()
     if n_threads == before:
         yield
         return
     torch.set_num_threads(n_threads)
     try:
+        # That also set the default for threads that have not used torch yet. A call from
+        # another thread puts the default back, and leaves the number of this one.
+        in_thread(partial(torch.set_num_threads, before)).result()
         yield
     finally:
         torch.set_num_threads(before)

@@ -18,8 +18,12 @@ class _InBfloat16(nn.Module):
         self.network = network
 
     def forward(self, batch: SentenceBatch) -> ParserScores:
-        with torch.autocast(batch.lengths.device.type, torch.bfloat16):
+        try:
+            with torch.autocast(batch.lengths.device.type, torch.bfloat16):
+                scores = self.network(batch)
+        except RuntimeError as error:
             scores = self.network(batch)
+            _warn_of_float32(f"the module fails under torch.autocast: {error}")
         tensors = {k: v for k, v in vars(scores).items() if torch.is_tensor(v)}
         return replace(scores, **{name: x.float() for name, x in tensors.items()})
 
@@ -38,9 +42,12 @@ def has_bfloat16(device: torch.device) -> bool:
 def in_bfloat16(network: nn.Module, device: torch.device) -> nn.Module:
     if has_bfloat16(device):
         return _InBfloat16(network)
-    warnings.warn(
-        f"inference_precision='bfloat16' gives way to float32, since this {device.type} "
-        "device lacks it.",
-        stacklevel=2,
-    )
+    _warn_of_float32(f"this {device.type} device lacks it.")
     return network
+
+
+def _warn_of_float32(cause: str) -> None:
+    warnings.warn(
+        f"inference_precision='bfloat16' gives way to float32, since {cause}",
+        stacklevel=3,
+    )

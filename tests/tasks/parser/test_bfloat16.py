@@ -8,7 +8,7 @@ import pytest
 import torch
 from examples import parser
 
-from sklearn_constrained import load
+from sklearn_constrained import StructuredSVMParser, load
 from sklearn_constrained._tasks.parser import bfloat16
 from sklearn_constrained.constraints import UniqueDependent
 from sklearn_constrained.datasets import make_treebank
@@ -75,3 +75,23 @@ def test_a_model_stored_with_int8_opens_as_float32(fitted, tmp_path):
     for loaded in (pickle.loads(pickle.dumps(old)), load(tmp_path / "parser")):
         assert loaded.inference_precision == "float32"
         assert (marginals(loaded) == marginals(fitted)).all()
+
+
+class OnlyFloat32(torch.nn.Module):
+    def __init__(self, vocabulary_sizes):
+        super().__init__()
+        self.embedding = torch.nn.Embedding(vocabulary_sizes["form"], 8)
+        self.linear = torch.nn.Linear(8, 8)
+
+    def forward(self, batch):
+        vectors = self.linear(self.embedding(batch.fields["form"]))
+        return vectors.masked_fill(~batch.mask[..., None], torch.finfo().min).relu()
+
+
+@pytest.mark.usefixtures("rounded")
+def test_a_module_that_fails_in_bfloat16_gets_float32():
+    model = StructuredSVMParser(module=OnlyFloat32, max_epochs=1).fit(X, Y)
+    expected = marginals(model)
+    with pytest.warns(UserWarning, match="float32, since the module fails"):
+        found = marginals(model.set_params(inference_precision="bfloat16"))
+    assert (found == expected).all()

@@ -375,7 +375,9 @@ def test_the_interval_of_a_gap_is_newcombes():
 
 def test_no_rule_is_named_where_only_an_unshown_parent_changed():
     X = np.random.default_rng(0).normal(size=(200, 2))
-    y = [{"cat", "plant"} if x > 0 else {"dog"} for x in X[:, 0]]
+    y = [
+        {"cat", "plant"} if x > 1 else {"dog"} if x > 0 else {"plant"} for x in X[:, 0]
+    ]
     tree = Hierarchy.from_dict({"animal": ["cat", "dog"], "plant": None})
     model = ConstrainedNeuralClassifier(constraints=tree, max_epochs=8, random_state=0)
     table = explain_predictions(model.fit(X, y), X)

@@ -185,11 +185,13 @@ class Lagrangian(PrimalDual):
         if rules.steers_aggregates:
             counted = add_all(rules.totals(_predicted(p)) for p in parts)
             strict = counted.where(rules.is_aggregate.to(soft.device), strict)
+        # Under torch.func a tensor has no array, which only the dual step needs.
+        mean = as_array(strict) / size if self.training else np.empty(0)
+        violations = Violations(soft, size, mean)
         if self.training:
-            violations = Violations(soft, size, as_array(strict) / size)
             self.dual_step(violations, FixedStep(self, self.alpha_lambda))
             self.primal_steps += 1
-        return self.penalty(soft, size)
+        return self.penalty(violations)
 
     def _checked_totals(self, rule: UserRule, p: BaseProbabilities) -> Tensor:
         values = rule.values(p)

@@ -134,7 +134,8 @@ class PrimalDual(nn.Module):
         decay = 1 / (1 + self.beta * (n + 1)) if n else 1.0
         return step.ascend(violations, decay)
 
-    def penalty(self, total: Tensor, size: int) -> Tensor:
-        """Return `lambda . h(w)`, which the primal step adds to the loss. h is total / size."""
-        prices = self.dual_multipliers / size
+    def penalty(self, violations: Violations) -> Tensor:
+        """Return `lambda . h(w)`, which the primal step adds to the loss."""
+        total = violations.total
+        prices = self.dual_multipliers / violations.size
         return prices.to(total) @ total

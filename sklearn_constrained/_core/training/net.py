@@ -354,7 +354,7 @@ class PrimalDualNet(NeuralNet):
         """Give the weights the gradient of the Lagrangian, and return its value."""
         dual = self.criterion_
         if violations is not None and dual.steps:
-            loss = loss + dual.penalty(violations.total, violations.size)
+            loss = loss + dual.penalty(violations)
         weights = self.named_weights_
         for _, weight in weights:
             weight.grad = None

@@ -106,7 +106,9 @@ class RateSample:
             if lower_cell and lower_cell[0] == "precision" and confidence > 0.5:
                 # It wavers as the price rises, and the search would stop at a lucky peak.
                 risk /= 2
-            return Assessment(-bound, rate, _least(rate, size, risk), n_rows, -1)
+            # At full weight, the added miss would cost a small sample much of its accuracy.
+            least = _least(rate, size, risk, added_miss=self.worth)
+            return Assessment(-bound, rate, least, n_rows, -1)
         higher, n, n_higher = rate_of(higher_cell)
         if lower_cell is None:
             most = 1 - _least(1 - higher, n, risk)
@@ -143,9 +145,10 @@ def _margins(risk: float) -> np.ndarray:
     return special.chndtrix(1 - risk, 1, _DISTANCES**2) ** 0.5 - _DISTANCES
 
 
-def _least(rate: float, size: float, risk: float) -> float:
-    """Return the lower confidence bound of a rate."""
-    return special.betaincinv(rate * size, (1 - rate) * size + 1, risk) if rate else 0.0
+def _least(rate: float, size: float, risk: float, added_miss: float = 1) -> float:
+    """Return the lower confidence bound of a rate. Clopper and Pearson add one miss."""
+    misses = (1 - rate) * size + added_miss
+    return special.betaincinv(rate * size, misses, risk) if rate else 0.0
 
 
 def _error(rate: float, size: float) -> float:

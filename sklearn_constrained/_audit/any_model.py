@@ -70,7 +70,7 @@ def is_search(estimator: object) -> bool:
     return all(hasattr(estimator, x) for x in ("estimator", "refit", "error_score"))
 
 
-def stated(estimator: Any, name: str) -> Any:
+def stated(estimator: object, name: str) -> Any:
     """Find a parameter of an estimator, or of one that it wraps."""
     while estimator is not None:
         estimator = innermost(estimator, is_fitted=False)[0]
@@ -144,7 +144,7 @@ def predictions_of(
 
 
 def _columns_seen(
-    estimator: Any, names: list[Hashable], constraints: Constraints
+    estimator: object, names: list[Hashable], constraints: Constraints
 ) -> set[Hashable]:
     # CatBoost has the second.
     for attribute in ("feature_names_in_", "feature_names_"):
@@ -189,8 +189,8 @@ def given_predictions(
     X: object,
     rules: Rules,
     label_names: object,
-    classes: Any = None,
-    predict_proba: Callable[[], Any] | None = None,
+    classes: object = None,
+    predict_proba: Callable[[], object] | None = None,
 ) -> Predictions:
     """Wrap an array of predictions, which may be tags, trees, numbers or classes."""
     predictions = sentence_predictions(predicted, y, X, rules, label_names)

@@ -70,7 +70,7 @@ class PrimalDual(nn.Module):
         for name in ("multipliers", "gathered", "slopes"):
             self.register_buffer(f"dual_{name}", torch.zeros(n_constraints))
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         # A module's own method would first look for a weight of that name, in each step.
         owner = object if name in _COUNTERS else nn.Module
         owner.__setattr__(self, name, value)

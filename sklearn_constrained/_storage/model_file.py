@@ -177,7 +177,7 @@ def rebuild(description: tuple[str, object]) -> object:
     return builders[kind](content)
 
 
-def _pack_estimators(attributes: dict[str, Any]) -> None:
+def _pack_estimators(attributes: dict[str, object]) -> None:
     for parameter, fitted in _ESTIMATORS.items():
         for name in (parameter, fitted):
             value = attributes.get(name)

@@ -37,7 +37,7 @@ class _Promotion(TorchFunctionMode):
         operation: Callable[..., object],
         types: object,
         args: Sequence[object] = (),
-        kwargs: dict[str, Any] | None = None,
+        kwargs: dict[str, object] | None = None,
     ) -> object:
         kwargs = kwargs or {}
         try:
@@ -60,7 +60,7 @@ class _Promotion(TorchFunctionMode):
         return operation(*_cast(args, common), **kwargs)
 
 
-def _cast(value: Any, dtype: torch.dtype, *, only_floats: bool = False) -> Any:
+def _cast(value: object, dtype: torch.dtype, *, only_floats: bool = False) -> Any:
     if isinstance(value, list | tuple):
         return [_cast(x, dtype, only_floats=only_floats) for x in value]
     if not isinstance(value, Tensor) or (only_floats and not value.is_floating_point()):

@@ -96,7 +96,7 @@ def repeatable(given: Sequence[object] | None) -> list[object] | None:
     return kept
 
 
-def _named(item: Any) -> tuple[str, Any]:
+def _named(item: object) -> tuple[str, Any]:
     """Return an item of `callbacks` as a name and a callback."""
     if isinstance(item, tuple):
         return item

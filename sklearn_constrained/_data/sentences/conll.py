@@ -105,7 +105,7 @@ def read_conll(
 def write_conll(
     target: File,
     sentences: Iterable[object],
-    tags: Iterable[Any],
+    tags: Iterable[object],
     *,
     fields: Sequence[str] = ("form",),
     missing_tag: str = _UNKNOWN_TAG,

@@ -129,14 +129,14 @@ class Sentence(Sequence[dict[str, Any]]):
         return f"Sentence({[word.get('form', word) for word in self]})"
 
 
-def spaces_after(token: Any) -> list[Any]:
+def spaces_after(token: object) -> list[Any]:
     """List the tokens that spaCy has made of the line breaks and further spaces after one."""
     doc = getattr(token, "doc", ())
     later = (doc[i] for i in range(getattr(token, "i", 0) + 1, len(doc)))
     return list(takewhile(lambda x: x.is_space, later))
 
 
-def _spacing_after(token: Any) -> str:
+def _spacing_after(token: object) -> str:
     """Say in the words of CoNLL-U what follows a token of spaCy, unless it is one space."""
     blanks = (x.text_with_ws for x in spaces_after(token))
     gap = getattr(token, "whitespace_", " ") + "".join(blanks)
@@ -146,7 +146,7 @@ def _spacing_after(token: Any) -> str:
     return f"SpacesAfter={''.join(escaped)}" if gap else "SpaceAfter=No"
 
 
-def _fields_of(word: Any, number: int) -> Mapping[str, object]:
+def _fields_of(word: object, number: int) -> Mapping[str, object]:
     if hasattr(word, "idx") and hasattr(word, "text"):
         fields = {name: str(getattr(word, x, "")) for name, x in SPACY_FIELDS.items()}
         place = {"start_char": word.idx, "end_char": word.idx + len(word.text)}

@@ -16,7 +16,7 @@ from sklearn_constrained._utils.frames import column_names, column_of, is_frame
 
 
 def as_fitted(
-    X: Any,
+    X: object,
     name: str,
     inputs: TableInputs | None,
     *,

@@ -184,7 +184,9 @@ def as_table(X: Any) -> Any:
     return np.asarray(X, dtype=object) if array.dtype.kind == "U" else array
 
 
-def hidden_columns(X: Any, context_columns: Any, groups: list[Hashable]) -> list[int]:
+def hidden_columns(
+    X: object, context_columns: object, groups: list[Hashable]
+) -> list[int]:
     """Return the positions of the columns that only rules read."""
     named = []
     if context_columns is not None:
@@ -233,7 +235,7 @@ def row_norm(X: Any, scaling: Scaling | None) -> float:
     return math.sqrt(np.square(values, dtype=np.float64).sum() / X.shape[0]) or 1.0
 
 
-def without_hidden(X: Any, hidden: list[int], name: str) -> object:
+def without_hidden(X: object, hidden: list[int], name: str) -> object:
     return _without(X, hidden, name, lazily=False)[0]
 
 
@@ -260,7 +262,7 @@ def _without(
     return _safe_indexing(X, visible, axis=1), None
 
 
-def checked_numbers(X: Any, name: str, **options: object) -> object:
+def checked_numbers(X: object, name: str, **options: object) -> object:
     try:
         return _checked_numbers(X, input_name=name, **options)
     except ValueError as error:
@@ -274,7 +276,7 @@ def checked_numbers(X: Any, name: str, **options: object) -> object:
         ) from None
 
 
-def _holds_text(X: Any) -> bool:
+def _holds_text(X: object) -> bool:
     return not sparse.issparse(X) and str in map(type, np.asarray(X, object).flat)
 
 

@@ -109,7 +109,7 @@ def _n_rows(inputs: Any) -> int:
     return _n_rows(next(iter(inputs.values()))) if is_dict else len(inputs)
 
 
-def _twice(inputs: Any) -> object:
+def _twice(inputs: object) -> object:
     if isinstance(inputs, Mapping):
         return {key: _twice(item) for key, item in inputs.items()}
     if isinstance(inputs, Tensor):

@@ -161,7 +161,7 @@ def is_keyed(X: object) -> bool:
     return isinstance(X, TorchInput) and bool(X.columns)
 
 
-def _dataset_of(loader: DataLoader[Any]) -> object:
+def _dataset_of(loader: DataLoader[object]) -> object:
     sampler = getattr(loader.batch_sampler, "sampler", None)
     takes_all = type(sampler) in (SequentialSampler, RandomSampler)
     if not takes_all or loader.collate_fn is not default_collate:

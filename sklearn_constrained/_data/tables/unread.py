@@ -23,7 +23,7 @@ def unread_columns(X: Any, read: Callable[[Any], Any]) -> list[int]:
         some = some.reset_index(drop=True)
         others = others.reset_index(drop=True)
 
-    def outcome(table: Any) -> np.ndarray:
+    def outcome(table: object) -> np.ndarray:
         return np.asarray(dense(read(table)))
 
     before = outcome(some)

@@ -68,7 +68,7 @@ class WrappedMonotone(WrapperFeature):
 def _fit_monotone(
     fit: WrapperFit,
     ladders: dict[BoundMonotone, list[object]],
-    estimator: Any,
+    estimator: object,
     X: object,
     y: object,
     fit_estimator: Callable[[], Wrapped],

@@ -91,7 +91,7 @@ class RateSample:
 
     def _assess(
         self,
-        rate_of: Callable[[Any], tuple[float, float, int]],
+        rate_of: Callable[[object], tuple[float, float, int]],
         confidence: float,
         limit: Limit,
     ) -> Assessment:

@@ -60,7 +60,7 @@ def with_ancestors(codes: Codes, targets: TableTargets, rules: Rules) -> Codes:
     return Hierarchy(taxonomy.edges).close(codes, targets.labels.keys)
 
 
-def is_table_of_labels(y: Any, missing_label: Hashable = None) -> bool:
+def is_table_of_labels(y: object, missing_label: Hashable = None) -> bool:
     """Tell 0/1 columns from a column for each level of a taxonomy."""
     if sparse.issparse(y):
         return True

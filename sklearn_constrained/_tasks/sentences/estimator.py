@@ -1,7 +1,7 @@
 """What the tagger and the parser share in prediction."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from sklearn.utils import Tags
@@ -31,7 +31,7 @@ class SentenceEstimator(NeuralEstimator[_Task, _Head]):
     def _by_sentence(
         self,
         samples: Sentences,
-        compute: Callable[[Any, Batch], np.ndarray],
+        compute: Callable[[object, Batch], np.ndarray],
         empty: np.ndarray,
     ) -> list[np.ndarray]:
         """Compute something padded for each batch, and list it by sentence without padding."""

@@ -44,7 +44,7 @@ class TableEstimator(NeuralEstimator[_Task, _Head]):
         """The fitted ``preprocessor``, with ``transform``. None if there is none."""
         return self._task.preprocessor
 
-    def _check_columns(self, X: Any, *, reset: bool = False) -> None:
+    def _check_columns(self, X: object, *, reset: bool = False) -> None:
         X = self._task.as_table(X, "X")
         # The entries of a dict are checked by name when they are read.
         if len(X.shape) < 2 or (not reset and is_keyed(X)):

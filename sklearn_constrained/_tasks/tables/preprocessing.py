@@ -40,7 +40,7 @@ def described(preprocessor: object) -> str:
     return re.sub(r" at 0x\w+", "", repr(preprocessor))
 
 
-def needs_y(preprocessor: Any) -> bool:
+def needs_y(preprocessor: object) -> bool:
     if not hasattr(preprocessor, "get_params"):
         return False
     parts = (preprocessor, *preprocessor.get_params().values())
@@ -58,7 +58,7 @@ class Reader:
     # What `check_array` needs for an X that goes to the module as it is.
     options: dict[str, object]
 
-    def table(self, X: Any, name: str) -> Table:
+    def table(self, X: object, name: str) -> Table:
         inputs = self.inputs
         is_plain = self.transformer is None
         values = as_matrix_if_uniform(X) if is_plain else X
@@ -73,7 +73,7 @@ class Reader:
             features, visible, columns, rows, inputs.dtype, scaling=inputs.scaling
         )
 
-    def _transformed(self, X: Any, name: str) -> Any:
+    def _transformed(self, X: object, name: str) -> Any:
         """Transform X with each raw column at its median, and append those columns."""
         raw = []
         record = self.inputs.raw
@@ -123,7 +123,7 @@ class Reader:
         columns = inputs.raw.columns if inputs.raw else []
         return [x - sum(i < x for i in hidden) for x in columns if x not in hidden]
 
-    def _amounts(self, X: Any, place: int) -> np.ndarray:
+    def _amounts(self, X: object, place: int) -> np.ndarray:
         name = self.inputs.visible_names[place]
         column = TypedColumn.of(column_of(X, place))
         if not column.holds_numbers:
@@ -226,7 +226,7 @@ class Reader:
         )
         return table
 
-    def _learn_encodings(self, X: Any, rows: np.ndarray) -> None:
+    def _learn_encodings(self, X: object, rows: np.ndarray) -> None:
         inputs = self.inputs
         visible = without_hidden(X, inputs.hidden, "X")
         places = self._raw_places()
@@ -245,12 +245,12 @@ class AutomaticPreprocessor:
     def __init__(self, inputs: TableInputs) -> None:
         self._reader = Reader(inputs, None, {})
 
-    def encode(self, X: Any) -> np.ndarray:
+    def encode(self, X: object) -> np.ndarray:
         """Return the input of the module: a number for each column, and more for a date."""
         table = self._reader.table(as_table(X), "X")
         return table.inputs_of(table.rows, "cpu").numpy()
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: object) -> np.ndarray:
         """Return what the module's fixed first layer makes of that."""
         numbers = self.encode(X)
         scaling = self._reader.inputs.scaling

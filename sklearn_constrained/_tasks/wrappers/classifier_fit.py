@@ -80,7 +80,7 @@ class WrapperFit:
 
         return self.fitter(estimator, X, y, fit)
 
-    def folds(self, cv: Any) -> Iterator[tuple[np.ndarray | None, np.ndarray]]:
+    def folds(self, cv: object) -> Iterator[tuple[np.ndarray | None, np.ndarray]]:
         """Yield rows to train on and rows to score. No row or copy of it is scored twice.
 
         A frozen estimator scores all rows.

@@ -41,7 +41,7 @@ class Hiding(NamedTuple):
         )
         return cls(inputs, frozen is None)
 
-    def __call__(self, X: Any) -> object:
+    def __call__(self, X: object) -> object:
         inputs = self.inputs
         if inputs is None:
             return X

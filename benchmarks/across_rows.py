@@ -1,6 +1,6 @@
-"""Rules across rows: record linkage, choices of transport, and a million pairs.
+"""Rules across rows: record linkage, and a million pairs.
 
-Usage: python across_rows.py [linkage | choices | scale]
+Usage: python across_rows.py [linkage | scale]
 """
 
 import re
@@ -13,12 +13,11 @@ from itertools import product
 import numpy as np
 import pandas as pd
 from common import SEEDS, data_folder, print_table, spread
-from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, f1_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import StandardScaler
 
 from sklearn_constrained import ConstrainedClassifier
 
@@ -101,40 +100,6 @@ def linkage():
     print_table(rows)
 
 
-def choices():
-    train, test = (
-        pd.read_csv(data_folder("grp_swissmetro") / f"{x}.csv.gz")
-        for x in ("train", "test")
-    )
-    columns = make_column_transformer(
-        (OneHotEncoder(), ["alternative"]),
-        (StandardScaler(), ["travel_time", "cost", "headway"]),
-    )
-    model = ConstrainedClassifier(
-        make_pipeline(columns, LogisticRegression()),
-        constraints="per(group, exactly_one(1))",
-    )
-    y, y_new = train.pop("chosen"), test.pop("chosen")
-    rows = []
-    for name, fitted in {
-        "Per": model.fit(train, y),
-        "no rule": model.estimator_,
-    }.items():
-        found = pd.DataFrame(
-            {"chosen": fitted.predict(test), "p": fitted.predict_proba(test)[:, 1]}
-        )
-        totals = found.groupby(test["group"]).sum()
-        rows.append(
-            {
-                "": name,
-                "groups with one choice": f"{totals['chosen'].eq(1).mean():.3f}",
-                "largest error of a sum": f"{(totals['p'] - 1).abs().max():.1g}",
-                "F1": f"{f1_score(y_new, found['chosen']):.3f}",
-            }
-        )
-    print_table(rows)
-
-
 def at_size(n_pairs, spacing):
     """Ten candidates for each left record, and a match in every `spacing` pairs."""
     rng, rows = np.random.default_rng(0), np.arange(int(n_pairs))
@@ -167,5 +132,5 @@ def scale():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:2] or ["linkage", "choices", "scale"]:
+    for part in sys.argv[1:2] or ["linkage", "scale"]:
         globals()[part](*sys.argv[2:])

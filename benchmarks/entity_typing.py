@@ -14,36 +14,29 @@ NETWORK = {"hidden_layer_sizes": [256, 256], "dropout": 0.2, "input_dropout": 0.
 CASES = {
     "0.5%": (0.005, {"max_epochs": 200}),
     "5%": (0.05, {"max_epochs": 60}),
-    "5%, and all coarse types": (0.05, {"max_epochs": 8}),
 }
 
 
 def run(scenario, case, seed, split, **params):
     train, test = load("train"), load(split)
-    (share, settings), n_coarse = CASES[case], len(train.coarse)
+    share, settings = CASES[case]
     rules = [
         Hierarchy(train.edges, exhaustive=True, exclusive=True),
         ExactlyOne(train.coarse),
     ]
     rng = np.random.default_rng(seed)
     is_labelled = rng.permutation(len(train.X)) < share * len(train.X)
-    X, Y, is_unlabelled = train.X[is_labelled], train.Y[is_labelled], ~is_labelled
-    if "coarse" in case:
-        X, Y, is_unlabelled = train.X, train.Y.copy(), None
-        Y[~is_labelled, n_coarse:] = -1
+    unlabelled = train.X[~is_labelled]
     model = ConstrainedNeuralClassifier(
         label_names=train.labels,
-        missing_label=-1,
         average=True,
         module_params=NETWORK,
         random_state=seed,
     ).set_params(**settings | params)
     if not use_scenario(model, scenario, rules):
         model.set_params(self_training=0)
-        is_unlabelled = None
-    model.fit(
-        X, Y, X_unlabeled=None if is_unlabelled is None else train.X[is_unlabelled]
-    )
+        unlabelled = None
+    model.fit(train.X[is_labelled], train.Y[is_labelled], X_unlabeled=unlabelled)
     results = {}
     if model.inference == "argmax":
         results["violations"] = violation_report(model, test.X, constraints=rules).total
@@ -68,7 +61,6 @@ def main():
         [*usual, "teacher without rules"],
     )
     table("5%", usual)
-    table("5%, and all coarse types", usual[:2])
 
 
 if __name__ == "__main__":

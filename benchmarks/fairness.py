@@ -2,7 +2,7 @@
 
 Usage: python fairness.py [PART ...] [dev]
 
-The parts are wrapper, network, estimators, small, fairlearn, policy, one_row and cost.
+The parts are wrapper, network, estimators, small, fairlearn, one_row and cost.
 """
 
 import functools
@@ -26,7 +26,6 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn_constrained import ConstrainedClassifier, ConstrainedNeuralClassifier
 from sklearn_constrained import constraints as c
 from sklearn_constrained.metrics import (
-    violation_report,
     violation_report_from_predictions,
 )
 
@@ -227,23 +226,6 @@ def fairlearn():
     )
 
 
-def policy():
-    """All kinds of rule at once, on the credit data."""
-    rows = []
-    for seed in SPLITS[:5]:
-        train, new = (
-            (X, np.where(y, "decline", "approve"))
-            for X, y in split("credit_default", seed)
-        )
-        model = estimator("wrapper", POLICY, seed).fit(*train)
-        report = violation_report(model, *new)
-        rows.append(
-            {"accuracy": f"{model.score(*new):.3f}"}
-            | {k: x.count for k, x in report.items()}
-        )
-    print_table(rows)
-
-
 def one_row():
     """Under a whole policy, five folds' models decide below 10,000 rows, and one above."""
     rows = []
@@ -312,7 +294,6 @@ if __name__ == "__main__":
         "estimators",
         "small",
         "fairlearn",
-        "policy",
         "one_row",
         "cost",
     ]:

@@ -23,7 +23,7 @@ from sklearn_constrained import (
 from sklearn_constrained import constraints as c
 from sklearn_constrained.metrics import violation_report
 
-WAYS = ["no rules", "default", 0.1, 1.0, 10.0, "built-in"]
+WAYS = ["no rules", "default", 1.0, 10.0, "built-in"]
 
 
 def labels(seed, split):

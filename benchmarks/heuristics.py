@@ -1,36 +1,31 @@
 """Classifiers from labelling rules, beside majority vote, Snorkel and shifted votes.
 
-Usage: python heuristics.py [dev | time]
+Usage: python heuristics.py [dev]
 """
 
 import sys
 
 import numpy as np
 import pandas as pd
-from common import SEEDS, print_table, race, remembered, spread
-from heuristics_data import SETS, read, vectors
+from common import SEEDS, print_table, remembered, spread
+from heuristics_data import SETS, read
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, f1_score
-from sklearn.pipeline import make_pipeline
-from typing_data import read_mentions
 
 from sklearn_constrained import ConstrainedNeuralClassifier
 from sklearn_constrained.constraints import ClassShares, Column, Implies, Usually
 
 N_LABELS = 100
-FEATURES = ["TF-IDF", "MiniLM"]
 PEERS = ["majority vote", "Snorkel", "votes, shifted"]
 OURS = [
     "rules and shares", "rules", "rules, shares a fifth off", "100 labels",
-    "100 labels and shares", "100 labels and rules", "100 labels, rules and shares",
+    "100 labels and shares", "100 labels, rules and shares",
 ]  # fmt: skip
 
 
-def features(name, kind, split):
-    if kind == "MiniLM":
-        return vectors(name, "train"), vectors(name, split)
+def features(name, split):
     vectoriser = TfidfVectorizer(
         ngram_range=(1, 2), sublinear_tf=True, dtype=np.float32
     )
@@ -84,11 +79,7 @@ def ours(method, X, new, votes, y, shares, seed, **params):
     rules, rng = [], np.random.default_rng(seed)
     if "rules" in method:
         # Columns of votes follow the features, and only the rules read them.
-        X = (
-            sparse.hstack([X, votes + 1], "csr", X.dtype)
-            if sparse.issparse(X)
-            else np.c_[X, votes + 1].astype(X.dtype)
-        )
+        X = sparse.hstack([X, votes + 1], "csr", X.dtype)
         params["context_columns"] = columns = list(range(new.shape[1], X.shape[1]))
         rules = [
             Usually(Implies(Column(column) == label + 1, label))
@@ -113,13 +104,13 @@ def ours(method, X, new, votes, y, shares, seed, **params):
     )
 
 
-def run(method, name, kind, seed, split, **params):
+def run(method, name, seed, split, **params):
     (_, labels, votes), (_, new_labels, new_votes) = (
         read(name, "train"),
         read(name, split),
     )
     classes, y = np.unique(labels, return_inverse=True)
-    X, new = features(name, kind, split)
+    X, new = features(name, split)
     shares, votes = np.bincount(y) / len(y), codes_of(votes, classes)
     if method in PEERS:
         predicted = peer(
@@ -134,51 +125,16 @@ def run(method, name, kind, seed, split, **params):
     }
 
 
-def accuracy(split):
-    for kind in FEATURES:
-        print_table(
-            [
-                {kind: method}
-                | {
-                    x: spread(
-                        [
-                            remembered(run, method, x, kind, seed, split)
-                            for seed in SEEDS
-                        ],
-                        "score",
-                    )
-                    for x in SETS
-                }
-                for method in PEERS + OURS
-            ]
-        )
-
-
-def time():
-    mentions = read_mentions("train")
-    mentions = (2 * mentions)[:100_000]
-    texts = pd.Series([f"{' '.join(x['tokens'])} {i}" for i, x in enumerate(mentions)])
-    y = np.array([x["types"][0] for x in mentions])
-    names = pd.Series([(x["tokens"][x["start"]], x["types"][0]) for x in mentions])
-    common = [x for x in names.value_counts().index if len(x[0]) > 3][:200]
-    rules = [
-        Usually(Implies(Column("text").contains(word), label)) for word, label in common
-    ]
-    model = ConstrainedNeuralClassifier(
-        constraints=rules, preprocessor=TfidfVectorizer()
-    )
-    plain = make_pipeline(TfidfVectorizer(), LogisticRegression())
-    times = race(
-        {
-            "200 heuristics": lambda: model.fit(texts, None),
-            "logistic regression": lambda: plain.fit(texts, y),
-        },
-        1,
-    )
-    print_table(
-        [{"100,000 texts": name, "seconds": f"{x:.1f}"} for name, x in times.items()]
-    )
+def main(split="test"):
+    rows = []
+    for method in PEERS + OURS:
+        row = {"": method}
+        for name in SETS:
+            runs = [remembered(run, method, name, seed, split) for seed in SEEDS]
+            row[name] = spread(runs, "score")
+        rows.append(row)
+    print_table(rows)
 
 
 if __name__ == "__main__":
-    time() if sys.argv[1:] == ["time"] else accuracy((sys.argv[1:] or ["test"])[0])
+    main(*sys.argv[1:])

@@ -1,6 +1,6 @@
-"""Quantiles, grades and monotone outputs on diamonds, beside boosting.
+"""Quantiles and grades on diamonds, beside boosting.
 
-Usage: python ordered.py [dev] [time]
+Usage: python ordered.py [dev]
 """
 
 import functools
@@ -8,12 +8,12 @@ import sys
 
 import numpy as np
 import pandas as pd
-from common import SEEDS, data_folder, print_table, race, remembered, spread
+from common import SEEDS, data_folder, print_table, remembered, spread
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from sklearn.metrics import mean_pinball_loss, r2_score
+from sklearn.metrics import mean_pinball_loss
 
 from sklearn_constrained import ConstrainedNeuralClassifier, ConstrainedNeuralRegressor
 
@@ -102,33 +102,13 @@ def grades(model, *case):
     return {"accuracy": 100 * net.fit(X, y).score(X_new, y_new)}
 
 
-def outputs(rule, *case):
-    """Predict the price and, as an output that shares a rule with it, a made-up cost."""
-    (X, y), (X_new, y_new) = (
-        (X, pd.DataFrame({"cost": 0.7 * x + 100 * X["carat"], "price": x}))
-        for X, x in load(*case)
-    )
-    net = ConstrainedNeuralRegressor(
-        constraints=f"cost <= price\n{rule}", random_state=case[-1]
-    )
-    scores = r2_score(y_new, net.fit(X, y).predict(X_new), multioutput="raw_values")
-    return dict(zip(["100 R2 of cost", "100 R2 of price"], 100 * scores, strict=True))
-
-
 CASES = {
     quantiles: ["ours", "boosting"],
-    grades: [
-        "",
-        "increasing(carat)",
-        "increasing(carat, top)",
-        "increasing(carat, top)\ndecreasing(carat, low)",
-        "boosting",
-    ],
-    outputs: ["", "increasing(carat, price)"],
+    grades: ["", "increasing(carat)", "boosting"],
 }
 
 
-def accuracy(split):
+def main(split="test"):
     for n_rows in (4000, None):
         for run, models in CASES.items():
             runs = {
@@ -137,27 +117,11 @@ def accuracy(split):
             title = f"{run.__name__}, {n_rows or 'all'} rows"
             print_table(
                 [
-                    {title: k.replace("\n", "; ") or "no rule"}
-                    | {key: spread(x, key) for key in x[0]}
+                    {title: k or "no rule"} | {key: spread(x, key) for key in x[0]}
                     for k, x in runs.items()
                 ]
             )
 
 
-def speed():
-    for n_rows in (4000, None):
-        train = load("test", n_rows, 0)[0]
-        nets = {
-            k: ConstrainedNeuralRegressor(
-                quantiles=x, constraints="increasing(carat)", random_state=0
-            )
-            for k, x in {"mean": None, "quantiles": LEVELS}.items()
-        }
-        times = race({k: functools.partial(x.fit, *train) for k, x in nets.items()}, 1)
-        print_table(
-            [{"rows": n_rows or "all"} | {k: f"{x:.2f} s" for k, x in times.items()}]
-        )
-
-
 if __name__ == "__main__":
-    speed() if "time" in sys.argv else accuracy("dev" if "dev" in sys.argv else "test")
+    main(*sys.argv[1:])

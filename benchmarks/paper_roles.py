@@ -11,7 +11,14 @@ from tagging_data import srl_rules, srl_split
 
 from sklearn_constrained import ConstrainedSequenceTagger
 
-ROWS = {"B": "no rules", "CL": "multipliers", "SCL": "multipliers + teacher"}
+ROWS = {
+    "B": "no rules",
+    "CL": "multipliers",
+    "SCL": "multipliers + teacher",
+    "CL, adaptive": "multipliers",
+    "default": "default",
+    "default, unlabelled": "default + unlabelled",
+}
 # A numeric rate turns the teacher off, so SCL is Algorithm 1 with unlabelled sentences.
 GRIDS = {
     "B": {"alpha_w": [0.005, 0.002, 0.01]},
@@ -28,14 +35,15 @@ GRIDS = {
 def accuracy():
     rows = []
     for row, scenario in ROWS.items():
-        settings = tuned(run_srl, (scenario, 0.01, 0, "dev"), GRIDS[row], "F1")
+        settings = {}
+        if row in GRIDS:
+            settings = tuned(run_srl, (scenario, 0.01, 0, "dev"), GRIDS[row], "F1")
         runs = [
             remembered(run_srl, scenario, 0.01, seed, "test", **settings)
             for seed in SEEDS
         ]
         rows.append(
-            {"": f"{row} {settings}"}
-            | {key: spread(runs, key) for key in ("violations", "F1", "enforced")}
+            {"": f"{row} {settings}"} | {key: spread(runs, key) for key in runs[0]}
         )
     print_table(rows)
 

@@ -9,12 +9,22 @@ from sklearn.metrics import label_ranking_average_precision_score
 from skorch.callbacks import Callback
 from typing_data import load
 
-from sklearn_constrained import ConstrainedNeuralClassifier
+from sklearn_constrained import ConstrainedNeuralClassifier, Lagrangian
 from sklearn_constrained.constraints import Hierarchy
 
 # The epochs for each share of the labels.
 EPOCHS = {0.05: 20, 0.1: 15, 1.0: 4}
-ROWS = ["B", "B+H", "CL", "SCL", "B, parents raised", "labels completed (default)"]
+# The shares at which each row is run.
+ROWS = {
+    "B": [0.05, 0.1, 1.0],
+    "B+H": [0.05, 0.1, 1.0],
+    "CL": [0.05, 0.1, 1.0],
+    "SCL": [0.05, 0.1],
+    "SCL, 20 to 1": [0.05],
+    "B, parents raised": [0.05, 0.1, 1.0],
+    "default": [0.05, 0.1, 1.0],
+    "default, unlabelled": [0.05, 0.1],
+}
 STEP_SIZES = {"alpha_w": [3e-4, 1e-3, 3e-3]}
 DUAL = {
     "alpha_lambda": [1.0, 10.0, 100.0, 1000.0],
@@ -26,6 +36,7 @@ GRIDS = {
     "B+H": {"weight": [0.01, 0.1, 1.0]},
     "CL": DUAL,
     "SCL": {"alpha_lambda": DUAL["alpha_lambda"]},
+    "SCL, 20 to 1": {"alpha_lambda": DUAL["alpha_lambda"]},
 }
 
 
@@ -49,6 +60,30 @@ class HierarchyLoss(Callback):
         self.optimizer_.zero_grad()
 
 
+class TwentyToOne(Callback):
+    """Algorithm 1 with 20 unlabelled mentions in a step for each labelled one.
+
+    The estimator itself takes as many of the one as of the other.
+    """
+
+    def __init__(self, rule, X_unlabeled, alpha_lambda):
+        self.rule = rule
+        self.X_unlabeled = X_unlabeled
+        self.alpha_lambda = alpha_lambda
+
+    def on_train_begin(self, net, **kwargs):
+        self.lagrangian_ = Lagrangian(
+            self.rule, range(len(load("train").labels)), alpha_lambda=self.alpha_lambda
+        )
+
+    def on_grad_computed(self, net, batch, **kwargs):
+        if len(net.history) <= 0.1 * net.max_epochs:
+            return
+        rows = torch.randint(len(self.X_unlabeled), (20 * len(batch),))
+        inputs = torch.cat([batch.inputs, torch.from_numpy(self.X_unlabeled[rows])])
+        self.lagrangian_(net.module_(inputs).sigmoid()).backward()
+
+
 def run(row, share, seed, split, weight=None, **params):
     train, test, rng = load("train"), load(split), np.random.default_rng(seed)
     edges = [[train.labels.index(x) for x in edge] for edge in train.edges]
@@ -56,13 +91,18 @@ def run(row, share, seed, split, weight=None, **params):
     Y = train.Y[is_labelled]
     # As in TypeNet, a mention seldom comes with the ancestors of its type.
     Y[rng.random(len(Y)) > 0.1, : len(train.coarse)] = 0
+    rule = Hierarchy(edges, form="linear")
+    unlabelled = train.X[~is_labelled]
+    callbacks = None
+    if row == "B+H":
+        callbacks = [HierarchyLoss(edges, weight)]
+    elif row == "SCL, 20 to 1":
+        callbacks = [TwentyToOne(rule, unlabelled, params.pop("alpha_lambda"))]
     model = ConstrainedNeuralClassifier(
-        constraints=Hierarchy(edges, form="linear")
-        if "CL" in row or "default" in row
-        else None,
+        constraints=rule if row in ("CL", "SCL") or "default" in row else None,
         inference="auto" if "default" in row else "argmax",
         module_params={"dropout": 0.2, "input_dropout": 0.3},
-        callbacks=[HierarchyLoss(edges, weight)] if row == "B+H" else None,
+        callbacks=callbacks,
         max_epochs=EPOCHS[share],
         average=True,
         random_state=seed,
@@ -72,7 +112,7 @@ def run(row, share, seed, split, weight=None, **params):
         model.fit(
             train.X[is_labelled],
             Y,
-            X_unlabeled=train.X[~is_labelled] if row == "SCL" else None,
+            X_unlabeled=unlabelled if row in ("SCL", "default, unlabelled") else None,
         )
     p = model.predict_proba(test.X)
     for child, parent in edges if "raised" in row else ():
@@ -98,7 +138,7 @@ def main():
     }
     for share in EPOCHS:
         rows = []
-        for row in (x for x in ROWS if x != "SCL" or share < 1):
+        for row in (x for x in ROWS if share in ROWS[x]):
             runs = [
                 remembered(run, row, share, seed, "test", **settings[row])
                 for seed in SEEDS

@@ -1,4 +1,4 @@
-"""Numbers under rules: a law, two balances, coherent forecasts and monotone fuel use.
+"""Numbers under rules: a law, and coherent forecasts.
 
 Usage: python regression.py [dev | time]
 """
@@ -11,18 +11,12 @@ import pandas as pd
 import torch
 from common import SEEDS, data_folder, print_table, race, remembered, spread
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import KFold, cross_val_score
 from skorch.callbacks import Callback
 
 from sklearn_constrained import ConstrainedNeuralRegressor, ConstrainedRegressor
-from sklearn_constrained.constraints import Column, Decreasing
+from sklearn_constrained.constraints import Column
 from sklearn_constrained.metrics import violation_report
-
-BALANCES = ["a + b + c == feed_a + feed_b", "a + 0.4 * c == feed_a"]
-MONOTONE = ["displacement", "horsepower", "weight"]
 
 
 def generator(seed, split):
@@ -72,39 +66,6 @@ def arm(method, n_labels, seed, split, strength=None):
     return {
         "error": np.sqrt(np.mean((predicted - angles[:2000]) ** 2)),
         "distance": np.hypot(*(tip(*predicted.T) - X[:2000].T)).mean(),
-    }
-
-
-def make_process(n_rows, rng):
-    """Two feeds react to a product, which takes 0.4 of its mass from the first."""
-    X = pd.DataFrame(
-        rng.uniform([10, 20, 300, 1], [100, 150, 400, 10], (n_rows, 4)),
-        columns=["feed_a", "feed_b", "kelvin", "minutes"],
-    )
-    progress = 1 - np.exp(-0.2 * X.minutes * np.exp((X.kelvin - 350) / 25))
-    c = progress * np.minimum(X.feed_a / 0.4, X.feed_b / 0.6)
-    return X, pd.DataFrame({"a": X.feed_a - 0.4 * c, "b": X.feed_b - 0.6 * c, "c": c})
-
-
-def process(n_rows, seed, split, noise):
-    rng = generator(seed, split)
-    (X, Y), (new, truth) = make_process(n_rows, rng), make_process(2000, rng)
-    Y += noise * truth.std().to_numpy() * rng.normal(size=Y.shape)
-    free = ConstrainedNeuralRegressor(random_state=seed).fit(X, Y)
-    models = {
-        "no rules": free,
-        "projected afterwards": ConstrainedRegressor(
-            FrozenEstimator(free), constraints=BALANCES, metric="scaled"
-        ).fit(X, Y),
-        "default": ConstrainedNeuralRegressor(
-            constraints=BALANCES, random_state=seed
-        ).fit(X, Y),
-    }
-    return {
-        name: float(
-            np.sqrt((((x.predict(new) - truth) / truth.std()) ** 2).mean(axis=None))
-        )
-        for name, x in models.items()
     }
 
 
@@ -187,30 +148,6 @@ def _shrunk(errors):
     return correlation * (1 - share * is_pair) * np.outer(sizes, sizes)
 
 
-def fuel(method, seed, split):
-    tables = [
-        pd.read_csv(data_folder("mono_auto_mpg") / f"{x}.csv.gz")
-        for x in ("train", "test")
-    ]
-    X = pd.concat(tables[: 1 + (split == "test")]).astype({"origin": "category"})
-    y = X.pop("mpg")
-    model = {
-        "ours, monotone": ConstrainedNeuralRegressor(
-            constraints=list(map(Decreasing, MONOTONE)), random_state=seed
-        ),
-        "ours, free": ConstrainedNeuralRegressor(random_state=seed),
-        "boosting, monotone": HistGradientBoostingRegressor(
-            monotonic_cst=dict.fromkeys(MONOTONE, -1)
-        ),
-    }[method]
-    folds = KFold(5, shuffle=True, random_state=seed)
-    return {
-        "squared error": -cross_val_score(
-            model, X, y, cv=folds, scoring="neg_mean_squared_error"
-        ).mean()
-    }
-
-
 def row(name, runs, digits=3):
     return {"": name} | {key: spread(runs, key, digits) for key in runs[0]}
 
@@ -230,33 +167,12 @@ def accuracy(split):
             for x in cases
         ]
     )
-    print_table(
-        [
-            row(
-                f"200 rows, noise {x}",
-                [remembered(process, 200, seed, split, x) for seed in SEEDS],
-            )
-            for x in (0, 0.05)
-        ]
-    )
     tourism()
-    print_table(
-        [
-            row(x, [remembered(fuel, x, seed, split) for seed in SEEDS], 2)
-            for x in ("ours, monotone", "ours, free", "boosting, monotone")
-        ]
-    )
 
 
 def time():
     import cvxpy
 
-    X, Y = make_process(2000, generator(0, "dev"))
-    models = {
-        x: ConstrainedNeuralRegressor(constraints=rules, max_epochs=20)
-        for x, rules in [("fit, no rules", None), ("fit, two balances", BALANCES)]
-    }
-    times = race({name: lambda x=x: x.fit(X, Y) for name, x in models.items()})
     given, shares = (
         generator(0, "dev").normal(0.1, 0.15, (100_000, 10)),
         list(map(Column, range(10))),
@@ -273,7 +189,7 @@ def time():
         for point.value in given[:500]:
             problem.solve()
 
-    times |= race(
+    times = race(
         {"100,000 rows": lambda: model.predict(given), "500 rows by CVXPY": by_cvxpy}, 3
     )
     print_table([{"": name, "seconds": f"{x:.2f}"} for name, x in times.items()])

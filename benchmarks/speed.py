@@ -4,22 +4,17 @@ Usage: python speed.py [PART ...], with the parts that `main` lists.
 """
 
 import os
-import subprocess
 import sys
-import tempfile
 import warnings
-from pathlib import Path
 
 import numpy as np
 import torch
 from common import print_table, race
-from scipy import sparse
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
-from sklearn_constrained import ConstrainedNeuralClassifier, StructuredSVMParser
+from sklearn_constrained import ConstrainedNeuralClassifier
 from sklearn_constrained.constraints import Hierarchy, Implies
-from sklearn_constrained.datasets import make_treebank
 from sklearn_constrained.decoding import best_trees
 
 
@@ -107,27 +102,6 @@ def fitting(n_rows=6400, epochs=8):
     )
 
 
-def sparse_steps(n_rows=12_800):
-    """Time an epoch after the first, so that making the weights does not count."""
-    rows, y = [], np.arange(n_rows) % 60
-    for n_features in (30_000, 300_000):
-        X = sparse.random_array(
-            (n_rows, n_features),
-            density=12 / n_features,
-            dtype=np.float32,
-            format="csr",
-            rng=0,
-        )
-        model = ConstrainedNeuralClassifier(max_epochs=6, batch_size=128).fit(X, y)
-        rows.append(
-            {
-                "features": n_features,
-                "ms a step": f"{10 * np.median(model.history_[1:, 'dur']):.2f}",
-            }
-        )
-    print_table(rows)
-
-
 def decoding():
     from supar.structs import DependencyCRF
     from torch_struct import DependencyCRF as StructCRF
@@ -176,47 +150,6 @@ def decoding():
     )
 
 
-def threads():
-    scores = np.random.default_rng(0).normal(size=(4000, 40, 41))
-    lengths = np.full(4000, 40)
-    rows = []
-    for projective in (True, False):
-        times = race(
-            {
-                n: lambda n=n, p=projective: best_trees(
-                    scores, lengths, projective=p, n_threads=n
-                )
-                for n in (1, 2)
-            },
-            9,
-        )
-        rows.append(
-            {
-                "projective": projective,
-                "speed-up on 2 threads": f"{times[1] / times[2]:.2f}",
-            }
-        )
-    print_table(rows)
-
-
-def start():
-    script = """
-import sys, time, sklearn_constrained
-start = time.perf_counter()
-sklearn_constrained.load(sys.argv[1]).predict([["the", "dog", "sees", "a", "cat"]])
-print(time.perf_counter() - start)
-"""
-    with tempfile.TemporaryDirectory() as folder:
-        parser = StructuredSVMParser(max_epochs=1).fit(*make_treebank(50))
-        parser.predict([["warm", "kernels"]])
-        parser.save(path := Path(folder) / "parser")
-        times = [
-            float(subprocess.check_output([sys.executable, "-c", script, path]))
-            for _ in range(3)
-        ]
-    print(f"Load and first parse in a new process: {np.median(times):.2f} s\n")
-
-
 def main(parts):
     import speed_of_rules
     import speed_of_structures
@@ -224,10 +157,8 @@ def main(parts):
     import speed_on_treebanks
 
     on_data = {
-        "enforcing": speed_of_structures.enforcing,
         "circuits": speed_of_structures.circuits,
         "parsing": speed_on_treebanks.parsing,
-        "losses": speed_on_treebanks.losses,
     }
     every_part = {
         f.__name__: f
@@ -236,15 +167,10 @@ def main(parts):
             speed_of_training.function,
             speed_of_training.search,
             speed_of_training.busy_machine,
-            sparse_steps,
             decoding,
             speed_of_structures.marginals,
-            threads,
-            start,
             speed_of_rules.compiling,
             speed_of_rules.one_row,
-            speed_of_rules.rate_reports,
-            speed_of_rules.many_rows,
         )
     } | on_data
     warnings.simplefilter("ignore")

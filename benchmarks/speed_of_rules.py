@@ -1,4 +1,4 @@
-"""What rules cost around the kernels: compiling, one row, reports, and memory."""
+"""What rules cost around the kernels: compiling, and one row."""
 
 import os
 import subprocess
@@ -11,8 +11,7 @@ from common import print_table, race
 from sklearn.neural_network import MLPClassifier
 
 from sklearn_constrained import ConstrainedNeuralClassifier
-from sklearn_constrained.constraints import Column, EqualizedOdds, Implies, Not
-from sklearn_constrained.metrics import violation_report_from_predictions
+from sklearn_constrained.constraints import Column, Implies, Not
 
 FRESH_INSTALL = """
 import time
@@ -36,16 +35,6 @@ FIRST_FITS = {
     "violation_report(model.fit(X[:50], Y[:50], X_unlabeled=X[50:]), X)",
     "parser": "StructuredSVMParser(max_epochs=1).fit(*make_treebank(60, random_state=0))",
 }
-MANY_ROWS = """
-import resource, numpy as np
-from sklearn_constrained import ConstrainedNeuralClassifier
-X = np.random.default_rng(0).standard_normal((3_000_000, 20), np.float32)
-model = ConstrainedNeuralClassifier(max_epochs=1).fit(X[:500], X[:500, 0] > 0)
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-result = model.predict_proba(X)
-after = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-print(result.nbytes / 2**20, (after - before) / 1024)
-"""
 
 
 def in_new_process(script, **variables):
@@ -98,31 +87,4 @@ def one_row():
             }
             for name, x in times.items()
         ]
-    )
-
-
-def rate_reports(n_rows=200_000):
-    rng = np.random.default_rng(0)
-    y, predicted = rng.integers(2, size=(2, n_rows))
-    X = pd.DataFrame({n: rng.integers(n, size=n_rows) for n in (5, 50)})
-    reports = {
-        f"{n} groups": lambda n=n: violation_report_from_predictions(
-            predicted, constraints=EqualizedOdds(n, 0.05), X=X, y_true=y
-        )
-        for n in X
-    }
-    times = race(
-        reports | {"groupby": lambda: pd.Series(predicted).groupby([X[50], y]).mean()},
-        3,
-    )
-    print_table(
-        [{"EqualizedOdds": name, "seconds": f"{x:.3f}"} for name, x in times.items()]
-    )
-
-
-def many_rows():
-    result, peak = in_new_process(MANY_ROWS)
-    print(
-        f"predict_proba on 3 million rows: {result:.0f} MB of result, {peak:.0f} MB more at "
-        f"the peak\n"
     )

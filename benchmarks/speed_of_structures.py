@@ -1,6 +1,5 @@
 """The parts of speed.py that time exact reasoning under rules."""
 
-import contextlib
 import functools
 import operator
 import time
@@ -10,85 +9,18 @@ import torch
 from common import data_folder, print_table, race
 from hmc_data import load
 
-from sklearn_constrained import ConstrainedNeuralClassifier, StructuredSVMParser
 from sklearn_constrained import constraints as c
-from sklearn_constrained.datasets import make_treebank
 from sklearn_constrained.structures import (
     DependencyTrees,
     ValidLabelSets,
     ValidTagSequences,
 )
 
-RNG = np.random.default_rng(0)
-
 
 def seconds(run):
     start = time.perf_counter()
     run()
     return time.perf_counter() - start
-
-
-def tree_of(n_labels):
-    return c.Hierarchy([(i, (i - 1) // 5) for i in range(1, n_labels)])
-
-
-def enforcing():
-    def one_row(rules, labels, n_rows=1):
-        valid, scores = (
-            ValidLabelSets(rules, labels),
-            RNG.normal(size=(n_rows, len(labels))),
-        )
-        return race({"": lambda: valid.argmax(scores)}, 3)[""] / n_rows
-
-    def fit(edges, n_labels):
-        model = ConstrainedNeuralClassifier(
-            constraints=c.Hierarchy(edges),
-            max_epochs=1,
-            module_params={"hidden_layer_sizes": 4},
-        )
-        return seconds(
-            lambda: model.fit(
-                RNG.random((8, 2)), np.repeat([[0], [1]], 4, 0).repeat(n_labels, 1)
-            )
-        )
-
-    def long_parse():
-        parser = StructuredSVMParser(max_epochs=1, decoder="mst").fit(
-            *make_treebank(50)
-        )
-        parser.set_params(
-            constraints=[
-                c.UniqueDependent(parser.relations_),
-                c.Leaf(["det", "obj", "nsubj"]),
-            ],
-            inference="constrained",
-            inference_time_limit=5,
-        )
-        start = time.perf_counter()
-        with contextlib.suppress(TimeoutError):
-            parser.predict([["dog"] * 2000])
-        return time.perf_counter() - start
-
-    ontology = load("cellcycle_GO", "test")
-    fit([(1, 0)], 2)
-    times = {
-        "AtMost(5) of 20,000 labels, a row": one_row(
-            c.AtMost(5, range(20_000)), range(20_000)
-        ),
-        "A tree of 2,000 labels, a row": one_row(tree_of(2000), range(2000)),
-        "A tree of 20,000 labels, a row": one_row(tree_of(20_000), range(20_000)),
-        "cellcycle_GO, a row": one_row(
-            c.Hierarchy(ontology.edges), ontology.labels, 20
-        ),
-        "A fit with a chain of 2,000 labels and one more edge": fit(
-            [*((i + 1, i) for i in range(1999)), (1000, 0)], 2000
-        ),
-        "A fit with 50,000 implications": fit(
-            [(i + 10, i + j) for i in range(5000) for j in range(10)], 5010
-        ),
-        "A parse of 2,000 words, with a limit of 5 s": long_parse(),
-    }
-    print_table([{"": name, "ms": f"{1000 * t:,.1f}"} for name, t in times.items()])
 
 
 def circuits():

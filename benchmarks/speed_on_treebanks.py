@@ -2,7 +2,6 @@
 
 import copy
 
-import numpy as np
 from common import print_table, race
 from parsing import WITH_UPOS, WOLOF, read
 from tagging_data import ENGLISH, read_ner
@@ -63,33 +62,3 @@ def parsing():
     )
     for model in (parser, rounded):
         print(f"LAS, {model.inference_precision}: {100 * model.score(words, gold):.2f}")
-
-
-def losses():
-    """Time single epochs of parsers that go on from one trained for 8 epochs."""
-    train = [part[:500] for part in read(WOLOF, "train")]
-    start = StructuredSVMParser(max_epochs=8, random_state=0, **WITH_UPOS).fit(*train)
-    losses = {
-        "margin": {},
-        "slack-margin": {"rescaling": "slack-margin"},
-        "slack, exact": {"rescaling": "slack", "slack_search": "exact"},
-    }
-    parsers = {
-        name: copy.deepcopy(start).set_params(max_epochs=1, warm_start=True, **loss)
-        for name, loss in losses.items()
-    }
-    race({name: lambda p=parser: p.fit(*train) for name, parser in parsers.items()})
-    times = {
-        name: np.median(parser.history_[-5:, "dur"]) for name, parser in parsers.items()
-    }
-    print_table(
-        [
-            {
-                "epoch": name,
-                "ratio to margin": f"{times[name] / times['margin']:.2f}",
-                "oracle calls": f"{parser.history_[-1, 'oracle_calls']:.1f}",
-                "limit reached": parser.history_[-1, "search_limit_reached"],
-            }
-            for name, parser in parsers.items()
-        ]
-    )

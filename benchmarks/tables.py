@@ -1,7 +1,5 @@
 """Raw tables with the default settings, beside boosted trees with theirs."""
 
-import warnings
-
 import pandas as pd
 from common import SEEDS, data_folder, print_table, remembered, spread
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -10,7 +8,6 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 from sklearn_constrained import ConstrainedNeuralClassifier
 from sklearn_constrained.constraints import Increasing
-from sklearn_constrained.metrics import violation_report
 
 # The columns with which the second class must not get less likely.
 MONOTONE = {
@@ -24,12 +21,6 @@ MONOTONE = {
     "mono_heart": ["resting_blood_pressure", "cholesterol"],
 }
 TARGETS = {"adult": "income", "mono_compas": "two_year_recid", "mono_heart": "disease"}
-POLICY = """
-young: age < 21 -> not ">50K"
-increasing(education-num, ">50K")
-increasing(hours-per-week, ">50K")
-demographic_parity(sex, 0.05)
-"""
 
 
 def read(name, splits):
@@ -62,20 +53,6 @@ def run(name, method, is_monotone, seed):
     return {"AUC": cross_val_score(model, X, y, cv=folds, scoring="roc_auc").mean()}
 
 
-def policy(seed):
-    model, test = (
-        ConstrainedNeuralClassifier(constraints=POLICY, random_state=seed),
-        read("adult", ["test"]),
-    )
-    with warnings.catch_warnings(action="ignore"):
-        rows = violation_report(model.fit(*read("adult", ["train"])), *test).values()
-    return {
-        "violations": sum(x.count for x in rows if x.gap is None),
-        "gap": max(x.gap or 0 for x in rows),
-        "accuracy": model.score(*test),
-    }
-
-
 def main():
     print_table(
         [
@@ -92,8 +69,6 @@ def main():
             for name in MONOTONE
         ]
     )
-    runs = [remembered(policy, seed) for seed in SEEDS]
-    print_table([{key: spread(runs, key, 3) for key in runs[0]}])
 
 
 if __name__ == "__main__":

@@ -84,24 +84,22 @@ def run_ner(scenario, name, size, seed, split, **params):
     )
 
 
-def table(title, run, case, scenarios, seeds=SEEDS):
+def table(title, run, case, scenarios):
     rows = []
     for scenario in scenarios:
-        runs = [remembered(run, scenario, *case, seed, "test") for seed in seeds]
+        runs = [remembered(run, scenario, *case, seed, "test") for seed in SEEDS]
         figures = {key: spread(runs, key, int(key != "violations")) for key in runs[0]}
         rows.append({title: scenario, **figures})
     print_table(rows)
 
 
 def srl():
-    table("SRL, 1%", run_srl, [0.01], USUAL)
     table("SRL, 5%", run_srl, [0.05], USUAL[:2])
 
 
 def ner():
     for name in (HUNGARIAN, ENGLISH):
-        table(name, run_ner, [name, 400], ["CRF", USUAL[0]])
-        table(name, run_ner, [name, 400], USUAL[1:], range(5))
+        table(name, run_ner, [name, 400], ["CRF", *USUAL])
 
 
 def run_encoder(encoder, seed):
@@ -125,5 +123,5 @@ def encoder():
 
 
 if __name__ == "__main__":
-    for experiment in sys.argv[1:] or ["srl", "ner"]:
+    for experiment in sys.argv[1:] or ["srl", "ner", "encoder"]:
         globals()[experiment]()

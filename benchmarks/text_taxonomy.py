@@ -1,10 +1,9 @@
 """Few-NERD from raw text with TF-IDF, beside linear models on the leaves and hiclass.
 
-Run it alone, since it reports times. Usage: python text_taxonomy.py [dev]
+Usage: python text_taxonomy.py [dev]
 """
 
 import sys
-import time
 
 import numpy as np
 from common import (
@@ -12,14 +11,12 @@ from common import (
     calibration_error,
     data_folder,
     print_table,
-    race,
     remembered,
     spread,
 )
 from hiclass import LocalClassifierPerParentNode
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 from typing_data import read_mentions
 
@@ -29,7 +26,7 @@ from sklearn_constrained.datasets import read_conllu
 from sklearn_constrained.metrics import hierarchical_f1_score
 
 
-def text(mention, window):
+def text(mention, window=4):
     """Return the mention's words, marked, and `window` words on each side."""
     words, start, end = mention["tokens"], mention["start"], mention["end"]
     marked = [f"m_{word}" for word in words[start:end]]
@@ -38,10 +35,10 @@ def text(mention, window):
     )
 
 
-def load(split, n_rows=None, seed=0, window=4):
+def load(split, n_rows=None, seed=0):
     mentions = read_mentions(split)
     chosen = np.random.default_rng(seed).permutation(len(mentions))[:n_rows]
-    return [text(mentions[i], window) for i in chosen], np.array(
+    return [text(mentions[i]) for i in chosen], np.array(
         [mentions[i]["types"] for i in chosen]
     )
 
@@ -57,21 +54,15 @@ def contender(name, paths, seed):
     return LinearSVC(random_state=seed) if name == "LinearSVC" else LogisticRegression()
 
 
-def run(name, n_rows, seed, split, window=4, **params):
+def run(name, n_rows, seed, split):
     (texts, paths), (new_texts, new_paths) = (
-        load("train", n_rows, seed, window),
-        load(split, window=window),
+        load("train", n_rows, seed),
+        load(split),
     )
     vectoriser = TfidfVectorizer()
     X, X_new = vectoriser.fit_transform(texts), vectoriser.transform(new_texts)
     y = paths if name == "hiclass" else paths[:, 1]
-    if name == "ours":
-        # The first fit of a process pays for imports that the peers have made already.
-        contender(name, paths, seed).set_params(max_epochs=1).fit(X[:50], y[:50])
-    model = contender(name, paths, seed).set_params(**params)
-    start = time.perf_counter()
-    model.fit(X, y)
-    seconds = time.perf_counter() - start
+    model = contender(name, paths, seed).fit(X, y)
     leaves = model.predict(X_new).reshape(len(new_paths), -1)[:, -1]
     taxonomy = Hierarchy(
         [
@@ -85,22 +76,11 @@ def run(name, n_rows, seed, split, window=4, **params):
         "hierarchical F1": hierarchical_f1_score(
             new_paths[:, 1], leaves, hierarchy=taxonomy
         ),
-        "seconds": seconds,
     }
     if name in ("ours", "logistic regression"):
         confidence = model.predict_proba(X_new).max(1)
         results["calibration error"] = calibration_error(confidence, is_right)
     return results
-
-
-def whole_sentences(split):
-    rows = []
-    for name in ("ours", "LinearSVC", "logistic regression"):
-        runs = [remembered(run, name, 6000, seed, split, window=1000) for seed in SEEDS]
-        rows.append(
-            {"whole sentences": name} | {key: spread(runs, key, 3) for key in runs[0]}
-        )
-    print_table(rows)
 
 
 def genres(split):
@@ -142,33 +122,14 @@ def few_labels(split):
     print_table(rows)
 
 
-def one_row():
-    texts, paths = load("train", 2000)
-    pipelines = {
-        name: make_pipeline(TfidfVectorizer(), contender(name, paths, 0)).fit(
-            texts, paths[:, 1]
-        )
-        for name in ("ours", "logistic regression")
-    }
-    times = race(
-        {name: lambda x=x: x.predict(texts[:1]) for name, x in pipelines.items()}, 300
-    )
-    print_table(
-        [{"one row": name, "ms": f"{1000 * own:.2f}"} for name, own in times.items()]
-    )
+def main(split="test"):
+    rows = []
+    for name in ("ours", "LinearSVC", "logistic regression", "hiclass"):
+        runs = [remembered(run, name, 6000, seed, split) for seed in SEEDS]
+        rows.append({"": name} | {key: spread(runs, key, 3) for key in runs[0]})
+    print_table(rows)
+    few_labels(split)
 
 
 if __name__ == "__main__":
-    split = sys.argv[1] if sys.argv[1:] else "test"
-    for n_rows, seeds in [(6000, SEEDS), (None, SEEDS[:1])]:
-        rows = []
-        for name in ("ours", "LinearSVC", "logistic regression", "hiclass"):
-            runs = [remembered(run, name, n_rows, seed, split) for seed in seeds]
-            rows.append(
-                {f"{n_rows or 'All'} mentions": name}
-                | {key: spread(runs, key, 3) for key in runs[0]}
-            )
-        print_table(rows)
-    whole_sentences(split)
-    few_labels(split)
-    one_row()
+    main(*sys.argv[1:])

@@ -127,6 +127,16 @@ def test_a_recall_floor_is_the_binomial_order_statistic():
     )
 
 
+def test_out_of_fold_the_added_miss_counts_as_little_as_a_row():
+    model = wrapper("min_recall(approve, 0.8)").fit(*applicants(200))
+    (found,) = model.rates_.values()
+    hits = found["estimate"] * found["n_rows"]
+    misses = found["n_rows"] - hits
+    assert found["confidence_bound"] == pytest.approx(
+        stats.beta.ppf(0.1, 0.6 * hits, 0.6 * (misses + 1))
+    )
+
+
 def test_a_floor_leaves_the_networks_probabilities_as_they_were():
     X, y = applicants(300)
     model = network("min_recall(approve, 0.9)").fit(X, y)

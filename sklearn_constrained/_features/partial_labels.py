@@ -179,7 +179,7 @@ def _refuse_empty(rows: np.ndarray, name: str) -> None:
     if len(rows):
         raise ValueError(
             f"The rules allow no output for {name}[{rows.min()}], whose labels are unknown. "
-            f"Check the columns that they read. {len(rows)} rows are like it."
+            f"Check the columns that they read. Rows like it: {len(rows)}."
         )
 
 

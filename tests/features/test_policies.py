@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.datasets import load_breast_cancer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -137,6 +138,16 @@ def test_out_of_fold_the_added_miss_counts_as_little_as_a_row():
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot be promised")
+@pytest.mark.parametrize("seed", range(4))
+def test_the_median_of_shallow_trees_still_tells_rows_apart(seed):
+    X, is_benign = load_breast_cancer(return_X_y=True)
+    rows = np.random.default_rng(seed).permutation(len(X))[:200]
+    tree = DecisionTreeClassifier(max_depth=2, random_state=0)
+    model = wrapper("min_recall(0, 0.9)", tree, context_columns=None)
+    assert set(model.fit(X[rows], is_benign[rows]).predict(X[rows])) == {0, 1}
+
+
 def test_a_floor_leaves_the_networks_probabilities_as_they_were():
     X, y = applicants(300)
     model = network("min_recall(approve, 0.9)").fit(X, y)
@@ -198,7 +209,7 @@ def test_only_a_group_aware_decision_reads_the_group(make):
 def test_too_few_rows_get_the_safest_decision_and_a_warning():
     with pytest.warns(
         UserWarning,
-        match=r"The bound that can is 0\.\d+. It rests on \d+ rows, and needs about \d+",
+        match=r"The rows support only 0\.\d+. The rate counts \d+ rows, and needs about \d+",
     ):
         model = wrapper("min_recall(approve, 0.99)").fit(*applicants(80))
     assert next(iter(model.rates_.values()))["estimate"] == 1

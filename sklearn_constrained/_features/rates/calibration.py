@@ -1,5 +1,6 @@
 """Choose the price of each rate, on scores of rows that the model was not trained on."""
 
+import operator
 import warnings
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -41,8 +42,9 @@ class Scored(NamedTuple):
     gains: Tensor
     batch: Batch
     weight: float = 1.0
-    # Whether it is there for the rates that need no labels, which then use no other rows.
-    is_for_shares: bool = False
+    # Whether the folds' median gave the scores, to rows that it has seen. If these have any
+    # weight, the rates that need no labels are measured on them alone.
+    is_median: bool = False
 
 
 def calibrate_rates(
@@ -115,13 +117,12 @@ class _PricedRate:
         self.label = rule.label
         batches = [x.batch for x in scored]
         gold = np.concatenate([_gold(head, x, rule.label) for x in batches])
-        on_shares = not rule.needs_targets and any(x.is_for_shares for x in scored)
-        weights = np.concatenate(
-            [
-                (x.is_for_shares == on_shares) * x.weight * x.batch.row_weights
-                for x in scored
-            ]
+        self.is_median = np.concatenate(
+            [np.full(len(x.batch), x.is_median) for x in scored]
         )
+        weights = np.concatenate([x.weight * x.batch.row_weights for x in scored])
+        on_median = not rule.needs_targets and weights[self.is_median].any()
+        weights *= self.is_median == on_median
         groups = np.zeros(len(gold), int)
         self.memberships = np.ones((1, 1))
         self.model: Found = {"shares": np.ones(1)}
@@ -191,6 +192,8 @@ class _PricedRate:
     ) -> None:
         """Take the lowest price that meets a limit, or else the safest that is not trivial."""
         is_free = np.isfinite(margins)
+        # The median of shallow trees can give all rows one decision while the folds do not.
+        parts = [is_free & self.is_median, is_free & ~self.is_median]
         prices = self.prices
         limit = self.rule.limits[k]
         prices[k] = 0
@@ -202,14 +205,15 @@ class _PricedRate:
 
         # A model may start with one decision for all, as on rare labels, and must get
         # out of it.
-        n_at_start = np.count_nonzero(decide(least) & is_free)
-        trivial = {0, np.count_nonzero(is_free)} - {n_at_start}
+        start = decide(least)
+        trivial = [{0, x.sum()} - {np.count_nonzero(start & x)} for x in parts]
         tried = []
 
         def is_high_enough(price: float) -> bool:
             decisions = decide(price)
             shortfall = np.inf
-            if np.count_nonzero(decisions & is_free) not in trivial:
+            counts = (np.count_nonzero(decisions & x) for x in parts)
+            if not any(map(operator.contains, trivial, counts)):
                 shortfall = self.sample.assessor(decisions, confidence)(
                     limit
                 ).shortfall()
@@ -355,11 +359,11 @@ def _warn(rule: BoundRate, worst: Assessment, confidence: float, name: str) -> N
         power = 1 if estimate in (0, 1) and not rule.compares_groups else 2
         margin = abs(confidence_bound - estimate)
         needed = np.ceil(n_rows * (margin / room) ** power)
-        advice = f"It rests on {n_rows:,} rows, and needs about {needed:,.0f}."
+        advice = f"The rate counts {n_rows:,} rows, and needs about {needed:,.0f}."
     # Rounded away from the bound, lest it seem to meet it.
     possible = worst.sign * np.ceil(1000 * worst.sign * confidence_bound) / 1000
     warnings.warn(
-        f"{name} cannot be promised with rate_confidence={confidence}. The bound "
-        f"that can is {possible:.3f}. {advice}",
+        f"{name} cannot be promised with rate_confidence={confidence}. The rows "
+        f"support only {possible:.3f}. {advice}",
         stacklevel=6,
     )

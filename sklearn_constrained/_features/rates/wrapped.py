@@ -64,14 +64,16 @@ class WrappedRates(Prices, WrapperFeature):
         rows = np.concatenate(tests)
         scored = _scored(fit, gains, rows)
         is_held_out = len(committee) == 1
-        if not (is_held_out or all(x.needs_targets for x in self._priced(fit.rules))):
+        if not is_held_out:
             # The median of shallow trees gives a label far more or less often than each does.
             # If the labels that they saw have hardly swayed them, it can be measured itself.
             decisive = median_gains(committee, head, some_rows(fit.visible, rows))
-            if _error(fit, decisive, rows) > _UNSWAYED * _error(fit, gains, rows):
-                scored += [
-                    x._replace(is_for_shares=True) for x in _scored(fit, decisive, rows)
-                ]
+            least_error = _UNSWAYED * _error(fit, gains, rows)
+            weight = float(_error(fit, decisive, rows) > least_error)
+            scored += [
+                x._replace(weight=weight, is_median=True)
+                for x in _scored(fit, decisive, rows)
+            ]
         return {"asks_estimator": asks} | self._find_prices(
             head,
             fit.rules,

@@ -18,6 +18,9 @@ _NAMED_LINES = 5
 class TrainingDisplay:
     """Loss, violations and multipliers over the epochs. Use :meth:`from_estimator`.
 
+    Only rules with a multiplier count. If there are validation or held-out rows, a second
+    line is for those, and both show violations per sample.
+
     Parameters
     ----------
     history, dual_history, constraint_names

@@ -82,7 +82,7 @@ def test_early_stopping_keeps_the_rate_and_its_multipliers():
 def test_a_bound_beyond_small_groups_is_announced():
     X, y = people(400, 0)
     with pytest.warns(
-        UserWarning, match=r"cannot be promised.*can is 0\.[12]"
+        UserWarning, match=r"cannot be promised.*support only 0\.[12]"
     ) as caught:
         fitted(
             c.DemographicParity(["group", "old"], 0.01),

@@ -1,6 +1,7 @@
 """Where each label lies on the last axis of the probabilities."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from sklearn_constrained._utils.names import UnknownLabelError, plain, tidy, unknown
@@ -53,6 +54,11 @@ class LabelIndex:
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @cached_property
+    def tidy_columns(self) -> dict[Hashable, int]:
+        """Map each key, whatever its Unicode form and the spaces round it, to its column."""
+        return {tidy(key): i for i, key in enumerate(self.keys)}
 
     def column(self, key: object) -> int:
         """Locate a label, or an (output, label) pair."""

@@ -109,7 +109,7 @@ def bind_linear(
     context = scope.context
     factors = np.zeros(len(labels))
     columns = {}
-    outputs = {tidy(key): i for i, key in enumerate(labels.keys)}
+    outputs = labels.tidy_columns
     for key, factor in terms.items():
         output = outputs.get(tidy(key))
         if output is not None:

@@ -1,4 +1,4 @@
-"""Let a function multiply matrices of different types, as it could in NumPy."""
+"""Let a function mix tensors of different types, as in NumPy, or on different devices."""
 
 import functools
 import re
@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 _IN_PLACE = re.compile("[^_]_$|^__(i|set)")
 
 
 class Promoting:
-    """Calls a function. Once torch has refused it, operands get their common type."""
+    """Calls a function. Once torch has refused it, operands get one type and one device."""
 
     def __init__(self, function: Callable[..., Tensor]) -> None:
         self.function = function
@@ -43,14 +44,21 @@ class _Promotion(TorchFunctionMode):
         try:
             return operation(*args, **kwargs)
         except RuntimeError:
-            lists = [x if isinstance(x, list | tuple) else [x] for x in args]
-            dtypes = {x.dtype for some in lists for x in some if isinstance(x, Tensor)}
-            if len(dtypes) < 2:
+            tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+            dtypes = {x.dtype for x in tensors}
+            devices = {x.device for x in tensors}
+            if "out" in kwargs or max(len(dtypes), len(devices)) < 2:
                 raise
+        first = tensors[0]
+        # Such an operation must write to the tensor itself, and not to a copy.
+        is_in_place = _IN_PLACE.search(operation.__name__)
+        if len(devices) > 1:
+            gpu = next(x for x in devices if x.type != "cpu")
+            device = first.device if is_in_place else gpu
+            moved = tree_map_only(Tensor, lambda x: x.to(device), (args, kwargs))
+            return self.__torch_function__(operation, types, *moved)
         common = functools.reduce(torch.promote_types, dtypes)
-        first = args[0]
-        if isinstance(first, Tensor) and _IN_PLACE.search(operation.__name__):
-            # It must write to the tensor itself, and not to a copy.
+        if is_in_place:
             if not first.is_floating_point():
                 return operation(*args, **kwargs)
             common = first.dtype
@@ -61,8 +69,7 @@ class _Promotion(TorchFunctionMode):
 
 
 def _cast(value: object, dtype: torch.dtype, *, only_floats: bool = False) -> Any:
-    if isinstance(value, list | tuple):
-        return [_cast(x, dtype, only_floats=only_floats) for x in value]
-    if not isinstance(value, Tensor) or (only_floats and not value.is_floating_point()):
-        return value
-    return value.to(dtype)
+    def cast(x: Tensor) -> Tensor:
+        return x if only_floats and not x.is_floating_point() else x.to(dtype)
+
+    return tree_map_only(Tensor, cast, value)

@@ -11,6 +11,7 @@ import sklearn_constrained
 from sklearn_constrained import constraints, modules, structures
 from sklearn_constrained._tasks.tables import task as _table_task
 from sklearn_constrained._utils import devices
+from sklearn_constrained._utils.promotion import Promoting
 
 X, Y = make_animals()
 
@@ -45,6 +46,21 @@ def test_prediction_during_partial_fit_sees_a_whole_model():
 def test_each_process_takes_the_gpu_of_its_rank(given, own, monkeypatch):
     monkeypatch.setenv("LOCAL_RANK", "3")
     assert devices.own_device(given) == torch.device(own)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda x: x - torch.ones(3),
+        lambda x: torch.arange(3) * x,
+        lambda x: x.where(torch.tensor([True, False, True]), 0),
+        lambda x: x.clamp(max=torch.ones(3)),
+        lambda x: torch.stack([torch.ones(3), x[0]]),
+    ],
+)
+def test_the_constants_of_a_function_follow_it_to_another_device(rule):
+    values = Promoting(rule)(torch.ones(2, 3, device="meta"))
+    assert (values.device.type, values.shape) == ("meta", (2, 3))
 
 
 @pytest.mark.parametrize("rescaling", [None, "margin", "slack-margin"])

@@ -83,7 +83,7 @@ callbacks : list of skorch callbacks, default=None
 device : str or torch.device, default="cpu"
     Where the module runs.
 random_state : int, RandomState or None, default=None
-    Seeds the weights, the batches and dropout.
+    Seeds the weights, the batches and dropout. A fit on a GPU may still vary a little.
 verbose : int, default=0
     Above 0, prints ``settings_`` and shows a progress bar.""",
     "sentence_parameters": """\

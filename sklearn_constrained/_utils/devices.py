@@ -1,9 +1,11 @@
 """Where a model runs."""
 
+import copy
 import os
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
+from torch import nn
 
 from sklearn_constrained._utils.types import Device
 
@@ -30,6 +32,17 @@ def checked_device(device: Device) -> torch.device:
             f"device={device!r} is not available to torch on this machine."
         )
     return own_device(device)
+
+
+def copy_module(
+    module: nn.Module, shared: dict[int, object] | None = None
+) -> nn.Module:
+    """Deep-copy a module, with each RNN's weights in one block, as cuDNN needs them."""
+    copied = copy.deepcopy(module, shared)
+    for layer in copied.modules():
+        if isinstance(layer, nn.RNNBase):
+            layer.flatten_parameters()
+    return copied
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager[object]:

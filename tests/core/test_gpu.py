@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from examples import classifier, make_animals, predictions
+from examples import classifier, make_animals, make_chunks, predictions, tagger
 from scipy import sparse
 from sklearn.base import clone
 
@@ -23,6 +23,13 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 X, Y = make_animals(400)
 WORDS = sparse.random_array((400, 2000), density=0.01, format="csr", rng=0)
 TABLE = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "kind": np.where(Y[:, 2], "x", "y")})
+PRICES = torch.arange(4)
+
+
+def total_in_place(p):
+    total = torch.zeros(len(p))
+    total += p.tensor.where(PRICES > 0, 0).sum(1)
+    return total - 2
 
 
 @pytest.mark.parametrize("inference", ["auto", "argmax"])
@@ -45,12 +52,16 @@ def test_a_model_from_a_gpu_works_on_the_cpu(task, inference, rescaling, tmp_pat
 
 
 @pytest.mark.filterwarnings(
-    "ignore:The model misses|The gold labels|A group is too small"
+    "ignore:The model misses|The gold labels|A group is too small",
+    # torch 2.11 says so even to a caller who has disabled them explicitly.
+    "ignore:Sparse invariant checks are implicitly disabled",
 )
 @pytest.mark.parametrize(
     ("params", "inputs", "y"),
     [
         ({"constraints": lambda p: p[0] - p[1], "class_weight": "balanced"}, X, Y),
+        ({"constraints": lambda p: p.tensor @ PRICES - 5}, X, Y),
+        ({"constraints": total_in_place, "inference": "constrained"}, X, Y),
         (
             {"constraints": ["0 > 0 -> not 1", c.MinRecall(2, 0.8)], "threshold": 0.4},
             X,
@@ -107,6 +118,17 @@ def test_a_seeded_fit_repeats_and_leaves_the_global_generator_alone(task):
     one, other = (clone(model).set_params(device="cuda").fit(X, y) for _ in range(2))
     assert predictions(one, X) == predictions(other, X)
     assert torch.equal(before, torch.cuda.get_rng_state())
+
+
+def test_the_teacher_follows_the_weights_of_an_lstm():
+    sentences, tags = make_chunks()
+    model = tagger(device="cuda")
+    average = model.fit(sentences, tags, X_unlabeled=sentences).net_.average_
+    teacher = dict(average.as_module().named_parameters())
+    for name, spare in average.spare.items():
+        spare.fill_(7)
+        assert (teacher[name] == 7).all()
+    assert any("weight_hh" in name for name in average.spare)
 
 
 def test_a_warm_start_may_change_the_device(task):

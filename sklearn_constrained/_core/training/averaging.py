@@ -1,12 +1,13 @@
 """A running average of the weights, which predicts better than the latest ones."""
 
-import copy
 from typing import Any
 
 import torch
 from skorch import NeuralNet
 from skorch.callbacks import Callback
 from torch import Tensor, nn
+
+from sklearn_constrained._utils.devices import copy_module
 
 # Update t has the weight (_POWER + 1) / (t + _POWER), so that the average spans about
 # the last tenth of a run of any length (Shamir and Zhang, ICML 2013).
@@ -54,11 +55,15 @@ class WeightAverage(Callback):
             layers = module.modules()
             frozen = (x for x in layers if getattr(x, "fine_tune", None) is False)
             kept = (*self.weights.values(), *module.buffers(), *frozen)
-            shared: dict[int, object] = {id(x): x for x in kept} | {
-                id(self.weights[name]): nn.Parameter(spare, requires_grad=False)
+            averages = {
+                name: nn.Parameter(spare, requires_grad=False)
                 for name, spare in self.spare.items()
             }
-            self._averaged = copy.deepcopy(module, shared).eval()
+            shared: dict[int, object] = {id(x): x for x in kept}
+            shared |= {id(self.weights[name]): x for name, x in averages.items()}
+            self._averaged = copy_module(module, shared).eval()
+            # On a GPU the copy moves an RNN's weights, and the updates must follow them.
+            self.spare = {name: x.data for name, x in averages.items()}
         return self._averaged
 
     def on_batch_begin(self, net: NeuralNet, **kwargs: object) -> None:

@@ -1,6 +1,5 @@
 """The folds' networks, which decide under rates since they are the ones that were measured."""
 
-import copy
 from dataclasses import replace
 
 import torch
@@ -10,7 +9,7 @@ from sklearn_constrained._core.head import Found, Head
 from sklearn_constrained._core.training.net import PrimalDualNet
 from sklearn_constrained._data.batches import Batch
 from sklearn_constrained._utils.arrays import to_numpy
-from sklearn_constrained._utils.devices import without_autocast
+from sklearn_constrained._utils.devices import copy_module, without_autocast
 
 
 def member_of(net: PrimalDualNet) -> Found:
@@ -27,7 +26,7 @@ class Committee:
     def __init__(self, module: nn.Module, head: Head) -> None:
         self.members = []
         for member in head.found["committee"]:
-            own = copy.deepcopy(module).eval()
+            own = copy_module(module).eval()
             weights = {k: torch.tensor(x) for k, x in member["weights"].items()}
             own.load_state_dict(weights, strict=False)
             offsets = member["offsets"] if "offsets" in head.found else None

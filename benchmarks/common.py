@@ -10,10 +10,13 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+import torch
 from tabulate import tabulate
 
 CACHE = Path(__file__).parent / ".cache"
 SEEDS = (0, 1, 2)
+# For the longest experiments, which time nothing.
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def data_folder(name):

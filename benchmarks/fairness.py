@@ -199,7 +199,7 @@ def estimators():
     """Each kind of estimator, under a floor, a ceiling and parity."""
     for name in (*SETS, "ws_sms"):
         rows = []
-        for kind in (*ESTIMATORS, "network"):
+        for kind in ESTIMATORS:
             for rule in list(USUAL)[name == "ws_sms" :]:
                 runs = [remembered(run, kind, name, rule, s, 2000) for s in range(40)]
                 rows.append(summary(f"{kind}, {name}: {rule}", runs))

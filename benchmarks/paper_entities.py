@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from common import SEEDS, print_table, remembered, spread, tuned
+from common import DEVICE, SEEDS, print_table, remembered, spread, tuned
 from matplotlib import pyplot
 from tagging import NER
 from tagging_data import HUNGARIAN, ner_rules, ner_splits
@@ -36,6 +36,7 @@ def run(row, size, seed, split, **params):
         word_vectors=0,
         warmup=0.3,
         max_epochs=EPOCHS[size],
+        device=DEVICE,
         random_state=seed,
         **NER | params,
     )

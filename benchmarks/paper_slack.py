@@ -6,7 +6,7 @@ Usage: python paper_slack.py [large_treebank | scales | uneven ...]
 import sys
 
 import numpy as np
-from common import SEEDS, print_table, remembered, spread
+from common import DEVICE, SEEDS, print_table, remembered, spread
 from parsing import EWT, VIETNAMESE, WITH_UPOS, WOLOF, official_scores, read
 
 from sklearn_constrained import StructuredSVMParser
@@ -28,6 +28,7 @@ PAPER = WITH_UPOS | {
     "batch_size": 16,
     "alpha_w": 0.001,
     "max_epochs": 14,
+    "device": DEVICE,
 }
 
 
@@ -69,6 +70,7 @@ def run(treebank, rescaling, cost, seed, split="test", **params):
         rescaling=rescaling,
         cost=cost,
         max_epochs=EPOCHS,
+        device=DEVICE,
         random_state=seed,
         **WITH_UPOS | params,
     )

@@ -149,6 +149,7 @@ class ConstrainedNeuralClassifier(
         Their names, if X had any.
     rates_ : dict
         For each built-in rate its ``bound``, ``estimate``, ``confidence_bound`` and ``n_rows``.
+        For a recall, those are the rows with the label.
     preprocessor_ : transformer or None
         The fitted `preprocessor`.
     decision_layer_ : torch.nn.Module or None

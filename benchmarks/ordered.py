@@ -26,7 +26,7 @@ ORDERS = {
 
 
 @functools.cache
-def load(split, n_rows, seed):
+def load(split, seed):
     """Leave out the three lengths, beside which carat would say little."""
     train, test = (
         pd.read_csv(data_folder("ord_diamonds") / f"{x}.csv.gz")
@@ -35,7 +35,7 @@ def load(split, n_rows, seed):
     if split == "dev":
         train, test = train[:32_000], train[32_000:]
     kinds = {k: pd.CategoricalDtype(x, ordered=True) for k, x in ORDERS.items()}
-    parts = train.sample(n_rows or len(train), random_state=seed), test
+    parts = train.sample(4000, random_state=seed), test
     return [
         (x.drop(columns=["price", "x", "y", "z"]).astype(kinds), x["price"])
         for x in parts
@@ -109,18 +109,14 @@ CASES = {
 
 
 def main(split="test"):
-    for n_rows in (4000, None):
-        for run, models in CASES.items():
-            runs = {
-                x: [remembered(run, x, split, n_rows, s) for s in SEEDS] for x in models
-            }
-            title = f"{run.__name__}, {n_rows or 'all'} rows"
-            print_table(
-                [
-                    {title: k or "no rule"} | {key: spread(x, key) for key in x[0]}
-                    for k, x in runs.items()
-                ]
-            )
+    for run, models in CASES.items():
+        runs = {x: [remembered(run, x, split, s) for s in SEEDS] for x in models}
+        print_table(
+            [
+                {run.__name__: k or "no rule"} | {key: spread(x, key) for key in x[0]}
+                for k, x in runs.items()
+            ]
+        )
 
 
 if __name__ == "__main__":

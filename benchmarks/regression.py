@@ -59,7 +59,9 @@ def arm(method, n_labels, seed, split, strength=None):
         **params,
     )
     noisy = angles[4000:] + 0.05 * rng.normal(size=(n_labels, 2))
-    model.fit(X[4000:], noisy, X_unlabeled=X[2000:4000])
+    # Unlabelled rows lengthen a fit, so the baseline would only overfit with them.
+    unlabelled = None if method == "no rule" else X[2000:4000]
+    model.fit(X[4000:], noisy, X_unlabeled=unlabelled)
     if method == "enforced":
         model.set_params(inference="constrained")
     predicted = model.predict(X[:2000])

@@ -55,12 +55,8 @@ def offline(monkeypatch, tmp_path):
     pyplot.close("all")
 
 
-@pytest.mark.filterwarnings("ignore:No candidate is within", "ignore::ResourceWarning")
-@pytest.mark.parametrize(
-    "page",
-    [pytest.param(x, marks=[pytest.mark.slow] * (x.stem == "parallel")) for x in PAGES],
-    ids=lambda page: page.stem,
-)
+@pytest.mark.filterwarnings("ignore:No candidate is within")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_examples_run(page):
     namespace = {"__name__": "__main__"}
     for example in examples_in(page):

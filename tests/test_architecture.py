@@ -1,6 +1,7 @@
 """The core knows no task and no feature, and a feature is named in few other files."""
 
 import ast
+import functools
 import re
 from pathlib import Path
 
@@ -31,6 +32,7 @@ def words(text):
     return spaced.replace("_", " ").lower()
 
 
+@functools.cache
 def names_in_code(path):
     """Join the identifiers and the imported paths of a file."""
     keys = "id", "attr", "name", "arg", "module"

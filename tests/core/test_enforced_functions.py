@@ -68,7 +68,9 @@ def obeys(rule, outputs):
 
 
 @pytest.mark.parametrize("built_in", [[], ["at_most(1, 3, 4)"]])
-@pytest.mark.parametrize("name", [*EXACT, *HIDING])
+@pytest.mark.parametrize(
+    "name", [*EXACT, "max", pytest.param("clamp", marks=pytest.mark.slow)]
+)
 def test_label_sets_are_valid_and_the_best(name, built_in):
     rule = (EXACT | HIDING)[name]
     valid = SUBSETS[

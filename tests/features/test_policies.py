@@ -276,6 +276,7 @@ def test_a_whole_policy_holds_around_boosting(position, tmp_path):
         assert copy.rates_ == model.rates_
 
 
+@pytest.mark.slow
 def test_a_network_stores_its_prices(tmp_path):
     model = network(POLICY).fit(*applicants(2000))
     model.save(tmp_path / "model")

@@ -98,6 +98,7 @@ def test_multiplier_follows_the_signed_hard_gap_and_skips_a_missing_group():
     ]
 
 
+@pytest.mark.slow
 def test_context_travels_through_a_column_transformer():
     columns = make_column_transformer(
         (StandardScaler(), ["skill", "height"]),

@@ -79,6 +79,7 @@ def test_early_stopping_keeps_the_rate_and_its_multipliers():
     assert model.multipliers_.max() == pytest.approx(best["max_multiplier"])
 
 
+@pytest.mark.slow
 def test_a_bound_beyond_small_groups_is_announced():
     X, y = people(400, 0)
     with pytest.warns(
@@ -137,6 +138,7 @@ def test_many_groups_train_on_a_steeper_sigmoid(groups, slope):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.slow
 def test_parity_holds_among_ten_groups_of_adult(data_folder):
     table = pd.read_csv(data_folder / "adult" / "train.csv.gz")
     group = 5 * table.sex.eq("Male") + np.digitize(table.age, [26, 33, 41, 50])

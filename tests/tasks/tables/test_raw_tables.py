@@ -63,6 +63,7 @@ def columns():
 
 
 @pytest.mark.filterwarnings("ignore:.*cannot be promised")
+@pytest.mark.slow
 def test_a_policy_needs_nothing_but_its_text(tmp_path):
     model = ConstrainedNeuralClassifier(constraints=POLICY, random_state=0).fit(
         *make_applications(1500)

@@ -189,7 +189,9 @@ def test_weights_count_in_a_rate_of_an_array_of_labels():
     assert rate["confidence_bound"] <= 0.7
 
 
-@pytest.mark.parametrize("make", [wrapper, network])
+@pytest.mark.parametrize(
+    "make", [wrapper, pytest.param(network, marks=pytest.mark.slow)]
+)
 def test_only_a_group_aware_decision_reads_the_group(make):
     X, y = applicants(1500)
     other, rule = (
